@@ -1,0 +1,1 @@
+"""ccs, a planning-based resource manager for compute clusters."""

@@ -1,0 +1,122 @@
+"""What goes into a planning cycle, and what comes out."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import NamedTuple, TypeAlias
+
+from ccs.model.errors import CcsError
+from ccs.model.history import Note
+from ccs.model.request import Array, Request, Terms
+from ccs.model.schedule import Schedule
+from ccs.model.time import Instant, Seconds
+
+
+@dataclass(frozen=True, slots=True)
+class Submit:
+    user: str
+    terms: Terms
+    array: Array | None = None
+    hold: bool = False
+    failed: frozenset[int] = frozenset()
+    """Those of `terms.after` that did not complete. The engine forgets what has ended."""
+
+
+# In these, the id of an array stands for all its elements.
+@dataclass(frozen=True, slots=True)
+class Cancel:
+    id: int
+
+
+@dataclass(frozen=True, slots=True)
+class Hold:
+    id: int
+
+
+@dataclass(frozen=True, slots=True)
+class Release:
+    id: int
+
+
+@dataclass(frozen=True, slots=True)
+class Alter:
+    id: int
+    change: Callable[[Terms], Terms]
+    failed: frozenset[int] = frozenset()
+
+
+@dataclass(frozen=True, slots=True)
+class Signal:
+    id: int
+    number: int
+
+
+class Outcome(Enum):
+    EXITED = auto()
+    TIMED_OUT = auto()
+    LOST = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Finished:
+    """All processes of an attempt are gone."""
+
+    id: int
+    attempt: int
+    outcome: Outcome = Outcome.EXITED
+    exit_code: int | None = 0
+    ended: Instant | None = None
+    reason: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class NodesDown:
+    names: tuple[str, ...]
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class NodesUp:
+    names: tuple[str, ...]
+
+
+Event: TypeAlias = (
+    Submit | Cancel | Hold | Release | Alter | Signal | Finished | NodesDown | NodesUp
+)
+
+Answer: TypeAlias = int | CcsError | None
+"""The id of the request or array that an event made or meant, or why it was turned down."""
+
+
+class Attempt(NamedTuple):
+    id: int
+    number: int
+
+
+class Start(NamedTuple):
+    """An order to run a job. The request has its attempt, slot and placement."""
+
+    request: Request
+    limit: Seconds
+    grace: Seconds
+
+
+@dataclass(slots=True)
+class Decisions:
+    """To be committed as one, and only then acted on. Its requests change with the next cycle."""
+
+    answers: list[Answer] = field(default_factory=list)
+    """One for each event, in order."""
+    changed: dict[int, Request] = field(default_factory=dict)
+    """Requests that are new, or whose state, terms, promise or firm slot has changed."""
+    moved: dict[int, Request] = field(default_factory=dict)
+    """Ordinary requests that have a new slot. It is derived, so it need not be stored."""
+    notes: list[Note] = field(default_factory=list)
+    nodes: dict[str, str | None] = field(default_factory=dict)
+    """Nodes that went down, with the reason, or came up, with None."""
+    mapping: Schedule = field(default_factory=Schedule)
+    """For the mapper to adopt."""
+    starts: list[Start] = field(default_factory=list)
+    stops: list[Attempt] = field(default_factory=list)
+    signals: list[tuple[Attempt, int]] = field(default_factory=list)
+    forgets: list[Attempt] = field(default_factory=list)

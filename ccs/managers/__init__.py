@@ -1,0 +1,1 @@
+"""The four manager processes. They speak gRPC to each other, and none imports another."""

@@ -1,0 +1,29 @@
+"""Errors say whose fault it is. Each message names the cause and, if there is one, the way out."""
+
+from collections.abc import Iterable
+
+from ccs.model.slot import Offer
+
+
+class CcsError(Exception):
+    """The base of every error that ccs raises on purpose."""
+
+
+class InvalidInput(CcsError, ValueError):
+    """The input makes no sense, on any island."""
+
+
+class NotFound(InvalidInput):
+    """The island knows no request of that id."""
+
+
+class Refused(CcsError):
+    """The island understood and said no. `offers` are the nearest things that it would accept."""
+
+    def __init__(self, message: str, offers: Iterable[Offer] = ()) -> None:
+        super().__init__(message)
+        self.offers = tuple(offers)
+
+
+class Unreachable(CcsError):
+    """The island did not answer."""

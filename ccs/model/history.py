@@ -1,0 +1,33 @@
+"""The lines of a request's story. They are stored, and the event stream is made of them."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from ccs.model.states import State
+from ccs.model.time import Instant
+
+
+class Happening(StrEnum):
+    SUBMITTED = "submitted"
+    PLANNED = "planned"
+    BLOCKED = "blocked"
+    PROMISED = "promised"
+    PROMISE_BROKEN = "promise-broken"
+    HELD = "held"
+    RELEASED = "released"
+    ALTERED = "altered"
+    STARTED = "started"
+    SIGNALLED = "signalled"
+    STOPPING = "stopping"
+    DEGRADED = "degraded"
+    REQUEUED = "requeued"
+    ENDED = "ended"
+
+
+class Note(NamedTuple):
+    request_id: int
+    at: Instant
+    what: Happening
+    state: State
+    """The request's state afterwards."""
+    text: str

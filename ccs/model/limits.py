@@ -1,0 +1,19 @@
+"""The bounds on what an island accepts. docs/limits.md states them for users."""
+
+from typing import Final
+
+from ccs.model.time import YEAR
+
+HORIZON: Final = 10 * YEAR
+MAX_DURATION: Final = 5 * YEAR
+MAX_ARRAY_SIZE: Final = 100_000
+MAX_DEPENDENCIES: Final = 1_000
+MAX_HOSTS: Final = 200_000
+MAX_COUNT: Final = 100_000_000
+"""Of nodes, tasks, CPUs or GPUs in one request, and the highest array index."""
+MAX_MEMORY_MIB: Final = 2**40
+MAX_NAME_LENGTH: Final = 200
+MAX_SCRIPT_BYTES: Final = 1024 * 1024
+"""For the script and its arguments together."""
+MAX_ENVIRONMENT_BYTES: Final = 1024 * 1024
+MAX_PAGE_SIZE: Final = 1_000

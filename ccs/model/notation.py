@@ -1,0 +1,85 @@
+"""Durations, sizes and counts as people write them."""
+
+import math
+import re
+from collections.abc import Iterable
+from fractions import Fraction
+
+from ccs.model.errors import InvalidInput
+from ccs.model.time import DAY, HOUR, MINUTE, Seconds
+
+_NUMBER = r"\d{1,15}(?:\.\d{1,9})?"
+_UNITS = {
+    name: seconds
+    for seconds, names in (
+        (1, "s sec secs second seconds"),
+        (MINUTE, "m min mins minute minutes"),
+        (HOUR, "h hr hrs hour hours"),
+        (DAY, "d day days"),
+        (7 * DAY, "w week weeks"),
+    )
+    for name in names.split()
+}
+_PART = re.compile(rf"({_NUMBER})\s*([a-z]+)\s*", re.ASCII)
+_CLOCK = re.compile(r"(?:(\d{1,9})-)?(\d{1,9}):([0-5]\d):([0-5]\d)", re.ASCII)
+_SIZE = re.compile(rf"({_NUMBER})\s*([kmgtp])(?:i?b)?", re.ASCII)
+_SIZE_UNITS = "kmgtp"
+
+
+def parse_duration(text: str) -> Seconds:
+    """Read `45s`, `1h30m`, `2d`, `1:30:00` or `2-00:00:00`."""
+    plain = text.strip().lower()
+    if clock := _CLOCK.fullmatch(plain):
+        days, hours, minutes, seconds = (int(part or 0) for part in clock.groups())
+        return days * DAY + hours * HOUR + minutes * MINUTE + seconds
+    if re.fullmatch(_NUMBER, plain):
+        raise InvalidInput(f"The duration {text!r} is ambiguous: write {plain}s or {plain}m.")
+    if short := re.fullmatch(r"(\d{1,9}):(\d\d)", plain):
+        large, small = int(short[1]), int(short[2])
+        raise InvalidInput(
+            f"The duration {text!r} is ambiguous: write {large}h{small}m or {large}m{small}s."
+        )
+    parts = _PART.findall(plain)
+    if not parts or _PART.sub("", plain) or any(unit not in _UNITS for _, unit in parts):
+        raise InvalidInput(f"{text!r} is not a duration. Write 45s, 90m, 1h30m, 2d or 1:30:00.")
+    return math.ceil(sum(Fraction(number) * _UNITS[unit] for number, unit in parts))
+
+
+def format_duration(seconds: Seconds) -> str:
+    """Exactly, in the form that `parse_duration` reads."""
+    parts = []
+    for unit, length in (("d", DAY), ("h", HOUR), ("m", MINUTE), ("s", 1)):
+        number, seconds = divmod(seconds, length)
+        if number:
+            parts.append(f"{number}{unit}")
+    return "".join(parts) or "0s"
+
+
+def parse_size(text: str) -> int:
+    """Read `512M`, `8G`, `8GB` or `8GiB` into MiB. Every spelling means powers of 1024."""
+    plain = text.strip().lower()
+    if size := _SIZE.fullmatch(plain):
+        return math.ceil(Fraction(size[1]) * Fraction(1024) ** (_SIZE_UNITS.index(size[2]) - 1))
+    if re.fullmatch(_NUMBER, plain):
+        raise InvalidInput(f"The size {text!r} needs a unit: write {plain}M or {plain}G.")
+    raise InvalidInput(f"{text!r} is not a size. Write 512M, 8G or 1.5T.")
+
+
+def format_size(mib: int) -> str:
+    """Rounded down to a tenth, so that asking for what is shown never asks for too much."""
+    for unit, length in (("T", 1024**2), ("G", 1024)):
+        if mib >= length:
+            return f"{mib * 10 // length / 10:g}{unit}"
+    return f"{mib}M"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def listing(items: Iterable[object], most: int = 5) -> str:
+    """`1, 2 and 3`, cut short with `and 7 more`."""
+    words = [str(item) for item in items]
+    if len(words) > most:
+        words[most:] = [f"{len(words) - most} more"]
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))

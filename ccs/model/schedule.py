@@ -1,0 +1,55 @@
+"""What the planning and the machine manager tell each other: schedule down, conflict list up."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ccs.model.slot import Placement, Slot
+from ccs.model.time import Instant
+
+
+class Booking(NamedTuple):
+    """A firm slot, as the mapper sees it."""
+
+    id: int
+    partition: str
+    slot: Slot
+    running: bool
+    """It runs, or starts now, and so must have its hardware."""
+    inside: int | None = None
+    on: frozenset[str] = frozenset()
+    exclude: frozenset[str] = frozenset()
+    placement: Placement = ()
+
+
+@dataclass(slots=True)
+class Schedule:
+    """The changes since the mapper last adopted one."""
+
+    released: list[int] = field(default_factory=list)
+    """These give up what they held, before anything is booked."""
+    bookings: list[Booking] = field(default_factory=list)
+    """In the order in which they were planned. Each replaces its request's earlier booking."""
+    down: frozenset[str] | None = None
+    """All nodes that are down, if that has changed."""
+
+    def __bool__(self) -> bool:
+        return bool(self.released or self.bookings) or self.down is not None
+
+
+class Conflict(NamedTuple):
+    """A booking that the hardware cannot honour, although the counts allow it."""
+
+    id: int
+    alternative: Instant
+    """The next start at which it could be mapped, or FOREVER."""
+    reason: str
+    blockers: tuple[int, ...]
+    displaced: bool = False
+    """The slot that it had before is gone too: to a node that is down, or to a late release."""
+
+
+@dataclass(slots=True)
+class Verdict:
+    placements: dict[int, Placement] = field(default_factory=dict)
+    """Also for bookings outside the schedule that had to change nodes to make room."""
+    conflicts: list[Conflict] = field(default_factory=list)

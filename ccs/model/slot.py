@@ -1,0 +1,72 @@
+"""A request's place: when and how much (the planner's slot), and where (the mapper's places)."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from ccs.model.machine import Gpu
+from ccs.model.time import Instant
+
+
+class Share(NamedTuple):
+    """What a slot takes from one pool. `cpus`, `memory_mib` and `gpus` are on each node."""
+
+    pool: str
+    nodes: int
+    tasks: int
+    cpus: int
+    memory_mib: int
+    gpus: tuple[Gpu, ...] = ()
+
+
+class Size(NamedTuple):
+    """Totals over all nodes."""
+
+    nodes: int = 0
+    cpus: int = 0
+    memory_mib: int = 0
+    gpus: int = 0
+
+    @classmethod
+    def of(cls, shares: tuple[Share, ...]) -> "Size":
+        nodes = cpus = memory_mib = gpus = 0
+        for share in shares:
+            nodes += share.nodes
+            cpus += share.nodes * share.cpus
+            memory_mib += share.nodes * share.memory_mib
+            gpus += share.nodes * len(share.gpus)
+        return cls(nodes, cpus, memory_mib, gpus)
+
+
+class Slot(NamedTuple):
+    start: Instant
+    end: Instant
+    shares: tuple[Share, ...]
+
+
+class Place(NamedTuple):
+    """The hardware behind one share. `cores` and `gpus` index those of each node."""
+
+    nodes: tuple[str, ...]
+    cores: tuple[int, ...]
+    gpus: tuple[int, ...] = ()
+
+
+Placement: TypeAlias = tuple[Place, ...]
+"""One place for each share of a slot, or empty while the nodes are not yet picked."""
+
+
+def nodes_of(placement: Placement) -> list[str]:
+    """A job's command runs on the first of these."""
+    return [node for place in placement for node in place.nodes]
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    """Something that the island would accept. `tasks` is set if the request counted in tasks."""
+
+    start: Instant
+    end: Instant
+    node_count: int
+    cpus: int
+    gpus: int = 0
+    tasks: int | None = None

@@ -1,0 +1,39 @@
+"""The life of a request.
+
+A request waits (held, blocked or planned), runs, and ends. Only a job that lost its node goes back
+from running to waiting, as a new attempt. Nothing leaves a final state: `retry` makes a new request.
+"""
+
+from enum import StrEnum
+from typing import Final
+
+
+class State(StrEnum):
+    HELD = "held"
+    BLOCKED = "blocked"
+    PLANNED = "planned"
+    RUNNING = "running"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    TIMEOUT = "timeout"
+    CANCELLED = "cancelled"
+
+    @property
+    def is_final(self) -> bool:
+        return not TRANSITIONS[self]
+
+
+TRANSITIONS: Final[dict[State, frozenset[State]]] = {
+    State.HELD: frozenset({State.PLANNED, State.CANCELLED}),
+    State.BLOCKED: frozenset({State.PLANNED, State.HELD, State.FAILED, State.CANCELLED}),
+    State.PLANNED: frozenset(
+        {State.BLOCKED, State.HELD, State.RUNNING, State.FAILED, State.CANCELLED}
+    ),
+    State.RUNNING: frozenset(
+        {State.PLANNED, State.COMPLETED, State.FAILED, State.TIMEOUT, State.CANCELLED}
+    ),
+    State.COMPLETED: frozenset(),
+    State.FAILED: frozenset(),
+    State.TIMEOUT: frozenset(),
+    State.CANCELLED: frozenset(),
+}
