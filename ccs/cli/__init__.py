@@ -1,0 +1,121 @@
+"""The `ccs` command. It reaches an island only through `ccs.client`.
+
+A command raises a `CcsError`, and `main` turns it into a message and an exit status. A call loads
+only its own command's module, and no module loads gRPC or rich until it needs them.
+"""
+
+import importlib
+import io
+import itertools
+import os
+import signal
+import sys
+from typing import NoReturn
+
+import click
+
+from ccs.cli.output import fail
+from ccs.model.errors import CcsError, InvalidInput, Refused, Unreachable
+
+# The summaries are here so that `ccs --help` imports no command.
+_SECTIONS = {
+    "Ask for resources": {
+        "run": ("run", "Run a command on the island, as if it ran here."),
+        "submit": ("submit", "Put a job into the plan, and learn when it starts."),
+        "reserve": ("submit", "Book resources for later, to run jobs in."),
+        "offers": ("submit", "See what could be had, and book nothing."),
+    },
+    "Look": {
+        "plan": ("plan", "Draw the future: nodes against time."),
+        "ls": ("listings", "List requests."),
+        "show": ("story", "Tell a request's whole story."),
+        "why": ("story", "Say why a request does not start sooner."),
+        "logs": ("follow", "Print a job's output."),
+        "wait": ("follow", "Wait until requests have ended."),
+        "nodes": ("listings", "List the nodes and what is in use."),
+    },
+    "Change": {
+        "cancel": ("change", "Cancel requests, or end a reservation early."),
+        "hold": ("change", "Take waiting requests out of the plan."),
+        "release": ("change", "Put held requests back into the plan."),
+        "alter": ("change", "Change a waiting request."),
+        "retry": ("change", "Submit a finished job or array again."),
+        "signal": ("change", "Send a signal to a running job."),
+    },
+    "The island": {
+        "up": ("lifecycle", "Start the island."),
+        "down": ("lifecycle", "Stop the island."),
+        "restart": ("lifecycle", "Restart the daemons; running jobs go on."),
+        "status": ("lifecycle", "Show the island's daemons."),
+        "doctor": ("lifecycle", "Check this machine and the island for trouble."),
+    },
+    "More": {
+        "simulate": ("simulate", "Replay a workload log through the planner."),
+        "completion": ("completion", "Set up tab completion for your shell."),
+    },
+}
+_MODULES = {name: row[0] for section in _SECTIONS.values() for name, row in section.items()}
+_EXIT_STATUS = {InvalidInput: 2, click.UsageError: 2, Refused: 3, Unreachable: 4}
+_RUN_FAILED = 125  # The lower statuses of `run` belong to its job.
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        ctx.obj["command"] = cmd_name
+        module = importlib.import_module(f"ccs.cli.{_MODULES[cmd_name]}")
+        command: click.Command = getattr(module, cmd_name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, section in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(f"{name:10}", row[1]) for name, row in section.items()])
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="ccs-planner", message="ccs %(version)s")
+def _ccs() -> None:
+    """ccs plans work on a cluster, and tells you when it starts.
+
+    \b
+    Examples:
+      ccs run --time 1m -- hostname
+      ccs submit --time 2h --gpus 1 train.sh
+      ccs reserve --nodes 4 --time 1h --at 'tomorrow 9am'
+      ccs plan
+    """
+
+
+def main() -> NoReturn:
+    """Run the command that `sys.argv` names, and exit."""
+    raise SystemExit(_status_of(sys.argv[1:]))
+
+
+def _status_of(arguments: list[str]) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
+    call: dict[str, str] = {}
+    try:
+        status = _ccs.main(arguments, "ccs", standalone_mode=False, obj=call)
+        sys.stdout.flush()
+        return status or 0
+    except click.exceptions.NoArgsIsHelpError as error:
+        click.echo(error.format_message())
+        return 0
+    except click.Abort:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Python flushes once more as it exits.
+        return 128 + signal.SIGPIPE
+    except (CcsError, click.ClickException, OSError) as error:
+        as_json = "--json" in itertools.takewhile(lambda word: word != "--", arguments)
+        fail(error, as_json=as_json)
+        if call.get("command") == "run":
+            return _RUN_FAILED
+        return next((code for kind, code in _EXIT_STATUS.items() if isinstance(error, kind)), 1)

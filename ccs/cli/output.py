@@ -1,0 +1,117 @@
+"""How commands print: results to stdout, notices to stderr, and colour only on a terminal."""
+
+import json
+import os
+import shutil
+import sys
+import unicodedata
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Any, TextIO
+
+import click
+
+from ccs.model.time import stamp
+
+
+class Styled(str):
+    """Text with arguments for `click.style`, which `say` and `table` apply on a terminal."""
+
+    style: dict[str, Any]
+
+    def __new__(cls, text: str, **style: Any) -> "Styled":
+        self = super().__new__(cls, text)
+        self.style = style
+        return self
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a job's name cannot steer a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def say(*pieces: str) -> None:
+    """One line of the result."""
+    _write(sys.stdout, pieces)
+
+
+def notice(*pieces: str) -> None:
+    """One line of progress or advice, which a pipe does not catch."""
+    sys.stdout.flush()
+    _write(sys.stderr, pieces)
+
+
+def print_json(document: object) -> None:
+    """The one document of `--json`. Datetimes become RFC 3339 in UTC."""
+    print(json.dumps(document, indent=2 if sys.stdout.isatty() else None, default=_stamp))
+
+
+def table(heads: Sequence[str], rows: Iterable[Sequence[str]], *, indent: str = "") -> None:
+    """Aligned columns, without those that are empty. On a terminal, the widest are cut to fit."""
+    cells = [[_restyle(printable(cell), cell) for cell in row] for row in rows]
+    used = [index for index, column in enumerate(zip(*cells, strict=True)) if any(column)]
+    if heads:
+        cells.insert(0, [Styled(head, dim=True) for head in heads])
+    widths = {index: max(width_of(row[index]) for row in cells) for index in used}
+    if sys.stdout.isatty():
+        room = shutil.get_terminal_size().columns - len(indent) - 2 * (len(used) - 1)
+        while sum(widths.values()) > room and max(widths.values()) > 8:
+            widths[max(widths, key=widths.__getitem__)] -= 1
+    for row in cells:
+        pieces = [indent]
+        for index, width in widths.items():
+            text = shorten(row[index], width)
+            pieces += (_restyle(text, row[index]), " " * (width - width_of(text) + 2))
+        while pieces and not pieces[-1].strip():
+            pieces.pop()
+        say(*pieces)
+
+
+def width_of(text: str) -> int:
+    """In the cells of a terminal."""
+    if text.isascii():
+        return len(text)
+    return sum(
+        2 if unicodedata.east_asian_width(char) in "WF" else not unicodedata.combining(char)
+        for char in text
+    )
+
+
+def shorten(text: str, width: int) -> str:
+    if width_of(text) <= width:
+        return text
+    text = text[: width - 1]
+    while width_of(text) >= width:
+        text = text[:-1]
+    return text + "…"
+
+
+def fail(error: Exception, *, as_json: bool) -> None:
+    message = error.format_message() if isinstance(error, click.ClickException) else str(error)
+    if as_json:
+        print_json({"error": message, "offers": []})
+    for line in f"ccs: {message}".splitlines():
+        notice(line)
+
+
+def _write(stream: TextIO, pieces: Iterable[str]) -> None:
+    colour = stream.isatty() and not os.environ.get("NO_COLOR") and os.getenv("TERM") != "dumb"
+    line = "".join(
+        click.style(printable(piece), **piece.style)
+        if colour and isinstance(piece, Styled)
+        else printable(piece)
+        for piece in pieces
+    )
+    stream.write(line + "\n")
+
+
+def _restyle(text: str, like: str) -> str:
+    return Styled(text, **like.style) if isinstance(like, Styled) else text
+
+
+def _stamp(value: object) -> str:
+    if not isinstance(value, datetime):
+        raise TypeError(f"{value!r} has no JSON form")
+    return stamp(int(value.timestamp()))
