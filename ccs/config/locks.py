@@ -1,0 +1,53 @@
+"""One lock for each daemon: it keeps a second one out, and tells others the pid of the first.
+
+These are POSIX record locks, because the kernel names their holder, and asking disturbs nobody.
+A pid file would go stale. The price: a holder must never open its own lock file a second time,
+since closing that would drop the lock.
+"""
+
+import fcntl
+import os
+import struct
+
+from ccs.config.home import Home
+
+_FLOCK = struct.Struct("hhqqi4x")  # Linux's struct flock: type, whence, start, length, pid.
+
+
+class Lock:
+    def __init__(self, home: Home, name: str) -> None:
+        self._path = home.runtime / f"{name}.lock"
+        self._file = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
+
+    def take(self) -> bool:
+        """Hold it until this process ends. False if another one has it."""
+        try:
+            fcntl.lockf(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except (BlockingIOError, PermissionError):
+            return False
+        # systemd-tmpfiles leaves a directory alone while someone holds a flock on it.
+        fcntl.flock(os.open(self._path.parent, os.O_RDONLY), fcntl.LOCK_SH)
+        return True
+
+    @property
+    def is_deleted(self) -> bool:
+        return not self._path.exists() or not os.path.samestat(
+            self._path.stat(), os.fstat(self._file)
+        )
+
+
+def holder(home: Home, name: str) -> int | None:
+    """The pid of that daemon, if it runs."""
+    try:
+        with (home.runtime / f"{name}.lock").open("rb") as file:
+            answer = fcntl.fcntl(file, fcntl.F_GETLK, _FLOCK.pack(fcntl.F_WRLCK, 0, 0, 0, 0))
+    except FileNotFoundError:
+        return None
+    kind, *_, pid = _FLOCK.unpack(answer)
+    return int(pid) if kind != fcntl.F_UNLCK and pid > 0 else None
+
+
+def holders(home: Home, but: str = "") -> dict[str, int]:
+    """The pids of all daemons that run, by name. A daemon that asks must leave itself out."""
+    names = sorted(lock.stem for lock in home.runtime.glob("*.lock"))
+    return {name: pid for name in names if name != but and (pid := holder(home, name))}

@@ -1,0 +1,55 @@
+"""Errors as status codes and back, by the table at the top of island.proto."""
+
+from typing import Any, NoReturn, cast
+
+import grpc
+
+from ccs.model.errors import CcsError, InvalidInput, NotFound, Refused, Unreachable
+from ccs.rpc.convert import offer_from_proto, offer_to_proto
+from ccs.rpc.v1.request_pb2 import Refusal
+
+_CODES: dict[type[CcsError], grpc.StatusCode] = {  # Subclasses come first.
+    NotFound: grpc.StatusCode.NOT_FOUND,
+    InvalidInput: grpc.StatusCode.INVALID_ARGUMENT,
+    Refused: grpc.StatusCode.FAILED_PRECONDITION,
+    Unreachable: grpc.StatusCode.UNAVAILABLE,
+    CcsError: grpc.StatusCode.RESOURCE_EXHAUSTED,
+}
+_KINDS = {code: kind for kind, code in _CODES.items()}
+_NO_ANSWER = (
+    grpc.StatusCode.UNAVAILABLE,
+    grpc.StatusCode.DEADLINE_EXCEEDED,
+    grpc.StatusCode.CANCELLED,
+)
+_REFUSAL = "ccs-refusal-bin"
+_FOR_PEOPLE = "ccs-for-people"  # Tells our own UNAVAILABLE from the transport's jargon.
+
+# Both travel as metadata, which starts to fail at 8 KB, and a byte of text may take three.
+_MAX_TEXT_BYTES = 2000
+_MAX_OFFERS = 16
+
+
+async def abort(context: grpc.aio.ServicerContext[Any, Any], error: CcsError) -> NoReturn:
+    metadata: list[tuple[str, str | bytes]] = [(_FOR_PEOPLE, "1")]
+    if isinstance(error, Refused):
+        refusal = Refusal(offers=map(offer_to_proto, error.offers[:_MAX_OFFERS]))
+        metadata.append((_REFUSAL, refusal.SerializeToString()))
+    code = next(code for kind, code in _CODES.items() if isinstance(error, kind))
+    await context.abort(code, _shortened(str(error)), tuple(metadata))
+
+
+def error_from(rpc_error: grpc.RpcError) -> CcsError:
+    code, text = rpc_error.code(), rpc_error.details() or ""
+    metadata = dict(tuple(cast(Any, rpc_error.trailing_metadata()) or ()))
+    if code in _NO_ANSWER and _FOR_PEOPLE not in metadata:
+        return Unreachable("The island does not answer. `ccs status` shows what runs.")
+    if code is grpc.StatusCode.FAILED_PRECONDITION:
+        refusal = Refusal.FromString(metadata.get(_REFUSAL, b""))
+        return Refused(text, map(offer_from_proto, refusal.offers))
+    return _KINDS.get(code, CcsError)(text or f"The island answered {code.name}.")
+
+
+def _shortened(text: str) -> str:
+    data = text.encode(errors="replace")
+    ellipsis = "..." if len(data) > _MAX_TEXT_BYTES else ""
+    return data[:_MAX_TEXT_BYTES].decode(errors="ignore") + ellipsis

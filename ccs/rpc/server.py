@@ -1,0 +1,175 @@
+"""What every daemon has around its `main`: a log, a lock, signals and, in a manager, a server."""
+
+import asyncio
+import contextlib
+import inspect
+import logging
+import os
+import signal
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
+from typing import Any, NoReturn
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from ccs.config.home import Home
+from ccs.config.locks import Lock
+from ccs.model.errors import CcsError
+from ccs.rpc.channels import UNLIMITED_MESSAGES
+from ccs.rpc.errors import abort
+
+log = logging.getLogger(__name__)
+
+_LOCK_CHECK_SECONDS = 2
+
+
+class Service:
+    """A manager's server. Add servicers, `start` it, recover, and then say `ready`."""
+
+    def __init__(self, name: str, home: Home) -> None:
+        self.name = name
+        self.home = home
+        options = [("grpc.so_reuseport", 0)]
+        if name != "access":  # Only the public API bounds what it takes.
+            options.append(UNLIMITED_MESSAGES)
+        self.server = grpc.aio.server(interceptors=[_ErrorsAsStatus(name)], options=options)
+        self._health: Any = health.aio.HealthServicer()  # type: ignore[attr-defined]
+        self._services = [""]
+
+    async def start(self, reflect: Iterable[str] = ()) -> None:
+        """Listen, and report NOT_SERVING. `reflect` are the full names of the services."""
+        self._services += reflect
+        await self._report(health_pb2.HealthCheckResponse.NOT_SERVING)
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self.server)
+        names = [*self._services[1:], health.SERVICE_NAME, reflection.SERVICE_NAME]
+        reflection.enable_server_reflection(names, self.server)
+        try:
+            self.server.add_insecure_port(self.home.address(self.name))
+        except RuntimeError as error:
+            socket = self.home.socket(self.name)
+            raise CcsError(f"The socket {socket} cannot be made. Is /tmp full?") from error
+        await self.server.start()
+
+    async def ready(self) -> None:
+        await self._report(health_pb2.HealthCheckResponse.SERVING)
+        log.info("Ready.")
+
+    async def _report(self, status: int) -> None:
+        for service in self._services:
+            await self._health.set(service, status)
+
+
+def run_manager(name: str, main: Callable[[Service], Awaitable[None]]) -> NoReturn:
+    """The body of `python -m ccs.managers.NAME HOME`. SIGTERM cancels `main`."""
+
+    async def serve(home: Home) -> None:
+        service = Service(name, home)
+        try:
+            await main(service)
+        finally:
+            await service.server.stop(0.1)
+
+    run_daemon(name, serve)
+
+
+def run_daemon(name: str, main: Callable[[Home], Coroutine[Any, Any, None]]) -> NoReturn:
+    """Run `main` as the only daemon of that name in the home that the first argument names.
+
+    A CcsError ends it with EX_CONFIG and one last line in the log, which `ccs up` passes on.
+    """
+    if len(sys.argv) < 2:
+        sys.exit("`ccs up` starts this daemon, and gives it the island's directory.")
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    # gRPC's fork handlers can deadlock. Its C core sees this, and os.environ does not.
+    os.putenv("GRPC_ENABLE_FORK_SUPPORT", "0")
+    status = 0
+    try:
+        home = Home(sys.argv[1])
+        home.prepare()
+        lock = Lock(home, name)
+        if not lock.take():
+            raise CcsError(f"{name} already runs in {home.path}.")
+        log.info("Started as pid %d.", os.getpid())
+        asyncio.run(_until_stopped(main, home, lock))
+        log.info("Stopped.")
+    except* CcsError as group:
+        error: BaseException = group
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        log.error("%s", " ".join(str(error).splitlines()))
+        status = os.EX_CONFIG
+    sys.exit(status)
+
+
+async def _until_stopped(
+    main: Callable[[Home], Coroutine[Any, Any, None]], home: Home, lock: Lock
+) -> None:
+    task = asyncio.create_task(main(home))
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+    while not task.done():
+        if not home.state.exists():
+            log.warning("%s was deleted.", home.path)
+            task.cancel()
+        elif lock.is_deleted:
+            # Nobody can find this process now, and a second one could start beside it.
+            log.warning("Something emptied /tmp. Starting again, with a new lock and socket.")
+            os.execv(sys.executable, sys.orig_argv)
+        await asyncio.wait([task], timeout=_LOCK_CHECK_SECONDS)
+    with contextlib.suppress(asyncio.CancelledError):
+        await task
+
+
+_HANDLERS: dict[str, Callable[..., Any]] = {
+    "unary_unary": grpc.unary_unary_rpc_method_handler,
+    "unary_stream": grpc.unary_stream_rpc_method_handler,
+    "stream_unary": grpc.stream_unary_rpc_method_handler,
+    "stream_stream": grpc.stream_stream_rpc_method_handler,
+}
+
+
+class _ErrorsAsStatus(grpc.aio.ServerInterceptor):
+    """The one place where an exception in a handler becomes a status."""
+
+    def __init__(self, manager: str) -> None:
+        self._manager = manager
+
+    async def intercept_service(self, continuation: Any, handler_call_details: Any) -> Any:
+        handler = await continuation(handler_call_details)
+        for kind, make in _HANDLERS.items():
+            if method := getattr(handler, kind, None):
+                guarded = self._guarded(method)
+                return make(guarded, handler.request_deserializer, handler.response_serializer)
+        return None
+
+    def _guarded(self, method: Any) -> Any:
+        async def call(request: Any, context: Any) -> Any:
+            try:
+                return await method(request, context)
+            except Exception as error:
+                await self._fail(context, error)
+
+        async def stream(request: Any, context: Any) -> AsyncIterator[Any]:
+            try:
+                async with contextlib.aclosing(method(request, context)) as responses:
+                    async for response in responses:
+                        yield response
+            except Exception as error:
+                await self._fail(context, error)
+
+        if inspect.isasyncgenfunction(method):
+            return stream
+        return call if inspect.iscoroutinefunction(method) else method
+
+    async def _fail(self, context: Any, error: Exception) -> None:
+        if isinstance(error, grpc.aio.BaseError):  # The handler aborted, or its peer has gone.
+            raise error
+        if isinstance(error, CcsError):
+            await abort(context, error)
+        log.error("A call failed.", exc_info=error)
+        await context.abort(
+            grpc.StatusCode.INTERNAL,
+            f"The {self._manager} manager hit a fault in ccs. Its log has the details.",
+        )
