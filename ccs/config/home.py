@@ -28,6 +28,8 @@ class Home:
         self.logs = self.path / "logs"
         self.database = self.state / "planning.sqlite"
         self.snapshot = self.state / "island.json"
+        self.config_link = self.state / "config.toml"
+        self.lease = self.state / "lease"
 
     @classmethod
     def locate(cls) -> "Home":

@@ -36,6 +36,33 @@ class Lock:
         )
 
 
+class StartMutex:
+    """Lets one caller at a time start or stop the island, be it a process or a thread."""
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._file: int | None = None
+
+    def take(self, *, wait: bool = True) -> bool:
+        self._file = os.open(self._home.runtime / "start.mutex", os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(self._file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        except BlockingIOError:
+            self.release()
+        return self._file is not None
+
+    def release(self) -> None:
+        if self._file is not None:
+            os.close(self._file)
+            self._file = None
+
+    def __enter__(self) -> None:
+        self.take()
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+
 def holder(home: Home, name: str) -> int | None:
     """The pid of that daemon, if it runs."""
     try:

@@ -35,7 +35,7 @@ class Service:
         if name != "access":  # Only the public API bounds what it takes.
             options.append(UNLIMITED_MESSAGES)
         self.server = grpc.aio.server(interceptors=[_ErrorsAsStatus(name)], options=options)
-        self._health: Any = health.aio.HealthServicer()  # type: ignore[attr-defined]
+        self._health: Any = health.aio.HealthServicer()
         self._services = [""]
 
     async def start(self, reflect: Iterable[str] = ()) -> None:

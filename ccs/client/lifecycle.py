@@ -1,0 +1,210 @@
+"""Starting, restarting and looking at the island of a home on this machine."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import grpc
+
+from ccs.client.client import Client
+from ccs.config.detect import this_machine
+from ccs.config.home import Home, write_atomically
+from ccs.config.locks import StartMutex, holder, holders
+from ccs.managers.island import processes
+from ccs.model.errors import CcsError, InvalidInput, Unreachable
+from ccs.model.hosts import fold_hosts
+from ccs.model.machine import AgentKind, Island, Partition
+from ccs.model.notation import listing
+from ccs.model.time import MINUTE
+from ccs.rpc.channels import channel
+from ccs.rpc.internal import agent_pb2, agent_pb2_grpc, supervisor_pb2, supervisor_pb2_grpc
+
+_START_SECONDS = 180
+_CALL_SECONDS = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Daemon:
+    name: str
+    pid: int | None
+    state: str
+    """As in supervisor.proto, or "stopped" when no island manager is there to restart it."""
+    restarts: int = 0
+    error: str | None = None
+
+
+def ensure_island(home: Home, *, linger: float = 30 * MINUTE) -> bool:
+    """Start an island that ends after `linger` empty seconds, unless one runs. True if it did."""
+    with exclusive(home):
+        if holder(home, "island"):
+            return False
+        cold = not holders(home)
+        if cold:
+            config = remembered_config(home)
+            _save(home, config, read_config(config))
+            write_atomically(home.lease, str(linger))
+        _start(home)
+        return cold
+
+
+def up(home: Home, config: Path | None) -> bool:
+    """Return when the island takes requests. True if it was started, with `config`.
+
+    One that already runs keeps its config, and gets a new island manager if it needs one.
+    """
+    with exclusive(home):
+        cold = not holders(home)
+        if cold:
+            _save(home, config, read_config(config))
+        home.lease.unlink(missing_ok=True)
+        _start(home)
+        return cold
+
+
+def restart(home: Home, config: Path | None) -> None:
+    """New daemons under the running jobs. A mistake in `config` leaves the old ones alone."""
+    with exclusive(home):
+        island = read_config(config)
+        stop_daemons(home)
+        _save(home, config, island)
+        home.lease.unlink(missing_ok=True)
+        _start(home)
+
+
+def status(home: Home) -> list[Daemon]:
+    """Empty if nothing of the island runs."""
+    running = holders(home) if sys.platform == "linux" else {}
+    if not running:
+        return []
+    if "island" not in running:
+        own = Daemon("island", None, "stopped")
+    elif reported := _reported(home):
+        return [Daemon("island", running["island"], "running"), *reported]
+    else:
+        own = Daemon("island", running["island"], "unresponsive")
+    return [own] + [
+        Daemon(name, running.get(name), "running" if name in running else "stopped")
+        for name in processes.services(home.island())
+    ]
+
+
+def remembered_config(home: Home) -> Path | None:
+    """The file of the last start."""
+    if not home.config_link.is_symlink():
+        return None
+    config = home.config_link.readlink()
+    if not config.exists():
+        raise InvalidInput(
+            f"This island was last started with {config}, which is gone. Run "
+            "`ccs restart --config FILE`, or `ccs restart --no-config` for just this machine."
+        )
+    return config
+
+
+def read_config(config: Path | None) -> Island:
+    if config is None:
+        node = this_machine()
+        return Island(node.name, (Partition(node.partition),), (node,))
+    from ccs.config.file import read_island  # Only an island with a config pays for pydantic.
+
+    return read_island(config)
+
+
+@contextlib.contextmanager
+def exclusive(home: Home) -> Iterator[None]:
+    """Nobody else starts or stops this island meanwhile."""
+    if sys.platform != "linux":
+        raise CcsError(
+            "An island needs Linux, to pin jobs and to find all their processes. Run it in a "
+            "Linux machine or container. `ccs simulate` and the Python client work here."
+        )
+    home.prepare()
+    with StartMutex(home):
+        yield
+
+
+def stop_daemons(home: Home) -> None:
+    """Jobs go on. The island manager goes first, or it would restart the others."""
+    island = holder(home, "island")
+    processes.end((p for p in processes.find_daemons(home) if p.pid == island), patience=7)
+    while left := processes.find_daemons(home):
+        processes.end(left)
+
+
+def _save(home: Home, config: Path | None, island: Island) -> None:
+    home.save_island(island)
+    home.config_link.unlink(missing_ok=True)
+    if config is not None and config.is_file():  # A pipe cannot be read again.
+        home.config_link.symlink_to(os.path.abspath(config))
+
+
+def _start(home: Home) -> None:
+    cold, manager = not holders(home), None
+    if not holder(home, "island"):
+        manager = processes.spawn(home, "island", "ccs.managers.island")
+        threading.Thread(target=manager.wait, daemon=True).start()  # Or it would stay a zombie.
+    try:
+        _wait_until_ready(home, manager)
+    except BaseException:
+        if cold:
+            stop_daemons(home)
+        raise
+
+
+def _wait_until_ready(home: Home, manager: "subprocess.Popen[bytes] | None") -> None:
+    nodes = {node.name for node in home.island().nodes if node.agent is not AgentKind.REMOTE}
+    deadline = time.monotonic() + _START_SECONDS
+    while missing := _missing(home, nodes):
+        if manager and manager.returncode is not None:
+            raise _failure(home, "island", processes.last_words(home, "island", manager.returncode))
+        if time.monotonic() > deadline:
+            raise Unreachable(
+                f"After {_START_SECONDS} s the island still waits for {missing}. "
+                f"Its logs are in {home.logs}, and `ccs restart` starts it anew."
+            )
+        time.sleep(0.05)
+
+
+def _missing(home: Home, nodes: set[str]) -> str:
+    """What the island still waits for."""
+    daemons = _reported(home)
+    if not daemons:
+        return "its island manager"
+    for daemon in daemons:
+        if daemon.error:
+            raise _failure(home, daemon.name, daemon.error)
+    if late := [d.name for d in daemons if d.state != "running" or d.pid != holder(home, d.name)]:
+        return listing(late)
+    try:
+        with channel(home.address("machine")) as machine, Client(home=home.path) as client:
+            agents = agent_pb2_grpc.FleetStub(machine).ListAgents(
+                agent_pb2.ListAgentsRequest(), timeout=_CALL_SECONDS
+            )
+            if absent := nodes.difference(agents.attached):
+                return f"the agent of {fold_hosts(sorted(absent))}"
+            return fold_hosts(n.name for n in client.nodes() if n.name in nodes and not n.up)
+    except (grpc.RpcError, Unreachable):
+        return "its managers"
+
+
+def _reported(home: Home) -> list[Daemon]:
+    with channel(home.address("island")) as island:
+        try:
+            answer = supervisor_pb2_grpc.SupervisorStub(island).ListDaemons(
+                supervisor_pb2.ListDaemonsRequest(), timeout=_CALL_SECONDS
+            )
+        except grpc.RpcError:
+            return []
+    return [
+        Daemon(d.name, d.pid or None, d.state, d.restarts, d.error or None) for d in answer.daemons
+    ]
+
+
+def _failure(home: Home, name: str, reason: str) -> CcsError:
+    return CcsError(f"The {name} daemon cannot start: {reason}\nIts log is {home.log(name)}")

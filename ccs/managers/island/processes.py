@@ -1,0 +1,102 @@
+"""An island's daemons as processes: which there are, and how they are started, found and ended."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterable
+
+import psutil
+
+from ccs.config.home import Home
+from ccs.model.machine import AgentKind, Island
+
+MANAGERS = ("access", "planning", "machine")
+
+_MAX_LOG_BYTES = 10 * 1024 * 1024
+_STOP_SECONDS = 5
+
+
+def services(island: Island) -> dict[str, list[str]]:
+    """What the island manager keeps running. By name: the module, and what follows the home."""
+    found = {name: [f"ccs.managers.{name}"] for name in MANAGERS}
+    for node in island.nodes:
+        if node.agent is AgentKind.LOCAL:
+            found[f"agent-{node.name}"] = ["ccs.agent", node.name]
+        elif node.agent is AgentKind.EMULATED:
+            found["agent-emulated"] = ["ccs.agent", "--emulated"]
+    return found
+
+
+def spawn(home: Home, name: str, module: str, *arguments: str) -> "subprocess.Popen[bytes]":
+    """Start a daemon that owes nothing to the caller's terminal, files or directory."""
+    log = home.log(name)
+    if log.exists() and log.stat().st_size > _MAX_LOG_BYTES:
+        log.replace(f"{log}.1")
+    with log.open("ab") as output:
+        return subprocess.Popen(
+            [sys.executable, "-P", "-m", module, home.path, *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            cwd="/",
+            start_new_session=True,
+        )
+
+
+def last_words(home: Home, name: str, status: int) -> str:
+    """Why a daemon ended with that exit status."""
+    try:
+        with home.log(name).open("rb") as log:
+            log.seek(max(0, log.seek(0, os.SEEK_END) - 4096))
+            lines = log.read().decode(errors="replace").strip().splitlines()
+    except OSError:
+        lines = []
+    if status == os.EX_CONFIG:  # It gave up on purpose, and libraries may have logged since.
+        lines = [line.partition(" ERROR ")[2] for line in lines if " ERROR " in line]
+    return lines[-1] if lines else f"It ended with status {status}."
+
+
+def find_daemons(home: Home) -> list[psutil.Process]:
+    """By their command lines, which also finds one that has yet to take its lock."""
+    modules = {"ccs.agent", "ccs.managers.island", *(f"ccs.managers.{name}" for name in MANAGERS)}
+    found = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            if process.uids().effective == os.geteuid():
+                match process.cmdline():
+                    case [_, "-P", "-m", module, path, *_] if module in modules:
+                        found += [process] if path == str(home.path) else []
+    return found
+
+
+def end(processes: Iterable[psutil.Process], patience: float = _STOP_SECONDS) -> None:
+    """SIGTERM, then SIGKILL. Only these processes, and not their children: jobs go on."""
+    processes = list(processes)
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.terminate()
+            process.resume()
+    for process in outlasting(processes, patience):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+    outlasting(processes, _STOP_SECONDS)
+
+
+def outlasting(processes: list[psutil.Process], seconds: float) -> list[psutil.Process]:
+    """Wait for the processes to end, and return those that have not."""
+    deadline = time.monotonic() + seconds
+    while (processes := list(filter(is_alive, processes))) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return processes
+
+
+def is_alive(process: psutil.Process) -> bool:
+    """A zombie is dead once its last thread has gone, and with that its locks."""
+    try:
+        return process.is_running() and (
+            process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
+        )
+    except psutil.NoSuchProcess:
+        return False
