@@ -35,6 +35,11 @@ class FleetStub:
         Args:
             channel: A grpc.Channel.
         """
+        self.Attach = channel.stream_stream(
+                '/ccs.internal.Fleet/Attach',
+                request_serializer=ccs_dot_internal_dot_agent__pb2.FromAgent.SerializeToString,
+                response_deserializer=ccs_dot_internal_dot_agent__pb2.ToAgent.FromString,
+                _registered_method=True)
         self.ReadOutput = channel.unary_unary(
                 '/ccs.internal.Fleet/ReadOutput',
                 request_serializer=ccs_dot_internal_dot_agent__pb2.Read.SerializeToString,
@@ -55,6 +60,13 @@ class FleetStub:
 class FleetServicer:
     """Served by the machine manager.
     """
+
+    def Attach(self, request_iterator, context):
+        """Dialled by the agent. A newer stream for the same nodes ends the older one.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
 
     def ReadOutput(self, request, context):
         """Missing associated documentation comment in .proto file."""
@@ -77,6 +89,11 @@ class FleetServicer:
 
 def add_FleetServicer_to_server(servicer, server):
     rpc_method_handlers = {
+            'Attach': grpc.stream_stream_rpc_method_handler(
+                    servicer.Attach,
+                    request_deserializer=ccs_dot_internal_dot_agent__pb2.FromAgent.FromString,
+                    response_serializer=ccs_dot_internal_dot_agent__pb2.ToAgent.SerializeToString,
+            ),
             'ReadOutput': grpc.unary_unary_rpc_method_handler(
                     servicer.ReadOutput,
                     request_deserializer=ccs_dot_internal_dot_agent__pb2.Read.FromString,
@@ -103,6 +120,33 @@ def add_FleetServicer_to_server(servicer, server):
 class Fleet:
     """Served by the machine manager.
     """
+
+    @staticmethod
+    def Attach(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/ccs.internal.Fleet/Attach',
+            ccs_dot_internal_dot_agent__pb2.FromAgent.SerializeToString,
+            ccs_dot_internal_dot_agent__pb2.ToAgent.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
 
     @staticmethod
     def ReadOutput(request,

@@ -33,6 +33,8 @@ class FleetStub:
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> FleetAsyncStub: ...
+    Attach: _grpc.StreamStreamMultiCallable[_agent_pb2.FromAgent, _agent_pb2.ToAgent]
+    """Dialled by the agent. A newer stream for the same nodes ends the older one."""
     ReadOutput: _grpc.UnaryUnaryMultiCallable[_agent_pb2.Read, _agent_pb2.Chunk]
     WriteInput: _grpc.UnaryUnaryMultiCallable[_agent_pb2.Write, _agent_pb2.Written]
     ListAgents: _grpc.UnaryUnaryMultiCallable[_agent_pb2.ListAgentsRequest, _agent_pb2.ListAgentsResponse]
@@ -42,12 +44,22 @@ class FleetAsyncStub(FleetStub):
     """Served by the machine manager."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
+    Attach: _aio.StreamStreamMultiCallable[_agent_pb2.FromAgent, _agent_pb2.ToAgent]  # type: ignore[assignment]
+    """Dialled by the agent. A newer stream for the same nodes ends the older one."""
     ReadOutput: _aio.UnaryUnaryMultiCallable[_agent_pb2.Read, _agent_pb2.Chunk]  # type: ignore[assignment]
     WriteInput: _aio.UnaryUnaryMultiCallable[_agent_pb2.Write, _agent_pb2.Written]  # type: ignore[assignment]
     ListAgents: _aio.UnaryUnaryMultiCallable[_agent_pb2.ListAgentsRequest, _agent_pb2.ListAgentsResponse]  # type: ignore[assignment]
 
 class FleetServicer(metaclass=_abc_1.ABCMeta):
     """Served by the machine manager."""
+
+    @_abc_1.abstractmethod
+    def Attach(
+        self,
+        request_iterator: _MaybeAsyncIterator[_agent_pb2.FromAgent],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_agent_pb2.ToAgent], _abc.AsyncIterator[_agent_pb2.ToAgent]]:
+        """Dialled by the agent. A newer stream for the same nodes ends the older one."""
 
     @_abc_1.abstractmethod
     def ReadOutput(

@@ -1,0 +1,101 @@
+"""The machine manager's end of one agent's stream."""
+
+import asyncio
+import itertools
+from collections import deque
+from collections.abc import AsyncIterator
+from typing import TypeAlias
+
+from ccs.model.errors import Unreachable
+from ccs.rpc.internal import agent_pb2 as pb
+
+Key: TypeAlias = tuple[int, int]
+"""An attempt: its job's id and its number."""
+
+_BATCH_BYTES = 2**20
+
+
+def key_of(attempt: pb.Attempt) -> Key:
+    return attempt.id, attempt.number
+
+
+class Link:
+    """What an agent has or has been sent, and what is still to go out to it."""
+
+    def __init__(self, hello: pb.Hello) -> None:
+        self.nodes = tuple(hello.nodes)
+        self.running = {key_of(attempt) for attempt in hello.running}
+        self.finished: dict[Key, pb.Finish] = {}
+        self.strays: set[Key] = set()
+        """Attempts that still run although the island is done with them."""
+        self.closed = False
+        self._outbox: deque[pb.ToAgent] = deque()
+        self._batch_bytes = 0
+        self._stirred = asyncio.Event()
+        self._numbers = itertools.count(1)
+        self._calls: dict[int, asyncio.Future[pb.Answer | None]] = {}
+
+    def start(self, start: pb.Start) -> None:
+        self.running.add(key_of(start.attempt))
+        self._batch(start.ByteSize()).orders.starts.append(start)
+
+    def stop(self, key: Key) -> None:
+        self._batch().orders.stops.add(id=key[0], number=key[1])
+
+    def signal(self, signal: pb.Signal) -> None:
+        self._batch().orders.signals.append(signal)
+
+    def forget(self, key: Key) -> None:
+        self.finished.pop(key, None)
+        if key in self.running:
+            self.strays.add(key)
+        self._batch().orders.forgets.add(id=key[0], number=key[1])
+
+    def ping(self) -> None:
+        self._batch().ping = True
+
+    async def call(self, call: pb.Call) -> pb.Answer:
+        call.number = next(self._numbers)
+        self._calls[call.number] = asyncio.get_running_loop().create_future()
+        self._batch(call.ByteSize()).calls.append(call)
+        try:
+            answer = await self._calls[call.number]
+        finally:
+            del self._calls[call.number]
+        if answer is None:
+            raise Unreachable(f"The agent of {self.nodes[0]} went away. Try again.")
+        return answer
+
+    def on_answer(self, answer: pb.Answer) -> None:
+        if (waiter := self._calls.get(answer.number)) and not waiter.done():
+            waiter.set_result(answer)
+
+    def on_finish(self, finish: pb.Finish) -> None:
+        key = key_of(finish.attempt)
+        self.running.discard(key)
+        self.strays.discard(key)
+        self.finished[key] = finish
+
+    def close(self) -> None:
+        self.closed = True
+        self._stirred.set()
+        for waiter in self._calls.values():
+            if not waiter.done():
+                waiter.set_result(None)
+
+    async def batches(self) -> AsyncIterator[pb.ToAgent]:
+        while not self.closed:
+            if self._outbox:
+                yield self._outbox.popleft()
+            else:
+                self._stirred.clear()
+                await self._stirred.wait()
+
+    def _batch(self, size: int = 16) -> pb.ToAgent:
+        """The message that has room for `size` more bytes."""
+        if not self._outbox or self._batch_bytes + size > _BATCH_BYTES:
+            self._outbox.append(pb.ToAgent())
+            self._batch_bytes = 0
+        self._batch_bytes += size
+        self._stirred.set()
+        return self._outbox[-1]
