@@ -67,6 +67,15 @@ def up(home: Home, config: Path | None) -> bool:
         return cold
 
 
+def revive(home: Home) -> bool:
+    """Replace a dead island manager. False if the whole island is down."""
+    with exclusive(home):
+        running = holders(home)
+        if running and "island" not in running:
+            _start(home)
+        return bool(running)
+
+
 def restart(home: Home, config: Path | None) -> None:
     """New daemons under the running jobs. A mistake in `config` leaves the old ones alone."""
     with exclusive(home):

@@ -5,7 +5,8 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from pathlib import Path
 
 import psutil
 
@@ -60,14 +61,25 @@ def last_words(home: Home, name: str, status: int) -> str:
 
 def find_daemons(home: Home) -> list[psutil.Process]:
     """By their command lines, which also finds one that has yet to take its lock."""
-    modules = {"ccs.agent", "ccs.managers.island", *(f"ccs.managers.{name}" for name in MANAGERS)}
+    modules = {"ccs.agent", *(f"ccs.managers.{name}" for name in (*MANAGERS, "island"))}
+    return _find(lambda module, path: module in modules and path == home.path)
+
+
+def find_shepherds(home: Home) -> list[psutil.Process]:
+    """With the fork servers that they come from, which end with their agents."""
+    return _find(
+        lambda module, path: module == "ccs.agent.forkserver" and home.spool in path.parents
+    )
+
+
+def _find(is_wanted: Callable[[str, Path], bool]) -> list[psutil.Process]:
     found = []
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
             if process.uids().effective == os.geteuid():
-                match process.cmdline():
-                    case [_, "-P", "-m", module, path, *_] if module in modules:
-                        found += [process] if path == str(home.path) else []
+                match [word for word in process.cmdline() if word != "-P"]:
+                    case [_, "-m", module, path, *_] if is_wanted(module, Path(path)):
+                        found.append(process)
     return found
 
 

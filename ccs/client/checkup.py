@@ -1,0 +1,158 @@
+"""What `ccs doctor` looks at. Each check yields findings, and each trouble comes with its fix."""
+
+import getpass
+import os
+import platform
+import re
+import shutil
+import sqlite3
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from ccs.client import lifecycle
+from ccs.config.detect import detect_gpus
+from ccs.config.home import Home
+from ccs.config.locks import holder
+from ccs.model.errors import CcsError
+from ccs.model.machine import AgentKind, Node
+from ccs.model.notation import count, format_size, listing
+
+_LOW_DISK_MIB = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    topic: str
+    level: Literal["ok", "warning", "problem"]
+    text: str
+    fix: str | None = None
+
+
+def examine(home: Home) -> list[Finding]:
+    """Starts and stops nothing."""
+    findings = [Finding("python", "ok", f"{platform.python_version()}, {sys.executable}")]
+    if sys.platform != "linux":
+        fix = "Run it in a Linux machine or container. `ccs simulate` works here."
+        return [*findings, Finding("system", "problem", "An island needs Linux.", fix)]
+    for topic, check in (("home", _home), ("config", _config), ("island", _daemons)):
+        try:
+            findings += check(home)
+        except CcsError as error:  # Its message has the fix.
+            findings.append(Finding(topic, "problem", " ".join(str(error).splitlines())))
+    return findings
+
+
+def _home(home: Home) -> Iterator[Finding]:
+    home.prepare()
+    free = shutil.disk_usage(home.path).free // 2**20
+    move = "Run `ccs down`, and set CCS_HOME to a directory on a local disk with room."
+    if free < _LOW_DISK_MIB:
+        yield Finding("home", "warning", f"{home.path} has only {format_size(free)} free.", move)
+    elif home.on_network_filesystem:
+        text = f"{home.path} is on a network file system: safe from this host, but slower."
+        yield Finding("home", "warning", text, move)
+    else:
+        yield Finding("home", "ok", f"{home.path}, on a local disk with {format_size(free)} free")
+    yield _sqlite(home)
+    yield _logout(home)
+
+
+def _sqlite(home: Home) -> Finding:
+    if sqlite3.sqlite_version_info < (3, 24):
+        text = f"SQLite {sqlite3.sqlite_version} is too old for the store."
+        return Finding("sqlite", "problem", text, "Use a Python that has SQLite 3.24 or newer.")
+    journal = "rollback journal" if home.on_network_filesystem else "write-ahead log"
+    return Finding("sqlite", "ok", f"{sqlite3.sqlite_version}, with a {journal}")
+
+
+def _logout(home: Home) -> Finding:
+    roots = [Path(root, "systemd") for root in ("/usr/lib", "/run", "/etc")]
+    extras = sorted(
+        (f for r in roots for f in r.glob("logind.conf.d/*.conf")), key=lambda f: f.name
+    )
+    settings = "\n".join(map(_text, [*(root / "logind.conf" for root in roots), *extras]))
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        user = str(os.getuid())
+    cgroup = _text(Path(f"/proc/{holder(home, 'island') or 'self'}/cgroup"))
+    return logout_finding(cgroup, settings, user, Path("/var/lib/systemd/linger", user).exists())
+
+
+def logout_finding(cgroup: str, settings: str, user: str, lingers: bool) -> Finding:
+    """Whether systemd ends processes of that cgroup, given the text of logind's config files."""
+
+    def setting(key: str) -> list[str]:
+        # Distributions show their built-in default as a comment.
+        for pattern in (rf"^\s*{key}\s*=(.*)", rf"^#{key}=(.*)"):
+            if values := re.findall(pattern, settings, re.MULTILINE):
+                return str(values[-1]).split()
+        return []
+
+    kills = setting("KillUserProcesses") in (["yes"], ["true"], ["on"], ["1"])
+    if only := setting("KillOnlyUsers"):
+        kills = user in only
+    text = "systemd will end the island and its jobs when you log out."
+    if re.search(r"/session-\w+\.scope", cgroup):
+        if kills and user not in setting("KillExcludeUsers"):
+            fix = "Run: loginctl enable-linger && systemd-run --user --scope ccs restart"
+            return Finding("logout", "warning", text, fix)
+    elif "/user@" in cgroup and not lingers:
+        return Finding("logout", "warning", text, "Run: loginctl enable-linger")
+    return Finding("logout", "ok", "The island and its jobs outlive a logout")
+
+
+def _config(home: Home) -> Iterator[Finding]:
+    file = lifecycle.remembered_config(home)
+    island = lifecycle.read_config(file)
+    if holder(home, "island") and island != home.island():
+        text = f"{file or 'This machine'} has changed since the island started."
+        yield Finding("config", "warning", text, "Run: ccs restart")
+    else:
+        yield Finding("config", "ok", str(file or "None: this machine is the one node"))
+    local = [node for node in island.nodes if node.agent is AgentKind.LOCAL]
+    yield _pinning(local)
+    yield _gpus(local)
+
+
+def _pinning(local: list[Node]) -> Finding:
+    claimed, real = sum(node.cpus for node in local), len(os.sched_getaffinity(0))
+    if claimed > real:
+        text = f"Local nodes claim {claimed} CPUs and there are {real}, so jobs are not pinned."
+        return Finding("pinning", "warning", text, "Fine for a rehearsal. Otherwise lower `cpus`.")
+    return Finding("pinning", "ok", f"Jobs are pinned to their own of {count(real, 'CPU')}")
+
+
+def _gpus(local: list[Node]) -> Finding:
+    claimed, real = sum(len(node.gpus) for node in local), detect_gpus()
+    if not real and Path("/dev/nvidia0").exists():
+        if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+            text = f"CUDA_VISIBLE_DEVICES={visible} hides all GPUs."
+            return Finding("gpus", "warning", text, "Unset it, and run: ccs restart")
+        text = "There is an NVIDIA GPU, but its driver does not answer."
+        return Finding("gpus", "warning", text, "Get nvidia-smi to work, and run: ccs restart")
+    if claimed != len(real):
+        text = f"Local nodes claim {count(claimed, 'GPU')}, and this machine has {len(real)}."
+        return Finding("gpus", "warning", text, "Leave out `gpus`, and they are detected.")
+    models = listing(sorted({found.gpu.model for found in real}))
+    return Finding("gpus", "ok", f"{count(len(real), 'GPU')}: {models}" if real else "None found")
+
+
+def _daemons(home: Home) -> Iterator[Finding]:
+    daemons = lifecycle.status(home)
+    for daemon in (unwell := [daemon for daemon in daemons if daemon.state != "running"]):
+        text = f"{daemon.name} is {daemon.state}. {daemon.error or ''}".strip()
+        yield Finding("island", "problem", text, f"Read {home.log(daemon.name)}, then: ccs restart")
+    if not unwell:
+        text = f"All {len(daemons)} daemons run" if daemons else "Not running; `ccs up` starts it"
+        yield Finding("island", "ok", text)
+
+
+def _text(file: Path) -> str:
+    try:
+        return file.read_text(errors="replace")
+    except OSError:
+        return ""
