@@ -71,7 +71,6 @@ class Fleet(FleetServicer):
             self._review(link, [*link.running, *link.finished])
 
     def apply(self, orders: pb.Orders) -> None:
-        # Forgets go first: what they kill makes room for the starts.
         for key in map(key_of, orders.forgets):
             self._new_finishes.pop(key, None)
             if (wanted := self._wanted.pop(key, None)) and (link := self._links.get(wanted.node)):

@@ -1,0 +1,47 @@
+"""Which of this host's CPUs and GPUs belong to a node."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ccs.config.detect import DetectedGpu, detect_gpus
+from ccs.model.machine import AgentKind, Island, Node
+
+
+@dataclass(frozen=True, slots=True)
+class Hardware:
+    cpus: tuple[int, ...]
+    """The host's number for each core of the node. Empty if they are only declared."""
+    gpus: tuple[str, ...]
+    """What CUDA calls each GPU: its UUID, or its index if it is only declared."""
+
+
+def hardware_of(name: str, island: Island) -> Hardware:
+    local = [node for node in island.nodes if node.agent is AgentKind.LOCAL]
+    if not any(node.name == name for node in local):
+        local = [node for node in island.nodes if node.name == name]
+    gpus = detect_gpus() if any(node.gpus for node in local) else []
+    return divide(local, sorted(os.sched_getaffinity(0)), gpus)[name]
+
+
+def divide(
+    nodes: Sequence[Node], cpus: Sequence[int], gpus: Sequence[DetectedGpu]
+) -> dict[str, Hardware]:
+    """Share one host out among its nodes. If they do not all fit, none gets the real thing."""
+    free_cpus = list(cpus) if sum(node.cpus for node in nodes) <= len(cpus) else []
+    free_gpus = list(gpus) if sum(len(node.gpus) for node in nodes) <= len(gpus) else []
+    shares = {}
+    for node in nodes:
+        own_cpus, free_cpus = free_cpus[: node.cpus], free_cpus[node.cpus :]
+        own_gpus = [
+            _take(free_gpus, gpu.model) if free_gpus else str(index)
+            for index, gpu in enumerate(node.gpus)
+        ]
+        shares[node.name] = Hardware(tuple(own_cpus), tuple(own_gpus))
+    return shares
+
+
+def _take(free: list[DetectedGpu], model: str) -> str:
+    taken = next((found for found in free if model.lower() in found.gpu.model), free[0])
+    free.remove(taken)
+    return taken.uuid

@@ -1,0 +1,96 @@
+"""Turns an order into the files that a shepherd needs."""
+
+import codecs
+import os
+import pickle
+
+from ccs.agent.hardware import Hardware
+from ccs.agent.job import Job
+from ccs.agent.output import Outputs
+from ccs.agent.spool import AttemptDirectory
+from ccs.model.output import output_path
+from ccs.rpc.internal import agent_pb2 as pb
+
+
+def prepare(
+    order: pb.Start, directory: AttemptDirectory, hardware: Hardware, outputs: Outputs
+) -> None:
+    command = order.command
+    directory.path.mkdir()
+    os.mkfifo(directory.control)
+    if command.attached:
+        os.mkfifo(directory.stdin)
+    directory.nodes.write_text("".join(f"{seat.node}\n" * seat.tasks for seat in order.seats))
+
+    arguments = list(command.arguments)
+    if command.script:
+        script = _as_unix_text(command.script)
+        directory.script.write_bytes(script)
+        directory.script.chmod(0o700)  # For scripts that call "$0".
+        arguments[:0] = [*_interpreter(script), bytes(directory.script)]
+
+    if command.attached and not command.output:
+        stdout, stderr = (bytes(outputs.kept(order.attempt.id, stderr=e)) for e in (False, True))
+    else:
+        array = order.array_id, order.array_index
+        stdout = output_path(command.directory, command.output, order.attempt.id, *array)
+        stderr = None
+
+    size = command.terminal.rows, command.terminal.columns
+    job = Job(
+        arguments=arguments,
+        directory=command.directory,
+        environment=_environment(order, directory, hardware),
+        umask=command.umask & 0o777 if command.HasField("umask") else None,
+        cpus=[cpu for core, cpu in enumerate(hardware.cpus) if core in order.seats[0].cores],
+        stdout=stdout,
+        stderr=stderr,
+        append=order.attempt.number > 1,
+        terminal=size if command.attached and command.HasField("terminal") else None,
+        limit=order.limit,
+        grace=order.grace,
+        gone_by=order.gone_by,
+    )
+    directory.job.write_bytes(pickle.dumps(job))
+
+
+def _as_unix_text(script: bytes) -> bytes:
+    script = script.removeprefix(codecs.BOM_UTF8)
+    written_on_windows = script.partition(b"\n")[0].endswith(b"\r")
+    return script.replace(b"\r\n", b"\n") if written_on_windows else script
+
+
+def _interpreter(script: bytes) -> list[bytes]:
+    """Read the #! line as the kernel would. Left to the kernel, it fails on a noexec spool."""
+    line = script.partition(b"\n")[0]
+    return (line.startswith(b"#!") and line[2:].strip().split(maxsplit=1)) or [b"/bin/sh"]
+
+
+def _environment(
+    order: pb.Start, directory: AttemptDirectory, hardware: Hardware
+) -> dict[bytes, bytes]:
+    entries = (entry.partition(b"=") for entry in order.command.environment)
+    environment = {name: value for name, equals, value in entries if name and equals}
+    environment[b"PWD"] = order.command.directory
+
+    seat = order.seats[0]
+    in_array = order.HasField("array_id")
+    ours = {
+        b"CCS_JOB_ID": order.attempt.id,
+        b"CCS_ATTEMPT": order.attempt.number,
+        b"CCS_ARRAY_ID": order.array_id if in_array else None,
+        b"CCS_ARRAY_INDEX": order.array_index if in_array else None,
+        b"CCS_NODE": seat.node,
+        b"CCS_NODES": ",".join(each.node for each in order.seats),
+        b"CCS_NODEFILE": directory.nodes,
+        b"CCS_CPUS": sum(len(each.cores) for each in order.seats),
+        b"CUDA_VISIBLE_DEVICES": ",".join(
+            gpu for index, gpu in enumerate(hardware.gpus) if index in seat.gpus
+        ),
+    }
+    for name, value in ours.items():
+        if value is None:
+            environment.pop(name, None)  # Inherited, if one job submitted another.
+        else:
+            environment[name] = os.fsencode(str(value))
+    return environment

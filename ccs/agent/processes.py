@@ -1,0 +1,94 @@
+"""Finds and signals all the processes of a job, without root or cgroups."""
+
+import contextlib
+import ctypes
+import hashlib
+import os
+import resource
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+_PR_SET_NAME = 15
+_PR_SET_CHILD_SUBREAPER = 36
+_RLIMIT_LOCKS = 10
+
+_libc = ctypes.CDLL(None)
+
+
+def become_shepherd(attempt: Path) -> None:
+    """Keep orphans below this process, and brand all that it will start.
+
+    The brand finds a job's processes after their shepherd was killed. Saved pids go stale, sessions
+    can be left, and environments are cleared. The limit on file locks, which Linux has ignored
+    since 2.4, passes to every descendant and does not survive a reboot.
+    """
+    _libc.prctl(_PR_SET_NAME, b"ccs-shepherd", 0, 0, 0)
+    _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    with contextlib.suppress(ValueError):  # The hard limit is lower. Jobs must still run.
+        resource.setrlimit(_RLIMIT_LOCKS, (_brand(attempt), resource.getrlimit(_RLIMIT_LOCKS)[1]))
+
+
+def branded(attempt: Path) -> list[int]:
+    """The living processes that an attempt's shepherd started, whoever their parent is now."""
+    brand, found = _brand(attempt), []
+    for pid in _all():
+        with contextlib.suppress(OSError):  # It is gone, or someone else's.
+            if resource.prlimit(pid, _RLIMIT_LOCKS)[0] == brand and not _is_dead(pid):
+                found.append(pid)
+    return found
+
+
+def descendants() -> list[int]:
+    """Of this process, parents first."""
+    me = os.getpid()
+    listed = os.path.exists(f"/proc/{me}/task/{me}/children")
+    children = _listed_children if listed else _scan_children().__getitem__
+    family = [me]
+    for pid in family:
+        family += children(pid)
+    return family[1:]
+
+
+def send(pids: Iterable[int], *signals: int) -> None:
+    for pid in pids:
+        with contextlib.suppress(OSError):  # It is gone, or became another user.
+            for number in signals:
+                os.kill(pid, number)
+
+
+def _brand(attempt: Path) -> int:
+    return 2**62 + int.from_bytes(hashlib.blake2b(bytes(attempt), digest_size=7).digest())
+
+
+def _listed_children(pid: int) -> list[int]:
+    children: list[int] = []
+    with contextlib.suppress(OSError):
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            with contextlib.suppress(OSError), open(f"/proc/{pid}/task/{thread}/children") as file:
+                children += map(int, file.read().split())
+    return children
+
+
+def _scan_children() -> dict[int, list[int]]:
+    """The slow way, for kernels that do not list children."""
+    children = defaultdict(list)
+    for pid in _all():
+        with contextlib.suppress(OSError, IndexError):
+            children[int(_status(pid)[1])].append(pid)
+    return children
+
+
+def _is_dead(pid: int) -> bool:
+    # A process whose main thread alone has ended looks like a zombie too.
+    return _status(pid)[:1] == [b"Z"] and len(os.listdir(f"/proc/{pid}/task")) <= 1
+
+
+def _status(pid: int) -> list[bytes]:
+    """State, parent and so on. They follow the name, which may hold any character."""
+    with open(f"/proc/{pid}/stat", "rb") as file:
+        return file.read().rpartition(b")")[2].split()
+
+
+def _all() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdigit()]

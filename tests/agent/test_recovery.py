@@ -1,0 +1,132 @@
+"""Whatever is killed, nothing is lost and nothing runs twice."""
+
+import signal
+import time
+
+import grpc
+import psutil
+import pytest
+
+from ccs.agent import processes
+from ccs.rpc.internal import agent_pb2 as pb
+from tests.agent.rig import is_alive, until
+
+GATED = "echo $$; until [ -e go ]; do sleep 0.02; done; exit 7"
+
+
+def test_a_job_and_its_exit_code_outlive_the_agent_and_the_fleet(new_rig):
+    rig = new_rig()
+    rig.start_agent()
+    ends_unseen, runs_on = rig.start(GATED), rig.start("echo $$; sleep 600")
+    pids = rig.pids(ends_unseen, 1) + rig.pids(runs_on, 1)
+    (fork_server,) = psutil.Process(rig.agent.pid).children()
+    rig.kill_agent()
+    (rig.work / "go").touch()
+    until(lambda: not is_alive(pids[0]) and not is_alive(fork_server.pid))
+
+    never_began = rig.order("echo ran")
+    rig.restart_fleet()
+    rig.start_agent()
+    until(rig.attached)
+    rig.resync(starts=[ends_unseen, runs_on, never_began], stops=[never_began.attempt])
+    assert rig.finish(ends_unseen).exit_code == 7
+    assert not rig.finish(never_began).HasField("exit_code")
+    assert is_alive(pids[1])
+    rig.apply(stops=[runs_on.attempt])
+    assert rig.finish(runs_on).exit_code == 143
+    outputs = [rig.output(order) for order in (ends_unseen, runs_on, never_began)]
+    assert outputs == [b"%d\n" % pids[0], b"%d\n" % pids[1], b""]
+    assert rig.times_down == 0
+
+    rig.finishes.clear()
+    rig.resync(starts=[ends_unseen])
+    assert rig.finish(ends_unseen).exit_code == 7
+    until(lambda: [path.name for path in rig.attempts.iterdir()] == ["1.1"])
+
+
+def test_agents_killed_amid_a_burst_of_starts_run_each_job_once(new_rig):
+    rig = new_rig()
+    ran = rig.work / "ran"
+    ran.touch()
+    orders = [rig.order("echo $CCS_JOB_ID >>ran") for _ in range(120)]
+    rig.apply(starts=orders)
+    for enough in (1, 40, 80):
+        rig.start_agent()
+        until(lambda enough=enough: len(ran.read_text().split()) >= enough)
+        rig.kill_agent()
+    rig.start_agent()
+    assert {rig.finish(order).exit_code for order in orders} == {0}
+    assert sorted(map(int, ran.read_text().split())) == list(range(1, 121))
+
+
+def test_after_a_reboot_a_job_is_lost_and_not_started_again(new_rig):
+    rig = new_rig()
+    rig.start_agent()
+    order = rig.start("echo $PPID; sleep 600")
+    (shepherd,) = rig.pids(order, 1)
+    rig.kill_agent()
+    processes.send([shepherd, *processes.branded(rig.attempts / "1.1")], signal.SIGKILL)
+    rig.start_agent()
+    assert rig.finish(order).outcome == pb.OUTCOME_LOST
+    assert rig.output(order) == b"%d\n" % shepherd
+
+
+def test_a_killed_fork_server_is_replaced(rig):
+    (fork_server,) = psutil.Process(rig.agent.pid).children()
+    fork_server.kill()
+    until(lambda: not is_alive(fork_server.pid))
+    assert rig.run("echo fine")[1] == b"fine\n"
+
+
+def test_a_silent_agent_is_down_until_its_stray_jobs_are_gone(new_rig):
+    rig = new_rig(node_timeout=1)
+    rig.start_agent()
+    order = rig.start("trap '' TERM; echo $$; sleep 600")
+    (pid,) = rig.pids(order, 1)
+    rig.until_up()
+    rig.agent.send_signal(signal.SIGSTOP)
+    until(lambda: not rig.up)
+    rig.apply(forgets=[order.attempt])
+    assert is_alive(pid)
+    rig.agent.send_signal(signal.SIGCONT)
+    rig.until_up()
+    assert not is_alive(pid)
+
+
+def test_an_agent_of_another_version_is_refused(rig):
+    hello = pb.Hello(version=pb.PROTOCOL_VERSION + 1, nodes=["n1"])
+    with pytest.raises(grpc.RpcError, match="Install the same ccs on both"):
+        next(rig.stub.Attach(iter([pb.FromAgent(hello=hello)])))
+    assert rig.attached() == ["n1"]
+
+
+def test_a_node_runs_more_jobs_than_it_may_open_files(new_rig):
+    rig = new_rig()
+    rig.start_agent("ulimit -n 140")
+    sleepers = [rig.order(arguments=[b"sleep", b"600"]) for _ in range(150)]
+    missing = [rig.order(arguments=[b"nope"], limit=1) for _ in range(150)]
+    rig.apply(starts=sleepers + missing)
+    assert {rig.finish(order).reason for order in missing} == {"nope: command not found."}
+    rig.apply(stops=[order.attempt for order in sleepers])
+    assert {rig.finish(order).exit_code for order in sleepers} == {143}
+
+
+def test_emulated_jobs_take_their_time_and_no_longer_for_a_restart(new_rig):
+    rig = new_rig(emulated=2000)
+    rig.start_agent()
+    rig.until_up()
+    began = time.monotonic()
+    orders = [rig.order("exit 1", limit=1, seats=[pb.Seat(node=node)]) for node in rig.up]
+    rig.apply(starts=orders)
+    rig.finish(orders[-1])
+    assert time.monotonic() - began > 0.5
+    assert {rig.finish(order).exit_code for order in orders} == {0}
+
+    rig.kill_agent()
+    nearly_over = rig.start("exit 1", limit=600, grace=0, start={"gone_by": int(time.time()) + 1})
+    cancelled = rig.start("exit 1", limit=600)
+    rig.start_agent()
+    assert rig.finish(nearly_over).exit_code == 0
+    rig.apply(stops=[cancelled.attempt])
+    assert rig.finish(cancelled).exit_code == 143
+    assert list(rig.work.iterdir()) == []
