@@ -1,1 +1,66 @@
-"""ccs, a planning-based resource manager for compute clusters."""
+"""ccs, a planning-based resource manager for compute clusters.
+
+The names in `__all__` are the public Python API; everything else is private. They load on first
+use, so that importing a part of ccs never loads gRPC.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ccs.client.client import Client
+    from ccs.client.results import (
+        Bar,
+        BarPart,
+        Event,
+        Explanation,
+        Firmness,
+        Node,
+        Offer,
+        Plan,
+        Receipt,
+        Record,
+        Refused,
+        Story,
+    )
+    from ccs.model.errors import CcsError, InvalidInput, NotFound, Unreachable
+    from ccs.model.request import Kind
+    from ccs.model.states import State
+
+    __version__: str
+
+__all__ = [
+    "Bar",
+    "BarPart",
+    "CcsError",
+    "Client",
+    "Event",
+    "Explanation",
+    "Firmness",
+    "InvalidInput",
+    "Kind",
+    "Node",
+    "NotFound",
+    "Offer",
+    "Plan",
+    "Receipt",
+    "Record",
+    "Refused",
+    "State",
+    "Story",
+    "Unreachable",
+    "__version__",
+]
+
+_SOURCES = ("client.results", "model.errors", "client.client")  # The cheapest first.
+
+if not TYPE_CHECKING:  # Or a type checker would accept any name.
+
+    def __getattr__(name: str) -> object:
+        if name == "__version__":
+            return importlib.import_module("importlib.metadata").version("ccs-planner")
+        if name in __all__:
+            for source in _SOURCES:
+                if found := getattr(importlib.import_module(f"ccs.{source}"), name, None):
+                    return found
+        raise AttributeError(f"module 'ccs' has no attribute {name!r}")

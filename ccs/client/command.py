@@ -1,0 +1,73 @@
+"""What a job runs, and what it takes along from the process that submits it."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TypeAlias
+
+from ccs.model.errors import InvalidInput
+from ccs.model.limits import MAX_SCRIPT_BYTES
+
+StrPath: TypeAlias = str | os.PathLike[str]
+
+_KEPT_WHEN_CLEAN = (b"HOME", b"USER", b"LOGNAME", b"SHELL", b"TERM", b"LANG", b"TZ")
+_CLEAN_PATH = b"/usr/local/bin:/usr/bin:/bin"
+_BYTE_ORDER_MARKS = {b"\xef\xbb\xbf": "utf-8-sig", b"\xff\xfe": "utf-16", b"\xfe\xff": "utf-16"}
+
+
+def read_script(path: StrPath) -> bytes:
+    """The script's text, without the marks of a Windows editor that would stop a shell."""
+    try:
+        with open(path, "rb") as file:
+            script = file.read(MAX_SCRIPT_BYTES + 1)
+    except OSError as error:
+        raise InvalidInput(f"Cannot read the script {path}: {error.strerror}.") from None
+    too_large = len(script) > MAX_SCRIPT_BYTES
+    for mark, encoding in _BYTE_ORDER_MARKS.items():
+        if script.startswith(mark):
+            errors = "replace" if encoding == "utf-16" else "surrogateescape"
+            script = script.decode(encoding, errors).encode(errors=errors)
+    if b"\0" in script.partition(b"\n")[0]:
+        raise InvalidInput(f"{path} is not a script. Give a program as a command: -- {path}")
+    if too_large:
+        raise InvalidInput(
+            f"{path} is over 1 MiB. Give it as a command, to run in place: -- {path}"
+        )
+    if not script.strip():
+        raise InvalidInput(f"The script {path} is empty.")
+    # Only if the first line ends so: elsewhere a carriage return may be data.
+    if b"\r" in script.partition(b"\n")[0]:
+        script = re.sub(rb"\r+\n|\r", b"\n", script)
+    return script
+
+
+def arguments(command: Sequence[StrPath]) -> list[bytes]:
+    if isinstance(command, str):
+        raise InvalidInput(f"Give the command as a list, such as ['sh', '-c', {command!r}].")
+    return [os.fsencode(word) for word in command]
+
+
+def directory(chdir: StrPath | None) -> bytes:
+    try:
+        return os.fsencode(os.path.abspath(os.path.expanduser(chdir or ".")))
+    except FileNotFoundError:
+        raise InvalidInput("The current directory is gone. Leave it, or give --chdir.") from None
+
+
+def environment(extra: Mapping[str, str], *, clean: bool) -> list[bytes]:
+    variables = dict(os.environb)
+    if clean:
+        variables = {name: variables[name] for name in _KEPT_WHEN_CLEAN if name in variables}
+        variables[b"PATH"] = _CLEAN_PATH
+    variables |= {os.fsencode(name): os.fsencode(value) for name, value in extra.items()}
+    return [b"%s=%s" % pair for pair in variables.items()]
+
+
+def umask() -> int | None:
+    """`os.umask` reads only by setting, which another thread could notice."""
+    try:
+        found = re.search(rb"Umask:\s*(\d+)", Path("/proc/self/status").read_bytes())
+    except OSError:
+        return None
+    return int(found[1], 8) if found else None

@@ -1,0 +1,85 @@
+"""Points in time as people write them.
+
+dateparser reads more forms, but takes longer to import than a whole call of ccs, and it guesses.
+"""
+
+import re
+from datetime import UTC, date, datetime, time, timedelta
+
+from ccs.model.errors import InvalidInput
+from ccs.model.notation import parse_duration
+
+_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+_DAYS_AHEAD = {"today": 0, "tomorrow": 1}
+_FROM_NOW = re.compile(r"(?:now ?\+|\+|in )(.+)")
+_WITH_ZONE = re.compile(r"\d{4}-\d\d-\d\d[t ][\d:.]+ ?(z|[+-][\d:]+)", re.ASCII)
+_LOCAL = re.compile(
+    r"(?P<day>\d{4}-\d\d-\d\d|[a-z]+)?(?:t| at | )?"
+    r"(?:(?P<hour>\d\d?)(?::(?P<minute>\d\d)(?::(?P<second>\d\d)(?:\.\d+)?)?)? ?(?P<half>[ap]m)?)?",
+    re.ASCII,
+)
+
+
+def parse_time(text: str, now: datetime | None = None) -> datetime:
+    """Read RFC 3339, `2027-03-01 14:00`, `14:00`, `tomorrow 9am`, `fri 8:30`, `+20m` or `now`.
+
+    A time without a zone is local, and one without a date is the next such time.
+    """
+    now = (now or datetime.now(UTC)).replace(microsecond=0)
+    plain = " ".join(text.lower().replace("noon", "12pm").split())
+    if plain == "now":
+        return now
+    try:
+        if later := _FROM_NOW.fullmatch(plain):
+            return now.astimezone(UTC) + timedelta(seconds=parse_duration(later[1]))
+        if _WITH_ZONE.fullmatch(plain):
+            return datetime.fromisoformat(plain.upper())
+        if plain and (local := _LOCAL.fullmatch(plain)):
+            return localise(_next(local["day"], _clock(local), now))
+    except InvalidInput:
+        raise
+    except (ValueError, OverflowError):
+        pass
+    raise InvalidInput(
+        f"{text!r} is not a time. Write 14:00, 'tomorrow 9am', '2027-03-01 14:00', +20m or now."
+    )
+
+
+def localise(wall: datetime) -> datetime:
+    """The one instant at which local clocks show `wall`, which has no zone."""
+    first, second = sorted(
+        datetime.fromtimestamp(wall.replace(fold=fold).timestamp(), UTC).astimezone()
+        for fold in (0, 1)
+    )
+    if first == second:
+        return first
+    shown = f"{wall:%H:%M} on {wall:%Y-%m-%d}"
+    choices = f"Write {first.isoformat()} or {second.isoformat()}."
+    if first.replace(tzinfo=None) == wall:
+        raise InvalidInput(f"{shown} is ambiguous: a clock change repeats it. {choices}")
+    raise InvalidInput(f"{shown} does not exist: a clock change skips it. {choices}")
+
+
+def _clock(match: re.Match[str]) -> time:
+    hour, minute, second = (int(match[part] or 0) for part in ("hour", "minute", "second"))
+    if match["half"]:
+        if not 1 <= hour <= 12:
+            raise ValueError(hour)
+        hour = hour % 12 + (12 if match["half"] == "pm" else 0)
+    elif match["hour"] and not match["minute"]:
+        raise ValueError("a bare number")
+    return time(hour, minute, second)
+
+
+def _next(day: str | None, clock: time, now: datetime) -> datetime:
+    if day and day[0].isdigit():
+        return datetime.combine(date.fromisoformat(day), clock)
+    wall_now = now.astimezone().replace(tzinfo=None)
+    today = datetime.combine(wall_now.date(), clock)
+    if day is None:
+        return today + timedelta(days=today < wall_now)
+    if day in _DAYS_AHEAD:
+        return today + timedelta(days=_DAYS_AHEAD[day])
+    (weekday,) = (number for number, name in enumerate(_WEEKDAYS) if day in (name, name[:3]))
+    this_week = today + timedelta(days=(weekday - today.weekday()) % 7)
+    return this_week + timedelta(weeks=this_week < wall_now)
