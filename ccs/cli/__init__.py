@@ -10,11 +10,12 @@ import itertools
 import os
 import signal
 import sys
+from dataclasses import asdict
 from typing import NoReturn
 
 import click
 
-from ccs.cli.output import fail
+from ccs.cli.output import notice, print_json
 from ccs.model.errors import CcsError, InvalidInput, Refused, Unreachable
 
 # The summaries are here so that `ccs --help` imports no command.
@@ -114,8 +115,21 @@ def _status_of(arguments: list[str]) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Python flushes once more as it exits.
         return 128 + signal.SIGPIPE
     except (CcsError, click.ClickException, OSError) as error:
-        as_json = "--json" in itertools.takewhile(lambda word: word != "--", arguments)
-        fail(error, as_json=as_json)
+        _report(error, "--json" in itertools.takewhile(lambda word: word != "--", arguments))
         if call.get("command") == "run":
             return _RUN_FAILED
         return next((code for kind, code in _EXIT_STATUS.items() if isinstance(error, kind)), 1)
+
+
+def _report(error: Exception, as_json: bool) -> None:
+    from ccs.cli.wording import with_local_times
+
+    message = error.format_message() if isinstance(error, click.ClickException) else str(error)
+    notes = list(getattr(error, "__notes__", ()))
+    if isinstance(error, click.UsageError) and not isinstance(error, click.BadParameter):
+        notes.append(f"`{error.ctx.command_path if error.ctx else 'ccs'} --help` has examples.")
+    if as_json:
+        offers = error.offers if isinstance(error, Refused) else ()
+        print_json({"error": message, "offers": [asdict(offer) for offer in offers]})
+    for line in with_local_times(f"ccs: {message}").splitlines() + notes:
+        notice(line)

@@ -1,15 +1,22 @@
 """Options and value types that commands share."""
 
+import contextlib
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from ccs.model.errors import InvalidInput
+import ccs
+from ccs.client.notation import parse_count, parse_id
+from ccs.client.times import parse_time
+from ccs.model.errors import CcsError, InvalidInput
 from ccs.model.notation import parse_duration, parse_size
 
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
-class Parsed(click.ParamType):  # type: ignore[type-arg]
+
+class Parsed(click.ParamType[Any, Any]):
     """A value that `parse` reads. An `InvalidInput` from it is blamed on the option."""
 
     def __init__(self, name: str, parse: Callable[[str], object]) -> None:
@@ -23,7 +30,42 @@ class Parsed(click.ParamType):  # type: ignore[type-arg]
             self.fail(str(error), param, ctx)
 
 
+class _Id(Parsed):
+    def shell_complete(
+        self, ctx: click.Context, param: click.Parameter, incomplete: str
+    ) -> "list[CompletionItem]":
+        from click.shell_completion import CompletionItem
+
+        from ccs.cli.output import printable
+
+        records = []
+        with contextlib.suppress(CcsError):
+            client = ccs.Client(ctx.params.get("island"), timeout=1)
+            records = client.list(all=ctx.info_name in ("show", "logs", "retry"))
+        names = {str(record.array_id or record.id): record.name for record in records}
+        return [
+            CompletionItem(id, help=printable(name))
+            for id, name in names.items()
+            if id.startswith(incomplete)
+        ]
+
+
+def checked(parse: Callable[[str], object]) -> Callable[[str], str]:
+    """For text that the SDK reads itself. Reading it here too lets an error name its option."""
+
+    def check(text: str) -> str:
+        parse(text)
+        return text
+
+    return check
+
+
+COUNT = Parsed("n", parse_count)
 DURATION = Parsed("duration", parse_duration)
+ID = _Id("id", checked(parse_id))
+IDS = _Id("id", lambda text: [checked(parse_id)(id) for id in text.split(",")])
 SIZE = Parsed("size", parse_size)
+TIME = Parsed("time", parse_time)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+island_option = click.option("--island", metavar="NAME", help="An island from the client config.")

@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import sys
-import unicodedata
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any, TextIO
@@ -73,10 +72,9 @@ def width_of(text: str) -> int:
     """In the cells of a terminal."""
     if text.isascii():
         return len(text)
-    return sum(
-        2 if unicodedata.east_asian_width(char) in "WF" else not unicodedata.combining(char)
-        for char in text
-    )
+    from rich.cells import cell_len
+
+    return cell_len(text)
 
 
 def shorten(text: str, width: int) -> str:
@@ -86,14 +84,6 @@ def shorten(text: str, width: int) -> str:
     while width_of(text) >= width:
         text = text[:-1]
     return text + "…"
-
-
-def fail(error: Exception, *, as_json: bool) -> None:
-    message = error.format_message() if isinstance(error, click.ClickException) else str(error)
-    if as_json:
-        print_json({"error": message, "offers": []})
-    for line in f"ccs: {message}".splitlines():
-        notice(line)
 
 
 def _write(stream: TextIO, pieces: Iterable[str]) -> None:

@@ -1,0 +1,189 @@
+"""`cancel`, `hold`, `release`, `alter`, `retry` and `signal`."""
+
+import contextlib
+import time
+from collections.abc import Callable, Sequence
+from signal import NSIG, Signals
+from typing import Any
+
+import click
+
+import ccs
+from ccs.cli import request, wording
+from ccs.cli.offers import offering
+from ccs.cli.options import ID, Parsed, island_option, json_option
+from ccs.cli.output import print_json, say
+from ccs.client.results import Record
+from ccs.model.errors import InvalidInput, Refused
+from ccs.model.states import State
+
+_CANCEL_WAIT_SECONDS = 3
+
+_ids = click.argument("ids", type=ID, nargs=-1, required=True, metavar="ID...")
+
+
+@click.command()
+@_ids
+@island_option
+@json_option
+def cancel(ids: tuple[str, ...], island: str | None, as_json: bool) -> None:
+    """Cancel requests, or end a reservation early.
+
+    Running work gets SIGTERM, and SIGKILL after the island's grace. A reservation takes its jobs
+    with it.
+
+    \b
+    Examples:
+      ccs cancel 7 8
+      ccs cancel 9_42       one element of an array; 9 alone is all of it
+    """
+    with ccs.Client(island) as client:
+        records, failure = _each(client.cancel, ids)
+        give_up = time.monotonic() + _CANCEL_WAIT_SECONDS
+        for place, record in enumerate(records):
+            with contextlib.suppress(TimeoutError):
+                if not record.state.is_final:
+                    records[place] = client.wait(record, give_up - time.monotonic())
+    _report(records, failure, as_json, _cancelled)
+
+
+@click.command()
+@_ids
+@island_option
+@json_option
+def hold(ids: tuple[str, ...], island: str | None, as_json: bool) -> None:
+    """Take waiting requests out of the plan. They give up their promises.
+
+    \b
+    Examples:
+      ccs hold 7 8
+    """
+    with ccs.Client(island) as client:
+        _report(*_each(client.hold, ids), as_json)
+
+
+@click.command()
+@_ids
+@island_option
+@json_option
+def release(ids: tuple[str, ...], island: str | None, as_json: bool) -> None:
+    """Put held requests back into the plan.
+
+    \b
+    Examples:
+      ccs release 7 8
+    """
+    with ccs.Client(island) as client:
+        _report(*_each(client.release, ids), as_json)
+
+
+@click.command(params=[*request.TERMS, request.REQUEUE])
+@click.argument("id", type=ID)
+@island_option
+@json_option
+def alter(id: str, island: str | None, as_json: bool, **values: Any) -> None:
+    """Change a waiting request. If the island refuses, nothing changes.
+
+    \b
+    Examples:
+      ccs alter 7 --time 30m       a shorter job may fit a gap
+      ccs alter 8 --at 16:00 --nodes 2
+    """
+    options = request.given(values)
+    if not options:
+        raise InvalidInput(f"Say what to change, as in: ccs alter {id} --time 30m")
+    with ccs.Client(island) as client, offering(options):
+        _report_one(client.alter(id, **options), as_json)
+
+
+@click.command()
+@click.argument("id", type=ID)
+@click.option("--failed", is_flag=True, help="Leave out what completed.")
+@click.option("--key", help="A second retry with this key makes no new request.")
+@island_option
+@json_option
+def retry(id: str, failed: bool, key: str | None, island: str | None, as_json: bool) -> None:
+    """Submit a finished job or array again, as a new request.
+
+    \b
+    Examples:
+      ccs retry 7
+      ccs retry 9 --failed      only the elements that did not complete
+    """
+    with ccs.Client(island) as client:
+        _report_one(client.retry(id, failed=failed, key=key), as_json)
+
+
+def _parse_signal(text: str) -> int:
+    if text.isdecimal() and 0 < int(text[:9]) < NSIG:
+        return int(text)
+    try:
+        return Signals["SIG" + text.upper().removeprefix("SIG")]
+    except KeyError:
+        raise InvalidInput(f"{text!r} is not a signal. Write USR1, TERM or a number.") from None
+
+
+@click.command()
+@click.argument("id", type=ID)
+@click.argument("number", type=Parsed("signal", _parse_signal), metavar="SIGNAL")
+@island_option
+@json_option
+def signal(id: str, number: int, island: str | None, as_json: bool) -> None:
+    """Send a signal to the processes of a running job.
+
+    \b
+    Examples:
+      ccs signal 7 USR1
+    """
+    with ccs.Client(island) as client:
+        record = client.signal(id, number)
+    if as_json:
+        print_json(wording.as_document(record))
+    else:
+        name = number.name if isinstance(number, Signals) else f"signal {number}"
+        say(f"{wording.title(record)} was sent {name}.")
+
+
+def _each(
+    change: Callable[[str], Record], ids: Sequence[str]
+) -> tuple[list[Record], Exception | None]:
+    """One bad id does not keep the others from being changed."""
+    records: list[Record] = []
+    failure = None
+    for id in ids:
+        try:
+            records.append(change(id))
+        except (InvalidInput, Refused) as error:
+            if failure is None:
+                failure = error
+            else:
+                failure.add_note(f"ccs: {error}")
+    return records, failure
+
+
+def _report(
+    records: list[Record],
+    failure: Exception | None,
+    as_json: bool,
+    describe: Callable[[Record], str] = wording.standing,
+) -> None:
+    if not as_json:
+        for record in records:
+            say(describe(record))
+    if failure:
+        raise failure
+    if as_json:
+        print_json([wording.as_document(record) for record in records])
+
+
+def _report_one(record: Record, as_json: bool) -> None:
+    if as_json:
+        print_json(wording.as_document(record))
+    else:
+        say(wording.standing(record))
+
+
+def _cancelled(record: Record) -> str:
+    if record.state is State.RUNNING:
+        return f"{wording.title(record)} is stopping. `ccs wait {record.label}` waits for that."
+    return wording.standing(record)

@@ -1,0 +1,202 @@
+"""The chart of `ccs plan`. Its shapes say everything, and colour only says it again."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from rich.text import Text
+
+from ccs.cli import wording
+from ccs.cli.grid import Row, Window, lay_out
+from ccs.cli.output import printable, shorten, width_of
+from ccs.client.results import Bar, Firmness, Node, Plan
+from ccs.model.hosts import fold_hosts
+from ccs.model.notation import count
+from ccs.model.request import Kind
+from ccs.model.time import DAY, HOUR, MINUTE, YEAR
+
+
+class _Look(NamedTuple):
+    name: str
+    glyph: str
+    colours: tuple[str, ...]
+    """Taken in turn, so that neighbours differ."""
+
+
+_LOOKS = {
+    Firmness.RUNNING: _Look("running", "█", ("color(71)", "color(114)")),
+    Firmness.FIXED: _Look("fixed", "▓", ("color(170)", "color(176)")),
+    Firmness.GUARANTEED: _Look("guaranteed", "▒", ("color(75)", "color(111)")),
+    Firmness.ORDINARY: _Look("ordinary", "░", ("color(247)", "color(251)")),
+}
+_RESERVATION = _Look("reservation", "▚", ("color(179)", "color(215)"))
+_SPARSE = _Look("under half in use", "▂", ("color(247)",))
+_FREE = _Look("free", "·", ("color(242)",))
+_DOWN = _Look("down", "x", ("red",))
+_LEVELS = " ▁▂▃▄▅▆▇█"
+_ASCII = str.maketrans("█▓▒░▚▂·▸┌┬─│└…▁▃▄▅▆▇", "#%=-/_.>++-|+~__--==")
+
+_TICKS = (
+    *(5, 10, 15, 30),
+    *(MINUTE * n for n in (1, 2, 5, 10, 15, 30)),
+    *(HOUR * n for n in (1, 2, 3, 6, 12)),
+    *(DAY * n for n in (1, 2, 7, 14, 30, 90, 180)),
+)
+_COLUMNS_OF_A_TICK = 10
+_LINES_AROUND_THE_ROWS = 9
+
+
+def draw(
+    plan: Plan,
+    nodes: Sequence[Node],
+    width: int,
+    height: int,
+    until: datetime | None = None,
+    *,
+    plain: bool = False,
+) -> list[Text]:
+    """Lines for a terminal of that size; if `plain`, drawn in ASCII."""
+    partitions = len({node.partition for node in nodes})
+    room = max(8, height - _LINES_AROUND_THE_ROWS - (partitions if partitions > 1 else 0))
+    # The names decide how much is left for the bars, and do not depend on them.
+    sketch = lay_out((), nodes, Window.showing(plan, 1), room)
+    margin = min(max(8, *(width_of(_row_name(row)) for row in sketch)), max(8, width // 4))
+    columns = max(10, width - margin - 3)
+    window = Window(plan.now, until, columns) if until else Window.showing(plan, columns)
+    bars = [bar for bar in plan.bars if bar.start < window.end]
+    rows = lay_out(bars, nodes, window, room)
+
+    chart = _Chart(window, bars, margin)
+    lines = list(chart.axis())
+    for partition, members in itertools.groupby(rows, key=lambda row: row.nodes[0].partition):
+        if partitions > 1:
+            lines.append(chart.line(Text(shorten(printable(partition), margin), "bold"), Text()))
+        lines += map(chart.row, members)
+    lines += [chart.usage(nodes), Text(), *_wrapped(chart.legend(), width)]
+    lines += _wrapped([Text(note, "dim") for note in _notes(plan, bars, rows)], width)
+    for line in lines:
+        line.rstrip()
+        if plain:
+            line.plain = line.plain.translate(_ASCII)
+    return lines
+
+
+class _Chart:
+    def __init__(self, window: Window, bars: Sequence[Bar], margin: int) -> None:
+        self._window = window
+        self._bars = {bar.id: bar for bar in bars}
+        self._margin = margin
+        self._named: set[int] = set()
+        self._used: set[_Look] = set()
+
+    def line(self, name: Text, body: Text, edge: str = "│") -> Text:
+        return Text.assemble(name, " " * (self._margin - name.cell_len + 1), (edge, "dim"), body)
+
+    def axis(self) -> Iterator[Text]:
+        labels, ruler = "now", ["─"] * self._window.columns
+        for time, label in _ticks(self._window):
+            column = self._window.column(time)
+            if len(labels) <= column <= self._window.columns - len(label):
+                labels = labels.ljust(column + 1) + label
+                ruler[column] = "┬"
+        yield self.line(Text(), Text(labels), edge="")
+        yield self.line(Text(), Text("".join(ruler), "dim"), edge="┌")
+
+    def row(self, row: Row) -> Text:
+        cells = [self._cell(row, column) for column in range(self._window.columns)]
+        runs = [(cell, len(list(same))) for cell, same in itertools.groupby(cells)]
+        body = Text()
+        for cell, length in runs:
+            body += self._bar(cell, length) if isinstance(cell, Bar) else self._fill(cell, length)
+        if isinstance(cells[-1], Bar) and cells[-1].end > self._window.end:
+            body.append("▸", "dim")
+        name = shorten(_row_name(row), self._margin)
+        return self.line(Text(name, "dim" if row.lane else ""), body)
+
+    def usage(self, nodes: Sequence[Node]) -> Text:
+        """True to scale, which lanes are not: there a small job still fills one."""
+        total, window = sum(node.cpus for node in nodes), self._window
+        used = [0.0] * window.columns
+        step = (window.end - window.start) / window.columns
+        for bar in self._bars.values():
+            if bar.inside is None:
+                cpus = sum(part.cpus * len(part.nodes) for part in bar.parts)
+                for column in window.span(bar):
+                    used[column] += cpus * min(1, (bar.end - bar.start) / step)
+        top = len(_LEVELS) - 1
+        levels = "".join(_LEVELS[min(top, math.ceil(cpus / total * top))] for cpus in used)
+        return self.line(Text("CPU use", "dim"), Text(levels, "dim"), edge="└")
+
+    def legend(self) -> list[Text]:
+        always = (*_LOOKS.values(), _RESERVATION, _FREE)
+        looks = [*always, *(look for look in (_SPARSE, _DOWN) if look in self._used)]
+        return [Text.assemble((look.glyph * 2, look.colours[0]), f" {look.name}") for look in looks]
+
+    def _cell(self, row: Row, column: int) -> Bar | _Look:
+        """The bar that has most of a cell. A job shows in front of its reservation."""
+        shares = [(self._bars[id], weight) for id, weight in row.cells[column].items()]
+        if not shares:
+            return _FREE if any(node.up for node in row.nodes) else _DOWN
+        taken = sum(weight for bar, weight in shares if bar.inside is None)
+        if len(row.nodes) > 1 and 2 * taken < sum(node.cpus for node in row.nodes):
+            return _SPARSE
+        return max(shares, key=lambda share: share[1] * (2 if share[0].inside else 1))[0]
+
+    def _fill(self, look: _Look, length: int) -> Text:
+        self._used.add(look)
+        return Text(look.glyph * length, look.colours[0])
+
+    def _bar(self, bar: Bar, length: int) -> Text:
+        """It begins with its id in every row, which parts it from its neighbours."""
+        look = _RESERVATION if bar.kind is Kind.RESERVATION else _LOOKS[bar.firmness]
+        colour = look.colours[bar.id % len(look.colours)]
+        label = bar.label if len(bar.label) < length else ""
+        if bar.name and bar.id not in self._named and length >= len(bar.label) + 6:
+            label = shorten(f"{label} {printable(bar.name)}", length - 2)
+            self._named.add(bar.id)
+        rest = look.glyph * (length - width_of(label))
+        return Text.assemble((label, f"color(16) on {colour}"), (rest, colour))
+
+
+def _row_name(row: Row) -> str:
+    if row.lane:
+        return count(row.nodes[0].cpus, "CPU") if row.lane == 1 else ""
+    return printable(fold_hosts(node.name for node in row.nodes))
+
+
+def _ticks(window: Window) -> Iterator[tuple[datetime, str]]:
+    """Round local times. Midnight is named after its day."""
+    least = (window.end - window.start).total_seconds() / window.columns * _COLUMNS_OF_A_TICK
+    step = next((step for step in _TICKS if step >= least), YEAR * math.ceil(least / YEAR))
+    wall = datetime.combine(window.start.astimezone().date(), datetime.min.time())
+    while (time := (wall := wall + timedelta(seconds=step)).astimezone()) < window.end:
+        if time <= window.start:
+            continue
+        if wall.time() == datetime.min.time():
+            yield time, time.strftime("%a %d" if step < 7 * DAY else "%Y-%m-%d")
+        else:
+            yield time, time.strftime("%H:%M:%S" if step < MINUTE else "%H:%M")
+
+
+def _notes(plan: Plan, bars: Sequence[Bar], rows: Sequence[Row]) -> Iterator[str]:
+    if plan.end is None and not plan.bars:
+        yield "The plan is empty."
+    if (later := len(plan.bars) - len(bars) + plan.omitted) and plan.end:
+        yield f"Not drawn: {later:,} more, until {wording.clock(plan.end)}."
+        if len(plan.bars) > len(bars):
+            hours = math.ceil((plan.end - plan.now) / timedelta(hours=1))
+            yield f"See them: ccs plan --until +{hours}h"
+    if any(node.agent == "emulated" for row in rows for node in row.nodes):
+        yield "Emulated nodes run nothing."
+
+
+def _wrapped(items: Sequence[Text], width: int) -> list[Text]:
+    lines: list[Text] = []
+    for item in items:
+        if lines and lines[-1].cell_len + 2 + item.cell_len <= width:
+            lines[-1] = Text.assemble(lines[-1], "  ", item)
+        else:
+            lines.append(item)
+    return lines

@@ -1,0 +1,186 @@
+"""`ls` and `nodes`."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+
+import click
+
+import ccs
+from ccs.cli import wording
+from ccs.cli.options import ID, island_option, json_option
+from ccs.cli.output import Styled, notice, print_json, table
+from ccs.client.results import Node, Record
+from ccs.model.hosts import fold_hosts
+from ccs.model.notation import format_size, listing
+from ccs.model.request import Kind
+from ccs.model.states import State
+
+_NODES_LISTED_SINGLY = 32
+
+
+@click.command()
+@click.argument("ids", type=ID, nargs=-1, metavar="[ID]...")
+@click.option("-a", "--all", is_flag=True, help="Finished requests too.")
+@click.option(
+    "--state",
+    "states",
+    type=click.Choice([state.value for state in State]),
+    multiple=True,
+    help="Only those in this state.",
+)
+@click.option("-u", "--user", metavar="NAME", help="Only this user's.")
+@island_option
+@json_option
+def ls(
+    ids: tuple[str, ...],
+    all: bool,
+    states: tuple[str, ...],
+    user: str | None,
+    island: str | None,
+    as_json: bool,
+) -> None:
+    """List the requests that wait or run. An array is one row, unless you name it.
+
+    \b
+    Examples:
+      ccs ls
+      ccs ls --state failed --state timeout
+      ccs ls 9                  each element of array 9
+      ccs ls --all --json
+    """
+    with ccs.Client(island) as client:
+        records = client.list(*ids, all=all or bool(ids), states=states, user=user)
+    if as_json:
+        print_json([wording.as_document(record) for record in records])
+    elif records:
+        record_table(records, fold=not ids)
+    elif all or ids or states or user:
+        notice("No requests.")
+    else:
+        notice("Nothing waits or runs. `ccs ls --all` lists what has finished.")
+
+
+def record_table(records: Sequence[Record], *, fold: bool = True, indent: str = "") -> None:
+    groups: dict[int, list[Record]] = {}
+    for record in records:
+        groups.setdefault((fold and record.array_id) or record.id, []).append(record)
+    with_users = len({record.user for record in records}) > 1
+    table(
+        ("ID", "NAME", "USER", "STATE", "START", "END", "GETS", "NODES", "NOTE"),
+        (_record_row(group, with_users) for group in groups.values()),
+        indent=indent,
+    )
+
+
+def _record_row(group: list[Record], with_user: bool) -> tuple[str, ...]:
+    """Of one request, or of the elements of an array."""
+    first = min(group, key=_prominence)
+    start = min((record.start for record in group if record.start), default=None)
+    end = max((record.end for record in group if record.end), default=None)
+    notes = [
+        "reservation" if first.kind is Kind.RESERVATION else "",
+        f"in {first.inside}" if first.inside else "",
+        _note(first) if len(group) == 1 else wording.tally(Counter(each.state for each in group)),
+    ]
+    return (
+        first.label if len(group) == 1 else _array_label(group),
+        first.name,
+        first.user if with_user else "",
+        Styled(
+            first.state + (" (emulated)" if first.emulated else ""),
+            fg=wording.STATE_COLOURS[first.state],
+        ),
+        wording.when(start) if start else "",
+        wording.clock(end) if end else "",
+        wording.resources(first, memory=False),
+        fold_hosts(node for each in group if each.state is first.state for node in each.nodes),
+        Styled(", ".join(filter(None, notes)), dim=True),
+    )
+
+
+def _prominence(record: Record) -> tuple[bool, ...]:
+    """An array looks like its running elements, or else its waiting ones, or else its failures."""
+    state = record.state
+    return state is not State.RUNNING, state.is_final, state is State.COMPLETED
+
+
+def _array_label(elements: list[Record]) -> str:
+    indices = [element.array_index or 0 for element in elements]
+    dash = "-" if max(indices) - min(indices) < len(indices) else ".."
+    return f"{elements[0].array_id}_[{min(indices)}{dash}{max(indices)}]"
+
+
+def _note(record: Record) -> str:
+    if record.state is not State.PLANNED or record.promised_start is None:
+        return wording.cause(record)
+    if record.at:
+        return "fixed"
+    if record.promised_start == record.start:
+        return "promised"
+    return f"promised by {wording.clock(record.promised_start)}"
+
+
+@click.command()
+@click.option("-p", "--partition", metavar="NAME", help="Only this partition.")
+@island_option
+@json_option
+def nodes(partition: str | None, island: str | None, as_json: bool) -> None:
+    """List the nodes, and how much of each is in use. On a large island, like nodes share a row.
+
+    \b
+    Examples:
+      ccs nodes
+      ccs nodes --partition gpu --json
+    """
+    with ccs.Client(island) as client:
+        found = nodes_in(client, partition)
+    if as_json:
+        return print_json([_node_document(node) for node in found])
+    groups: dict[Node, list[Node]] = {}
+    for node in found:
+        like = replace(node, name="", request_ids=(), switch=None)
+        groups.setdefault(like if len(found) > _NODES_LISTED_SINGLY else node, []).append(node)
+    return table(
+        ("NODES", "PARTITION", "STATE", "CPUS", "MEMORY", "GPUS", "FEATURES", "RUNS", "NOTE"),
+        map(_node_row, groups.values()),
+    )
+
+
+def nodes_in(client: "ccs.Client", partition: str | None) -> list[Node]:
+    every = client.nodes()
+    found = [node for node in every if partition in (None, node.partition)]
+    if partition is not None and not found:
+        names = listing(dict.fromkeys(node.partition for node in every))
+        raise ccs.InvalidInput(f"There is no partition {partition!r}. The island has {names}.")
+    return found
+
+
+def _node_state(node: Node) -> Styled:
+    if not node.up:
+        return Styled("down", fg="red")
+    if not node.cpus_used:
+        return Styled("idle")
+    return Styled("full" if node.cpus_used >= node.cpus else "in use", fg="green")
+
+
+def _node_document(node: Node) -> dict[str, object]:
+    return asdict(node) | {"state": _node_state(node), "gpus": [gpu._asdict() for gpu in node.gpus]}
+
+
+def _node_row(group: list[Node]) -> tuple[str, ...]:
+    node = group[0]
+    models = ", ".join(dict.fromkeys(gpu.model for gpu in node.gpus))
+    notes = ("emulated" if node.agent == "emulated" else "", node.reason or "")
+    return (
+        fold_hosts(each.name for each in group) + (f" ({len(group)})" if len(group) > 1 else ""),
+        node.partition,
+        _node_state(node),
+        f"{node.cpus_used}/{node.cpus}",
+        f"{format_size(node.memory_used_mib) if node.memory_used_mib else 0}"
+        f"/{format_size(node.memory_mib)}",
+        f"{node.gpus_used}/{len(node.gpus)} {models}" if node.gpus else "",
+        ",".join(node.features),
+        listing(sorted({id for each in group for id in each.request_ids})),
+        wording.with_local_times(", ".join(filter(None, notes))),
+    )

@@ -1,0 +1,206 @@
+"""`run`: a job that behaves like the command itself."""
+
+import contextlib
+import os
+import queue
+import shutil
+import signal
+import sys
+import termios
+import threading
+import time
+import tty
+from collections.abc import Callable, Iterator, Sequence
+from signal import Signals
+from typing import Any
+
+import click
+
+import ccs
+from ccs.cli import request, wording
+from ccs.cli.follow import copy_output
+from ccs.cli.offers import offering
+from ccs.cli.options import island_option, json_option
+from ccs.cli.output import Styled, notice, print_json
+from ccs.cli.script import job_options
+from ccs.cli.submit import connect, facts
+from ccs.client.results import Record
+from ccs.model.errors import CcsError, Unreachable
+from ccs.model.states import State
+
+_TIMED_OUT, _NEVER_RAN = 124, 125
+_CTRL_C = b"\x03"
+
+
+@click.command(
+    cls=request.JobCommand,
+    params=[*request.JOB],
+    context_settings={"allow_interspersed_args": False},
+)
+@click.argument("words", nargs=-1, type=click.Path(), metavar="-- COMMAND...")
+@click.option("-q", "--quiet", is_flag=True, help="Do not say when it starts.")
+@island_option
+@json_option
+def run(
+    words: tuple[str, ...], quiet: bool, island: str | None, as_json: bool, **values: Any
+) -> int:
+    """Run a command on the island, as if it ran here.
+
+    Output is live, stdin is passed on, and the exit status is the command's: or 124 at the time
+    limit, and 125 if ccs fails. After a hang-up the job goes on, and `ccs logs -f` finds it.
+
+    Ctrl-C cancels the job. Once you have typed into it, as into a shell, Ctrl-C goes to the job
+    instead, and three within a second cancel it.
+
+    \b
+    Examples:
+      ccs run --time 1m -- hostname
+      ccs run --gpus 1 --time 2h -- bash
+      sort data | ccs run --mem 32G -- ./analyse > result
+    """
+    options = job_options(words if _needs_no_dashes(words) else ("--", *words), values, request.JOB)
+    on_terminal = not as_json and _is_ours(0) and os.isatty(1) and os.isatty(2)
+    with connect(island) as client, offering(options):
+        # From here on a signal waits its turn, so that none can leave a job behind.
+        attendant = _Attendant(island, on_terminal, stdout=2 if as_json else 1)
+        terminal = shutil.get_terminal_size() if on_terminal else None
+        job = client.submit(**options, attached=True, terminal=terminal)
+    if not quiet:
+        told = "; ".join(f"{label} {text}" for label, text in facts(job, options).items())
+        notice(Styled(f"ccs: job {job.id} {told}", dim=True))
+    try:
+        record, status = attendant.attend(job)
+    except Unreachable as error:
+        error.add_note(f"Job {job.id} may go on: `ccs logs -f {job.id}` finds it again.")
+        raise
+    if as_json:
+        print_json(wording.as_document(record))
+    return status
+
+
+def _needs_no_dashes(words: Sequence[str]) -> bool:
+    """False for a bare command, as in `ccs run ls -l`. A script or a stray word is not one."""
+    if not words or words[0] == "--":
+        return True
+    if os.path.isfile(words[0]):
+        with open(words[0], "rb") as file:
+            start = file.read(256)
+        return start.startswith(b"#!") or (b"\0" not in start and not shutil.which(words[0]))
+    return "--" in words and not shutil.which(words[0])
+
+
+class _Attendant:
+    """Stays with a job until it ends. Threads and signals only post news, and one loop acts."""
+
+    def __init__(self, island: str | None, on_terminal: bool, stdout: int) -> None:
+        self._client = ccs.Client(island, patient=True)
+        self._on_terminal = on_terminal
+        self._stdout = stdout
+        self._news: queue.SimpleQueue[Record | Signals | Exception] = queue.SimpleQueue()
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGWINCH):
+            if signal.getsignal(number) is not signal.SIG_IGN:
+                signal.signal(number, lambda number, _: self._news.put(Signals(number)))
+
+    def attend(self, job: Record) -> tuple[Record, int]:
+        """The job's last known record, and our exit status."""
+        cancelled_by = None
+        self._spawn(self._watch, job)
+        with contextlib.ExitStack() as terminal:
+            while True:
+                match self._news.get():
+                    case Record(state=State.RUNNING):
+                        if self._on_terminal and not cancelled_by:
+                            terminal.enter_context(_raw_terminal())
+                            self._news.put(Signals.SIGWINCH)  # It may have waited for hours.
+                        self._spawn(self._feed, job)
+                    case Record() as ended:
+                        terminal.close()
+                        return ended, 128 + cancelled_by if cancelled_by else _status(ended)
+                    case Signals.SIGWINCH:
+                        if self._on_terminal:
+                            self._spawn(self._resize, job)
+                    case Signals() as number if number is Signals.SIGHUP or cancelled_by:
+                        return job, 128 + number
+                    case Signals() as number:
+                        terminal.close()
+                        job, cancelled_by = self._client.cancel(job), number
+                        notice(f"ccs: cancelled job {job.id}.")
+                    case BrokenPipeError():
+                        return self._client.cancel(job), 128 + Signals.SIGPIPE
+                    case Exception() as error:
+                        raise error
+
+    def _spawn(self, work: Callable[[Record], None], job: Record) -> None:
+        def guarded() -> None:
+            try:
+                work(job)
+            except Exception as error:
+                self._news.put(error)
+
+        threading.Thread(target=guarded, daemon=True).start()
+
+    def _watch(self, job: Record) -> None:
+        job = self._client.wait(job, start=True)
+        if job.state is State.RUNNING:
+            self._news.put(job)
+        if job.start:
+            copy_output(self._client, job, follow=True, stdout=self._stdout)
+        self._news.put(self._client.wait(job))
+
+    def _feed(self, job: Record) -> None:
+        # The job may end at any moment, and `_watch` reports an island that is gone.
+        with contextlib.suppress(CcsError, EOFError):
+            self._client.write_input(job, self._keys() if self._on_terminal else _stdin())
+
+    def _resize(self, job: Record) -> None:
+        with contextlib.suppress(CcsError, OSError):
+            self._client.resize_terminal(job, os.get_terminal_size(1))
+
+    def _keys(self) -> Iterator[bytes]:
+        typed = False
+        presses: list[float] = []
+        for keys in _stdin():
+            typed = typed or bool(keys.strip(_CTRL_C + b"\r\n"))
+            now = time.monotonic()
+            presses = [at for at in presses if at > now - 1] + [now] * keys.count(_CTRL_C)
+            if len(presses) >= (3 if typed else 1):
+                self._news.put(Signals.SIGINT)
+                break
+            yield keys
+        raise EOFError  # Leaves the job's terminal open: ours has only hung up.
+
+
+def _stdin() -> Iterator[bytes]:
+    if sys.stdin is None or (os.isatty(0) and not _is_ours(0)):
+        return  # Reading a terminal from the background would suspend us.
+    with contextlib.suppress(OSError):
+        while data := os.read(0, 64 * 1024):
+            yield data
+
+
+def _is_ours(descriptor: int) -> bool:
+    """Whether it is a terminal, and no other job of the shell has it."""
+    try:
+        return os.tcgetpgrp(descriptor) == os.getpgrp()
+    except OSError:
+        return os.isatty(descriptor)
+
+
+@contextlib.contextmanager
+def _raw_terminal() -> Iterator[None]:
+    before = termios.tcgetattr(0)
+    tty.setraw(0, termios.TCSADRAIN)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(termios.error):  # It may have hung up.
+            termios.tcsetattr(0, termios.TCSADRAIN, before)
+
+
+def _status(job: Record) -> int:
+    if job.state is State.COMPLETED:
+        return 0
+    # A command that merely exits with an error has said so itself.
+    if job.state is not State.FAILED or not 0 < (job.exit_code or 0) < 126:
+        notice(f"ccs: {wording.standing(job)}")
+    return _TIMED_OUT if job.state is State.TIMEOUT else job.exit_code or _NEVER_RAN

@@ -1,0 +1,80 @@
+"""What a job runs: a command, or a script with options in its `#CCS` lines."""
+
+import itertools
+import os
+import re
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import click
+
+from ccs.cli.output import notice
+from ccs.cli.request import given, overridden, split_at_dashes
+from ccs.client.command import read_script
+from ccs.model.errors import InvalidInput
+
+_DIRECTIVE = re.compile(r"#(?:CCS(?=\s|-|$)|(?i:ccs)(?=\s+-))(.*)")
+_LOOKALIKE = re.compile(r"#(SBATCH|PBS|BSUB|\s+CCS)\s+-")
+
+
+def job_options(
+    words: Sequence[str], values: Mapping[str, Any], known: list[click.Option]
+) -> dict[str, Any]:
+    """The keywords of `Client.submit`, from `SCRIPT [ARGUMENT]...` or `-- COMMAND...`."""
+    before, rest = split_at_dashes(words)
+    if not before:
+        if len(rest) < 2:
+            raise InvalidInput("There is nothing to run. Give a script, or a command after --.")
+        return given(values) | {"command": rest[1:]}
+    path = before[0]
+    if not os.path.exists(path):
+        if rest:
+            raise InvalidInput(f"{path!r} is a stray argument: it is no option, and no script.")
+        raise InvalidInput(
+            f"There is no script {path!r}. For a command, write: -- {shlex.join(before)}"
+        )
+    script = read_script(path)
+    defaults = {"name": os.path.basename(path)[:64]} | read_directives(path, script, known)
+    arguments = before[1:] + rest[1:]
+    return overridden(defaults, given(values)) | {"script": script, "command": arguments}
+
+
+def read_directives(path: str, script: bytes, known: list[click.Option]) -> dict[str, Any]:
+    parser = click.Command("", params=[*known], add_help_option=False)
+    values: dict[str, Any] = {}
+    for number, text in _directives(path, os.fsdecode(script)):
+        try:
+            context = parser.make_context("", _words(text), allow_extra_args=True)
+            if context.args:
+                raise ValueError(f"{context.args[0]!r} is a stray argument: it is no option.")
+        except (click.UsageError, ValueError) as error:
+            cause = error.format_message() if isinstance(error, click.UsageError) else error
+            raise InvalidInput(f"{path}, line {number}: {cause}") from None
+        for name, value in context.params.items():
+            if isinstance(value, tuple):
+                values[name] = values.get(name, ()) + value
+            elif value is not None and value is not False:
+                values[name] = value
+    return given(values)
+
+
+def _directives(path: str, script: str) -> Iterator[tuple[int, str]]:
+    """Those above the first command. Further down, they may be the text of another script."""
+    in_header, warned = True, False
+    for number, line in enumerate(map(str.strip, script.split("\n")), 1):
+        in_header = in_header and (not line or line.startswith("#"))
+        directive = _DIRECTIVE.match(line)
+        if directive and in_header:
+            yield number, directive[1]
+        elif not warned and (directive or (in_header and _LOOKALIKE.match(line))):
+            rule = "above the first command" if directive else "in lines that begin with #CCS"
+            notice(f"ccs: {path}, line {number} is ignored: options count only {rule}.")
+            warned = True
+
+
+def _words(text: str) -> list[str]:
+    # shlex's own comments would also cut a word such as run#2.
+    lexer = shlex.shlex(text.replace("\N{NO-BREAK SPACE}", " "), posix=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    return list(itertools.takewhile(lambda word: not word.startswith("#"), lexer))

@@ -1,0 +1,146 @@
+"""`submit`, `reserve` and `offers`."""
+
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+import ccs
+from ccs.cli import request, wording
+from ccs.cli.offers import offer_lines, offering
+from ccs.cli.options import island_option, json_option
+from ccs.cli.output import Styled, notice, print_json, say
+from ccs.cli.script import job_options
+from ccs.client.results import Receipt
+from ccs.model.notation import count
+from ccs.model.output import DEFAULT_OUTPUT, output_path
+from ccs.model.request import Kind
+
+_SUBMIT_OPTIONS = [*request.JOB, request.ARRAY]
+
+
+@click.command(cls=request.JobCommand, params=[*_SUBMIT_OPTIONS])
+@click.argument("words", nargs=-1, type=click.Path(), metavar="SCRIPT | -- COMMAND...")
+@island_option
+@json_option
+def submit(words: tuple[str, ...], island: str | None, as_json: bool, **values: Any) -> None:
+    """Put a job into the plan, and learn when it starts.
+
+    It runs in this directory, with this environment, and writes ccs-ID.out. A script is copied now,
+    and may carry options in lines such as `#CCS --time 2h`; the command line wins.
+
+    \b
+    Examples:
+      ccs submit --time 2h --gpus 1 train.sh
+      ccs submit train.sh -- --rate 0.01        arguments for the script
+      ccs submit -t 10m --after 7 -- python report.py
+      ccs submit -t 5m --array 1-100%10 -- sh -c 'work $CCS_ARRAY_INDEX'
+    """
+    options = job_options(words, values, _SUBMIT_OPTIONS)
+    with connect(island) as client, offering(options):
+        _report(client.submit(**options), options, as_json)
+
+
+@click.command(params=[*request.TERMS, *request.ADMISSION])
+@island_option
+@json_option
+def reserve(island: str | None, as_json: bool, **values: Any) -> None:
+    """Book resources for later, to run jobs in.
+
+    With --at it starts exactly then; otherwise as soon as it can, and no later than it is told.
+    `ccs cancel` ends it early.
+
+    \b
+    Examples:
+      ccs reserve --nodes 4 --time 2h --at 14:00
+      ccs reserve --gpus 1 --time 3h --at 'tomorrow 9am' --name demo
+      ccs run --in 7 --time 10m -- ./experiment
+    """
+    options = request.given(values)
+    with connect(island) as client, offering(options):
+        _report(client.reserve(**options), options, as_json)
+
+
+@click.command(params=[*request.TERMS])
+@island_option
+@json_option
+def offers(island: str | None, as_json: bool, **values: Any) -> None:
+    """See what could be had, and book nothing.
+
+    First comes the earliest start in full, then what is smaller or shorter but sooner.
+
+    \b
+    Examples:
+      ccs offers --nodes 4 --time 2h
+      ccs offers --gpus 2 --time 8h --not-before 18:00 --json
+    """
+    options = request.given(values)
+    with ccs.Client(island) as client:
+        found = client.offers(**options)
+    if as_json:
+        print_json([asdict(offer) for offer in found])
+    elif not found:
+        notice("The island has nothing to offer. `ccs nodes` shows what is up.")
+    else:
+        for line in offer_lines(found, options, ["reserve", *sys.argv[2:]]):
+            say(line)
+
+
+def connect(island: str | None) -> "ccs.Client":
+    """For the commands that start a personal island if need be."""
+    client = ccs.Client(island)
+    if client.ensure_island():
+        notice("ccs: started a personal island on this machine. `ccs down` stops it.")
+    return client
+
+
+def facts(receipt: Receipt, asked: Mapping[str, Any]) -> dict[str, str]:
+    """When it starts, when it is stopped, and what it gets."""
+    told = {}
+    if receipt.start and not receipt.state.is_final:
+        told["starts"] = wording.start(receipt)
+    else:
+        told[receipt.state.value] = wording.cause(receipt) or f"see `ccs show {receipt.id}`"
+    limit = f"after {wording.length(receipt.time_limit)}"
+    if "time" not in asked:
+        limit += " (the default; --time sets it)"
+    if receipt.end and not receipt.elements:
+        limit = f"{wording.clock(receipt.end)}, {limit}"
+    told["ends" if receipt.kind is Kind.RESERVATION else "stopped"] = limit
+    told["gets"] = wording.resources(receipt)
+    if receipt.partition_gpus and not receipt.gpus:
+        there = "is 1" if receipt.partition_gpus == 1 else f"are {receipt.partition_gpus}"
+        told["gets"] += f", no GPU; there {there}: --gpus 1"
+    if receipt.emulated:
+        told["emulated"] = "nothing is really run"
+    return told
+
+
+def _report(receipt: Receipt, asked: Mapping[str, Any], as_json: bool) -> None:
+    if receipt.repeated and "key" in asked:
+        notice(f"ccs: that key has already made {wording.noun(receipt)} {receipt.id}.")
+    if as_json:
+        return print_json(wording.as_document(receipt))
+    if receipt.repeated and "key" in asked:
+        return say(wording.standing(receipt))
+    told = facts(receipt, asked)
+    if receipt.kind is Kind.RESERVATION:
+        told["use it"] = f"ccs run --in {receipt.id} -- COMMAND"
+    elif not receipt.emulated:
+        told["output"] = _output(receipt, asked)
+    jobs = f": {count(sum(receipt.elements.values()), 'job')}" if receipt.elements else ""
+    say(Styled(wording.title(receipt), bold=True), jobs)
+    for label, text in told.items():
+        say(Styled(f"  {label:8} ", dim=True), text)
+    return None
+
+
+def _output(receipt: Receipt, asked: Mapping[str, Any]) -> str:
+    directory, pattern = (os.fsencode(asked.get(name, "")) for name in ("chdir", "output"))
+    if receipt.elements:
+        path = os.path.join(directory, pattern or DEFAULT_OUTPUT)
+        return f"{os.fsdecode(path)}; `ccs logs {receipt.id}_INDEX` prints one"
+    return os.fsdecode(output_path(directory, pattern, receipt.id, None, None))
