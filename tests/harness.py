@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 import psutil
 
-import ccs
+from ccs import Client
 from ccs.config.home import Home
 from ccs.config.locks import holders
 
@@ -96,9 +96,9 @@ class LiveIsland:
     def json(self, command: str, *args: object) -> Any:
         return json.loads(self.ccs(command, "--json", *args).stdout)
 
-    def client(self) -> ccs.Client:
+    def client(self) -> Client:
         """Its jobs run in the test's own directory, unless they are given `chdir`."""
-        return self._clients.enter_context(ccs.Client(home=self.home.path, patient=True))
+        return self._clients.enter_context(Client(home=self.home.path, patient=True))
 
     def pids(self) -> dict[str, int]:
         """Of the daemons that run now."""
