@@ -34,6 +34,7 @@ _FIXES = {
     "missing": "This key is needed.",
     "int_type": "Write a whole number, without quotes.",
     "string_type": "Write it in quotes.",
+    "string_too_short": "It must not be empty.",
     "list_type": "Write a list, in [brackets].",
     "dict_type": "Write a table, such as {key = 1}.",
     "model_type": "Write a table of keys and values.",
@@ -54,6 +55,8 @@ def _toml(path: Path) -> dict[str, Any]:
         text = _decoded(path.read_bytes())
     except OSError as error:
         raise InvalidInput(f"It cannot be read: {error.strerror}.") from None
+    if not text.strip():
+        raise InvalidInput("It is empty. For just this machine, use --no-config.")
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:

@@ -1,0 +1,37 @@
+import json
+
+import pytest
+
+from ccs.client.checkup import logout_finding
+
+SESSION = "0::/user.slice/user-1000.slice/session-3.scope"
+DESKTOP = "0::/user.slice/user-1000.slice/user@1000.service/app.slice/terminal.scope"
+
+
+@pytest.mark.parametrize(
+    ("cgroup", "settings", "lingers", "fix"),
+    [
+        (SESSION, "#KillUserProcesses=no", False, None),
+        (SESSION, "#KillUserProcesses=yes", False, "systemd-run"),
+        (SESSION, "KillUserProcesses=yes\n#KillUserProcesses=no", True, "systemd-run"),
+        (SESSION, "KillUserProcesses=yes\nKillExcludeUsers=root ada", False, None),
+        (DESKTOP, "", False, "enable-linger"),
+        (DESKTOP, "KillUserProcesses=yes", True, None),
+        ("0::/", "KillUserProcesses=yes", False, None),
+    ],
+)
+def test_doctor_knows_when_a_logout_ends_the_island(cgroup, settings, lingers, fix):
+    finding = logout_finding(cgroup, settings, "ada", lingers)
+    assert finding.level == ("warning" if fix else "ok")
+    assert (fix or "") in (finding.fix or "")
+
+
+def test_doctor_reports_a_broken_config_and_starts_nothing(start_island):
+    island = start_island(up=False)
+    island.home.prepare()
+    island.config.write_text("nmae = 'lab'")
+    island.home.config_link.symlink_to(island.config)
+    result = island.ccs("doctor", "--json", check=False)
+    [problem] = [f for f in json.loads(result.stdout)["findings"] if f["level"] == "problem"]
+    assert (result.returncode, problem["topic"], island.pids()) == (1, "config", {})
+    assert 'Did you mean "name"?' in problem["text"]
