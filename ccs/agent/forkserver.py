@@ -43,7 +43,7 @@ class ForkServer:
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 16 * 1024)
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-m", "ccs.agent.forkserver", self._attempts],
+                [sys.executable, "-P", "-m", "ccs.agent.forkserver", self._attempts],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 start_new_session=True,

@@ -12,7 +12,6 @@ from pathlib import Path
 
 import psutil
 
-import ccs
 from ccs.agent import processes
 from ccs.config.home import Home
 from ccs.managers.machine.fleet import Fleet
@@ -88,7 +87,6 @@ class Rig:
         agent = [sys.executable, "-m", "ccs.agent", self.home.path, self._role]
         self.agent = subprocess.Popen(
             ["/bin/sh", "-c", f'{prelude}; exec "$@"', "sh", *agent],
-            cwd=Path(ccs.__file__).parent.parent,
         )
 
     def kill_agent(self):
