@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from ccs.cli.options import json_option
+from ccs.cli.options import island_option, json_option
 from ccs.cli.output import Styled, notice, print_json, say, table
 from ccs.client.locate import locate
 from ccs.config.home import Home
@@ -17,7 +17,6 @@ from ccs.model.hosts import fold_hosts
 from ccs.model.machine import AgentKind, Island
 from ccs.model.notation import count, format_size, listing
 
-island_option = click.option("--island", metavar="NAME", help="An island from client.toml.")
 _config_option = click.option(
     "--config",
     type=click.Path(path_type=Path),
@@ -148,8 +147,7 @@ def status(island: str | None, as_json: bool) -> int:
         say()
         table(("DAEMON", "PID", "STATE", "RESTARTS", "ERROR"), rows)
         if daemons[0].state != "running":
-            mend = "up" if daemons[0].pid is None else "restart"
-            notice(f"Without the island manager, nothing is restarted. `ccs {mend}` mends that.")
+            notice("Without the island manager, nothing is restarted. `ccs up` mends that.")
         elif home.lease.exists():
             notice("It started by itself, and ends when it has long been empty. `ccs up` keeps it.")
     return 0 if daemons else 4

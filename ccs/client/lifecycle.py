@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import grpc
+import psutil
 
 from ccs.client.client import Client
 from ccs.config.detect import this_machine
@@ -59,6 +60,8 @@ def up(home: Home, config: Path | None) -> bool:
     One that already runs keeps its config, and gets a new island manager if it needs one.
     """
     with exclusive(home):
+        if not _reported(home):  # If it hangs, it must not take the others with it.
+            processes.kill(_island_manager(home))
         cold = not holders(home)
         if cold:
             _save(home, config, read_config(config))
@@ -140,10 +143,14 @@ def exclusive(home: Home) -> Iterator[None]:
 
 def stop_daemons(home: Home) -> None:
     """Jobs go on. The island manager goes first, or it would restart the others."""
-    island = holder(home, "island")
-    processes.end((p for p in processes.find_daemons(home) if p.pid == island), patience=7)
+    processes.end(_island_manager(home), patience=7)
     while left := processes.find_daemons(home):
         processes.end(left)
+
+
+def _island_manager(home: Home) -> list[psutil.Process]:
+    pid = holder(home, "island")
+    return [daemon for daemon in processes.find_daemons(home) if daemon.pid == pid]
 
 
 def _save(home: Home, config: Path | None, island: Island) -> None:
@@ -170,8 +177,9 @@ def _wait_until_ready(home: Home, manager: "subprocess.Popen[bytes] | None") -> 
     nodes = {node.name for node in home.island().nodes if node.agent is not AgentKind.REMOTE}
     deadline = time.monotonic() + _START_SECONDS
     while missing := _missing(home, nodes):
-        if manager and manager.returncode is not None:
-            raise _failure(home, "island", processes.last_words(home, "island", manager.returncode))
+        status = manager.returncode if manager else 1
+        if status is not None and not holder(home, "island"):
+            raise _failure(home, "island", processes.last_words(home, "island", status))
         if time.monotonic() > deadline:
             raise Unreachable(
                 f"After {_START_SECONDS} s the island still waits for {missing}. "

@@ -25,11 +25,11 @@ def main(use: str) -> None:
         sound = not (moved or UNFINISHED.exists()) and works(PYTHON, "-I", "-c", "")
         if sound and stamps.get(f"ready-{use}") == wanted and (VENV / "bin" / "ccs").exists():
             return  # Another call did the work while this one waited.
-        print(f"ccs: setting up {VENV}. This takes a minute, once.", flush=True)
+        print(f"ccs: setting up {VENV}. This takes a minute.", flush=True)
         if not sound:
             start_afresh()
         project = "." if use == "core" else f".[{use}]"
-        install = [*pip(), "install", "--quiet", "--no-user", "--editable", project]
+        install = [*pip(), "install", "-qq", "--no-user", "--editable", project]
         if subprocess.run(install, cwd=ROOT).returncode:
             sys.exit("ccs: pip failed, as it says above. Mend that, and run this again.")
         for included in USES[: USES.index(use) + 1]:

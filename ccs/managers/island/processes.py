@@ -90,7 +90,11 @@ def end(processes: Iterable[psutil.Process], patience: float = _STOP_SECONDS) ->
         with contextlib.suppress(psutil.NoSuchProcess):
             process.terminate()
             process.resume()
-    for process in outlasting(processes, patience):
+    kill(outlasting(processes, patience))
+
+
+def kill(processes: list[psutil.Process]) -> None:
+    for process in processes:
         with contextlib.suppress(psutil.NoSuchProcess):
             process.kill()
     outlasting(processes, _STOP_SECONDS)
