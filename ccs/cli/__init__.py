@@ -52,6 +52,7 @@ _SECTIONS = {
     },
     "More": {
         "simulate": ("simulate", "Replay a workload log through the planner."),
+        "export": ("workloads", "Write the island's history as an SWF log."),
         "completion": ("completion", "Set up tab completion for your shell."),
     },
 }
@@ -78,7 +79,10 @@ class _Commands(click.Group):
                 formatter.write_dl([(f"{name:10}", row[1]) for name, row in section.items()])
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(package_name="ccs-planner", message="ccs %(version)s")
 def _ccs() -> None:
     """ccs plans work on a cluster, and tells you when it starts.
@@ -94,7 +98,16 @@ def _ccs() -> None:
 
 def main() -> NoReturn:
     """Run the command that `sys.argv` names, and exit."""
+    sys.argv[1:] = _command_first(sys.argv[1:])
     raise SystemExit(_status_of(sys.argv[1:]))
+
+
+def _command_first(words: list[str]) -> list[str]:
+    """Read `ccs --island lab --json ls` as `ccs ls --island lab --json`."""
+    place = 0
+    while place < len(words) and words[place].partition("=")[0] in ("--island", "--json"):
+        place += 2 if words[place] == "--island" else 1
+    return words[place : place + 1] + words[:place] + words[place + 1 :]
 
 
 def _status_of(arguments: list[str]) -> int:

@@ -142,7 +142,9 @@ class _Chart:
         taken = sum(weight for bar, weight in shares if bar.inside is None)
         if len(row.nodes) > 1 and 2 * taken < sum(node.cpus for node in row.nodes):
             return _SPARSE
-        return max(shares, key=lambda share: share[1] * (2 if share[0].inside else 1))[0]
+        bar, weight = max(shares, key=lambda share: share[1] * (2 if share[0].inside else 1))
+        is_one_of_many = len(row.nodes) > 1 and 2 * weight < taken
+        return _look(bar) if is_one_of_many else bar
 
     def _fill(self, look: _Look, length: int) -> Text:
         self._used.add(look)
@@ -150,7 +152,7 @@ class _Chart:
 
     def _bar(self, bar: Bar, length: int) -> Text:
         """It begins with its id in every row, which parts it from its neighbours."""
-        look = _RESERVATION if bar.kind is Kind.RESERVATION else _LOOKS[bar.firmness]
+        look = _look(bar)
         colour = look.colours[bar.id % len(look.colours)]
         label = bar.label if len(bar.label) < length else ""
         if bar.name and bar.id not in self._named and length >= len(bar.label) + 6:
@@ -158,6 +160,10 @@ class _Chart:
             self._named.add(bar.id)
         rest = look.glyph * (length - width_of(label))
         return Text.assemble((label, f"color(16) on {colour}"), (rest, colour))
+
+
+def _look(bar: Bar) -> _Look:
+    return _RESERVATION if bar.kind is Kind.RESERVATION else _LOOKS[bar.firmness]
 
 
 def _row_name(row: Row) -> str:

@@ -26,10 +26,11 @@ class Window:
         """The whole plan, or as much as leaves a typical bar wide enough to read."""
         if not plan.bars:
             return cls(plan.now, plan.now + timedelta(hours=1), columns)
-        ends = [bar.end - plan.now for bar in plan.bars]
         typical = statistics.median_low((bar.end - bar.start).total_seconds() for bar in plan.bars)
-        readable = timedelta(seconds=typical * columns / _COLUMNS_OF_A_TYPICAL_BAR)
-        span = max(min(max(ends), readable), min(ends), _SHORTEST_WINDOW)
+        readable = plan.now + timedelta(seconds=typical * columns / _COLUMNS_OF_A_TYPICAL_BAR)
+        limit = max(readable, min(bar.end for bar in plan.bars))
+        last = max(bar.end for bar in plan.bars if bar.start <= limit)
+        span = max(min(last, limit) - plan.now, _SHORTEST_WINDOW)
         return cls(plan.now, plan.now + span * 1.04, columns)
 
     def column(self, time: datetime) -> int:

@@ -58,7 +58,7 @@ def run(
       ccs run --gpus 1 --time 2h -- bash
       sort data | ccs run --mem 32G -- ./analyse > result
     """
-    options = job_options(words if _needs_no_dashes(words) else ("--", *words), values, request.JOB)
+    options = job_options(("--", *words) if _is_bare_command(words) else words, values, request.JOB)
     on_terminal = not as_json and _is_ours(0) and os.isatty(1) and os.isatty(2)
     with connect(island) as client, offering(options):
         # From here on a signal waits its turn, so that none can leave a job behind.
@@ -78,15 +78,16 @@ def run(
     return status
 
 
-def _needs_no_dashes(words: Sequence[str]) -> bool:
-    """False for a bare command, as in `ccs run ls -l`. A script or a stray word is not one."""
+def _is_bare_command(words: Sequence[str]) -> bool:
+    """As in `ccs run ls -l`. A script is not one, and nor is a stray word before a `--`."""
     if not words or words[0] == "--":
-        return True
-    if os.path.isfile(words[0]):
+        return False
+    if os.path.isfile(words[0]) and os.access(words[0], os.R_OK):
         with open(words[0], "rb") as file:
             start = file.read(256)
-        return start.startswith(b"#!") or (b"\0" not in start and not shutil.which(words[0]))
-    return "--" in words and not shutil.which(words[0])
+        if start.startswith(b"#!") or (b"\0" not in start and not shutil.which(words[0])):
+            return False
+    return "--" not in words or shutil.which(words[0]) is not None
 
 
 class _Attendant:

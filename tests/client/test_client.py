@@ -1,0 +1,99 @@
+import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+import ccs
+from ccs import State
+from tests.harness import FOUR_NODES
+
+
+@pytest.fixture(scope="module")
+def island(start_module_island):
+    return start_module_island(FOUR_NODES)
+
+
+@pytest.fixture
+def client(island, monkeypatch):
+    monkeypatch.chdir(island.workdir)
+    with ccs.Client(home=island.home.path) as client:
+        yield client
+        for id in {record.array_id or record.id for record in client.list()}:
+            client.wait(client.cancel(id), 30)
+
+
+def test_every_exported_name_exists():
+    assert all(getattr(ccs, name) for name in ccs.__all__)
+
+
+def test_a_job_runs_after_the_one_that_it_names(client):
+    first = client.submit(["sh", "-c", "echo $WORD > note"], time="1m", env={"WORD": "hello"})
+    second = client.submit(["cat", "note"], time=timedelta(minutes=2), nodes=2, after=[first])
+    done = client.wait(second, 30)
+    assert (done.state, done.name, done.after) == (State.COMPLETED, "cat", (first.id,))
+    assert (done.node_count, done.time_limit) == (2, timedelta(minutes=2))
+    assert abs(done.end - datetime.now(UTC)) < timedelta(seconds=30)
+    assert b"".join(client.output(second)) == b"hello\n"
+    assert [event.what for event in client.history(second)][-2:] == ["started", "ended"]
+
+
+def test_a_refusal_has_offers_that_can_be_booked(client):
+    held = client.reserve(nodes=4, time="1h", at="+1h")
+    with pytest.raises(ccs.Refused) as refusal:
+        client.reserve(nodes=4, time="1h", at=held.start)
+    offer = next(offer for offer in refusal.value.offers if offer.start >= held.end)
+    booked = client.reserve(nodes=offer.node_count, time=offer.end - offer.start, at=offer.start)
+    assert (booked.start, booked.end) == (held.end, held.end + timedelta(hours=1))
+
+
+def test_a_listing_is_whole_however_many_pages_it_has(client):
+    array = client.submit(["true"], array="1-1100", hold=True)
+    assert [record.array_index for record in client.list(array)] == list(range(1, 1101))
+    assert client.get(f"{array.id}_42").label == f"{array.id}_42"
+    assert client.get(array).elements == {State.HELD: 1100}
+
+
+def test_alter_changes_what_it_names_and_none_clears(client):
+    job = client.submit(["true"], time="1m", nodes=2, not_before="+1h")
+    altered = client.alter(job, time="2m")
+    assert (altered.time_limit.seconds, altered.node_count, altered.start) == (120, 2, job.start)
+    with pytest.raises(TimeoutError):
+        client.wait(job, 0.1)
+    assert client.wait(client.alter(job, not_before=None), 30).state is State.COMPLETED
+
+
+def test_a_key_makes_one_request(client):
+    first, second = (client.submit(["true"], hold=True, key="once") for _ in range(2))
+    assert (second.id, first.repeated, second.repeated) == (first.id, False, True)
+
+
+def test_calls_and_streams_carry_on_across_a_restart(island, client):
+    events = client.events(timeout=60)
+    job = client.submit(["sh", "-c", "echo one; cat"], time="1m", attached=True)
+    output = client.output(job, follow=True)
+    assert next(output) == b"one\n"
+    with ThreadPoolExecutor() as threads:
+        waiting = threads.submit(client.wait, job, 60)
+        os.kill(island.pids()["access"], signal.SIGKILL)
+        client.write_input(job, [b"two\n" * 50_000])
+        assert b"".join(output) == b"two\n" * 50_000
+        assert waiting.result().state is State.COMPLETED
+    history = client.history(job)
+    assert [next(events) for _ in history] == history
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "cause"),
+    [
+        (lambda client: client.submit("sleep 5"), ccs.InvalidInput, "as a list"),
+        (lambda client: client.submit(["true"], time="90"), ccs.InvalidInput, "ambiguous"),
+        (lambda client: client.submit(["true"], walltime="1h"), TypeError, "no option 'walltime'"),
+        (lambda client: client.submit(["true"], nodes=5), ccs.Refused, "4"),
+        (lambda client: client.get(10**9), ccs.NotFound, "1000000000"),
+    ],
+)
+def test_a_mistake_is_named(client, call, error, cause):
+    with pytest.raises(error, match=cause):
+        call(client)
