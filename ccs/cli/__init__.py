@@ -4,6 +4,7 @@ A command raises a `CcsError`, and `main` turns it into a message and an exit st
 only its own command's module, and no module loads gRPC or rich until it needs them.
 """
 
+import gc
 import importlib
 import io
 import itertools
@@ -99,7 +100,12 @@ def _ccs() -> None:
 def main() -> NoReturn:
     """Run the command that `sys.argv` names, and exit."""
     sys.argv[1:] = _command_first(sys.argv[1:])
-    raise SystemExit(_status_of(sys.argv[1:]))
+    # Most of a call is importing, which makes no garbage. Looking for some, meanwhile and once
+    # more at exit, would cost a fifth of the time.
+    gc.set_threshold(100_000)
+    status = _status_of(sys.argv[1:])
+    gc.freeze()
+    raise SystemExit(status)
 
 
 def _command_first(words: list[str]) -> list[str]:
