@@ -106,6 +106,21 @@ class Terms:
         if self.kind is Kind.RESERVATION and self.inside is not None:
             raise InvalidInput("Only jobs go into a reservation: leave out --in.")
 
+    @property
+    def parents(self) -> frozenset[int]:
+        """The ids of all that must be placed before this can be."""
+        awaited = self.after | self.after_any
+        return awaited if self.inside is None else awaited | {self.inside}
+
+    @property
+    def is_reserved(self) -> bool:
+        """A reservation, or a job at a fixed time. Neither counts among a user's waiting jobs."""
+        return self.kind is Kind.RESERVATION or self.at is not None
+
+    @property
+    def asks_for_promise(self) -> bool:
+        return self.guarantee or self.is_reserved
+
 
 @dataclass(frozen=True, slots=True)
 class Array:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ccs.model.request import Request
 from ccs.model.slot import Placement, Slot
 from ccs.model.time import Instant
 
@@ -19,6 +20,16 @@ class Booking(NamedTuple):
     on: frozenset[str] = frozenset()
     exclude: frozenset[str] = frozenset()
     placement: Placement = ()
+
+    @classmethod
+    def of(
+        cls, request: Request, slot: Slot, running: bool, placement: Placement = ()
+    ) -> "Booking":
+        terms, demand = request.terms, request.terms.demand
+        partition = demand.partition or ""
+        return cls(
+            request.id, partition, slot, running, terms.inside, demand.on, demand.exclude, placement
+        )
 
 
 @dataclass(slots=True)

@@ -1,7 +1,7 @@
 """The life of a request.
 
 A request waits (held, blocked or planned), runs, and ends. Only a job that lost its node goes back
-from running to waiting, as a new attempt. Nothing leaves a final state: `retry` makes a new request.
+from running to waiting, as a new attempt. Nothing leaves a final state: `retry` submits anew.
 """
 
 from enum import StrEnum

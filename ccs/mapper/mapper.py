@@ -1,0 +1,95 @@
+"""The machine manager's half of the loop: verify a schedule, and adopt it once it is committed."""
+
+from typing import TypeAlias
+
+from ccs.mapper.floor import Floor
+from ccs.mapper.shared import SharedNodes
+from ccs.mapper.whole import WholeNodes
+from ccs.model.machine import Island, Sharing
+from ccs.model.schedule import Booking, Schedule, Verdict
+
+Ledger: TypeAlias = WholeNodes | SharedNodes
+Scope: TypeAlias = tuple[int, str]
+"""The id of a reservation, or 0 for the island itself, and a partition."""
+
+
+class Mapper:
+    def __init__(self, island: Island) -> None:
+        self._nodes = {node.name: node for node in island.nodes}
+        self._floors = {
+            partition.name: Floor(island, partition)
+            for partition in island.partitions
+            if partition.sharing is Sharing.WHOLE_NODE
+        }
+        self._bookings: dict[int, Booking] = {}
+        self._ledgers: dict[Scope, Ledger] = {}
+        self._down: frozenset[str] = frozenset()
+
+    def verify(self, schedule: Schedule) -> Verdict:
+        """Map the bookings that have no placement yet. Nothing is changed."""
+        verdict = Verdict()
+        proposed = {booking.id: booking for booking in schedule.bookings}
+        down = self._down if schedule.down is None else schedule.down
+        for scope, (released, bookings) in self._by_scope(schedule):
+            reservation = proposed.get(scope[0]) or self._bookings.get(scope[0])
+            if reservation and not reservation.placement:
+                if reservation.id not in verdict.placements or verdict.conflicts:
+                    continue  # It cannot begin, so the schedule will be made again.
+                reservation = reservation._replace(placement=verdict.placements[reservation.id])
+            ledger = self._ledgers[scope].copy() if scope in self._ledgers else self._new(scope)
+            if schedule.down is not None or scope[0] or scope not in self._ledgers:
+                ledger.confine(reservation, down)
+            for id in released:
+                ledger.drop(id)
+            for booking in bookings:
+                if booking.placement:
+                    ledger.put(booking)
+            ledger.map([booking for booking in bookings if not booking.placement], verdict)
+        return verdict
+
+    def adopt(self, schedule: Schedule) -> None:
+        """Take over a schedule that has been verified, with its placements."""
+        changes = self._by_scope(schedule)
+        if schedule.down is not None:
+            self._down = schedule.down
+        for id in schedule.released:
+            self._bookings.pop(id, None)
+        self._bookings.update((booking.id, booking) for booking in schedule.bookings)
+        for scope, (released, bookings) in changes:
+            is_new = scope not in self._ledgers
+            ledger = self._ledgers[scope] = self._new(scope) if is_new else self._ledgers[scope]
+            if schedule.down is not None or scope[0] or is_new:
+                ledger.confine(self._bookings.get(scope[0]), self._down)
+            # All leave before any arrives, since one may take the nodes of another.
+            for id in (*released, *(booking.id for booking in bookings)):
+                ledger.drop(id)
+            for booking in bookings:
+                ledger.put(booking)
+            ledger.settle()
+        for scope in [s for s in self._ledgers if s[0] and s[0] not in self._bookings]:
+            del self._ledgers[scope]
+
+    def check(self) -> None:
+        """Raise AssertionError if any node, core or GPU is booked twice."""
+        for ledger in self._ledgers.values():
+            ledger.check()
+
+    def _new(self, scope: Scope) -> Ledger:
+        floor = self._floors.get(scope[1])
+        return WholeNodes(floor) if floor else SharedNodes(self._nodes)
+
+    def _by_scope(self, schedule: Schedule) -> list[tuple[Scope, tuple[list[int], list[Booking]]]]:
+        """The island first: the inside of a reservation depends on the nodes that it gets."""
+        changes: dict[Scope, tuple[list[int], list[Booking]]] = {}
+        if schedule.down is not None:
+            changes = {scope: ([], []) for scope in self._ledgers}
+        for id in schedule.released:
+            if booking := self._bookings.get(id):
+                changes.setdefault(_scope(booking), ([], []))[0].append(id)
+        for booking in schedule.bookings:
+            changes.setdefault(_scope(booking), ([], []))[1].append(booking)
+        return sorted(changes.items(), key=lambda change: change[0])
+
+
+def _scope(booking: Booking) -> Scope:
+    return booking.inside or 0, booking.partition

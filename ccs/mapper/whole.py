@@ -1,0 +1,246 @@
+"""Who has which whole node, and when.
+
+While no waiting booking cares which nodes it gets, counts are proof: whatever is free at a start
+will do, so nodes are picked only then. Once one does care, the only proof is an example, and every
+waiting booking is *pinned* to nodes. Pins of those that do not care are reshuffled when needed.
+"""
+
+import heapq
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import NamedTuple, Self
+
+from ccs.mapper.floor import Floor, Nodes
+from ccs.model.hosts import fold_hosts
+from ccs.model.machine import Topology
+from ccs.model.schedule import Booking, Conflict, Verdict
+from ccs.model.slot import Slot, nodes_of
+from ccs.model.time import FOREVER, Instant, stamp
+
+_MOST_RESHUFFLES_FOR_AN_ALTERNATIVE = 4
+
+
+class Hold(NamedTuple):
+    booking: Booking
+    nodes: Nodes
+    """0 if it is not pinned."""
+
+
+class WholeNodes:
+    def __init__(self, floor: Floor) -> None:
+        self.floor = floor
+        self.running: dict[int, Hold] = {}
+        self.waiting: dict[int, Hold] = {}
+        self._picky: set[int] = set()
+        self._busy: Nodes = 0
+        self._usable: Nodes = floor.all
+        self._shaken = False
+        self._has_pins = False
+
+    def copy(self) -> Self:
+        other = type(self).__new__(type(self))
+        other.__dict__ = self.__dict__ | {
+            "running": dict(self.running),
+            "waiting": dict(self.waiting),
+            "_picky": set(self._picky),
+        }
+        return other
+
+    def confine(self, reservation: Booking | None, down: frozenset[str]) -> None:
+        """Use only nodes that are up, and that the reservation has."""
+        floor = self.floor
+        nodes = floor.bits(nodes_of(reservation.placement)) if reservation else floor.all
+        self._usable = nodes & ~floor.bits(down)
+        self._shaken = True
+
+    def put(self, booking: Booking) -> None:
+        """Take a booking as it is, with its placement."""
+        self._shaken |= booking.id in self.running
+        self._hold(booking, self.floor.bits(nodes_of(booking.placement)))
+
+    def drop(self, id: int) -> Hold | None:
+        self._picky.discard(id)
+        if hold := self.running.pop(id, None):
+            self._busy &= ~hold.nodes
+        return hold or self.waiting.pop(id, None)
+
+    def settle(self) -> None:
+        """What it holds has been verified."""
+        self._shaken = False
+        self._has_pins = bool(self._picky)
+
+    def map(self, proposed: list[Booking], verdict: Verdict) -> None:
+        picky = self.floor.is_picky
+        pins = self._picky or any(picky(booking) and not booking.running for booking in proposed)
+        has_pins = self._has_pins or bool(pins)
+        (self._map_pinned if pins else self._map_starts)(proposed, verdict)
+        if has_pins and not self._picky:
+            verdict.placements |= dict.fromkeys(self.waiting, ())
+
+    def _map_starts(self, proposed: list[Booking], verdict: Verdict) -> None:
+        starts = [booking for booking in proposed if booking.running]
+        for booking in sorted(starts, key=self.floor.is_picky, reverse=True):
+            if nodes := self.floor.pick(booking, self._usable & ~self._busy):
+                self._hold(booking, nodes)
+                verdict.placements[booking.id] = self.floor.placement(booking, nodes)
+            else:
+                verdict.conflicts.append(self._conflict(booking, self._alternative(booking)))
+
+    def _map_pinned(self, proposed: list[Booking], verdict: Verdict) -> None:
+        """One at a time, like the planner: a slot that cannot move up keeps its old pin."""
+        before = dict(self.waiting)
+        if not self._has_pins:
+            self._reshuffle()
+        evicted = self._evict() if self._shaken or not self._has_pins else {}
+        ids = {booking.id for booking in proposed}
+        for booking in [b for id, b in evicted.items() if id not in ids] + proposed:
+            old = self.drop(booking.id)
+            if self._book(booking, old.nodes if old else 0):
+                continue
+            alternative = self._alternative(booking)
+            verdict.conflicts.append(self._conflict(booking, alternative, booking.id in evicted))
+            # Those after it should be mapped around where it will probably end up.
+            if old and old.booking.slot.start <= alternative:
+                self._hold(*old)
+            elif alternative != FOREVER:
+                self._book(_moved(booking, alternative), 0)
+        started = (self.running[id] for id in ids if id in self.running)
+        for booking, nodes in chain(started, self.waiting.values()):
+            if booking.id in ids or nodes != before[booking.id].nodes:
+                verdict.placements[booking.id] = self.floor.placement(booking, nodes)
+
+    def _hold(self, booking: Booking, nodes: Nodes) -> None:
+        self.drop(booking.id)
+        if booking.running:
+            self.running[booking.id] = Hold(booking, nodes)
+            self._busy |= nodes
+        else:
+            self.waiting[booking.id] = Hold(booking, nodes)
+            if self.floor.is_picky(booking):
+                self._picky.add(booking.id)
+
+    def _book(self, booking: Booking, prefer: Nodes) -> bool:
+        """Find nodes as the pins lie, or else by moving the pins of those that do not care."""
+        if nodes := self.floor.pick(booking, self._free(booking), prefer):
+            self._hold(booking, nodes)
+            return True
+        if len(self._picky) == len(self.waiting):
+            return False
+        trial = self.copy()
+        nodes = 0
+        if booking.running or self.floor.is_picky(booking):
+            nodes = self.floor.pick(booking, self._free(booking, movable=False), prefer)
+            if not nodes:
+                return False
+        trial._hold(booking, nodes)
+        if not trial._reshuffle():
+            return False
+        self.__dict__ = trial.__dict__
+        return True
+
+    def _reshuffle(self) -> bool:
+        """Pin anew those that do not care, earliest first. Without picky ones this cannot fail."""
+        picky = [self.waiting[id] for id in self._picky]
+        wanted_later = _union(picky)
+        in_use = [(hold.booking.slot.end, hold.nodes) for hold in self.running.values()]
+        heapq.heapify(in_use)
+        busy, complete = self._busy, True
+        easy = [hold.booking for id, hold in self.waiting.items() if id not in self._picky]
+        for booking in sorted(easy, key=lambda booking: (booking.slot.start, booking.id)):
+            while in_use and in_use[0][0] <= booking.slot.start:
+                busy &= ~heapq.heappop(in_use)[1]
+            free = self._usable & ~busy & ~_union(_overlapping(picky, booking.slot))
+            # Fill the gaps before picky bookings, which leaves open nodes for the long ones.
+            nodes = self.floor.pick(booking, free, wanted_later)
+            self.waiting[booking.id] = Hold(booking, nodes)
+            heapq.heappush(in_use, (booking.slot.end, nodes))
+            busy |= nodes
+            complete &= nodes != 0
+        return complete
+
+    def _evict(self) -> dict[int, Booking]:
+        """Drop the pins that a lost node or a late release has made worthless."""
+        evicted = {
+            id: booking
+            for id, (booking, nodes) in self.waiting.items()
+            if not nodes
+            or self.floor.pick(booking, nodes & self._usable) != nodes
+            or nodes & _union(_overlapping(self.running.values(), booking.slot))
+        }
+        for id in evicted:
+            self.drop(id)
+        return {id: evicted[id]._replace(placement=()) for id in sorted(evicted)}
+
+    def _in_the_way(self, booking: Booking, movable: bool = True) -> Iterator[Hold]:
+        waiting = self.waiting.values() if movable else (self.waiting[id] for id in self._picky)
+        return _overlapping(chain(self.running.values(), waiting), booking.slot)
+
+    def _free(self, booking: Booking, movable: bool = True) -> Nodes:
+        free = self._usable & ~_union(self._in_the_way(booking, movable))
+        return free & ~self._busy if booking.running else free
+
+    def _alternative(self, booking: Booking) -> Instant:
+        candidates, start = self.floor.candidates(booking), booking.slot.start
+        holds = chain(self.running.values(), self.waiting.values())
+        ends = {max(hold.booking.slot.end, start + 1) for hold in holds if hold.nodes & candidates}
+        reshuffles = _MOST_RESHUFFLES_FOR_AN_ALTERNATIVE
+        for end in sorted(ends):
+            later = _moved(booking, end)
+            if self.floor.pick(later, self._free(later)):
+                return end
+            if reshuffles and self.floor.pick(later, self._free(later, movable=False)):
+                reshuffles -= 1
+                if self.copy()._book(later, 0):
+                    return end
+        return FOREVER
+
+    def _conflict(
+        self, booking: Booking, alternative: Instant, displaced: bool = False
+    ) -> Conflict:
+        candidates = self.floor.candidates(booking)
+        holds = [hold for hold in self._in_the_way(booking) if hold.nodes & candidates]
+        holds.sort(key=lambda hold: (hold.booking.slot.end, hold.booking.id))
+        nodes = sum(share.nodes for share in booking.slot.shares)
+        if not holds:
+            reason = "the nodes that it needs are not to be had"
+        elif booking.on:
+            taken = self.floor.named(_union(holds) & candidates)
+            until = stamp(holds[-1].booking.slot.end)
+            reason = f"{fold_hosts(taken)} {'is' if len(taken) == 1 else 'are'} taken until {until}"
+        elif self.floor.topology is Topology.ADJACENT:
+            reason = f"no {nodes} adjacent nodes are free for long enough"
+        elif self.floor.topology is Topology.SWITCH:
+            reason = f"no switch has {nodes} nodes free for long enough"
+        else:
+            reason = "enough nodes are free at each moment, but not the same suitable ones"
+        blockers = tuple(hold.booking.id for hold in holds[:20])
+        return Conflict(booking.id, alternative, reason, blockers, displaced)
+
+    def check(self) -> None:
+        holds = [*self.running.values(), *(self.waiting.values() if self._picky else ())]
+        for position, (booking, nodes) in enumerate(holds):
+            assert nodes, f"{booking.id} has no nodes, although counts are no proof"
+            if not booking.running:
+                assert self.floor.pick(booking, nodes & self._usable) == nodes, booking
+            for other in _overlapping(holds[:position], booking.slot):
+                assert not nodes & other.nodes, f"{booking.id} and {other.booking.id} share a node"
+        assert sum(hold.nodes for hold in self.running.values()) == self._busy
+
+
+def _overlapping(holds: Iterable[Hold], slot: Slot) -> Iterator[Hold]:
+    start, end = slot.start, slot.end
+    return (h for h in holds if h.booking.slot.start < end and start < h.booking.slot.end)
+
+
+def _union(holds: Iterable[Hold]) -> Nodes:
+    nodes = 0
+    for hold in holds:
+        nodes |= hold.nodes
+    return nodes
+
+
+def _moved(booking: Booking, start: Instant) -> Booking:
+    slot = booking.slot
+    return booking._replace(
+        slot=Slot(start, start + slot.end - slot.start, slot.shares), running=False
+    )

@@ -1,0 +1,78 @@
+"""The rules that hold for every plan. Tests check them after each step."""
+
+from collections import defaultdict
+
+from ccs.model.states import State
+from ccs.model.time import FOREVER, Instant
+from ccs.planner.plan import Plan
+from ccs.planner.profile import Profile
+
+
+def check(plan: Plan, now: Instant) -> None:
+    """Raise AssertionError if a complete plan breaks a rule."""
+    _nothing_is_booked_twice(plan, now)
+    _everything_has_a_slot_or_a_reason(plan, now)
+    _promises_hold(plan)
+    _conditions_hold(plan)
+
+
+def _nothing_is_booked_twice(plan: Plan, now: Instant) -> None:
+    """Summed from the slots, so that it does not rest on the profiles that it checks."""
+    changes: dict[Profile, dict[Instant, int]] = defaultdict(lambda: defaultdict(int))
+    capacity: dict[Profile, int] = {}
+    for id, (slot, claims) in plan.booked.items():
+        request = plan.requests[id]
+        space = plan.space_of(request)
+        for share in slot.shares:
+            pool = space.pools[share.pool]
+            for profile, amount in pool.claims(pool.whole(1, 1)):
+                capacity[profile] = amount * (pool.count - len(pool.down))
+        if request.array_at_once:
+            capacity[claims[-1][0]] = request.array_at_once
+        for profile, amount in claims:
+            changes[profile][slot.start] += amount
+            changes[profile][slot.end] -= amount
+    for profile, change in changes.items():
+        free, steps = capacity[profile], [(-FOREVER, capacity[profile])]
+        for instant, amount in sorted(change.items()):
+            free -= amount
+            if amount:
+                steps.append((instant, free))
+        assert steps == list(profile.steps()), "a profile does not match the slots"
+        assert profile.least(now, FOREVER) >= 0, "something is booked twice"
+
+
+def _everything_has_a_slot_or_a_reason(plan: Plan, now: Instant) -> None:
+    for id, request in plan.requests.items():
+        booked = plan.booked.get(id)
+        assert request.slot == (booked and booked.slot), f"{id} is not booked as it was told"
+        if request.state is State.PLANNED:
+            assert request.slot, f"{id} is planned without a slot"
+            assert request.slot.start >= now, f"{id} waits for a start in the past"
+        elif request.state is State.RUNNING:
+            assert request.slot, f"{id} runs without a slot"
+            assert request.slot.end >= now, f"{id} still runs, but its resources count as free"
+            assert len(request.placement) == len(request.slot.shares), f"{id} runs nowhere"
+        else:
+            assert request.slot is None, f"{id} is {request.state} and has a slot"
+            assert request.reason or request.state is State.HELD, f"{id} is blocked for no reason"
+
+
+def _promises_hold(plan: Plan) -> None:
+    for request in plan.waiting:
+        assert (request.promise is not None) == (request.id in plan.firm), request.id
+        if request.promise is not None:
+            assert request.slot, f"{request.id} has a promise and no slot"
+            assert request.slot.start <= request.promise, f"{request.id} is behind its promise"
+            assert all(parent.is_firm for parent in plan.awaited(request)), request.id
+
+
+def _conditions_hold(plan: Plan) -> None:
+    for request in plan.waiting:
+        slot, terms = request.slot, request.terms
+        if slot:
+            assert slot.start >= (terms.at or terms.not_before or 0), f"{request.id} is too early"
+            assert slot.start >= plan.parents_end(request), f"{request.id} is before a parent"
+            if terms.inside is not None:
+                window = plan.booked[terms.inside].slot
+                assert window.start <= slot.start < slot.end <= window.end, request.id

@@ -1,0 +1,158 @@
+"""How the tasks of one demand fit on one pool.
+
+Both kinds of fit answer in *room*: so many nodes, with so many tasks on each. The search above them
+never asks which kind it has.
+"""
+
+import re
+from enum import StrEnum
+from typing import NamedTuple, TypeAlias
+
+from ccs.model.machine import Gpu, Node
+from ccs.model.request import Demand
+from ccs.model.slot import Share
+from ccs.model.time import FOREVER, Instant, Seconds
+from ccs.planner.pool import Pool
+
+
+class Resource(StrEnum):
+    NODES = "nodes"
+    CPUS = "CPUs"
+    MEMORY = "memory"
+    GPUS = "GPUs"
+
+
+class Room(NamedTuple):
+    nodes: int
+    tasks_each: int
+
+
+NO_ROOM = Room(0, 0)
+
+
+def suits(gpu: Gpu, demand: Demand) -> bool:
+    """`h100` names `h100-80gb-hbm3`, but `a10` does not name `a100`."""
+    return gpu.memory_mib >= (demand.gpu_memory_mib or 0) and (
+        demand.gpu_model is None or _words(demand.gpu_model) in _words(gpu.model)
+    )
+
+
+def _words(model: str) -> str:
+    return "-" + re.sub(r"[\W_]+", "-", model.lower()) + "-"
+
+
+class WholeFit:
+    """Takes nodes entirely: in a whole-node partition, or by `--exclusive`."""
+
+    __slots__ = ("most", "pool")
+
+    def __init__(self, pool: Pool, most: Room) -> None:
+        self.pool = pool
+        self.most = most
+
+    def room(self, start: Instant, end: Instant) -> Room:
+        nodes = min(self.pool.cpus.least(start, end) // self.pool.node.cpus, self.most.nodes)
+        return Room(nodes, self.most.tasks_each) if nodes > 0 else NO_ROOM
+
+    def more_than(self, room: Room) -> Room | None:
+        return Room(room.nodes + 1, self.most.tasks_each) if room.nodes < self.most.nodes else None
+
+    def earliest(self, room: Room, length: Seconds, after: Instant, latest: Instant) -> Instant:
+        return self.pool.cpus.earliest(room.nodes * self.pool.node.cpus, length, after, latest)
+
+    def share(self, nodes: int, tasks: int, start: Instant, end: Instant) -> Share:
+        return self.pool.whole(nodes, tasks)
+
+    def lacks(self, start: Instant, end: Instant) -> Resource | None:
+        """What keeps it from having more room."""
+        return Resource.NODES if self.more_than(self.room(start, end)) else None
+
+
+class SharedFit:
+    """Takes CPUs, memory and GPUs of one shared node."""
+
+    __slots__ = ("_cpus_per_task", "_gpu_kinds", "_gpus", "_memory_mib", "most", "pool")
+
+    def __init__(self, pool: Pool, most: Room, demand: Demand, gpus: int) -> None:
+        self.pool = pool
+        self.most = most
+        self._cpus_per_task = cpus_per_task(pool.node, demand, gpus)
+        self._memory_mib = demand.memory_mib
+        self._gpus = gpus
+        kinds = (gpu for gpu in pool.gpus if suits(gpu, demand))
+        self._gpu_kinds = sorted(kinds, key=lambda gpu: gpu.memory_mib) if gpus else []
+
+    def room(self, start: Instant, end: Instant) -> Room:
+        pool, node = self.pool, self.pool.node
+        cpus = pool.cpus.least(start, end)
+        if cpus < self._cpus_per_task or len(self._free_gpus(start, end)) < self._gpus:
+            return NO_ROOM
+        memory_mib = pool.memory.least(start, end)
+        if self._memory_mib is not None:
+            if memory_mib < self._memory_mib:
+                return NO_ROOM
+        elif node.memory_mib:  # The inverse of _memory_for.
+            cpus = min(cpus, ((memory_mib + 1) * node.cpus - 1) // node.memory_mib)
+        tasks = min(cpus // self._cpus_per_task, self.most.tasks_each)
+        return Room(1, tasks) if tasks > 0 else NO_ROOM
+
+    def more_than(self, room: Room) -> Room | None:
+        return Room(1, room.tasks_each + 1) if room.tasks_each < self.most.tasks_each else None
+
+    def earliest(self, room: Room, length: Seconds, after: Instant, latest: Instant) -> Instant:
+        """Each resource in turn postpones the start, until all of them agree."""
+        pool = self.pool
+        cpus = room.tasks_each * self._cpus_per_task
+        memory_mib = self._memory_for(cpus)
+        while (start := pool.cpus.earliest(cpus, length, after, latest)) != FOREVER:
+            after = pool.memory.earliest(memory_mib, length, start, latest)
+            if after == start and self._gpus:
+                after = self._gpus_not_before(length, start, latest)
+            if after == start:
+                break
+        return start
+
+    def share(self, nodes: int, tasks: int, start: Instant, end: Instant) -> Share:
+        cpus = tasks * self._cpus_per_task
+        gpus = tuple(self._free_gpus(start, end)[: self._gpus])
+        return Share(self.pool.name, 1, tasks, cpus, self._memory_for(cpus), gpus)
+
+    def lacks(self, start: Instant, end: Instant) -> Resource | None:
+        more = self.more_than(self.room(start, end))
+        if more is None:
+            return None
+        if len(self._free_gpus(start, end)) < self._gpus:
+            return Resource.GPUS
+        enough_cpus = self.pool.cpus.least(start, end) >= more.tasks_each * self._cpus_per_task
+        return Resource.MEMORY if enough_cpus else Resource.CPUS
+
+    def _memory_for(self, cpus: int) -> int:
+        node = self.pool.node
+        return self._memory_mib or node.memory_mib * cpus // node.cpus
+
+    def _free_gpus(self, start: Instant, end: Instant) -> list[Gpu]:
+        profiles = self.pool.gpus
+        return [gpu for gpu in self._gpu_kinds for _ in range(profiles[gpu].least(start, end))]
+
+    def _gpus_not_before(self, length: Seconds, start: Instant, latest: Instant) -> Instant:
+        """`start` if enough are free then; otherwise the next time that some kind has more."""
+        profiles = [self.pool.gpus[gpu] for gpu in self._gpu_kinds]
+        if len(profiles) == 1:
+            return profiles[0].earliest(self._gpus, length, start, latest)
+        free = [max(profile.least(start, start + length), 0) for profile in profiles]
+        if sum(free) >= self._gpus:
+            return start
+        return min(
+            profile.earliest(number + 1, length, start, latest)
+            for profile, number in zip(profiles, free, strict=True)
+        )
+
+
+Fit: TypeAlias = WholeFit | SharedFit
+
+
+def cpus_per_task(node: Node, demand: Demand, gpus: int) -> int:
+    """A GPU job that names neither tasks nor CPUs gets its GPUs' share of the node."""
+    if gpus and demand.tasks is None and demand.cpus_per_task is None:
+        return max(1, node.cpus * gpus // len(node.gpus))
+    return demand.cpus_per_task or 1
