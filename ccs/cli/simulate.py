@@ -1,0 +1,340 @@
+"""`ccs simulate`: replay a log, under one scenario or many."""
+
+import inspect
+import math
+import shlex
+import sys
+import tomllib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ccs.cli.options import DURATION, Parsed, json_option
+from ccs.cli.output import Styled, notice, print_json, say, table
+from ccs.cli.workloads import PROCESSOR_COUNT, SYNTHETIC, Command, load, log_options, names
+from ccs.config.policy import load_policy
+from ccs.model.errors import InvalidInput
+from ccs.model.machine import Island, Planning
+from ccs.model.notation import listing, parse_duration
+from ccs.planner.policies import POLICIES
+from ccs.simulator import comparison
+from ccs.simulator.comparison import Entry, Figure
+from ccs.simulator.experiment import Progress, Run, simulate_all
+from ccs.simulator.machine import processors_of
+from ccs.simulator.report.files import write_charts, write_jobs, write_page
+from ccs.simulator.scenario import Estimates, Method, Scenario
+
+_MOST_COLUMNS = 5
+
+
+class _Several(click.ParamType):  # type: ignore[type-arg]
+    """Values between commas."""
+
+    name = "list"
+
+    def __init__(self, one: Any) -> None:
+        self._one = one
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return [self._one.convert(part.strip(), param, ctx) for part in value.split(",")]
+
+
+def _varied(name: str, metavar: str, one: Any, help: str) -> Callable[[Command], Command]:
+    """An option for a field of the scenario. Each of its values gets a replay."""
+    return click.option(
+        name,
+        type=_Several(one),
+        multiple=True,
+        metavar=f"{metavar},..",
+        callback=lambda ctx, param, lists: [value for values in lists for value in values],
+        help=help,
+    )
+
+
+def _number(low: float, high: float, example: str) -> Parsed:
+    def parse(text: str) -> float:
+        try:
+            number = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+        except ValueError:
+            number = math.nan
+        if not low <= number <= high:
+            raise InvalidInput(f"{text!r} is not from {low:g} to {high:g}. Write {example}.")
+        return number
+
+    return Parsed("number", parse)
+
+
+def _per_user(text: str) -> int | None:
+    if text != "all" and not (text.isdecimal() and len(text) < 10):
+        raise InvalidInput(f"{text!r} is neither a count nor 'all'.")
+    return None if text == "all" else int(text)
+
+
+def _positive_duration(text: str) -> int:
+    if seconds := parse_duration(text):
+        return seconds
+    raise InvalidInput("It must be at least 1s.")
+
+
+def _setting(text: str) -> tuple[str, object]:
+    """The value is read as in the config file, so that a policy gets the same from both."""
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise InvalidInput(f"{text!r} has no value. Write {text}=VALUE.")
+    try:
+        return key, tomllib.loads(f"value = {value}")["value"]
+    except tomllib.TOMLDecodeError:
+        return key, value
+
+
+def _one_of(kind: Callable[[str], object], choices: Sequence[str]) -> Parsed:
+    def parse(text: str) -> object:
+        if text.lower() not in choices:
+            raise InvalidInput(f"There is no {text!r}. There are {listing(choices)}.")
+        return kind(text.lower())
+
+    return Parsed("name", parse)
+
+
+def _writable(text: str) -> Path:
+    """Checked now, and not after an hour's replay."""
+    if not (path := Path(text)).absolute().parent.is_dir():
+        raise InvalidInput(f"There is no directory {path.parent}.")
+    if path.is_dir():
+        raise InvalidInput(f"{text} is a directory. Name a file.")
+    return path
+
+
+_FACTOR = _number(0.001, 1000, "1.2")
+_SHARE = _number(0, 1, "0.25 or 25%")
+_SOME_TIME = Parsed("duration", _positive_duration)
+_FILE = Parsed("file", _writable)
+
+
+@click.command()
+@click.argument("logs", metavar="LOG...", nargs=-1, type=click.Path(allow_dash=True))
+@_varied(
+    "--scheduler",
+    "NAME",
+    _one_of(Method, list(Method)),
+    "plan (the default); conservative, which guarantees every job; or a queue to compare with: "
+    "easy, easy-sjbf, queue.",
+)
+@_varied("--policy", "NAME", click.STRING, "The plan's order: fcfs, sjf, ljf or ./mine.py:Mine.")
+@click.option(
+    "--policy-option",
+    "settings",
+    type=Parsed("setting", _setting),
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="An argument for the policy's class.",
+)
+@_varied(
+    "--guaranteed-per-user",
+    "N",
+    Parsed("count", _per_user),
+    "How many of a user's oldest waiting jobs get a promise: 16 by default, 0, or all.",
+)
+@_varied("--processors", "N", PROCESSOR_COUNT, "The machine's size, by default the log's.")
+@click.option("--config", metavar="FILE", help="An island to replay on, with memory and GPUs.")
+@_varied("--load", "F", _FACTOR, "Jobs arrive F times as fast.")
+@_varied("--estimates", "KIND", _one_of(Estimates, list(Estimates)), "logged (default) or exact.")
+@_varied("--scale-estimates", "F", _FACTOR, "Multiply the estimates by F.")
+@_varied("--guaranteed", "SHARE", _SHARE, "This share of jobs asks for a promise; others get none.")
+@_varied("--fixed", "SHARE", _SHARE, "This share of jobs are fixed reservations.")
+@click.option("--notice", type=DURATION, metavar="D", help="They are booked so long ahead (1d).")
+@_varied(
+    "--fail-every", "D", _SOME_TIME, "The mean time between node failures, in the whole machine."
+)
+@click.option("--repair", type=_SOME_TIME, metavar="D", help="A failed node is back after (4h).")
+@click.option("--warm-up", type=DURATION, metavar="D", help="Leave the first D out of the figures.")
+@log_options
+@click.option("--repeats", type=click.IntRange(1), default=1, metavar="N", help="With N seeds.")
+@click.option("--check", is_flag=True, help="Verify the rules after every event. Slow.")
+@click.option("--workers", type=click.IntRange(1), metavar="N", help="Replays at once (all cores).")
+@click.option(
+    "--by",
+    type=click.Choice(list(comparison.BREAKDOWNS)),
+    multiple=True,
+    help="Break the waits down.",
+)
+@click.option("--report", type=_FILE, metavar="FILE.html", help="Write a page with charts.")
+@click.option(
+    "--charts",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="As SVG files.",
+)
+@click.option("--jobs-out", type=_FILE, metavar="FILE.csv", help="Write each job's start and end.")
+@json_option
+def simulate(
+    logs: Sequence[str],
+    settings: Sequence[tuple[str, object]],
+    config: str | None,
+    limit: int | None,
+    skip_broken: bool,
+    seed: int,
+    repeats: int,
+    check: bool,
+    workers: int | None,
+    by: Sequence[str],
+    report: Path | None,
+    charts: Path | None,
+    jobs_out: Path | None,
+    as_json: bool,
+    **knobs: Any,
+) -> None:
+    """Replay a log through the island's own planner, and through queues to compare it with.
+
+    LOG is in the Standard Workload Format, from `sacct --parsable2`, a PBS accounting log, or from
+    `ccs ls --all --json`: plain or gzip, in one file or many, or - for stdin. The word `island` is
+    the running island's history, and `synthetic` a generated workload.
+
+    Options shown with ",.." take several values, and every combination is replayed.
+
+    \b
+    Examples:
+      ccs simulate synthetic --scheduler plan,easy,queue --report report.html
+      ccs simulate KTH-SP2.swf.gz --policy fcfs,sjf --estimates logged,exact
+      ccs simulate jobs.sacct --config island.toml --load 1,1.2 --by width
+    """
+    if not logs:
+        raise InvalidInput("Name a log to replay. To try it without one: ccs simulate synthetic")
+    if {Path(log).resolve() for log in logs} & {p.resolve() for p in (report, jobs_out) if p}:
+        raise InvalidInput("That would overwrite the log. Write to another file.")
+    if config and knobs["processors"]:
+        raise InvalidInput("Give --processors or --config, not both.")
+    choices = {
+        name: value if isinstance(value, list) else [value]
+        for name, value in knobs.items()
+        if value not in (None, [])
+    }
+    generated = names(logs, SYNTHETIC)
+    if repeats > 1 and not (generated or choices.keys() & {"guaranteed", "fixed", "fail_every"}):
+        raise InvalidInput(
+            "Nothing here is random, so all repeats would be alike. "
+            "--repeats goes with synthetic, --guaranteed, --fixed or --fail-every."
+        )
+
+    island = _read_island(config) if config else None
+    processors = sum(node.cpus for node in island.nodes) if island else None
+    processors = min(choices.get("processors", [processors]))
+    workload, live = load(logs, limit, skip_broken, seed, processors)
+    island = island or (None if "processors" in choices else live)
+    base = _base(processors or processors_of(workload), island, "guaranteed" in choices)
+    scenarios = _with_options(base.variations(choices), dict(settings), base)
+    _mention_unused(choices, scenarios)
+    runs: list[Run] = []
+    for each in range(seed, seed + repeats):
+        if generated and each != seed:
+            workload, _ = load(logs, limit, skip_broken, each, processors)
+        runs += (Run(workload, replace(one, seed=each), island, check) for one in scenarios)
+
+    with _progress_bar(sum(len(run.workload.jobs) for run in runs)) as progress:
+        results = simulate_all(runs, workers, progress)
+
+    entries = comparison.compare(results)
+    command = shlex.join(["ccs", *sys.argv[1:]])
+    for remark in comparison.remarks_on(entries):
+        notice(remark)
+    if as_json:
+        documents = [result.as_json() | {"command": command} for result in results]
+        print_json(documents if len(documents) > 1 else documents[0])
+    else:
+        _print_comparison(entries, by)
+    written = [
+        *(write_jobs(entries, jobs_out) if jobs_out else []),
+        *([write_page(entries, report, command)] if report else []),
+        *([write_charts(entries, charts)] if charts else []),
+    ]
+    if written:
+        notice(f"Wrote {listing(written)}.")
+
+
+def _read_island(path: str) -> Island:
+    from ccs.config.file import read_island  # pydantic is slow to load, and most replays need none.
+
+    return read_island(path)
+
+
+def _base(processors: int, island: Island | None, on_request: bool) -> Scenario:
+    """An island's own planning. Where a share of jobs asks for promises, nobody else gets one."""
+    planning = island.planning if island else Planning()
+    return Scenario(
+        processors=processors,
+        policy=planning.policy,
+        policy_options=planning.policy_options,
+        guaranteed_per_user=0 if on_request else planning.guaranteed_per_user,
+    )
+
+
+def _with_options(
+    scenarios: Sequence[Scenario], options: dict[str, object], base: Scenario
+) -> list[Scenario]:
+    """Options are for the policies that take any, so that one can be compared with plain fcfs."""
+    policies = {scenario.policy for scenario in scenarios}
+    takers = set(filter(_takes_options, policies)) or policies
+    given = {
+        policy: (base.policy_options if policy == base.policy else {})
+        | (options if policy in takers else {})
+        for policy in policies
+    }
+    for policy, its_options in given.items():
+        load_policy(policy, its_options)  # To fail here, and not in a worker's turn.
+    return [replace(one, policy_options=given[one.policy]) for one in scenarios]
+
+
+def _takes_options(policy: str) -> bool:
+    return policy not in POLICIES or bool(inspect.signature(POLICIES[policy]).parameters)
+
+
+def _mention_unused(choices: dict[str, list[Any]], scenarios: Sequence[Scenario]) -> None:
+    used = {name for scenario in scenarios for name in scenario.parameters()}
+    for name in sorted(choices.keys() - used):
+        notice(f"--{name.replace('_', '-')} changes nothing here: it is for --scheduler plan.")
+
+
+@contextmanager
+def _progress_bar(jobs: int) -> Iterator[Progress]:
+    with click.progressbar(
+        length=jobs,
+        label="Replaying",
+        file=sys.stderr,
+        hidden=not sys.stderr.isatty(),
+        update_min_steps=max(jobs // 500, 1),
+    ) as bar:
+        yield bar.update
+        bar.update(jobs)
+
+
+def _print_comparison(entries: Sequence[Entry], breakdowns: Sequence[str]) -> None:
+    def cell(entry: Entry, figure: Figure, spread: bool) -> str:
+        best = entry.label in comparison.winners(entries, figure)
+        text = entry.text(figure, spread)
+        return Styled(text, fg="green", bold=True) if best else text
+
+    say(
+        Styled(entries[0].results[0].run.workload.name, bold=True),
+        ": ",
+        comparison.headline(entries),
+    )
+    say()
+    figures = comparison.figures_in(entries)
+    labels = [entry.label for entry in entries]
+    if len(entries) <= _MOST_COLUMNS and len("  ".join(labels)) <= 56:
+        table(["", *labels], ([f.title, *(cell(e, f, True) for e in entries)] for f in figures))
+    else:
+        main = [figure for figure in figures if figure.short]
+        rows = ([e.label, *(cell(e, f, f is main[0]) for f in main)] for e in entries)
+        table(["", *(figure.short for figure in main)], rows)
+    if (seeds := len(entries[0].results)) > 1:
+        say(f"Means over {seeds} seeds, ± their standard error.")
+    for name in breakdowns:
+        say()
+        say(f"Mean wait / bounded slowdown by {name}")
+        heads, *groups = comparison.breakdown(entries, name)
+        table(heads, groups)

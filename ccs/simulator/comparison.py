@@ -1,0 +1,190 @@
+"""Results side by side, as words and numbers for the terminal and the report alike."""
+
+from array import array
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from statistics import fmean, stdev
+from typing import Final, NamedTuple
+
+from ccs.model.notation import count, format_duration
+from ccs.model.time import DAY, HOUR, MINUTE
+from ccs.simulator.experiment import Result
+from ccs.simulator.figures import Service
+from ccs.simulator.workload import UNKNOWN, Remark
+
+
+def brief(seconds: float) -> str:
+    """A duration in one unit."""
+    for unit, length, from_ in (("d", DAY, 4 * DAY), ("h", HOUR, HOUR), ("m", MINUTE, MINUTE)):
+        if seconds >= from_:
+            return f"{_three_digits(seconds / length)}{unit}"
+    return f"{seconds:.0f}s"
+
+
+def _three_digits(number: float) -> str:
+    return f"{number:,.{2 if number < 9.995 else 1 if number < 99.95 else 0}f}"
+
+
+def _milliseconds(seconds: float) -> str:
+    return f"{_three_digits(seconds * 1000)}ms"
+
+
+class Figure(NamedTuple):
+    key: str
+    title: str
+    short: str
+    """Its head where there is room for the main figures only, or empty if it is not one."""
+    show: Callable[[float], str]
+    best: Callable[[Iterable[float]], float] | None = min
+
+
+_COUNT: Final = "{:,.0f}".format
+_SHARE: Final = "{:.1%}".format
+FIGURES: Final = (
+    Figure("jobs", "jobs", "", _COUNT, None),
+    Figure("mean_wait", "mean wait", "wait", brief),
+    Figure("median_wait", "median wait", "", brief),
+    Figure("p99_wait", "p99 wait", "p99", brief),
+    Figure("max_wait", "longest wait", "longest", brief),
+    Figure("mean_response", "mean response", "", brief),
+    Figure("mean_bounded_slowdown", "bounded slowdown", "slowdown", _three_digits),
+    Figure("utilisation", "utilisation", "used", _SHARE, max),
+    Figure("gpu_utilisation", "GPU utilisation", "", _SHARE, max),
+    Figure("promises", "promises", "", _COUNT, None),
+    Figure("broken_promises", "broken promises", "broken", _COUNT, None),
+    Figure("planned_start_error", "error of told start", "error", brief),
+    Figure("fixed_on_time", "reservations on time", "on time", _SHARE, max),
+    Figure("lost_attempts", "attempts lost", "lost", _COUNT, None),
+    Figure("replans", "replans", "", _COUNT, None),
+    Figure("mean_replan_seconds", "mean replan", "", _milliseconds, None),
+    Figure("max_replan_seconds", "longest replan", "", _milliseconds, None),
+)
+BREAKDOWNS: Final = {"width": "processors", "length": "run time", "user": "user"}
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """One scenario, with a result for each seed."""
+
+    label: str
+    results: Sequence[Result]
+
+    def mean(self, figure: Figure) -> float | None:
+        values = self._values(figure)
+        return fmean(values) if values else None
+
+    def text(self, figure: Figure, spread: bool = True) -> str:
+        """With several seeds: their mean, and its standard error."""
+        if not (values := self._values(figure)):
+            return "-"
+        if spread and len(values) > 1 and figure.best:
+            return (
+                f"{figure.show(fmean(values))} ±{figure.show(stdev(values) / len(values) ** 0.5)}"
+            )
+        return figure.show(fmean(values))
+
+    def groups(self, breakdown: str) -> dict[str, Service]:
+        """Of the first seed."""
+        groups: dict[str, Service] = getattr(self.results[0].figures, f"by_{breakdown}")
+        return groups
+
+    def _values(self, figure: Figure) -> list[float]:
+        values = (getattr(result.figures, figure.key) for result in self.results)
+        return [value for value in values if value is not None]
+
+
+def compare(results: Sequence[Result]) -> list[Entry]:
+    """A label names the scheduler, and each parameter in which the results differ."""
+    parameters = [result.run.scenario.parameters() for result in results]
+    policies = {str(each["policy"]) for each in parameters if "policy" in each}
+    short = {policy: policy.rpartition(":")[2] for policy in policies}
+    labels: dict[str, Callable[..., str]] = _LABELS | (
+        {"policy": short.__getitem__} if len({*short.values()}) == len(short) else {}
+    )
+    differing = {
+        name
+        for name in _LABELS
+        if len({repr(each[name]) for each in parameters if name in each}) > 1
+    }
+    entries: dict[str, list[Result]] = {}
+    for result, each in zip(results, parameters, strict=True):
+        words = (labels[name](each[name]) for name in labels if name in differing & each.keys())
+        entries.setdefault(" ".join([result.run.scenario.scheduler, *words]), []).append(result)
+    return [Entry(label, grouped) for label, grouped in entries.items()]
+
+
+_LABELS: Final[dict[str, Callable[..., str]]] = {
+    "policy": str,
+    "guaranteed_per_user": "{}/user".format,
+    "processors": "on {}".format,
+    "load": "load {:g}".format,
+    "estimates": str,
+    "scale_estimates": "x{:g}".format,
+    "guaranteed": lambda share: f"{share * 100:g}% guaranteed",
+    "fixed": lambda share: f"{share * 100:g}% fixed",
+    "fail_every": lambda gap: f"fails {format_duration(gap) if gap else 'never'}",
+}
+
+
+def headline(entries: Sequence[Entry]) -> str:
+    run = entries[0].results[0].run
+    jobs = run.workload.jobs
+    sizes = dict.fromkeys(f"{entry.results[0].run.scenario.processors:,}" for entry in entries)
+    machine = f"{' or '.join(sizes)} processors"
+    if run.island:
+        machine = f"{count(len(run.island.nodes), 'node')} with {machine}"
+    text = f"{len(jobs):,} job{'s' * (len(jobs) > 1)} in {brief(jobs[-1].submit - jobs[0].submit)}"
+    waits = array("q", (job.logged_wait for job in jobs if job.logged_wait != UNKNOWN))
+    as_logged = f" As logged, the mean wait was {brief(fmean(waits))}." if waits else ""
+    return f"{text}, on {machine}.{as_logged}"
+
+
+def figures_in(entries: Sequence[Entry]) -> list[Figure]:
+    """Those that say something about these results."""
+    return [
+        figure
+        for figure in FIGURES
+        if any(entry.mean(figure) is not None for entry in entries)
+        and (figure.key != "lost_attempts" or any(entry.mean(figure) for entry in entries))
+    ]
+
+
+def winners(entries: Sequence[Entry], figure: Figure) -> set[str]:
+    """The labels with the best value, as shown. Where all are alike, nobody wins."""
+    means = {entry.label: mean for entry in entries if (mean := entry.mean(figure)) is not None}
+    if not figure.best or not means:
+        return set()
+    best = figure.show(figure.best(means.values()))
+    labels = {label for label, mean in means.items() if figure.show(mean) == best}
+    return labels if len(labels) < len(means) else set()
+
+
+def breakdown(entries: Sequence[Entry], name: str, most: int = 20) -> list[list[str]]:
+    """A head, and a row for each group with every entry's mean wait and bounded slowdown."""
+    columns = [entry.groups(name) for entry in entries]
+    groups = {group: service for column in columns for group, service in column.items()}
+    rows = [[BREAKDOWNS[name], "jobs", *(entry.label for entry in entries)]]
+    for group, service in list(groups.items())[:most]:
+        cells = (
+            f"{brief(found.mean_wait)} / {_three_digits(found.mean_bounded_slowdown)}"
+            if (found := column.get(group))
+            else "-"
+            for column in columns
+        )
+        rows.append([group, _COUNT(service.jobs), *cells])
+    if len(groups) > most:
+        rows.append([f"{len(groups) - most} more", *[""] * (len(entries) + 1)])
+    return rows
+
+
+def remarks_on(entries: Sequence[Entry]) -> list[str]:
+    """Each once. One that does not hold for all entries names those for which it does."""
+    labels: dict[Remark, dict[str, None]] = {}
+    for entry in entries:
+        for result in entry.results:
+            for remark in result.remarks:
+                labels.setdefault(remark, {})[entry.label] = None
+    return [
+        f"{remark}" if len(among) == len(entries) else f"{remark}, under {', '.join(among)}"
+        for remark, among in labels.items()
+    ]

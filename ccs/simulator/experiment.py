@@ -1,0 +1,136 @@
+"""Runs a scenario on a workload, or many side by side."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, BrokenExecutor, ProcessPoolExecutor, wait
+from dataclasses import asdict, dataclass
+from importlib.metadata import version
+from multiprocessing.connection import Connection
+from multiprocessing.sharedctypes import Synchronized
+
+from ccs.model.errors import CcsError, InvalidInput
+from ccs.model.machine import Island
+from ccs.simulator.figures import Figures, figures_of
+from ccs.simulator.machine import fitting, island_for
+from ccs.simulator.planning import Planner
+from ccs.simulator.queues import Easy, EasyShortestFirst, Queue
+from ccs.simulator.replay import Scheduler, Trace, replay
+from ccs.simulator.rooms import Nodes, Processors
+from ccs.simulator.scenario import Method, Scenario
+from ccs.simulator.workload import Remarks, Workload
+
+Progress = Callable[[int], None]
+"""Is told how many more jobs are done."""
+
+_QUEUES = {Method.QUEUE: Queue, Method.EASY: Easy, Method.EASY_SJBF: EasyShortestFirst}
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    workload: Workload
+    scenario: Scenario
+    island: Island | None = None
+    """Without one, the machine is the scenario's bare processors."""
+    check: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    run: Run
+    figures: Figures
+    remarks: Remarks
+    trace: Trace
+
+    def as_json(self) -> dict[str, object]:
+        """The figures, and all that it takes to get them again."""
+        log = self.run.workload
+        return {
+            "scheduler": self.run.scenario.scheduler,
+            "skipped": self.remarks.skipped,
+            **asdict(self.figures),
+            "remarks": [asdict(remark) for remark in self.remarks],
+            "version": version("ccs-planner"),
+            "log": {"name": log.name, "format": log.format, "sha256": log.sha256},
+            "parameters": self.run.scenario.parameters(),
+        }
+
+
+def simulate(run: Run, progress: Progress = lambda done: None) -> Result:
+    scenario, remarks = run.scenario, Remarks(run.workload.remarks)
+    jobs = run.workload.jobs
+    if run.island is None:
+        jobs = fitting(jobs, scenario.processors, remarks)
+    jobs = scenario.adjusted(jobs, remarks)
+    failures = scenario.failures(jobs, len(run.island.nodes) if run.island else scenario.processors)
+    trace = replay(jobs, scenario.arrivals(jobs), failures, _scheduler(run), run.check, progress)
+    for position, refusal in trace.refused.items():
+        remarks.skip(f"{jobs[position].id}: {refusal}", "the island can never run it")
+    if len(trace.refused) == len(jobs):
+        raise InvalidInput(
+            f"The island can run none of the jobs. The first: {next(iter(trace.refused.values()))}"
+        )
+    gpus = sum(len(node.gpus) for node in run.island.nodes) if run.island else 0
+    return Result(run, figures_of(trace, scenario, gpus), remarks, trace)
+
+
+def _scheduler(run: Run) -> Scheduler:
+    scenario = run.scenario
+    if scenario.scheduler.plans:
+        return Planner(island_for(scenario, run.island))
+    room = Nodes(run.island) if run.island else Processors(scenario.processors)
+    return _QUEUES[scenario.scheduler](room)
+
+
+def simulate_all(
+    runs: Sequence[Run], workers: int | None = None, progress: Progress = lambda done: None
+) -> list[Result]:
+    """In the order of `runs`. By default on every core that this process may use."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    workers = min(workers or cores or 1, len(runs))
+    if workers == 1:
+        return [simulate(run, progress) for run in runs]
+
+    context = multiprocessing.get_context("spawn")  # gRPC, which reads a live history, hates fork.
+    done = context.Value("q", 0)
+    lifeline, holder = context.Pipe(duplex=False)
+    with ProcessPoolExecutor(workers, context, _enlist, (done, lifeline)) as pool, holder:
+        futures = [pool.submit(_work, run) for run in runs]
+        pending, told = set(futures), 0
+        try:
+            while pending:
+                finished, pending = wait(pending, timeout=0.1, return_when=FIRST_EXCEPTION)
+                for future in finished:
+                    future.result()
+                progress((total := done.value) - told)
+                told = total
+        except BrokenExecutor as error:
+            raise CcsError("A worker was killed, perhaps for memory. Try --workers 1.") from error
+        return [future.result() for future in futures]
+
+
+_done: "Synchronized[int]"
+"""In a worker: the count of finished jobs, which all workers share."""
+
+
+def _enlist(done: "Synchronized[int]", lifeline: Connection) -> None:
+    """A worker ends as soon as its parent lets go: when done, on an error, on Ctrl-C, or killed."""
+
+    def end_with_parent() -> None:
+        lifeline.poll(None)
+        os._exit(0)
+
+    global _done
+    _done = done
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=end_with_parent, daemon=True).start()
+
+
+def _work(run: Run) -> Result:
+    def progress(more: int) -> None:
+        with _done.get_lock():
+            _done.value += more
+
+    return simulate(run, progress)

@@ -1,0 +1,88 @@
+"""A log as its reader sees it: numbered lines, however they were stored."""
+
+import codecs
+import gzip
+import hashlib
+import io
+import sys
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from typing import IO, Any
+
+from ccs.model.errors import InvalidInput
+from ccs.simulator.workload import Fate, Remarks
+
+Lines = Iterator[tuple[int, str]]
+
+
+@dataclass
+class Source:
+    """The files of one log, and what its reader finds out besides the jobs."""
+
+    paths: Sequence[str]
+    skip_broken: bool = False
+    remarks: Remarks = field(default_factory=Remarks)
+    processors: int | None = None
+    path: str = ""
+    """The file that is being read."""
+    digest: "hashlib._Hash" = field(default_factory=hashlib.sha256)
+
+    def broken(self, number: int, why: object) -> None:
+        if not self.skip_broken:
+            raise InvalidInput(
+                f"{self.path}, line {number}: {why}. "
+                "Mend the line, or leave such lines out with --skip-broken."
+            )
+        self.remarks.add(Fate.SKIPPED, "its line is broken", f"{self.path}, line {number}")
+
+    def files(self) -> Iterator[Lines]:
+        """All bytes count for the digest, also those of lines that nobody asks for."""
+        for path in self.paths:
+            self.path = "standard input" if path == "-" else path
+            try:
+                with nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file:
+                    stream = io.BufferedReader(_Hashed(file, self.digest))
+                    yield self._lines(stream)
+                    while not stream.closed and stream.read(1 << 20):
+                        pass
+            except IsADirectoryError:
+                raise InvalidInput(f"{path} is a directory. Name its files: {path}/*") from None
+            except OSError as error:
+                raise InvalidInput(f"{path} cannot be read: {error.strerror}.") from error
+
+    def _lines(self, stream: "io.BufferedReader[Any]") -> Lines:
+        number = 0
+        try:
+            while stream.peek(2).startswith(b"\x1f\x8b"):  # Downloads get renamed and packed twice.
+                stream = io.BufferedReader(gzip.GzipFile(mode="rb", fileobj=stream))
+            wide = stream.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+            text = io.TextIOWrapper(stream, "utf-16" if wide else "utf-8-sig", errors="replace")
+            try:
+                for number, line in enumerate(text, 1):
+                    if line := line.strip("\n\x1a\ufeff"):
+                        yield number, line
+            finally:
+                text.detach()  # Or it would close the file before the digest is complete.
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise InvalidInput(
+                f"{self.path} is cut short or damaged after line {number}. Fetch it again."
+            ) from error
+
+
+class _Hashed(io.RawIOBase):
+    """Hashes what passes through, since a pipe cannot be read twice."""
+
+    def __init__(self, file: IO[bytes], digest: "hashlib._Hash") -> None:
+        self._file = file
+        self._digest = digest
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._file.read(len(buffer))
+        self._digest.update(data)
+        buffer[: len(data)] = data
+        return len(data)

@@ -1,0 +1,77 @@
+"""Who ran when. A long log is shown around one moment, since a year of jobs would be a blur."""
+
+import heapq
+from collections.abc import Iterator, Sequence
+from typing import Final
+
+from ccs.model.time import DAY, HOUR, MINUTE, Instant
+from ccs.simulator.comparison import brief
+from ccs.simulator.experiment import Result
+from ccs.simulator.report.svg import Axis, Chart
+from ccs.simulator.workload import Job
+
+_TYPICAL_JOBS: Final = 400
+_MOST_JOBS: Final = 1_500
+_SHADES: Final = (
+    (0, "started at once", "#c9d7e4"),
+    (10 * MINUTE, "waited up to 10m", "#7fb2d6"),
+    (HOUR, "up to 1h", "#3f86b8"),
+    (6 * HOUR, "up to 6h", "#f2c14e"),
+    (DAY, "up to 1d", "#e8833a"),
+    (float("inf"), "longer", "#b3303a"),
+)
+
+
+def gantt(label: str, result: Result, around: float) -> Chart:
+    """`around` counts from the first submit."""
+    trace, processors = result.trace, result.run.scenario.processors
+    origin = trace.jobs[0].submit
+    length = (trace.jobs[-1].submit - origin) * _TYPICAL_JOBS / len(trace.jobs)
+    if whole := len(trace.jobs) <= _MOST_JOBS or length < MINUTE:
+        low, high = 0.0, float(max(start + job.run for job, start in trace) - origin)
+    else:
+        low = max(around - length / 2, 0)
+        high = low + length
+    ran = [(job, start) for job, start in trace if low - job.run < start - origin < high]
+    shown = heapq.nlargest(_MOST_JOBS, ran, key=lambda pair: pair[0].cpus * pair[0].run)
+
+    title = f"Gantt chart: {label}" + ("" if whole else ", around the deepest backlog")
+    if len(shown) < len(ran):
+        title += f" (the largest {len(shown):,} of {len(ran):,} jobs)"
+    ticks = Axis.up_to("", processors).ticks
+    lanes = {lane: text for lane, text in ticks.items() if lane <= processors and lane % 1 == 0}
+    chart = Chart(
+        title,
+        Axis.of_time("since the first submit", low, high),
+        Axis("processors", 0, processors, lanes),
+        {name: fill for _, name, fill in _SHADES},
+    )
+    for job, start, band in _stacked(sorted(shown, key=lambda pair: pair[1]), processors):
+        wait = start - job.submit
+        chart.box(
+            (start - origin, start + job.run - origin),
+            (band.start, band.stop),
+            next(fill for most, _, fill in _SHADES if wait <= most),
+            f"job {job.id} of {job.user}: {job.cpus} wide, waited {brief(wait)}, "
+            f"ran {brief(job.run)} of {brief(job.estimate)}",
+        )
+    return chart
+
+
+def _stacked(
+    ran: Sequence[tuple[Job, Instant]], processors: int
+) -> Iterator[tuple[Job, Instant, range]]:
+    """Heights are for the eye only. A job takes one band if any is wide enough, or else several."""
+    taken: list[tuple[Instant, range]] = []
+    for job, start in ran:
+        taken = [(end, band) for end, band in taken if end > start]
+        edges = [0, *sorted(e for _, band in taken for e in (band.start, band.stop)), processors]
+        gaps = sorted(map(range, edges[::2], edges[1::2]), key=len)
+        needed = job.cpus
+        while needed and gaps:
+            gap = next((gap for gap in gaps if len(gap) >= needed), gaps[-1])
+            gaps.remove(gap)
+            band = gap[:needed]
+            needed -= len(band)
+            taken.append((start + job.run, band))
+            yield job, start, band
