@@ -1,0 +1,20 @@
+import os
+from pathlib import Path
+
+import pytest
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    asked_for = os.environ.get("CI") or item.config.option.markexpr == "slow"
+    if item.get_closest_marker("slow") and not asked_for:
+        pytest.skip("slow: run it with -m slow")
+
+
+@pytest.fixture(scope="session")
+def real(pytestconfig: pytest.Config) -> Path:
+    """Real logs and reference schedules. They are not ours to ship."""
+    directory = pytestconfig.rootpath.parent / "shared"
+    if not (directory / "logs").is_dir():
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up(f"There are no real logs in {directory}")
+    return directory

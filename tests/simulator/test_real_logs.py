@@ -1,0 +1,55 @@
+"""ccs against results that others have produced."""
+
+import csv
+import gzip
+
+import pytest
+
+from ccs.model.errors import InvalidInput
+from ccs.simulator.logs.reading import read_log
+from ccs.simulator.machine import processors_of
+from tests.simulator.stories import replayed
+
+slow = pytest.mark.slow
+
+
+def archive_log(real, name):
+    (path,) = (real / "logs" / "swf").glob(f"{name}-*")
+    return read_log([str(path)])
+
+
+@pytest.mark.parametrize("scheduler", ["queue", "easy", "conservative"])
+@pytest.mark.parametrize("name", ["KTH-SP2", "SDSC-BLUE"])
+def test_every_start_equals_that_of_pyss(real, name, scheduler):
+    log = read_log([str(real / "reference" / f"{name}-untied.swf.gz")])
+    with gzip.open(real / "reference" / f"{name}-untied.{scheduler}.csv.gz", "rt") as file:
+        expected = {row["job"]: int(row["start"]) for row in csv.DictReader(file)}
+    trace = replayed(log, scheduler, check=False).trace
+    assert {job.id: start for job, start in trace} == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "scheduler", "slowdown"),
+    [
+        ("KTH-SP2", "easy", 92.58),  # Both as published by Gaussier et al., SC15.
+        pytest.param("SDSC-SP2", "easy", 87.87, marks=slow),
+        pytest.param("KTH-SP2", "conservative", 89.04, marks=slow),  # As pyss has it.
+    ],
+)
+def test_a_whole_log_gives_the_known_slowdown(real, name, scheduler, slowdown):
+    figures = replayed(archive_log(real, name), scheduler, check=False).figures
+    assert figures.mean_bounded_slowdown == pytest.approx(slowdown, rel=0.01)
+
+
+@pytest.mark.parametrize("limit", [150, pytest.param(3_000, marks=slow)])
+def test_every_log_replays_and_breaks_no_promise(real, limit):
+    paths = sorted((real / "logs").glob("*/*"))
+    assert len(paths) >= 19
+    for path in paths:
+        log = read_log([str(path)], limit)
+        if log.processors is None:
+            with pytest.raises(InvalidInput, match="--processors"):
+                processors_of(log)
+        processors = log.processors or 4 * max(job.cpus for job in log.jobs)
+        figures = replayed(log, processors=processors, check=False).figures
+        assert (figures.jobs, figures.broken_promises) == (len(log.jobs), 0), path.name
