@@ -5,16 +5,16 @@ import math
 import shlex
 import sys
 import tomllib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
+from ccs.cli.comparisons import print_comparison, progress_bar
 from ccs.cli.options import DURATION, Parsed, json_option
-from ccs.cli.output import Styled, notice, print_json, say, table
+from ccs.cli.output import notice, print_json
 from ccs.cli.workloads import PROCESSOR_COUNT, SYNTHETIC, Command, load, log_options, names
 from ccs.config.policy import load_policy
 from ccs.model.errors import InvalidInput
@@ -22,13 +22,10 @@ from ccs.model.machine import Island, Planning
 from ccs.model.notation import listing, parse_duration
 from ccs.planner.policies import POLICIES
 from ccs.simulator import comparison
-from ccs.simulator.comparison import Entry, Figure
-from ccs.simulator.experiment import Progress, Run, simulate_all
+from ccs.simulator.experiment import Run, simulate_all
 from ccs.simulator.machine import processors_of
 from ccs.simulator.report.files import write_charts, write_jobs, write_page
 from ccs.simulator.scenario import Estimates, Method, Scenario
-
-_MOST_COLUMNS = 5
 
 
 class _Several(click.ParamType):  # type: ignore[type-arg]
@@ -234,7 +231,7 @@ def simulate(
             workload, _ = load(logs, limit, skip_broken, each, processors)
         runs += (Run(workload, replace(one, seed=each), island, check) for one in scenarios)
 
-    with _progress_bar(sum(len(run.workload.jobs) for run in runs)) as progress:
+    with progress_bar(sum(len(run.workload.jobs) for run in runs)) as progress:
         results = simulate_all(runs, workers, progress)
 
     entries = comparison.compare(results)
@@ -245,7 +242,7 @@ def simulate(
         documents = [result.as_json() | {"command": command} for result in results]
         print_json(documents if len(documents) > 1 else documents[0])
     else:
-        _print_comparison(entries, by)
+        print_comparison(entries, by)
     written = [
         *(write_jobs(entries, jobs_out) if jobs_out else []),
         *([write_page(entries, report, command)] if report else []),
@@ -296,45 +293,3 @@ def _mention_unused(choices: dict[str, list[Any]], scenarios: Sequence[Scenario]
     used = {name for scenario in scenarios for name in scenario.parameters()}
     for name in sorted(choices.keys() - used):
         notice(f"--{name.replace('_', '-')} changes nothing here: it is for --scheduler plan.")
-
-
-@contextmanager
-def _progress_bar(jobs: int) -> Iterator[Progress]:
-    with click.progressbar(
-        length=jobs,
-        label="Replaying",
-        file=sys.stderr,
-        hidden=not sys.stderr.isatty(),
-        update_min_steps=max(jobs // 500, 1),
-    ) as bar:
-        yield bar.update
-        bar.update(jobs)
-
-
-def _print_comparison(entries: Sequence[Entry], breakdowns: Sequence[str]) -> None:
-    def cell(entry: Entry, figure: Figure, spread: bool) -> str:
-        best = entry.label in comparison.winners(entries, figure)
-        text = entry.text(figure, spread)
-        return Styled(text, fg="green", bold=True) if best else text
-
-    say(
-        Styled(entries[0].results[0].run.workload.name, bold=True),
-        ": ",
-        comparison.headline(entries),
-    )
-    say()
-    figures = comparison.figures_in(entries)
-    labels = [entry.label for entry in entries]
-    if len(entries) <= _MOST_COLUMNS and len("  ".join(labels)) <= 56:
-        table(["", *labels], ([f.title, *(cell(e, f, True) for e in entries)] for f in figures))
-    else:
-        main = [figure for figure in figures if figure.short]
-        rows = ([e.label, *(cell(e, f, f is main[0]) for f in main)] for e in entries)
-        table(["", *(figure.short for figure in main)], rows)
-    if (seeds := len(entries[0].results)) > 1:
-        say(f"Means over {seeds} seeds, ± their standard error.")
-    for name in breakdowns:
-        say()
-        say(f"Mean wait / bounded slowdown by {name}")
-        heads, *groups = comparison.breakdown(entries, name)
-        table(heads, groups)

@@ -109,7 +109,7 @@ def compare(results: Sequence[Result]) -> list[Entry]:
     entries: dict[str, list[Result]] = {}
     for result, each in zip(results, parameters, strict=True):
         words = (labels[name](each[name]) for name in labels if name in differing & each.keys())
-        entries.setdefault(" ".join([result.run.scenario.scheduler, *words]), []).append(result)
+        entries.setdefault(", ".join([result.run.scenario.scheduler, *words]), []).append(result)
     return [Entry(label, grouped) for label, grouped in entries.items()]
 
 
@@ -185,6 +185,6 @@ def remarks_on(entries: Sequence[Entry]) -> list[str]:
             for remark in result.remarks:
                 labels.setdefault(remark, {})[entry.label] = None
     return [
-        f"{remark}" if len(among) == len(entries) else f"{remark}, under {', '.join(among)}"
+        f"{remark}" if len(among) == len(entries) else f"{remark}, under {'; '.join(among)}"
         for remark, among in labels.items()
     ]

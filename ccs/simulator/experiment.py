@@ -97,7 +97,12 @@ def simulate_all(
     done = context.Value("q", 0)
     lifeline, holder = context.Pipe(duplex=False)
     with ProcessPoolExecutor(workers, context, _enlist, (done, lifeline)) as pool, holder:
-        futures = [pool.submit(_work, run) for run in runs]
+        # Workers inherit the mask, so that Ctrl-C is for this process alone, even while they start.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+        try:
+            futures = [pool.submit(_work, run) for run in runs]
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         pending, told = set(futures), 0
         try:
             while pending:
@@ -124,7 +129,6 @@ def _enlist(done: "Synchronized[int]", lifeline: Connection) -> None:
 
     global _done
     _done = done
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=end_with_parent, daemon=True).start()
 
 

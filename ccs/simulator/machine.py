@@ -3,7 +3,6 @@
 import itertools
 import math
 import sys
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Final
 
@@ -62,22 +61,19 @@ class Demands:
 
 def fitting(jobs: Jobs, processors: int, remarks: Remarks) -> Jobs:
     """Those that a machine of bare processors can run."""
-
-    def kept() -> Iterator[Job]:
-        for job in jobs:
-            if job.cpus > processors:
-                remarks.skip(job.id, f"wider than the {processors:,} processors")
-                continue
-            if job.gpus or job.memory_mib:
-                remarks.alter(job.id, "its memory and GPUs count only with --config")
-            yield job
-
-    if not (fit := Jobs(kept())):
+    too_wide = 0
+    for job in jobs:
+        if job.cpus > processors:
+            remarks.skip(job.id, f"wider than the {processors:,} processors")
+            too_wide += 1
+        elif job.gpus or job.memory_mib:
+            remarks.alter(job.id, "its memory and GPUs count only with --config")
+    if too_wide == len(jobs):
         raise InvalidInput(
             f"No job fits on {processors:,} processors. "
             f"Give --processors {max(job.cpus for job in jobs)} or more."
         )
-    return fit
+    return Jobs(job for job in jobs if job.cpus <= processors) if too_wide else jobs
 
 
 def processors_of(workload: Workload) -> int:

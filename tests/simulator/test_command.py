@@ -51,7 +51,7 @@ def test_several_schedulers_and_policies_share_one_table(ccs, pytestconfig):
         input=LOG,
     )
     rows = [line.split() for line in done.stdout.splitlines()]
-    assert ["plan", "fcfs", "plan", "SmallestFirst", "easy"] in rows
+    assert ["plan,", "fcfs", "plan,", "SmallestFirst", "easy"] in rows
     assert ["mean", "wait", "33s", "20s", "33s"] in rows
 
 

@@ -50,7 +50,7 @@ Row = dict[str, str]
 
 
 def recognises(line: str) -> bool:
-    return not _TIME_OF_DAY.search(line) and bool(_HEADER.search(line))
+    return not (line.startswith(";") or _TIME_OF_DAY.search(line)) and bool(_HEADER.search(line))
 
 
 def read(lines: Lines, source: Source) -> Iterator[Job]:

@@ -12,7 +12,7 @@ from ccs.simulator.workload import UNKNOWN, Fate, Job, Workload
 _COLUMNS: Final = 18
 _PARTIAL: Final = (2, 3, 4)
 """The statuses of lines for the pieces of a checkpointed job. Another line sums them up."""
-_SIZE = re.compile(r";\s*Max(Procs|Nodes)\s*:\s*([1-9]\d{0,8})(?![\d.,]?\d)", re.IGNORECASE)
+_SIZE = re.compile(r";\s*Max(Procs|Nodes)\s*:\s*([1-9](?:,?\d){0,12})", re.IGNORECASE)
 _JOB = re.compile(r"\s*(?:-?\d[\d.]*\s+){9}")
 
 
@@ -28,7 +28,7 @@ def read(lines: Lines, source: Source) -> Iterator[Job]:
         if fields[0].startswith((";", "#")):
             size = _SIZE.match(line.lstrip())
             if size and (size[1].lower() == "procs" or source.processors is None):
-                source.processors = int(size[2])
+                source.processors = int(size[2].replace(",", ""))
             continue
         try:
             if len(fields) < _COLUMNS:

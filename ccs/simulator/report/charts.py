@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Final
 
-from ccs.model.time import DAY, HOUR, MINUTE, Instant
+from ccs.model.time import DAY, HOUR, MINUTE, Instant, Seconds
 from ccs.simulator.comparison import BREAKDOWNS, Entry, brief
 from ccs.simulator.experiment import Result
 from ccs.simulator.figures import bounded_slowdown
@@ -47,9 +47,11 @@ def charts_of(entries: Sequence[Entry]) -> dict[str, Chart]:
         ),
     }
     busiest = max(backlogs[0], key=lambda point: point[1])[0] * results[0].run.scenario.load
+    until = max(_makespan(result.trace) for result in results)
     for number, entry in enumerate(entries[:_MOST_GANTTS], 1):
         result = entry.results[0]
-        charts[f"gantt-{number}"] = gantt(entry.label, result, busiest / result.run.scenario.load)
+        around = busiest / result.run.scenario.load
+        charts[f"gantt-{number}"] = gantt(entry.label, result, around, until)
     return charts
 
 
@@ -128,10 +130,14 @@ def _backlog(result: Result) -> Curve:
     return _binned(result.trace, ((job.submit, start, 1) for job, start in result.trace))
 
 
+def _makespan(trace: Trace) -> Seconds:
+    return max(start + job.run for job, start in trace) - trace.jobs[0].submit
+
+
 def _binned(trace: Trace, spans: Iterable[tuple[Instant, Instant, float]]) -> Curve:
     """The mean height of these (start, end, height), stacked, in equal stretches of time."""
     origin = trace.jobs[0].submit
-    length = (max(start + job.run for job, start in trace) - origin) / _BINS
+    length = _makespan(trace) / _BINS
     rises = [0.0] * (_BINS + 2)
     for start, end, height in spans:
         for instant, rise in ((start, height), (end, -height)):

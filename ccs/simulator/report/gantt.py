@@ -22,13 +22,13 @@ _SHADES: Final = (
 )
 
 
-def gantt(label: str, result: Result, around: float) -> Chart:
-    """`around` counts from the first submit."""
+def gantt(label: str, result: Result, around: float, until: float) -> Chart:
+    """A short log is drawn whole, up to `until`. Both times count from the first submit."""
     trace, processors = result.trace, result.run.scenario.processors
     origin = trace.jobs[0].submit
     length = (trace.jobs[-1].submit - origin) * _TYPICAL_JOBS / len(trace.jobs)
     if whole := len(trace.jobs) <= _MOST_JOBS or length < MINUTE:
-        low, high = 0.0, float(max(start + job.run for job, start in trace) - origin)
+        low, high = 0.0, until
     else:
         low = max(around - length / 2, 0)
         high = low + length
