@@ -5,7 +5,7 @@ from dataclasses import fields, replace
 
 from ccs.engine.cycle import Application, Cycle
 from ccs.engine.events import Alter, Attempt, Cancel, Hold, Release, Signal, Submit
-from ccs.model.errors import InvalidInput, NotFound, Refused
+from ccs.model.errors import DoesNotFit, InvalidInput, NotFound, Refused
 from ccs.model.history import Happening
 from ccs.model.notation import count, format_duration, listing
 from ccs.model.request import Kind, Request, Terms
@@ -142,7 +142,7 @@ def on_time(terms: Terms, now: Instant) -> Terms:
     if terms.at is None or terms.at >= now:
         return terms
     if terms.at < now - _CLOCK_SLACK:
-        raise Refused(f"{stamp(terms.at)} has passed. Give a later --at.")
+        raise DoesNotFit(f"{stamp(terms.at)} has passed. Give a later --at.")
     return replace(terms, at=now)
 
 

@@ -76,9 +76,9 @@ class Engine:
         return None if self._wake_at == FOREVER else self._wake_at
 
     @property
-    def has_tail(self) -> bool:
-        """Whether some ordinary slots are out of date. No start or promise depends on them."""
-        return self._pass is not None and not self._pass.is_complete
+    def tail(self) -> int:
+        """How many requests still await their turn. No start or promise depends on them."""
+        return len(self._pass.order) - self._pass.position if self._pass else 0
 
     def cycle(self, events: Iterable[Event], now: Instant) -> Decisions:
         self.now = max(now, self.now)  # A clock can be set back, but a plan cannot.
@@ -118,7 +118,7 @@ class Engine:
         return offers
 
     def why(self, id: int) -> Why:
-        assert not self.has_tail, "the tail must be planned first"
+        assert not self.tail, "the tail must be planned first"
         return explain(self.plan, self.plan.requests[id], self.now)
 
     def whole_schedule(self) -> Schedule:
@@ -132,7 +132,7 @@ class Engine:
 
     def check(self) -> None:
         """Raise AssertionError if the plan breaks a rule. This plans the tail first."""
-        if self.has_tail:
+        if self.tail:
             self.extend_tail()
         check(self.plan, self.now)
 
@@ -177,7 +177,7 @@ class Engine:
     def _settle(self, cycle: Cycle, agreement: Agreement) -> Decisions:
         plan = self.plan
         settle(cycle, agreement, self._newcomers if plan.ordinary else ())
-        if not self.has_tail:
+        if not self.tail:
             self._newcomers.clear()
         elif len(self._newcomers) > len(plan.requests):
             self._newcomers.intersection_update(plan.requests)

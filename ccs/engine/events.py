@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 from ccs.model.errors import CcsError
 from ccs.model.history import Note
+from ccs.model.machine import Planning
 from ccs.model.request import Array, Request, Terms
 from ccs.model.schedule import Schedule
 from ccs.model.time import Instant, Seconds
@@ -99,6 +100,16 @@ class Start(NamedTuple):
     request: Request
     limit: Seconds
     grace: Seconds
+
+    @classmethod
+    def of(cls, job: Request, planning: Planning) -> "Start":
+        limit, grace = job.duration, planning.kill_grace
+        if job.terms.inside is not None and job.slot is not None:
+            # To be gone by the reservation's end, it gives up at most a tenth of its time.
+            room = max(job.slot.end - job.slot.start - planning.launch, 1)
+            grace = min(grace, max(room - limit, room // 10))
+            limit = min(limit, room - grace)
+        return cls(job, limit, grace)
 
 
 @dataclass(slots=True)

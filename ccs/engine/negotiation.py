@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from ccs.engine.cycle import Cycle
-from ccs.model.errors import Refused
+from ccs.model.errors import DoesNotFit
 from ccs.model.request import Request
 from ccs.model.schedule import Booking, Conflict, Schedule, Verdict
 from ccs.model.states import State
@@ -147,7 +147,7 @@ class Negotiation:
         application = next(a for a in reversed(cycle.applications) if request in a.requests)
         cycle.applications.remove(application)
         application.undo()
-        decisions.answers[application.event_index] = Refused(message)
+        decisions.answers[application.event_index] = DoesNotFit(message)
         untrue = set(application.notes)
         decisions.notes = [note for note in decisions.notes if note not in untrue]
 

@@ -90,7 +90,7 @@ def _keep_promise(cycle: Cycle, request: Request, cause: str | None) -> None:
 
 
 def _start(cycle: Cycle, request: Request) -> None:
-    planning, slot = cycle.plan.island.planning, request.slot
+    slot = request.slot
     assert slot is not None
     cycle.plan.start(request)
     request.become(State.RUNNING)
@@ -99,11 +99,5 @@ def _start(cycle: Cycle, request: Request) -> None:
     cycle.note(request, Happening.STARTED, f"Started on {fold_hosts(nodes_of(request.placement))}.")
     if request.is_reservation:
         request.duration = slot.end - slot.start
-        return
-    limit, grace = request.duration, planning.kill_grace
-    if request.terms.inside is not None:
-        # To be gone by the reservation's end, it gives up at most a tenth of its time.
-        room = max(slot.end - slot.start - planning.launch, 1)
-        grace = min(grace, max(room - limit, room // 10))
-        limit = min(limit, room - grace)
-    cycle.decisions.starts.append(Start(request, limit, grace))
+    else:
+        cycle.decisions.starts.append(Start.of(request, cycle.plan.island.planning))

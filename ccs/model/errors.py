@@ -25,5 +25,9 @@ class Refused(CcsError):
         self.offers = tuple(offers)
 
 
+class DoesNotFit(Refused):
+    """Refused for its size or its time, so that something near it may be accepted."""
+
+
 class Unreachable(CcsError):
     """The island did not answer."""

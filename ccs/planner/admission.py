@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from ccs.model.errors import Refused
+from ccs.model.errors import DoesNotFit, Refused
 from ccs.model.hosts import fold_hosts
 from ccs.model.limits import HORIZON
 from ccs.model.machine import Node, Topology
@@ -34,7 +34,7 @@ def admit(plan: Plan, terms: Terms, now: Instant) -> tuple[Terms, Seconds, Size]
             return _admit_to(plan, plan.space, name, terms, f"partition {name}")
         except Refused as refusal:
             refusals.append(str(refusal))
-    raise Refused(" ".join(refusals[:3]))
+    raise DoesNotFit(" ".join(refusals[:3]))
 
 
 def _partitions(plan: Plan, demand: Demand) -> list[str]:
@@ -68,7 +68,7 @@ def _admit_inside(
         raise Refused("--at needs a reservation that has begun. Use --not-before.")
     left = slot.end - max(now, slot.start, terms.at or terms.not_before or 0)
     if left < (terms.duration or 1):
-        raise Refused(
+        raise DoesNotFit(
             f"Reservation {terms.inside} ends at {stamp(slot.end)}, which leaves this job "
             f"{format_duration(max(left, 0))}. Without --time, a job takes what is left."
         )
@@ -85,7 +85,7 @@ def _admit_to(
     size = space.need(terms.demand, all_up=True).size
     if size is None:
         pools = [pool for pool in space.pools.values() if pool.partition is partition]
-        raise Refused(_why_never(pools, terms.demand, where))
+        raise DoesNotFit(_why_never(pools, terms.demand, where))
     duration = terms.duration or min(partition.default_time, partition.max_time)
     if duration > partition.max_time:
         raise Refused(

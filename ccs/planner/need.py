@@ -127,7 +127,7 @@ def _spread(open_fits: Sequence[tuple[Fit, Room]], nodes: int, tasks: int) -> li
     if missing:
         return []
     loads = {}
-    for fit, taken, each in sorted(chosen[::-1], key=lambda choice: choice[2]):
+    for fit, taken, each in sorted(chosen, key=lambda choice: -choice[2])[::-1]:
         loads[fit] = min(taken * each, tasks * taken // nodes)
         tasks -= loads[fit]
         nodes -= taken

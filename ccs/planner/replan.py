@@ -44,10 +44,6 @@ class Pass:
         self._parents_end: dict[frozenset[int], Instant] = {}
 
     @property
-    def is_complete(self) -> bool:
-        return self._next == len(self.order)
-
-    @property
     def position(self) -> int:
         return self._next
 

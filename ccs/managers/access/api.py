@@ -1,0 +1,246 @@
+"""ccs.v1.IslandService. protos/ccs/v1 says what each call does."""
+
+import os
+import pwd
+import time
+from collections import Counter
+from collections.abc import AsyncIterator
+from dataclasses import replace
+from importlib.metadata import version
+
+from ccs.managers.access import checks, records
+from ccs.managers.access.nodes import describe_nodes
+from ccs.managers.access.planning import PlanningLink
+from ccs.managers.access.streams import Streams, command_of, output_file
+from ccs.model.errors import InvalidInput, Refused
+from ccs.model.machine import Island
+from ccs.model.request import Kind
+from ccs.model.states import State
+from ccs.rpc.convert import STATE_FROM_PROTO, duration, terms_from_proto, terms_to_proto, timestamp
+from ccs.rpc.internal.planning_pb2 import Reply, UserCall
+from ccs.rpc.v1 import island_pb2 as pb
+from ccs.rpc.v1.island_pb2_grpc import IslandServiceServicer
+from ccs.rpc.v1.request_pb2 import Command, Record, Terms
+from ccs.store.reader import UNFINISHED, Reader
+from ccs.store.rows import terms_from_json
+
+_MOST_HISTORY = 1_000
+_MOST_PAGE_BYTES = 3 * 1024 * 1024  # Clients take 4 MiB by default.
+
+
+class Api(IslandServiceServicer):
+    def __init__(
+        self,
+        island: Island,
+        store: Reader,
+        known: records.Records,
+        planning: PlanningLink,
+        streams: Streams,
+    ) -> None:
+        self._island = island
+        self._store = store
+        self._records = known
+        self._planning = planning
+        self._streams = streams
+        self._user = _owner()
+        self._gpus = Counter(node.partition for node in island.nodes for _ in node.gpus)
+
+    async def Submit(self, request: pb.SubmitRequest, context: object) -> pb.SubmitResponse:
+        checks.check_submit(request)
+        self._check_parents(request.terms)
+        reply = await self._call(UserCall(submit=request))
+        record = self._records.get(reply.id)
+        gpus = self._gpus[record.terms.demand.partition]
+        return pb.SubmitResponse(record=record, repeated=reply.repeated, partition_gpus=gpus)
+
+    async def ListOffers(
+        self, request: pb.ListOffersRequest, context: object
+    ) -> pb.ListOffersResponse:
+        terms_from_proto(request.terms)
+        self._check_parents(request.terms)
+        return pb.ListOffersResponse(offers=(await self._call(UserCall(offers=request))).offers)
+
+    async def GetRecord(
+        self, request: pb.GetRecordRequest, context: object
+    ) -> pb.GetRecordResponse:
+        id = self._records.resolve(request.target)
+        row = self._store.request(id)
+        command = Command.FromString(self._store.command(row.array_id or id if row else id))
+        command.ClearField("script")
+        command.ClearField("environment")
+        return pb.GetRecordResponse(
+            record=self._records.of(row) if row else self._records.get(id),
+            history=map(records.event, self._store.history(id, _MOST_HISTORY)),
+            command=command if command.directory else None,
+            output_path=output_file(row, command) if row else b"",
+        )
+
+    async def ListRecords(
+        self, request: pb.ListRecordsRequest, context: object
+    ) -> pb.ListRecordsResponse:
+        checks.check_ids(request.ids)
+        size, after_id = checks.page(request.page_size, request.page_token)
+        if unknown := set(request.states) - STATE_FROM_PROTO.keys():
+            raise InvalidInput(f"This island knows no state numbered {min(unknown)}.")
+        states = [STATE_FROM_PROTO[state] for state in request.states]
+        response = pb.ListRecordsResponse(sequence=self._store.last_sequence())
+        rows = self._store.requests(
+            states=states or ([] if request.include_finished else UNFINISHED),
+            ids=list(request.ids),
+            user=request.user,
+            after_id=after_id,
+            limit=size + 1,
+        )
+        room = _MOST_PAGE_BYTES
+        for row in rows:
+            if len(response.records) == size or room < 0:
+                response.next_page_token = str(response.records[-1].id)
+                break
+            response.records.append(self._records.of(row))
+            room -= len(row.terms) + len(row.placement or "")
+        return response
+
+    async def Explain(self, request: pb.ExplainRequest, context: object) -> pb.ExplainResponse:
+        reply = await self._call(
+            UserCall(explain=pb.ExplainRequest(target=self._id(request.target)))
+        )
+        reply.why.record.CopyFrom(self._records.get(reply.id))
+        reply.why.blockers.extend(map(self._records.get, reply.blockers))
+        return reply.why
+
+    async def Cancel(self, request: pb.CancelRequest, context: object) -> pb.CancelResponse:
+        call = UserCall(cancel=pb.CancelRequest(target=self._id(request.target)))
+        return pb.CancelResponse(record=await self._change(call))
+
+    async def Hold(self, request: pb.HoldRequest, context: object) -> pb.HoldResponse:
+        call = UserCall(hold=pb.HoldRequest(target=self._id(request.target)))
+        return pb.HoldResponse(record=await self._change(call))
+
+    async def Release(self, request: pb.ReleaseRequest, context: object) -> pb.ReleaseResponse:
+        call = UserCall(release=pb.ReleaseRequest(target=self._id(request.target)))
+        return pb.ReleaseResponse(record=await self._change(call))
+
+    async def Alter(self, request: pb.AlterRequest, context: object) -> pb.AlterResponse:
+        checks.check_alter(request)
+        self._check_parents(request.terms)
+        request.target.CopyFrom(self._id(request.target))
+        return pb.AlterResponse(record=await self._change(UserCall(alter=request)))
+
+    async def Signal(self, request: pb.SignalRequest, context: object) -> pb.SignalResponse:
+        request.target.CopyFrom(self._id(request.target))
+        return pb.SignalResponse(record=await self._change(UserCall(signal=request)))
+
+    async def Retry(self, request: pb.RetryRequest, context: object) -> pb.RetryResponse:
+        submit = self._again(self._records.resolve(request.target), request.only_failed)
+        submit.idempotency_key = request.idempotency_key
+        return pb.RetryResponse(record=(await self.Submit(submit, context)).record)
+
+    async def WatchEvents(
+        self, request: pb.WatchEventsRequest, context: object
+    ) -> AsyncIterator[pb.WatchEventsResponse]:
+        async for response in self._streams.events(request):
+            yield response
+
+    async def ReadOutput(
+        self, request: pb.ReadOutputRequest, context: object
+    ) -> AsyncIterator[pb.ReadOutputResponse]:
+        async for response in self._streams.output(request):
+            yield response
+
+    async def WriteInput(
+        self, request: pb.WriteInputRequest, context: object
+    ) -> pb.WriteInputResponse:
+        return await self._streams.input(request)
+
+    async def GetPlan(self, request: pb.GetPlanRequest, context: object) -> pb.GetPlanResponse:
+        return (await self._call(UserCall(plan=request))).plan
+
+    async def ListNodes(
+        self, request: pb.ListNodesRequest, context: object
+    ) -> pb.ListNodesResponse:
+        size, first = checks.page(request.page_size, request.page_token)
+        nodes, end = self._island.nodes, first + size
+        return pb.ListNodesResponse(
+            nodes=describe_nodes(self._island, nodes[first:end], self._store),
+            next_page_token=str(end) if end < len(nodes) else "",
+        )
+
+    async def GetIsland(
+        self, request: pb.GetIslandRequest, context: object
+    ) -> pb.GetIslandResponse:
+        island = self._island
+        return pb.GetIslandResponse(
+            name=island.name,
+            version=version("ccs-planner"),
+            now=timestamp(int(time.time())),
+            policy=island.planning.policy,
+            kill_grace=duration(island.planning.kill_grace),
+            partitions=[
+                pb.Partition(
+                    name=partition.name,
+                    sharing=partition.sharing,
+                    topology=partition.topology,
+                    default_time=duration(partition.default_time),
+                    max_time=duration(partition.max_time),
+                )
+                for partition in island.partitions
+            ],
+        )
+
+    async def _call(self, call: UserCall) -> Reply:
+        call.user = self._user
+        return await self._planning.call(call)
+
+    async def _change(self, call: UserCall) -> Record:
+        return self._records.get((await self._call(call)).id)
+
+    def _id(self, target: pb.Target) -> pb.Target:
+        return pb.Target(id=self._records.resolve(target))
+
+    def _check_parents(self, terms: Terms) -> None:
+        """The engine forgets what has ended, so it cannot tell that from what never was."""
+        for id in (
+            *terms.after,
+            *terms.after_any,
+            *([terms.inside] if terms.HasField("inside") else []),
+        ):
+            self._records.resolve(pb.Target(id=id))
+
+    def _again(self, id: int, only_failed: bool) -> pb.SubmitRequest:
+        single = self._store.request(id)
+        rows = [single] if single else self._store.elements(id)
+        if not all(State(row.state).is_final for row in rows) and not (only_failed and not single):
+            raise Refused(f"{id} has not ended. Wait for it or cancel it, and then retry.")
+        if only_failed:
+            rows = [r for r in rows if State(r.state).is_final and r.state != State.COMPLETED]
+        if not rows:
+            raise Refused(f"Nothing of {id} has failed. Leave out --failed to run it again.")
+        terms = terms_from_json(rows[0].terms)
+        if terms.kind is Kind.RESERVATION:
+            raise Refused(f"{id} is a reservation. Make a new one with `ccs reserve`.")
+        reservation = self._store.request(terms.inside) if terms.inside else None
+        terms = replace(
+            terms,
+            at=None,
+            not_before=None,
+            after=frozenset(),
+            after_any=frozenset(),
+            inside=terms.inside if reservation and reservation.state in UNFINISHED else None,
+        )
+        submit = pb.SubmitRequest(
+            terms=terms_to_proto(terms), command=command_of(rows[0], self._store)
+        )
+        submit.command.attached = False  # Nobody is there to feed it.
+        submit.command.ClearField("terminal")
+        if rows[0].array_id:
+            submit.array.indices.extend(row.array_index for row in rows)
+            if rows[0].array_at_once:
+                submit.array.at_once = rows[0].array_at_once
+        return submit
+
+
+def _owner() -> str:
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:  # In a container, often.
+        return str(os.getuid())

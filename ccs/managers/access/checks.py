@@ -1,0 +1,88 @@
+"""Refuses calls that make no sense or pass a limit, before they cost the planner anything."""
+
+from collections.abc import Sized
+
+from ccs.model import limits
+from ccs.model.errors import InvalidInput
+from ccs.model.request import Kind
+from ccs.rpc.convert import array_from_proto, terms_from_proto
+from ccs.rpc.v1 import island_pb2 as pb
+from ccs.rpc.v1.request_pb2 import Command, Demand, Terms
+
+_ALTERABLE = {field.name for field in Terms.DESCRIPTOR.fields} - {"kind", "inside"} | {
+    f"demand.{field.name}" for field in Demand.DESCRIPTOR.fields
+}
+_MAX_PATH_BYTES = 4096
+_MAX_INPUT_BYTES = 64 * 1024
+
+
+def check_submit(submit: pb.SubmitRequest) -> None:
+    terms = terms_from_proto(submit.terms)
+    if len(submit.idempotency_key) > limits.MAX_NAME_LENGTH:
+        raise InvalidInput(f"--key may have at most {limits.MAX_NAME_LENGTH} characters.")
+    if submit.HasField("array"):
+        array_from_proto(submit.array)
+        if submit.command.attached:
+            raise InvalidInput("An array cannot be attached. Use `ccs submit` for it.")
+    if terms.kind is Kind.JOB:
+        _check_command(submit.command)
+    elif submit.command.ListFields():
+        raise InvalidInput("A reservation has no command. Submit jobs into it with --in.")
+
+
+def check_alter(alter: pb.AlterRequest) -> None:
+    if not alter.update_mask.paths:
+        raise InvalidInput("Name something to alter, such as --time or --nodes.")
+    if unknown := set(alter.update_mask.paths) - _ALTERABLE:
+        raise InvalidInput(f"{min(unknown)[:80]!r} is not among the terms that can be altered.")
+    terms_from_proto(alter.terms)
+
+
+def check_ids(ids: Sized) -> None:
+    if len(ids) > limits.MAX_PAGE_SIZE:
+        raise InvalidInput(f"One call may name at most {limits.MAX_PAGE_SIZE:,} ids.")
+
+
+def check_input(write: pb.WriteInputRequest) -> None:
+    if len(write.data) > _MAX_INPUT_BYTES or write.offset < 0:
+        raise InvalidInput("Input goes in pieces of at most 64 KiB, at an offset from 0.")
+    _check_terminal(write.resize.rows, write.resize.columns)
+
+
+def page(size: int, token: str) -> tuple[int, int]:
+    """The size of a page, and the position after which it begins."""
+    if size < 0:
+        raise InvalidInput("page_size cannot be negative.")
+    if token and not (token.isascii() and token.isdecimal() and len(token) < 18):
+        raise InvalidInput("The page token is not one that this island gave out.")
+    return min(size or limits.MAX_PAGE_SIZE, limits.MAX_PAGE_SIZE), int(token or 0)
+
+
+def _check_command(command: Command) -> None:
+    if not command.script and not (command.arguments and command.arguments[0]):
+        raise InvalidInput("A job needs a script or a command.")
+    if not command.directory.startswith(b"/"):
+        raise InvalidInput("A job's directory must be an absolute path.")
+    if any(
+        b"\0" in text
+        for text in (*command.arguments, *command.environment, command.directory, command.output)
+    ):
+        raise InvalidInput("Arguments, paths and the environment cannot hold a NUL byte.")
+    if any(b"=" not in entry[1:] for entry in command.environment):
+        raise InvalidInput("Each entry of the environment must be NAME=VALUE.")
+    if max(len(command.directory), len(command.output)) > _MAX_PATH_BYTES:
+        raise InvalidInput(f"A path may have at most {_MAX_PATH_BYTES} bytes.")
+    if len(command.script) + sum(len(a) + 1 for a in command.arguments) > limits.MAX_SCRIPT_BYTES:
+        raise InvalidInput(
+            "A script and its arguments may have at most 1 MiB. Keep data in a file of its own."
+        )
+    if sum(map(len, command.environment)) > limits.MAX_ENVIRONMENT_BYTES:
+        raise InvalidInput("The environment may have at most 1 MiB. Use --clean-env.")
+    if command.umask > 0o777:
+        raise InvalidInput("A umask is at most 0777.")
+    _check_terminal(command.terminal.rows, command.terminal.columns)
+
+
+def _check_terminal(rows: int, columns: int) -> None:
+    if max(rows, columns) > 0xFFFF:
+        raise InvalidInput("A terminal has at most 65,535 rows and columns.")

@@ -1,0 +1,101 @@
+"""The stream to the planning manager: calls go down in batches, slots and replies come up."""
+
+import asyncio
+import itertools
+import logging
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from typing import NamedTuple
+
+import grpc
+
+from ccs.model.errors import CcsError, InvalidInput, NotFound, Refused, Unreachable
+from ccs.model.slot import Size
+from ccs.model.time import Instant
+from ccs.rpc.channels import aio_channel
+from ccs.rpc.convert import offer_from_proto
+from ccs.rpc.handshake import VERSION
+from ccs.rpc.internal import planning_pb2 as pb
+from ccs.rpc.internal.planning_pb2_grpc import PlanningStub
+
+log = logging.getLogger(__name__)
+
+_ERRORS = {pb.Error.KIND_INVALID: InvalidInput, pb.Error.KIND_NOT_FOUND: NotFound}
+_RESTARTING = "The planning manager is restarting. `ccs status` shows what runs."
+_PATIENCE_SECONDS = 3
+_PAUSE_SECONDS = 0.1
+
+
+class OrdinarySlot(NamedTuple):
+    start: Instant
+    end: Instant
+    size: Size
+
+
+class PlanningLink:
+    def __init__(self, address: str) -> None:
+        self.slots: dict[int, OrdinarySlot] = {}
+        self.attached = asyncio.Event()
+        self.changed = asyncio.Event()
+        """Set, and replaced, after each commit. Take it before reading the store, then wait."""
+        self._stub = PlanningStub(aio_channel(address, internal=True))
+        self._numbers = itertools.count(1)
+        self._outbox: asyncio.Queue[pb.UserCall] = asyncio.Queue()
+        self._replies: dict[int, asyncio.Future[pb.Reply]] = {}
+
+    async def call(self, call: pb.UserCall) -> pb.Reply:
+        if not self.attached.is_set():
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.attached.wait(), _PATIENCE_SECONDS)
+        if not self.attached.is_set():
+            raise Unreachable(_RESTARTING)
+        call.number = next(self._numbers)
+        future = self._replies[call.number] = asyncio.get_running_loop().create_future()
+        self._outbox.put_nowait(call)
+        try:
+            reply: pb.Reply = await future
+        finally:
+            del self._replies[call.number]
+        if not reply.HasField("error"):
+            return reply
+        if reply.error.kind == pb.Error.KIND_REFUSED:
+            raise Refused(reply.error.message, map(offer_from_proto, reply.offers))
+        raise _ERRORS.get(reply.error.kind, CcsError)(reply.error.message)
+
+    async def run(self) -> None:
+        while True:
+            self._outbox = asyncio.Queue()
+            try:
+                async for update in self._stub.Attach(_batches(self._outbox), wait_for_ready=True):
+                    self._take(update)
+            except grpc.aio.AioRpcError as error:
+                log.warning("Lost the planning manager: %s", error.details())
+            self.attached.clear()
+            for future in self._replies.values():
+                if not future.done():
+                    future.set_exception(Unreachable(_RESTARTING))
+            await asyncio.sleep(_PAUSE_SECONDS)
+
+    def _take(self, update: pb.Update) -> None:
+        if update.reset:
+            self.slots.clear()
+        for id in update.gone:
+            self.slots.pop(id, None)
+        for slot in update.slots:
+            size = Size(slot.nodes, slot.cpus, slot.memory_mib, slot.gpus)
+            self.slots[slot.id] = OrdinarySlot(slot.start, slot.end, size)
+        for reply in update.replies:
+            future = self._replies.get(reply.number)
+            if future and not future.done():
+                future.set_result(reply)
+        self.attached.set()
+        changed, self.changed = self.changed, asyncio.Event()
+        changed.set()
+
+
+async def _batches(outbox: asyncio.Queue[pb.UserCall]) -> AsyncIterator[pb.UserCalls]:
+    yield pb.UserCalls(version=VERSION)
+    while True:
+        calls = [await outbox.get()]
+        calls += (outbox.get_nowait() for _ in range(outbox.qsize()))
+        yield pb.UserCalls(calls=calls)

@@ -1,0 +1,129 @@
+"""Rows of the store as the API's records, with the ordinary slots filled in."""
+
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+
+from ccs.managers.access.planning import OrdinarySlot
+from ccs.model.errors import NotFound
+from ccs.model.machine import AgentKind, Island
+from ccs.model.slot import Size, nodes_of
+from ccs.model.states import State
+from ccs.model.time import Instant
+from ccs.rpc.convert import STATE_TO_PROTO, duration, terms_to_proto, timestamp
+from ccs.rpc.v1 import request_pb2 as pb
+from ccs.rpc.v1.island_pb2 import Target
+from ccs.store.reader import Reader
+from ccs.store.rows import Row, placement_from_json, terms_from_json
+
+_TELLING = (
+    State.RUNNING,
+    State.PLANNED,
+    State.BLOCKED,
+    State.HELD,
+    State.FAILED,
+    State.TIMEOUT,
+    State.CANCELLED,
+    State.COMPLETED,
+)
+"""An array is in the first of these states that any of its elements is in."""
+
+
+class Records:
+    def __init__(self, island: Island, store: Reader, slots: Mapping[int, OrdinarySlot]) -> None:
+        self._store = store
+        self._slots = slots
+        self._emulated = {n.partition for n in island.nodes if n.agent is AgentKind.EMULATED}
+
+    def resolve(self, target: Target) -> int:
+        """The id of a request or array that exists."""
+        if target.HasField("array_index"):
+            for row in self._store.elements(target.id, target.array_index):
+                return int(row.id)
+            raise NotFound(
+                f"There is no {target.id}_{target.array_index}. `ccs ls --all` lists all."
+            )
+        if not self._store.exists(target.id):
+            raise NotFound(f"There is no request {target.id}. `ccs ls --all` lists all.")
+        return target.id
+
+    def get(self, id: int) -> pb.Record:
+        row = self._store.request(id)
+        return self.of(row) if row else self._summary(id, self._store.elements(id))
+
+    def of(self, row: Row) -> pb.Record:
+        start, end, size = self._slot(row)
+        terms = _terms(row.terms)
+        return pb.Record(
+            id=row.id,
+            user=row.user,
+            terms=terms,
+            state=STATE_TO_PROTO[row.state],
+            reason=row.reason,
+            submitted=timestamp(row.submitted),
+            start=timestamp(start),
+            end=timestamp(end),
+            promised_start=timestamp(row.promise),
+            duration=duration(row.duration),
+            node_count=size.nodes,
+            cpus=size.cpus,
+            memory_mib=size.memory_mib,
+            gpus=size.gpus,
+            nodes=nodes(row),
+            attempt=row.attempt,
+            exit_code=row.exit_code,
+            array_id=row.array_id,
+            array_index=row.array_index,
+            emulated=terms.demand.partition in self._emulated,
+        )
+
+    def _slot(self, row: Row) -> tuple[Instant | None, Instant | None, Size]:
+        size = Size(row.nodes, row.cpus, row.memory_mib, row.gpus)
+        if row.state != State.PLANNED or row.promise is not None or row.start is None:
+            return row.start, row.end, size
+        start, end, size = self._slots.get(row.id, (row.start, row.end, size))
+        # Deep in a backlog a slot can be a moment out of date, but it has certainly not begun.
+        late = max(int(time.time()) - start, 0)
+        return start + late, end + late, size
+
+    def _summary(self, id: int, rows: Sequence[Row]) -> pb.Record:
+        """From the first start to the last end, with the size of one element."""
+        states = Counter(row.state for row in rows)
+        state = next(state for state in _TELLING if states[state])
+        record = self.of(next(row for row in rows if row.state == state))
+        record.id = id
+        for field in ("start", "end", "array_index", "nodes"):
+            record.ClearField(field)
+        slots = [self._slot(row) for row in rows]
+        if starts := [start for start, _, _ in slots if start is not None]:
+            record.start.seconds = min(starts)
+        if ends := [end for _, end, _ in slots if end is not None]:
+            record.end.seconds = max(ends)
+        for state in _TELLING:
+            if states[state]:
+                record.elements.add(state=STATE_TO_PROTO[state], count=states[state])
+        return record
+
+
+def nodes(row: Row) -> list[str]:
+    """Until the start, a pin is only the mapper's proof that there will be nodes."""
+    begun = row.state == State.RUNNING or State(row.state).is_final
+    return nodes_of(placement_from_json(row.placement)) if begun else []
+
+
+def event(row: Row) -> pb.Event:
+    return pb.Event(
+        sequence=row.sequence,
+        request_id=row.request_id,
+        array_id=row.array_id,
+        time=timestamp(row.at),
+        what=row.what,
+        state=STATE_TO_PROTO[row.state],
+        text=row.text,
+    )
+
+
+@lru_cache(maxsize=1024)
+def _terms(text: str) -> pb.Terms:
+    return terms_to_proto(terms_from_json(text))

@@ -1,0 +1,61 @@
+"""Serves the planning manager: verifies its schedules, and passes on orders and news."""
+
+import asyncio
+from collections.abc import AsyncIterator
+
+from ccs.managers.machine.fleet import Fleet
+from ccs.mapper import Mapper
+from ccs.model.machine import Island
+from ccs.rpc.handshake import check_version
+from ccs.rpc.internal import machine_pb2 as pb
+from ccs.rpc.internal.machine_pb2_grpc import MachineServicer
+from ccs.rpc.schedule import schedule_from_proto, verdict_to_proto
+
+
+class Mapping(MachineServicer):
+    def __init__(self, island: Island, fleet: Fleet) -> None:
+        self._island = island
+        self._fleet = fleet
+        self._tasks: list[asyncio.Task[None]] = []
+
+    async def Attach(
+        self, request_iterator: AsyncIterator[pb.ToMachine], context: object
+    ) -> AsyncIterator[pb.FromMachine]:
+        first = await anext(aiter(request_iterator), pb.ToMachine())
+        check_version("planning", first.version)
+        for task in self._tasks:  # An earlier stream may not have noticed yet that it is over.
+            task.cancel()
+        mapper = Mapper(self._island)
+        mapper.adopt(schedule_from_proto(first.commit.schedule))
+        self._fleet.resync(first.commit.orders, first.commit.schedule.down)
+
+        outbox: asyncio.Queue[pb.FromMachine | None] = asyncio.Queue()
+        listener = asyncio.create_task(self._listen(request_iterator, mapper, outbox))
+        listener.add_done_callback(lambda _: outbox.put_nowait(None))
+        tasks = self._tasks = [listener, asyncio.create_task(self._report(outbox))]
+        try:
+            while message := await outbox.get():
+                yield message
+            if not listener.cancelled():
+                listener.result()
+        finally:
+            for task in tasks:
+                task.cancel()
+
+    async def _listen(
+        self,
+        messages: AsyncIterator[pb.ToMachine],
+        mapper: Mapper,
+        outbox: asyncio.Queue[pb.FromMachine | None],
+    ) -> None:
+        async for message in messages:
+            if message.HasField("verify"):
+                verdict = mapper.verify(schedule_from_proto(message.verify))
+                outbox.put_nowait(pb.FromMachine(verdict=verdict_to_proto(verdict)))
+            else:
+                self._fleet.apply(message.commit.orders)
+                mapper.adopt(schedule_from_proto(message.commit.schedule))
+
+    async def _report(self, outbox: asyncio.Queue[pb.FromMachine | None]) -> None:
+        while True:
+            outbox.put_nowait(pb.FromMachine(news=await self._fleet.news()))

@@ -1,0 +1,38 @@
+import asyncio
+import threading
+
+from ccs.config.policy import load_policy
+from ccs.managers.planning.door import Door
+from ccs.managers.planning.loop import PlanningLoop
+from ccs.model.errors import CcsError
+from ccs.rpc.internal.planning_pb2_grpc import add_PlanningServicer_to_server
+from ccs.rpc.server import Service, run_manager
+from ccs.store.database import open_for_writing
+from ccs.store.writer import Writer
+
+_HUNG_SECONDS = 300
+
+
+async def main(service: Service) -> None:
+    home = service.home
+    island = home.island()
+    policy = load_policy(island.planning.policy, island.planning.policy_options)
+    door = Door()
+    add_PlanningServicer_to_server(door, service.server)
+    await service.start()
+    store = Writer(
+        open_for_writing(home.database, on_network_filesystem=home.on_network_filesystem)
+    )
+    loop = PlanningLoop(island, policy, store, home.address("machine"), door)
+    # It may be ended at any moment, like the whole process: what matters is committed.
+    thread = threading.Thread(target=loop.run, name="planning", daemon=True)
+    thread.start()
+    await service.ready()
+    # The health check sees only this thread, so this thread watches the other.
+    while thread.is_alive() and loop.busy_seconds < _HUNG_SECONDS:
+        await asyncio.sleep(5)
+    raise CcsError("The planning cycle has stopped.")
+
+
+if __name__ == "__main__":
+    run_manager("planning", main)

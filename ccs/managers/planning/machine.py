@@ -1,0 +1,66 @@
+"""One stream to the machine manager, for as long as it lasts."""
+
+import threading
+from collections.abc import Callable
+from queue import SimpleQueue
+
+import grpc
+
+from ccs.model.schedule import Schedule, Verdict
+from ccs.rpc.channels import channel
+from ccs.rpc.handshake import VERSION
+from ccs.rpc.internal import machine_pb2 as pb
+from ccs.rpc.internal.agent_pb2 import News, Orders
+from ccs.rpc.internal.machine_pb2_grpc import MachineStub
+from ccs.rpc.schedule import schedule_to_proto, verdict_from_proto
+
+
+class LinkLost(Exception):
+    pass
+
+
+class MachineLink:
+    def __init__(self, address: str, hear: Callable[["MachineLink", News | None], None]) -> None:
+        """`hear` is called from another thread, and with None at the end."""
+        self._hear = hear
+        self._outbox: SimpleQueue[pb.ToMachine | None] = SimpleQueue()
+        self._verdicts: SimpleQueue[pb.Verdict | None] = SimpleQueue()
+        self._channel = channel(address, internal=True)
+        self._why_lost = ""
+        threading.Thread(target=self._listen, name="machine", daemon=True).start()
+
+    def verify(self, schedule: Schedule) -> Verdict:
+        """Waits for a machine manager that has yet to start."""
+        self._outbox.put(pb.ToMachine(verify=schedule_to_proto(schedule)))
+        verdict = self._verdicts.get()
+        if verdict is None:
+            raise self.lost()
+        return verdict_from_proto(verdict)
+
+    def commit(self, schedule: Schedule, orders: Orders) -> None:
+        """Needs no answer: if it is lost, so is the link, and the next one says it all again."""
+        commit = pb.Commit(schedule=schedule_to_proto(schedule), orders=orders)
+        self._outbox.put(pb.ToMachine(version=VERSION, commit=commit))
+
+    def lost(self) -> LinkLost:
+        return LinkLost(self._why_lost)
+
+    def close(self) -> None:
+        self._outbox.put(None)
+        self._channel.close()
+
+    def _listen(self) -> None:
+        try:
+            stub = MachineStub(self._channel)
+            for message in stub.Attach(iter(self._outbox.get, None), wait_for_ready=True):
+                if message.HasField("verdict"):
+                    self._verdicts.put(message.verdict)
+                else:
+                    self._hear(self, message.news)
+        except grpc.RpcError as error:
+            self._why_lost = error.details() or ""
+        except ValueError:
+            pass  # The channel was closed before the call began.
+        finally:
+            self._verdicts.put(None)
+            self._hear(self, None)

@@ -1,0 +1,1 @@
+"""Alembic's directory. `ccs.store.database` runs it when a store is opened for writing."""

@@ -1,0 +1,104 @@
+"""Commits the decisions of a cycle, in one transaction."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from sqlalchemy import Connection, Executable, bindparam, delete, insert, update
+from sqlalchemy.exc import DBAPIError
+
+from ccs.engine.events import Decisions
+from ccs.model.errors import CcsError
+from ccs.model.time import Instant
+from ccs.store.reader import Reader
+from ccs.store.rows import request_to_row
+from ccs.store.tables import attempts, counters, events, nodes, requests, submissions
+
+
+class Submission(NamedTuple):
+    id: int
+    user: str
+    key: str | None
+    command: bytes
+
+
+_NEW_SUBMISSION = insert(submissions)
+_NEW_REQUEST = insert(requests)
+_CHANGE_REQUEST = update(requests).where(requests.c.id == bindparam("which"))
+_NEW_ATTEMPT = insert(attempts)
+_END_ATTEMPT = update(attempts).where(
+    attempts.c.request_id == bindparam("id"),
+    attempts.c.number == bindparam("which"),
+    attempts.c.released.is_(None),
+)
+_NEW_EVENT = insert(events)
+_OLD_NODE = delete(nodes).where(nodes.c.name == bindparam("which"))
+_NEW_NODE = insert(nodes)
+_COUNT = update(counters).where(counters.c.name == bindparam("which"))
+
+
+class Writer(Reader):
+    def __init__(self, connection: Connection) -> None:
+        super().__init__(connection)
+        self._connection = connection
+        self._next_id = self.next_id()
+        self._sequence = self.last_sequence() + 1
+
+    def commit(
+        self, decisions: Decisions, submitted: Sequence[Submission], next_id: int, now: Instant
+    ) -> None:
+        """On disk when it returns. If it raises, nothing was stored."""
+        if not (decisions.changed or decisions.nodes):
+            return
+        sequence = self._sequence + len(decisions.notes)
+        try:
+            with self._connection.begin():
+                self._run(_NEW_SUBMISSION, (submission._asdict() for submission in submitted))
+                self._write_requests(decisions)
+                self._write_history(decisions, now)
+                self._run(_OLD_NODE, ({"which": name} for name in decisions.nodes))
+                self._run(_NEW_NODE, ({"name": n, "reason": r} for n, r in decisions.nodes.items()))
+                values = {"id": next_id, "sequence": sequence}
+                self._run(_COUNT, ({"which": name, "value": n} for name, n in values.items()))
+        except DBAPIError as error:
+            raise CcsError(
+                f"The island cannot write to its store ({error.orig}), so nothing was changed. "
+                "Is its disk full?"
+            ) from error
+        self._next_id, self._sequence = next_id, sequence
+
+    def _write_requests(self, decisions: Decisions) -> None:
+        new, old = [], []
+        for id, request in decisions.changed.items():
+            row = request_to_row(request)
+            if id >= self._next_id:
+                new.append(row)
+            else:
+                row["which"] = row.pop("id")
+                old.append(row)
+        self._run(_NEW_REQUEST, new)
+        self._run(_CHANGE_REQUEST, old)
+
+    def _write_history(self, decisions: Decisions, now: Instant) -> None:
+        ended = ({"id": id, "which": number, "released": now} for id, number in decisions.forgets)
+        self._run(_END_ATTEMPT, ended)
+        begun = (
+            {
+                "request_id": job.id,
+                "number": job.attempt,
+                "started": job.started,
+                "placement": json.dumps(job.placement),
+            }
+            for job, _, _ in decisions.starts
+        )
+        self._run(_NEW_ATTEMPT, begun)
+        notes = (
+            note._asdict()
+            | {"sequence": sequence, "array_id": decisions.changed[note.request_id].array_id}
+            for sequence, note in enumerate(decisions.notes, self._sequence)
+        )
+        self._run(_NEW_EVENT, notes)
+
+    def _run(self, statement: Executable, rows: Iterable[Mapping[str, object]]) -> None:
+        if listed := list(rows):
+            self._connection.execute(statement, listed)
