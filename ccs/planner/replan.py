@@ -10,6 +10,7 @@ from ccs.model.limits import HORIZON
 from ccs.model.notation import format_duration
 from ccs.model.request import Request
 from ccs.model.slot import Slot
+from ccs.model.states import State
 from ccs.model.time import FOREVER, Instant
 from ccs.planner.plan import Plan, Want
 
@@ -93,6 +94,8 @@ class Pass:
         request = self.order[self._next]
         self._next += 1
         self._visited.add(request.id)
+        if request.state is State.RUNNING:
+            return  # It has started while the pass was paused.
         if request.id not in self.plan.firm:
             self._place(request)
         elif self._lift and (self._only is None or request.id in self._only):
