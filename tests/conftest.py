@@ -1,8 +1,15 @@
+import os
 from collections.abc import Callable, Iterator
 
 import pytest
 
 from tests.harness import LiveIsland
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    wanted = os.environ.get("CI") or item.config.getoption("markexpr")
+    if item.get_closest_marker("slow") and not wanted:
+        pytest.skip("slow: set CI=1, or pass -m slow")
 
 
 def _islands(directories: pytest.TempPathFactory) -> Iterator[Callable[..., LiveIsland]]:

@@ -18,11 +18,12 @@ from ccs.config.detect import this_machine
 from ccs.config.home import Home, write_atomically
 from ccs.config.locks import StartMutex, holder, holders
 from ccs.managers.island import processes
-from ccs.model.errors import CcsError, InvalidInput, Unreachable
+from ccs.model.errors import CcsError, InvalidInput, Refused, Unreachable
 from ccs.model.hosts import fold_hosts
 from ccs.model.machine import AgentKind, Island, Partition
 from ccs.model.notation import listing
 from ccs.model.time import MINUTE
+from ccs.planner.pool import pool_name
 from ccs.rpc.channels import channel
 from ccs.rpc.internal import agent_pb2, agent_pb2_grpc, supervisor_pb2, supervisor_pb2_grpc
 
@@ -83,6 +84,7 @@ def restart(home: Home, config: Path | None) -> None:
     """New daemons under the running jobs. A mistake in `config` leaves the old ones alone."""
     with exclusive(home):
         island = read_config(config)
+        _spare_running_work(home, island)
         stop_daemons(home)
         _save(home, config, island)
         home.lease.unlink(missing_ok=True)
@@ -146,6 +148,36 @@ def stop_daemons(home: Home) -> None:
     processes.end(_island_manager(home), patience=7)
     while left := processes.find_daemons(home):
         processes.end(left)
+
+
+def _spare_running_work(home: Home, island: Island) -> None:
+    """Recovery ends work whose nodes have gone, shrunk or moved to another pool."""
+    try:
+        with Client(home=home.path, timeout=_CALL_SECONDS) as client:
+            busy = [node for node in client.nodes() if node.request_ids]
+        old, new = _pools(home.island()), _pools(island)
+    except CcsError:  # A broken island must still be restarted.
+        return
+    sizes = {node.name: node for node in island.nodes}
+    hit = [
+        node
+        for node in busy
+        if old[node.name] != new.get(node.name)
+        or sizes[node.name].cpus < node.cpus_used
+        or sizes[node.name].memory_mib < node.memory_used_mib
+        or len(sizes[node.name].gpus) < node.gpus_used
+    ]
+    if hit:
+        ids = sorted({id for node in hit for id in node.request_ids})
+        raise Refused(
+            f"The config changes {fold_hosts(node.name for node in hit)}, which would end what "
+            f"runs there: {listing(ids)}. Wait for that, or cancel it, and restart then."
+        )
+
+
+def _pools(island: Island) -> dict[str, tuple[str, str]]:
+    partitions = {partition.name: partition for partition in island.partitions}
+    return {n.name: (n.partition, pool_name(n, partitions[n.partition])) for n in island.nodes}
 
 
 def _island_manager(home: Home) -> list[psutil.Process]:

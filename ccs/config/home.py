@@ -94,7 +94,7 @@ class Home:
 
 
 def write_atomically(path: Path, text: str) -> None:
-    draft = path.with_name(f"{path.name}.{os.getpid()}")
+    draft = path.with_name(f"{path.name}.{os.urandom(4).hex()}")
     try:
         with draft.open("w") as file:
             file.write(text)
