@@ -13,6 +13,7 @@ from ccs.cli import wording
 from ccs.cli.options import DURATION, ID, island_option, json_option
 from ccs.cli.output import notice, print_json, say
 from ccs.model.errors import CcsError
+from ccs.model.request import Kind
 from ccs.model.states import State
 
 
@@ -31,7 +32,7 @@ def logs(id: str, follow: bool, island: str | None, as_json: bool) -> None:
     """
     client = ccs.Client(island)
     job = client.get(id)
-    if job.start is None or job.state is State.PLANNED:
+    if job.kind is Kind.JOB and not job.attempt and not job.elements:
         notice(f"ccs: no output{'' if job.state.is_final else ' yet'}. {wording.standing(job)}")
     if as_json:
         streams = {

@@ -12,7 +12,7 @@ from ccs.cli.options import ID, island_option, json_option
 from ccs.cli.output import Styled, notice, print_json, table
 from ccs.client.results import Node, Record
 from ccs.model.hosts import fold_hosts
-from ccs.model.notation import format_size, listing
+from ccs.model.notation import count, format_size, listing
 from ccs.model.request import Kind
 from ccs.model.states import State
 
@@ -70,6 +70,7 @@ def record_table(records: Sequence[Record], *, fold: bool = True, indent: str = 
         ("ID", "NAME", "USER", "STATE", "START", "END", "GETS", "NODES", "NOTE"),
         (_record_row(group, with_users) for group in groups.values()),
         indent=indent,
+        spare=("END", "NODES", "GETS"),
     )
 
 
@@ -78,7 +79,9 @@ def _record_row(group: list[Record], with_user: bool) -> tuple[str, ...]:
     first = min(group, key=_prominence)
     start = min((record.start for record in group if record.start), default=None)
     end = max((record.end for record in group if record.end), default=None)
+    hosts = fold_hosts(node for each in group if each.state is first.state for node in each.nodes)
     notes = [
+        "emulated" if first.emulated else "",
         "reservation" if first.kind is Kind.RESERVATION else "",
         f"in {first.inside}" if first.inside else "",
         _note(first) if len(group) == 1 else wording.tally(Counter(each.state for each in group)),
@@ -87,14 +90,11 @@ def _record_row(group: list[Record], with_user: bool) -> tuple[str, ...]:
         first.label if len(group) == 1 else _array_label(group),
         first.name,
         first.user if with_user else "",
-        Styled(
-            first.state + (" (emulated)" if first.emulated else ""),
-            fg=wording.STATE_COLOURS[first.state],
-        ),
-        wording.when(start) if start else "",
+        Styled(first.state, fg=wording.STATE_COLOURS[first.state]),
+        (wording.clock if first.state.is_final else wording.when)(start) if start else "",
         wording.clock(end) if end else "",
-        wording.resources(first, memory=False),
-        fold_hosts(node for each in group if each.state is first.state for node in each.nodes),
+        count(first.cpus, "CPU") + (f", {count(first.gpus, 'GPU')}" if first.gpus else ""),
+        hosts or str(first.node_count),
         Styled(", ".join(filter(None, notes)), dim=True),
     )
 
@@ -118,7 +118,7 @@ def _note(record: Record) -> str:
         return "fixed"
     if record.promised_start == record.start:
         return "promised"
-    return f"promised by {wording.clock(record.promised_start)}"
+    return f"promised by {wording.clock(record.promised_start, exact=True)}"
 
 
 @click.command()
@@ -144,6 +144,7 @@ def nodes(partition: str | None, island: str | None, as_json: bool) -> None:
     return table(
         ("NODES", "PARTITION", "STATE", "CPUS", "MEMORY", "GPUS", "FEATURES", "RUNS", "NOTE"),
         map(_node_row, groups.values()),
+        spare=("RUNS", "FEATURES"),
     )
 
 

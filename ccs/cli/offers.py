@@ -59,6 +59,8 @@ def _command(offer: Offer, asked: Mapping[str, Any], words: list[str]) -> str:
     if "gpus" in asked and offer.gpus:
         model, _ = parse_gpus(asked["gpus"])
         changes["gpus"] = f"{model}:{offer.gpus}" if model else offer.gpus
+    if "cpus" in asked and not changes:
+        changes["cpus"] = offer.cpus
     changes["time"] = length(offer.end - offer.start)
     if "at" in asked or words[0] in ("reserve", "alter"):  # Otherwise it finds that start itself.
         changes |= {"at": _exactly(offer.start), "not_before": None}

@@ -12,6 +12,8 @@ import click
 
 from ccs.model.time import stamp
 
+_READABLE_WIDTH, _LEAST_WIDTH = 20, 8
+
 
 class Styled(str):
     """Text with arguments for `click.style`, which `say` and `table` apply on a terminal."""
@@ -47,17 +49,24 @@ def print_json(document: object) -> None:
     print(json.dumps(document, indent=2 if sys.stdout.isatty() else None, default=_stamp))
 
 
-def table(heads: Sequence[str], rows: Iterable[Sequence[str]], *, indent: str = "") -> None:
-    """Aligned columns, without those that are empty. On a terminal, the widest are cut to fit."""
+def table(
+    heads: Sequence[str],
+    rows: Iterable[Sequence[str]],
+    *,
+    indent: str = "",
+    spare: Sequence[str] = (),
+) -> None:
+    """Aligned columns, without those that are empty.
+
+    In a narrow terminal the `spare` ones are left out, in that order, and then the widest are cut.
+    """
     cells = [[_restyle(printable(cell), cell) for cell in row] for row in rows]
     used = [index for index, column in enumerate(zip(*cells, strict=True)) if any(column)]
     if heads:
         cells.insert(0, [Styled(head, dim=True) for head in heads])
     widths = {index: max(width_of(row[index]) for row in cells) for index in used}
     if sys.stdout.isatty():
-        room = shutil.get_terminal_size().columns - len(indent) - 2 * (len(used) - 1)
-        while sum(widths.values()) > room and max(widths.values()) > 8:
-            widths[max(widths, key=widths.__getitem__)] -= 1
+        _fit(widths, shutil.get_terminal_size().columns - len(indent), map(heads.index, spare))
     for row in cells:
         pieces = [indent]
         for index, width in widths.items():
@@ -66,6 +75,19 @@ def table(heads: Sequence[str], rows: Iterable[Sequence[str]], *, indent: str = 
         while pieces and not pieces[-1].strip():
             pieces.pop()
         say(*pieces)
+
+
+def _fit(widths: dict[int, int], room: int, spare: Iterable[int]) -> None:
+    def overflows(cut_at: int) -> bool:
+        return sum(min(width, cut_at) + 2 for width in widths.values()) - 2 > room
+
+    for index in spare:
+        if overflows(_READABLE_WIDTH):
+            widths.pop(index, None)
+    cut_at = room
+    while cut_at > _LEAST_WIDTH and overflows(cut_at):
+        cut_at -= 1
+    widths.update({index: min(width, cut_at) for index, width in widths.items()})
 
 
 def width_of(text: str) -> int:

@@ -50,8 +50,8 @@ def show(id: str, island: str | None, as_json: bool) -> None:
         say()
     width = max(map(len, times), default=0)
     for time, event in zip(times, story.history, strict=True):
-        text = wording.with_local_times(event.text)
-        say(Styled(f"  {time:{width}}  ", dim=True), f"{event.what:10} {text}".rstrip())
+        text = wording.with_local_times(event.text) or event.what
+        say(Styled(f"  {time:{width}}  ", dim=True), text)
 
 
 def _facts(story: Story) -> dict[str, object]:
@@ -121,9 +121,10 @@ def why(id: str, island: str | None, as_json: bool) -> None:
         )
         return
     say(Styled(wording.standing(answer.record), bold=True))
-    for text in filter(None, (answer.text, answer.last_move)):
-        say(wording.with_local_times(text))
+    if answer.record.state is not State.RUNNING and not answer.record.state.is_final:
+        for text in filter(None, (answer.text, answer.last_move)):
+            say(wording.with_local_times(text))
     if answer.blockers:
         say()
         say("In its way:")
-        record_table(answer.blockers, indent="  ")
+        record_table(answer.blockers, fold=False, indent="  ")

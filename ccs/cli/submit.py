@@ -18,6 +18,7 @@ from ccs.client.results import Receipt
 from ccs.model.notation import count
 from ccs.model.output import DEFAULT_OUTPUT, output_path
 from ccs.model.request import Kind
+from ccs.model.states import State
 
 _SUBMIT_OPTIONS = [*request.JOB, request.ARRAY]
 
@@ -40,6 +41,11 @@ def submit(words: tuple[str, ...], island: str | None, as_json: bool, **values: 
       ccs submit -t 5m --array 1-100%10 -- sh -c 'work $CCS_ARRAY_INDEX'
     """
     options = job_options(words, values, _SUBMIT_OPTIONS)
+    directory = os.path.join(options.get("chdir", "."), os.path.dirname(options.get("output", "")))
+    if "%" not in directory and not os.path.isdir(os.path.expanduser(directory)):
+        notice(
+            f"ccs: there is no directory {directory} here. The job fails unless its node has it."
+        )
     with connect(island) as client, offering(options):
         _report(client.submit(**options), options, as_json)
 
@@ -102,15 +108,18 @@ def facts(receipt: Receipt, asked: Mapping[str, Any]) -> dict[str, str]:
     told = {}
     if receipt.start and not receipt.state.is_final:
         told["starts"] = wording.start(receipt)
+    elif receipt.state is State.HELD:
+        told["held"] = f"until `ccs release {receipt.id}`"
     else:
         told[receipt.state.value] = wording.cause(receipt) or f"see `ccs show {receipt.id}`"
-    limit = f"after {wording.length(receipt.time_limit)}"
+    each = " each" if receipt.elements else ""
+    limit = f"after {wording.length(receipt.time_limit)}{each}"
+    if receipt.end:
+        limit += f" ({'the last: ' if each else ''}{wording.clock(receipt.end)})"
     if "time" not in asked:
-        limit += " (the default; --time sets it)"
-    if receipt.end and not receipt.elements:
-        limit = f"{wording.clock(receipt.end)}, {limit}"
+        limit += ", unless you give --time"
     told["ends" if receipt.kind is Kind.RESERVATION else "stopped"] = limit
-    told["gets"] = wording.resources(receipt)
+    told["gets"] = wording.resources(receipt) + each
     if receipt.partition_gpus and not receipt.gpus:
         there = "is 1" if receipt.partition_gpus == 1 else f"are {receipt.partition_gpus}"
         told["gets"] += f", no GPU; there {there}: --gpus 1"
@@ -120,12 +129,18 @@ def facts(receipt: Receipt, asked: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _report(receipt: Receipt, asked: Mapping[str, Any], as_json: bool) -> None:
-    if receipt.repeated and "key" in asked:
+    is_old = receipt.repeated and "key" in asked  # Without one, only a lost reply repeats.
+    if is_old:
         notice(f"ccs: that key has already made {wording.noun(receipt)} {receipt.id}.")
     if as_json:
-        return print_json(wording.as_document(receipt))
-    if receipt.repeated and "key" in asked:
-        return say(wording.standing(receipt))
+        print_json(wording.as_document(receipt))
+    elif is_old:
+        say(wording.standing(receipt))
+    else:
+        _tell(receipt, asked)
+
+
+def _tell(receipt: Receipt, asked: Mapping[str, Any]) -> None:
     told = facts(receipt, asked)
     if receipt.kind is Kind.RESERVATION:
         told["use it"] = f"ccs run --in {receipt.id} -- COMMAND"
@@ -135,7 +150,6 @@ def _report(receipt: Receipt, asked: Mapping[str, Any], as_json: bool) -> None:
     say(Styled(wording.title(receipt), bold=True), jobs)
     for label, text in told.items():
         say(Styled(f"  {label:8} ", dim=True), text)
-    return None
 
 
 def _output(receipt: Receipt, asked: Mapping[str, Any]) -> str:

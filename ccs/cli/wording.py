@@ -32,7 +32,7 @@ def clock(time: datetime, *, exact: bool = False) -> str:
     day = {-1: "yesterday ", 0: "", 1: "tomorrow "}.get(days)
     if day is None:
         day = f"{local:%a} " if 0 < days < 7 else f"{local:%Y-%m-%d} "
-    precise = local.second and (exact or abs(local - now) < timedelta(hours=1))
+    precise = local.second and (exact or abs(local - now) < timedelta(minutes=10))
     zone = f" {local:%Z}" if is_repeated(time) else ""
     return day + local.strftime("%H:%M:%S" if precise else "%H:%M") + zone
 
@@ -91,12 +91,12 @@ def title(record: Record) -> str:
     return f"{noun(record).capitalize()} {record.label}{name}"
 
 
-def resources(record: Record, *, memory: bool = True) -> str:
+def resources(record: Record) -> str:
     """`2 nodes, 8 CPUs, 16G, 1 GPU`."""
     parts = (
         count(record.node_count, "node") if record.node_count > 1 else "",
         count(record.cpus, "CPU"),
-        format_size(record.memory_mib) if memory else "",
+        format_size(record.memory_mib),
         count(record.gpus, "GPU") if record.gpus else "",
     )
     return ", ".join(filter(None, parts))
@@ -137,7 +137,7 @@ def start(record: Record) -> str:
         return f"{when(record.start, exact=True)}, fixed"
     if record.promised_start > record.start:
         return f"{when(record.start)}, promised by {clock(record.promised_start, exact=True)}"
-    return f"{when(record.start, exact=True)} at the latest: promised"
+    return f"by {when(record.start, exact=True)}, promised"
 
 
 def as_document(record: Record) -> dict[str, object]:

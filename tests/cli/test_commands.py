@@ -45,7 +45,7 @@ def test_a_script_is_submitted_awaited_and_read(island):
 def test_submit_says_in_local_time_when_it_starts_and_is_stopped(island):
     said = island.ccs("submit", "-t", "2h", "--at", "tomorrow 9am", "--", "true").stdout
     assert "tomorrow 09:00 (in " in said
-    assert "tomorrow 11:00, after 2h" in said
+    assert "after 2h (tomorrow 11:00)" in said
     assert "2 CPUs, 2G" in said
 
 
