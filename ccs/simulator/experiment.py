@@ -79,7 +79,8 @@ def simulate(run: Run, progress: Progress = lambda done: None) -> Result:
 def _scheduler(run: Run) -> Scheduler:
     scenario = run.scenario
     if scenario.scheduler.plans:
-        return Planner(island_for(scenario, run.island))
+        name_nodes = bool(run.island or scenario.fail_every or run.check)
+        return Planner(island_for(scenario, run.island), name_nodes)
     room = Nodes(run.island) if run.island else Processors(scenario.processors)
     return _QUEUES[scenario.scheduler](room)
 

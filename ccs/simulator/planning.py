@@ -11,6 +11,8 @@ from ccs.model.history import Happening
 from ccs.model.limits import MAX_COUNT
 from ccs.model.machine import Island
 from ccs.model.request import Terms
+from ccs.model.schedule import Schedule, Verdict
+from ccs.model.slot import Place
 from ccs.model.states import State
 from ccs.model.time import Instant
 from ccs.simulator.machine import Demands
@@ -18,10 +20,26 @@ from ccs.simulator.replay import Moves, News
 from ccs.simulator.scenario import Arrival, Wish
 
 
+class _Nameless:
+    """In place of the mapper, where counts are proof: naming a wide job's nodes takes longer than
+    planning it."""
+
+    def verify(self, schedule: Schedule) -> Verdict:
+        nowhere = (Place(nodes=(), cores=()),)
+        return Verdict({booking.id: nowhere for booking in schedule.bookings if booking.running})
+
+    def adopt(self, schedule: Schedule) -> None:
+        pass
+
+    def check(self) -> None:
+        pass
+
+
 class Planner:
-    def __init__(self, island: Island) -> None:
+    def __init__(self, island: Island, name_nodes: bool = True) -> None:
+        """`name_nodes` may be off only where all nodes are alike and none fails."""
         policy = load_policy(island.planning.policy, island.planning.policy_options)
-        self._mapper = Mapper(island)
+        self._mapper = Mapper(island) if name_nodes else _Nameless()
         self._engine = Engine(island, policy, self._mapper.verify)
         self._nodes = island.nodes
         self._demands = Demands(island)

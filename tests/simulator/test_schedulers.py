@@ -149,7 +149,7 @@ def test_the_rules_hold_with_every_knob_turned(scheduler, island):
 
 @pytest.mark.parametrize("policy", ["fcfs", "sjf"])
 @pytest.mark.parametrize("per_user", [0, 2])
-def test_planning_the_whole_tail_as_an_island_does_changes_no_start(policy, per_user):
+def test_naming_nodes_and_planning_the_tail_as_an_island_does_changes_no_start(policy, per_user):
     log, knobs = synthetic(150, 16), {"policy": policy, "guaranteed_per_user": per_user, "load": 2}
     assert starts(replayed(log, check=True, **knobs)) == starts(replayed(log, check=False, **knobs))
 
