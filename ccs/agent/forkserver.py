@@ -65,7 +65,7 @@ def serve(attempts: Path) -> None:
                 agent.close()
                 _be_shepherd(directory, fifos)
         except OSError as error:
-            reason = f"The node cannot start another process: {str(error.strerror).lower()}."
+            reason = f"its node cannot start another process: {str(error.strerror).lower()}"
             directory.save_result(Result(126, reason=reason))
         for fifo in fifos:
             os.close(fifo)

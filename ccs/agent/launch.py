@@ -24,7 +24,7 @@ def launch(job: Job, directory: AttemptDirectory, stdin: int | None) -> tuple[Wi
             directory.mark_started()  # After the output was emptied, which readers rely on.
             command = _spawn(job, job.arguments, wiring)
     except (OSError, ValueError) as error:
-        raise CannotStart(f"The job cannot be started: {error}.") from error
+        raise CannotStart(f"it cannot be started: {error}") from error
     wiring.close_job_ends()
     return wiring, command
 
@@ -34,8 +34,8 @@ def _enter(directory: bytes) -> None:
         os.chdir(directory)
     except OSError as error:
         raise CannotStart(
-            f"The directory {shown(directory)} cannot be entered: {str(error.strerror).lower()}. "
-            "Name another with --chdir.",
+            f"the directory {shown(directory)} cannot be entered ({str(error.strerror).lower()}); "
+            "name another with --chdir",
             127 if error.errno == errno.ENOENT else 126,
         ) from error
 
@@ -53,7 +53,7 @@ def _umask(mask: int | None) -> Iterator[None]:
 
 def _spawn(job: Job, arguments: list[bytes], wiring: Wiring) -> Popen[bytes]:
     if not arguments:
-        raise CannotStart("The job has no command.", 127)
+        raise CannotStart("it has no command", 127)
     stdin, stdout, stderr = wiring.job_ends
     try:
         return Popen(
@@ -84,12 +84,12 @@ def _explain(error: OSError, program: bytes, job: Job) -> CannotStart:
     path = job.environment.get(b"PATH", os.defpath.encode())
     places = [b""] if b"/" in program else path.split(b":")
     if not any(os.path.exists(os.path.join(place, program)) for place in places):
-        hint = f" To run the file here, write ./{name}." if os.path.isfile(program) else ""
+        hint = f"; to run the file here, write ./{name}" if os.path.isfile(program) else ""
         if not hint and b" " in program:
-            hint = " No shell reads the command; for one, write: sh -c '...'"
-        return CannotStart(f"{name}: command not found.{hint}", 127)
+            hint = "; no shell reads it, unless you write sh -c '...'"
+        return CannotStart(f"{name}: command not found{hint}", 127)
     if error.errno == errno.ENOENT:
         return CannotStart(
-            f"{name}: its interpreter is missing. Check its #! line, and its line ends.", 127
+            f"{name}: its interpreter is missing; check its #! line and its line ends", 127
         )
-    return CannotStart(f"{name} cannot be run: {str(error.strerror).lower()}.")
+    return CannotStart(f"{name} cannot be run: {str(error.strerror).lower()}")

@@ -71,7 +71,7 @@ class LocalNode(Runner):
                 fifos = [stack.enter_context(open(path, "r+b", 0)).fileno() for path in paths]
                 self._shepherds.fork(directory, fifos)
         except OSError as error:
-            reason = f"{self.nodes[0]} cannot set the job up: {error}."
+            reason = f"{self.nodes[0]} cannot set the job up: {error}"
             self._report(_finish(attempt, Result(126, reason=reason)))
         else:
             self._watch(attempt)
@@ -181,7 +181,7 @@ def _finish(attempt: Attempt, result: Result | None) -> pb.Finish:
             attempt=attempt.to_proto(),
             outcome=pb.OUTCOME_LOST,
             ended=int(time.time()),
-            reason="Its shepherd was killed, or its node rebooted.",
+            reason="its shepherd was killed, or its node rebooted",
         )
     return pb.Finish(
         attempt=attempt.to_proto(),

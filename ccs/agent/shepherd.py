@@ -54,7 +54,7 @@ class _Shepherd:
         if status >= 0:
             return Result(status, self._timed_out)
         by_itself = self._term_at != math.inf
-        reason = f"Killed by signal {-status} ({signal.strsignal(-status)})." if by_itself else ""
+        reason = f"it got signal {-status} ({signal.strsignal(-status)})" if by_itself else ""
         return Result(128 - status, self._timed_out, reason)
 
     def _reap(self) -> bool:

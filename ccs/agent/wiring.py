@@ -117,7 +117,7 @@ def _open_output(path: bytes, append: bool) -> int:
             errno.ENXIO: "nothing reads from it",
         }.get(error.errno or 0, str(error.strerror).lower())
         raise CannotStart(
-            f"The output {shown(path)} cannot be written: {cause}. Name another with --output."
+            f"the output {shown(path)} cannot be written ({cause}); name another with --output"
         ) from error
     os.set_blocking(file, True)
     return file

@@ -51,7 +51,7 @@ def test_a_signal_reaches_the_job_and_a_fatal_one_is_named(rig):
     until(lambda: b"got" in rig.output(order))
     rig.apply(signals=[pb.Signal(attempt=order.attempt, number=signal.SIGKILL)])
     finish = rig.finish(order)
-    assert (finish.exit_code, finish.reason) == (137, "Killed by signal 9 (Killed).")
+    assert (finish.exit_code, finish.reason) == (137, "it got signal 9 (Killed)")
 
 
 def test_a_suspended_job_can_be_stopped(rig):

@@ -92,14 +92,14 @@ def test_a_program_without_a_first_line_is_run_by_the_shell(rig):
 @pytest.mark.parametrize(
     ("command", "exit_code", "reason"),
     [
-        ({"arguments": [b"n\xf6pe"]}, 127, "n\\xf6pe: command not found."),
-        ({"arguments": [b"echo hi"]}, 127, "for one, write: sh -c"),
+        ({"arguments": [b"n\xf6pe"]}, 127, "n\\xf6pe: command not found"),
+        ({"arguments": [b"echo hi"]}, 127, "unless you write sh -c"),
         ({"arguments": [b"plain"]}, 127, "write ./plain"),
-        ({"arguments": [b"./plain"]}, 126, "./plain cannot be run: permission denied."),
+        ({"arguments": [b"./plain"]}, 126, "./plain cannot be run: permission denied"),
         ({"arguments": [b"./windows"]}, 127, "its interpreter is missing"),
         ({"arguments": [b"echo", b"\0"]}, 126, "null byte"),
-        ({"script": b"#!/no/python\n"}, 127, "/no/python: command not found."),
-        ({"script": b"true", "directory": b"/no/such"}, 127, "The directory /no/such cannot be"),
+        ({"script": b"#!/no/python\n"}, 127, "/no/python: command not found"),
+        ({"script": b"true", "directory": b"/no/such"}, 127, "the directory /no/such cannot be"),
         ({"script": b"true", "output": b"logs/x"}, 126, "its directory does not exist"),
         ({"script": b"true", "output": b"."}, 126, "is a directory"),
         ({"script": b"true", "output": b"fifo"}, 126, "nothing reads from it"),
@@ -117,7 +117,7 @@ def test_a_job_that_cannot_start_says_why(rig, command, exit_code, reason):
 
 
 def test_a_missing_command_is_named_in_the_output_too(rig):
-    assert rig.run(arguments=[b"nope"])[1] == b"ccs: nope: command not found.\n"
+    assert rig.run(arguments=[b"nope"])[1] == b"ccs: nope: command not found\n"
 
 
 def test_a_first_attempt_empties_the_output_and_a_later_one_adds_to_it(rig):

@@ -106,7 +106,7 @@ def test_a_node_runs_more_jobs_than_it_may_open_files(new_rig):
     sleepers = [rig.order(arguments=[b"sleep", b"600"]) for _ in range(150)]
     missing = [rig.order(arguments=[b"nope"], limit=1) for _ in range(150)]
     rig.apply(starts=sleepers + missing)
-    assert {rig.finish(order).reason for order in missing} == {"nope: command not found."}
+    assert {rig.finish(order).reason for order in missing} == {"nope: command not found"}
     rig.apply(stops=[order.attempt for order in sleepers])
     assert {rig.finish(order).exit_code for order in sleepers} == {143}
 
