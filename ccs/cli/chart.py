@@ -2,7 +2,9 @@
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -45,6 +47,7 @@ _TICKS = (
     *(DAY * n for n in (1, 2, 7, 14, 30, 90, 180)),
 )
 _COLUMNS_OF_A_TICK = 10
+_MOST_BARS_SENT = 2_000  # As island.proto says.
 _LINES_AROUND_THE_ROWS = 9
 
 
@@ -87,6 +90,7 @@ class _Chart:
     def __init__(self, window: Window, bars: Sequence[Bar], margin: int) -> None:
         self._window = window
         self._bars = {bar.id: bar for bar in bars}
+        self._wholes: dict[tuple[int, Firmness], Bar] = {}
         self._margin = margin
         self._named: set[int] = set()
         self._used: set[_Look] = set()
@@ -137,6 +141,8 @@ class _Chart:
     def _cell(self, row: Row, column: int) -> Bar | _Look:
         """The bar that has most of a cell. A job shows in front of its reservation."""
         shares = [(self._bars[id], weight) for id, weight in row.cells[column].items()]
+        if len(row.nodes) > 1:
+            shares = self._by_array(shares)
         if not shares:
             return _FREE if any(node.up for node in row.nodes) else _DOWN
         taken = sum(weight for bar, weight in shares if bar.inside is None)
@@ -145,6 +151,16 @@ class _Chart:
         bar, weight = max(shares, key=lambda share: share[1] * (2 if share[0].inside else 1))
         is_one_of_many = len(row.nodes) > 1 and 2 * weight < taken
         return _look(bar) if is_one_of_many else bar
+
+    def _by_array(self, shares: list[tuple[Bar, int]]) -> list[tuple[Bar, int]]:
+        """Where elements are too small to see, one bar stands for their array."""
+        totals = Counter[tuple[int, Firmness]]()
+        for bar, weight in shares:
+            key = bar.array_id or bar.id, bar.firmness
+            totals[key] += weight
+            if key not in self._wholes:
+                self._wholes[key] = replace(bar, id=key[0], array_index=None)
+        return [(self._wholes[key], weight) for key, weight in totals.items()]
 
     def _fill(self, look: _Look, length: int) -> Text:
         self._used.add(look)
@@ -191,7 +207,9 @@ def _notes(plan: Plan, bars: Sequence[Bar], rows: Sequence[Row]) -> Iterator[str
         yield "The plan is empty."
     if (later := len(plan.bars) - len(bars) + plan.omitted) and plan.end:
         yield f"Not drawn: {later:,} more, until {wording.clock(plan.end)}."
-        if len(plan.bars) > len(bars):
+        if len(plan.bars) >= _MOST_BARS_SENT:
+            yield f"Slots are missing from {wording.clock(plan.bars[-1].start)} on."
+        elif len(plan.bars) > len(bars):
             hours = math.ceil((plan.end - plan.now) / timedelta(hours=1))
             yield f"See them: ccs plan --until +{hours}h"
     if any(node.agent == "emulated" for row in rows for node in row.nodes):

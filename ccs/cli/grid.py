@@ -30,8 +30,10 @@ class Window:
         readable = plan.now + timedelta(seconds=typical * columns / _COLUMNS_OF_A_TYPICAL_BAR)
         limit = max(readable, min(bar.end for bar in plan.bars))
         last = max(bar.end for bar in plan.bars if bar.start <= limit)
+        if plan.omitted and plan.bars[-1].start > plan.now:
+            last = plan.bars[-1].start  # From there on, what is missing would look free.
         span = max(min(last, limit) - plan.now, _SHORTEST_WINDOW)
-        return cls(plan.now, plan.now + span * 1.04, columns)
+        return cls(plan.now, plan.now + span * (1 if plan.omitted else 1.04), columns)
 
     def column(self, time: datetime) -> int:
         return round((time - self.start) / (self.end - self.start) * self.columns)
@@ -109,10 +111,13 @@ def _lanes(bars: Sequence[Bar], nodes: Sequence[Node], height: int) -> list[Row]
 
 
 def _groups(nodes: Sequence[Node], height: int) -> list[Row]:
-    least = math.ceil(len(nodes) / height)
-    size = least if least < 5 else math.ceil(least / 5) * 5
+    """A partition of a few nodes keeps a row for each, and the others share the rest."""
+    partitions = [list(same) for _, same in itertools.groupby(nodes, lambda node: node.partition)]
+    spared = height // (2 * len(partitions))
+    single = sum(len(members) for members in partitions if len(members) <= spared)
+    least = math.ceil((len(nodes) - single) / (height - single))
     rows = []
-    for _, alike in itertools.groupby(nodes, key=lambda node: node.partition):
-        members = list(alike)
+    for members in partitions:
+        size = 1 if len(members) <= spared else least if least < 5 else math.ceil(least / 5) * 5
         rows += [Row(members[first : first + size]) for first in range(0, len(members), size)]
     return rows

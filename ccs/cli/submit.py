@@ -124,7 +124,7 @@ def facts(receipt: Receipt, asked: Mapping[str, Any]) -> dict[str, str]:
         there = "is 1" if receipt.partition_gpus == 1 else f"are {receipt.partition_gpus}"
         told["gets"] += f", no GPU; there {there}: --gpus 1"
     if receipt.emulated:
-        told["emulated"] = "nothing is really run"
+        told["runs"] = "nothing: its nodes are emulated"
     return told
 
 

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 import pytest
@@ -80,3 +81,11 @@ def test_a_name_cannot_steer_the_terminal_and_the_chart_has_a_plain_form():
     lines = chart([bar(1, "\x1b[2J[red]", "running", (0, 10), ("n1",))], 1, plain=True)
     assert r"|1 \x1b[2J[red]###" in lines[2]
     assert all(line.isascii() and line.isprintable() for line in lines)
+
+
+def test_in_a_row_of_many_nodes_an_array_is_one_bar():
+    bars = [
+        replace(bar(7 + n, "sweep", "running", (0, 10), names(n, n)), array_id=7, array_index=n)
+        for n in range(1, 201)
+    ]
+    assert "│7 sweep███" in chart(bars, 200)[2]
