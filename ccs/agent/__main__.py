@@ -14,8 +14,9 @@ from ccs.rpc.server import run_daemon
 
 
 async def emulate(home: Home) -> None:
-    names = [node.name for node in home.island().nodes if node.agent is AgentKind.EMULATED]
-    await stay_attached(home.address("machine"), EmulatedNodes(names))
+    island = home.island()
+    names = [node.name for node in island.nodes if node.agent is AgentKind.EMULATED]
+    await stay_attached(home.address("machine"), EmulatedNodes(names, island.planning.launch))
 
 
 async def run_jobs(home: Home, name: str) -> None:

@@ -7,14 +7,16 @@ import time
 from collections.abc import Collection, Sequence
 
 from ccs.agent.runner import Attempt, Runner
+from ccs.model.time import Instant, Seconds
 from ccs.rpc.internal import agent_pb2 as pb
 
 
 class EmulatedNodes(Runner):
     """Keeps nothing. After a restart the orders come again, and each says when its slot ends."""
 
-    def __init__(self, nodes: Sequence[str]) -> None:
+    def __init__(self, nodes: Sequence[str], launch: Seconds) -> None:
         super().__init__(nodes)
+        self._launch = launch
         self._timers: dict[Attempt, asyncio.TimerHandle] = {}
         self._ended = asyncio.Event()
 
@@ -24,8 +26,10 @@ class EmulatedNodes(Runner):
 
     def start(self, order: pb.Start) -> None:
         attempt = Attempt.of(order.attempt)
-        left = min(order.limit, order.gone_by - order.grace - time.time())
-        self._timers[attempt] = asyncio.get_running_loop().call_later(left, self._end, attempt, 0)
+        now = time.time()
+        end = min(int(now) + order.limit, order.gone_by - order.grace - self._launch)
+        loop = asyncio.get_running_loop()
+        self._timers[attempt] = loop.call_later(end - now, self._end, attempt, 0, end)
 
     def stop(self, attempt: Attempt) -> None:
         self.signal(attempt, signal.SIGTERM)
@@ -35,7 +39,7 @@ class EmulatedNodes(Runner):
 
     def signal(self, attempt: Attempt, number: int) -> None:
         if number in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
-            self._end(attempt, 128 + number)
+            self._end(attempt, 128 + number, int(time.time()))
 
     async def read(self, request: pb.Read) -> pb.Chunk:
         with contextlib.suppress(TimeoutError):
@@ -48,7 +52,7 @@ class EmulatedNodes(Runner):
     async def write(self, request: pb.Write) -> pb.Written:
         return pb.Written(closed=True)
 
-    def _end(self, attempt: Attempt, exit_code: int) -> None:
+    def _end(self, attempt: Attempt, exit_code: int, ended: Instant) -> None:
         self._timers.pop(attempt).cancel()
         self._ended.set()
         self._report(
@@ -56,6 +60,6 @@ class EmulatedNodes(Runner):
                 attempt=attempt.to_proto(),
                 outcome=pb.OUTCOME_EXITED,
                 exit_code=exit_code,
-                ended=int(time.time()),
+                ended=ended,
             )
         )

@@ -115,12 +115,13 @@ def test_emulated_jobs_take_their_time_and_no_longer_for_a_restart(new_rig):
     rig = new_rig(emulated=2000)
     rig.start_agent()
     rig.until_up()
-    began = time.monotonic()
-    orders = [rig.order("exit 1", limit=1, seats=[pb.Seat(node=node)]) for node in rig.up]
+    end = int(time.time()) + 2
+    slot = {"limit": 2, "grace": 30, "start": {"gone_by": end + 1 + 30}}
+    orders = [rig.order("exit 1", seats=[pb.Seat(node=node)], **slot) for node in rig.up]
     rig.apply(starts=orders)
     rig.finish(orders[-1])
-    assert time.monotonic() - began > 0.5
-    assert {rig.finish(order).exit_code for order in orders} == {0}
+    assert time.time() > end - 0.01
+    assert {(f.exit_code, f.ended) for f in map(rig.finish, orders)} == {(0, end)}
 
     rig.kill_agent()
     nearly_over = rig.start("exit 1", limit=600, grace=0, start={"gone_by": int(time.time()) + 1})
