@@ -22,6 +22,7 @@ _FIRST_BACKOFF_SECONDS = 0.1
 _LAST_BACKOFF_SECONDS = 10
 _STABLE_SECONDS = 20
 _LOOK_SECONDS = 1
+_LOOKS_PER_PROBE = 4  # A health probe costs both sides far more than a look at the process.
 # A silent manager that burns CPU is probably loading or planning a deep backlog.
 _HANG_SECONDS = 10
 _BUSY_HANG_SECONDS = 120
@@ -87,12 +88,14 @@ class Keeper:
                         log.error("%s does not answer. Killing it.", self._name)
                         with contextlib.suppress(psutil.NoSuchProcess):
                             process.kill()
+                elif ready:
+                    hung, self.report.state, self.report.error = 0, "running", ""
+                    for _ in range(_LOOKS_PER_PROBE):
+                        if is_alive(process):
+                            await asyncio.sleep(_LOOK_SECONDS)
                 else:
-                    hung = 0
-                    self.report.state = "running" if ready else "starting"
-                    if ready:
-                        self.report.error = ""
-                    pause = _LOOK_SECONDS if ready else min(1.1 * pause, _LOOK_SECONDS)
+                    hung, self.report.state = 0, "starting"
+                    pause = min(1.1 * pause, _LOOK_SECONDS)
                     await asyncio.sleep(pause)
 
     async def _is_ready(self, health: Any) -> bool | None:
