@@ -85,11 +85,11 @@ class Engine:
         cycle = Cycle(self.plan, self.now)
         if self._recovering:
             self._recover(cycle)
-        elif self._first_firm_start < self.now:
-            cycle.damage = "the island could not start it on time"
         for event in events:
             cycle.decisions.answers.append(self._handle(cycle, event))
         news.on_clock(cycle)
+        if self._first_firm_start < self.now:
+            cycle.damage = cycle.damage or "the island could not start it on time"
         if cycle.freed:
             self.plan.bounds.clear()
 

@@ -150,7 +150,9 @@ def _why_too_few(usable: dict[Pool, int], demand: Demand, where: str, which: str
         return f"{where} has {count(nodes, which + 'node')}, not {asked}."
     gpus = sum(n * sum(suits(gpu, demand) for gpu in pool.node.gpus) for pool, n in usable.items())
     if demand.gpus and demand.gpus > gpus:
-        return f"{where} has {count(gpus, which + 'GPU')}, not {demand.gpus}."
+        any_will_do = demand == Demand(demand.nodes, gpus=demand.gpus, partition=demand.partition)
+        noun = "GPU" if any_will_do else "suitable GPU"
+        return f"{where} has {count(gpus, noun)}, not {demand.gpus}."
     cpus = demand.cpus_per_task or 1
     room = sorted((pool.node.cpus // cpus for pool, n in usable.items() for _ in range(n)))
     most = sum(room[-asked:])

@@ -343,56 +343,57 @@ class Histories(RuleBasedStateMachine):
 
     def check_starts_are_earliest(self, firm_before, started, freed):
         """Replay the planning rule by brute force, on the nodes that the real planner chose."""
-        plan, now = self.plan, self.rig.now
+        plan = self.plan
         if self.island.partitions[0].topology is not Topology.ANY:
             return
-        outside = {r.id: r for r in plan.requests.values() if r.terms.inside is None}
+        requests = plan.requests
         slots = {
             id: firm_before.get(id, r.slot)
-            for id, r in outside.items()
+            for id, r in requests.items()
             if id in firm_before or (r.state is State.RUNNING and id not in started)
         }
-        waiting = [r for id, r in outside.items() if id in started or r in plan.waiting]
+        waiting = [r for id, r in requests.items() if id in started or r in plan.waiting]
         for request in self.in_policy_order(waiting):
-            terms, old = request.terms, slots.pop(request.id, None)
-            parents = [slots.get(parent.id) for parent in plan.awaited(request)]
-            if (old and not freed) or terms.at is not None:
-                expected = request.slot.start if terms.at is not None and request.slot else None
-                expected = old.start if terms.at is None else expected
-            elif not all(parents):
-                expected = None
-            else:
-                bound = plan.bounds.get(request.id)
-                expected = brute_force.earliest(
-                    self.island,
-                    terms.demand,
-                    request.duration
-                    + (0 if request.is_reservation else self.island.planning.overhead),
-                    max(
-                        now,
-                        terms.not_before or 0,
-                        bound.alternative if bound else 0,
-                        *(p.end for p in parents),
-                    ),
-                    list(slots.values()),
-                    plan.down,
-                    self.pool_of,
-                    [s for id, s in slots.items() if outside[id].array_id == request.array_id],
-                    request.array_at_once,
-                )
+            old = slots.pop(request.id, None)
+            if request.terms.at is None and request.terms.inside is None:
+                expected = None if old and not freed else self.earliest(request, slots)
                 if old:
                     expected = old.start if expected is None else min(expected, old.start)
-            assert (request.slot and request.slot.start) == expected, request
+                assert (request.slot and request.slot.start) == expected, request
             if request.slot:
                 slots[request.id] = request.slot
+
+    def earliest(self, request, slots):
+        plan = self.plan
+        parents = [slots.get(parent.id) for parent in plan.awaited(request)]
+        if not all(parents):
+            return None
+        bounds = [self.rig.now, request.terms.not_before or 0, *(slot.end for slot in parents)]
+        if request.id in plan.bounds:
+            bounds.append(plan.bounds[request.id].alternative)
+        others = [(plan.requests[id], slot) for id, slot in slots.items()]
+        return brute_force.earliest(
+            self.island,
+            request.terms.demand,
+            request.duration + (0 if request.is_reservation else self.island.planning.overhead),
+            max(bounds),
+            [slot for other, slot in others if other.terms.inside is None],
+            plan.down,
+            self.pool_of,
+            [slot for other, slot in others if other.array_id == request.array_id],
+            request.array_at_once,
+        )
 
     def in_policy_order(self, waiting):
         sign = {"fcfs": 0, "sjf": 1, "ljf": -1}[self.island.planning.policy]
         left = sorted(waiting, key=lambda request: (sign * request.duration, request.id))
         while left:
-            request = next(r for r in left if not set(self.plan.awaited(r)) & set(left))
+            request = next(r for r in left if not self.parents(r) & set(left))
             left.remove(request)
             yield request
+
+    def parents(self, request):
+        return {parent for id in request.terms.parents for parent in self.plan.named(id)}
 
     @invariant()
     def rules_hold(self):

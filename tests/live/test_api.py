@@ -1,0 +1,121 @@
+"""ccs.v1 over raw gRPC, as middleware would call it."""
+
+import grpc
+import pytest
+from google.protobuf.field_mask_pb2 import FieldMask
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
+    ProtoReflectionDescriptorDatabase,
+)
+
+from ccs.rpc.v1 import island_pb2 as pb
+from ccs.rpc.v1 import request_pb2
+from ccs.rpc.v1.island_pb2_grpc import IslandServiceStub
+from tests.harness import FOUR_NODES
+
+TRUE = {"arguments": [b"true"], "directory": b"/", "output": b"/dev/null"}
+
+
+@pytest.fixture(scope="module")
+def channel(start_module_island):
+    island = start_module_island(FOUR_NODES.replace('"local"', '"emulated"'))
+    with grpc.insecure_channel(island.home.address("access")) as channel:
+        yield channel
+
+
+@pytest.fixture
+def api(channel):
+    return IslandServiceStub(channel)
+
+
+def held(api, **fields):
+    return api.Submit(pb.SubmitRequest(command=TRUE, hold=True, **fields))
+
+
+def test_health_and_reflection(channel):
+    check = health_pb2.HealthCheckRequest(service="ccs.v1.IslandService")
+    status = health_pb2_grpc.HealthStub(channel).Check(check).status
+    assert status == health_pb2.HealthCheckResponse.SERVING
+    database = ProtoReflectionDescriptorDatabase(channel)
+    assert "ccs.v1.IslandService" in database.get_services()
+    assert database.FindFileContainingSymbol("ccs.v1.Record").name == "ccs/v1/request.proto"
+
+
+def test_a_key_makes_one_request_even_if_its_twins_arrive_together(api):
+    submit = pb.SubmitRequest(command=TRUE, hold=True, idempotency_key="once")
+    answers = [call.result() for call in [api.Submit.future(submit) for _ in range(10)]]
+    assert len({answer.record.id for answer in answers}) == 1
+    assert sorted(answer.repeated for answer in answers) == [False] + [True] * 9
+
+
+def test_pages_cover_a_listing_once(api):
+    array = held(api, array={"indices": range(25)}).record
+    asked, pages = pb.ListRecordsRequest(ids=[array.id], page_size=10), []
+    while not pages or asked.page_token:
+        page = api.ListRecords(asked)
+        pages.append([record.array_index for record in page.records])
+        asked.page_token = page.next_page_token
+    assert pages == [list(range(10)), list(range(10, 20)), list(range(20, 25))]
+
+
+def test_the_event_stream_resumes_where_it_was_left(api):
+    stream = api.WatchEvents(pb.WatchEventsRequest(), timeout=30)
+    next(stream)
+    job = held(api).record
+    first = next(stream)
+    stream.cancel()
+    api.Cancel(pb.CancelRequest(target={"id": job.id}))
+    stream = api.WatchEvents(pb.WatchEventsRequest(after_sequence=first.sequence), timeout=30)
+    second = next(response for response in stream if response.events)
+    stream.cancel()
+    assert [(e.request_id, e.what) for e in (*first.events, *second.events)] == [
+        (job.id, "submitted"),
+        (job.id, "ended"),
+    ]
+
+
+def test_alter_takes_the_masked_fields_and_clears_absent_ones(api):
+    job = held(api, terms={"name": "old", "demand": {"nodes": 2, "exclude": ["n1"]}}).record
+    alter = pb.AlterRequest(
+        target={"id": job.id},
+        terms={"name": "ignored", "demand": {"tasks": 3, "exclude": ["n2"]}},
+        update_mask=FieldMask(paths=["demand.nodes", "demand.tasks", "demand.exclude"]),
+    )
+    terms = api.Alter(alter).record.terms
+    assert terms.demand == request_pb2.Demand(tasks=3, exclude=["n2"], partition="main")
+    assert terms.name == "old"
+
+
+def test_a_refusal_carries_offers(api):
+    with pytest.raises(grpc.RpcError) as error:
+        api.Submit(pb.SubmitRequest(command=TRUE, terms={"demand": {"nodes": 5}}))
+    assert error.value.code() is grpc.StatusCode.FAILED_PRECONDITION
+    refusal = dict(error.value.trailing_metadata())["ccs-refusal-bin"]
+    assert request_pb2.Refusal.FromString(refusal).offers[0].node_count == 4
+
+
+@pytest.mark.parametrize(
+    ("method", "fields", "code"),
+    [
+        ("Submit", {}, "INVALID_ARGUMENT"),
+        ("Submit", {"command": TRUE, "terms": {"demand": {"nodes": 0}}}, "INVALID_ARGUMENT"),
+        ("Submit", {"command": TRUE, "terms": {"duration": {"seconds": 0}}}, "INVALID_ARGUMENT"),
+        ("Submit", {"command": TRUE, "terms": {"at": {"seconds": 2**62}}}, "INVALID_ARGUMENT"),
+        ("Submit", {"command": TRUE, "terms": {"kind": 77}}, "INVALID_ARGUMENT"),
+        ("Submit", {"command": TRUE | {"script": b"#" * 2**21}}, "INVALID_ARGUMENT"),
+        ("Submit", {"command": TRUE | {"arguments": [b"a\0b"]}}, "INVALID_ARGUMENT"),
+        ("Submit", {"command": TRUE, "array": {"indices": [1, 1]}}, "INVALID_ARGUMENT"),
+        ("Submit", {"command": TRUE, "terms": {"after": [10**9]}}, "NOT_FOUND"),
+        ("Submit", {"command": TRUE, "terms": {"at": {"seconds": 1}}}, "FAILED_PRECONDITION"),
+        ("Cancel", {"target": {"id": 10**9}}, "NOT_FOUND"),
+        ("Alter", {"update_mask": {"paths": ["kind"]}}, "INVALID_ARGUMENT"),
+        ("ListRecords", {"page_token": "x"}, "INVALID_ARGUMENT"),
+        ("GetPlan", {"partition": "none"}, "INVALID_ARGUMENT"),
+    ],
+)
+def test_bad_calls_get_standard_codes_and_change_nothing(api, method, fields, code):
+    before = api.ListRecords(pb.ListRecordsRequest(include_finished=True))
+    with pytest.raises(grpc.RpcError) as error:
+        getattr(api, method)(getattr(pb, f"{method}Request")(**fields))
+    assert error.value.code().name == code
+    assert api.ListRecords(pb.ListRecordsRequest(include_finished=True)) == before

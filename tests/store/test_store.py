@@ -1,0 +1,95 @@
+import sqlite3
+from dataclasses import astuple
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from ccs.engine.events import Cancel, NodesUp, Submit
+from ccs.model.errors import CcsError
+from ccs.model.machine import Gpu, Node
+from ccs.model.request import Array, Kind, Terms
+from ccs.store.database import open_for_reading, open_for_writing
+from ccs.store.reader import UNFINISHED, Reader
+from ccs.store.rows import unfinished_request_from_row
+from ccs.store.tables import metadata
+from ccs.store.writer import Submission, Writer
+from tests.engine.rig import Rig, island_of, with_options
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "a store?#%.db"
+
+
+@pytest.fixture
+def island():
+    return Rig(island_of([Node("n1", "main", 4, 400, (Gpu("a", 1),)), Node("n2", "main", 4, 400)]))
+
+
+def commit(store, island, *events, submitted=()):
+    store.commit(island.cycle(*events), submitted, island.engine.next_id, island.now)
+
+
+def submit(array=None, hold=False, **options):
+    return Submit("u1", with_options(Terms(), **options), array, hold)
+
+
+def test_the_migrations_make_the_tables(path):
+    connection = open_for_writing(path, on_network_filesystem=False)
+    assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+
+
+@pytest.mark.parametrize(("on_nfs", "journal"), [(False, "wal"), (True, "truncate")])
+def test_unfinished_requests_come_back_as_they_were(path, island, on_nfs, journal):
+    connection = open_for_writing(path, on_network_filesystem=on_nfs)
+    store = Writer(connection)
+    commit(store, island, submit(gpus=1, name="naïve\n'x'"), submit(gpus=1, after=[1], on=["n1"]))
+    commit(store, island, submit(kind=Kind.RESERVATION, at=50), submit(Array((3, 5), 1), hold=True))
+    commit(store, island, submit(inside=3, hold=True), Cancel(1))
+
+    reader = Reader(open_for_reading(path))
+    stored = map(unfinished_request_from_row, reader.requests(states=UNFINISHED))
+    assert list(map(astuple, stored)) == [astuple(r) for _, r in sorted(island.store.items())]
+    assert [row.text for row in reader.events(0, 99, [])] == [note.text for note in island.notes]
+    assert reader.next_id() == 8
+    assert connection.exec_driver_sql("PRAGMA journal_mode").scalar() == journal
+    assert connection.exec_driver_sql("PRAGMA synchronous").scalar() == 2  # FULL
+
+
+def test_a_cycle_that_cannot_be_stored_leaves_no_trace(path, island):
+    connection = open_for_writing(path, on_network_filesystem=False)
+    store = Writer(connection)
+    with connection.begin():
+        connection.exec_driver_sql("PRAGMA max_page_count = 30")
+    with pytest.raises(CcsError, match="disk is full"):
+        commit(
+            store,
+            island,
+            submit(Array(tuple(range(1000)))),
+            submitted=[Submission(1, "u1", "k", b"")],
+        )
+    assert (store.requests(), store.submitted_with("u1", "k"), store.next_id()) == ([], None, 1)
+
+
+def test_a_node_is_down_until_it_has_been_seen(path, island):
+    store = Writer(open_for_writing(path, on_network_filesystem=False))
+    island.down = store.down(island.island)
+    island.restart()
+    commit(store, island, NodesUp(("n1",)))
+    assert store.down(island.island) == {"n2": "its agent has not connected"}
+
+
+def test_a_store_of_a_newer_format_is_refused(path):
+    open_for_writing(path, on_network_filesystem=False).close()
+    with sqlite3.connect(path) as raw:
+        raw.execute("UPDATE alembic_version SET version_num = '999'")
+    with pytest.raises(CcsError, match=r"format 999.*Upgrade ccs"):
+        open_for_writing(path, on_network_filesystem=False)
+
+
+def test_a_file_that_is_no_store_is_named_and_left_alone(path):
+    path.write_text("not a database" * 100)
+    with pytest.raises(CcsError, match="cannot be opened: file is not a database"):
+        open_for_writing(path, on_network_filesystem=False)
+    assert path.read_text() == "not a database" * 100
