@@ -7,9 +7,10 @@ from typing import NamedTuple, TypeAlias
 
 from ccs.model.errors import CcsError
 from ccs.model.history import Note
-from ccs.model.machine import Planning
+from ccs.model.machine import NodeState, Planning
 from ccs.model.request import Array, Request, Terms
 from ccs.model.schedule import Schedule
+from ccs.model.slot import nodes_of
 from ccs.model.time import Instant, Seconds
 
 
@@ -21,6 +22,8 @@ class Submit:
     hold: bool = False
     failed: frozenset[int] = frozenset()
     """Those of `terms.after` that did not complete. The engine forgets what has ended."""
+    force: bool = False
+    """Book this maintenance window whoever loses."""
 
 
 # In these, the id of an array stands for all its elements.
@@ -52,6 +55,27 @@ class Signal:
     number: int
 
 
+@dataclass(frozen=True, slots=True)
+class Confirm:
+    id: int
+
+
+@dataclass(frozen=True, slots=True)
+class Extend:
+    id: int
+    duration: Seconds
+    """The new limit in all, so that repeating it is harmless."""
+
+
+@dataclass(frozen=True, slots=True)
+class Resize:
+    """Running work gives up `drop` and ends up with `nodes`, by default just so many fewer."""
+
+    id: int
+    nodes: int | None = None
+    drop: frozenset[str] = frozenset()
+
+
 class Outcome(Enum):
     EXITED = auto()
     TIMED_OUT = auto()
@@ -68,6 +92,7 @@ class Finished:
     exit_code: int | None = 0
     ended: Instant | None = None
     reason: str | None = None
+    chore: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,10 +104,23 @@ class NodesDown:
 @dataclass(frozen=True, slots=True)
 class NodesUp:
     names: tuple[str, ...]
+    by_operator: bool = False
+    """Brings back the faulty ones, and only those."""
 
 
 Event: TypeAlias = (
-    Submit | Cancel | Hold | Release | Alter | Signal | Finished | NodesDown | NodesUp
+    Submit
+    | Cancel
+    | Hold
+    | Release
+    | Alter
+    | Signal
+    | Confirm
+    | Extend
+    | Resize
+    | Finished
+    | NodesDown
+    | NodesUp
 )
 
 Answer: TypeAlias = int | CcsError | None
@@ -92,6 +130,27 @@ Answer: TypeAlias = int | CcsError | None
 class Attempt(NamedTuple):
     id: int
     number: int
+    chore: str = ""
+    """Empty for the job itself. Otherwise it names a chore, and no other of this attempt."""
+
+
+class Chore(NamedTuple):
+    """An order to run one of the site's scripts on a node. It ends with a `Finished`."""
+
+    attempt: Attempt
+    node: str
+    deployment: str
+    script: str
+    limit: Seconds
+
+
+class Notice(NamedTuple):
+    """A signal for a job."""
+
+    attempt: Attempt
+    number: int
+    only_if_caught: bool = False
+    """The island's own hints must not kill a process that does not listen for them."""
 
 
 class Start(NamedTuple):
@@ -100,6 +159,17 @@ class Start(NamedTuple):
     request: Request
     limit: Seconds
     grace: Seconds
+
+    @property
+    def nodes(self) -> list[str]:
+        """Without those that stand by."""
+        nodes = nodes_of(self.request.placement)
+        return nodes[: len(nodes) - self.request.progress.spare_nodes]
+
+    @property
+    def gone_by(self) -> Instant:
+        assert self.request.slot is not None
+        return self.request.slot.end - self.request.progress.trail
 
     @classmethod
     def of(cls, job: Request, planning: Planning) -> "Start":
@@ -123,11 +193,13 @@ class Decisions:
     moved: dict[int, Request] = field(default_factory=dict)
     """Ordinary requests that have a new slot. It is derived, so it need not be stored."""
     notes: list[Note] = field(default_factory=list)
-    nodes: dict[str, str | None] = field(default_factory=dict)
-    """Nodes that went down, with the reason, or came up, with None."""
+    nodes: dict[str, NodeState] = field(default_factory=dict)
     mapping: Schedule = field(default_factory=Schedule)
     """For the mapper to adopt."""
     starts: list[Start] = field(default_factory=list)
+    updates: list[Start] = field(default_factory=list)
+    """For jobs that run already: a new limit, end or set of nodes."""
+    chores: list[Chore] = field(default_factory=list)
     stops: list[Attempt] = field(default_factory=list)
-    signals: list[tuple[Attempt, int]] = field(default_factory=list)
+    signals: list[Notice] = field(default_factory=list)
     forgets: list[Attempt] = field(default_factory=list)

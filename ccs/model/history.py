@@ -21,6 +21,12 @@ class Happening(StrEnum):
     STOPPING = "stopping"
     DEGRADED = "degraded"
     REQUEUED = "requeued"
+    CONFIRMED = "confirmed"
+    EXTENDED = "extended"
+    SHORTENED = "shortened"
+    WARNED = "warned"
+    RESIZED = "resized"
+    DEPLOYING = "deploying"
     ENDED = "ended"
 
 

@@ -42,6 +42,17 @@ class Node:
     features: frozenset[str] = frozenset()
     switch: str | None = None
     agent: AgentKind = AgentKind.REMOTE
+    also_in: frozenset[str] = frozenset()
+    """Partitions that overlap its own."""
+
+
+@dataclass(frozen=True, slots=True)
+class NodeState:
+    down: str | None = None
+    """Why, if it is."""
+    faulty: bool = False
+    """It stays down until an operator resumes it, whatever its agent does."""
+    deployed: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +62,46 @@ class Partition:
     topology: Topology = Topology.ANY
     default_time: Seconds = HOUR
     max_time: Seconds = MAX_DURATION
+    priority: int = 0
+    within: str | None = None
+    """The partition whose nodes it shares, and whose sharing and topology it has."""
+
+    @property
+    def home(self) -> str:
+        return self.within or self.name
+
+
+@dataclass(frozen=True, slots=True)
+class Deployment:
+    """A state that the site's script puts whole nodes into. Without `restore`, they stay in it."""
+
+    name: str
+    setup: str
+    setup_time: Seconds
+    restore: str | None = None
+    restore_time: Seconds = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Limit:
+    """Binds the requests that match. None matches all together, and "*" each by itself."""
+
+    user: str | None = None
+    account: str | None = None
+    partition: str | None = None
+
+    max_nodes: int | None = None
+    max_cpus: int | None = None
+    max_gpus: int | None = None
+    """These three: at once, in jobs and reservations together."""
+    max_time: Seconds | None = None
+    max_waiting: int | None = None
+    max_interactive: int | None = None
+    max_promised_cpu_hours: int | None = None
+    max_reservations: int | None = None
+    max_reservation_cpus: int | None = None
+    min_notice: Seconds | None = None
+    """These three bind jobs with a fixed start too."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,3 +129,6 @@ class Island:
     partitions: tuple[Partition, ...]
     nodes: tuple[Node, ...]
     planning: Planning = field(default_factory=Planning)
+    limits: tuple[Limit, ...] = ()
+    licences: dict[str, int] = field(default_factory=dict)
+    deployments: tuple[Deployment, ...] = ()

@@ -20,6 +20,15 @@ class Booking(NamedTuple):
     on: frozenset[str] = frozenset()
     exclude: frozenset[str] = frozenset()
     placement: Placement = ()
+    """For running work that grows, it lacks the new nodes."""
+    background: bool = False
+    """It borrows idle hardware. Others avoid that if they can, and take it if they must."""
+    prefer: frozenset[str] = frozenset()
+
+    @property
+    def is_placed(self) -> bool:
+        placed = sum(len(place.nodes) for place in self.placement)
+        return placed == sum(share.nodes for share in self.slot.shares)
 
     @classmethod
     def of(

@@ -70,3 +70,5 @@ class Offer:
     cpus: int
     gpus: int = 0
     tasks: int | None = None
+    latest_start: Instant | None = None
+    """If set, every start from `start` to this one can be had."""

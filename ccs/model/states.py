@@ -1,7 +1,8 @@
 """The life of a request.
 
-A request waits (held, blocked or planned), runs, and ends. Only a job that lost its node goes back
-from running to waiting, as a new attempt. Nothing leaves a final state: `retry` submits anew.
+A request waits (held, blocked or planned), runs, and ends. It can go back from running to waiting,
+for a new attempt: after a lost node, an eviction or a piece. Nothing leaves a final state: `retry`
+submits anew. Tentative is how a request is shown until it is confirmed.
 """
 
 from enum import StrEnum
@@ -9,6 +10,7 @@ from typing import Final
 
 
 class State(StrEnum):
+    TENTATIVE = "tentative"
     HELD = "held"
     BLOCKED = "blocked"
     PLANNED = "planned"
@@ -24,6 +26,7 @@ class State(StrEnum):
 
 
 TRANSITIONS: Final[dict[State, frozenset[State]]] = {
+    State.TENTATIVE: frozenset({State.PLANNED, State.BLOCKED, State.RUNNING, State.CANCELLED}),
     State.HELD: frozenset({State.PLANNED, State.CANCELLED}),
     State.BLOCKED: frozenset({State.PLANNED, State.HELD, State.FAILED, State.CANCELLED}),
     State.PLANNED: frozenset(

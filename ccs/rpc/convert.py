@@ -1,13 +1,16 @@
 """The model's values to and from the public API's messages."""
 
+from typing import Any
+
+from google.protobuf.descriptor import Descriptor
 from google.protobuf.duration_pb2 import Duration
 from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from ccs.model.errors import InvalidInput
-from ccs.model.request import Array, Demand, Kind, Terms
 from ccs.model.slot import Offer
 from ccs.model.states import State
+from ccs.model.terms import Array, Demand, Dimension, Kind, Prefer, Range, Terms
 from ccs.model.time import Instant, Seconds
 from ccs.rpc.v1 import request_pb2 as pb
 
@@ -15,18 +18,11 @@ STATE_TO_PROTO = {state: pb.State.Value(f"STATE_{state.name}") for state in Stat
 STATE_FROM_PROTO = {number: state for state, number in STATE_TO_PROTO.items()}
 KIND_TO_PROTO = {Kind.JOB: pb.KIND_JOB, Kind.RESERVATION: pb.KIND_RESERVATION}
 KIND_FROM_PROTO = {pb.KIND_UNSPECIFIED: Kind.JOB} | {v: k for k, v in KIND_TO_PROTO.items()}
-
-_OPTIONAL_DEMAND = (
-    "nodes",
-    "tasks",
-    "cpus_per_task",
-    "memory_mib",
-    "gpus",
-    "gpus_per_node",
-    "gpu_model",
-    "gpu_memory_mib",
-    "partition",
-)
+_CHOICES: dict[str, dict[Any, Any]] = {
+    "kind": KIND_FROM_PROTO,
+    "dimension": {dimension.value: dimension for dimension in Dimension},
+    "prefer": {prefer.value: prefer for prefer in Prefer},
+}
 
 
 def timestamp(instant: Instant | None) -> Timestamp | None:
@@ -43,55 +39,51 @@ def seconds_in(message: Message, field: str) -> int | None:
 
 
 def terms_to_proto(terms: Terms) -> pb.Terms:
-    demand = terms.demand
-    return pb.Terms(
-        kind=KIND_TO_PROTO[terms.kind],
-        name=terms.name,
-        demand=pb.Demand(
-            exclusive=demand.exclusive,
-            features=sorted(demand.features),
-            on=sorted(demand.on),
-            exclude=sorted(demand.exclude),
-            **{field: getattr(demand, field) for field in _OPTIONAL_DEMAND},
-        ),
-        duration=duration(terms.duration),
-        at=timestamp(terms.at),
-        guarantee=terms.guarantee,
-        not_before=timestamp(terms.not_before),
-        after=sorted(terms.after),
-        after_any=sorted(terms.after_any),
-        inside=terms.inside,
-        requeue=terms.requeue,
-    )
+    """The model's fields and the messages' have the same names, so a new one needs no line here."""
+    return pb.Terms(**_fields_to_proto(terms, pb.Terms.DESCRIPTOR))
 
 
 def terms_from_proto(terms: pb.Terms) -> Terms:
-    demand = terms.demand
-    if terms.kind not in KIND_FROM_PROTO:
-        raise InvalidInput(f"This island knows no kind of request numbered {terms.kind}.")
-    return Terms(
-        kind=KIND_FROM_PROTO[terms.kind],
-        name=terms.name,
-        demand=Demand(
-            exclusive=demand.exclusive,
-            features=frozenset(demand.features),
-            on=frozenset(demand.on),
-            exclude=frozenset(demand.exclude),
-            **{
-                field.name: value
-                for field, value in demand.ListFields()
-                if field.name in _OPTIONAL_DEMAND
-            },
-        ),
-        duration=seconds_in(terms, "duration"),
-        at=seconds_in(terms, "at"),
-        guarantee=terms.guarantee,
-        not_before=seconds_in(terms, "not_before"),
-        after=frozenset(terms.after),
-        after_any=frozenset(terms.after_any),
-        inside=terms.inside if terms.HasField("inside") else None,
-        requeue=terms.requeue,
-    )
+    return Terms(**_fields_from_proto(terms))
+
+
+def _fields_to_proto(value: Terms | Demand | Range, message: Descriptor) -> dict[str, Any]:
+    converted: dict[str, Any] = {}
+    for field in message.fields:
+        item = getattr(value, field.name)
+        if item is None:
+            continue
+        if field.name == "kind":
+            item = KIND_TO_PROTO[item]
+        elif field.name == "licences":
+            item = dict(item)
+        elif isinstance(item, frozenset):
+            item = sorted(item)
+        elif field.message_type:
+            is_time = isinstance(item, int)
+            item = {"seconds": item} if is_time else _fields_to_proto(item, field.message_type)
+        converted[field.name] = item
+    return converted
+
+
+def _fields_from_proto(message: Message) -> dict[str, Any]:
+    converted = {}
+    for field, item in message.ListFields():
+        if field.name in _CHOICES:
+            if item not in _CHOICES[field.name]:
+                raise InvalidInput(f"This island knows no {field.name} {str(item)[:80]!r}.")
+            item = _CHOICES[field.name][item]
+        elif field.name == "demand":
+            item = Demand(**_fields_from_proto(item))
+        elif field.name == "range":
+            item.dimension = item.dimension or Dimension.NODES
+            item = Range(**_fields_from_proto(item))
+        elif field.is_repeated:
+            item = frozenset(item.items() if field.name == "licences" else item)
+        elif field.message_type:
+            item = item.seconds
+        converted[field.name] = item
+    return converted
 
 
 def array_to_proto(array: Array) -> pb.Array:
@@ -110,11 +102,18 @@ def offer_to_proto(offer: Offer) -> pb.Offer:
         cpus=offer.cpus,
         gpus=offer.gpus,
         tasks=offer.tasks,
+        latest_start=timestamp(offer.latest_start),
     )
 
 
 def offer_from_proto(offer: pb.Offer) -> Offer:
     tasks = offer.tasks if offer.HasField("tasks") else None
     return Offer(
-        offer.start.seconds, offer.end.seconds, offer.node_count, offer.cpus, offer.gpus, tasks
+        offer.start.seconds,
+        offer.end.seconds,
+        offer.node_count,
+        offer.cpus,
+        offer.gpus,
+        tasks,
+        seconds_in(offer, "latest_start"),
     )

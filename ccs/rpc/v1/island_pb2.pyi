@@ -9,7 +9,7 @@ Status codes:
   FAILED_PRECONDITION  the island refuses; see Refusal
   RESOURCE_EXHAUSTED   the island could not store the change, and nothing was changed
   UNAVAILABLE          a manager is restarting. Send the call again: all are safe to repeat, except
-                       Signal, and Submit and Retry without an idempotency key.
+                       Signal, Resize with `drop`, and Submit and Retry without an idempotency key.
 
 A change is on disk before it is answered, and every later call sees it.
 """
@@ -66,6 +66,10 @@ class _FirmnessEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Firmness.Val
     FIRMNESS_FIXED: _Firmness.ValueType  # 2
     FIRMNESS_GUARANTEED: _Firmness.ValueType  # 3
     FIRMNESS_ORDINARY: _Firmness.ValueType  # 4
+    FIRMNESS_TENTATIVE: _Firmness.ValueType  # 5
+    FIRMNESS_BACKGROUND: _Firmness.ValueType  # 6
+    """A running background job. It has no slot, so other bars may overlap it."""
+    FIRMNESS_MAINTENANCE: _Firmness.ValueType  # 7
 
 class Firmness(_Firmness, metaclass=_FirmnessEnumTypeWrapper): ...
 
@@ -74,6 +78,10 @@ FIRMNESS_RUNNING: Firmness.ValueType  # 1
 FIRMNESS_FIXED: Firmness.ValueType  # 2
 FIRMNESS_GUARANTEED: Firmness.ValueType  # 3
 FIRMNESS_ORDINARY: Firmness.ValueType  # 4
+FIRMNESS_TENTATIVE: Firmness.ValueType  # 5
+FIRMNESS_BACKGROUND: Firmness.ValueType  # 6
+"""A running background job. It has no slot, so other bars may overlap it."""
+FIRMNESS_MAINTENANCE: Firmness.ValueType  # 7
 Global___Firmness: _TypeAlias = Firmness  # noqa: Y015
 
 @_typing.final
@@ -111,9 +119,13 @@ class SubmitRequest(_message.Message):
     ARRAY_FIELD_NUMBER: _builtins.int
     HOLD_FIELD_NUMBER: _builtins.int
     IDEMPOTENCY_KEY_FIELD_NUMBER: _builtins.int
+    RECURRENCE_FIELD_NUMBER: _builtins.int
+    FORCE_FIELD_NUMBER: _builtins.int
     hold: _builtins.bool
     idempotency_key: _builtins.str
     """A second submit of yours with the same key makes no request, and is answered with the first."""
+    force: _builtins.bool
+    """Book a maintenance window at its time, even if promises break and running work is cut short."""
     @_builtins.property
     def terms(self) -> _request_pb2.Terms: ...
     @_builtins.property
@@ -122,6 +134,8 @@ class SubmitRequest(_message.Message):
 
     @_builtins.property
     def array(self) -> _request_pb2.Array: ...
+    @_builtins.property
+    def recurrence(self) -> _request_pb2.Recurrence: ...
     def __init__(
         self,
         *,
@@ -130,10 +144,12 @@ class SubmitRequest(_message.Message):
         array: _request_pb2.Array | None = ...,
         hold: _builtins.bool = ...,
         idempotency_key: _builtins.str = ...,
+        recurrence: _request_pb2.Recurrence | None = ...,
+        force: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["array", b"array", "command", b"command", "terms", b"terms"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["array", b"array", "command", b"command", "recurrence", b"recurrence", "terms", b"terms"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["array", b"array", "command", b"command", "hold", b"hold", "idempotency_key", b"idempotency_key", "terms", b"terms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["array", b"array", "command", b"command", "force", b"force", "hold", b"hold", "idempotency_key", b"idempotency_key", "recurrence", b"recurrence", "terms", b"terms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -172,16 +188,22 @@ class ListOffersRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     TERMS_FIELD_NUMBER: _builtins.int
+    LATEST_START_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def terms(self) -> _request_pb2.Terms: ...
+    @_builtins.property
+    def latest_start(self) -> _timestamp_pb2.Timestamp:
+        """Asks instead for the intervals of fixed starts that can be had, from `terms.at` or now to this."""
+
     def __init__(
         self,
         *,
         terms: _request_pb2.Terms | None = ...,
+        latest_start: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["terms", b"terms"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["latest_start", b"latest_start", "terms", b"terms"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["terms", b"terms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["latest_start", b"latest_start", "terms", b"terms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -672,6 +694,249 @@ class SignalResponse(_message.Message):
 Global___SignalResponse: _TypeAlias = SignalResponse  # noqa: Y015
 
 @_typing.final
+class ConfirmRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TARGET_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def target(self) -> Global___Target: ...
+    def __init__(
+        self,
+        *,
+        target: Global___Target | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["target", b"target"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["target", b"target"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ConfirmRequest: _TypeAlias = ConfirmRequest  # noqa: Y015
+
+@_typing.final
+class ConfirmResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RECORD_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def record(self) -> _request_pb2.Record: ...
+    def __init__(
+        self,
+        *,
+        record: _request_pb2.Record | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["record", b"record"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["record", b"record"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ConfirmResponse: _TypeAlias = ConfirmResponse  # noqa: Y015
+
+@_typing.final
+class ExtendRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TARGET_FIELD_NUMBER: _builtins.int
+    DURATION_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def target(self) -> Global___Target:
+        """One request, not a whole array."""
+
+    @_builtins.property
+    def duration(self) -> _duration_pb2.Duration:
+        """The new limit in all. One that is no longer than the record's changes nothing."""
+
+    def __init__(
+        self,
+        *,
+        target: Global___Target | None = ...,
+        duration: _duration_pb2.Duration | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["duration", b"duration", "target", b"target"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["duration", b"duration", "target", b"target"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExtendRequest: _TypeAlias = ExtendRequest  # noqa: Y015
+
+@_typing.final
+class ExtendResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RECORD_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def record(self) -> _request_pb2.Record: ...
+    def __init__(
+        self,
+        *,
+        record: _request_pb2.Record | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["record", b"record"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["record", b"record"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExtendResponse: _TypeAlias = ExtendResponse  # noqa: Y015
+
+@_typing.final
+class ResizeRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TARGET_FIELD_NUMBER: _builtins.int
+    NODES_FIELD_NUMBER: _builtins.int
+    DROP_FIELD_NUMBER: _builtins.int
+    nodes: _builtins.int
+    """How many it is to have. By default what is left after `drop`."""
+    @_builtins.property
+    def target(self) -> Global___Target:
+        """One running request. A job keeps the node that its command runs on."""
+
+    @_builtins.property
+    def drop(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The nodes to give back. With `nodes` as it is now, they are replaced."""
+
+    def __init__(
+        self,
+        *,
+        target: Global___Target | None = ...,
+        nodes: _builtins.int | None = ...,
+        drop: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_nodes", b"_nodes", "nodes", b"nodes", "target", b"target"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_nodes", b"_nodes", "drop", b"drop", "nodes", b"nodes", "target", b"target"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__nodes: _TypeAlias = _typing.Literal["nodes"]  # noqa: Y015
+    _WhichOneofArgType__nodes: _TypeAlias = _typing.Literal["_nodes", b"_nodes"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__nodes) -> _WhichOneofReturnType__nodes | None: ...
+
+Global___ResizeRequest: _TypeAlias = ResizeRequest  # noqa: Y015
+
+@_typing.final
+class ResizeResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RECORD_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def record(self) -> _request_pb2.Record: ...
+    def __init__(
+        self,
+        *,
+        record: _request_pb2.Record | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["record", b"record"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["record", b"record"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ResizeResponse: _TypeAlias = ResizeResponse  # noqa: Y015
+
+@_typing.final
+class RehearseRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SUBMIT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def submit(self) -> Global___SubmitRequest: ...
+    def __init__(
+        self,
+        *,
+        submit: Global___SubmitRequest | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["submit", b"submit"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["submit", b"submit"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RehearseRequest: _TypeAlias = RehearseRequest  # noqa: Y015
+
+@_typing.final
+class RehearseResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LOSSES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def losses(self) -> _containers.RepeatedCompositeFieldContainer[Global___Loss]:
+        """What other requests would be told: a broken promise, or a shortened limit. At most 1,000."""
+
+    def __init__(
+        self,
+        *,
+        losses: _abc.Iterable[Global___Loss] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["losses", b"losses"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RehearseResponse: _TypeAlias = RehearseResponse  # noqa: Y015
+
+@_typing.final
+class Loss(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RECORD_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    text: _builtins.str
+    """For people."""
+    @_builtins.property
+    def record(self) -> _request_pb2.Record: ...
+    def __init__(
+        self,
+        *,
+        record: _request_pb2.Record | None = ...,
+        text: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["record", b"record"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["record", b"record", "text", b"text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Loss: _TypeAlias = Loss  # noqa: Y015
+
+@_typing.final
+class ResumeNodesRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAMES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        names: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["names", b"names"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ResumeNodesRequest: _TypeAlias = ResumeNodesRequest  # noqa: Y015
+
+@_typing.final
+class ResumeNodesResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ResumeNodesResponse: _TypeAlias = ResumeNodesResponse  # noqa: Y015
+
+@_typing.final
 class WatchEventsRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -875,6 +1140,7 @@ class GetPlanResponse(_message.Message):
     BARS_FIELD_NUMBER: _builtins.int
     OMITTED_FIELD_NUMBER: _builtins.int
     END_FIELD_NUMBER: _builtins.int
+    COMPLETE_UNTIL_FIELD_NUMBER: _builtins.int
     omitted: _builtins.int
     """How many slots were left out."""
     @_builtins.property
@@ -887,6 +1153,10 @@ class GetPlanResponse(_message.Message):
     def end(self) -> _timestamp_pb2.Timestamp:
         """The end of the last slot in the plan. Absent if the plan is empty."""
 
+    @_builtins.property
+    def complete_until(self) -> _timestamp_pb2.Timestamp:
+        """Set if there were too many bars: only those that start before this are all there."""
+
     def __init__(
         self,
         *,
@@ -894,10 +1164,11 @@ class GetPlanResponse(_message.Message):
         bars: _abc.Iterable[Global___Bar] | None = ...,
         omitted: _builtins.int = ...,
         end: _timestamp_pb2.Timestamp | None = ...,
+        complete_until: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["end", b"end", "now", b"now"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["complete_until", b"complete_until", "end", b"end", "now", b"now"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bars", b"bars", "end", b"end", "now", b"now", "omitted", b"omitted"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bars", b"bars", "complete_until", b"complete_until", "end", b"end", "now", b"now", "omitted", b"omitted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -920,6 +1191,8 @@ class Bar(_message.Message):
     INSIDE_FIELD_NUMBER: _builtins.int
     ARRAY_ID_FIELD_NUMBER: _builtins.int
     ARRAY_INDEX_FIELD_NUMBER: _builtins.int
+    LEAD_FIELD_NUMBER: _builtins.int
+    TRAIL_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     name: _builtins.str
     user: _builtins.str
@@ -937,6 +1210,12 @@ class Bar(_message.Message):
 
     @_builtins.property
     def parts(self) -> _containers.RepeatedCompositeFieldContainer[Global___BarPart]: ...
+    @_builtins.property
+    def lead(self) -> _duration_pb2.Duration:
+        """How long before `start` its nodes are being deployed, and how long after `end` restored."""
+
+    @_builtins.property
+    def trail(self) -> _duration_pb2.Duration: ...
     def __init__(
         self,
         *,
@@ -951,10 +1230,12 @@ class Bar(_message.Message):
         inside: _builtins.int | None = ...,
         array_id: _builtins.int | None = ...,
         array_index: _builtins.int | None = ...,
+        lead: _duration_pb2.Duration | None = ...,
+        trail: _duration_pb2.Duration | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_array_id", b"_array_id", "_array_index", b"_array_index", "_inside", b"_inside", "array_id", b"array_id", "array_index", b"array_index", "end", b"end", "inside", b"inside", "start", b"start"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_array_id", b"_array_id", "_array_index", b"_array_index", "_inside", b"_inside", "array_id", b"array_id", "array_index", b"array_index", "end", b"end", "inside", b"inside", "lead", b"lead", "start", b"start", "trail", b"trail"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_array_id", b"_array_id", "_array_index", b"_array_index", "_inside", b"_inside", "array_id", b"array_id", "array_index", b"array_index", "end", b"end", "firmness", b"firmness", "id", b"id", "inside", b"inside", "kind", b"kind", "name", b"name", "parts", b"parts", "start", b"start", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_array_id", b"_array_id", "_array_index", b"_array_index", "_inside", b"_inside", "array_id", b"array_id", "array_index", b"array_index", "end", b"end", "firmness", b"firmness", "id", b"id", "inside", b"inside", "kind", b"kind", "lead", b"lead", "name", b"name", "parts", b"parts", "start", b"start", "trail", b"trail", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__array_id: _TypeAlias = _typing.Literal["array_id"]  # noqa: Y015
     _WhichOneofArgType__array_id: _TypeAlias = _typing.Literal["_array_id", b"_array_id"]  # noqa: Y015
@@ -1066,6 +1347,8 @@ class Node(_message.Message):
     MEMORY_USED_MIB_FIELD_NUMBER: _builtins.int
     GPUS_USED_FIELD_NUMBER: _builtins.int
     REQUEST_IDS_FIELD_NUMBER: _builtins.int
+    DEPLOYED_FIELD_NUMBER: _builtins.int
+    ALSO_IN_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     partition: _builtins.str
     up: _builtins.bool
@@ -1080,6 +1363,8 @@ class Node(_message.Message):
     """Held by running jobs and reservations."""
     memory_used_mib: _builtins.int
     gpus_used: _builtins.int
+    deployed: _builtins.str
+    """The deployment that it is in."""
     @_builtins.property
     def gpus(self) -> _containers.RepeatedCompositeFieldContainer[Global___Gpu]: ...
     @_builtins.property
@@ -1087,6 +1372,10 @@ class Node(_message.Message):
     @_builtins.property
     def request_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """What runs on it now."""
+
+    @_builtins.property
+    def also_in(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Partitions that overlap its own."""
 
     def __init__(
         self,
@@ -1105,10 +1394,12 @@ class Node(_message.Message):
         memory_used_mib: _builtins.int = ...,
         gpus_used: _builtins.int = ...,
         request_ids: _abc.Iterable[_builtins.int] | None = ...,
+        deployed: _builtins.str = ...,
+        also_in: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "cpus", b"cpus", "cpus_used", b"cpus_used", "features", b"features", "gpus", b"gpus", "gpus_used", b"gpus_used", "memory_mib", b"memory_mib", "memory_used_mib", b"memory_used_mib", "name", b"name", "partition", b"partition", "reason", b"reason", "request_ids", b"request_ids", "switch", b"switch", "up", b"up"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "also_in", b"also_in", "cpus", b"cpus", "cpus_used", b"cpus_used", "deployed", b"deployed", "features", b"features", "gpus", b"gpus", "gpus_used", b"gpus_used", "memory_mib", b"memory_mib", "memory_used_mib", b"memory_used_mib", "name", b"name", "partition", b"partition", "reason", b"reason", "request_ids", b"request_ids", "switch", b"switch", "up", b"up"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1155,12 +1446,34 @@ Global___GetIslandRequest: _TypeAlias = GetIslandRequest  # noqa: Y015
 class GetIslandResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class LicencesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     NAME_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
     NOW_FIELD_NUMBER: _builtins.int
     POLICY_FIELD_NUMBER: _builtins.int
     PARTITIONS_FIELD_NUMBER: _builtins.int
     KILL_GRACE_FIELD_NUMBER: _builtins.int
+    LICENCES_FIELD_NUMBER: _builtins.int
+    DEPLOYMENTS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     version: _builtins.str
     """Of ccs."""
@@ -1173,6 +1486,12 @@ class GetIslandResponse(_message.Message):
     def kill_grace(self) -> _duration_pb2.Duration:
         """From SIGTERM to SIGKILL."""
 
+    @_builtins.property
+    def licences(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """How many there are of each."""
+
+    @_builtins.property
+    def deployments(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
@@ -1182,10 +1501,12 @@ class GetIslandResponse(_message.Message):
         policy: _builtins.str = ...,
         partitions: _abc.Iterable[Global___Partition] | None = ...,
         kill_grace: _duration_pb2.Duration | None = ...,
+        licences: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        deployments: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["kill_grace", b"kill_grace", "now", b"now"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["kill_grace", b"kill_grace", "name", b"name", "now", b"now", "partitions", b"partitions", "policy", b"policy", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["deployments", b"deployments", "kill_grace", b"kill_grace", "licences", b"licences", "name", b"name", "now", b"now", "partitions", b"partitions", "policy", b"policy", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1200,11 +1521,13 @@ class Partition(_message.Message):
     TOPOLOGY_FIELD_NUMBER: _builtins.int
     DEFAULT_TIME_FIELD_NUMBER: _builtins.int
     MAX_TIME_FIELD_NUMBER: _builtins.int
+    PRIORITY_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     sharing: _builtins.str
     """"shared" or "whole-node"."""
     topology: _builtins.str
     """"any", "adjacent" or "switch"."""
+    priority: _builtins.int
     @_builtins.property
     def default_time(self) -> _duration_pb2.Duration: ...
     @_builtins.property
@@ -1217,10 +1540,11 @@ class Partition(_message.Message):
         topology: _builtins.str = ...,
         default_time: _duration_pb2.Duration | None = ...,
         max_time: _duration_pb2.Duration | None = ...,
+        priority: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["default_time", b"default_time", "max_time", b"max_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["default_time", b"default_time", "max_time", b"max_time", "name", b"name", "sharing", b"sharing", "topology", b"topology"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["default_time", b"default_time", "max_time", b"max_time", "name", b"name", "priority", b"priority", "sharing", b"sharing", "topology", b"topology"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -89,6 +89,31 @@ class IslandServiceStub:
                 request_serializer=ccs_dot_v1_dot_island__pb2.SignalRequest.SerializeToString,
                 response_deserializer=ccs_dot_v1_dot_island__pb2.SignalResponse.FromString,
                 _registered_method=True)
+        self.Confirm = channel.unary_unary(
+                '/ccs.v1.IslandService/Confirm',
+                request_serializer=ccs_dot_v1_dot_island__pb2.ConfirmRequest.SerializeToString,
+                response_deserializer=ccs_dot_v1_dot_island__pb2.ConfirmResponse.FromString,
+                _registered_method=True)
+        self.Extend = channel.unary_unary(
+                '/ccs.v1.IslandService/Extend',
+                request_serializer=ccs_dot_v1_dot_island__pb2.ExtendRequest.SerializeToString,
+                response_deserializer=ccs_dot_v1_dot_island__pb2.ExtendResponse.FromString,
+                _registered_method=True)
+        self.Resize = channel.unary_unary(
+                '/ccs.v1.IslandService/Resize',
+                request_serializer=ccs_dot_v1_dot_island__pb2.ResizeRequest.SerializeToString,
+                response_deserializer=ccs_dot_v1_dot_island__pb2.ResizeResponse.FromString,
+                _registered_method=True)
+        self.Rehearse = channel.unary_unary(
+                '/ccs.v1.IslandService/Rehearse',
+                request_serializer=ccs_dot_v1_dot_island__pb2.RehearseRequest.SerializeToString,
+                response_deserializer=ccs_dot_v1_dot_island__pb2.RehearseResponse.FromString,
+                _registered_method=True)
+        self.ResumeNodes = channel.unary_unary(
+                '/ccs.v1.IslandService/ResumeNodes',
+                request_serializer=ccs_dot_v1_dot_island__pb2.ResumeNodesRequest.SerializeToString,
+                response_deserializer=ccs_dot_v1_dot_island__pb2.ResumeNodesResponse.FromString,
+                _registered_method=True)
         self.WatchEvents = channel.unary_stream(
                 '/ccs.v1.IslandService/WatchEvents',
                 request_serializer=ccs_dot_v1_dot_island__pb2.WatchEventsRequest.SerializeToString,
@@ -201,6 +226,41 @@ class IslandServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Confirm(self, request, context):
+        """Makes a tentative request stand.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Extend(self, request, context):
+        """Raises a time limit, if no promise suffers. A refusal's offer has the latest possible end.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Resize(self, request, context):
+        """Running work gives nodes back, gets more, or has some replaced.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Rehearse(self, request, context):
+        """Says what a submit would do to other requests, and changes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ResumeNodes(self, request, context):
+        """Brings back nodes that were taken out after a failed deployment.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def WatchEvents(self, request, context):
         """Events in order. To resume, pass the last sequence that you received.
         """
@@ -300,6 +360,31 @@ def add_IslandServiceServicer_to_server(servicer, server):
                     servicer.Signal,
                     request_deserializer=ccs_dot_v1_dot_island__pb2.SignalRequest.FromString,
                     response_serializer=ccs_dot_v1_dot_island__pb2.SignalResponse.SerializeToString,
+            ),
+            'Confirm': grpc.unary_unary_rpc_method_handler(
+                    servicer.Confirm,
+                    request_deserializer=ccs_dot_v1_dot_island__pb2.ConfirmRequest.FromString,
+                    response_serializer=ccs_dot_v1_dot_island__pb2.ConfirmResponse.SerializeToString,
+            ),
+            'Extend': grpc.unary_unary_rpc_method_handler(
+                    servicer.Extend,
+                    request_deserializer=ccs_dot_v1_dot_island__pb2.ExtendRequest.FromString,
+                    response_serializer=ccs_dot_v1_dot_island__pb2.ExtendResponse.SerializeToString,
+            ),
+            'Resize': grpc.unary_unary_rpc_method_handler(
+                    servicer.Resize,
+                    request_deserializer=ccs_dot_v1_dot_island__pb2.ResizeRequest.FromString,
+                    response_serializer=ccs_dot_v1_dot_island__pb2.ResizeResponse.SerializeToString,
+            ),
+            'Rehearse': grpc.unary_unary_rpc_method_handler(
+                    servicer.Rehearse,
+                    request_deserializer=ccs_dot_v1_dot_island__pb2.RehearseRequest.FromString,
+                    response_serializer=ccs_dot_v1_dot_island__pb2.RehearseResponse.SerializeToString,
+            ),
+            'ResumeNodes': grpc.unary_unary_rpc_method_handler(
+                    servicer.ResumeNodes,
+                    request_deserializer=ccs_dot_v1_dot_island__pb2.ResumeNodesRequest.FromString,
+                    response_serializer=ccs_dot_v1_dot_island__pb2.ResumeNodesResponse.SerializeToString,
             ),
             'WatchEvents': grpc.unary_stream_rpc_method_handler(
                     servicer.WatchEvents,
@@ -629,6 +714,141 @@ class IslandService:
             '/ccs.v1.IslandService/Signal',
             ccs_dot_v1_dot_island__pb2.SignalRequest.SerializeToString,
             ccs_dot_v1_dot_island__pb2.SignalResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Confirm(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ccs.v1.IslandService/Confirm',
+            ccs_dot_v1_dot_island__pb2.ConfirmRequest.SerializeToString,
+            ccs_dot_v1_dot_island__pb2.ConfirmResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Extend(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ccs.v1.IslandService/Extend',
+            ccs_dot_v1_dot_island__pb2.ExtendRequest.SerializeToString,
+            ccs_dot_v1_dot_island__pb2.ExtendResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Resize(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ccs.v1.IslandService/Resize',
+            ccs_dot_v1_dot_island__pb2.ResizeRequest.SerializeToString,
+            ccs_dot_v1_dot_island__pb2.ResizeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Rehearse(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ccs.v1.IslandService/Rehearse',
+            ccs_dot_v1_dot_island__pb2.RehearseRequest.SerializeToString,
+            ccs_dot_v1_dot_island__pb2.RehearseResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ResumeNodes(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ccs.v1.IslandService/ResumeNodes',
+            ccs_dot_v1_dot_island__pb2.ResumeNodesRequest.SerializeToString,
+            ccs_dot_v1_dot_island__pb2.ResumeNodesResponse.FromString,
             options,
             channel_credentials,
             insecure,

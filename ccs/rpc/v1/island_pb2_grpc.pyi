@@ -9,7 +9,7 @@ Status codes:
   FAILED_PRECONDITION  the island refuses; see Refusal
   RESOURCE_EXHAUSTED   the island could not store the change, and nothing was changed
   UNAVAILABLE          a manager is restarting. Send the call again: all are safe to repeat, except
-                       Signal, and Submit and Retry without an idempotency key.
+                       Signal, Resize with `drop`, and Submit and Retry without an idempotency key.
 
 A change is on disk before it is answered, and every later call sees it.
 """
@@ -64,6 +64,16 @@ class IslandServiceStub:
     """Submits a finished job or array again, as a new request without its start time or parents."""
     Signal: _grpc.UnaryUnaryMultiCallable[_island_pb2.SignalRequest, _island_pb2.SignalResponse]
     """Sends a signal to the processes of a running job."""
+    Confirm: _grpc.UnaryUnaryMultiCallable[_island_pb2.ConfirmRequest, _island_pb2.ConfirmResponse]
+    """Makes a tentative request stand."""
+    Extend: _grpc.UnaryUnaryMultiCallable[_island_pb2.ExtendRequest, _island_pb2.ExtendResponse]
+    """Raises a time limit, if no promise suffers. A refusal's offer has the latest possible end."""
+    Resize: _grpc.UnaryUnaryMultiCallable[_island_pb2.ResizeRequest, _island_pb2.ResizeResponse]
+    """Running work gives nodes back, gets more, or has some replaced."""
+    Rehearse: _grpc.UnaryUnaryMultiCallable[_island_pb2.RehearseRequest, _island_pb2.RehearseResponse]
+    """Says what a submit would do to other requests, and changes nothing."""
+    ResumeNodes: _grpc.UnaryUnaryMultiCallable[_island_pb2.ResumeNodesRequest, _island_pb2.ResumeNodesResponse]
+    """Brings back nodes that were taken out after a failed deployment."""
     WatchEvents: _grpc.UnaryStreamMultiCallable[_island_pb2.WatchEventsRequest, _island_pb2.WatchEventsResponse]
     """Events in order. To resume, pass the last sequence that you received."""
     ReadOutput: _grpc.UnaryStreamMultiCallable[_island_pb2.ReadOutputRequest, _island_pb2.ReadOutputResponse]
@@ -102,6 +112,16 @@ class IslandServiceAsyncStub(IslandServiceStub):
     """Submits a finished job or array again, as a new request without its start time or parents."""
     Signal: _aio.UnaryUnaryMultiCallable[_island_pb2.SignalRequest, _island_pb2.SignalResponse]  # type: ignore[assignment]
     """Sends a signal to the processes of a running job."""
+    Confirm: _aio.UnaryUnaryMultiCallable[_island_pb2.ConfirmRequest, _island_pb2.ConfirmResponse]  # type: ignore[assignment]
+    """Makes a tentative request stand."""
+    Extend: _aio.UnaryUnaryMultiCallable[_island_pb2.ExtendRequest, _island_pb2.ExtendResponse]  # type: ignore[assignment]
+    """Raises a time limit, if no promise suffers. A refusal's offer has the latest possible end."""
+    Resize: _aio.UnaryUnaryMultiCallable[_island_pb2.ResizeRequest, _island_pb2.ResizeResponse]  # type: ignore[assignment]
+    """Running work gives nodes back, gets more, or has some replaced."""
+    Rehearse: _aio.UnaryUnaryMultiCallable[_island_pb2.RehearseRequest, _island_pb2.RehearseResponse]  # type: ignore[assignment]
+    """Says what a submit would do to other requests, and changes nothing."""
+    ResumeNodes: _aio.UnaryUnaryMultiCallable[_island_pb2.ResumeNodesRequest, _island_pb2.ResumeNodesResponse]  # type: ignore[assignment]
+    """Brings back nodes that were taken out after a failed deployment."""
     WatchEvents: _aio.UnaryStreamMultiCallable[_island_pb2.WatchEventsRequest, _island_pb2.WatchEventsResponse]  # type: ignore[assignment]
     """Events in order. To resume, pass the last sequence that you received."""
     ReadOutput: _aio.UnaryStreamMultiCallable[_island_pb2.ReadOutputRequest, _island_pb2.ReadOutputResponse]  # type: ignore[assignment]
@@ -203,6 +223,46 @@ class IslandServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_island_pb2.SignalResponse, _abc.Awaitable[_island_pb2.SignalResponse]]:
         """Sends a signal to the processes of a running job."""
+
+    @_abc_1.abstractmethod
+    def Confirm(
+        self,
+        request: _island_pb2.ConfirmRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_island_pb2.ConfirmResponse, _abc.Awaitable[_island_pb2.ConfirmResponse]]:
+        """Makes a tentative request stand."""
+
+    @_abc_1.abstractmethod
+    def Extend(
+        self,
+        request: _island_pb2.ExtendRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_island_pb2.ExtendResponse, _abc.Awaitable[_island_pb2.ExtendResponse]]:
+        """Raises a time limit, if no promise suffers. A refusal's offer has the latest possible end."""
+
+    @_abc_1.abstractmethod
+    def Resize(
+        self,
+        request: _island_pb2.ResizeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_island_pb2.ResizeResponse, _abc.Awaitable[_island_pb2.ResizeResponse]]:
+        """Running work gives nodes back, gets more, or has some replaced."""
+
+    @_abc_1.abstractmethod
+    def Rehearse(
+        self,
+        request: _island_pb2.RehearseRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_island_pb2.RehearseResponse, _abc.Awaitable[_island_pb2.RehearseResponse]]:
+        """Says what a submit would do to other requests, and changes nothing."""
+
+    @_abc_1.abstractmethod
+    def ResumeNodes(
+        self,
+        request: _island_pb2.ResumeNodesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_island_pb2.ResumeNodesResponse, _abc.Awaitable[_island_pb2.ResumeNodesResponse]]:
+        """Brings back nodes that were taken out after a failed deployment."""
 
     @_abc_1.abstractmethod
     def WatchEvents(

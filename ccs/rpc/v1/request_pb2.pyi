@@ -62,10 +62,12 @@ class _StateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_State.ValueType
     STATE_RUNNING: _State.ValueType  # 4
     """Holds its resources. Work that is being stopped is running until all its processes are gone."""
     STATE_COMPLETED: _State.ValueType  # 5
-    """This and the following states are final."""
+    """This and the next three states are final."""
     STATE_FAILED: _State.ValueType  # 6
     STATE_TIMEOUT: _State.ValueType  # 7
     STATE_CANCELLED: _State.ValueType  # 8
+    STATE_TENTATIVE: _State.ValueType  # 9
+    """Not final. It has a slot and a promise, and is cancelled unless it is confirmed in time."""
 
 class State(_State, metaclass=_StateEnumTypeWrapper): ...
 
@@ -79,10 +81,12 @@ STATE_PLANNED: State.ValueType  # 3
 STATE_RUNNING: State.ValueType  # 4
 """Holds its resources. Work that is being stopped is running until all its processes are gone."""
 STATE_COMPLETED: State.ValueType  # 5
-"""This and the following states are final."""
+"""This and the next three states are final."""
 STATE_FAILED: State.ValueType  # 6
 STATE_TIMEOUT: State.ValueType  # 7
 STATE_CANCELLED: State.ValueType  # 8
+STATE_TENTATIVE: State.ValueType  # 9
+"""Not final. It has a slot and a promise, and is cancelled unless it is confirmed in time."""
 Global___State: _TypeAlias = State  # noqa: Y015
 
 @_typing.final
@@ -90,6 +94,26 @@ class Demand(_message.Message):
     """Resources. What is left out takes its default; all of it left out is one CPU."""
 
     DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class LicencesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     NODES_FIELD_NUMBER: _builtins.int
     TASKS_FIELD_NUMBER: _builtins.int
@@ -104,6 +128,7 @@ class Demand(_message.Message):
     FEATURES_FIELD_NUMBER: _builtins.int
     ON_FIELD_NUMBER: _builtins.int
     EXCLUDE_FIELD_NUMBER: _builtins.int
+    LICENCES_FIELD_NUMBER: _builtins.int
     nodes: _builtins.int
     """With no other resource: whole nodes. Otherwise the tasks are spread over this many nodes."""
     tasks: _builtins.int
@@ -132,6 +157,10 @@ class Demand(_message.Message):
 
     @_builtins.property
     def exclude(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def licences(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """How many of each, by name."""
+
     def __init__(
         self,
         *,
@@ -148,10 +177,11 @@ class Demand(_message.Message):
         features: _abc.Iterable[_builtins.str] | None = ...,
         on: _abc.Iterable[_builtins.str] | None = ...,
         exclude: _abc.Iterable[_builtins.str] | None = ...,
+        licences: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_cpus_per_task", b"_cpus_per_task", "_gpu_memory_mib", b"_gpu_memory_mib", "_gpu_model", b"_gpu_model", "_gpus", b"_gpus", "_gpus_per_node", b"_gpus_per_node", "_memory_mib", b"_memory_mib", "_nodes", b"_nodes", "_partition", b"_partition", "_tasks", b"_tasks", "cpus_per_task", b"cpus_per_task", "gpu_memory_mib", b"gpu_memory_mib", "gpu_model", b"gpu_model", "gpus", b"gpus", "gpus_per_node", b"gpus_per_node", "memory_mib", b"memory_mib", "nodes", b"nodes", "partition", b"partition", "tasks", b"tasks"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cpus_per_task", b"_cpus_per_task", "_gpu_memory_mib", b"_gpu_memory_mib", "_gpu_model", b"_gpu_model", "_gpus", b"_gpus", "_gpus_per_node", b"_gpus_per_node", "_memory_mib", b"_memory_mib", "_nodes", b"_nodes", "_partition", b"_partition", "_tasks", b"_tasks", "cpus_per_task", b"cpus_per_task", "exclude", b"exclude", "exclusive", b"exclusive", "features", b"features", "gpu_memory_mib", b"gpu_memory_mib", "gpu_model", b"gpu_model", "gpus", b"gpus", "gpus_per_node", b"gpus_per_node", "memory_mib", b"memory_mib", "nodes", b"nodes", "on", b"on", "partition", b"partition", "tasks", b"tasks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cpus_per_task", b"_cpus_per_task", "_gpu_memory_mib", b"_gpu_memory_mib", "_gpu_model", b"_gpu_model", "_gpus", b"_gpus", "_gpus_per_node", b"_gpus_per_node", "_memory_mib", b"_memory_mib", "_nodes", b"_nodes", "_partition", b"_partition", "_tasks", b"_tasks", "cpus_per_task", b"cpus_per_task", "exclude", b"exclude", "exclusive", b"exclusive", "features", b"features", "gpu_memory_mib", b"gpu_memory_mib", "gpu_model", b"gpu_model", "gpus", b"gpus", "gpus_per_node", b"gpus_per_node", "licences", b"licences", "memory_mib", b"memory_mib", "nodes", b"nodes", "on", b"on", "partition", b"partition", "tasks", b"tasks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cpus_per_task: _TypeAlias = _typing.Literal["cpus_per_task"]  # noqa: Y015
     _WhichOneofArgType__cpus_per_task: _TypeAlias = _typing.Literal["_cpus_per_task", b"_cpus_per_task"]  # noqa: Y015
@@ -193,6 +223,41 @@ class Demand(_message.Message):
 Global___Demand: _TypeAlias = Demand  # noqa: Y015
 
 @_typing.final
+class Range(_message.Message):
+    """Lets the planner choose a width, from the demand's own upwards."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DIMENSION_FIELD_NUMBER: _builtins.int
+    MOST_FIELD_NUMBER: _builtins.int
+    STEP_FIELD_NUMBER: _builtins.int
+    POWERS_OF_TWO_FIELD_NUMBER: _builtins.int
+    dimension: _builtins.str
+    """The field of the demand: "nodes", "tasks", "cpus_per_task" or "gpus"."""
+    most: _builtins.int
+    """Absent is as many as there are."""
+    step: _builtins.int
+    """0 is 1."""
+    powers_of_two: _builtins.bool
+    def __init__(
+        self,
+        *,
+        dimension: _builtins.str = ...,
+        most: _builtins.int | None = ...,
+        step: _builtins.int = ...,
+        powers_of_two: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_most", b"_most", "most", b"most"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_most", b"_most", "dimension", b"dimension", "most", b"most", "powers_of_two", b"powers_of_two", "step", b"step"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__most: _TypeAlias = _typing.Literal["most"]  # noqa: Y015
+    _WhichOneofArgType__most: _TypeAlias = _typing.Literal["_most", b"_most"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__most) -> _WhichOneofReturnType__most | None: ...
+
+Global___Range: _TypeAlias = Range  # noqa: Y015
+
+@_typing.final
 class Terms(_message.Message):
     """What the plan must know about a request."""
 
@@ -209,6 +274,30 @@ class Terms(_message.Message):
     AFTER_ANY_FIELD_NUMBER: _builtins.int
     INSIDE_FIELD_NUMBER: _builtins.int
     REQUEUE_FIELD_NUMBER: _builtins.int
+    RANGE_FIELD_NUMBER: _builtins.int
+    LONGEST_FIELD_NUMBER: _builtins.int
+    WORK_FIELD_NUMBER: _builtins.int
+    EFFICIENCY_FIELD_NUMBER: _builtins.int
+    PREFER_FIELD_NUMBER: _builtins.int
+    TENTATIVE_FIELD_NUMBER: _builtins.int
+    EXTEND_FIELD_NUMBER: _builtins.int
+    EXTENSIONS_FIELD_NUMBER: _builtins.int
+    WARNING_FIELD_NUMBER: _builtins.int
+    WARNING_SIGNAL_FIELD_NUMBER: _builtins.int
+    RESTARTABLE_FIELD_NUMBER: _builtins.int
+    MIN_SLICE_FIELD_NUMBER: _builtins.int
+    BACKGROUND_FIELD_NUMBER: _builtins.int
+    DEPLOY_FIELD_NUMBER: _builtins.int
+    DEADLINE_FIELD_NUMBER: _builtins.int
+    SPARE_NODES_FIELD_NUMBER: _builtins.int
+    SPARE_TIME_FIELD_NUMBER: _builtins.int
+    LEND_FIELD_NUMBER: _builtins.int
+    RELEASE_IDLE_FIELD_NUMBER: _builtins.int
+    USERS_FIELD_NUMBER: _builtins.int
+    MAINTENANCE_FIELD_NUMBER: _builtins.int
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    PRIORITY_FIELD_NUMBER: _builtins.int
+    INTERACTIVE_FIELD_NUMBER: _builtins.int
     kind: Global___Kind.ValueType
     """Unspecified is a job."""
     name: _builtins.str
@@ -218,6 +307,31 @@ class Terms(_message.Message):
     """The id of the reservation to run in."""
     requeue: _builtins.int
     """How many times to run again if a node is lost."""
+    efficiency: _builtins.float
+    """How much of twice the speed each doubling of the width gives, from 0.5 to 1 (the default)."""
+    prefer: _builtins.str
+    """"soonest" (and then largest), "largest" or "finish". By default "finish" if there is `work`."""
+    extensions: _builtins.int
+    """How many times at most. By default once."""
+    warning_signal: _builtins.int
+    """The warning. By default SIGUSR1, and only to processes that catch it."""
+    restartable: _builtins.bool
+    """Run in pieces that fill gaps, until it exits with 0 or `duration` is used up."""
+    background: _builtins.bool
+    """Use only what is idle, and be evicted when it is needed."""
+    deploy: _builtins.str
+    """Have its nodes put into this state first."""
+    spare_nodes: _builtins.int
+    """Booked for the agreement, in case a node is lost."""
+    lend: _builtins.bool
+    """Background jobs may use what is idle of this reservation."""
+    maintenance: _builtins.bool
+    """This reservation is a maintenance window: no limit binds it, and nothing runs in it."""
+    account: _builtins.str
+    priority: _builtins.int
+    """Higher goes first, whatever the policy. It is added to the partition's."""
+    interactive: _builtins.bool
+    """Set by the island, for an attached job."""
     @_builtins.property
     def demand(self) -> Global___Demand: ...
     @_builtins.property
@@ -238,6 +352,46 @@ class Terms(_message.Message):
     def after_any(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Ids of requests or arrays that must end first, in any way."""
 
+    @_builtins.property
+    def range(self) -> Global___Range:
+        """A diffuse request: the planner chooses its shape, anew at each replan."""
+
+    @_builtins.property
+    def longest(self) -> _duration_pb2.Duration:
+        """The longest duration that is of use. `duration` is then the shortest."""
+
+    @_builtins.property
+    def work(self) -> _duration_pb2.Duration:
+        """The run time at a width of 1, in place of a duration."""
+
+    @_builtins.property
+    def tentative(self) -> _duration_pb2.Duration:
+        """It is cancelled unless it is confirmed within this time."""
+
+    @_builtins.property
+    def extend(self) -> _duration_pb2.Duration:
+        """Extend by this much shortly before the limit, if no promise suffers."""
+
+    @_builtins.property
+    def warning(self) -> _duration_pb2.Duration:
+        """How long before its limit it is extended, or else warned."""
+
+    @_builtins.property
+    def min_slice(self) -> _duration_pb2.Duration: ...
+    @_builtins.property
+    def deadline(self) -> _timestamp_pb2.Timestamp:
+        """An agreement to be gone by then. It is refused unless that can be promised."""
+
+    @_builtins.property
+    def spare_time(self) -> _duration_pb2.Duration: ...
+    @_builtins.property
+    def release_idle(self) -> _duration_pb2.Duration:
+        """End this reservation once it has had no job for so long."""
+
+    @_builtins.property
+    def users(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Who may run jobs in this reservation, beside its owner."""
+
     def __init__(
         self,
         *,
@@ -252,14 +406,63 @@ class Terms(_message.Message):
         after_any: _abc.Iterable[_builtins.int] | None = ...,
         inside: _builtins.int | None = ...,
         requeue: _builtins.int = ...,
+        range: Global___Range | None = ...,
+        longest: _duration_pb2.Duration | None = ...,
+        work: _duration_pb2.Duration | None = ...,
+        efficiency: _builtins.float | None = ...,
+        prefer: _builtins.str | None = ...,
+        tentative: _duration_pb2.Duration | None = ...,
+        extend: _duration_pb2.Duration | None = ...,
+        extensions: _builtins.int | None = ...,
+        warning: _duration_pb2.Duration | None = ...,
+        warning_signal: _builtins.int | None = ...,
+        restartable: _builtins.bool = ...,
+        min_slice: _duration_pb2.Duration | None = ...,
+        background: _builtins.bool = ...,
+        deploy: _builtins.str | None = ...,
+        deadline: _timestamp_pb2.Timestamp | None = ...,
+        spare_nodes: _builtins.int = ...,
+        spare_time: _duration_pb2.Duration | None = ...,
+        lend: _builtins.bool = ...,
+        release_idle: _duration_pb2.Duration | None = ...,
+        users: _abc.Iterable[_builtins.str] | None = ...,
+        maintenance: _builtins.bool = ...,
+        account: _builtins.str | None = ...,
+        priority: _builtins.int = ...,
+        interactive: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_inside", b"_inside", "at", b"at", "demand", b"demand", "duration", b"duration", "inside", b"inside", "not_before", b"not_before"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_account", b"_account", "_deploy", b"_deploy", "_efficiency", b"_efficiency", "_extensions", b"_extensions", "_inside", b"_inside", "_prefer", b"_prefer", "_warning_signal", b"_warning_signal", "account", b"account", "at", b"at", "deadline", b"deadline", "demand", b"demand", "deploy", b"deploy", "duration", b"duration", "efficiency", b"efficiency", "extend", b"extend", "extensions", b"extensions", "inside", b"inside", "longest", b"longest", "min_slice", b"min_slice", "not_before", b"not_before", "prefer", b"prefer", "range", b"range", "release_idle", b"release_idle", "spare_time", b"spare_time", "tentative", b"tentative", "warning", b"warning", "warning_signal", b"warning_signal", "work", b"work"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_inside", b"_inside", "after", b"after", "after_any", b"after_any", "at", b"at", "demand", b"demand", "duration", b"duration", "guarantee", b"guarantee", "inside", b"inside", "kind", b"kind", "name", b"name", "not_before", b"not_before", "requeue", b"requeue"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_account", b"_account", "_deploy", b"_deploy", "_efficiency", b"_efficiency", "_extensions", b"_extensions", "_inside", b"_inside", "_prefer", b"_prefer", "_warning_signal", b"_warning_signal", "account", b"account", "after", b"after", "after_any", b"after_any", "at", b"at", "background", b"background", "deadline", b"deadline", "demand", b"demand", "deploy", b"deploy", "duration", b"duration", "efficiency", b"efficiency", "extend", b"extend", "extensions", b"extensions", "guarantee", b"guarantee", "inside", b"inside", "interactive", b"interactive", "kind", b"kind", "lend", b"lend", "longest", b"longest", "maintenance", b"maintenance", "min_slice", b"min_slice", "name", b"name", "not_before", b"not_before", "prefer", b"prefer", "priority", b"priority", "range", b"range", "release_idle", b"release_idle", "requeue", b"requeue", "restartable", b"restartable", "spare_nodes", b"spare_nodes", "spare_time", b"spare_time", "tentative", b"tentative", "users", b"users", "warning", b"warning", "warning_signal", b"warning_signal", "work", b"work"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__account: _TypeAlias = _typing.Literal["account"]  # noqa: Y015
+    _WhichOneofArgType__account: _TypeAlias = _typing.Literal["_account", b"_account"]  # noqa: Y015
+    _WhichOneofReturnType__deploy: _TypeAlias = _typing.Literal["deploy"]  # noqa: Y015
+    _WhichOneofArgType__deploy: _TypeAlias = _typing.Literal["_deploy", b"_deploy"]  # noqa: Y015
+    _WhichOneofReturnType__efficiency: _TypeAlias = _typing.Literal["efficiency"]  # noqa: Y015
+    _WhichOneofArgType__efficiency: _TypeAlias = _typing.Literal["_efficiency", b"_efficiency"]  # noqa: Y015
+    _WhichOneofReturnType__extensions: _TypeAlias = _typing.Literal["extensions"]  # noqa: Y015
+    _WhichOneofArgType__extensions: _TypeAlias = _typing.Literal["_extensions", b"_extensions"]  # noqa: Y015
     _WhichOneofReturnType__inside: _TypeAlias = _typing.Literal["inside"]  # noqa: Y015
     _WhichOneofArgType__inside: _TypeAlias = _typing.Literal["_inside", b"_inside"]  # noqa: Y015
+    _WhichOneofReturnType__prefer: _TypeAlias = _typing.Literal["prefer"]  # noqa: Y015
+    _WhichOneofArgType__prefer: _TypeAlias = _typing.Literal["_prefer", b"_prefer"]  # noqa: Y015
+    _WhichOneofReturnType__warning_signal: _TypeAlias = _typing.Literal["warning_signal"]  # noqa: Y015
+    _WhichOneofArgType__warning_signal: _TypeAlias = _typing.Literal["_warning_signal", b"_warning_signal"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__account) -> _WhichOneofReturnType__account | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__deploy) -> _WhichOneofReturnType__deploy | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__efficiency) -> _WhichOneofReturnType__efficiency | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__extensions) -> _WhichOneofReturnType__extensions | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__inside) -> _WhichOneofReturnType__inside | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__prefer) -> _WhichOneofReturnType__prefer | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__warning_signal) -> _WhichOneofReturnType__warning_signal | None: ...
 
 Global___Terms: _TypeAlias = Terms  # noqa: Y015
 
@@ -376,6 +579,61 @@ class Array(_message.Message):
 Global___Array: _TypeAlias = Array  # noqa: Y015
 
 @_typing.final
+class Recurrence(_message.Message):
+    """Repeats a fixed reservation at the same local time. The series is an array, booked all or none."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EVERY_DAYS_FIELD_NUMBER: _builtins.int
+    TIME_ZONE_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    every_days: _builtins.int
+    """Days from one to the next: 7 is every week."""
+    time_zone: _builtins.str
+    """An IANA name, such as "Europe/Berlin"."""
+    count: _builtins.int
+    """How many in all, up to 1,000."""
+    def __init__(
+        self,
+        *,
+        every_days: _builtins.int = ...,
+        time_zone: _builtins.str = ...,
+        count: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "every_days", b"every_days", "time_zone", b"time_zone"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Recurrence: _TypeAlias = Recurrence  # noqa: Y015
+
+@_typing.final
+class Agreement(_message.Message):
+    """How an agreement has ended."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MET_FIELD_NUMBER: _builtins.int
+    CAUSE_FIELD_NUMBER: _builtins.int
+    met: _builtins.bool
+    cause: _builtins.str
+    """For people: why it was violated."""
+    def __init__(
+        self,
+        *,
+        met: _builtins.bool = ...,
+        cause: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "met", b"met"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Agreement: _TypeAlias = Agreement  # noqa: Y015
+
+@_typing.final
 class Record(_message.Message):
     """A request as it stands. For the id of an array, a summary of its elements."""
 
@@ -402,6 +660,12 @@ class Record(_message.Message):
     ARRAY_INDEX_FIELD_NUMBER: _builtins.int
     ELEMENTS_FIELD_NUMBER: _builtins.int
     EMULATED_FIELD_NUMBER: _builtins.int
+    LAPSES_FIELD_NUMBER: _builtins.int
+    EXTENSIONS_FIELD_NUMBER: _builtins.int
+    USED_FIELD_NUMBER: _builtins.int
+    AGREEMENT_FIELD_NUMBER: _builtins.int
+    CPU_SECONDS_FIELD_NUMBER: _builtins.int
+    GPU_SECONDS_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     user: _builtins.str
     state: Global___State.ValueType
@@ -420,6 +684,11 @@ class Record(_message.Message):
     array_index: _builtins.int
     emulated: _builtins.bool
     """Its partition is emulated: nothing is run, and a job just takes its time."""
+    extensions: _builtins.int
+    """How many times it has been extended automatically by `terms.extend`."""
+    cpu_seconds: _builtins.int
+    """Over all its attempts that have ended."""
+    gpu_seconds: _builtins.int
     @_builtins.property
     def terms(self) -> Global___Terms:
         """As asked, but with the partition filled in."""
@@ -450,6 +719,18 @@ class Record(_message.Message):
     def elements(self) -> _containers.RepeatedCompositeFieldContainer[Global___StateCount]:
         """Only in the summary of an array: its elements by state."""
 
+    @_builtins.property
+    def lapses(self) -> _timestamp_pb2.Timestamp:
+        """For a tentative request: when it is cancelled."""
+
+    @_builtins.property
+    def used(self) -> _duration_pb2.Duration:
+        """Of a restartable job's time, by the pieces that have ended."""
+
+    @_builtins.property
+    def agreement(self) -> Global___Agreement:
+        """Set once a request with a deadline has ended."""
+
     def __init__(
         self,
         *,
@@ -474,10 +755,16 @@ class Record(_message.Message):
         array_index: _builtins.int | None = ...,
         elements: _abc.Iterable[Global___StateCount] | None = ...,
         emulated: _builtins.bool = ...,
+        lapses: _timestamp_pb2.Timestamp | None = ...,
+        extensions: _builtins.int = ...,
+        used: _duration_pb2.Duration | None = ...,
+        agreement: Global___Agreement | None = ...,
+        cpu_seconds: _builtins.int = ...,
+        gpu_seconds: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_array_id", b"_array_id", "_array_index", b"_array_index", "_exit_code", b"_exit_code", "_reason", b"_reason", "array_id", b"array_id", "array_index", b"array_index", "duration", b"duration", "end", b"end", "exit_code", b"exit_code", "promised_start", b"promised_start", "reason", b"reason", "start", b"start", "submitted", b"submitted", "terms", b"terms"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_array_id", b"_array_id", "_array_index", b"_array_index", "_exit_code", b"_exit_code", "_reason", b"_reason", "agreement", b"agreement", "array_id", b"array_id", "array_index", b"array_index", "duration", b"duration", "end", b"end", "exit_code", b"exit_code", "lapses", b"lapses", "promised_start", b"promised_start", "reason", b"reason", "start", b"start", "submitted", b"submitted", "terms", b"terms", "used", b"used"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_array_id", b"_array_id", "_array_index", b"_array_index", "_exit_code", b"_exit_code", "_reason", b"_reason", "array_id", b"array_id", "array_index", b"array_index", "attempt", b"attempt", "cpus", b"cpus", "duration", b"duration", "elements", b"elements", "emulated", b"emulated", "end", b"end", "exit_code", b"exit_code", "gpus", b"gpus", "id", b"id", "memory_mib", b"memory_mib", "node_count", b"node_count", "nodes", b"nodes", "promised_start", b"promised_start", "reason", b"reason", "start", b"start", "state", b"state", "submitted", b"submitted", "terms", b"terms", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_array_id", b"_array_id", "_array_index", b"_array_index", "_exit_code", b"_exit_code", "_reason", b"_reason", "agreement", b"agreement", "array_id", b"array_id", "array_index", b"array_index", "attempt", b"attempt", "cpu_seconds", b"cpu_seconds", "cpus", b"cpus", "duration", b"duration", "elements", b"elements", "emulated", b"emulated", "end", b"end", "exit_code", b"exit_code", "extensions", b"extensions", "gpu_seconds", b"gpu_seconds", "gpus", b"gpus", "id", b"id", "lapses", b"lapses", "memory_mib", b"memory_mib", "node_count", b"node_count", "nodes", b"nodes", "promised_start", b"promised_start", "reason", b"reason", "start", b"start", "state", b"state", "submitted", b"submitted", "terms", b"terms", "used", b"used", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__array_id: _TypeAlias = _typing.Literal["array_id"]  # noqa: Y015
     _WhichOneofArgType__array_id: _TypeAlias = _typing.Literal["_array_id", b"_array_id"]  # noqa: Y015
@@ -538,7 +825,8 @@ class Event(_message.Message):
     request_id: _builtins.int
     what: _builtins.str
     """One of submitted, planned, blocked, promised, promise-broken, held, released, altered, started,
-    signalled, stopping, degraded, requeued and ended. Later releases may add others.
+    signalled, stopping, degraded, requeued, confirmed, extended, shortened, warned, resized,
+    deploying and ended. Later releases may add others.
     """
     state: Global___State.ValueType
     """The request's state afterwards."""
@@ -580,6 +868,7 @@ class Offer(_message.Message):
     CPUS_FIELD_NUMBER: _builtins.int
     GPUS_FIELD_NUMBER: _builtins.int
     TASKS_FIELD_NUMBER: _builtins.int
+    LATEST_START_FIELD_NUMBER: _builtins.int
     node_count: _builtins.int
     cpus: _builtins.int
     gpus: _builtins.int
@@ -589,6 +878,10 @@ class Offer(_message.Message):
     def start(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
     def end(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def latest_start(self) -> _timestamp_pb2.Timestamp:
+        """If set, every start from `start` to this one can be had."""
+
     def __init__(
         self,
         *,
@@ -598,10 +891,11 @@ class Offer(_message.Message):
         cpus: _builtins.int = ...,
         gpus: _builtins.int = ...,
         tasks: _builtins.int | None = ...,
+        latest_start: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_tasks", b"_tasks", "end", b"end", "start", b"start", "tasks", b"tasks"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_tasks", b"_tasks", "end", b"end", "latest_start", b"latest_start", "start", b"start", "tasks", b"tasks"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_tasks", b"_tasks", "cpus", b"cpus", "end", b"end", "gpus", b"gpus", "node_count", b"node_count", "start", b"start", "tasks", b"tasks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_tasks", b"_tasks", "cpus", b"cpus", "end", b"end", "gpus", b"gpus", "latest_start", b"latest_start", "node_count", b"node_count", "start", b"start", "tasks", b"tasks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__tasks: _TypeAlias = _typing.Literal["tasks"]  # noqa: Y015
     _WhichOneofArgType__tasks: _TypeAlias = _typing.Literal["_tasks", b"_tasks"]  # noqa: Y015

@@ -1,0 +1,329 @@
+"""What a user asks for."""
+
+import math
+from dataclasses import dataclass
+from enum import StrEnum
+
+from ccs.model import limits
+from ccs.model.errors import InvalidInput
+from ccs.model.notation import format_duration
+from ccs.model.time import Instant, Seconds
+
+_LAST_INSTANT = 253_370_764_800  # The year 9999, which can still be printed with a duration added.
+
+_DURATIONS = (
+    *("duration", "longest", "work", "tentative", "extend", "warning"),
+    *("min_slice", "spare_time", "release_idle"),
+)
+_NUMBERS = (
+    ("requeue", 0, limits.MAX_COUNT),
+    ("extensions", 1, limits.MAX_COUNT),
+    ("spare_nodes", 0, limits.MAX_COUNT),
+    ("priority", -1_000_000, 1_000_000),
+    ("warning_signal", 1, 64),
+    ("efficiency", 0.5, 1),
+)
+_JOBS_ONLY = {"inside", "restartable", "background", "deadline", "warning_signal"}
+_RESERVATIONS_ONLY = {"lend", "release_idle", "users", "maintenance"}
+_NEEDS = {
+    "longest": "duration",
+    "work": "range",
+    "efficiency": "work",
+    "extensions": "extend",
+    "restartable": "duration",
+    "min_slice": "restartable",
+    "spare_nodes": "deadline",
+    "spare_time": "deadline",
+}
+_EXCLUDES = {
+    "at": {"not_before"},
+    "work": {"duration"},
+    "restartable": {"longest", "extend", "deadline", "at", "interactive"},
+    "background": {
+        *("at", "guarantee", "tentative", "deadline", "inside"),
+        *("extend", "longest", "deploy", "interactive"),
+    },
+    "deploy": {"inside", "lend", "spare_nodes"},
+    "spare_nodes": {"range"},
+    "maintenance": {"range", "longest", "lend", "release_idle", "deploy", "tentative"},
+}
+_CONSTRAINED = {*_NEEDS, *_NEEDS.values(), *_EXCLUDES}.union(
+    _JOBS_ONLY, _RESERVATIONS_ONLY, *_EXCLUDES.values()
+)
+_OPTIONS = {
+    "duration": "--time",
+    "longest": "a range of --time",
+    "range": "a range such as --nodes 2-8",
+    "inside": "--in",
+    "warning": "--signal's notice",
+    "warning_signal": "--signal",
+    "interactive": "`ccs run`",
+    "maintenance": "maintenance",
+}
+
+
+def _option(field: str) -> str:
+    return _OPTIONS.get(field) or "--" + field.replace("_", "-")
+
+
+class Kind(StrEnum):
+    JOB = "job"
+    RESERVATION = "reservation"
+
+
+@dataclass(frozen=True, slots=True)
+class Demand:
+    """Resources, as the user named them. None means "not named", which decides the defaults."""
+
+    nodes: int | None = None
+    tasks: int | None = None
+    cpus_per_task: int | None = None
+    memory_mib: int | None = None
+    """On each node."""
+    gpus: int | None = None
+    gpus_per_node: int | None = None
+    gpu_model: str | None = None
+    gpu_memory_mib: int | None = None
+    exclusive: bool = False
+    partition: str | None = None
+    features: frozenset[str] = frozenset()
+    on: frozenset[str] = frozenset()
+    exclude: frozenset[str] = frozenset()
+    licences: frozenset[tuple[str, int]] = frozenset()
+
+    def __post_init__(self) -> None:
+        for option, value, most in (
+            ("--nodes", self.nodes, limits.MAX_COUNT),
+            ("--tasks", self.tasks, limits.MAX_COUNT),
+            ("--cpus", self.cpus_per_task, limits.MAX_COUNT),
+            ("--gpus", self.gpus, limits.MAX_COUNT),
+            ("--gpus-per-node", self.gpus_per_node, limits.MAX_COUNT),
+            ("--mem (in MiB)", self.memory_mib, limits.MAX_MEMORY_MIB),
+            ("--gpu-mem (in MiB)", self.gpu_memory_mib, limits.MAX_MEMORY_MIB),
+            *(("--licence", number, limits.MAX_COUNT) for _, number in self.licences),
+        ):
+            if value is not None and not 1 <= value <= most:
+                raise InvalidInput(f"{option} must be from 1 to {most:,}, not {value}.")
+        if self.gpus and self.gpus_per_node:
+            raise InvalidInput("Give --gpus or --gpus-per-node, not both.")
+        if self.nodes and self.tasks and self.tasks < self.nodes:
+            raise InvalidInput(
+                f"--tasks {self.tasks} cannot be spread over {self.nodes} nodes: "
+                "each node needs at least one."
+            )
+        if self.nodes and self.gpus and self.gpus % self.nodes:
+            raise InvalidInput(
+                f"--gpus {self.gpus} does not divide over {self.nodes} nodes. Use --gpus-per-node."
+            )
+        if self.nodes and self.on and self.nodes > len(self.on):
+            raise InvalidInput(
+                f"--nodes {self.nodes} is more than the {len(self.on)} that --on names."
+            )
+        if both := self.on & self.exclude:
+            raise InvalidInput(f"{min(both)} is in both --on and --exclude.")
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it takes its nodes entirely, even where they can be shared."""
+        others = (self.tasks, self.cpus_per_task, self.memory_mib, self.gpus, self.gpus_per_node)
+        named = any(others) or self.gpu_model or self.gpu_memory_mib
+        return self.exclusive or bool(self.nodes and not named)
+
+
+class Dimension(StrEnum):
+    """The fields of a demand that can be a range."""
+
+    NODES = "nodes"
+    TASKS = "tasks"
+    CPUS = "cpus_per_task"
+    GPUS = "gpus"
+
+
+class Prefer(StrEnum):
+    SOONEST = "soonest"
+    LARGEST = "largest"
+    FINISH = "finish"
+
+
+@dataclass(frozen=True, slots=True)
+class Range:
+    """Widths from the demand's own up to `most`, or with None to as many as there are."""
+
+    dimension: Dimension
+    most: int | None = None
+    step: int = 1
+    powers_of_two: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Terms:
+    """Everything about a request that the plan must know. A job's command is not among it."""
+
+    demand: Demand = Demand()
+    duration: Seconds | None = None
+    kind: Kind = Kind.JOB
+    name: str = ""
+    at: Instant | None = None
+    guarantee: bool = False
+    not_before: Instant | None = None
+    after: frozenset[int] = frozenset()
+    """Requests or arrays that must have completed."""
+    after_any: frozenset[int] = frozenset()
+    """Requests or arrays that must have ended, in any way."""
+    inside: int | None = None
+    requeue: int = 0
+
+    range: Range | None = None
+    longest: Seconds | None = None
+    """With this, `duration` is only the shortest that will do."""
+    work: Seconds | None = None
+    """The run time at a width of 1, in place of a duration."""
+    efficiency: float | None = None
+    """How much of twice the speed each doubling of the width gives."""
+    prefer: Prefer | None = None
+
+    tentative: Seconds | None = None
+    extend: Seconds | None = None
+    extensions: int | None = None
+    warning: Seconds | None = None
+    """How long before its limit it is extended or else warned."""
+    warning_signal: int | None = None
+    restartable: bool = False
+    min_slice: Seconds | None = None
+    background: bool = False
+    deploy: str | None = None
+    deadline: Instant | None = None
+    spare_nodes: int = 0
+    spare_time: Seconds | None = None
+
+    lend: bool = False
+    """Background jobs may use what is idle of this reservation."""
+    release_idle: Seconds | None = None
+    users: frozenset[str] = frozenset()
+    """Who may run jobs in this reservation, beside its owner."""
+    maintenance: bool = False
+
+    account: str | None = None
+    priority: int = 0
+    interactive: bool = False
+
+    def __post_init__(self) -> None:
+        self._check_values()
+        self._check_combinations()
+        if self.range:
+            self._check_range(self.range)
+
+    def _check_values(self) -> None:
+        for name in _DURATIONS:
+            if (value := getattr(self, name)) is not None and not 1 <= value <= limits.MAX_DURATION:
+                longest = format_duration(limits.MAX_DURATION)
+                raise InvalidInput(f"{_option(name)} must be from 1s to {longest}.")
+        for name in ("at", "not_before", "deadline"):
+            if (value := getattr(self, name)) is not None and not 0 <= value < _LAST_INSTANT:
+                raise InvalidInput(f"{_option(name)} must lie between the years 1970 and 9998.")
+        for name, least, most in _NUMBERS:
+            if (value := getattr(self, name)) is not None and not least <= value <= most:
+                raise InvalidInput(f"{_option(name)} must be from {least:,} to {most:,}.")
+        for name in ("name", "account", "deploy"):
+            if len(getattr(self, name) or "") > limits.MAX_NAME_LENGTH:
+                raise InvalidInput(
+                    f"--{name} may have at most {limits.MAX_NAME_LENGTH} characters."
+                )
+        if len(self.after) + len(self.after_any) > limits.MAX_DEPENDENCIES:
+            raise InvalidInput(
+                f"A request may depend on at most {limits.MAX_DEPENDENCIES:,} others. "
+                "An array counts as one."
+            )
+        if self.longest and self.duration and self.longest < self.duration:
+            raise InvalidInput("The range of --time runs backwards. Write the shorter one first.")
+
+    def _check_combinations(self) -> None:
+        given = {
+            name
+            for name in _CONSTRAINED
+            if (value := getattr(self, name)) or (value == 0 and name in ("at", "not_before"))
+        }
+        for name in sorted(given):
+            if name in (_JOBS_ONLY if self.kind is Kind.RESERVATION else _RESERVATIONS_ONLY):
+                raise InvalidInput(f"{_option(name)} is not for a {self.kind}.")
+            if clash := given.intersection(_EXCLUDES.get(name, ())):
+                raise InvalidInput(f"{_option(name)} does not go with {_option(min(clash))}.")
+            if name in _NEEDS and _NEEDS[name] not in given:
+                raise InvalidInput(f"{_option(name)} needs {_option(_NEEDS[name])}.")
+        if self.prefer and not self.is_diffuse:
+            raise InvalidInput("--prefer needs a range, such as --nodes 2-8 or --time 1h..8h.")
+        if self.deadline and not (self.duration or self.work):
+            raise InvalidInput("--deadline needs --time or --work.")
+        if self.spare_nodes and not (self.demand.nodes and self.demand.is_whole):
+            raise InvalidInput(
+                "--spare-nodes needs whole nodes: give --nodes alone, or --exclusive."
+            )
+
+    def _check_range(self, range: Range) -> None:
+        least = getattr(self.demand, range.dimension)
+        if least is None:
+            raise InvalidInput(f"A range of {range.dimension} needs its lower end in the demand.")
+        if range.most is not None and not least <= range.most <= limits.MAX_COUNT:
+            raise InvalidInput(
+                f"The range {least}-{range.most} must run upwards, to {limits.MAX_COUNT:,} at most."
+            )
+        if range.step < 1 or (range.powers_of_two and range.step > 1):
+            raise InvalidInput("A range goes in steps of at least 1, or in powers of two.")
+        if range.powers_of_two and least & (least - 1):
+            raise InvalidInput(f"A range in powers of two cannot begin at {least}.")
+
+    def work_on(self, width: int) -> Seconds:
+        assert self.work is not None
+        speed = width * (self.efficiency or 1) ** math.log2(width)
+        return max(1, math.ceil(round(self.work / speed, 6)))
+
+    @property
+    def is_diffuse(self) -> bool:
+        return bool(self.range or self.longest)
+
+    @property
+    def is_open_ended(self) -> bool:
+        """A job that names no time runs for as long as nobody needs its resources."""
+        return self.kind is Kind.JOB and not (self.duration or self.work or self.extend)
+
+    @property
+    def has_bounded_end(self) -> bool:
+        """Whether it will have ended when its slot does, unless its owner asks for more."""
+        return not (self.is_open_ended or self.extend or self.restartable or self.background)
+
+    @property
+    def parents(self) -> frozenset[int]:
+        """The ids of all that must be placed before this can be."""
+        awaited = self.after | self.after_any
+        return awaited if self.inside is None else awaited | {self.inside}
+
+    @property
+    def is_reserved(self) -> bool:
+        """A reservation, or a job at a fixed time. Neither counts among a user's waiting jobs."""
+        return self.kind is Kind.RESERVATION or self.at is not None
+
+    @property
+    def asks_for_promise(self) -> bool:
+        return bool(self.guarantee or self.is_reserved or self.tentative or self.deadline)
+
+
+@dataclass(frozen=True, slots=True)
+class Array:
+    """Like jobs, one for each index, of which at most `at_once` run at the same time.
+
+    With `starts`, one for each index, it is a series of fixed reservations.
+    """
+
+    indices: tuple[int, ...]
+    at_once: int | None = None
+    starts: tuple[Instant, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not 1 <= len(self.indices) <= limits.MAX_ARRAY_SIZE:
+            raise InvalidInput(f"An array has from 1 to {limits.MAX_ARRAY_SIZE:,} elements.")
+        if min(self.indices) < 0 or max(self.indices) > limits.MAX_COUNT:
+            raise InvalidInput(f"Array indices run from 0 to {limits.MAX_COUNT:,}.")
+        if len(set(self.indices)) < len(self.indices):
+            raise InvalidInput("The array names an index twice.")
+        if self.at_once is not None and self.at_once < 1:
+            raise InvalidInput("An array must let at least 1 element run at once.")
