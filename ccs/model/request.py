@@ -34,6 +34,9 @@ class Progress:
     """The last so many of its nodes stand by."""
     breach: str | None = None
     """Why its deadline was not kept."""
+    cpu_seconds: int = 0
+    gpu_seconds: int = 0
+    """Held by its attempts that have ended."""
     idle_since: Instant | None = None
     host: int | None = None
     """The reservation whose idle part a background job is using."""
