@@ -10,26 +10,33 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from ccs.client.client import Client
     from ccs.client.results import (
+        Agreement,
         Bar,
         BarPart,
         Event,
         Explanation,
         Firmness,
+        Island,
+        Loss,
         Node,
         Offer,
         Plan,
+        Range,
         Receipt,
         Record,
         Refused,
         Story,
+        Total,
+        Usage,
     )
     from ccs.model.errors import CcsError, InvalidInput, NotFound, Unreachable
-    from ccs.model.request import Kind
     from ccs.model.states import State
+    from ccs.model.terms import Kind
 
     __version__: str
 
 __all__ = [
+    "Agreement",
     "Bar",
     "BarPart",
     "CcsError",
@@ -38,17 +45,22 @@ __all__ = [
     "Explanation",
     "Firmness",
     "InvalidInput",
+    "Island",
     "Kind",
+    "Loss",
     "Node",
     "NotFound",
     "Offer",
     "Plan",
+    "Range",
     "Receipt",
     "Record",
     "Refused",
     "State",
     "Story",
+    "Total",
     "Unreachable",
+    "Usage",
     "__version__",
 ]
 

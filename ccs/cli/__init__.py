@@ -16,6 +16,7 @@ from typing import NoReturn
 
 import click
 
+from ccs.cli.choice import Counteroffer, pick
 from ccs.cli.output import notice, print_json
 from ccs.model.errors import CcsError, InvalidInput, Refused, Unreachable
 
@@ -26,6 +27,7 @@ _SECTIONS = {
         "submit": ("submit", "Put a job into the plan, and learn when it starts."),
         "reserve": ("submit", "Book resources for later, to run jobs in."),
         "offers": ("submit", "See what could be had, and book nothing."),
+        "confirm": ("change", "Make a tentative request stand."),
     },
     "Look": {
         "plan": ("plan", "Draw the future: nodes against time."),
@@ -35,14 +37,17 @@ _SECTIONS = {
         "logs": ("follow", "Print a job's output."),
         "wait": ("follow", "Wait until requests have ended."),
         "nodes": ("listings", "List the nodes and what is in use."),
+        "usage": ("usage", "Add up hours, and report on agreements."),
     },
     "Change": {
         "cancel": ("change", "Cancel requests, or end a reservation early."),
         "hold": ("change", "Take waiting requests out of the plan."),
         "release": ("change", "Put held requests back into the plan."),
         "alter": ("change", "Change a waiting request."),
+        "extend": ("running", "Give a job or a reservation more time."),
+        "resize": ("running", "Change the nodes of running work."),
         "retry": ("change", "Submit a finished job or array again."),
-        "signal": ("change", "Send a signal to a running job."),
+        "signal": ("running", "Send a signal to a running job."),
     },
     "The island": {
         "up": ("lifecycle", "Start the island."),
@@ -50,6 +55,7 @@ _SECTIONS = {
         "restart": ("lifecycle", "Restart the daemons; running jobs go on."),
         "status": ("lifecycle", "Show the island's daemons."),
         "doctor": ("lifecycle", "Check this machine and the island for trouble."),
+        "admin": ("admin", "Book maintenance, and bring nodes back."),
     },
     "More": {
         "simulate": ("simulate", "Replay a workload log through the planner."),
@@ -113,7 +119,8 @@ def _command_first(words: list[str]) -> list[str]:
     place = 0
     while place < len(words) and words[place].partition("=")[0] in ("--island", "--json"):
         place += 2 if words[place] == "--island" else 1
-    return words[place : place + 1] + words[:place] + words[place + 1 :]
+    end = place + (2 if words[place : place + 1] == ["admin"] else 1)
+    return words[place:end] + words[:place] + words[end:]
 
 
 def _status_of(arguments: list[str]) -> int:
@@ -134,7 +141,13 @@ def _status_of(arguments: list[str]) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Python flushes once more as it exits.
         return 128 + signal.SIGPIPE
     except (CcsError, click.ClickException, OSError) as error:
-        _report(error, "--json" in itertools.takewhile(lambda word: word != "--", arguments))
+        as_json = "--json" in itertools.takewhile(lambda word: word != "--", arguments)
+        _report(error, as_json)
+        if isinstance(error, Counteroffer) and (
+            taken := pick(error.proposals, may_ask=not as_json)
+        ):
+            sys.argv[1:] = taken.words
+            return _status_of(taken.words)
         if call.get("command") == "run":
             return _RUN_FAILED
         return next((code for kind, code in _EXIT_STATUS.items() if isinstance(error, kind)), 1)

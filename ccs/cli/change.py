@@ -1,9 +1,8 @@
-"""`cancel`, `hold`, `release`, `alter`, `retry` and `signal`."""
+"""`cancel`, `hold`, `release`, `confirm`, `alter` and `retry`."""
 
 import contextlib
 import time
 from collections.abc import Callable, Sequence
-from signal import NSIG, Signals
 from typing import Any
 
 import click
@@ -11,7 +10,7 @@ import click
 import ccs
 from ccs.cli import request, wording
 from ccs.cli.offers import offering
-from ccs.cli.options import ID, Parsed, island_option, json_option
+from ccs.cli.options import ID, island_option, json_option
 from ccs.cli.output import print_json, say
 from ccs.client.results import Record
 from ccs.model.errors import InvalidInput, Refused
@@ -77,7 +76,23 @@ def release(ids: tuple[str, ...], island: str | None, as_json: bool) -> None:
         _report(*_each(client.release, ids), as_json)
 
 
-@click.command(params=[*request.TERMS, request.REQUEUE])
+@click.command()
+@click.argument("id", type=ID)
+@island_option
+@json_option
+def confirm(id: str, island: str | None, as_json: bool) -> None:
+    """Make a tentative request stand, before it lapses.
+
+    \b
+    Examples:
+      ccs reserve --nodes 4 --time 2h --at 14:00 --tentative 10m
+      ccs confirm 7
+    """
+    with ccs.Client(island) as client:
+        _report_one(client.confirm(id), as_json)
+
+
+@click.command(cls=request.RequestCommand, params=[*request.ALTERATION])
 @click.argument("id", type=ID)
 @island_option
 @json_option
@@ -88,11 +103,12 @@ def alter(id: str, island: str | None, as_json: bool, **values: Any) -> None:
     Examples:
       ccs alter 7 --time 30m       a shorter job may fit a gap
       ccs alter 8 --at 16:00 --nodes 2
+      ccs alter 9 --priority 10
     """
     options = request.given(values)
     if not options:
         raise InvalidInput(f"Say what to change, as in: ccs alter {id} --time 30m")
-    with ccs.Client(island) as client, offering(options):
+    with ccs.Client(island) as client, offering(client, options):
         _report_one(client.alter(id, **options), as_json)
 
 
@@ -112,36 +128,6 @@ def retry(id: str, failed: bool, key: str | None, island: str | None, as_json: b
     """
     with ccs.Client(island) as client:
         _report_one(client.retry(id, failed=failed, key=key), as_json)
-
-
-def _parse_signal(text: str) -> int:
-    if text.isdecimal() and 0 < int(text[:9]) < NSIG:
-        return int(text)
-    try:
-        return Signals["SIG" + text.upper().removeprefix("SIG")]
-    except KeyError:
-        raise InvalidInput(f"{text!r} is not a signal. Write USR1, TERM or a number.") from None
-
-
-@click.command()
-@click.argument("id", type=ID)
-@click.argument("number", type=Parsed("signal", _parse_signal), metavar="SIGNAL")
-@island_option
-@json_option
-def signal(id: str, number: int, island: str | None, as_json: bool) -> None:
-    """Send a signal to the processes of a running job.
-
-    \b
-    Examples:
-      ccs signal 7 USR1
-    """
-    with ccs.Client(island) as client:
-        record = client.signal(id, number)
-    if as_json:
-        print_json(wording.as_document(record))
-    else:
-        name = number.name if isinstance(number, Signals) else f"signal {number}"
-        say(f"{wording.title(record)} was sent {name}.")
 
 
 def _each(

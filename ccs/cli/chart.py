@@ -16,7 +16,7 @@ from ccs.cli.output import printable, shorten, width_of
 from ccs.client.results import Bar, Firmness, Node, Plan
 from ccs.model.hosts import fold_hosts
 from ccs.model.notation import count
-from ccs.model.request import Kind
+from ccs.model.terms import Kind
 from ccs.model.time import DAY, HOUR, MINUTE, YEAR
 
 
@@ -32,13 +32,19 @@ _LOOKS = {
     Firmness.FIXED: _Look("fixed", "▓", ("color(170)", "color(176)")),
     Firmness.GUARANTEED: _Look("guaranteed", "▒", ("color(75)", "color(111)")),
     Firmness.ORDINARY: _Look("ordinary", "░", ("color(247)", "color(251)")),
+    Firmness.TENTATIVE: _Look("tentative", "?", ("color(141)", "color(183)")),
+    Firmness.BACKGROUND: _Look("background", "~", ("color(73)", "color(116)")),
+    Firmness.MAINTENANCE: _Look("maintenance", "!", ("color(167)", "color(174)")),
 }
+_EVERYDAY = (Firmness.RUNNING, Firmness.FIXED, Firmness.GUARANTEED, Firmness.ORDINARY)
+_DEPLOYING = _Look("deploying", "»", ("color(144)",))
+_RESTORING = _Look("restoring", "«", ("color(144)",))
 _RESERVATION = _Look("reservation", "▚", ("color(179)", "color(215)"))
 _SPARSE = _Look("under half in use", "▂", ("color(247)",))
 _FREE = _Look("free", "·", ("color(242)",))
 _DOWN = _Look("down", "x", ("red",))
 _LEVELS = " ▁▂▃▄▅▆▇█"
-_ASCII = str.maketrans("█▓▒░▚▂·▸┌┬─│└…▁▃▄▅▆▇", "#%=-/_.>++-|+~__--==")
+_ASCII = str.maketrans("█▓▒░▚▂·▸┌┬─│└…▁▃▄▅▆▇»«", "#%=-/_.>++-|+~__--==)(")
 
 _TICKS = (
     *(5, 10, 15, 30),
@@ -47,7 +53,6 @@ _TICKS = (
     *(DAY * n for n in (1, 2, 7, 14, 30, 90, 180)),
 )
 _COLUMNS_OF_A_TICK = 10
-_MOST_BARS_SENT = 2_000  # As island.proto says.
 _LINES_AROUND_THE_ROWS = 9
 
 
@@ -68,7 +73,7 @@ def draw(
     margin = min(max(8, *(width_of(_row_name(row)) for row in sketch)), max(8, width // 4))
     columns = max(10, width - margin - 3)
     window = Window(plan.now, until, columns) if until else Window.showing(plan, columns)
-    bars = [bar for bar in plan.bars if bar.start < window.end]
+    bars = [bar for bar in plan.bars if bar.start - bar.lead < window.end]
     rows = lay_out(bars, nodes, window, room)
 
     chart = _Chart(window, bars, margin)
@@ -134,12 +139,13 @@ class _Chart:
         return self.line(Text("CPU use", "dim"), Text(levels, "dim"), edge="└")
 
     def legend(self) -> list[Text]:
-        always = (*_LOOKS.values(), _RESERVATION, _FREE)
-        looks = [*always, *(look for look in (_SPARSE, _DOWN) if look in self._used)]
+        always = (*map(_LOOKS.__getitem__, _EVERYDAY), _RESERVATION, _FREE)
+        rare = (*_LOOKS.values(), _DEPLOYING, _RESTORING, _SPARSE, _DOWN)
+        looks = dict.fromkeys([*always, *(look for look in rare if look in self._used)])
         return [Text.assemble((look.glyph * 2, look.colours[0]), f" {look.name}") for look in looks]
 
     def _cell(self, row: Row, column: int) -> Bar | _Look:
-        """The bar that has most of a cell. A job shows in front of its reservation."""
+        """The bar that has most of a cell."""
         shares = [(self._bars[id], weight) for id, weight in row.cells[column].items()]
         if len(row.nodes) > 1:
             shares = self._by_array(shares)
@@ -148,7 +154,11 @@ class _Chart:
         taken = sum(weight for bar, weight in shares if bar.inside is None)
         if len(row.nodes) > 1 and 2 * taken < sum(node.cpus for node in row.nodes):
             return _SPARSE
-        bar, weight = max(shares, key=lambda share: share[1] * (2 if share[0].inside else 1))
+        bar, weight = max(shares, key=lambda share: share[1] * _prominence(share[0]))
+        if bar.lead or bar.trail:
+            span = self._window.span(bar)
+            if column not in span:
+                return _DEPLOYING if column < span.start else _RESTORING
         is_one_of_many = len(row.nodes) > 1 and 2 * weight < taken
         return _look(bar) if is_one_of_many else bar
 
@@ -169,6 +179,7 @@ class _Chart:
     def _bar(self, bar: Bar, length: int) -> Text:
         """It begins with its id in every row, which parts it from its neighbours."""
         look = _look(bar)
+        self._used.add(look)
         colour = look.colours[bar.id % len(look.colours)]
         label = bar.label if len(bar.label) < length else ""
         if bar.name and bar.id not in self._named and length >= len(bar.label) + 6:
@@ -179,7 +190,15 @@ class _Chart:
 
 
 def _look(bar: Bar) -> _Look:
-    return _RESERVATION if bar.kind is Kind.RESERVATION else _LOOKS[bar.firmness]
+    is_plain_reservation = bar.kind is Kind.RESERVATION and bar.firmness in _EVERYDAY
+    return _RESERVATION if is_plain_reservation else _LOOKS[bar.firmness]
+
+
+def _prominence(bar: Bar) -> float:
+    """A job shows in front of its reservation, and a background job behind what evicts it."""
+    if bar.inside is not None:
+        return 1.5 if bar.firmness is Firmness.BACKGROUND else 2
+    return 0.5 if bar.firmness is Firmness.BACKGROUND else 1
 
 
 def _row_name(row: Row) -> str:
@@ -207,8 +226,8 @@ def _notes(plan: Plan, bars: Sequence[Bar], rows: Sequence[Row]) -> Iterator[str
         yield "The plan is empty."
     if (later := len(plan.bars) - len(bars) + plan.omitted) and plan.end:
         yield f"Not drawn: {later:,} more, until {wording.clock(plan.end)}."
-        if len(plan.bars) >= _MOST_BARS_SENT:
-            yield f"Slots are missing from {wording.clock(plan.bars[-1].start)} on."
+        if plan.complete_until:
+            yield f"Slots are missing from {wording.clock(plan.complete_until)} on."
         elif len(plan.bars) > len(bars):
             hours = math.ceil((plan.end - plan.now) / timedelta(hours=1))
             yield f"See them: ccs plan --until +{hours}h"

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from ccs.client.results import Bar, Node, Plan
+from ccs.client.results import Bar, Firmness, Node, Plan
 
 _MOST_LANES = 12
 _COLUMNS_OF_A_TYPICAL_BAR = 6
@@ -29,9 +29,9 @@ class Window:
         typical = statistics.median_low((bar.end - bar.start).total_seconds() for bar in plan.bars)
         readable = plan.now + timedelta(seconds=typical * columns / _COLUMNS_OF_A_TYPICAL_BAR)
         limit = max(readable, min(bar.end for bar in plan.bars))
-        last = max(bar.end for bar in plan.bars if bar.start <= limit)
-        if plan.omitted and plan.bars[-1].start > plan.now:
-            last = plan.bars[-1].start  # From there on, what is missing would look free.
+        last = max(bar.end + bar.trail for bar in plan.bars if bar.start <= limit)
+        if plan.complete_until and plan.complete_until > plan.now:
+            last = plan.complete_until  # From there on, what is missing would look free.
         span = max(min(last, limit) - plan.now, _SHORTEST_WINDOW)
         return cls(plan.now, plan.now + span * (1 if plan.omitted else 1.04), columns)
 
@@ -42,6 +42,13 @@ class Window:
         """Even the shortest bar has one column."""
         first = min(max(0, self.column(bar.start)), self.columns - 1)
         return range(first, min(max(first + 1, self.column(bar.end)), self.columns))
+
+    def extent(self, bar: Bar) -> range:
+        """Its span, with the time in which its nodes are deployed and restored."""
+        span = self.span(bar)
+        first = max(0, min(span.start, self.column(bar.start - bar.lead)))
+        last = max(span.stop, self.column(bar.end + bar.trail))
+        return range(first, min(last, self.columns))
 
 
 @dataclass(slots=True)
@@ -69,8 +76,10 @@ def lay_out(bars: Sequence[Bar], nodes: Sequence[Node], window: Window, height: 
     for number, row in enumerate(rows):
         for node in row.nodes:
             rows_of[node.name].append(number)
-    for bar in sorted(bars, key=lambda bar: bar.inside is not None):
-        columns, cpus = window.span(bar), Counter[int]()
+    for bar in sorted(
+        bars, key=lambda bar: (bar.firmness is Firmness.BACKGROUND, bool(bar.inside))
+    ):
+        columns, cpus = window.extent(bar), Counter[int]()
         for part in bar.parts:
             for name in part.nodes:
                 numbers = rows_of[name]

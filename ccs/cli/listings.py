@@ -1,20 +1,22 @@
 """`ls` and `nodes`."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 
 import click
 
 import ccs
 from ccs.cli import wording
+from ccs.cli.conditions import tags
 from ccs.cli.options import ID, island_option, json_option
 from ccs.cli.output import Styled, notice, print_json, table
-from ccs.client.results import Node, Record
+from ccs.client.results import Island, Node, Record
 from ccs.model.hosts import fold_hosts
+from ccs.model.limits import MAX_PAGE_SIZE
 from ccs.model.notation import count, format_size, listing
-from ccs.model.request import Kind
 from ccs.model.states import State
+from ccs.model.terms import Kind
 
 _NODES_LISTED_SINGLY = 32
 
@@ -80,10 +82,12 @@ def _record_row(group: list[Record], with_user: bool) -> tuple[str, ...]:
     start = min((record.start for record in group if record.start), default=None)
     end = max((record.end for record in group if record.end), default=None)
     hosts = fold_hosts(node for each in group if each.state is first.state for node in each.nodes)
+    may_go_on = (first.open_ended or first.restartable) and not first.state.is_final
     notes = [
         "emulated" if first.emulated else "",
-        "reservation" if first.kind is Kind.RESERVATION else "",
+        "reservation" if first.kind is Kind.RESERVATION and not first.maintenance else "",
         f"in {first.inside}" if first.inside else "",
+        *tags(first),
         _note(first) if len(group) == 1 else wording.tally(Counter(each.state for each in group)),
     ]
     return (
@@ -92,7 +96,7 @@ def _record_row(group: list[Record], with_user: bool) -> tuple[str, ...]:
         first.user if with_user else "",
         Styled(first.state, fg=wording.STATE_COLOURS[first.state]),
         (wording.clock if first.state.is_final else wording.when)(start) if start else "",
-        wording.clock(end) if end else "",
+        wording.clock(end) + ("+" if may_go_on else "") if end else "",
         count(first.cpus, "CPU") + (f", {count(first.gpus, 'GPU')}" if first.gpus else ""),
         hosts or str(first.node_count),
         Styled(", ".join(filter(None, notes)), dim=True),
@@ -135,24 +139,39 @@ def nodes(partition: str | None, island: str | None, as_json: bool) -> None:
     """
     with ccs.Client(island) as client:
         found = nodes_in(client, partition)
-    if as_json:
-        return print_json([_node_document(node) for node in found])
+        if as_json:
+            return print_json([_node_document(node) for node in found])
+        ids = list({id: None for node in found for id in node.request_ids})[:MAX_PAGE_SIZE]
+        running = client.list(*ids, states=[State.RUNNING]) if ids else []
+        site = client.island()
+    labels = {record.id: record.label for record in running}
     groups: dict[Node, list[Node]] = {}
     for node in found:
         like = replace(node, name="", request_ids=(), switch=None)
         groups.setdefault(like if len(found) > _NODES_LISTED_SINGLY else node, []).append(node)
-    return table(
-        ("NODES", "PARTITION", "STATE", "CPUS", "MEMORY", "GPUS", "FEATURES", "RUNS", "NOTE"),
-        map(_node_row, groups.values()),
+    table(
+        (
+            *("NODES", "PARTITION", "STATE", "CPUS", "MEMORY", "GPUS"),
+            *("FEATURES", "DEPLOYED", "RUNS", "NOTE"),
+        ),
+        (_node_row(group, labels) for group in groups.values()),
         spare=("RUNS", "FEATURES"),
     )
+    return _tell_extras(site)
+
+
+def _tell_extras(site: Island) -> None:
+    licences = [f"{name}:{number}" for name, number in site.licences.items()]
+    for label, names in (("Deployments", site.deployments), ("Licences", licences)):
+        if names:
+            notice(Styled(f"{label}: {', '.join(names)}", dim=True))
 
 
 def nodes_in(client: "ccs.Client", partition: str | None) -> list[Node]:
     every = client.nodes()
-    found = [node for node in every if partition in (None, node.partition)]
+    found = [node for node in every if partition in (None, node.partition, *node.also_in)]
     if partition is not None and not found:
-        names = listing(dict.fromkeys(node.partition for node in every))
+        names = listing({name: None for node in every for name in (node.partition, *node.also_in)})
         raise ccs.InvalidInput(f"There is no partition {partition!r}. The island has {names}.")
     return found
 
@@ -169,19 +188,21 @@ def _node_document(node: Node) -> dict[str, object]:
     return asdict(node) | {"state": _node_state(node), "gpus": [gpu._asdict() for gpu in node.gpus]}
 
 
-def _node_row(group: list[Node]) -> tuple[str, ...]:
+def _node_row(group: list[Node], labels: Mapping[int, str]) -> tuple[str, ...]:
     node = group[0]
     models = ", ".join(dict.fromkeys(gpu.model for gpu in node.gpus))
+    runs = sorted({id for each in group for id in each.request_ids})
     notes = ("emulated" if node.agent == "emulated" else "", node.reason or "")
     return (
         fold_hosts(each.name for each in group) + (f" ({len(group)})" if len(group) > 1 else ""),
-        node.partition,
+        ",".join((node.partition, *node.also_in)),
         _node_state(node),
         f"{node.cpus_used}/{node.cpus}",
         f"{format_size(node.memory_used_mib) if node.memory_used_mib else 0}"
         f"/{format_size(node.memory_mib)}",
         f"{node.gpus_used}/{len(node.gpus)} {models}" if node.gpus else "",
         ",".join(node.features),
-        listing(sorted({id for each in group for id in each.request_ids})),
+        node.deployed or "",
+        listing(labels.get(id, id) for id in runs),
         wording.with_local_times(", ".join(filter(None, notes))),
     )

@@ -8,8 +8,9 @@ import click
 
 import ccs
 from ccs.client.notation import parse_count, parse_id
-from ccs.client.times import parse_time
+from ccs.client.times import parse_time, parse_zone
 from ccs.model.errors import CcsError, InvalidInput
+from ccs.model.hosts import expand_hosts
 from ccs.model.notation import parse_duration, parse_size
 
 if TYPE_CHECKING:
@@ -28,6 +29,16 @@ class Parsed(click.ParamType[Any, Any]):
             return self._parse(value) if isinstance(value, str) else value
         except InvalidInput as error:
             self.fail(str(error), param, ctx)
+
+
+class _Time(Parsed):
+    """Read in the command's --zone, if it has one. That option is eager, and so already known."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if not (ctx and isinstance(name := ctx.params.get("zone"), str)):
+            return super().convert(value, param, ctx)
+        zoned = Parsed(self.name, lambda text: parse_time(text, zone=parse_zone(name)))
+        return zoned.convert(value, param, ctx)
 
 
 class _Id(Parsed):
@@ -62,10 +73,11 @@ def checked(parse: Callable[[str], object]) -> Callable[[str], str]:
 
 COUNT = Parsed("n", parse_count)
 DURATION = Parsed("duration", parse_duration)
+HOSTS = Parsed("hosts", checked(expand_hosts))
 ID = _Id("id", checked(parse_id))
 IDS = _Id("id", lambda text: [checked(parse_id)(id) for id in text.split(",")])
 SIZE = Parsed("size", parse_size)
-TIME = Parsed("time", parse_time)
+TIME = _Time("time", parse_time)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 island_option = click.option("--island", metavar="NAME", help="An island from the client config.")

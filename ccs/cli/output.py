@@ -5,7 +5,8 @@ import os
 import shutil
 import sys
 from collections.abc import Iterable, Sequence
-from datetime import datetime
+from dataclasses import asdict, is_dataclass
+from datetime import datetime, timedelta
 from typing import Any, TextIO
 
 import click
@@ -45,8 +46,8 @@ def notice(*pieces: str) -> None:
 
 
 def print_json(document: object) -> None:
-    """The one document of `--json`. Datetimes become RFC 3339 in UTC."""
-    print(json.dumps(document, indent=2 if sys.stdout.isatty() else None, default=_stamp))
+    """The one document of `--json`. Datetimes become RFC 3339 in UTC, and durations seconds."""
+    print(json.dumps(document, indent=2 if sys.stdout.isatty() else None, default=_plain))
 
 
 def table(
@@ -123,7 +124,11 @@ def _restyle(text: str, like: str) -> str:
     return Styled(text, **like.style) if isinstance(like, Styled) else text
 
 
-def _stamp(value: object) -> str:
-    if not isinstance(value, datetime):
-        raise TypeError(f"{value!r} has no JSON form")
-    return stamp(int(value.timestamp()))
+def _plain(value: object) -> object:
+    if isinstance(value, datetime):
+        return stamp(int(value.timestamp()))
+    if isinstance(value, timedelta):
+        return int(value.total_seconds())
+    if is_dataclass(value) and not isinstance(value, type):
+        return asdict(value)
+    raise TypeError(f"{value!r} has no JSON form")

@@ -18,23 +18,25 @@ import click
 
 import ccs
 from ccs.cli import request, wording
+from ccs.cli.choice import is_attended, is_ours
 from ccs.cli.follow import copy_output
 from ccs.cli.offers import offering
 from ccs.cli.options import island_option, json_option
-from ccs.cli.output import Styled, notice, print_json
+from ccs.cli.output import Styled, notice, print_json, printable
 from ccs.cli.script import job_options
 from ccs.cli.submit import connect, facts
-from ccs.client.results import Record
-from ccs.model.errors import CcsError, Unreachable
+from ccs.client.results import Event, Record
+from ccs.model.errors import CcsError, InvalidInput, Unreachable
 from ccs.model.states import State
 
 _TIMED_OUT, _NEVER_RAN = 124, 125
 _CTRL_C = b"\x03"
+_WORTH_SAYING = ("warned", "shortened", "extended")
 
 
 @click.command(
     cls=request.JobCommand,
-    params=[*request.JOB],
+    params=[*request.ATTACHED],
     context_settings={"allow_interspersed_args": False},
 )
 @click.argument("words", nargs=-1, type=click.Path(), metavar="-- COMMAND...")
@@ -59,14 +61,20 @@ def run(
       sort data | ccs run --mem 32G -- ./analyse > result
     """
     options = job_options(("--", *words) if _is_bare_command(words) else words, values, request.JOB)
-    on_terminal = not as_json and _is_ours(0) and os.isatty(1) and os.isatty(2)
-    with connect(island) as client, offering(options):
+    if "array" in options:
+        raise InvalidInput("`ccs run` runs one job. For the script's --array, use `ccs submit`.")
+    on_terminal = not as_json and is_attended()
+    with connect(island) as client, offering(client, options):
         # From here on a signal waits its turn, so that none can leave a job behind.
         attendant = _Attendant(island, on_terminal, stdout=2 if as_json else 1)
         terminal = shutil.get_terminal_size() if on_terminal else None
-        job = client.submit(**options, attached=True, terminal=terminal)
+        try:
+            job = client.submit(**options, attached=True, terminal=terminal)
+        except CcsError:
+            attendant.leave()
+            raise
     if not quiet:
-        told = "; ".join(f"{label} {text}" for label, text in facts(job, options).items())
+        told = "; ".join(f"{label} {text}" for label, text in facts(job).items())
         notice(Styled(f"ccs: job {job.id} {told}", dim=True))
     try:
         record, status = attendant.attend(job)
@@ -97,15 +105,24 @@ class _Attendant:
         self._client = ccs.Client(island, patient=True)
         self._on_terminal = on_terminal
         self._stdout = stdout
-        self._news: queue.SimpleQueue[Record | Signals | Exception] = queue.SimpleQueue()
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGWINCH):
-            if signal.getsignal(number) is not signal.SIG_IGN:
-                signal.signal(number, lambda number, _: self._news.put(Signals(number)))
+        self._news: queue.SimpleQueue[Record | Event | Signals | Exception] = queue.SimpleQueue()
+        self._former_handlers = {
+            number: signal.signal(number, lambda number, _: self._news.put(Signals(number)))
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGWINCH)
+            if signal.getsignal(number) is not signal.SIG_IGN
+        }
+
+    def leave(self) -> None:
+        """There is no job after all, so signals act at once again."""
+        for number, handler in self._former_handlers.items():
+            signal.signal(number, handler)
+        self._client.close()
 
     def attend(self, job: Record) -> tuple[Record, int]:
         """The job's last known record, and our exit status."""
         cancelled_by = None
         self._spawn(self._watch, job)
+        self._spawn(self._listen, job)
         with contextlib.ExitStack() as terminal:
             while True:
                 match self._news.get():
@@ -117,6 +134,8 @@ class _Attendant:
                     case Record() as ended:
                         terminal.close()
                         return ended, 128 + cancelled_by if cancelled_by else _status(ended)
+                    case Event() as event:
+                        self._tell(event)
                     case Signals.SIGWINCH:
                         if self._on_terminal:
                             self._spawn(self._resize, job)
@@ -148,6 +167,18 @@ class _Attendant:
             copy_output(self._client, job, follow=True, stdout=self._stdout)
         self._news.put(self._client.wait(job))
 
+    def _listen(self, job: Record) -> None:
+        with contextlib.suppress(CcsError):  # `_watch` reports an island that is gone.
+            for event in self._client.events(job, after=0):
+                if event.what in _WORTH_SAYING:
+                    self._news.put(event)
+
+    def _tell(self, event: Event) -> None:
+        # A raw terminal does not return the carriage by itself.
+        edge = "\r" if self._on_terminal else ""
+        text = printable(wording.with_local_times(event.text))
+        print(f"{edge}ccs: job {event.request_id}: {text}{edge}", file=sys.stderr, flush=True)
+
     def _feed(self, job: Record) -> None:
         # The job may end at any moment, and `_watch` reports an island that is gone.
         with contextlib.suppress(CcsError, EOFError):
@@ -172,19 +203,11 @@ class _Attendant:
 
 
 def _stdin() -> Iterator[bytes]:
-    if sys.stdin is None or (os.isatty(0) and not _is_ours(0)):
+    if sys.stdin is None or (os.isatty(0) and not is_ours(0)):
         return  # Reading a terminal from the background would suspend us.
     with contextlib.suppress(OSError):
         while data := os.read(0, 64 * 1024):
             yield data
-
-
-def _is_ours(descriptor: int) -> bool:
-    """Whether it is a terminal, and no other job of the shell has it."""
-    try:
-        return os.tcgetpgrp(descriptor) == os.getpgrp()
-    except OSError:
-        return os.isatty(descriptor)
 
 
 @contextlib.contextmanager

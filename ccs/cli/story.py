@@ -1,20 +1,22 @@
 """`show` and `why`."""
 
 import shlex
+from collections.abc import Mapping
 from dataclasses import asdict
 
 import click
 
 import ccs
 from ccs.cli import wording
+from ccs.cli.conditions import conditions
 from ccs.cli.listings import record_table
 from ccs.cli.options import ID, island_option, json_option
 from ccs.cli.output import Styled, print_json, say
 from ccs.client.results import Record, Story
 from ccs.model.hosts import fold_hosts
 from ccs.model.notation import listing
-from ccs.model.request import Kind
 from ccs.model.states import State
+from ccs.model.terms import Kind
 
 
 @click.command()
@@ -42,9 +44,7 @@ def show(id: str, island: str | None, as_json: bool) -> None:
         print_json(wording.as_document(record) | details)
         return
     say(Styled(wording.standing(record), bold=True, fg=wording.STATE_COLOURS[record.state]))
-    for label, text in _facts(story).items():
-        if text:
-            say(Styled(f"  {label:11}", dim=True), str(text))
+    _list(_facts(story))
     times = [wording.clock(event.time, exact=True) for event in story.history]
     if times:
         say()
@@ -52,6 +52,12 @@ def show(id: str, island: str | None, as_json: bool) -> None:
     for time, event in zip(times, story.history, strict=True):
         text = wording.with_local_times(event.text) or event.what
         say(Styled(f"  {time:{width}}  ", dim=True), text)
+
+
+def _list(facts: Mapping[str, object]) -> None:
+    for label, text in facts.items():
+        if text:
+            say(Styled(f"  {label:11}", dim=True), str(text))
 
 
 def _facts(story: Story) -> dict[str, object]:
@@ -62,7 +68,9 @@ def _facts(story: Story) -> dict[str, object]:
         took = f", after {wording.length(record.end - record.start)}"
     return {
         "user": record.user,
-        "array": f"{record.array_id}, as job {record.id}" if record.array_index is not None else "",
+        "array": f"{record.array_id}, as {record.kind} {record.id}"
+        if record.array_index is not None
+        else "",
         "runs": shlex.join(story.arguments),
         "directory": story.directory,
         "output": story.output,
@@ -71,6 +79,7 @@ def _facts(story: Story) -> dict[str, object]:
         "nodes": fold_hosts(record.nodes),
         "inside": f"reservation {record.inside}" if record.inside else "",
         "time limit": wording.length(record.time_limit),
+        **conditions(record),
         "after": listing(record.after, most=20),
         "after any": listing(record.after_any, most=20),
         "not before": record.not_before and wording.when(record.not_before),
@@ -91,6 +100,10 @@ def _start(record: Record) -> str:
 def _end_label(record: Record) -> str:
     if record.state.is_final:
         return "ended"
+    if record.restartable:
+        return "piece ends"
+    if record.open_ended or record.extend:
+        return "safe until"
     return "ends" if record.kind is Kind.RESERVATION else "ends by"
 
 
@@ -124,6 +137,7 @@ def why(id: str, island: str | None, as_json: bool) -> None:
     if answer.record.state is not State.RUNNING and not answer.record.state.is_final:
         for text in filter(None, (answer.text, answer.last_move)):
             say(wording.with_local_times(text))
+        _list(conditions(answer.record))
     if answer.blockers:
         say()
         say("In its way:")

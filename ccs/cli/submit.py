@@ -4,26 +4,29 @@ import os
 import sys
 from collections.abc import Mapping
 from dataclasses import asdict
+from datetime import datetime
 from typing import Any
 
 import click
 
 import ccs
 from ccs.cli import request, wording
-from ccs.cli.offers import offer_lines, offering
-from ccs.cli.options import island_option, json_option
+from ccs.cli.choice import lines
+from ccs.cli.conditions import conditions
+from ccs.cli.offers import offering, propose, without
+from ccs.cli.options import TIME, island_option, json_option
 from ccs.cli.output import Styled, notice, print_json, say
 from ccs.cli.script import job_options
+from ccs.client.notation import parse_period
 from ccs.client.results import Receipt
+from ccs.client.times import local_zone_name
 from ccs.model.notation import count
 from ccs.model.output import DEFAULT_OUTPUT, output_path
-from ccs.model.request import Kind
 from ccs.model.states import State
+from ccs.model.terms import Kind
 
-_SUBMIT_OPTIONS = [*request.JOB, request.ARRAY]
 
-
-@click.command(cls=request.JobCommand, params=[*_SUBMIT_OPTIONS])
+@click.command(cls=request.JobCommand, params=[*request.JOB])
 @click.argument("words", nargs=-1, type=click.Path(), metavar="SCRIPT | -- COMMAND...")
 @island_option
 @json_option
@@ -37,20 +40,21 @@ def submit(words: tuple[str, ...], island: str | None, as_json: bool, **values: 
     Examples:
       ccs submit --time 2h --gpus 1 train.sh
       ccs submit train.sh -- --rate 0.01        arguments for the script
+      ccs submit --nodes 2-max --work 16h solve.sh     as wide as ends soonest
       ccs submit -t 10m --after 7 -- python report.py
       ccs submit -t 5m --array 1-100%10 -- sh -c 'work $CCS_ARRAY_INDEX'
     """
-    options = job_options(words, values, _SUBMIT_OPTIONS)
+    options = job_options(words, values, request.JOB)
     directory = os.path.join(options.get("chdir", "."), os.path.dirname(options.get("output", "")))
     if "%" not in directory and not os.path.isdir(os.path.expanduser(directory)):
         notice(
             f"ccs: there is no directory {directory} here. The job fails unless its node has it."
         )
-    with connect(island) as client, offering(options):
+    with connect(island) as client, offering(client, options):
         _report(client.submit(**options), options, as_json)
 
 
-@click.command(params=[*request.TERMS, *request.ADMISSION])
+@click.command(cls=request.RequestCommand, params=[*request.RESERVATION])
 @island_option
 @json_option
 def reserve(island: str | None, as_json: bool, **values: Any) -> None:
@@ -63,36 +67,52 @@ def reserve(island: str | None, as_json: bool, **values: Any) -> None:
     Examples:
       ccs reserve --nodes 4 --time 2h --at 14:00
       ccs reserve --gpus 1 --time 3h --at 'tomorrow 9am' --name demo
+      ccs reserve --nodes 8 --time 2h --at 'tue 10:00' --every week --count 12 --users ada,bob
       ccs run --in 7 --time 10m -- ./experiment
     """
     options = request.given(values)
-    with connect(island) as client, offering(options):
+    with connect(island) as client, offering(client, options):
         _report(client.reserve(**options), options, as_json)
 
 
-@click.command(params=[*request.TERMS])
+@click.command(cls=request.RequestCommand, params=[*request.OFFER])
+@click.option(
+    "--between",
+    type=TIME,
+    nargs=2,
+    metavar="T1 T2",
+    help="List instead the starts that can be had between two times.",
+)
 @island_option
 @json_option
-def offers(island: str | None, as_json: bool, **values: Any) -> None:
+def offers(
+    between: tuple[datetime, datetime] | None, island: str | None, as_json: bool, **values: Any
+) -> None:
     """See what could be had, and book nothing.
 
-    First comes the earliest start in full, then what is smaller or shorter but sooner.
+    First comes the earliest start in full, then what is smaller or shorter but sooner. Each comes
+    with the command that books it; with --tentative, that only holds it.
 
     \b
     Examples:
       ccs offers --nodes 4 --time 2h
-      ccs offers --gpus 2 --time 8h --not-before 18:00 --json
+      ccs offers --nodes 2-8 --work 16h --tentative 10m
+      ccs offers --gpus 2 --time 3h --between 'tomorrow 8am' 'tomorrow 6pm'
     """
     options = request.given(values)
+    words = ["reserve", *without(sys.argv[2:], ["--between"], values=2)]
     with ccs.Client(island) as client:
-        found = client.offers(**options)
+        found = client.offers(between=between, **options)
+        proposals = propose(client, found, options, words)
     if as_json:
         print_json([asdict(offer) for offer in found])
-    elif not found:
-        notice("The island has nothing to offer. `ccs nodes` shows what is up.")
-    else:
-        for line in offer_lines(found, options, ["reserve", *sys.argv[2:]]):
+    elif found:
+        for line in lines(proposals):
             say(line)
+    elif between:
+        notice("It cannot start between those times. Without --between you see when it can.")
+    else:
+        notice("The island has nothing to offer. `ccs nodes` shows what is up.")
 
 
 def connect(island: str | None) -> "ccs.Client":
@@ -103,8 +123,8 @@ def connect(island: str | None) -> "ccs.Client":
     return client
 
 
-def facts(receipt: Receipt, asked: Mapping[str, Any]) -> dict[str, str]:
-    """When it starts, when it is stopped, and what it gets."""
+def facts(receipt: Receipt) -> dict[str, str]:
+    """When it starts, when it is stopped, what it gets, and on what conditions."""
     told = {}
     if receipt.start and not receipt.state.is_final:
         told["starts"] = wording.start(receipt)
@@ -116,8 +136,10 @@ def facts(receipt: Receipt, asked: Mapping[str, Any]) -> dict[str, str]:
     limit = f"after {wording.length(receipt.time_limit)}{each}"
     if receipt.end:
         limit += f" ({'the last: ' if each else ''}{wording.clock(receipt.end)})"
-    if "time" not in asked:
-        limit += ", unless you give --time"
+    if receipt.open_ended or receipt.extend:
+        limit += " at the earliest"
+    if receipt.restartable:
+        limit = f"{wording.clock(receipt.end)}, for its first piece" if receipt.end else ""
     told["ends" if receipt.kind is Kind.RESERVATION else "stopped"] = limit
     told["gets"] = wording.resources(receipt) + each
     if receipt.partition_gpus and not receipt.gpus:
@@ -125,7 +147,7 @@ def facts(receipt: Receipt, asked: Mapping[str, Any]) -> dict[str, str]:
         told["gets"] += f", no GPU; there {there}: --gpus 1"
     if receipt.emulated:
         told["runs"] = "nothing: its nodes are emulated"
-    return told
+    return {label: text for label, text in told.items() if text} | conditions(receipt)
 
 
 def _report(receipt: Receipt, asked: Mapping[str, Any], as_json: bool) -> None:
@@ -141,12 +163,18 @@ def _report(receipt: Receipt, asked: Mapping[str, Any], as_json: bool) -> None:
 
 
 def _tell(receipt: Receipt, asked: Mapping[str, Any]) -> None:
-    told = facts(receipt, asked)
+    told = facts(receipt)
+    if "every" in asked:
+        days = parse_period(asked["every"])
+        period = {1: "day", 7: "week"}.get(days, f"{days} days")
+        told["repeats"] = (
+            f"every {period}, by the clocks of {asked.get('zone') or local_zone_name()}"
+        )
     if receipt.kind is Kind.RESERVATION:
         told["use it"] = f"ccs run --in {receipt.id} -- COMMAND"
     elif not receipt.emulated:
         told["output"] = _output(receipt, asked)
-    jobs = f": {count(sum(receipt.elements.values()), 'job')}" if receipt.elements else ""
+    jobs = f": {count(sum(receipt.elements.values()), receipt.kind)}" if receipt.elements else ""
     say(Styled(wording.title(receipt), bold=True), jobs)
     for label, text in told.items():
         say(Styled(f"  {label:8} ", dim=True), text)

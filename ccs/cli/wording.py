@@ -8,9 +8,11 @@ from datetime import UTC, datetime, timedelta
 from ccs.client.results import Record
 from ccs.model.notation import count, format_duration, format_size
 from ccs.model.states import State
+from ccs.model.terms import Kind
 from ccs.model.time import DAY, HOUR, MINUTE
 
 STATE_COLOURS = {
+    State.TENTATIVE: "magenta",
     State.HELD: "yellow",
     State.BLOCKED: "yellow",
     State.PLANNED: "blue",
@@ -82,7 +84,9 @@ def with_local_times(text: str) -> str:
 
 
 def noun(record: Record) -> str:
-    return "array" if record.elements else record.kind
+    if record.elements:
+        return "array" if record.kind is Kind.JOB else "series"
+    return record.kind
 
 
 def title(record: Record) -> str:
@@ -114,6 +118,8 @@ def standing(record: Record) -> str:
         return f"{title(record)}: {tally(record.elements)}."
     if record.state is State.PLANNED and record.start:
         return f"{title(record)} starts {start(record)}."
+    if record.state is State.TENTATIVE and record.lapses:
+        return f"{title(record)} is tentative, and lapses {when(record.lapses, exact=True)}."
     verb = {State.TIMEOUT: "timed out", State.CANCELLED: "is cancelled"}.get(
         record.state, record.state if record.state.is_final else f"is {record.state}"
     )
@@ -129,6 +135,8 @@ def cause(record: Record) -> str:
 def start(record: Record) -> str:
     """When a request that has a slot starts, and how sure that is."""
     assert record.start
+    if record.state is State.TENTATIVE and record.kind is Kind.JOB and not record.at:
+        return f"by {when(record.start, exact=True)}, or sooner once it is confirmed"
     if record.state is not State.PLANNED:
         return "now" if distance(record.start) == "now" else when(record.start)
     if record.promised_start is None:

@@ -7,21 +7,35 @@ import itertools
 import os
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
 from typing import Literal, Self, Unpack
 
 from google.protobuf.field_mask_pb2 import FieldMask
 
 from ccs.client import command as commands
-from ccs.client import decode
+from ccs.client import decode, encode, results
 from ccs.client.command import StrPath
 from ccs.client.connection import Connection
 from ccs.client.locate import locate
-from ccs.client.notation import parse_array, parse_id
-from ccs.client.options import Options, Ref, Time, instant, read_terms, text
+from ccs.client.options import (
+    Duration,
+    Options,
+    Ref,
+    Time,
+    Words,
+    hosts,
+    instant,
+    read_terms,
+    seconds,
+    text,
+)
 from ccs.client.results import Event, Explanation, Node, Offer, Plan, Receipt, Record, Story
-from ccs.model.errors import InvalidInput
-from ccs.model.request import Array, Kind
+from ccs.client.times import parse_zone
+from ccs.client.usage import add_up
+from ccs.model.errors import CcsError, InvalidInput
+from ccs.model.limits import MAX_DURATION
 from ccs.model.states import State
+from ccs.model.terms import Kind, Terms
 from ccs.rpc import convert
 from ccs.rpc.v1 import island_pb2 as api
 from ccs.rpc.v1 import request_pb2 as pb
@@ -29,6 +43,7 @@ from ccs.rpc.v1.island_pb2_grpc import IslandServiceStub
 
 _INPUT_BYTES = 64 * 1024
 _STREAMS = {"stdout": api.STREAM_STDOUT, "stderr": api.STREAM_STDERR}
+_OF_JOBS = ("inside", "signal", "restartable", "background", "deadline")
 
 
 class Client:
@@ -107,27 +122,59 @@ class Client:
                 environment=commands.environment(env or {}, clean=clean_env),
                 output=os.fsencode(os.path.expanduser(output or "")),
                 attached=attached,
-                terminal=None if terminal is None else _terminal(terminal),
+                terminal=None if terminal is None else encode.terminal(terminal),
                 umask=commands.umask(),
             ),
-            array=None if array is None else _array(array),
+            array=None if array is None else encode.array(array),
             hold=hold,
-            idempotency_key=_key(key),
+            idempotency_key=encode.key(key),
         )
         return decode.receipt(self._call(self._stub.Submit, request))
 
     def reserve(
-        self, *, hold: bool = False, key: str | None = None, **options: Unpack[Options]
+        self,
+        *,
+        every: Duration | None = None,
+        count: int | None = None,
+        zone: str | None = None,
+        hold: bool = False,
+        key: str | None = None,
+        **options: Unpack[Options],
     ) -> Receipt:
-        """Book resources: exactly `at` a time, or else as soon as they can be promised."""
+        """Book resources: exactly `at` a time, or else as soon as they can be promised.
+
+        With `every` and `count` it is a series, each at the same time on the clocks of `zone`.
+        """
+        if zone is not None and (at := options.get("at")) is not None:
+            options["at"] = instant(at, parse_zone(zone))
         terms = self._terms(options, Kind.RESERVATION)
-        request = api.SubmitRequest(terms=terms, hold=hold, idempotency_key=_key(key))
+        request = api.SubmitRequest(
+            terms=terms,
+            recurrence=encode.recurrence(terms, every, count, zone),
+            hold=hold,
+            idempotency_key=encode.key(key),
+        )
         return decode.receipt(self._call(self._stub.Submit, request))
 
-    def offers(self, **options: Unpack[Options]) -> builtins.list[Offer]:
-        """The earliest start in full, then what is smaller or shorter but sooner."""
-        kind = Kind.RESERVATION if options.get("inside") is None else Kind.JOB
-        request = api.ListOffersRequest(terms=self._terms(options, kind))
+    def offers(
+        self, *, between: tuple[Time, Time] | None = None, **options: Unpack[Options]
+    ) -> builtins.list[Offer]:
+        """The earliest start in full, then what is smaller or shorter but sooner.
+
+        With `between`, instead the intervals of the starts that can be had between two times.
+        """
+        last = None
+        if between:
+            if options.get("at") or options.get("not_before"):
+                raise InvalidInput("--between does not go with --at or --not-before.")
+            first, last = map(instant, between)
+            if last < first:
+                raise InvalidInput("--between runs backwards. Write the earlier time first.")
+            options["at"] = first
+        terms = self._terms(
+            options, Kind.JOB if any(map(options.get, _OF_JOBS)) else Kind.RESERVATION
+        )
+        request = api.ListOffersRequest(terms=terms, latest_start=convert.timestamp(last))
         offers = self._call(self._stub.ListOffers, request).offers
         return [decode.offer(convert.offer_from_proto(offer)) for offer in offers]
 
@@ -164,7 +211,7 @@ class Client:
                 return records
 
     def why(self, request: Ref) -> Explanation:
-        query = api.ExplainRequest(target=_target(request))
+        query = api.ExplainRequest(target=encode.target(request))
         return decode.explanation(self._call(self._stub.Explain, query))
 
     def plan(self, until: Time | None = None, partition: str | None = None) -> Plan:
@@ -184,41 +231,97 @@ class Client:
             if not query.page_token:
                 return nodes
 
+    def island(self) -> results.Island:
+        return decode.island(self._call(self._stub.GetIsland, api.GetIslandRequest()))
+
+    def usage(self, *, user: str | None = None, account: str | None = None) -> results.Usage:
+        """Hours by user and account, up to now, and the agreements that have ended."""
+        records = self.list(all=True, user=user)
+        chosen = [record for record in records if account in (None, record.account)]
+        return add_up(chosen, datetime.now(UTC))
+
     def cancel(self, request: Ref) -> Record:
         """Running work stays `RUNNING` until its processes are gone: `wait` for that."""
-        order = api.CancelRequest(target=_target(request))
+        order = api.CancelRequest(target=encode.target(request))
         return decode.record(self._call(self._stub.Cancel, order).record)
 
     def hold(self, request: Ref) -> Record:
-        order = api.HoldRequest(target=_target(request))
+        order = api.HoldRequest(target=encode.target(request))
         return decode.record(self._call(self._stub.Hold, order).record)
 
     def release(self, request: Ref) -> Record:
-        order = api.ReleaseRequest(target=_target(request))
+        order = api.ReleaseRequest(target=encode.target(request))
         return decode.record(self._call(self._stub.Release, order).record)
 
     def alter(self, request: Ref, **options: Unpack[Options]) -> Record:
         """Change the options that are given; None clears one. If refused, nothing changes."""
-        terms, paths = read_terms(options, Kind.JOB, self._id)
+        # Some options make sense only beside others, which the request may already have.
+        before = convert.terms_from_proto(self._get(request).record.terms)
+        terms, paths = read_terms(options, before, self._id)
         order = api.AlterRequest(
-            target=_target(request),
+            target=encode.target(request),
             terms=convert.terms_to_proto(terms),
             update_mask=FieldMask(paths=paths),
         )
         return decode.record(self._call(self._stub.Alter, order).record)
 
+    def confirm(self, request: Ref) -> Record:
+        order = api.ConfirmRequest(target=encode.target(request))
+        return decode.record(self._call(self._stub.Confirm, order).record)
+
+    def extend(self, request: Ref, by: Duration) -> Record:
+        """Raise its time limit. The offer of a refusal has the latest end that is possible."""
+        if not 1 <= (more := seconds(by)) <= MAX_DURATION:
+            raise InvalidInput("An extension must be from 1s to 5 years.")
+        total = self._get(request).record.duration.seconds + more
+        order = api.ExtendRequest(target=encode.target(request), duration=convert.duration(total))
+        return decode.record(self._call(self._stub.Extend, order).record)
+
+    def resize(
+        self, request: Ref, nodes: int | str | None = None, *, drop: Words = (), replace: Words = ()
+    ) -> Record:
+        """Change the nodes of running work: to a number, by `"+2"` or `"-2"`, or by name."""
+        order = encode.resize(self.get(request), nodes, drop, replace)
+        return decode.record(self._call(self._stub.Resize, order, repeatable=not order.drop).record)
+
     def retry(self, request: Ref, *, failed: bool = False, key: str | None = None) -> Record:
         """Submit a finished job or array anew; with `failed`, only what did not complete."""
         order = api.RetryRequest(
-            target=_target(request), only_failed=failed, idempotency_key=_key(key)
+            target=encode.target(request), only_failed=failed, idempotency_key=encode.key(key)
         )
         return decode.record(self._call(self._stub.Retry, order).record)
 
     def signal(self, request: Ref, signal: int) -> Record:
         """Sent at most once: after `Unreachable` it may or may not have arrived."""
         self._get(request)  # This call can wait for a restart, and the next cannot.
-        order = api.SignalRequest(target=_target(request), signal=signal)
+        order = api.SignalRequest(target=encode.target(request), signal=signal)
         return decode.record(self._call(self._stub.Signal, order, repeatable=False).record)
+
+    def maintain(
+        self, time: Duration, *, on: Words = (), at: Time | None = None, force: bool = False
+    ) -> builtins.list[Receipt]:
+        """Book a maintenance window in each partition of the nodes, by default all that are up."""
+        windows = []
+        try:
+            for request in encode.maintenance(self.nodes(), time, on, at, force):
+                windows.append(decode.receipt(self._call(self._stub.Submit, request)))
+        except CcsError:
+            for window in windows:
+                self.cancel(window)
+            raise
+        return windows
+
+    def losses(self, time: Duration, *, on: Words = (), at: Time) -> builtins.list[results.Loss]:
+        """Who would lose what to `maintain` with `force`. Nothing changes."""
+        return [
+            decode.loss(loss)
+            for request in encode.maintenance(self.nodes(), time, on, at, force=True)
+            for loss in self._call(self._stub.Rehearse, api.RehearseRequest(submit=request)).losses
+        ]
+
+    def resume(self, nodes: Words) -> None:
+        """Bring back nodes that a failed deployment took out."""
+        self._call(self._stub.ResumeNodes, api.ResumeNodesRequest(names=sorted(hosts(nodes))))
 
     def wait(self, request: Ref, timeout: float | None = None, *, start: bool = False) -> Record:
         """The record once it has ended, or with `start` no longer waits. Raises TimeoutError."""
@@ -256,7 +359,7 @@ class Client:
     ) -> Iterator[bytes]:
         """What a job has written; with `follow`, until it ends. Only `attached` keeps stderr."""
         query = api.ReadOutputRequest(
-            target=_target(job), stream=_STREAMS[stream], offset=offset, follow=follow
+            target=encode.target(job), stream=_STREAMS[stream], offset=offset, follow=follow
         )
 
         def advance(piece: api.ReadOutputResponse) -> None:
@@ -267,7 +370,7 @@ class Client:
 
     def write_input(self, job: Ref, pieces: Iterable[bytes]) -> None:
         """Make `pieces` the whole stdin of a running, attached job, as far as it reads."""
-        order = api.WriteInputRequest(target=_target(job))
+        order = api.WriteInputRequest(target=encode.target(job))
         for piece in pieces:
             rest = memoryview(piece)
             while rest:
@@ -280,7 +383,7 @@ class Client:
         self._call(self._stub.WriteInput, order, patient=True)
 
     def resize_terminal(self, job: Ref, size: os.terminal_size) -> None:
-        order = api.WriteInputRequest(target=_target(job), resize=_terminal(size))
+        order = api.WriteInputRequest(target=encode.target(job), resize=encode.terminal(size))
         self._call(self._stub.WriteInput, order)
 
     @property
@@ -288,15 +391,15 @@ class Client:
         return self._connection.stub
 
     def _get(self, request: Ref, *, patient: bool = False) -> api.GetRecordResponse:
-        query = api.GetRecordRequest(target=_target(request))
+        query = api.GetRecordRequest(target=encode.target(request))
         return self._call(self._stub.GetRecord, query, patient=patient)
 
     def _id(self, request: Ref) -> int:
-        target = _target(request)
+        target = encode.target(request)
         return self._get(request).record.id if target.HasField("array_index") else target.id
 
     def _terms(self, options: Options, kind: Kind) -> pb.Terms:
-        return convert.terms_to_proto(read_terms(options, kind, self._id)[0])
+        return convert.terms_to_proto(read_terms(options, Terms(kind=kind), self._id)[0])
 
     def _watch(
         self, ids: Iterable[int], after: int | None, timeout: float | None
@@ -309,23 +412,3 @@ class Client:
         while True:  # Events have no end: a stream that has one was closed by a manager that stops.
             for batch in self._connection.stream(self._stub.WatchEvents, query, advance, timeout):
                 yield [decode.event(event) for event in batch.events]
-
-
-def _target(request: Ref) -> api.Target:
-    id, array_index = parse_id(str(request.id if isinstance(request, Record) else request))
-    return api.Target(id=id, array_index=array_index)
-
-
-def _array(array: str | Iterable[int]) -> pb.Array:
-    return convert.array_to_proto(
-        parse_array(array) if isinstance(array, str) else Array((*array,))
-    )
-
-
-def _key(key: str | None) -> str:
-    """Every submit has a key, which makes it safe to send again when the reply is lost."""
-    return text(key) if key else os.urandom(16).hex()
-
-
-def _terminal(size: os.terminal_size) -> pb.Terminal:
-    return pb.Terminal(rows=size.lines, columns=size.columns)

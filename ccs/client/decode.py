@@ -1,5 +1,6 @@
 """The API's messages as the SDK's results."""
 
+import functools
 import os
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -10,11 +11,16 @@ from google.protobuf.message import Message
 from ccs.client import results
 from ccs.model import slot
 from ccs.model.machine import Gpu
+from ccs.model.terms import Kind
 from ccs.rpc.convert import KIND_FROM_PROTO, STATE_FROM_PROTO
 from ccs.rpc.v1 import island_pb2 as api
 from ccs.rpc.v1 import request_pb2 as pb
 
 _FIRMNESS = {api.Firmness.Value(f"FIRMNESS_{each.name}"): each for each in results.Firmness}
+# Fields of the terms that a record has under the same names.
+_PLAIN = ("name", "priority", "restartable", "background", "spare_nodes", "lend", "maintenance")
+_OPTIONAL = ("inside", "account", "deploy", "efficiency", "prefer", "warning_signal")
+_LENGTHS = ("work", "extend", "warning", "min_slice", "spare_time", "release_idle")
 
 
 def record(message: pb.Record) -> results.Record:
@@ -30,11 +36,9 @@ def receipt(message: api.SubmitResponse) -> results.Receipt:
 
 
 def _record_fields(message: pb.Record) -> dict[str, Any]:
-    terms = message.terms
-    return {
+    agreement = _optional(message, "agreement")
+    return _asked(message.terms.SerializeToString()) | {
         "id": message.id,
-        "kind": KIND_FROM_PROTO[terms.kind],
-        "name": terms.name,
         "user": message.user,
         "state": STATE_FROM_PROTO[message.state],
         "reason": message.reason or None,
@@ -49,18 +53,51 @@ def _record_fields(message: pb.Record) -> dict[str, Any]:
         "nodes": tuple(message.nodes),
         "attempt": message.attempt,
         "exit_code": _optional(message, "exit_code"),
-        "partition": terms.demand.partition,
-        "time_limit": timedelta(seconds=message.duration.seconds),
-        "at": _optional_time(terms, "at"),
-        "not_before": _optional_time(terms, "not_before"),
-        "after": tuple(terms.after),
-        "after_any": tuple(terms.after_any),
-        "inside": _optional(terms, "inside"),
+        "time_limit": _length(message, "duration"),
         "array_id": _optional(message, "array_id"),
         "array_index": _optional(message, "array_index"),
         "elements": {STATE_FROM_PROTO[each.state]: each.count for each in message.elements},
         "emulated": message.emulated,
+        "lapses": _optional_time(message, "lapses"),
+        "extended": message.extensions,
+        "used": _length(message, "used"),
+        "agreement": agreement and results.Agreement(agreement.met, agreement.cause or None),
+        "cpu_seconds": message.cpu_seconds,
+        "gpu_seconds": message.gpu_seconds,
+        "licences": dict(message.terms.demand.licences),
     }
+
+
+@functools.lru_cache(maxsize=256)
+def _asked(serialised: bytes) -> dict[str, Any]:
+    """Most of a long listing has the same few terms, so each is read only once."""
+    terms = pb.Terms.FromString(serialised)
+    kind = KIND_FROM_PROTO[terms.kind]
+    shortest, longest = _length(terms, "duration"), _length(terms, "longest")
+    lengths = {name: _length(terms, name) or None for name in _LENGTHS}
+    return lengths | {
+        **{name: getattr(terms, name) for name in _PLAIN},
+        **{name: _optional(terms, name) for name in _OPTIONAL},
+        **{name: _optional_time(terms, name) for name in ("at", "not_before", "deadline")},
+        **{name: tuple(getattr(terms, name)) for name in ("after", "after_any", "users")},
+        "kind": kind,
+        "partition": terms.demand.partition,
+        "range": _range(terms) if terms.HasField("range") else None,
+        "time_range": (shortest, longest) if longest else None,
+        "open_ended": kind is Kind.JOB and not (shortest or lengths["work"] or lengths["extend"]),
+        "extensions": terms.extensions or int(terms.HasField("extend")),
+    }
+
+
+def _range(terms: pb.Terms) -> results.Range:
+    span = terms.range
+    return results.Range(
+        of=span.dimension.removesuffix("_per_task"),
+        least=getattr(terms.demand, span.dimension),
+        most=_optional(span, "most"),
+        step=span.step or 1,
+        powers_of_two=span.powers_of_two,
+    )
 
 
 def event(message: pb.Event) -> results.Event:
@@ -98,8 +135,18 @@ def explanation(message: api.ExplainResponse) -> results.Explanation:
 
 def offer(offer: slot.Offer) -> results.Offer:
     return results.Offer(
-        _time(offer.start), _time(offer.end), offer.node_count, offer.cpus, offer.gpus, offer.tasks
+        start=_time(offer.start),
+        end=_time(offer.end),
+        node_count=offer.node_count,
+        cpus=offer.cpus,
+        gpus=offer.gpus,
+        tasks=offer.tasks,
+        latest_start=None if offer.latest_start is None else _time(offer.latest_start),
     )
+
+
+def loss(message: api.Loss) -> results.Loss:
+    return results.Loss(record(message.record), message.text)
 
 
 def plan(message: api.GetPlanResponse) -> results.Plan:
@@ -108,6 +155,7 @@ def plan(message: api.GetPlanResponse) -> results.Plan:
         bars=tuple(map(_bar, message.bars)),
         omitted=message.omitted,
         end=_optional_time(message, "end"),
+        complete_until=_optional_time(message, "complete_until"),
     )
 
 
@@ -127,6 +175,8 @@ def _bar(message: api.Bar) -> results.Bar:
         inside=_optional(message, "inside"),
         array_id=_optional(message, "array_id"),
         array_index=_optional(message, "array_index"),
+        lead=_length(message, "lead"),
+        trail=_length(message, "trail"),
     )
 
 
@@ -146,7 +196,24 @@ def node(message: api.Node) -> results.Node:
         memory_used_mib=message.memory_used_mib,
         gpus_used=message.gpus_used,
         request_ids=tuple(message.request_ids),
+        deployed=message.deployed or None,
+        also_in=tuple(message.also_in),
     )
+
+
+def island(message: api.GetIslandResponse) -> results.Island:
+    return results.Island(
+        name=message.name,
+        version=message.version,
+        policy=message.policy,
+        kill_grace=_length(message, "kill_grace"),
+        licences=dict(sorted(message.licences.items())),
+        deployments=tuple(message.deployments),
+    )
+
+
+def _length(message: Message, field: str) -> timedelta:
+    return timedelta(seconds=getattr(message, field).seconds)
 
 
 def _time(seconds: int) -> datetime:

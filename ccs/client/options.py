@@ -1,20 +1,22 @@
 """The keyword options that describe a request, read into its terms.
 
-A new option is one line in `Options` and one in `_FIELDS`.
+A new option is one line in `Options` and one in `_READERS`.
 """
 
 import math
-from collections.abc import Callable, Iterable
-from datetime import datetime, timedelta
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from datetime import datetime, timedelta, tzinfo
 from time import time as unix_time
 from typing import Any, TypeAlias, TypedDict
 
-from ccs.client.notation import parse_count, parse_gpus
+from ccs.client import notation
 from ccs.client.results import Record
 from ccs.client.times import localise, parse_time
+from ccs.model.errors import InvalidInput
 from ccs.model.hosts import expand_hosts
 from ccs.model.notation import parse_duration, parse_size
-from ccs.model.request import Demand, Kind, Terms
+from ccs.model.terms import Demand, Dimension, Range, Terms
 from ccs.model.time import Instant, Seconds
 
 Ref: TypeAlias = int | str | Record
@@ -23,42 +25,83 @@ Duration: TypeAlias = str | timedelta | int
 """A number counts seconds."""
 Time: TypeAlias = str | datetime | timedelta | int
 """A timedelta counts from now, and a number is Unix time."""
+Words: TypeAlias = str | Iterable[str]
+
+_Fields: TypeAlias = dict[str, Any]
+"""Values by their paths in the terms. None is a field's default."""
 
 
 class Options(TypedDict, total=False):
     """Named like the command line's, but `inside` for `--in`. A size as a number is in MiB."""
 
-    time: Duration | None
-    nodes: int | None
+    time: Duration | tuple[Duration, Duration] | None
+    nodes: int | str | None
     exclusive: bool
-    tasks: int | None
-    cpus: int | None
+    tasks: int | str | None
+    cpus: int | str | None
     mem: str | int | None
     gpus: str | int | None
     gpus_per_node: str | int | None
     gpu_mem: str | int | None
     partition: str | None
-    feature: str | Iterable[str] | None
-    on: str | Iterable[str] | None
-    exclude: str | Iterable[str] | None
+    feature: Words | None
+    on: Words | None
+    exclude: Words | None
+    licence: Words | Mapping[str, int] | None
+    deploy: str | None
     name: str | None
-    requeue: int | None
+    account: str | None
+    priority: int | None
     at: Time | None
     guarantee: bool
+    tentative: Duration | None
     not_before: Time | None
     after: Ref | Iterable[Ref] | None
     after_any: Ref | Iterable[Ref] | None
     inside: Ref | None
+    work: Duration | None
+    efficiency: float | str | None
+    prefer: str | None
+    extend: Duration | None
+    extensions: int | None
+    signal: int | str | None
+    requeue: int | None
+    restartable: bool
+    min_slice: Duration | None
+    background: bool
+    deadline: Time | None
+    spare_nodes: int | None
+    spare_time: Duration | None
+    lend: bool
+    release_idle: Duration | None
+    users: Words | None
 
 
-def instant(value: Time) -> Instant:
+DISPLACES = {
+    "at": ("not_before",),
+    "not_before": ("at",),
+    "gpus": ("gpus_per_node",),
+    "gpus_per_node": ("gpus",),
+    "time": ("work", "efficiency"),
+    "work": ("time",),
+}
+"""Given later, an option takes the place of these, with which it cannot go."""
+
+
+def instant(value: Time, zone: tzinfo | None = None) -> Instant:
     if isinstance(value, str):
-        value = parse_time(value)
+        value = parse_time(value, zone=zone)
     if isinstance(value, timedelta):
         return int(unix_time() + value.total_seconds())
     if isinstance(value, datetime):
-        return int((value if value.tzinfo else localise(value)).timestamp())
+        return int((value if value.tzinfo else localise(value, zone)).timestamp())
     return int(value)
+
+
+def seconds(value: Duration) -> Seconds:
+    if isinstance(value, str):
+        return parse_duration(value)
+    return math.ceil(value.total_seconds() if isinstance(value, timedelta) else value)
 
 
 def text(value: str) -> str:
@@ -66,10 +109,8 @@ def text(value: str) -> str:
     return value.encode(errors="replace").decode()
 
 
-def _seconds(value: Duration) -> Seconds:
-    if isinstance(value, str):
-        return parse_duration(value)
-    return math.ceil(value.total_seconds() if isinstance(value, timedelta) else value)
+def hosts(value: Words) -> frozenset[str]:
+    return frozenset(host for each in _each(value) for host in expand_hosts(each))
 
 
 def _mib(value: str | int) -> int:
@@ -77,68 +118,143 @@ def _mib(value: str | int) -> int:
 
 
 def _count(value: str | int) -> int:
-    return parse_count(str(value))
+    return notation.parse_count(str(value))
+
+
+def _width(value: str | int) -> notation.Width:
+    return notation.parse_width(str(value))
 
 
 def _each(value: Any) -> Iterable[Any]:
     return [value] if isinstance(value, Ref) else value
 
 
-def _words(value: str | Iterable[str]) -> frozenset[str]:
+def _words(value: Words) -> frozenset[str]:
     return frozenset(word for each in _each(value) for word in text(each).replace(",", " ").split())
 
 
-def _hosts(value: str | Iterable[str]) -> frozenset[str]:
-    return frozenset(host for each in _each(value) for host in expand_hosts(each))
+def _licences(value: Words | Mapping[str, int]) -> frozenset[tuple[str, int]]:
+    if isinstance(value, Mapping):
+        return frozenset(value.items())
+    return frozenset(notation.parse_licences(text(",".join(_each(value)))).items())
 
 
-_FIELDS: dict[str, tuple[str, Callable[[Any], object]]] = {
-    "time": ("duration", _seconds),
-    "nodes": ("demand.nodes", _count),
-    "exclusive": ("demand.exclusive", bool),
-    "tasks": ("demand.tasks", _count),
-    "cpus": ("demand.cpus_per_task", _count),
-    "mem": ("demand.memory_mib", _mib),
-    "gpus": ("demand.gpus", str),
-    "gpus_per_node": ("demand.gpus_per_node", str),
-    "gpu_mem": ("demand.gpu_memory_mib", _mib),
-    "partition": ("demand.partition", text),
-    "feature": ("demand.features", _words),
-    "on": ("demand.on", _hosts),
-    "exclude": ("demand.exclude", _hosts),
-    "name": ("name", text),
-    "requeue": ("requeue", _count),
-    "at": ("at", instant),
-    "guarantee": ("guarantee", bool),
-    "not_before": ("not_before", instant),
-    "after": ("after", _each),
-    "after_any": ("after_any", _each),
-    "inside": ("inside", lambda ref: ref),
+def _time(value: Duration | tuple[Duration, Duration] | None) -> _Fields:
+    if isinstance(value, str):
+        value = notation.parse_durations(value)
+    if isinstance(value, tuple):
+        return {"duration": seconds(value[0]), "longest": seconds(value[1])}
+    return {"duration": None if value is None else seconds(value), "longest": None}
+
+
+def _gpus(path: str, read: Callable[[str], object]) -> Callable[[Any], _Fields]:
+    def fields(value: str | int | None) -> _Fields:
+        if value is None:
+            return {path: None}
+        model, number = notation.split_gpus(text(str(value)))
+        if number == "0":
+            return {path: None, "demand.gpu_model": None}
+        return {path: read(number)} | ({"demand.gpu_model": model} if model else {})
+
+    return fields
+
+
+def _signal(value: str | int | None) -> _Fields:
+    number, notice = (None, None) if value is None else notation.parse_warning(str(value))
+    return {"warning_signal": number, "warning": notice}
+
+
+def _into(path: str, read: Callable[[Any], object]) -> Callable[[Any], _Fields]:
+    return lambda value: {path: None if value is None else read(value)}
+
+
+_READERS: dict[str, Callable[[Any], _Fields]] = {
+    "time": _time,
+    "nodes": _into("demand.nodes", _width),
+    "exclusive": _into("demand.exclusive", bool),
+    "tasks": _into("demand.tasks", _width),
+    "cpus": _into("demand.cpus_per_task", _width),
+    "mem": _into("demand.memory_mib", _mib),
+    "gpus": _gpus("demand.gpus", _width),
+    "gpus_per_node": _gpus("demand.gpus_per_node", _count),
+    "gpu_mem": _into("demand.gpu_memory_mib", _mib),
+    "partition": _into("demand.partition", text),
+    "feature": _into("demand.features", _words),
+    "on": _into("demand.on", hosts),
+    "exclude": _into("demand.exclude", hosts),
+    "licence": _into("demand.licences", _licences),
+    "deploy": _into("deploy", text),
+    "name": _into("name", text),
+    "account": _into("account", text),
+    "priority": _into("priority", _count),
+    "at": _into("at", instant),
+    "guarantee": _into("guarantee", bool),
+    "tentative": _into("tentative", seconds),
+    "not_before": _into("not_before", instant),
+    "after": _into("after", _each),
+    "after_any": _into("after_any", _each),
+    "inside": _into("inside", lambda ref: ref),
+    "work": _into("work", seconds),
+    "efficiency": _into("efficiency", lambda value: notation.parse_fraction(str(value))),
+    "prefer": _into("prefer", notation.parse_prefer),
+    "extend": _into("extend", seconds),
+    "extensions": _into("extensions", _count),
+    "signal": _signal,
+    "requeue": _into("requeue", _count),
+    "restartable": _into("restartable", bool),
+    "min_slice": _into("min_slice", seconds),
+    "background": _into("background", bool),
+    "deadline": _into("deadline", instant),
+    "spare_nodes": _into("spare_nodes", _count),
+    "spare_time": _into("spare_time", seconds),
+    "lend": _into("lend", bool),
+    "release_idle": _into("release_idle", seconds),
+    "users": _into("users", _words),
 }
 
 
 def read_terms(
-    options: Options, kind: Kind, id_of: Callable[[Ref], int]
+    options: Options, base: Terms, id_of: Callable[[Ref], int]
 ) -> tuple[Terms, list[str]]:
-    """The terms, and the paths of the fields that `options` names, even with None."""
-    fields: dict[str, Any] = {}
-    for option, value in options.items():
-        if option not in _FIELDS:
-            raise TypeError(f"There is no option {option!r}. There are: {', '.join(_FIELDS)}.")
-        path, read = _FIELDS[option]
-        fields[path] = None if value is None else read(value)
-    for path in ("demand.gpus", "demand.gpus_per_node"):
-        if fields.get(path):
-            model, number = parse_gpus(text(fields[path]))
-            fields[path] = number or None
-            if model or not number:
-                fields["demand.gpu_model"] = model if number else None
+    """`base` as `options` change it, and the paths of the fields that they name."""
+    fields: _Fields = {}
+    given = (option for option, value in options.items() if value)
+    displaced = dict.fromkeys(rival for option in given for rival in DISPLACES.get(option, ()))
+    for option, value in (displaced | options).items():
+        if option not in _READERS:
+            raise TypeError(f"There is no option {option!r}. There are: {', '.join(_READERS)}.")
+        fields |= _READERS[option](value)
     for path in ("after", "after_any"):
         if fields.get(path) is not None:
             fields[path] = frozenset(map(id_of, fields[path]))
     if fields.get("inside") is not None:
         fields["inside"] = id_of(fields["inside"])
+    _separate_range(fields, base)
 
-    given = {path: value for path, value in fields.items() if value is not None}
-    demand = {path.removeprefix("demand."): given.pop(path) for path in list(given) if "." in path}
-    return Terms(Demand(**demand), kind=kind, **given), list(fields)
+    own = {path: value for path, value in fields.items() if "." not in path}
+    demand = {path.removeprefix("demand."): fields[path] for path in fields.keys() - own.keys()}
+    own["demand"] = replace(base.demand, **_or_defaults(demand, Demand()))
+    return replace(base, **_or_defaults(own, Terms())), list(fields)
+
+
+def _separate_range(fields: _Fields, base: Terms) -> None:
+    """The demand keeps the lower end of each width, and the rest of one becomes the range."""
+    ranges = []
+    for dimension in Dimension:
+        path = f"demand.{dimension}"
+        if path in fields and base.range and base.range.dimension is dimension:
+            fields["range"] = None
+        if width := fields.get(path):
+            fields[path] = width.least
+            if width.is_range:
+                ranges.append(Range(dimension, width.most, width.step, width.powers_of_two))
+    if len(ranges) > 1:
+        raise InvalidInput("Only one of --nodes, --tasks, --cpus and --gpus can be a range.")
+    if ranges:
+        fields["range"] = ranges[0]
+    if base.prefer and not (fields.get("range", base.range) or fields.get("longest", base.longest)):
+        fields.setdefault("prefer", None)
+
+
+def _or_defaults(values: _Fields, blank: object) -> _Fields:
+    return {name: getattr(blank, name) if each is None else each for name, each in values.items()}

@@ -8,8 +8,32 @@ from pathlib import Path
 
 from ccs.model import errors
 from ccs.model.machine import Gpu
-from ccs.model.request import Kind
 from ccs.model.states import State
+from ccs.model.terms import Kind
+
+
+@dataclass(frozen=True, slots=True)
+class Range:
+    """The widths from which the planner chooses. Without `most`, up to as many as there are."""
+
+    of: str
+    """Which option it is: "nodes", "tasks", "cpus" or "gpus"."""
+    least: int
+    most: int | None
+    step: int
+    powers_of_two: bool
+
+    def __str__(self) -> str:
+        step = ":pow2" if self.powers_of_two else f":{self.step}" if self.step > 1 else ""
+        return f"{self.least}-{self.most or 'max'}{step}"
+
+
+@dataclass(frozen=True, slots=True)
+class Agreement:
+    """How a request with a deadline has ended."""
+
+    met: bool
+    cause: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +74,43 @@ class Record:
     elements: Mapping[State, int] = field(hash=False)
     """Empty, except in the summary of an array."""
     emulated: bool
+    lapses: datetime | None
+    """It is cancelled then, unless it is confirmed."""
+    extended: int
+    """How many of its `extensions` it has had."""
+    used: timedelta
+    """Of a restartable job's time, by the pieces that have ended."""
+    agreement: Agreement | None
+    cpu_seconds: int
+    gpu_seconds: int
+    """Both over its attempts that have ended."""
+
+    # The rest is as it was asked for, and named like the options.
+    account: str | None
+    priority: int
+    licences: Mapping[str, int] = field(hash=False)
+    deploy: str | None
+    range: Range | None
+    time_range: tuple[timedelta, timedelta] | None
+    work: timedelta | None
+    efficiency: float | None
+    prefer: str | None
+    open_ended: bool
+    """It named no time, and so extends by itself while nobody needs its resources."""
+    extend: timedelta | None
+    extensions: int
+    warning: timedelta | None
+    warning_signal: int | None
+    restartable: bool
+    min_slice: timedelta | None
+    background: bool
+    deadline: datetime | None
+    spare_nodes: int
+    spare_time: timedelta | None
+    lend: bool
+    release_idle: timedelta | None
+    users: tuple[str, ...]
+    maintenance: bool
 
     @property
     def label(self) -> str:
@@ -112,6 +173,16 @@ class Offer:
     cpus: int
     gpus: int
     tasks: int | None
+    latest_start: datetime | None = None
+    """If set, every start from `start` to this one can be had."""
+
+
+@dataclass(frozen=True, slots=True)
+class Loss:
+    """What a forced maintenance window would do to a request."""
+
+    record: Record
+    text: str
 
 
 class Refused(errors.Refused):
@@ -129,6 +200,9 @@ class Firmness(StrEnum):
     FIXED = "fixed"
     GUARANTEED = "guaranteed"
     ORDINARY = "ordinary"
+    TENTATIVE = "tentative"
+    BACKGROUND = "background"
+    MAINTENANCE = "maintenance"
 
 
 @dataclass(frozen=True, slots=True)
@@ -156,6 +230,9 @@ class Bar:
     inside: int | None = None
     array_id: int | None = None
     array_index: int | None = None
+    lead: timedelta = timedelta()
+    trail: timedelta = timedelta()
+    """Its nodes are being deployed for `lead` before it, and restored for `trail` after it."""
 
     @property
     def label(self) -> str:
@@ -171,6 +248,8 @@ class Plan:
     """How many slots were left out."""
     end: datetime | None
     """Of the last slot in the whole plan."""
+    complete_until: datetime | None = None
+    """Set if there were too many bars: only those that start before this are all there."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -191,6 +270,40 @@ class Node:
     gpus_used: int = 0
     request_ids: tuple[int, ...] = ()
     """What runs on it now."""
+    deployed: str | None = None
+    also_in: tuple[str, ...] = ()
+    """Partitions that overlap its own."""
+
+
+@dataclass(frozen=True, slots=True)
+class Island:
+    name: str
+    version: str
+    policy: str
+    kill_grace: timedelta
+    licences: Mapping[str, int] = field(hash=False)
+    deployments: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Total:
+    """What one user has started under one account, and how their agreements ended."""
+
+    user: str
+    account: str | None
+    jobs: int
+    reservations: int
+    cpu_hours: float
+    gpu_hours: float
+    met: int
+    violated: int
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    totals: tuple[Total, ...]
+    agreements: tuple[Record, ...]
+    """The requests with a deadline that have ended."""
 
 
 def label(id: int, array_id: int | None, array_index: int | None) -> str:

@@ -3,8 +3,9 @@
 dateparser reads more forms, but takes longer to import than a whole call of ccs, and it guesses.
 """
 
+import os
 import re
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
 
 from ccs.model.errors import InvalidInput
 from ccs.model.notation import parse_duration
@@ -20,10 +21,10 @@ _LOCAL = re.compile(
 )
 
 
-def parse_time(text: str, now: datetime | None = None) -> datetime:
+def parse_time(text: str, now: datetime | None = None, zone: tzinfo | None = None) -> datetime:
     """Read RFC 3339, `2027-03-01 14:00`, `14:00`, `tomorrow 9am`, `fri 8:30`, `+20m` or `now`.
 
-    A time without a zone is local, and one without a date is the next such time.
+    A time without an offset is local or in `zone`, and one without a date is the next such time.
     """
     now = (now or datetime.now(UTC)).replace(microsecond=0)
     plain = " ".join(text.lower().replace("noon", "12pm").split())
@@ -35,7 +36,7 @@ def parse_time(text: str, now: datetime | None = None) -> datetime:
         if _WITH_ZONE.fullmatch(plain):
             return datetime.fromisoformat(plain.upper())
         if plain and (local := _LOCAL.fullmatch(plain)):
-            return localise(_next(local["day"], _clock(local), now))
+            return localise(_next(local["day"], _clock(local), now.astimezone(zone)), zone)
     except InvalidInput:
         raise
     except (ValueError, OverflowError):
@@ -45,13 +46,37 @@ def parse_time(text: str, now: datetime | None = None) -> datetime:
     )
 
 
-def localise(wall: datetime) -> datetime:
-    """The one instant at which local clocks show `wall`, which has no zone."""
-    first, second = sorted(
-        datetime.fromtimestamp(wall.replace(fold=fold).timestamp(), UTC).astimezone()
-        for fold in (0, 1)
+def parse_zone(name: str) -> tzinfo:
+    from zoneinfo import ZoneInfo  # Few calls need it.
+
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise InvalidInput(f"{name!r} is not a time zone. Write Europe/Berlin or UTC.") from None
+
+
+def local_zone_name() -> str:
+    """Such as Europe/Berlin. An offset would not say when the clocks change."""
+    source = os.environ.get("TZ", "/etc/localtime").removeprefix(":")
+    if not source or (source.startswith("/") and not os.path.exists(source)):
+        return "UTC"
+    if os.path.islink(source):
+        source = os.readlink(source)
+    name = source.rpartition("zoneinfo/")[2]
+    try:
+        parse_zone(name)
+    except InvalidInput:
+        raise InvalidInput("The local time zone has no name. Give --zone Europe/Berlin.") from None
+    return name
+
+
+def localise(wall: datetime, zone: tzinfo | None = None) -> datetime:
+    """The one instant at which the clocks here, or in `zone`, show `wall`."""
+    readings = (wall.replace(fold=fold, tzinfo=zone).timestamp() for fold in (0, 1))
+    first, second = (
+        datetime.fromtimestamp(reading, UTC).astimezone(zone) for reading in sorted(readings)
     )
-    if first == second:
+    if first.timestamp() == second.timestamp():
         return first
     shown = f"{wall:%H:%M} on {wall:%Y-%m-%d}"
     choices = f"Write {first.isoformat()} or {second.isoformat()}."
@@ -74,7 +99,7 @@ def _clock(match: re.Match[str]) -> time:
 def _next(day: str | None, clock: time, now: datetime) -> datetime:
     if day and day[0].isdigit():
         return datetime.combine(date.fromisoformat(day), clock)
-    wall_now = now.astimezone().replace(tzinfo=None)
+    wall_now = now.replace(tzinfo=None)
     today = datetime.combine(wall_now.date(), clock)
     if day is None:
         return today + timedelta(days=today < wall_now)
