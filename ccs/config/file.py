@@ -8,28 +8,20 @@ import tomllib
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from ccs.config.detect import this_machine
+from ccs.config.layout import lay_out
 from ccs.config.policy import load_policy
-from ccs.config.schema import (
-    GpuTable,
-    IslandTable,
-    NodesTable,
-    PartitionTable,
-    PlanningTable,
-    suggestion,
-)
+from ccs.config.schema import DeploymentTable, IslandTable, LimitTable, PlanningTable, suggestion
 from ccs.model.errors import InvalidInput
-from ccs.model.limits import MAX_HOSTS
-from ccs.model.machine import AgentKind, Gpu, Island, Node, Partition, Planning, Sharing, Topology
-from ccs.model.notation import format_duration
-from ccs.model.time import HOUR
+from ccs.model.machine import Deployment, Island, Limit, Planning
 
-_MAX_LOCAL_NODES = 64  # Each has a process of its own.
+T = TypeVar("T")
+
 _FIXES = {
     "missing": "This key is needed.",
     "int_type": "Write a whole number, without quotes.",
@@ -39,7 +31,9 @@ _FIXES = {
     "dict_type": "Write a table, such as {key = 1}.",
     "model_type": "Write a table of keys and values.",
 }
-_HEADERS = {"planning": "[planning]", "partitions": "[[partitions]]", "nodes": "[[nodes]]"}
+_HEADERS = {name: f"[{name}]" for name in ("planning", "licences")} | {
+    name: f"[[{name}]]" for name in ("partitions", "nodes", "limits", "deployments")
+}
 
 
 def read_island(path: str | os.PathLike[str]) -> Island:
@@ -91,7 +85,7 @@ def _checked(document: dict[str, Any]) -> IslandTable:
 
 
 def _explained(error: ErrorDetails) -> str:
-    path, kind = error["loc"], error["type"]
+    path, kind = [part for part in error["loc"] if part != "[key]"], error["type"]
     if kind == "value_error":
         fix = str(error["ctx"]["error"])
     elif kind == "enum":
@@ -106,38 +100,17 @@ def _explained(error: ErrorDetails) -> str:
 
 
 def _island(table: IslandTable, directory: Path) -> Island:
-    partitions: dict[str, Partition] = {}
-    for number, entry in enumerate(table.partitions or [PartitionTable(name="main")], 1):
-        if entry.name in partitions:
-            raise InvalidInput(f'partitions[{number}].name: "{entry.name}" is there twice.')
-        partitions[entry.name] = _partition(entry, f"partitions[{number}]")
-
     detect = functools.cache(this_machine)
-    nodes: dict[str, Node] = {}
-    for number, group in enumerate(table.nodes, 1):
-        key = f"nodes[{number}]"
-        here = detect() if group.agent is AgentKind.LOCAL else None
-        for node in _nodes(group, key, _partition_of(group, key, partitions), here):
-            if node.name in nodes:
-                raise InvalidInput(f"{key}.names: {node.name} is there twice. Name each node once.")
-            nodes[node.name] = node
-        if len(nodes) > MAX_HOSTS:
-            raise InvalidInput(f"{key}.names: An island has at most {MAX_HOSTS:,} nodes.")
-    if not nodes:
-        nodes[detect().name] = replace(detect(), partition=next(iter(partitions)))
-    if sum(node.agent is AgentKind.LOCAL for node in nodes.values()) > _MAX_LOCAL_NODES:
-        raise InvalidInput(
-            f"nodes: At most {_MAX_LOCAL_NODES} nodes can be local, since each has a process. "
-            'To rehearse with more, use agent = "emulated".'
-        )
-    for number, partition in enumerate(partitions.values(), 1):
-        members = [node for node in nodes.values() if node.partition == partition.name]
-        _check_members(partition, f"partitions[{number}]", members)
+    partitions, nodes = lay_out(table, detect)
+    names = [partition.name for partition in partitions]
     return Island(
         table.name or detect().name,
-        tuple(partitions.values()),
-        tuple(nodes.values()),
+        partitions,
+        nodes,
         _planning(table.planning, directory),
+        tuple(_limit(limit, key, names) for key, limit in _keyed("limits", table.limits)),
+        table.licences,
+        _deployments(table.deployments, directory),
     )
 
 
@@ -153,77 +126,43 @@ def _planning(table: PlanningTable, directory: Path) -> Planning:
     return planning
 
 
-def _partition(table: PartitionTable, key: str) -> Partition:
-    if table.topology is not Topology.ANY and table.sharing is Sharing.SHARED:
-        raise InvalidInput(
-            f'{key}.topology: "{table.topology}" needs whole nodes. Add sharing = "whole-node".'
-        )
-    default_time = table.default_time or min(HOUR, table.max_time)
-    if default_time > table.max_time:
-        raise InvalidInput(
-            f"{key}.default_time: It must be at most max_time, {format_duration(table.max_time)}."
-        )
-    return Partition(table.name, table.sharing, table.topology, default_time, table.max_time)
-
-
-def _partition_of(table: NodesTable, key: str, partitions: dict[str, Partition]) -> str:
-    if table.partition is None and len(partitions) == 1:
-        return next(iter(partitions))
-    if table.partition is None:
-        raise InvalidInput(f"{key}.partition: This key is needed. {suggestion('', partitions)}")
-    if table.partition not in partitions:
+def _limit(table: LimitTable, key: str, partitions: list[str]) -> Limit:
+    if table.partition not in (None, "*", *partitions):
         raise InvalidInput(
             f'{key}.partition: No [[partitions]] table has the name "{table.partition}". '
-            + suggestion(table.partition, partitions)
+            + suggestion(table.partition or "", partitions)
         )
-    return table.partition
+    if table.model_fields_set <= {"user", "account", "partition"}:
+        raise InvalidInput(f"{key}: It limits nothing. Add a line such as max_cpus = 64.")
+    return Limit(**table.model_dump())
 
 
-def _nodes(table: NodesTable, key: str, partition: str, here: Node | None) -> Iterator[Node]:
-    """`here` is this machine, for local nodes. They divide it for the keys that they leave out."""
-    cpus, memory, parts = table.cpus, table.memory, len(table.names)
-    if here:
-        cpus = cpus or max(1, here.cpus // parts)
-        memory = memory or max(1, here.memory_mib // parts)
-    if not cpus or not memory:
+def _deployments(tables: list[DeploymentTable], directory: Path) -> tuple[Deployment, ...]:
+    deployments: dict[str, Deployment] = {}
+    for key, table in _keyed("deployments", tables):
+        if table.name in deployments:
+            raise InvalidInput(f'{key}.name: "{table.name}" is there twice.')
+        if bool(table.restore) != bool(table.restore_time):
+            raise InvalidInput(f"{key}: Give both restore and restore_time, or neither.")
+        deployments[table.name] = Deployment(
+            table.name,
+            _script(table.setup, f"{key}.setup", directory),
+            table.setup_time,
+            table.restore and _script(table.restore, f"{key}.restore", directory),
+            table.restore_time or 0,
+        )
+    return tuple(deployments.values())
+
+
+def _script(name: str, key: str, directory: Path) -> str:
+    path = str(directory / os.path.expanduser(name))
+    if not os.path.isfile(path):
         raise InvalidInput(
-            f"{key}.{'memory' if cpus else 'cpus'}: This key is needed. "
-            'Only nodes with agent = "local" are detected.'
+            f"{key}: There is no file {path}. Name a script, without arguments, "
+            "relative to the config file."
         )
-    real = here.gpus if here else ()
-    each = len(real) // parts if table.gpus is None else sum(gpu.count for gpu in table.gpus)
-    features = frozenset(table.features)
-    for index, name in enumerate(table.names):
-        own = real[index * each : (index + 1) * each]
-        gpus = own if table.gpus is None else _gpus(table.gpus, own)
-        yield Node(name, partition, cpus, memory, gpus, features, table.switch, table.agent)
+    return path
 
 
-def _gpus(tables: list[GpuTable], real: tuple[Gpu, ...]) -> tuple[Gpu, ...]:
-    """What an entry leaves out comes from the real GPU in its place, if there is one."""
-    found = iter(real)
-    return tuple(
-        Gpu((table.model or gpu.model).lower(), table.memory or gpu.memory_mib)
-        for table in tables
-        for gpu in (next(found, Gpu("gpu", 0)) for _ in range(table.count))
-    )
-
-
-def _check_members(partition: Partition, key: str, nodes: list[Node]) -> None:
-    name = partition.name
-    if not nodes:
-        raise InvalidInput(
-            f'{key}: "{name}" has no nodes. Give some partition = "{name}", or remove it.'
-        )
-    if len({node.agent is AgentKind.EMULATED for node in nodes}) > 1:
-        raise InvalidInput(
-            f'{key}: "{name}" mixes emulated and real nodes, so a job might or might not be run. '
-            "Give the emulated ones a partition of their own."
-        )
-    if partition.topology is Topology.SWITCH:
-        for node in nodes:
-            if node.switch is None:
-                raise InvalidInput(
-                    f"{key}.topology: {node.name} has no switch. "
-                    'Add a line such as switch = "leaf1" to its [[nodes]] table.'
-                )
+def _keyed(name: str, tables: list[T]) -> Iterator[tuple[str, T]]:
+    return ((f"{name}[{number}]", table) for number, table in enumerate(tables, 1))

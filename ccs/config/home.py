@@ -10,7 +10,18 @@ from pathlib import Path
 from typing import Any
 
 from ccs.model.errors import CcsError
-from ccs.model.machine import AgentKind, Gpu, Island, Node, Partition, Planning, Sharing, Topology
+from ccs.model.machine import (
+    AgentKind,
+    Deployment,
+    Gpu,
+    Island,
+    Limit,
+    Node,
+    Partition,
+    Planning,
+    Sharing,
+    Topology,
+)
 
 _NETWORK_FILESYSTEMS = frozenset(
     {"9p", "afs", "beegfs", "ceph", "cifs", "gfs2", "gpfs", "lustre", "nfs", "nfs4", "ocfs2"}
@@ -140,12 +151,20 @@ def _island(saved: dict[str, Any]) -> Island:
         Partition(**p | {"sharing": Sharing(p["sharing"]), "topology": Topology(p["topology"])})
         for p in saved["partitions"]
     )
-    nodes = tuple(map(_node, saved["nodes"]))
-    return Island(saved["name"], partitions, nodes, Planning(**saved["planning"]))
+    return Island(
+        saved["name"],
+        partitions,
+        tuple(map(_node, saved["nodes"])),
+        Planning(**saved["planning"]),
+        tuple(Limit(**limit) for limit in saved["limits"]),
+        saved["licences"],
+        tuple(Deployment(**deployment) for deployment in saved["deployments"]),
+    )
 
 
 def _node(saved: dict[str, Any]) -> Node:
     saved["gpus"] = tuple(Gpu(*gpu) for gpu in saved["gpus"])
     saved["features"] = frozenset(saved["features"])
+    saved["also_in"] = frozenset(saved["also_in"])
     saved["agent"] = AgentKind(saved["agent"])
     return Node(**saved)

@@ -1,8 +1,10 @@
 """Finds a policy by its name in the table, or as `FILE.py:Class`."""
 
 import runpy
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from ccs.model.errors import InvalidInput
 from ccs.model.notation import listing
@@ -42,18 +44,48 @@ def _class_in_file(name: str) -> Callable[..., Policy]:
 class _Checked:
     """Names a fault in someone's own policy, which would otherwise surface deep in the planner."""
 
-    def __init__(self, name: str, policy: Policy) -> None:
+    def __init__(self, name: str, policy: Any) -> None:
         self._name = name
         self._policy = policy
+        # The planner looks for these two, so they must be there only if the policy has them.
+        if hasattr(policy, "charge"):
+            self.charge = self._charge
+        if hasattr(policy, "orders"):
+            self.orders = self._orders
 
     def order(self, waiting: Sequence[W], now: Instant) -> Iterable[W]:
+        with self._blamed():
+            return _whole(self._policy.order(list(waiting), now), waiting)
+
+    def _orders(self, waiting: Sequence[W], now: Instant) -> list[list[W]]:
+        with self._blamed():
+            orders = [_whole(order, waiting) for order in self._policy.orders(list(waiting), now)]
+            if not orders:
+                raise _BadAnswer("at least one order")
+            return orders
+
+    def _charge(self, user: str, cpu_seconds: int, at: Instant) -> None:
+        with self._blamed():
+            self._policy.charge(user, cpu_seconds, at)
+
+    @contextmanager
+    def _blamed(self) -> Iterator[None]:
         try:
-            order = list(self._policy.order(list(waiting), now))
-            complete = len(order) == len(waiting) and set(order) == set(waiting)
+            yield
+        except _BadAnswer as error:
+            raise InvalidInput(f"The policy {self._name} must return {error}.") from None
         except Exception as error:
             raise InvalidInput(
                 f"The policy {self._name} failed: {type(error).__name__}: {error}"
             ) from error
-        if not complete:
-            raise InvalidInput(f"The policy {self._name} must return each request exactly once.")
-        return order
+
+
+class _BadAnswer(Exception):
+    """Says what the policy should have returned."""
+
+
+def _whole(answer: Iterable[W], waiting: Sequence[W]) -> list[W]:
+    order = list(answer)
+    if len(order) != len(waiting) or set(order) != set(waiting):
+        raise _BadAnswer("each request exactly once")
+    return order

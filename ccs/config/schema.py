@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, JsonValu
 
 from ccs.model.errors import InvalidInput
 from ccs.model.hosts import expand_hosts
-from ccs.model.limits import MAX_DURATION, MAX_MEMORY_MIB
+from ccs.model.limits import MAX_COUNT, MAX_DURATION, MAX_MEMORY_MIB
 from ccs.model.machine import AgentKind, Planning, Sharing, Topology
 from ccs.model.notation import format_duration, format_size, listing, parse_duration, parse_size
 from ccs.model.time import HOUR
@@ -16,6 +16,7 @@ from ccs.model.time import HOUR
 _DEFAULT = Planning()
 _MAX_CPUS = 65_536
 _MAX_GPUS = 1_024
+_MAX_PRIORITY = 1_000_000
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
@@ -76,6 +77,8 @@ def _gpu_list(value: object) -> object:
 Word = Annotated[str, AfterValidator(_word)]
 Duration = Annotated[int, _quantity(parse_duration, format_duration, 1, MAX_DURATION)]
 Grace = Annotated[int, _quantity(parse_duration, format_duration, 0, HOUR)]
+Hosts = Annotated[list[str], BeforeValidator(_hosts)]
+Count = Annotated[int, Field(ge=0, le=MAX_COUNT)]
 Memory = Annotated[int, _quantity(parse_size, format_size, 1, MAX_MEMORY_MIB)]
 
 
@@ -108,6 +111,8 @@ class PartitionTable(Table):
     topology: Topology = Field(default=Topology.ANY, strict=False)
     default_time: Duration | None = None
     max_time: Duration = MAX_DURATION
+    priority: int = Field(default=0, ge=-_MAX_PRIORITY, le=_MAX_PRIORITY)
+    nodes: Hosts | None = None
 
 
 class GpuTable(Table):
@@ -117,7 +122,7 @@ class GpuTable(Table):
 
 
 class NodesTable(Table):
-    names: Annotated[list[str], BeforeValidator(_hosts)]
+    names: Hosts
     partition: str | None = None
     cpus: int | None = Field(default=None, ge=1, le=_MAX_CPUS)
     memory: Memory | None = None
@@ -127,11 +132,38 @@ class NodesTable(Table):
     agent: AgentKind = Field(default=AgentKind.REMOTE, strict=False)
 
 
+class LimitTable(Table):
+    user: Word | None = None
+    account: Word | None = None
+    partition: Word | None = None
+    max_nodes: Count | None = None
+    max_cpus: Count | None = None
+    max_gpus: Count | None = None
+    max_time: Duration | None = None
+    max_waiting: Count | None = None
+    max_interactive: Count | None = None
+    max_promised_cpu_hours: Count | None = None
+    max_reservations: Count | None = None
+    max_reservation_cpus: Count | None = None
+    min_notice: Duration | None = None
+
+
+class DeploymentTable(Table):
+    name: Word
+    setup: str = Field(min_length=1)
+    setup_time: Duration
+    restore: str | None = Field(default=None, min_length=1)
+    restore_time: Duration | None = None
+
+
 class IslandTable(Table):
     name: str | None = Field(default=None, min_length=1, max_length=100)
     planning: PlanningTable = Field(default_factory=PlanningTable)
     partitions: list[PartitionTable] = Field(default_factory=list)
     nodes: list[NodesTable] = Field(default_factory=list)
+    limits: list[LimitTable] = Field(default_factory=list)
+    licences: dict[Word, Count] = Field(default_factory=dict)
+    deployments: list[DeploymentTable] = Field(default_factory=list)
 
 
 _PLACES: dict[type[Table], str] = {
@@ -139,4 +171,6 @@ _PLACES: dict[type[Table], str] = {
     PlanningTable: "in [planning]",
     PartitionTable: "in [[partitions]]",
     NodesTable: "in [[nodes]]",
+    LimitTable: "in [[limits]]",
+    DeploymentTable: "in [[deployments]]",
 }
