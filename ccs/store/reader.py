@@ -1,17 +1,20 @@
 """Questions to the store. Each sees one committed state."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from sqlalchemy import ColumnElement, Connection, Executable, bindparam, or_, select
 from sqlalchemy.exc import OperationalError
 
 from ccs.model.errors import Unreachable
-from ccs.model.machine import Island
+from ccs.model.machine import Island, NodeState
+from ccs.model.slot import nodes_of
 from ccs.model.states import State
-from ccs.store.rows import Row
-from ccs.store.tables import counters, events, nodes, requests, submissions
+from ccs.model.time import Instant
+from ccs.store.rows import Row, placement_from_json, progress_from_json, terms_from_json
+from ccs.store.tables import attempts, counters, events, nodes, requests, submissions
 
 UNFINISHED = [state for state in State if not state.is_final]
+_UNSEEN = NodeState(down="its agent has not connected")
 
 # Built once: building a statement costs more than running it.
 _REQUEST = select(requests).where(requests.c.id == bindparam("id"))
@@ -21,6 +24,12 @@ _EXISTS = (
     .limit(1)
 )
 _COMMAND = select(submissions.c.command).where(submissions.c.id == bindparam("id"))
+_LAST_PLACEMENT = (
+    select(attempts.c.placement)
+    .where(attempts.c.request_id == bindparam("id"))
+    .order_by(attempts.c.number.desc())
+    .limit(1)
+)
 _COUNTER = select(counters.c.value).where(counters.c.name == bindparam("name"))
 _BY_KEY = select(submissions.c.id).where(
     submissions.c.user == bindparam("user"), submissions.c.key == bindparam("key")
@@ -63,6 +72,30 @@ class Reader:
             conditions.append(column.user == user)
         return self._rows(select(requests).where(*conditions).order_by(column.id).limit(limit))
 
+    def holding(self) -> Sequence[Row]:
+        """All that has nodes now, whatever state it is shown in."""
+        query = select(requests).where(requests.c.real_state == State.RUNNING.value)
+        return self._rows(query.order_by(requests.c.id))
+
+    def last_node(self, id: int) -> str | None:
+        """Where a job's command runs, or ran last."""
+        rows = self._rows(_LAST_PLACEMENT, id=id)
+        return nodes_of(placement_from_json(rows[0].placement))[0] if rows else None
+
+    def usage(self, since: Instant) -> Iterator[tuple[str, int, Instant]]:
+        """User, CPU seconds and end of what has finished, oldest first.
+
+        A reservation counts for its jobs, and background jobs are free.
+        """
+        column = requests.c
+        query = select(column.user, column.terms, column.progress, column.end).where(
+            column.state.not_in([state.value for state in UNFINISHED]), column.end >= since
+        )
+        for row in self._rows(query.order_by(column.end)):
+            terms, used = terms_from_json(row.terms), progress_from_json(row.progress).cpu_seconds
+            if used and terms.inside is None and not terms.background:
+                yield row.user, used, row.end
+
     def failed(self, ids: Collection[int]) -> frozenset[int]:
         """Those of these requests and arrays that have ended, in whole or part, without success."""
         bad = [state for state in State if state.is_final and state is not State.COMPLETED]
@@ -93,11 +126,10 @@ class Reader:
     def last_sequence(self) -> int:
         return int(self._rows(_COUNTER, name="sequence")[0].value) - 1
 
-    def down(self, island: Island) -> dict[str, str]:
-        """The nodes that are down, with the reason."""
-        seen = {row.name: row.reason for row in self._rows(select(nodes))}
-        reasons = ((n.name, seen.get(n.name, "its agent has not connected")) for n in island.nodes)
-        return {name: reason for name, reason in reasons if reason}
+    def nodes(self, island: Island) -> dict[str, NodeState]:
+        rows = self._rows(select(nodes))
+        seen = {row.name: NodeState(row.down, row.faulty, row.deployed) for row in rows}
+        return {node.name: seen.get(node.name, _UNSEEN) for node in island.nodes}
 
     def _rows(self, query: Executable, **values: object) -> Sequence[Row]:
         if self.connection is None:

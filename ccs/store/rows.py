@@ -1,6 +1,7 @@
 """Requests to and from rows. What no query looks into is kept as JSON."""
 
 import json
+from collections.abc import Callable
 from dataclasses import fields
 from functools import lru_cache
 from typing import Any, TypeAlias
@@ -8,11 +9,22 @@ from typing import Any, TypeAlias
 from sqlalchemy import Row as SqlRow
 
 from ccs.model.machine import Gpu
-from ccs.model.request import Demand, Kind, Request, Terms
+from ccs.model.request import Progress, Request
 from ccs.model.slot import Place, Placement, Share, Size, Slot
 from ccs.model.states import State
+from ccs.model.terms import Demand, Dimension, Kind, Prefer, Range, Terms
 
 Row: TypeAlias = SqlRow[*tuple[Any, ...]]
+
+_FRESH = Progress()
+_READERS: dict[str, Callable[[Any], object]] = {
+    "demand": lambda saved: Demand(**_read(saved)),
+    "range": lambda saved: Range(**_read(saved)),
+    "licences": lambda saved: frozenset(map(tuple, saved)),
+    "kind": Kind,
+    "dimension": Dimension,
+    "prefer": Prefer,
+}
 
 
 def request_to_row(request: Request) -> dict[str, object]:
@@ -27,13 +39,16 @@ def request_to_row(request: Request) -> dict[str, object]:
         "terms": terms_to_json(request.terms),
         "duration": request.duration,
         **request.size._asdict(),
-        "state": request.state.value,
+        "state": request.shown_state.value,
+        "real_state": request.state.value,
         "reason": request.reason,
+        "progress": _progress_to_json(request.progress),
         "stopping": request.stopping and request.stopping.value,
         "promise": request.promise,
         "slot": json.dumps(request.slot) if request.slot and request.is_firm else None,
         "placement": json.dumps(request.placement) if request.placement else None,
         "attempt": request.attempt,
+        "started": request.started,
         "start": start,
         "end": end,
         "exit_code": request.exit_code,
@@ -41,7 +56,6 @@ def request_to_row(request: Request) -> dict[str, object]:
 
 
 def unfinished_request_from_row(row: Row) -> Request:
-    state = State(row.state)
     return Request(
         id=row.id,
         user=row.user,
@@ -52,29 +66,31 @@ def unfinished_request_from_row(row: Row) -> Request:
         array_id=row.array_id,
         array_index=row.array_index,
         array_at_once=row.array_at_once,
-        state=state,
+        state=State(row.real_state),
         reason=row.reason,
         stopping=State(row.stopping) if row.stopping else None,
         slot=slot_from_json(row.slot) if row.slot else None,
         promise=row.promise,
         placement=placement_from_json(row.placement),
         attempt=row.attempt,
-        started=row.start if state is State.RUNNING else None,
+        started=row.started,
+        progress=progress_from_json(row.progress),
     )
 
 
 @lru_cache(maxsize=1024)  # The elements of an array share their terms.
 def terms_to_json(terms: Terms) -> str:
     """Defaults are left out, so that a new field needs no migration."""
-    return json.dumps(_named(terms) | {"demand": _named(terms.demand)}, default=sorted)
+    return json.dumps(terms, default=_plain)
 
 
 @lru_cache(maxsize=1024)
 def terms_from_json(text: str) -> Terms:
-    terms = _frozen(json.loads(text))
-    terms["demand"] = Demand(**_frozen(terms["demand"]))
-    terms["kind"] = Kind(terms.get("kind", Kind.JOB))
-    return Terms(**terms)
+    return Terms(**_read(json.loads(text)))
+
+
+def progress_from_json(text: str) -> Progress:
+    return Progress(**json.loads(text))
 
 
 def slot_from_json(text: str) -> Slot:
@@ -87,10 +103,23 @@ def placement_from_json(text: str | None) -> Placement:
     return tuple(Place._make(map(tuple, place)) for place in json.loads(text or "[]"))
 
 
-def _named(value: Terms | Demand) -> dict[str, object]:
+def _progress_to_json(progress: Progress) -> str:
+    if progress == _FRESH:  # As for nearly all of a large array.
+        return "{}"
+    values = ((field.name, getattr(progress, field.name)) for field in fields(progress))
+    return json.dumps({name: value for name, value in values if value != getattr(_FRESH, name)})
+
+
+def _plain(value: Terms | Demand | Range | frozenset[Any]) -> object:
+    if isinstance(value, frozenset):
+        return sorted(value)
     pairs = ((field, getattr(value, field.name)) for field in fields(value))
-    return {field.name: value for field, value in pairs if value != field.default}
+    return {field.name: item for field, item in pairs if item != field.default}
 
 
-def _frozen(values: dict[str, Any]) -> dict[str, Any]:
-    return {k: frozenset(v) if isinstance(v, list) else v for k, v in values.items()}
+def _read(saved: dict[str, Any]) -> dict[str, Any]:
+    return {name: _READERS.get(name, _frozen)(value) for name, value in saved.items()}
+
+
+def _frozen(value: object) -> object:
+    return frozenset(value) if isinstance(value, list) else value

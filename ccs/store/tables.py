@@ -4,6 +4,7 @@ from typing import Final
 
 from sqlalchemy import (
     BigInteger,
+    Boolean,
     Column,
     Index,
     Integer,
@@ -55,18 +56,22 @@ requests = Table(
     Column("cpus", BigInteger, nullable=False),
     Column("memory_mib", BigInteger, nullable=False),
     Column("gpus", BigInteger, nullable=False),
-    Column("state", Text, nullable=False),
+    Column("state", Text, nullable=False),  # As users see it.
+    Column("real_state", Text, nullable=False),  # What is shown as waiting may hold its nodes.
     Column("reason", Text),
+    Column("progress", Text, nullable=False),
     Column("stopping", Text),
     Column("promise", BigInteger),
     Column("slot", Text),  # Only if it is firm.
     Column("placement", Text),
     Column("attempt", Integer, nullable=False),
+    Column("started", BigInteger),
     # As users see them. For an ordinary request, as of the row's last change: moves are not stored.
     Column("start", BigInteger),
     Column("end", BigInteger),
     Column("exit_code", Integer),
     Index("requests_by_state", "state", "id"),
+    Index("requests_by_real_state", "real_state"),
     Index("requests_by_array", "array_id", "array_index"),
 )
 
@@ -93,10 +98,12 @@ events = Table(
     Index("events_by_request", "request_id"),
 )
 
-# Nodes that have ever been up. `reason` is set while one is down.
+# The state of each node that has ever been up.
 nodes = Table(
     "nodes",
     metadata,
     Column("name", Text, primary_key=True),
-    Column("reason", Text),
+    Column("down", Text),
+    Column("faulty", Boolean, nullable=False),
+    Column("deployed", Text),
 )

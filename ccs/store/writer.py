@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict
 from typing import NamedTuple
 
 from sqlalchemy import Connection, Executable, bindparam, delete, insert, update
@@ -9,6 +10,7 @@ from sqlalchemy.exc import DBAPIError
 
 from ccs.engine.events import Decisions
 from ccs.model.errors import CcsError
+from ccs.model.machine import NodeState
 from ccs.model.time import Instant
 from ccs.store.reader import Reader
 from ccs.store.rows import request_to_row
@@ -56,8 +58,7 @@ class Writer(Reader):
                 self._run(_NEW_SUBMISSION, (submission._asdict() for submission in submitted))
                 self._write_requests(decisions)
                 self._write_history(decisions, now)
-                self._run(_OLD_NODE, ({"which": name} for name in decisions.nodes))
-                self._run(_NEW_NODE, ({"name": n, "reason": r} for n, r in decisions.nodes.items()))
+                self._write_nodes(decisions.nodes)
                 values = {"id": next_id, "sequence": sequence}
                 self._run(_COUNT, ({"which": name, "value": n} for name, n in values.items()))
         except DBAPIError as error:
@@ -79,8 +80,16 @@ class Writer(Reader):
         self._run(_NEW_REQUEST, new)
         self._run(_CHANGE_REQUEST, old)
 
+    def _write_nodes(self, states: Mapping[str, NodeState]) -> None:
+        self._run(_OLD_NODE, ({"which": name} for name in states))
+        self._run(_NEW_NODE, ({"name": name, **asdict(state)} for name, state in states.items()))
+
     def _write_history(self, decisions: Decisions, now: Instant) -> None:
-        ended = ({"id": id, "which": number, "released": now} for id, number in decisions.forgets)
+        ended = (
+            {"id": id, "which": number, "released": now}
+            for id, number, chore in decisions.forgets
+            if not chore
+        )
         self._run(_END_ATTEMPT, ended)
         begun = (
             {

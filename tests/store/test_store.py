@@ -5,10 +5,13 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from ccs.engine.events import Cancel, NodesUp, Submit
+from ccs.engine.events import Cancel, Decisions, Submit
 from ccs.model.errors import CcsError
-from ccs.model.machine import Gpu, Node
-from ccs.model.request import Array, Kind, Terms
+from ccs.model.machine import Gpu, Node, NodeState
+from ccs.model.request import Progress, Request
+from ccs.model.slot import Place, Share, Size, Slot
+from ccs.model.states import State
+from ccs.model.terms import Array, Demand, Dimension, Kind, Prefer, Range, Terms
 from ccs.store.database import open_for_reading, open_for_writing
 from ccs.store.reader import UNFINISHED, Reader
 from ccs.store.rows import unfinished_request_from_row
@@ -74,10 +77,42 @@ def test_a_cycle_that_cannot_be_stored_leaves_no_trace(path, island):
 
 def test_a_node_is_down_until_it_has_been_seen(path, island):
     store = Writer(open_for_writing(path, on_network_filesystem=False))
-    island.down = store.down(island.island)
-    island.restart()
-    commit(store, island, NodesUp(("n1",)))
-    assert store.down(island.island) == {"n2": "its agent has not connected"}
+    for state in (NodeState(deployed="image"), NodeState("its set-up failed", faulty=True)):
+        store.commit(Decisions(nodes={"n1": state}), [], 1, 0)
+        unseen = NodeState("its agent has not connected")
+        assert store.nodes(island.island) == {"n1": state, "n2": unseen}
+
+
+def test_a_request_that_is_being_deployed_is_listed_as_planned_and_recovered_as_running(path):
+    demand = Demand(nodes=1, licences=frozenset({("a", 1), ("b", 2)}))
+    terms = Terms(demand, 60, range=Range(Dimension.NODES), prefer=Prefer.LARGEST, deploy="image")
+    request = Request(1, "u1", 0, terms, 60, Size(1, 4, 400), state=State.RUNNING)
+    request.slot = Slot(0, 70, (Share("main", 1, 1, 4, 400),))
+    request.placement = (Place(("n1",), (0, 1, 2, 3)),)
+    request.progress = Progress(lead=10, withheld=True, chores={"n1": "setup"})
+    store = Writer(open_for_writing(path, on_network_filesystem=False))
+    store.commit(Decisions(changed={1: request}), [], 2, 0)
+
+    (row,) = store.requests(states=[State.PLANNED])
+    assert store.holding() == [row]
+    assert (row.start, row.end) == (10, 70)
+    assert row.progress == '{"lead": 10, "chores": {"n1": "setup"}, "withheld": true}'
+    recovered = unfinished_request_from_row(row)
+    assert astuple(recovered) == astuple(request)
+    assert recovered.terms.prefer is Prefer.LARGEST
+
+
+def test_usage_leaves_out_what_is_old_free_or_paid_for_by_a_reservation(path):
+    def ended(id, at, **terms):
+        request = Request(id, f"u{id}", 0, Terms(**terms), 60, Size(), state=State.FAILED, ended=at)
+        request.progress.cpu_seconds = 10 * id
+        return request
+
+    requests = [ended(1, 99), ended(2, 300), ended(3, 200, kind=Kind.RESERVATION)]
+    requests += [ended(4, 200, inside=3), ended(5, 200, background=True)]
+    store = Writer(open_for_writing(path, on_network_filesystem=False))
+    store.commit(Decisions(changed={request.id: request for request in requests}), [], 6, 0)
+    assert list(store.usage(since=100)) == [("u3", 30, 200), ("u2", 20, 300)]
 
 
 def test_a_store_of_a_newer_format_is_refused(path):

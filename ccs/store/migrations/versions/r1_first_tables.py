@@ -1,7 +1,7 @@
 """The first tables."""
 
 from alembic import op
-from sqlalchemy import BigInteger, Column, Integer, LargeBinary, Text, UniqueConstraint
+from sqlalchemy import BigInteger, Boolean, Column, Integer, LargeBinary, Text, UniqueConstraint
 
 revision = "1"
 down_revision = None
@@ -27,20 +27,22 @@ def upgrade() -> None:
     op.create_table(
         "requests",
         Column("id", Id, primary_key=True, autoincrement=False),
-        *(Column(name, Text, nullable=False) for name in ("user", "terms", "state")),
+        *(
+            Column(name, Text, nullable=False)
+            for name in ("user", "terms", "state", "real_state", "progress")
+        ),
         *(Column(name, Text) for name in ("reason", "stopping", "slot", "placement")),
         *(
             Column(name, BigInteger, nullable=False)
             for name in ("submitted", "duration", "nodes", "cpus", "memory_mib", "gpus")
         ),
-        *(
-            Column(name, BigInteger)
-            for name in ("array_id", "array_index", "array_at_once", "promise", "start", "end")
-        ),
+        *(Column(name, BigInteger) for name in ("array_id", "array_index", "array_at_once")),
+        *(Column(name, BigInteger) for name in ("promise", "started", "start", "end")),
         Column("attempt", Integer, nullable=False),
         Column("exit_code", Integer),
     )
     op.create_index("requests_by_state", "requests", ["state", "id"])
+    op.create_index("requests_by_real_state", "requests", ["real_state"])
     op.create_index("requests_by_array", "requests", ["array_id", "array_index"])
     op.create_table(
         "attempts",
@@ -58,4 +60,9 @@ def upgrade() -> None:
         *(Column(name, Text, nullable=False) for name in ("what", "state", "text")),
     )
     op.create_index("events_by_request", "events", ["request_id"])
-    op.create_table("nodes", Column("name", Text, primary_key=True), Column("reason", Text))
+    op.create_table(
+        "nodes",
+        Column("name", Text, primary_key=True),
+        *(Column(name, Text) for name in ("down", "deployed")),
+        Column("faulty", Boolean, nullable=False),
+    )
