@@ -16,7 +16,7 @@ from ccs.rpc.server import run_daemon
 async def emulate(home: Home) -> None:
     island = home.island()
     names = [node.name for node in island.nodes if node.agent is AgentKind.EMULATED]
-    await stay_attached(home.address("machine"), EmulatedNodes(names, island.planning.launch))
+    await stay_attached(home.address("machine"), EmulatedNodes(names))
 
 
 async def run_jobs(home: Home, name: str) -> None:
@@ -24,7 +24,8 @@ async def run_jobs(home: Home, name: str) -> None:
     if not any(node.name == name for node in island.nodes):
         raise InvalidInput(f"The island has no node {name}. Add it to the config.")
     hardware = hardware_of(name, island)
-    with contextlib.closing(LocalNode(name, home.spool / name, hardware)) as node:
+    node = LocalNode(name, home.spool / name, home.log(f"deploy-{name}"), hardware)
+    with contextlib.closing(node):
         await stay_attached(home.address("machine"), node)
 
 

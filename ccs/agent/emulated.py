@@ -5,46 +5,52 @@ import contextlib
 import signal
 import time
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 from ccs.agent.runner import Attempt, Runner
-from ccs.model.time import Instant, Seconds
+from ccs.model.time import Instant
 from ccs.rpc.internal import agent_pb2 as pb
 
 
-class EmulatedNodes(Runner):
-    """Keeps nothing. After a restart the orders come again, and each says when its slot ends."""
+class _Running(NamedTuple):
+    began: Instant
+    timer: asyncio.TimerHandle
 
-    def __init__(self, nodes: Sequence[str], launch: Seconds) -> None:
+
+class EmulatedNodes(Runner):
+    """Keeps nothing. After a restart the orders come again, and each says when its job began."""
+
+    def __init__(self, nodes: Sequence[str]) -> None:
         super().__init__(nodes)
-        self._launch = launch
-        self._timers: dict[Attempt, asyncio.TimerHandle] = {}
+        self._running: dict[Attempt, _Running] = {}
         self._ended = asyncio.Event()
 
     @property
     def running(self) -> Collection[Attempt]:
-        return self._timers
+        return self._running
 
     def start(self, order: pb.Start) -> None:
-        attempt = Attempt.of(order.attempt)
-        now = time.time()
-        end = min(int(now) + order.limit, order.gone_by - order.grace - self._launch)
-        loop = asyncio.get_running_loop()
-        self._timers[attempt] = loop.call_later(end - now, self._end, attempt, 0, end)
+        self._run(order, order.started or int(time.time()))
+
+    def update(self, order: pb.Start) -> None:
+        began, timer = self._running[Attempt.of(order.attempt)]
+        timer.cancel()
+        self._run(order, began)
 
     def stop(self, attempt: Attempt) -> None:
-        self.signal(attempt, signal.SIGTERM)
+        self._die(attempt, signal.SIGTERM)
 
     def kill(self, attempt: Attempt) -> None:
-        self.signal(attempt, signal.SIGKILL)
+        self._die(attempt, signal.SIGKILL)
 
-    def signal(self, attempt: Attempt, number: int) -> None:
-        if number in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
-            self._end(attempt, 128 + number, int(time.time()))
+    def signal(self, attempt: Attempt, number: int, only_if_caught: bool) -> None:
+        if number in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL) and not only_if_caught:
+            self._die(attempt, number)
 
     async def read(self, request: pb.Read) -> pb.Chunk:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(3):
-                while request.wait and any(attempt.id == request.id for attempt in self._timers):
+                while request.wait and any(attempt.id == request.id for attempt in self._running):
                     self._ended.clear()
                     await self._ended.wait()
         return pb.Chunk()
@@ -52,14 +58,24 @@ class EmulatedNodes(Runner):
     async def write(self, request: pb.Write) -> pb.Written:
         return pb.Written(closed=True)
 
-    def _end(self, attempt: Attempt, exit_code: int, ended: Instant) -> None:
-        self._timers.pop(attempt).cancel()
-        self._ended.set()
-        self._report(
+    def _run(self, order: pb.Start, began: Instant) -> None:
+        end = began + order.limit
+        outcome = pb.OUTCOME_TIMED_OUT if order.unfinished else pb.OUTCOME_EXITED
+        finish = pb.Finish(attempt=order.attempt, outcome=outcome, exit_code=0, ended=end)
+        timer = asyncio.get_running_loop().call_later(end - time.time(), self._end, finish)
+        self._running[Attempt.of(order.attempt)] = _Running(began, timer)
+
+    def _die(self, attempt: Attempt, signal_number: int) -> None:
+        self._end(
             pb.Finish(
                 attempt=attempt.to_proto(),
                 outcome=pb.OUTCOME_EXITED,
-                exit_code=exit_code,
-                ended=ended,
+                exit_code=128 + signal_number,
+                ended=int(time.time()),
             )
         )
+
+    def _end(self, finish: pb.Finish) -> None:
+        self._running.pop(Attempt.of(finish.attempt)).timer.cancel()
+        self._ended.set()
+        self._report(finish)

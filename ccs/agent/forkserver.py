@@ -56,7 +56,7 @@ def serve(attempts: Path) -> None:
     agent = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     while True:
-        name, fifos, _, _ = socket.recv_fds(agent, 256, 2)
+        name, fifos, _, _ = socket.recv_fds(agent, 512, 2)
         if not name:
             return
         directory = AttemptDirectory(attempts / name.decode())

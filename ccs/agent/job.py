@@ -1,6 +1,6 @@
 """What a shepherd is to run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True, slots=True)
@@ -8,18 +8,18 @@ class Job:
     arguments: list[bytes]
     directory: bytes
     environment: dict[bytes, bytes]
-    umask: int | None
-    cpus: list[int]
-    """Empty for no pinning."""
-    stdout: bytes
-    stderr: bytes | None
-    """None sends it to `stdout`."""
-    append: bool
-    terminal: tuple[int, int] | None
-    """Rows and columns."""
     limit: int
-    grace: int
-    gone_by: int
+    stdout: bytes
+    append: bool
+    stderr: bytes | None = None
+    """None sends it to `stdout`."""
+    terminal: tuple[int, int] | None = None
+    """Rows and columns."""
+    umask: int | None = None
+    cpus: list[int] = field(default_factory=list)
+    """Empty for no pinning."""
+    grace: int = 0
+    gone_by: int = 0
 
 
 class CannotStart(Exception):

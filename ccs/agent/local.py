@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import logging
 import os
-import re
 import resource
 import shutil
 import signal
@@ -17,7 +16,7 @@ from ccs.agent import processes
 from ccs.agent.forkserver import ForkServer
 from ccs.agent.hardware import Hardware
 from ccs.agent.output import Outputs
-from ccs.agent.prepare import prepare
+from ccs.agent.prepare import node_file, prepare_chore, prepare_job
 from ccs.agent.runner import Attempt, Runner
 from ccs.agent.spool import AttemptDirectory, Result
 from ccs.agent.stdin import feed
@@ -41,8 +40,9 @@ class _Running:
 
 
 class LocalNode(Runner):
-    def __init__(self, name: str, spool: Path, hardware: Hardware) -> None:
+    def __init__(self, name: str, spool: Path, chore_log: Path, hardware: Hardware) -> None:
         super().__init__([name])
+        self._chore_log = chore_log
         self._hardware = hardware
         self._outputs = Outputs(spool / "output")
         self._attempts = spool / "attempts"
@@ -65,7 +65,12 @@ class LocalNode(Runner):
         attempt = Attempt.of(order.attempt)
         directory = self._directory(attempt)
         try:
-            prepare(order, directory, self._hardware, self._outputs)
+            directory.path.mkdir()
+            os.mkfifo(directory.control)
+            if attempt.chore:
+                prepare_chore(order, directory, self._chore_log)
+            else:
+                prepare_job(order, directory, self._hardware, self._outputs)
             with contextlib.ExitStack() as stack:
                 paths = [directory.control, *([directory.stdin] if order.command.attached else [])]
                 fifos = [stack.enter_context(open(path, "r+b", 0)).fileno() for path in paths]
@@ -76,14 +81,22 @@ class LocalNode(Runner):
         else:
             self._watch(attempt)
 
+    def update(self, order: pb.Start) -> None:
+        directory = self._running[Attempt.of(order.attempt)].directory
+        try:
+            directory.save_nodes(node_file(order))
+        except OSError as error:  # Its new limit must hold all the same.
+            log.warning("Job %d keeps its old node file: %s", order.attempt.id, error)
+        directory.tell(f"update {order.limit} {order.grace} {order.gone_by}")
+
     def stop(self, attempt: Attempt) -> None:
         self._running[attempt].directory.tell("stop")
 
     def kill(self, attempt: Attempt) -> None:
         self._running[attempt].directory.tell("kill")
 
-    def signal(self, attempt: Attempt, number: int) -> None:
-        self._running[attempt].directory.tell(f"signal {number}")
+    def signal(self, attempt: Attempt, number: int, only_if_caught: bool) -> None:
+        self._running[attempt].directory.tell(f"{'hint' if only_if_caught else 'signal'} {number}")
 
     def forget(self, attempt: Attempt) -> None:
         super().forget(attempt)
@@ -94,7 +107,8 @@ class LocalNode(Runner):
         # short after any sign of life, so that typing echoes at once.
         give_up, pause = time.monotonic() + _PATIENCE_SECONDS, 0.002
         while True:
-            job = next((job for key, job in self._running.items() if key.id == request.id), None)
+            mine = (key for key in self._running if key.id == request.id and not key.chore)
+            job = next(map(self._running.get, mine), None)
             if job and not job.directory.started.exists():
                 chunk = pb.Chunk()  # What the file holds now is from an earlier job.
             else:
@@ -125,13 +139,11 @@ class LocalNode(Runner):
 
     def _adopt(self) -> None:
         """Take over what an earlier agent left."""
-        for name in os.listdir(self._attempts):
-            if numbers := re.fullmatch(r"(\d+)\.(\d+)", name):
-                attempt = Attempt(int(numbers[1]), int(numbers[2]))
-                directory = self._directory(attempt)
+        for directory in map(AttemptDirectory, list(self._attempts.iterdir())):
+            if attempt := directory.attempt:
                 # In this order: once it is unattended, nothing can start it any more.
                 if directory.is_attended() or directory.started.exists():
-                    self._watch(attempt)
+                    self._watch(Attempt(*attempt))
                 else:  # It never ran, and its order will come again.
                     shutil.rmtree(directory.path, ignore_errors=True)
 
@@ -172,7 +184,7 @@ class LocalNode(Runner):
         asyncio.get_running_loop().call_later(DAY, self._prune)
 
     def _directory(self, attempt: Attempt) -> AttemptDirectory:
-        return AttemptDirectory(self._attempts / f"{attempt.id}.{attempt.number}")
+        return AttemptDirectory.of(self._attempts, *attempt)
 
 
 def _finish(attempt: Attempt, result: Result | None) -> pb.Finish:

@@ -3,24 +3,50 @@
 import codecs
 import os
 import pickle
+import time
+from collections.abc import Mapping
+from pathlib import Path
 
 from ccs.agent.hardware import Hardware
 from ccs.agent.job import Job
 from ccs.agent.output import Outputs
 from ccs.agent.spool import AttemptDirectory
 from ccs.model.output import output_path
+from ccs.model.time import stamp
 from ccs.rpc.internal import agent_pb2 as pb
 
 
-def prepare(
+def node_file(order: pb.Start) -> str:
+    return "".join(f"{seat.node}\n" * seat.tasks for seat in order.seats)
+
+
+def prepare_chore(order: pb.Start, directory: AttemptDirectory, log: Path) -> None:
+    """A site's script runs in place, with the agent's environment, and gets no grace."""
+    script, node, id = order.command.arguments[0], order.seats[0].node, order.attempt.id
+    with log.open("ab") as file:
+        file.write(b"--- %s %s, for %d\n" % (stamp(int(time.time())).encode(), script, id))
+    arguments = [script]
+    if not os.access(script, os.X_OK):
+        arguments[:0] = _interpreter(Path(os.fsdecode(script)).read_bytes())
+    ours = {b"CCS_JOB_ID": id, b"CCS_NODE": node, b"CCS_DEPLOYMENT": order.deployment}
+    job = Job(
+        arguments=arguments,
+        directory=order.command.directory,
+        environment=_with(dict(os.environb) | {b"PWD": order.command.directory}, ours),
+        stdout=bytes(log),
+        append=True,
+        limit=order.limit,
+    )
+    directory.job.write_bytes(pickle.dumps(job))
+
+
+def prepare_job(
     order: pb.Start, directory: AttemptDirectory, hardware: Hardware, outputs: Outputs
 ) -> None:
     command = order.command
-    directory.path.mkdir()
-    os.mkfifo(directory.control)
     if command.attached:
         os.mkfifo(directory.stdin)
-    directory.nodes.write_text("".join(f"{seat.node}\n" * seat.tasks for seat in order.seats))
+    directory.save_nodes(node_file(order))
 
     arguments = list(command.arguments)
     if command.script:
@@ -84,10 +110,18 @@ def _environment(
         b"CCS_NODES": ",".join(each.node for each in order.seats),
         b"CCS_NODEFILE": directory.nodes,
         b"CCS_CPUS": sum(len(each.cores) for each in order.seats),
+        b"CCS_TASKS": sum(each.tasks for each in order.seats),
+        b"CCS_GPUS": sum(len(each.gpus) for each in order.seats),
+        b"CCS_TIME_LIMIT": order.limit,
+        b"CCS_DEPLOYMENT": order.deployment or None,
         b"CUDA_VISIBLE_DEVICES": ",".join(
             gpu for index, gpu in enumerate(hardware.gpus) if index in seat.gpus
         ),
     }
+    return _with(environment, ours)
+
+
+def _with(environment: dict[bytes, bytes], ours: Mapping[bytes, object]) -> dict[bytes, bytes]:
     for name, value in ours.items():
         if value is None:
             environment.pop(name, None)  # Inherited, if one job submitted another.

@@ -50,6 +50,17 @@ def descendants() -> list[int]:
     return family[1:]
 
 
+def catching(pids: Iterable[int], number: int) -> list[int]:
+    """Those that have a handler for a signal."""
+    found = []
+    for pid in pids:
+        with contextlib.suppress(OSError, IndexError), open(f"/proc/{pid}/status", "rb") as file:
+            caught = int(file.read().partition(b"\nSigCgt:")[2].split()[0], 16)
+            if caught >> (number - 1) & 1:
+                found.append(pid)
+    return found
+
+
 def send(pids: Iterable[int], *signals: int) -> None:
     for pid in pids:
         with contextlib.suppress(OSError):  # It is gone, or became another user.

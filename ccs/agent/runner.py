@@ -10,13 +10,14 @@ from ccs.rpc.internal import agent_pb2 as pb
 class Attempt(NamedTuple):
     id: int
     number: int
+    chore: str
 
     @classmethod
     def of(cls, message: pb.Attempt) -> Self:
-        return cls(message.id, message.number)
+        return cls(message.id, message.number, message.chore)
 
     def to_proto(self) -> pb.Attempt:
-        return pb.Attempt(id=self.id, number=self.number)
+        return pb.Attempt(id=self.id, number=self.number, chore=self.chore)
 
 
 class Runner(ABC):
@@ -36,14 +37,18 @@ class Runner(ABC):
         """Only for an attempt that is neither running nor finished."""
 
     @abstractmethod
+    def update(self, order: pb.Start) -> None:
+        """Take the seats and times of an order that may or may not be new."""
+
+    @abstractmethod
     def stop(self, attempt: Attempt) -> None:
-        """Like `kill` and `signal`, only for a running attempt."""
+        """Like `update`, `kill` and `signal`, only for a running attempt."""
 
     @abstractmethod
     def kill(self, attempt: Attempt) -> None: ...
 
     @abstractmethod
-    def signal(self, attempt: Attempt, number: int) -> None: ...
+    def signal(self, attempt: Attempt, number: int, only_if_caught: bool) -> None: ...
 
     @abstractmethod
     async def read(self, request: pb.Read) -> pb.Chunk: ...

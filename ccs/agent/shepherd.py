@@ -35,15 +35,16 @@ class _Shepherd:
     def __init__(
         self, job: Job, directory: AttemptDirectory, control: int, stdin: int | None
     ) -> None:
+        self._directory = directory
         self._control = control
-        self._grace = job.grace
+        self._nodes = directory.load_nodes()
         self._wakeup = _wake_on_child_exit()
         self._wiring, self._command = launch(job, directory, stdin)
 
-        now = time.monotonic()  # The job's clock starts here, however long the launch took.
-        self._limit_at = self._term_at = now + job.limit
-        gone_by = now + job.gone_by - time.time()
-        self._kill_at = min(self._term_at + job.grace, max(gone_by, self._term_at))
+        self._began = time.monotonic()  # The job's clock starts here, however long the launch took.
+        self._set_times(job.limit, job.grace, job.gone_by)
+        self._stop_at = self._most_grace = math.inf
+        self._terminated_at: float | None = None
         self._timed_out = False
 
     def run(self) -> Result:
@@ -53,7 +54,7 @@ class _Shepherd:
         status = self._command.returncode
         if status >= 0:
             return Result(status, self._timed_out)
-        by_itself = self._term_at != math.inf
+        by_itself = self._terminated_at is None
         reason = f"it got signal {-status} ({signal.strsignal(-status)})" if by_itself else ""
         return Result(128 - status, self._timed_out, reason)
 
@@ -68,23 +69,31 @@ class _Shepherd:
             return False
         return True
 
+    def _set_times(self, limit: int, grace: int, gone_by: int) -> None:
+        self._limit_at = self._began + limit
+        self._grace = grace
+        self._gone_by = time.monotonic() + gone_by - time.time()
+
     def _stop(self, after: float, grace: float) -> None:
-        """Bring SIGTERM and SIGKILL forward. A grace that has begun is not cut short."""
-        if self._term_at != math.inf:
-            self._term_at = min(self._term_at, time.monotonic() + after)
-            self._kill_at = min(self._kill_at, self._term_at + min(grace, self._grace))
+        """Bring SIGTERM forward. A grace that has begun is not cut short."""
+        if self._terminated_at is None:
+            self._stop_at = min(self._stop_at, time.monotonic() + after)
+            self._most_grace = min(self._most_grace, grace)
 
     def _enforce(self) -> float:
         """Send the signals that are due, and say how long it is to the next."""
         now = time.monotonic()
-        if now >= self._term_at:
-            self._timed_out = self._term_at == self._limit_at and self._command.returncode is None
-            self._term_at = math.inf
+        if self._terminated_at is None:
+            if now < (term_at := min(self._limit_at, self._stop_at)):
+                return term_at - now
+            self._timed_out = term_at == self._limit_at and self._command.returncode is None
+            self._terminated_at = now
             processes.send(processes.descendants(), signal.SIGTERM, signal.SIGCONT)
-        if now >= self._kill_at:
-            processes.send(processes.descendants(), signal.SIGKILL)
-            return _KILL_AGAIN_SECONDS
-        return min(self._term_at, self._kill_at) - now
+        kill_at = min(self._terminated_at + min(self._grace, self._most_grace), self._gone_by)
+        if now < kill_at:
+            return kill_at - now
+        processes.send(processes.descendants(), signal.SIGKILL)
+        return _KILL_AGAIN_SECONDS
 
     def _wait(self, seconds: float) -> None:
         pumps = self._wiring.pumps
@@ -106,15 +115,27 @@ class _Shepherd:
     def _obey(self, line: str) -> None:
         match line.split():
             case ["stop"]:
-                self._stop(after=0, grace=self._grace)
+                self._stop(after=0, grace=math.inf)
             case ["kill"]:
-                self._term_at, self._kill_at = math.inf, 0
+                self._terminated_at = -math.inf
             case ["signal", number]:
                 processes.send(processes.descendants(), int(number))
+            case ["hint", number]:
+                _hint(int(number))
+            case ["update", limit, grace, gone_by]:
+                self._set_times(int(limit), int(grace), int(gone_by))
+                before, self._nodes = self._nodes, self._directory.load_nodes()
+                if self._nodes != before:
+                    _hint(signal.SIGUSR2)
             case ["eof"]:
                 self._wiring.end_input()
             case ["resize", rows, columns]:
                 self._wiring.resize(int(rows), int(columns))
+
+
+def _hint(number: int) -> None:
+    """Most signals kill a process that does not listen for them."""
+    processes.send(processes.catching(processes.descendants(), number), number)
 
 
 def _wake_on_child_exit() -> int:

@@ -3,7 +3,8 @@
     control   A FIFO, open for reading exactly as long as a shepherd is in charge. The agent writes
               commands to it, and learns from it that the shepherd is gone, so no pid is kept.
     stdin     A FIFO, for an attached job. `taken` counts the bytes that went into it.
-    job       What to run, beside its `script` and `nodes`.
+    job       What to run, beside its `script`.
+    nodes     The job's node file. The agent replaces it whole, and then says `update`.
     started   On disk before the command runs. With it, the attempt is never started again.
     result    Appears at once and whole, when all processes are gone.
 
@@ -14,9 +15,11 @@ on reading the old form.
 import errno
 import json
 import os
+import re
 import time
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from urllib.parse import quote, unquote
 
 VERSION = 1
 
@@ -41,6 +44,16 @@ class AttemptDirectory:
         self.started = path / "started"
         self.result = path / "result"
 
+    @classmethod
+    def of(cls, attempts: Path, id: int, number: int, chore: str) -> "AttemptDirectory":
+        return cls(attempts / (f"{id}.{number}" + (chore and f".{quote(chore, safe='')}")))
+
+    @property
+    def attempt(self) -> tuple[int, int, str] | None:
+        """None for what someone else has left in the spool."""
+        parts = re.fullmatch(r"(\d+)\.(\d+)(?:\.(.+))?", self.path.name)
+        return (int(parts[1]), int(parts[2]), unquote(parts[3] or "")) if parts else None
+
     def open_control(self) -> int | None:
         """The writing end, which polls as an error once the shepherd is gone. None if it is."""
         return open_if_read(self.control)
@@ -59,6 +72,17 @@ class AttemptDirectory:
                 pass
             finally:
                 os.close(control)
+
+    def save_nodes(self, text: str) -> None:
+        draft = self.path / "new-nodes"
+        draft.write_text(text)
+        draft.rename(self.nodes)
+
+    def load_nodes(self) -> bytes:
+        try:
+            return self.nodes.read_bytes()
+        except OSError:  # The job knows where the file is, and may have removed it.
+            return b""
 
     def mark_started(self) -> None:
         with self.started.open("x") as marker:

@@ -66,12 +66,14 @@ class _Uplink:
         runner = self._runner
         for start in orders.starts:
             attempt = Attempt.of(start.attempt)
-            if attempt not in runner.running and attempt not in runner.finished:
+            if attempt in runner.running:
+                runner.update(start)
+            elif attempt not in runner.finished:
                 runner.start(start)
                 await asyncio.sleep(0)  # A long batch must not hold finishes back.
         for signal in orders.signals:
             if (attempt := Attempt.of(signal.attempt)) in runner.running:
-                runner.signal(attempt, signal.number)
+                runner.signal(attempt, signal.number, signal.only_if_caught)
         for attempt in map(Attempt.of, orders.stops):
             if attempt in runner.running:
                 runner.stop(attempt)

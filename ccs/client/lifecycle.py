@@ -26,6 +26,7 @@ from ccs.model.time import MINUTE
 from ccs.planner.pool import pool_name
 from ccs.rpc.channels import channel
 from ccs.rpc.internal import agent_pb2, agent_pb2_grpc, supervisor_pb2, supervisor_pb2_grpc
+from ccs.rpc.v1 import island_pb2, island_pb2_grpc
 
 _START_SECONDS = 180
 _CALL_SECONDS = 2
@@ -231,15 +232,27 @@ def _missing(home: Home, nodes: set[str]) -> str:
     if late := [d.name for d in daemons if d.state != "running" or d.pid != holder(home, d.name)]:
         return listing(late)
     try:
-        with channel(home.address("machine")) as machine, Client(home=home.path) as client:
+        with channel(home.address("machine")) as machine:
             agents = agent_pb2_grpc.FleetStub(machine).ListAgents(
                 agent_pb2.ListAgentsRequest(), timeout=_CALL_SECONDS
             )
-            if absent := nodes.difference(agents.attached):
-                return f"the agent of {fold_hosts(sorted(absent))}"
-            return fold_hosts(n.name for n in client.nodes() if n.name in nodes and not n.up)
-    except (grpc.RpcError, Unreachable):
+        if absent := nodes.difference(agents.attached):
+            return f"the agent of {fold_hosts(sorted(absent))}"
+        return fold_hosts(name for name in _coming_up(home) if name in nodes)
+    except grpc.RpcError:
         return "its managers"
+
+
+def _coming_up(home: Home) -> Iterator[str]:
+    """The nodes that are down, except for those that only an operator can bring back."""
+    with channel(home.address("access")) as access:
+        stub, asked = island_pb2_grpc.IslandServiceStub(access), island_pb2.ListNodesRequest()
+        while True:
+            page = stub.ListNodes(asked, timeout=_CALL_SECONDS)
+            yield from (node.name for node in page.nodes if not (node.up or node.faulty))
+            if not page.next_page_token:
+                return
+            asked.page_token = page.next_page_token
 
 
 def _reported(home: Home) -> list[Daemon]:

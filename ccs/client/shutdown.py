@@ -14,15 +14,15 @@ from ccs.config.locks import holder, holders
 from ccs.managers.island import processes
 from ccs.model.errors import CcsError
 from ccs.model.notation import listing
-from ccs.model.request import Kind
 from ccs.model.states import State
+from ccs.model.terms import Kind
 
 _CALL_SECONDS = 5
 
 
 def running_jobs(home: Home) -> list[int]:
     """By the island's word and by the spool, which knows even when no daemon runs."""
-    return sorted({job.id for job in _listed(home)} | set(_attended(home)))
+    return sorted({job.id for job in _listed(home)} | set(_attended(home).values()))
 
 
 def down(home: Home, *, kill: bool) -> list[int]:
@@ -36,12 +36,12 @@ def down(home: Home, *, kill: bool) -> list[int]:
             with _agents_frozen(home):
                 _cancel_running(home)
                 stop_daemons(home)
-            for directory in _attended(home).values():
+            for directory in _attended(home):
                 directory.tell("stop")
         else:
             stop_daemons(home)
             if kept := _attended(home):
-                return sorted(kept)
+                return sorted(set(kept.values()))
         if shepherds := processes.find_shepherds(home):
             patience = home.island().planning.kill_grace + _CALL_SECONDS
             if stuck := processes.outlasting(shepherds, patience):
@@ -83,6 +83,7 @@ def _agents_frozen(home: Home) -> Iterator[None]:
                 agent.resume()
 
 
-def _attended(home: Home) -> dict[int, AttemptDirectory]:
-    directories = map(AttemptDirectory, home.spool.glob("*/attempts/[0-9]*.*"))
-    return {int(found.path.stem): found for found in directories if found.is_attended()}
+def _attended(home: Home) -> dict[AttemptDirectory, int]:
+    """With the id of each one's request. A deployment's script counts as that request running."""
+    directories = map(AttemptDirectory, home.spool.glob("*/attempts/*"))
+    return {each: each.attempt[0] for each in directories if each.attempt and each.is_attended()}

@@ -68,6 +68,8 @@ def _booking_to_proto(booking: Booking) -> pb.Booking:
         on=booking.on,
         exclude=booking.exclude,
         places=_places_to_proto(booking.placement),
+        background=booking.background,
+        prefer=booking.prefer,
     )
 
 
@@ -81,6 +83,8 @@ def _booking_from_proto(booking: pb.Booking) -> Booking:
         frozenset(booking.on),
         frozenset(booking.exclude),
         _places_from_proto(booking.places),
+        booking.background,
+        frozenset(booking.prefer),
     )
 
 

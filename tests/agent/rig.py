@@ -125,6 +125,12 @@ class Rig:
         self.apply(starts=[order])
         return order
 
+    def update(self, order, **fields):
+        for name in fields:
+            order.ClearField(name)
+        order.MergeFrom(pb.Start(**fields))
+        self.apply(starts=[order])
+
     def run(self, *args, **kwargs):
         """The finish and the output."""
         order = self.start(*args, **kwargs)

@@ -35,6 +35,9 @@ def test_a_job_has_the_environment_of_its_submit_and_learns_its_place(rig):
         b"CCS_NODES": b"n1,n2",
         b"CCS_NODEFILE": bytes(nodefile),
         b"CCS_CPUS": b"3",
+        b"CCS_TASKS": b"3",
+        b"CCS_GPUS": b"3",
+        b"CCS_TIME_LIMIT": b"60",
         b"CUDA_VISIBLE_DEVICES": b"1,3",
     }
     assert nodefile.read_text() == "n1\nn1\nn2\n"

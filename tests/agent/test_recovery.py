@@ -116,7 +116,7 @@ def test_emulated_jobs_take_their_time_and_no_longer_for_a_restart(new_rig):
     rig.start_agent()
     rig.until_up()
     end = int(time.time()) + 2
-    slot = {"limit": 2, "grace": 30, "start": {"gone_by": end + 1 + 30}}
+    slot = {"limit": 2, "grace": 30, "start": {"started": end - 2}}
     orders = [rig.order("exit 1", seats=[pb.Seat(node=node)], **slot) for node in rig.up]
     rig.apply(starts=orders)
     rig.finish(orders[-1])
@@ -124,7 +124,7 @@ def test_emulated_jobs_take_their_time_and_no_longer_for_a_restart(new_rig):
     assert {(f.exit_code, f.ended) for f in map(rig.finish, orders)} == {(0, end)}
 
     rig.kill_agent()
-    nearly_over = rig.start("exit 1", limit=600, grace=0, start={"gone_by": int(time.time()) + 1})
+    nearly_over = rig.start("exit 1", limit=600, start={"started": int(time.time()) - 600})
     cancelled = rig.start("exit 1", limit=600)
     rig.start_agent()
     assert rig.finish(nearly_over).exit_code == 0

@@ -76,7 +76,7 @@ class Fleet(FleetServicer):
             if (wanted := self._wanted.pop(key, None)) and (link := self._links.get(wanted.node)):
                 link.forget(key)
         for start in orders.starts:
-            self._wanted.setdefault(key_of(start.attempt), _Wanted(start))
+            self._wanted.setdefault(key_of(start.attempt), _Wanted(start)).start = start
         for attempt in orders.stops:
             if wanted := self._wanted.get(key_of(attempt)):
                 wanted.stopping = True
@@ -90,6 +90,10 @@ class Fleet(FleetServicer):
         for key in dict.fromkeys(map(key_of, [*touched, *orders.stops])):
             if wanted := self._wanted.get(key):
                 self._reconcile(key, wanted)
+
+    def compare(self, down: Iterable[str]) -> None:
+        """An operator may have resumed a node whose agent has gone since it was taken out."""
+        self._announce(self._down.difference(down))
 
     async def news(self) -> pb.News:
         """Wait for something to tell, and hand over all of it."""
@@ -207,8 +211,7 @@ class Fleet(FleetServicer):
         if wanted.finish:
             self._report(wanted.finish)
         elif link:
-            if key not in link.running:
-                link.start(wanted.start)
+            link.start(wanted.start)
             while wanted.unsent_signals:
                 link.signal(wanted.unsent_signals.pop(0))
             if wanted.stopping:

@@ -9,14 +9,14 @@ from typing import TypeAlias
 from ccs.model.errors import Unreachable
 from ccs.rpc.internal import agent_pb2 as pb
 
-Key: TypeAlias = tuple[int, int]
-"""An attempt: its job's id and its number."""
+Key: TypeAlias = tuple[int, int, str]
+"""An attempt: its job's id, its number, and the name of its chore if it is one."""
 
 _BATCH_BYTES = 2**20
 
 
 def key_of(attempt: pb.Attempt) -> Key:
-    return attempt.id, attempt.number
+    return attempt.id, attempt.number, attempt.chore
 
 
 class Link:
@@ -29,6 +29,7 @@ class Link:
         self.strays: set[Key] = set()
         """Attempts that still run although the island is done with them."""
         self.closed = False
+        self._sent: dict[Key, pb.Start] = {}
         self._outbox: deque[pb.ToAgent] = deque()
         self._batch_bytes = 0
         self._stirred = asyncio.Event()
@@ -36,11 +37,15 @@ class Link:
         self._calls: dict[int, asyncio.Future[pb.Answer | None]] = {}
 
     def start(self, start: pb.Start) -> None:
-        self.running.add(key_of(start.attempt))
-        self._batch(start.ByteSize()).orders.starts.append(start)
+        """Also for what the agent runs already: it may have missed a change while it was away."""
+        key = key_of(start.attempt)
+        if self._sent.get(key) != start:
+            self._sent[key] = start
+            self.running.add(key)
+            self._batch(start.ByteSize()).orders.starts.append(start)
 
     def stop(self, key: Key) -> None:
-        self._batch().orders.stops.add(id=key[0], number=key[1])
+        self._batch().orders.stops.add(id=key[0], number=key[1], chore=key[2])
 
     def signal(self, signal: pb.Signal) -> None:
         self._batch().orders.signals.append(signal)
@@ -49,7 +54,7 @@ class Link:
         self.finished.pop(key, None)
         if key in self.running:
             self.strays.add(key)
-        self._batch().orders.forgets.add(id=key[0], number=key[1])
+        self._batch().orders.forgets.add(id=key[0], number=key[1], chore=key[2])
 
     def ping(self) -> None:
         self._batch().ping = True
@@ -74,6 +79,7 @@ class Link:
         key = key_of(finish.attempt)
         self.running.discard(key)
         self.strays.discard(key)
+        self._sent.pop(key, None)
         self.finished[key] = finish
 
     def close(self) -> None:

@@ -54,7 +54,10 @@ class Mapping(MachineServicer):
                 outbox.put_nowait(pb.FromMachine(verdict=verdict_to_proto(verdict)))
             else:
                 self._fleet.apply(message.commit.orders)
-                mapper.adopt(schedule_from_proto(message.commit.schedule))
+                schedule = schedule_from_proto(message.commit.schedule)
+                mapper.adopt(schedule)
+                if schedule.down is not None:
+                    self._fleet.compare(schedule.down)
 
     async def _report(self, outbox: asyncio.Queue[pb.FromMachine | None]) -> None:
         while True:

@@ -66,17 +66,21 @@ class Attempt(_message.Message):
 
     ID_FIELD_NUMBER: _builtins.int
     NUMBER_FIELD_NUMBER: _builtins.int
+    CHORE_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     number: _builtins.int
+    chore: _builtins.str
+    """Empty for the job itself. Otherwise it names one run of a site's script, on one node."""
     def __init__(
         self,
         *,
         id: _builtins.int = ...,
         number: _builtins.int = ...,
+        chore: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "number", b"number"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chore", b"chore", "id", b"id", "number", b"number"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -84,7 +88,9 @@ Global___Attempt: _TypeAlias = Attempt  # noqa: Y015
 
 @_typing.final
 class Start(_message.Message):
-    """Run an attempt, on the first of its nodes. Repeating it is harmless."""
+    """Run an attempt, on the first of its nodes. Repeating it is harmless. One that runs already takes
+    the new seats, limit, grace and `gone_by`.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -97,14 +103,23 @@ class Start(_message.Message):
     ARRAY_ID_FIELD_NUMBER: _builtins.int
     ARRAY_INDEX_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
+    DEPLOYMENT_FIELD_NUMBER: _builtins.int
+    STARTED_FIELD_NUMBER: _builtins.int
+    UNFINISHED_FIELD_NUMBER: _builtins.int
     limit: _builtins.int
     """Seconds from the start of the process to SIGTERM, and from there to SIGKILL."""
     grace: _builtins.int
     gone_by: _builtins.int
-    """The end of its slot. A slow launch shortens the grace to meet it, but never the limit."""
+    """The grace is cut short to meet this, but never the limit."""
     array_id: _builtins.int
     array_index: _builtins.int
     name: _builtins.str
+    deployment: _builtins.str
+    started: _builtins.int
+    """For emulated nodes, which remember nothing: a job's start as its record has it, and whether it
+    has work left after this piece.
+    """
+    unfinished: _builtins.bool
     @_builtins.property
     def attempt(self) -> Global___Attempt: ...
     @_builtins.property
@@ -123,10 +138,13 @@ class Start(_message.Message):
         array_id: _builtins.int | None = ...,
         array_index: _builtins.int | None = ...,
         name: _builtins.str = ...,
+        deployment: _builtins.str = ...,
+        started: _builtins.int = ...,
+        unfinished: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_array_id", b"_array_id", "_array_index", b"_array_index", "array_id", b"array_id", "array_index", b"array_index", "attempt", b"attempt", "command", b"command"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_array_id", b"_array_id", "_array_index", b"_array_index", "array_id", b"array_id", "array_index", b"array_index", "attempt", b"attempt", "command", b"command", "gone_by", b"gone_by", "grace", b"grace", "limit", b"limit", "name", b"name", "seats", b"seats"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_array_id", b"_array_id", "_array_index", b"_array_index", "array_id", b"array_id", "array_index", b"array_index", "attempt", b"attempt", "command", b"command", "deployment", b"deployment", "gone_by", b"gone_by", "grace", b"grace", "limit", b"limit", "name", b"name", "seats", b"seats", "started", b"started", "unfinished", b"unfinished"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__array_id: _TypeAlias = _typing.Literal["array_id"]  # noqa: Y015
     _WhichOneofArgType__array_id: _TypeAlias = _typing.Literal["_array_id", b"_array_id"]  # noqa: Y015
@@ -338,7 +356,9 @@ class Signal(_message.Message):
 
     ATTEMPT_FIELD_NUMBER: _builtins.int
     NUMBER_FIELD_NUMBER: _builtins.int
+    ONLY_IF_CAUGHT_FIELD_NUMBER: _builtins.int
     number: _builtins.int
+    only_if_caught: _builtins.bool
     @_builtins.property
     def attempt(self) -> Global___Attempt: ...
     def __init__(
@@ -346,10 +366,11 @@ class Signal(_message.Message):
         *,
         attempt: Global___Attempt | None = ...,
         number: _builtins.int = ...,
+        only_if_caught: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "number", b"number"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "number", b"number", "only_if_caught", b"only_if_caught"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -62,6 +62,12 @@ class UserCall(_message.Message):
     OFFERS_FIELD_NUMBER: _builtins.int
     EXPLAIN_FIELD_NUMBER: _builtins.int
     PLAN_FIELD_NUMBER: _builtins.int
+    CONFIRM_FIELD_NUMBER: _builtins.int
+    EXTEND_FIELD_NUMBER: _builtins.int
+    RESIZE_FIELD_NUMBER: _builtins.int
+    REHEARSE_FIELD_NUMBER: _builtins.int
+    RESUME_FIELD_NUMBER: _builtins.int
+    STARTS_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     user: _builtins.str
     @_builtins.property
@@ -82,6 +88,20 @@ class UserCall(_message.Message):
     def explain(self) -> _island_pb2.ExplainRequest: ...
     @_builtins.property
     def plan(self) -> _island_pb2.GetPlanRequest: ...
+    @_builtins.property
+    def confirm(self) -> _island_pb2.ConfirmRequest: ...
+    @_builtins.property
+    def extend(self) -> _island_pb2.ExtendRequest: ...
+    @_builtins.property
+    def resize(self) -> _island_pb2.ResizeRequest: ...
+    @_builtins.property
+    def rehearse(self) -> _island_pb2.SubmitRequest: ...
+    @_builtins.property
+    def resume(self) -> _island_pb2.ResumeNodesRequest: ...
+    @_builtins.property
+    def starts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """For a submit or rehearsal with a recurrence: each of its starts."""
+
     def __init__(
         self,
         *,
@@ -96,12 +116,18 @@ class UserCall(_message.Message):
         offers: _island_pb2.ListOffersRequest | None = ...,
         explain: _island_pb2.ExplainRequest | None = ...,
         plan: _island_pb2.GetPlanRequest | None = ...,
+        confirm: _island_pb2.ConfirmRequest | None = ...,
+        extend: _island_pb2.ExtendRequest | None = ...,
+        resize: _island_pb2.ResizeRequest | None = ...,
+        rehearse: _island_pb2.SubmitRequest | None = ...,
+        resume: _island_pb2.ResumeNodesRequest | None = ...,
+        starts: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["alter", b"alter", "cancel", b"cancel", "explain", b"explain", "hold", b"hold", "offers", b"offers", "plan", b"plan", "release", b"release", "signal", b"signal", "submit", b"submit", "what", b"what"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["alter", b"alter", "cancel", b"cancel", "confirm", b"confirm", "explain", b"explain", "extend", b"extend", "hold", b"hold", "offers", b"offers", "plan", b"plan", "rehearse", b"rehearse", "release", b"release", "resize", b"resize", "resume", b"resume", "signal", b"signal", "submit", b"submit", "what", b"what"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["alter", b"alter", "cancel", b"cancel", "explain", b"explain", "hold", b"hold", "number", b"number", "offers", b"offers", "plan", b"plan", "release", b"release", "signal", b"signal", "submit", b"submit", "user", b"user", "what", b"what"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["alter", b"alter", "cancel", b"cancel", "confirm", b"confirm", "explain", b"explain", "extend", b"extend", "hold", b"hold", "number", b"number", "offers", b"offers", "plan", b"plan", "rehearse", b"rehearse", "release", b"release", "resize", b"resize", "resume", b"resume", "signal", b"signal", "starts", b"starts", "submit", b"submit", "user", b"user", "what", b"what"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_what: _TypeAlias = _typing.Literal["submit", "cancel", "hold", "release", "alter", "signal", "offers", "explain", "plan"]  # noqa: Y015
+    _WhichOneofReturnType_what: _TypeAlias = _typing.Literal["submit", "cancel", "hold", "release", "alter", "signal", "offers", "explain", "plan", "confirm", "extend", "resize", "rehearse", "resume"]  # noqa: Y015
     _WhichOneofArgType_what: _TypeAlias = _typing.Literal["what", b"what"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_what) -> _WhichOneofReturnType_what | None: ...
 
@@ -154,6 +180,7 @@ class OrdinarySlot(_message.Message):
     CPUS_FIELD_NUMBER: _builtins.int
     MEMORY_MIB_FIELD_NUMBER: _builtins.int
     GPUS_FIELD_NUMBER: _builtins.int
+    DURATION_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     start: _builtins.int
     end: _builtins.int
@@ -161,6 +188,7 @@ class OrdinarySlot(_message.Message):
     cpus: _builtins.int
     memory_mib: _builtins.int
     gpus: _builtins.int
+    duration: _builtins.int
     def __init__(
         self,
         *,
@@ -171,10 +199,11 @@ class OrdinarySlot(_message.Message):
         cpus: _builtins.int = ...,
         memory_mib: _builtins.int = ...,
         gpus: _builtins.int = ...,
+        duration: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpus", b"cpus", "end", b"end", "gpus", b"gpus", "id", b"id", "memory_mib", b"memory_mib", "nodes", b"nodes", "start", b"start"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpus", b"cpus", "duration", b"duration", "end", b"end", "gpus", b"gpus", "id", b"id", "memory_mib", b"memory_mib", "nodes", b"nodes", "start", b"start"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -192,6 +221,7 @@ class Reply(_message.Message):
     WHY_FIELD_NUMBER: _builtins.int
     BLOCKERS_FIELD_NUMBER: _builtins.int
     PLAN_FIELD_NUMBER: _builtins.int
+    LOSSES_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     id: _builtins.int
     """Of the request or array that was made or meant."""
@@ -208,6 +238,10 @@ class Reply(_message.Message):
     def blockers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     @_builtins.property
     def plan(self) -> _island_pb2.GetPlanResponse: ...
+    @_builtins.property
+    def losses(self) -> _containers.RepeatedCompositeFieldContainer[_island_pb2.Loss]:
+        """Of each record, only the id."""
+
     def __init__(
         self,
         *,
@@ -219,10 +253,11 @@ class Reply(_message.Message):
         why: _island_pb2.ExplainResponse | None = ...,
         blockers: _abc.Iterable[_builtins.int] | None = ...,
         plan: _island_pb2.GetPlanResponse | None = ...,
+        losses: _abc.Iterable[_island_pb2.Loss] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "plan", b"plan", "why", b"why"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["blockers", b"blockers", "error", b"error", "id", b"id", "number", b"number", "offers", b"offers", "plan", b"plan", "repeated", b"repeated", "why", b"why"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blockers", b"blockers", "error", b"error", "id", b"id", "losses", b"losses", "number", b"number", "offers", b"offers", "plan", b"plan", "repeated", b"repeated", "why", b"why"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -560,7 +560,8 @@ class AlterRequest(_message.Message):
     @_builtins.property
     def update_mask(self) -> _field_mask_pb2.FieldMask:
         """The fields of `terms` to take, such as "duration" or "demand.nodes". One that is named here and
-        absent there is cleared. "kind" and "inside" cannot be altered.
+        absent there is cleared. "kind", "inside", "maintenance", "interactive" and "tentative" cannot
+        be altered.
         """
 
     def __init__(
@@ -1349,6 +1350,7 @@ class Node(_message.Message):
     REQUEST_IDS_FIELD_NUMBER: _builtins.int
     DEPLOYED_FIELD_NUMBER: _builtins.int
     ALSO_IN_FIELD_NUMBER: _builtins.int
+    FAULTY_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     partition: _builtins.str
     up: _builtins.bool
@@ -1365,6 +1367,8 @@ class Node(_message.Message):
     gpus_used: _builtins.int
     deployed: _builtins.str
     """The deployment that it is in."""
+    faulty: _builtins.bool
+    """It is down until ResumeNodes names it."""
     @_builtins.property
     def gpus(self) -> _containers.RepeatedCompositeFieldContainer[Global___Gpu]: ...
     @_builtins.property
@@ -1396,10 +1400,11 @@ class Node(_message.Message):
         request_ids: _abc.Iterable[_builtins.int] | None = ...,
         deployed: _builtins.str = ...,
         also_in: _abc.Iterable[_builtins.str] | None = ...,
+        faulty: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "also_in", b"also_in", "cpus", b"cpus", "cpus_used", b"cpus_used", "deployed", b"deployed", "features", b"features", "gpus", b"gpus", "gpus_used", b"gpus_used", "memory_mib", b"memory_mib", "memory_used_mib", b"memory_used_mib", "name", b"name", "partition", b"partition", "reason", b"reason", "request_ids", b"request_ids", "switch", b"switch", "up", b"up"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "also_in", b"also_in", "cpus", b"cpus", "cpus_used", b"cpus_used", "deployed", b"deployed", "faulty", b"faulty", "features", b"features", "gpus", b"gpus", "gpus_used", b"gpus_used", "memory_mib", b"memory_mib", "memory_used_mib", b"memory_used_mib", "name", b"name", "partition", b"partition", "reason", b"reason", "request_ids", b"request_ids", "switch", b"switch", "up", b"up"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

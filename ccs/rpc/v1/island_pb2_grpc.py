@@ -213,7 +213,7 @@ class IslandServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Retry(self, request, context):
-        """Submits a finished job or array again, as a new request without its start time or parents.
+        """Submits a finished job or array again, for good and without its start, deadline or parents.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

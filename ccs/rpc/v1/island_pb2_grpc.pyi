@@ -61,7 +61,7 @@ class IslandServiceStub:
     Alter: _grpc.UnaryUnaryMultiCallable[_island_pb2.AlterRequest, _island_pb2.AlterResponse]
     """Changes the terms of a waiting request. If it is refused, nothing changes."""
     Retry: _grpc.UnaryUnaryMultiCallable[_island_pb2.RetryRequest, _island_pb2.RetryResponse]
-    """Submits a finished job or array again, as a new request without its start time or parents."""
+    """Submits a finished job or array again, for good and without its start, deadline or parents."""
     Signal: _grpc.UnaryUnaryMultiCallable[_island_pb2.SignalRequest, _island_pb2.SignalResponse]
     """Sends a signal to the processes of a running job."""
     Confirm: _grpc.UnaryUnaryMultiCallable[_island_pb2.ConfirmRequest, _island_pb2.ConfirmResponse]
@@ -109,7 +109,7 @@ class IslandServiceAsyncStub(IslandServiceStub):
     Alter: _aio.UnaryUnaryMultiCallable[_island_pb2.AlterRequest, _island_pb2.AlterResponse]  # type: ignore[assignment]
     """Changes the terms of a waiting request. If it is refused, nothing changes."""
     Retry: _aio.UnaryUnaryMultiCallable[_island_pb2.RetryRequest, _island_pb2.RetryResponse]  # type: ignore[assignment]
-    """Submits a finished job or array again, as a new request without its start time or parents."""
+    """Submits a finished job or array again, for good and without its start, deadline or parents."""
     Signal: _aio.UnaryUnaryMultiCallable[_island_pb2.SignalRequest, _island_pb2.SignalResponse]  # type: ignore[assignment]
     """Sends a signal to the processes of a running job."""
     Confirm: _aio.UnaryUnaryMultiCallable[_island_pb2.ConfirmRequest, _island_pb2.ConfirmResponse]  # type: ignore[assignment]
@@ -214,7 +214,7 @@ class IslandServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _island_pb2.RetryRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_island_pb2.RetryResponse, _abc.Awaitable[_island_pb2.RetryResponse]]:
-        """Submits a finished job or array again, as a new request without its start time or parents."""
+        """Submits a finished job or array again, for good and without its start, deadline or parents."""
 
     @_abc_1.abstractmethod
     def Signal(
