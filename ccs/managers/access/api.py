@@ -11,11 +11,12 @@ from importlib.metadata import version
 from ccs.managers.access import checks, records
 from ccs.managers.access.nodes import describe_nodes
 from ccs.managers.access.planning import PlanningLink
+from ccs.managers.access.recurrence import starts_of
 from ccs.managers.access.streams import Streams, command_of, output_file
 from ccs.model.errors import InvalidInput, Refused
 from ccs.model.machine import Island
-from ccs.model.request import Kind
 from ccs.model.states import State
+from ccs.model.terms import Kind
 from ccs.rpc.convert import STATE_FROM_PROTO, duration, terms_from_proto, terms_to_proto, timestamp
 from ccs.rpc.internal.planning_pb2 import Reply, UserCall
 from ccs.rpc.v1 import island_pb2 as pb
@@ -43,15 +44,26 @@ class Api(IslandServiceServicer):
         self._planning = planning
         self._streams = streams
         self._user = _owner()
-        self._gpus = Counter(node.partition for node in island.nodes for _ in node.gpus)
+        self._gpus = Counter(
+            name
+            for node in island.nodes
+            for name in (node.partition, *node.also_in)
+            for _ in node.gpus
+        )
 
     async def Submit(self, request: pb.SubmitRequest, context: object) -> pb.SubmitResponse:
-        checks.check_submit(request)
-        self._check_parents(request.terms)
-        reply = await self._call(UserCall(submit=request))
+        starts = self._admit(request)
+        reply = await self._call(UserCall(submit=request, starts=starts))
         record = self._records.get(reply.id)
         gpus = self._gpus[record.terms.demand.partition]
         return pb.SubmitResponse(record=record, repeated=reply.repeated, partition_gpus=gpus)
+
+    async def Rehearse(self, request: pb.RehearseRequest, context: object) -> pb.RehearseResponse:
+        starts = self._admit(request.submit)
+        reply = await self._call(UserCall(rehearse=request.submit, starts=starts))
+        for loss in reply.losses:
+            loss.record.CopyFrom(self._records.get(loss.record.id))
+        return pb.RehearseResponse(losses=reply.losses)
 
     async def ListOffers(
         self, request: pb.ListOffersRequest, context: object
@@ -130,6 +142,28 @@ class Api(IslandServiceServicer):
         request.target.CopyFrom(self._id(request.target))
         return pb.SignalResponse(record=await self._change(UserCall(signal=request)))
 
+    async def Confirm(self, request: pb.ConfirmRequest, context: object) -> pb.ConfirmResponse:
+        call = UserCall(confirm=pb.ConfirmRequest(target=self._id(request.target)))
+        return pb.ConfirmResponse(record=await self._change(call))
+
+    async def Extend(self, request: pb.ExtendRequest, context: object) -> pb.ExtendResponse:
+        checks.check_extend(request)
+        request.target.CopyFrom(self._id(request.target))
+        return pb.ExtendResponse(record=await self._change(UserCall(extend=request)))
+
+    async def Resize(self, request: pb.ResizeRequest, context: object) -> pb.ResizeResponse:
+        checks.check_resize(request)
+        request.target.CopyFrom(self._id(request.target))
+        return pb.ResizeResponse(record=await self._change(UserCall(resize=request)))
+
+    async def ResumeNodes(
+        self, request: pb.ResumeNodesRequest, context: object
+    ) -> pb.ResumeNodesResponse:
+        if unknown := set(request.names).difference(node.name for node in self._island.nodes):
+            raise InvalidInput(f"There is no node {min(unknown)[:100]!r}. `ccs nodes` lists all.")
+        await self._call(UserCall(resume=request))
+        return pb.ResumeNodesResponse()
+
     async def Retry(self, request: pb.RetryRequest, context: object) -> pb.RetryResponse:
         submit = self._again(self._records.resolve(request.target), request.only_failed)
         submit.idempotency_key = request.idempotency_key
@@ -182,9 +216,12 @@ class Api(IslandServiceServicer):
                     topology=partition.topology,
                     default_time=duration(partition.default_time),
                     max_time=duration(partition.max_time),
+                    priority=partition.priority,
                 )
                 for partition in island.partitions
             ],
+            licences=island.licences,
+            deployments=[deployment.name for deployment in island.deployments],
         )
 
     async def _call(self, call: UserCall) -> Reply:
@@ -196,6 +233,14 @@ class Api(IslandServiceServicer):
 
     def _id(self, target: pb.Target) -> pb.Target:
         return pb.Target(id=self._records.resolve(target))
+
+    def _admit(self, submit: pb.SubmitRequest) -> list[int]:
+        """Check and complete a submit. Returns its starts, if it recurs."""
+        submit.terms.interactive = submit.command.attached
+        checks.check_submit(submit)
+        self._check_parents(submit.terms)
+        recurs = submit.HasField("recurrence")
+        return starts_of(submit.recurrence, submit.terms.at.seconds) if recurs else []
 
     def _check_parents(self, terms: Terms) -> None:
         """The engine forgets what has ended, so it cannot tell that from what never was."""
@@ -223,6 +268,10 @@ class Api(IslandServiceServicer):
             terms,
             at=None,
             not_before=None,
+            tentative=None,
+            deadline=None,
+            spare_nodes=0,
+            spare_time=None,
             after=frozenset(),
             after_any=frozenset(),
             inside=terms.inside if reservation and reservation.state in UNFINISHED else None,

@@ -4,12 +4,14 @@ from collections.abc import Sized
 
 from ccs.model import limits
 from ccs.model.errors import InvalidInput
-from ccs.model.request import Kind
+from ccs.model.notation import format_duration
+from ccs.model.terms import Kind
 from ccs.rpc.convert import array_from_proto, terms_from_proto
 from ccs.rpc.v1 import island_pb2 as pb
 from ccs.rpc.v1.request_pb2 import Command, Demand, Terms
 
-_ALTERABLE = {field.name for field in Terms.DESCRIPTOR.fields} - {"kind", "inside"} | {
+_FOR_LIFE = {"kind", "inside", "maintenance", "interactive", "tentative"}
+_ALTERABLE = {field.name for field in Terms.DESCRIPTOR.fields} - _FOR_LIFE | {
     f"demand.{field.name}" for field in Demand.DESCRIPTOR.fields
 }
 _MAX_PATH_BYTES = 4096
@@ -24,6 +26,11 @@ def check_submit(submit: pb.SubmitRequest) -> None:
         array_from_proto(submit.array)
         if submit.command.attached:
             raise InvalidInput("An array cannot be attached. Use `ccs submit` for it.")
+    can_recur = terms.kind is Kind.RESERVATION and terms.at and not submit.HasField("array")
+    if submit.HasField("recurrence") and not can_recur:
+        raise InvalidInput("Only a single reservation with --at can recur.")
+    if submit.force and not (terms.maintenance and terms.at is not None):
+        raise InvalidInput("--force is only for a maintenance window with --at.")
     if terms.kind is Kind.JOB:
         _check_command(submit.command)
     elif submit.command.ListFields():
@@ -35,7 +42,23 @@ def check_alter(alter: pb.AlterRequest) -> None:
         raise InvalidInput("Name something to alter, such as --time or --nodes.")
     if unknown := set(alter.update_mask.paths) - _ALTERABLE:
         raise InvalidInput(f"{min(unknown)[:80]!r} is not among the terms that can be altered.")
-    terms_from_proto(alter.terms)
+    # The rest makes sense only together with the terms that stay, which the planner has.
+    check_ids([*alter.terms.after, *alter.terms.after_any])
+
+
+def check_extend(extend: pb.ExtendRequest) -> None:
+    if not 1 <= extend.duration.seconds <= limits.MAX_DURATION:
+        longest = format_duration(limits.MAX_DURATION)
+        raise InvalidInput(f"The time limit in all must be from 1s to {longest}.")
+
+
+def check_resize(resize: pb.ResizeRequest) -> None:
+    if not (resize.HasField("nodes") or resize.drop):
+        raise InvalidInput("Say how many nodes it is to have, or which to give back.")
+    if resize.HasField("nodes") and not 1 <= resize.nodes <= limits.MAX_HOSTS:
+        raise InvalidInput(
+            f"--nodes must be from 1 to {limits.MAX_HOSTS:,}. To give all back, use `ccs cancel`."
+        )
 
 
 def check_ids(ids: Sized) -> None:

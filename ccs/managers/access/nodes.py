@@ -2,20 +2,19 @@
 
 from collections.abc import Sequence
 
-from ccs.model.machine import Island, Node
-from ccs.model.states import State
+from ccs.model.machine import Island, Node, NodeState
 from ccs.rpc.v1 import island_pb2 as pb
 from ccs.store.reader import Reader
-from ccs.store.rows import placement_from_json, slot_from_json, terms_from_json
+from ccs.store.rows import placement_from_json, progress_from_json, slot_from_json, terms_from_json
 
 
 def describe_nodes(island: Island, nodes: Sequence[Node], store: Reader) -> list[pb.Node]:
-    down = store.down(island)
-    described = {node.name: _idle(node, down.get(node.name)) for node in nodes}
-    for row in store.requests(states=[State.RUNNING]):
-        is_inside = terms_from_json(row.terms).inside is not None
+    states = store.nodes(island)
+    described = {node.name: _idle(node, states[node.name]) for node in nodes}
+    for row in store.holding():
+        is_inside = terms_from_json(row.terms).inside or progress_from_json(row.progress).host
         places = placement_from_json(row.placement)
-        for share, place in zip(slot_from_json(row.slot).shares, places, strict=True):
+        for share, place in zip(slot_from_json(row.slot).shares, places, strict=False):
             for name in described.keys() & place.nodes:
                 node = described[name]
                 node.request_ids.append(row.id)
@@ -26,12 +25,15 @@ def describe_nodes(island: Island, nodes: Sequence[Node], store: Reader) -> list
     return list(described.values())
 
 
-def _idle(node: Node, why_down: str | None) -> pb.Node:
+def _idle(node: Node, state: NodeState) -> pb.Node:
     return pb.Node(
         name=node.name,
         partition=node.partition,
-        up=why_down is None,
-        reason=why_down or "",
+        also_in=sorted(node.also_in),
+        up=state.down is None,
+        reason=state.down or "",
+        faulty=state.faulty,
+        deployed=state.deployed or "",
         cpus=node.cpus,
         memory_mib=node.memory_mib,
         gpus=[pb.Gpu(model=gpu.model, memory_mib=gpu.memory_mib) for gpu in node.gpus],

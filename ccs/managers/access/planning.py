@@ -11,7 +11,7 @@ import grpc
 
 from ccs.model.errors import CcsError, InvalidInput, NotFound, Refused, Unreachable
 from ccs.model.slot import Size
-from ccs.model.time import Instant
+from ccs.model.time import Instant, Seconds
 from ccs.rpc.channels import aio_channel
 from ccs.rpc.convert import offer_from_proto
 from ccs.rpc.handshake import VERSION
@@ -30,6 +30,7 @@ class OrdinarySlot(NamedTuple):
     start: Instant
     end: Instant
     size: Size
+    duration: Seconds
 
 
 class PlanningLink:
@@ -83,7 +84,7 @@ class PlanningLink:
             self.slots.pop(id, None)
         for slot in update.slots:
             size = Size(slot.nodes, slot.cpus, slot.memory_mib, slot.gpus)
-            self.slots[slot.id] = OrdinarySlot(slot.start, slot.end, size)
+            self.slots[slot.id] = OrdinarySlot(slot.start, slot.end, size, slot.duration)
         for reply in update.replies:
             future = self._replies.get(reply.number)
             if future and not future.done():

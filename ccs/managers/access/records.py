@@ -8,17 +8,19 @@ from functools import lru_cache
 from ccs.managers.access.planning import OrdinarySlot
 from ccs.model.errors import NotFound
 from ccs.model.machine import AgentKind, Island
+from ccs.model.request import Progress
 from ccs.model.slot import Size, nodes_of
 from ccs.model.states import State
-from ccs.model.time import Instant
+from ccs.model.time import Instant, Seconds
 from ccs.rpc.convert import STATE_TO_PROTO, duration, terms_to_proto, timestamp
 from ccs.rpc.v1 import request_pb2 as pb
 from ccs.rpc.v1.island_pb2 import Target
 from ccs.store.reader import Reader
-from ccs.store.rows import Row, placement_from_json, terms_from_json
+from ccs.store.rows import Row, placement_from_json, progress_from_json, terms_from_json
 
 _TELLING = (
     State.RUNNING,
+    State.TENTATIVE,
     State.PLANNED,
     State.BLOCKED,
     State.HELD,
@@ -34,7 +36,8 @@ class Records:
     def __init__(self, island: Island, store: Reader, slots: Mapping[int, OrdinarySlot]) -> None:
         self._store = store
         self._slots = slots
-        self._emulated = {n.partition for n in island.nodes if n.agent is AgentKind.EMULATED}
+        homes = {node.partition for node in island.nodes if node.agent is AgentKind.EMULATED}
+        self._emulated = {each.name for each in island.partitions if each.home in homes}
 
     def resolve(self, target: Target) -> int:
         """The id of a request or array that exists."""
@@ -53,8 +56,8 @@ class Records:
         return self.of(row) if row else self._summary(id, self._store.elements(id))
 
     def of(self, row: Row) -> pb.Record:
-        start, end, size = self._slot(row)
-        terms = _terms(row.terms)
+        start, end, size, limit = self._slot(row)
+        terms, progress = _terms(row.terms), progress_from_json(row.progress)
         return pb.Record(
             id=row.id,
             user=row.user,
@@ -64,31 +67,37 @@ class Records:
             submitted=timestamp(row.submitted),
             start=timestamp(start),
             end=timestamp(end),
-            promised_start=timestamp(row.promise),
-            duration=duration(row.duration),
+            promised_start=timestamp(None if row.promise is None else row.promise + progress.lead),
+            duration=duration(limit),
             node_count=size.nodes,
             cpus=size.cpus,
             memory_mib=size.memory_mib,
             gpus=size.gpus,
-            nodes=nodes(row),
+            nodes=_nodes(row),
             attempt=row.attempt,
             exit_code=row.exit_code,
             array_id=row.array_id,
             array_index=row.array_index,
             emulated=terms.demand.partition in self._emulated,
+            lapses=timestamp(progress.lapses if row.state == State.TENTATIVE else None),
+            extensions=progress.extensions,
+            used=duration(progress.used if terms.restartable else None),
+            agreement=_agreement(terms, row.state, [progress]),
+            cpu_seconds=progress.cpu_seconds,
+            gpu_seconds=progress.gpu_seconds,
         )
 
-    def _slot(self, row: Row) -> tuple[Instant | None, Instant | None, Size]:
+    def _slot(self, row: Row) -> tuple[Instant | None, Instant | None, Size, Seconds]:
         size = Size(row.nodes, row.cpus, row.memory_mib, row.gpus)
         if row.state != State.PLANNED or row.promise is not None or row.start is None:
-            return row.start, row.end, size
-        start, end, size = self._slots.get(row.id, (row.start, row.end, size))
+            return row.start, row.end, size, row.duration
+        start, end, size, limit = self._slots.get(row.id, (row.start, row.end, size, row.duration))
         # Deep in a backlog a slot can be a moment out of date, but it has certainly not begun.
         late = max(int(time.time()) - start, 0)
-        return start + late, end + late, size
+        return start + late, end + late, size, limit
 
     def _summary(self, id: int, rows: Sequence[Row]) -> pb.Record:
-        """From the first start to the last end, with the size of one element."""
+        """From the first start to the last end, with the size of one element and the usage of all."""
         states = Counter(row.state for row in rows)
         state = next(state for state in _TELLING if states[state])
         record = self.of(next(row for row in rows if row.state == state))
@@ -96,17 +105,29 @@ class Records:
         for field in ("start", "end", "array_index", "nodes"):
             record.ClearField(field)
         slots = [self._slot(row) for row in rows]
-        if starts := [start for start, _, _ in slots if start is not None]:
+        if starts := [start for start, *_ in slots if start is not None]:
             record.start.seconds = min(starts)
-        if ends := [end for _, end, _ in slots if end is not None]:
+        if ends := [end for _, end, *_ in slots if end is not None]:
             record.end.seconds = max(ends)
+        progress = [progress_from_json(row.progress) for row in rows if row.progress != "{}"]
+        record.cpu_seconds = sum(each.cpu_seconds for each in progress)
+        record.gpu_seconds = sum(each.gpu_seconds for each in progress)
+        if agreement := _agreement(record.terms, state, progress):
+            record.agreement.CopyFrom(agreement)
         for state in _TELLING:
             if states[state]:
                 record.elements.add(state=STATE_TO_PROTO[state], count=states[state])
         return record
 
 
-def nodes(row: Row) -> list[str]:
+def _agreement(terms: pb.Terms, state: str, progress: list[Progress]) -> pb.Agreement | None:
+    if not (terms.HasField("deadline") and State(state).is_final):
+        return None
+    breach = next((each.breach for each in progress if each.breach), "")
+    return pb.Agreement(met=not breach, cause=breach)
+
+
+def _nodes(row: Row) -> list[str]:
     """Until the start, a pin is only the mapper's proof that there will be nodes."""
     begun = row.state == State.RUNNING or State(row.state).is_final
     return nodes_of(placement_from_json(row.placement)) if begun else []

@@ -9,10 +9,10 @@ import grpc
 
 from ccs.managers.access import checks, records
 from ccs.managers.access.planning import PlanningLink
-from ccs.model.errors import InvalidInput, Refused
+from ccs.model.errors import InvalidInput, Refused, Unreachable
 from ccs.model.output import output_path
-from ccs.model.request import Kind
 from ccs.model.states import State
+from ccs.model.terms import Kind
 from ccs.rpc.errors import error_from
 from ccs.rpc.internal import agent_pb2
 from ccs.rpc.v1 import island_pb2 as pb
@@ -71,9 +71,10 @@ class Streams:
         while True:
             changed, job = self._planning.changed, self._job(id)
             more_may_come = asked.follow and not State(job.state).is_final
-            if nodes := records.nodes(job):
-                read.node, read.wait = nodes[0], more_may_come
-                chunk = await _relayed(self._fleet.ReadOutput(read, timeout=_AGENT_SECONDS))
+            is_running = job.state == State.RUNNING
+            if node := self._store.last_node(id):
+                read.node, read.wait = node, more_may_come
+                chunk = await self._read(read, between_attempts=more_may_come and not is_running)
                 if chunk.data:
                     yield pb.ReadOutputResponse(data=chunk.data, offset=read.offset)
                     read.offset += len(chunk.data)
@@ -83,7 +84,7 @@ class Streams:
             if not more_may_come:
                 return
             with suppress(TimeoutError):
-                await asyncio.wait_for(changed.wait(), _GLANCE_SECONDS if nodes else None)
+                await asyncio.wait_for(changed.wait(), _GLANCE_SECONDS if is_running else None)
 
     async def input(self, asked: pb.WriteInputRequest) -> pb.WriteInputResponse:
         checks.check_input(asked)
@@ -93,7 +94,7 @@ class Streams:
                 raise Refused(f"{job.id} has not started, so it takes no input yet.")
             return pb.WriteInputResponse(offset=asked.offset, closed=True)
         write = agent_pb2.Write(
-            node=records.nodes(job)[0],
+            node=self._store.last_node(job.id) or "",
             attempt=agent_pb2.Attempt(id=job.id, number=job.attempt),
             data=asked.data,
             offset=asked.offset,
@@ -102,6 +103,14 @@ class Streams:
         )
         written = await _relayed(self._fleet.WriteInput(write, timeout=_AGENT_SECONDS))
         return pb.WriteInputResponse(offset=written.offset, closed=written.closed)
+
+    async def _read(self, read: agent_pb2.Read, *, between_attempts: bool) -> agent_pb2.Chunk:
+        try:
+            return await _relayed(self._fleet.ReadOutput(read, timeout=_AGENT_SECONDS))
+        except Unreachable:
+            if between_attempts:  # It may be waiting because that very node was lost.
+                return agent_pb2.Chunk()
+            raise
 
     def _job(self, id: int) -> Row:
         row = self._store.request(id)

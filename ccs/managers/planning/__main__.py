@@ -1,5 +1,6 @@
 import asyncio
 import threading
+from functools import partial
 
 from ccs.config.policy import load_policy
 from ccs.managers.planning.door import Door
@@ -16,14 +17,15 @@ _HUNG_SECONDS = 300
 async def main(service: Service) -> None:
     home = service.home
     island = home.island()
-    policy = load_policy(island.planning.policy, island.planning.policy_options)
+    new_policy = partial(load_policy, island.planning.policy, island.planning.policy_options)
+    new_policy()  # A broken one must keep the island from starting.
     door = Door()
     add_PlanningServicer_to_server(door, service.server)
     await service.start()
     store = Writer(
         open_for_writing(home.database, on_network_filesystem=home.on_network_filesystem)
     )
-    loop = PlanningLoop(island, policy, store, home.address("machine"), door)
+    loop = PlanningLoop(island, new_policy, store, home.address("machine"), door)
     # It may be ended at any moment, like the whole process: what matters is committed.
     thread = threading.Thread(target=loop.run, name="planning", daemon=True)
     thread.start()

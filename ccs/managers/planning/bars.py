@@ -8,7 +8,7 @@ from ccs.model.schedule import Booking
 from ccs.model.states import State
 from ccs.model.time import FOREVER, Instant
 from ccs.planner.plan import Plan
-from ccs.rpc.convert import KIND_TO_PROTO, seconds_in, timestamp
+from ccs.rpc.convert import KIND_TO_PROTO, duration, seconds_in, timestamp
 from ccs.rpc.v1 import island_pb2 as pb
 
 _MOST_BARS = 2_000
@@ -21,29 +21,39 @@ def plan_as_bars(plan: Plan, now: Instant, asked: pb.GetPlanRequest) -> pb.GetPl
             f"The island has no partition {asked.partition!r}. "
             f"It has {listing(plan.partitions, 20)}."
         )
-    windows = {
-        request: window
-        for request in plan.requests.values()
-        if (window := request.window) and asked.partition in ("", request.terms.demand.partition)
+    # Where partitions overlap, the nodes of one may be taken by the requests of another.
+    shown = {
+        name
+        for name, partition in plan.partitions.items()
+        if not asked.partition or partition.home == plan.partitions[asked.partition].home
     }
+    drawable = [
+        (slot, request)
+        for request in plan.requests.values()
+        if (slot := request.slot) and request.terms.demand.partition in shown
+    ]
+    drawable.sort(key=lambda pair: (pair[0].start, pair[1].id))
     until = seconds_in(asked, "until") or FOREVER
     bookings: list[Booking] = []
-    names = 0
-    for request in sorted(windows, key=lambda request: (windows[request][0], request.id)):
+    names, complete_until = 0, None
+    for slot, request in drawable:
         names += request.size.nodes
-        if windows[request][0] >= until or len(bookings) == _MOST_BARS or names > _MOST_NAMES:
+        if slot.start >= until:
             break
-        slot = plan.booked[request.id].slot
-        bookings.append(
-            Booking.of(request, slot, request.state is State.RUNNING, request.placement)
-        )
+        if len(bookings) == _MOST_BARS or names > _MOST_NAMES:
+            complete_until = slot.start
+            break
+        is_running = request.state is State.RUNNING
+        bookings.append(Booking.of(request, slot, is_running, request.placement))
     nodes = sketch(plan.island, bookings, plan.down)
     bars = [_bar(plan.requests[b.id], b, nodes[b.id]) for b in bookings if b.id in nodes]
+    ends = (window[1] for _, request in drawable if (window := request.window))
     return pb.GetPlanResponse(
         now=timestamp(now),
-        bars=bars,
-        omitted=len(windows) - len(bars),
-        end=timestamp(max((end for _, end in windows.values()), default=None)),
+        bars=sorted(bars, key=lambda bar: bar.start.seconds),
+        omitted=len(drawable) - len(bars),
+        end=timestamp(max(ends, default=None)),
+        complete_until=timestamp(complete_until),
     )
 
 
@@ -64,12 +74,20 @@ def _bar(request: Request, booking: Booking, nodes: list[tuple[str, ...]]) -> pb
         inside=request.terms.inside,
         array_id=request.array_id,
         array_index=request.array_index,
+        lead=duration(request.progress.lead or None),
+        trail=duration(request.progress.trail or None),
     )
 
 
 def _firmness(request: Request) -> pb.Firmness.ValueType:
-    if request.state is State.RUNNING:
+    if request.terms.background:
+        return pb.FIRMNESS_BACKGROUND
+    if request.terms.maintenance:
+        return pb.FIRMNESS_MAINTENANCE
+    if request.shown_state is State.TENTATIVE:
+        return pb.FIRMNESS_TENTATIVE
+    if request.shown_state is State.RUNNING:
         return pb.FIRMNESS_RUNNING
-    if request.promise is None:
+    if not request.is_firm:
         return pb.FIRMNESS_ORDINARY
     return pb.FIRMNESS_GUARANTEED if request.terms.at is None else pb.FIRMNESS_FIXED

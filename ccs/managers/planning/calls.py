@@ -1,21 +1,40 @@
 """The access manager's calls as events or questions, and the engine's answers as replies."""
 
-from contextlib import suppress
-
 from google.protobuf.message import Message
 
 from ccs.engine import Engine
-from ccs.engine.events import Alter, Cancel, Event, Hold, Release, Signal, Submit
+from ccs.engine.events import (
+    Alter,
+    Cancel,
+    Confirm,
+    Event,
+    Extend,
+    Hold,
+    NodesUp,
+    Release,
+    Resize,
+    Signal,
+    Submit,
+)
 from ccs.managers.planning.bars import plan_as_bars
-from ccs.model.errors import CcsError, DoesNotFit, InvalidInput, NotFound, Refused
-from ccs.model.request import Terms
+from ccs.model.errors import CcsError, InvalidInput, NotFound, Refused
+from ccs.model.history import Note
 from ccs.model.states import State
-from ccs.rpc.convert import array_from_proto, offer_to_proto, terms_from_proto, terms_to_proto
+from ccs.model.terms import Array, Terms
+from ccs.rpc.convert import (
+    array_from_proto,
+    offer_to_proto,
+    seconds_in,
+    terms_from_proto,
+    terms_to_proto,
+)
 from ccs.rpc.internal import planning_pb2 as pb
 from ccs.rpc.v1 import island_pb2
+from ccs.rpc.v1.request_pb2 import Record
 from ccs.store.reader import Reader
 from ccs.store.writer import Submission
 
+_MOST_LOSSES = 1_000
 _KINDS = {  # Subclasses come first.
     NotFound: pb.Error.KIND_NOT_FOUND,
     InvalidInput: pb.Error.KIND_INVALID,
@@ -28,10 +47,7 @@ def event_for(call: pb.UserCall, store: Reader) -> Event | None:
     """None for a question."""
     match call.WhichOneof("what"):
         case "submit":
-            submit = call.submit
-            terms = terms_from_proto(submit.terms)
-            array = array_from_proto(submit.array) if submit.HasField("array") else None
-            return Submit(call.user, terms, array, submit.hold, store.failed(terms.after))
+            return _submit(call, call.submit, store)
         case "cancel":
             return Cancel(call.cancel.target.id)
         case "hold":
@@ -44,6 +60,16 @@ def event_for(call: pb.UserCall, store: Reader) -> Event | None:
             return Alter(alter.target.id, lambda terms: _altered(terms, alter), failed)
         case "signal":
             return Signal(call.signal.target.id, call.signal.signal)
+        case "confirm":
+            return Confirm(call.confirm.target.id)
+        case "extend":
+            return Extend(call.extend.target.id, call.extend.duration.seconds)
+        case "resize":
+            resize = call.resize
+            nodes = resize.nodes if resize.HasField("nodes") else None
+            return Resize(resize.target.id, nodes, frozenset(resize.drop))
+        case "resume":
+            return NodesUp(tuple(call.resume.names), by_operator=True)
     return None
 
 
@@ -54,22 +80,16 @@ def submission(call: pb.UserCall, id: int) -> Submission:
     )
 
 
-def refusal(event: Event, error: CcsError, engine: Engine) -> pb.Reply:
-    reply = error_reply(error)
-    if isinstance(event, Submit) and isinstance(error, DoesNotFit) and not event.array:
-        with suppress(CcsError):
-            reply.offers.extend(map(offer_to_proto, engine.offers(event.user, event.terms)))
-    return reply
-
-
-def reply_to_question(call: pb.UserCall, engine: Engine) -> pb.Reply:
+def reply_to_question(call: pb.UserCall, engine: Engine, store: Reader) -> pb.Reply:
     """The plan must be complete."""
     try:
-        if call.HasField("offers"):
-            offers = engine.offers(call.user, terms_from_proto(call.offers.terms))
-            return pb.Reply(offers=map(offer_to_proto, offers))
-        if call.HasField("plan"):
-            return pb.Reply(plan=plan_as_bars(engine.plan, engine.now, call.plan))
+        match call.WhichOneof("what"):
+            case "offers":
+                return _offers(call.user, call.offers, engine)
+            case "rehearse":
+                return _losses(engine.rehearse(_submit(call, call.rehearse, store)))
+            case "plan":
+                return pb.Reply(plan=plan_as_bars(engine.plan, engine.now, call.plan))
         return _explanation(call.explain.target.id, engine)
     except CcsError as error:
         return error_reply(error)
@@ -77,7 +97,34 @@ def reply_to_question(call: pb.UserCall, engine: Engine) -> pb.Reply:
 
 def error_reply(error: CcsError) -> pb.Reply:
     kind = next(kind for cls, kind in _KINDS.items() if isinstance(error, cls))
-    return pb.Reply(error=pb.Error(kind=kind, message=str(error)))
+    offers = error.offers if isinstance(error, Refused) else ()
+    return pb.Reply(
+        error=pb.Error(kind=kind, message=str(error)), offers=map(offer_to_proto, offers)
+    )
+
+
+def _submit(call: pb.UserCall, submit: island_pb2.SubmitRequest, store: Reader) -> Submit:
+    terms = terms_from_proto(submit.terms)
+    array = array_from_proto(submit.array) if submit.HasField("array") else None
+    if starts := tuple(call.starts):
+        array = Array(tuple(range(1, len(starts) + 1)), starts=starts)
+    return Submit(call.user, terms, array, submit.hold, store.failed(terms.after), submit.force)
+
+
+def _offers(user: str, asked: island_pb2.ListOffersRequest, engine: Engine) -> pb.Reply:
+    terms, latest = terms_from_proto(asked.terms), seconds_in(asked, "latest_start")
+    if latest is None:
+        return pb.Reply(offers=map(offer_to_proto, engine.offers(user, terms)))
+    return pb.Reply(offers=map(offer_to_proto, engine.start_intervals(user, terms, latest)))
+
+
+def _losses(notes: list[Note]) -> pb.Reply:
+    return pb.Reply(
+        losses=(
+            island_pb2.Loss(record=Record(id=note.request_id), text=note.text)
+            for note in notes[:_MOST_LOSSES]
+        )
+    )
 
 
 def _altered(terms: Terms, alter: island_pb2.AlterRequest) -> Terms:

@@ -7,7 +7,7 @@ throw the engine away and build it again from the store, just as at start-up.
 import logging
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from queue import Empty
 
@@ -16,11 +16,12 @@ from ccs.engine.events import Decisions, Event, Finished
 from ccs.managers.planning import calls
 from ccs.managers.planning.door import Asked, Caller, Door, Heard
 from ccs.managers.planning.machine import LinkLost, MachineLink
-from ccs.managers.planning.orders import events_from, orders_for, standing_orders
+from ccs.managers.planning.orders import events_from, orders_for
 from ccs.managers.planning.publisher import Publisher
 from ccs.model.errors import CcsError
 from ccs.model.machine import Island
 from ccs.model.schedule import Schedule
+from ccs.model.time import DAY
 from ccs.planner.policies import Policy
 from ccs.rpc.internal.planning_pb2 import Reply
 from ccs.store.reader import UNFINISHED
@@ -38,6 +39,8 @@ _LONGEST_SLEEP_SECONDS = 5.0
 """Sleep is not counted while a laptop is suspended, so look at the clock now and then."""
 _CATCH_UP_SECONDS = 5.0
 _PAUSE_SECONDS = 0.25
+_USAGE_SECONDS = 90 * DAY
+"""How far back a policy is told of usage at recovery."""
 
 
 class PlanningLoop:
@@ -45,10 +48,15 @@ class PlanningLoop:
     _link: MachineLink
 
     def __init__(
-        self, island: Island, policy: Policy, store: Writer, machine_address: str, door: Door
+        self,
+        island: Island,
+        new_policy: Callable[[], Policy],
+        store: Writer,
+        machine_address: str,
+        door: Door,
     ) -> None:
         self._island = island
-        self._policy = policy
+        self._new_policy = new_policy
         self._store = store
         self._machine_address = machine_address
         self._inbox = door.inbox
@@ -93,15 +101,18 @@ class PlanningLoop:
         self._publisher.start_over()
         self._engine = engine = Engine(
             island,
-            self._policy,
+            self._new_policy(),
             self._link.verify,
             requests=map(unfinished_request_from_row, store.requests(states=UNFINISHED)),
             next_id=store.next_id(),
-            down=store.down(island),
+            nodes=store.nodes(island),
         )
+        if engine.counts_usage:
+            for user, cpu_seconds, at in store.usage(int(time.time()) - _USAGE_SECONDS):
+                engine.charge(user, cpu_seconds, at)
         schedule = engine.whole_schedule()
         booked = [engine.plan.requests[booking.id] for booking in schedule.bookings]
-        self._link.commit(schedule, standing_orders(booked, island.planning, store))
+        self._link.commit(schedule, orders_for(engine.standing_orders(), store))
         self._link.verify(Schedule())  # Returns once the machine manager is there.
         self._collect(0)
 
@@ -154,18 +165,22 @@ class PlanningLoop:
         news, self._news = self._news, []
         decisions = engine.cycle([*news, *events.values()], int(time.time()))
         answers = dict(zip(events, decisions.answers[len(news) :], strict=True))
-        accepted = {asked: id for asked, id in answers.items() if isinstance(id, int)}
-        submits = (asked for asked in accepted if asked.call.HasField("submit"))
-        self._commit(decisions, [calls.submission(a.call, accepted[a]) for a in submits])
+        submitted = [
+            calls.submission(asked.call, id)
+            for asked, id in answers.items()
+            if asked.call.HasField("submit") and isinstance(id, int)
+        ]
+        self._commit(decisions, submitted)
 
-        for asked, id in accepted.items():
-            self._answer(asked, Reply(id=id))
-        for asked, error in answers.items():
-            if isinstance(error, CcsError):
-                self._answer(asked, calls.refusal(events[asked], error, engine))
+        refused = {asked: error for asked, error in answers.items() if isinstance(error, CcsError)}
+        for asked, answer in answers.items():
+            if not isinstance(answer, CcsError):
+                self._answer(asked, Reply(id=answer or 0))
+        for asked, error in refused.items():  # Last: a fault here must not undo those answers.
+            self._answer(asked, calls.error_reply(engine.with_offers(events[asked], error)))
         for asked in questions:
             self._finish_tail()
-            self._answer(asked, calls.reply_to_question(asked.call, engine))
+            self._answer(asked, calls.reply_to_question(asked.call, engine, self._store))
         if engine.tail <= _TAIL_SLICE or time.monotonic() > self._tail_due:
             self._finish_tail()
         self._publish()

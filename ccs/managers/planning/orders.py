@@ -1,13 +1,20 @@
 """The engine's decisions as orders for the agents, and their news as events."""
 
-from collections.abc import Callable, Iterable, Iterator
+import os
+from collections.abc import Callable, Iterator
 from functools import cache
 
-from ccs.engine import events
-from ccs.engine.events import Attempt, Decisions, Event, Finished, NodesDown, NodesUp, Outcome
-from ccs.model.machine import Planning
-from ccs.model.request import Request
-from ccs.model.states import State
+from ccs.engine.events import (
+    Attempt,
+    Chore,
+    Decisions,
+    Event,
+    Finished,
+    NodesDown,
+    NodesUp,
+    Outcome,
+    Start,
+)
 from ccs.rpc.internal import agent_pb2 as pb
 from ccs.rpc.v1.request_pb2 import Command
 from ccs.store.reader import Reader
@@ -18,19 +25,17 @@ _OUTCOMES = {pb.OUTCOME_TIMED_OUT: Outcome.TIMED_OUT, pb.OUTCOME_LOST: Outcome.L
 def orders_for(decisions: Decisions, store: Reader) -> pb.Orders:
     command = cache(lambda id: Command.FromString(store.command(id)))
     return pb.Orders(
-        starts=[_start(start, command) for start in decisions.starts],
+        starts=[
+            *(_job(start, command) for start in (*decisions.updates, *decisions.starts)),
+            *map(_chore, decisions.chores),
+        ],
         stops=map(_attempt, decisions.stops),
-        signals=[pb.Signal(attempt=_attempt(a), number=number) for a, number in decisions.signals],
+        signals=[
+            pb.Signal(attempt=_attempt(attempt), number=number, only_if_caught=only_if_caught)
+            for attempt, number, only_if_caught in decisions.signals
+        ],
         forgets=map(_attempt, decisions.forgets),
     )
-
-
-def standing_orders(requests: Iterable[Request], planning: Planning, store: Reader) -> pb.Orders:
-    """All that should be running, for a machine manager that starts afresh."""
-    jobs = [r for r in requests if r.state is State.RUNNING and not r.is_reservation]
-    starts = [events.Start.of(job, planning) for job in jobs]
-    stops = [Attempt(job.id, job.attempt) for job in jobs if job.stopping]
-    return orders_for(Decisions(starts=starts, stops=stops), store)
 
 
 def events_from(news: pb.News) -> Iterator[Event]:
@@ -42,6 +47,7 @@ def events_from(news: pb.News) -> Iterator[Event]:
             finish.exit_code if finish.HasField("exit_code") else None,
             finish.ended or None,
             finish.reason or None,
+            finish.attempt.chore,
         )
     if news.nodes_down:
         yield NodesDown(tuple(news.nodes_down), "its agent does not answer")
@@ -50,11 +56,22 @@ def events_from(news: pb.News) -> Iterator[Event]:
 
 
 def _attempt(attempt: Attempt) -> pb.Attempt:
-    return pb.Attempt(id=attempt.id, number=attempt.number)
+    return pb.Attempt(id=attempt.id, number=attempt.number, chore=attempt.chore)
 
 
-def _start(start: events.Start, command: Callable[[int], Command]) -> pb.Start:
-    job = start.request
+def _chore(chore: Chore) -> pb.Start:
+    script = os.fsencode(chore.script)
+    return pb.Start(
+        attempt=_attempt(chore.attempt),
+        command=Command(arguments=[script], directory=os.path.dirname(script)),
+        seats=[pb.Seat(node=chore.node)],
+        limit=chore.limit,
+        deployment=chore.deployment,
+    )
+
+
+def _job(start: Start, command: Callable[[int], Command]) -> pb.Start:
+    job, nodes = start.request, set(start.nodes)
     assert job.slot is not None
     seats = [
         pb.Seat(
@@ -66,15 +83,20 @@ def _start(start: events.Start, command: Callable[[int], Command]) -> pb.Start:
         )
         for share, place in zip(job.slot.shares, job.placement, strict=True)
         for position, node in enumerate(place.nodes)
+        if node in nodes
     ]
+    time_left = (job.terms.duration or 0) - job.progress.used - job.duration
     return pb.Start(
         attempt=pb.Attempt(id=job.id, number=job.attempt),
         command=command(job.array_id or job.id),
         seats=seats,
         limit=start.limit,
         grace=start.grace,
-        gone_by=job.slot.end,
+        gone_by=start.gone_by,
         array_id=job.array_id,
         array_index=job.array_index,
         name=job.terms.name,
+        deployment=job.terms.deploy or "",
+        started=job.started or 0,
+        unfinished=job.terms.restartable and time_left > 0,
     )

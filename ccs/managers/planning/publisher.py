@@ -60,6 +60,7 @@ def _add_slots(update: pb.Update, requests: Iterable[Request]) -> None:
                 cpus=cpus,
                 memory_mib=memory_mib,
                 gpus=gpus,
+                duration=request.duration,
             )
         else:
             update.gone.append(request.id)
