@@ -192,7 +192,11 @@ def _node_row(group: list[Node], labels: Mapping[int, str]) -> tuple[str, ...]:
     node = group[0]
     models = ", ".join(dict.fromkeys(gpu.model for gpu in node.gpus))
     runs = sorted({id for each in group for id in each.request_ids})
-    notes = ("emulated" if node.agent == "emulated" else "", node.reason or "")
+    notes = (
+        "emulated" if node.agent == "emulated" else "",
+        (node.reason or "").rstrip("."),
+        "until `ccs admin resume`" if node.faulty else "",
+    )
     return (
         fold_hosts(each.name for each in group) + (f" ({len(group)})" if len(group) > 1 else ""),
         ",".join((node.partition, *node.also_in)),

@@ -38,7 +38,7 @@ _WIDTH = _text("n", notation.parse_width)
 _DURATIONS = Parsed("duration", notation.parse_durations)
 _LICENCE = _text("name:n", notation.parse_licences)
 _WARNING = _text("sig[@d]", notation.parse_warning)
-_PREFER = Parsed("|".join(Prefer), notation.parse_prefer)
+_PREFER = click.Choice([each.value for each in Prefer])
 
 _SECTIONS = {
     "Resources": [

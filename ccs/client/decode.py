@@ -192,6 +192,7 @@ def node(message: api.Node) -> results.Node:
         agent=message.agent,
         up=message.up,
         reason=message.reason or None,
+        faulty=message.faulty,
         cpus_used=message.cpus_used,
         memory_used_mib=message.memory_used_mib,
         gpus_used=message.gpus_used,

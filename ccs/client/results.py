@@ -265,6 +265,8 @@ class Node:
     up: bool = True
     reason: str | None = None
     """Why it is down."""
+    faulty: bool = False
+    """It stays down until an operator resumes it."""
     cpus_used: int = 0
     memory_used_mib: int = 0
     gpus_used: int = 0

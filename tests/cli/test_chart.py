@@ -47,6 +47,23 @@ def test_every_kind_of_slot_has_its_own_look_without_colour():
     ]
 
 
+def test_the_rarer_slots_have_looks_too_and_only_then_a_legend():
+    deployed = bar(3, "", "guaranteed", (20, 40), ("n1",))
+    bars = [
+        bar(1, "", "background", (-5, 60), ("n2",)),
+        bar(2, "", "tentative", (20, 40), ("n2",), kind=Kind.RESERVATION),
+        replace(deployed, lead=timedelta(minutes=10), trail=timedelta(minutes=6)),
+        bar(4, "", "maintenance", (50, 60), names(1, 2), kind=Kind.RESERVATION),
+    ]
+    lines = chart(bars, 2, width=41, minutes=60)
+    assert lines[2:4] == [
+        "n1       │·····»»»»»3▒▒▒▒▒▒▒▒▒«««··4!!!!",
+        "n2       │1~~~~~~~~~2?????????1~~~~4!!!!",
+    ]
+    assert "»» deploying" in " ".join(lines)
+    assert "deploying" not in " ".join(chart(BUSY, 3))
+
+
 def test_a_shared_node_has_lanes_of_cpus():
     bars = [
         bar(1, "", "running", (0, 20), ("n1",), cpus=16),

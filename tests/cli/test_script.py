@@ -51,6 +51,12 @@ def test_the_command_line_wins(read):
     assert "not_before" not in options
 
 
+def test_one_size_on_the_command_line_replaces_a_diffuse_request(read):
+    script = b"#CCS --nodes 2-8 --work 8h --efficiency 90% --prefer largest\ntrue\n"
+    assert read(script)["efficiency"] == 0.9
+    assert read(script, nodes="4", time=60).keys() == {"name", "nodes", "time", "script", "command"}
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [

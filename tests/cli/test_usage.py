@@ -32,7 +32,18 @@ def ccs(start_island, monkeypatch, capsys):
         ("--nodes 0 -- true", "--nodes must be from 1"),
         ("--time 0s -- true", "--time must be from 1s"),
         ("--time 1:30 -- true", "ambiguous"),
-        ("--nodes 2-8 --at 14:00 -- true", "'2-8' is a range"),
+        ("--nodes 8-2 -- true", "runs backwards. Write 2-8"),
+        ("--nodes 2-8:0 -- true", "not a number or a range"),
+        ("--nodes 3-8:pow2 -- true", "cannot begin at 3"),
+        ("--nodes 1-2 --cpus 1-2 -- true", "Only one of"),
+        ("--gpus-per-node 1-2 -- true", "'1-2' is a range"),
+        ("--time 1h-8h -- true", "Write 1h..8h"),
+        ("--time 8h..1h -- true", "runs backwards"),
+        ("--work 8h -- true", "--work needs a range"),
+        ("-N 1-4 --work 8h --efficiency nan -- true", "not a fraction"),
+        ("--signal USR3@5m -- true", "'USR3' is not a signal"),
+        ("--licence matlab:many -- true", "not a licence"),
+        ("--background --at 14:00 -- true", "does not go with --at"),
         ("--array 9-1 -- true", "runs backwards"),
         ("--array 1-99999999999 -- true", "100,000 elements"),
         ("--nodes 2 4 -- true", "'4' is a stray argument"),
@@ -51,6 +62,26 @@ def test_bad_input_is_refused_with_the_cause(ccs, line, cause):
     answer = json.loads(out)
     assert (status, answer["offers"]) == (2, [])
     assert cause in answer["error"]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("reserve --at 9:00 --every week", "--count 12"),
+        ("reserve --every week --count 2", "its first start"),
+        ("reserve --at 9:00 --every 36h --count 2", "whole days"),
+        ("reserve --at 9:00 --every day --count 99999999999", "from 1 to 1,000"),
+        ("reserve --at 9:00 --zone Mars/Olympus", "not a time zone"),
+        ("reserve --at 2027-03-28T02:30 --zone Europe/Berlin", "a clock change skips it"),
+        ("offers --between +2h +1h", "runs backwards"),
+        ("extend 7 0s", "from 1s"),
+        ("resize 7 --nodes some", "not a whole number"),
+    ],
+)
+def test_other_commands_name_a_mistake_too(ccs, line, cause):
+    status, _, err = ccs(line)
+    assert status == 2
+    assert cause in err
 
 
 def test_an_island_that_is_away_is_never_an_empty_list(ccs):
