@@ -1,6 +1,5 @@
 """What is special about a request: in lines for its receipt and story, in tags for a listing."""
 
-from datetime import timedelta
 from signal import Signals
 
 from ccs.cli.wording import clock, length, when, with_local_times
@@ -9,6 +8,7 @@ from ccs.model.notation import count, listing
 from ccs.model.states import State
 
 _UNITS = {"nodes": "node", "tasks": "task", "cpus": "CPU", "gpus": "GPU"}
+_YIELDS = "it uses only what is idle, and waits again when that is needed"
 _CHOICES = {
     "soonest": "the soonest start, then the largest",
     "largest": "the largest",
@@ -24,16 +24,12 @@ def conditions(record: Record) -> dict[str, str]:
         "extends": _extends(record),
         "pieces": _pieces(record),
         "warning": _warning(record),
-        "yields": "it uses only what is idle, and waits again when that is needed"
-        if record.background
-        else "",
+        "yields": _YIELDS if record.background else "",
         "deploys": f"{record.deploy}, before its start" if record.deploy else "",
         "deadline": _deadline(record),
         "spare": _spare(record),
         "lends": "what is idle, to background jobs" if record.lend else "",
-        "released": f"once it has had no job for {length(record.release_idle)}"
-        if record.release_idle
-        else "",
+        "released": _released(record),
         "open to": listing(record.users, most=20),
         "licences": _licences(record),
         "account": record.account or "",
@@ -43,14 +39,13 @@ def conditions(record: Record) -> dict[str, str]:
 
 
 def tags(record: Record) -> list[str]:
+    piece = f" (piece {record.attempt})" if record.attempt > 1 else ""
     words = (
-        f"lapses {clock(record.lapses, exact=True)}" if _lapses(record) and record.lapses else "",
+        f"lapses {clock(record.lapses, exact=True)}" if record.lapses else "",
         f"{record.range} {_UNITS[record.range.of]}s" if record.range else "",
         "..".join(map(length, record.time_range or ())),
         f"extended {record.extended}/{record.extensions}" if record.extend else "",
-        f"restartable{f' (piece {record.attempt})' if record.attempt > 1 else ''}"
-        if record.restartable
-        else "",
+        f"restartable{piece}" if record.restartable else "",
         "background" if record.background else "",
         f"deploys {record.deploy}" if record.deploy else "",
         _deadline_tag(record),
@@ -67,7 +62,7 @@ def signal_name(number: int) -> str:
 
 
 def _lapses(record: Record) -> str:
-    if record.lapses is None or record.state.is_final:
+    if record.lapses is None:
         return ""
     return f"{when(record.lapses, exact=True)}, unless you `ccs confirm {record.label}`"
 
@@ -148,9 +143,14 @@ def _deadline_tag(record: Record) -> str:
 
 
 def _spare(record: Record) -> str:
-    time = record.spare_time or timedelta()
-    parts = (record.spare_nodes and count(record.spare_nodes, "node"), time and length(time))
-    return f"{listing(filter(None, parts))}, in case a node is lost" if any(parts) else ""
+    parts = [count(record.spare_nodes, "node")] if record.spare_nodes else []
+    parts += [length(record.spare_time)] if record.spare_time else []
+    return f"{listing(parts)}, in case a node is lost" if parts else ""
+
+
+def _released(record: Record) -> str:
+    idle = record.release_idle
+    return f"once it has had no job for {length(idle)}" if idle else ""
 
 
 def _licences(record: Record) -> str:
