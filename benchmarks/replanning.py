@@ -60,7 +60,7 @@ def rows(workload: Workload, load: float) -> Iterator[list[str]]:
 def main(logs: Sequence[str], limit: int) -> None:
     try:
         cases = [(read_log([log], limit), 1.0) for log in logs]
-        # The second load is more than the machine can do, so its backlog grows deep.
+        # The second load is about all that the machine can do, so its backlog grows deep.
         cases = cases or [(synthetic(limit), load) for load in (1.0, 1.6)]
         measured = [row for case in cases for row in rows(*case)]
     except CcsError as error:

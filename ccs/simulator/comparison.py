@@ -96,16 +96,16 @@ class Entry:
 def compare(results: Sequence[Result]) -> list[Entry]:
     """A label names the scheduler, and each parameter in which the results differ."""
     parameters = [result.run.scenario.parameters() for result in results]
-    policies = {str(each["policy"]) for each in parameters if "policy" in each}
-    short = {policy: policy.rpartition(":")[2] for policy in policies}
-    labels: dict[str, Callable[..., str]] = _LABELS | (
-        {"policy": short.__getitem__} if len({*short.values()}) == len(short) else {}
-    )
     differing = {
         name
         for name in _LABELS
         if len({repr(each[name]) for each in parameters if name in each}) > 1
     }
+    policies = {result.run.scenario.policy for result in results}
+    classes = {policy: policy.rpartition(":")[2] for policy in policies}
+    labels = dict(_LABELS)
+    if len(set(classes.values())) == len(policies):  # Then the class alone will do.
+        labels["policy"] = classes.__getitem__
     entries: dict[str, list[Result]] = {}
     for result, each in zip(results, parameters, strict=True):
         words = (labels[name](each[name]) for name in labels if name in differing & each.keys())

@@ -33,7 +33,8 @@ def test_every_start_equals_that_of_pyss(real, name, scheduler):
     [
         ("KTH-SP2", "easy", 92.58),  # Both as published by Gaussier et al., SC15.
         pytest.param("SDSC-SP2", "easy", 87.87, marks=slow),
-        pytest.param("KTH-SP2", "conservative", 89.04, marks=slow),  # As pyss has it.
+        pytest.param("KTH-SP2", "conservative", 89.04, marks=slow),  # Both as pyss has them.
+        pytest.param("SDSC-SP2", "conservative", 89.64, marks=slow),
     ],
 )
 def test_a_whole_log_gives_the_known_slowdown(real, name, scheduler, slowdown):
