@@ -236,6 +236,11 @@ def simulate(
 
     entries = comparison.compare(results)
     command = shlex.join(["ccs", *sys.argv[1:]])
+    written = [  # First, or `| head` would end the command before them.
+        *(write_jobs(entries, jobs_out) if jobs_out else []),
+        *([write_page(entries, report, command)] if report else []),
+        *([write_charts(entries, charts)] if charts else []),
+    ]
     for remark in comparison.remarks_on(entries):
         notice(remark)
     if as_json:
@@ -243,11 +248,6 @@ def simulate(
         print_json(documents if len(documents) > 1 else documents[0])
     else:
         print_comparison(entries, by)
-    written = [
-        *(write_jobs(entries, jobs_out) if jobs_out else []),
-        *([write_page(entries, report, command)] if report else []),
-        *([write_charts(entries, charts)] if charts else []),
-    ]
     if written:
         notice(f"Wrote {listing(written)}.")
 
