@@ -130,7 +130,7 @@ class _Chart:
         used = [0.0] * window.columns
         step = (window.end - window.start) / window.columns
         for bar in self._bars.values():
-            if bar.inside is None:
+            if bar.inside is None and bar.firmness is not Firmness.BACKGROUND:
                 cpus = sum(part.cpus * len(part.nodes) for part in bar.parts)
                 for column in window.span(bar):
                     used[column] += cpus * min(1, (bar.end - bar.start) / step)
@@ -195,10 +195,10 @@ def _look(bar: Bar) -> _Look:
 
 
 def _prominence(bar: Bar) -> float:
-    """A job shows in front of its reservation, and a background job behind what evicts it."""
+    """A job shows in front of the reservation that it runs in, or borrows from."""
     if bar.inside is not None:
-        return 1.5 if bar.firmness is Firmness.BACKGROUND else 2
-    return 0.5 if bar.firmness is Firmness.BACKGROUND else 1
+        return 2
+    return 1.5 if bar.firmness is Firmness.BACKGROUND else 1
 
 
 def _row_name(row: Row) -> str:

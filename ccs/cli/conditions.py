@@ -17,6 +17,7 @@ _CHOICES = {
 
 
 def conditions(record: Record) -> dict[str, str]:
+    is_told = record.state is State.BLOCKED  # Its reason says the same.
     lines = {
         "lapses": _lapses(record),
         "range": _range(record),
@@ -24,7 +25,7 @@ def conditions(record: Record) -> dict[str, str]:
         "extends": _extends(record),
         "pieces": _pieces(record),
         "warning": _warning(record),
-        "yields": _YIELDS if record.background else "",
+        "yields": _YIELDS if record.background and not is_told else "",
         "deploys": f"{record.deploy}, before its start" if record.deploy else "",
         "deadline": _deadline(record),
         "spare": _spare(record),
@@ -46,7 +47,7 @@ def tags(record: Record) -> list[str]:
         "..".join(map(length, record.time_range or ())),
         f"extended {record.extended}/{record.extensions}" if record.extend else "",
         f"restartable{piece}" if record.restartable else "",
-        "background" if record.background else "",
+        "background" if record.background and record.state is not State.BLOCKED else "",
         f"deploys {record.deploy}" if record.deploy else "",
         _deadline_tag(record),
         "lends" if record.lend else "",
@@ -103,11 +104,11 @@ def _extends(record: Record) -> str:
 
 
 def _pieces(record: Record) -> str:
-    if not record.restartable:
+    if record.total_time is None:
         return ""
     least = f"of at least {length(record.min_slice)}" if record.min_slice else "that fit the gaps"
     used = f"; {length(record.used)} so far" if record.used else ""
-    return f"{least}, until it exits with 0 or has run for {length(record.time_limit)}{used}"
+    return f"{least}, until it exits with 0 or has run for {length(record.total_time)}{used}"
 
 
 def _warning(record: Record) -> str:

@@ -24,12 +24,14 @@ class Window:
     @classmethod
     def showing(cls, plan: Plan, columns: int) -> "Window":
         """The whole plan, or as much as leaves a typical bar wide enough to read."""
-        if not plan.bars:
+        # A background job may go on for years, and would squeeze all else.
+        bars = [bar for bar in plan.bars if bar.firmness is not Firmness.BACKGROUND]
+        if not bars:
             return cls(plan.now, plan.now + timedelta(hours=1), columns)
-        typical = statistics.median_low((bar.end - bar.start).total_seconds() for bar in plan.bars)
+        typical = statistics.median_low((bar.end - bar.start).total_seconds() for bar in bars)
         readable = plan.now + timedelta(seconds=typical * columns / _COLUMNS_OF_A_TYPICAL_BAR)
-        limit = max(readable, min(bar.end for bar in plan.bars))
-        last = max(bar.end + bar.trail for bar in plan.bars if bar.start <= limit)
+        limit = max(readable, min(bar.end for bar in bars))
+        last = max(bar.end + bar.trail for bar in bars if bar.start <= limit)
         if plan.complete_until and plan.complete_until > plan.now:
             last = plan.complete_until  # From there on, what is missing would look free.
         span = max(min(last, limit) - plan.now, _SHORTEST_WINDOW)
@@ -62,7 +64,11 @@ class Row:
     """For each column, how much of it each bar takes, by id: in lanes 1, and otherwise CPUs."""
 
     def paint(self, bar: Bar, columns: range, weight: int) -> None:
+        hosts = set(self.cells[columns[0]])
         for column in columns:
+            # A background job is painted last, and lasts only until something else comes.
+            if bar.firmness is Firmness.BACKGROUND and self.cells[column].keys() - hosts:
+                break
             self.cells[column][bar.id] += weight
 
     def load(self, columns: range) -> int:

@@ -96,7 +96,9 @@ def _record_row(group: list[Record], with_user: bool) -> tuple[str, ...]:
         first.user if with_user else "",
         Styled(first.state, fg=wording.STATE_COLOURS[first.state]),
         (wording.clock if first.state.is_final else wording.when)(start) if start else "",
-        wording.clock(end) + ("+" if may_go_on else "") if end else "",
+        wording.clock(end) + ("+" if may_go_on else "")
+        if end and not wording.is_endless(first)
+        else "",
         count(first.cpus, "CPU") + (f", {count(first.gpus, 'GPU')}" if first.gpus else ""),
         hosts or str(first.node_count),
         Styled(", ".join(filter(None, notes)), dim=True),

@@ -31,7 +31,6 @@ from ccs.model.states import State
 
 _TIMED_OUT, _NEVER_RAN = 124, 125
 _CTRL_C = b"\x03"
-_WORTH_SAYING = ("warned", "shortened", "extended")
 
 
 @click.command(
@@ -168,10 +167,15 @@ class _Attendant:
         self._news.put(self._client.wait(job))
 
     def _listen(self, job: Record) -> None:
+        extends_by_itself, warned = job.open_ended or job.extend, False
         with contextlib.suppress(CcsError):  # `_watch` reports an island that is gone.
             for event in self._client.events(job, after=0):
-                if event.what in _WORTH_SAYING:
+                if event.what in ("warned", "shortened"):
                     self._news.put(event)
+                    warned = True
+                elif event.what == "extended" and (warned or not extends_by_itself):
+                    self._news.put(event)
+                    warned = False
 
     def _tell(self, event: Event) -> None:
         # A raw terminal does not return the carriage by itself.

@@ -63,6 +63,7 @@ def _list(facts: Mapping[str, object]) -> None:
 def _facts(story: Story) -> dict[str, object]:
     record = story.record
     waits = record.state is not State.RUNNING and not record.state.is_final
+    is_bounded = not wording.is_endless(record)
     took = ""
     if record.start and record.end and record.state.is_final:
         took = f", after {wording.length(record.end - record.start)}"
@@ -78,14 +79,15 @@ def _facts(story: Story) -> dict[str, object]:
         "emulated": "nothing is really run" if record.emulated else "",
         "nodes": fold_hosts(record.nodes),
         "inside": f"reservation {record.inside}" if record.inside else "",
-        "time limit": wording.length(record.time_limit),
+        "piece" if record.restartable else "time limit": is_bounded
+        and wording.length(record.time_limit),
         **conditions(record),
         "after": listing(record.after, most=20),
         "after any": listing(record.after_any, most=20),
         "not before": record.not_before and wording.when(record.not_before),
         "submitted": wording.when(record.submitted),
         "starts" if waits else "started": record.start and _start(record),
-        _end_label(record): record.end and wording.when(record.end) + took,
+        _end_label(record): is_bounded and record.end and wording.when(record.end) + took,
         "attempt": str(record.attempt) if record.attempt > 1 else "",
         "exit code": "" if record.exit_code is None else str(record.exit_code),
         "elements": f"`ccs ls {record.id}` lists them" if record.elements else "",
@@ -136,8 +138,9 @@ def why(id: str, island: str | None, as_json: bool) -> None:
     say(Styled(wording.standing(answer.record), bold=True))
     if answer.record.state is not State.RUNNING and not answer.record.state.is_final:
         for text in filter(None, (answer.text, answer.last_move)):
-            say(wording.with_local_times(text))
-        _list(conditions(answer.record))
+            if not (answer.record.reason and text.endswith(f": {answer.record.reason}.")):
+                say(wording.with_local_times(text))
+        _list(conditions(answer.record) | {"lapses": ""})  # That has been said.
     if answer.blockers:
         say()
         say("In its way:")

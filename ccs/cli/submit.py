@@ -133,14 +133,7 @@ def facts(receipt: Receipt) -> dict[str, str]:
     else:
         told[receipt.state.value] = wording.cause(receipt) or f"see `ccs show {receipt.id}`"
     each = " each" if receipt.elements else ""
-    limit = f"after {wording.length(receipt.time_limit)}{each}"
-    if receipt.end:
-        limit += f" ({'the last: ' if each else ''}{wording.clock(receipt.end)})"
-    if receipt.open_ended or receipt.extend:
-        limit += " at the earliest"
-    if receipt.restartable:
-        limit = f"{wording.clock(receipt.end)}, for its first piece" if receipt.end else ""
-    told["ends" if receipt.kind is Kind.RESERVATION else "stopped"] = limit
+    told["ends" if receipt.kind is Kind.RESERVATION else "stopped"] = _limit(receipt)
     told["gets"] = wording.resources(receipt) + each
     if receipt.partition_gpus and not receipt.gpus:
         there = "is 1" if receipt.partition_gpus == 1 else f"are {receipt.partition_gpus}"
@@ -148,6 +141,19 @@ def facts(receipt: Receipt) -> dict[str, str]:
     if receipt.emulated:
         told["runs"] = "nothing: its nodes are emulated"
     return {label: text for label, text in told.items() if text} | conditions(receipt)
+
+
+def _limit(receipt: Receipt) -> str:
+    end = wording.clock(receipt.end) if receipt.end else ""
+    if wording.is_endless(receipt):
+        return ""
+    if receipt.restartable:
+        return f"{end}, when its first piece is over" if end and not receipt.elements else ""
+    limit = f"after {wording.length(receipt.time_limit)}"
+    if receipt.elements:
+        limit, end = f"{limit} each", end and f"the last: {end}"
+    may_go_on = receipt.open_ended or receipt.extend
+    return limit + (end and f" ({end})") + (" at the earliest" if may_go_on else "")
 
 
 def _report(receipt: Receipt, asked: Mapping[str, Any], as_json: bool) -> None:

@@ -83,6 +83,11 @@ def with_local_times(text: str) -> str:
     return _STAMP.sub(local, text)
 
 
+def is_endless(record: Record) -> bool:
+    """A background job that names no time has a limit and an end only in form."""
+    return record.background and record.open_ended and not record.state.is_final
+
+
 def noun(record: Record) -> str:
     if record.elements:
         return "array" if record.kind is Kind.JOB else "series"

@@ -84,6 +84,7 @@ def _asked(serialised: bytes) -> dict[str, Any]:
         "partition": terms.demand.partition,
         "range": _range(terms) if terms.HasField("range") else None,
         "time_range": (shortest, longest) if longest else None,
+        "total_time": shortest if terms.restartable else None,
         "open_ended": kind is Kind.JOB and not (shortest or lengths["work"] or lengths["extend"]),
         "extensions": terms.extensions or int(terms.HasField("extend")),
     }

@@ -102,6 +102,8 @@ class Record:
     warning: timedelta | None
     warning_signal: int | None
     restartable: bool
+    total_time: timedelta | None
+    """Of a restartable job, whose `time_limit` is that of one piece."""
     min_slice: timedelta | None
     background: bool
     deadline: datetime | None

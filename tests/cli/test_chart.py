@@ -58,7 +58,7 @@ def test_the_rarer_slots_have_looks_too_and_only_then_a_legend():
     lines = chart(bars, 2, width=41, minutes=60)
     assert lines[2:4] == [
         "n1       │·····»»»»»3▒▒▒▒▒▒▒▒▒«««··4!!!!",
-        "n2       │1~~~~~~~~~2?????????1~~~~4!!!!",
+        "n2       │1~~~~~~~~~2?????????·····4!!!!",
     ]
     assert "»» deploying" in " ".join(lines)
     assert "deploying" not in " ".join(chart(BUSY, 3))

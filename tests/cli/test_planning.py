@@ -65,7 +65,7 @@ def test_the_offers_for_a_range_are_commands_of_one_size(island, client):
 
 
 def test_a_refused_extension_comes_with_the_most_that_works(island, client):
-    first = client.reserve(nodes=4, time="1h", at="+1h")
+    first = client.reserve(nodes=4, time="1h")
     second = client.reserve(nodes=4, time="1h", at=first.end + timedelta(minutes=20))
     most = first_proposal(island.ccs("extend", first.id, "1h", check=False))
     assert most == ["extend", str(first.id), "20m"]
@@ -89,13 +89,15 @@ def test_alter_builds_on_what_the_request_has(island, client):
     assert "4h on 1 node, 50% efficient" in island.ccs("why", job.id).stdout
 
 
-def test_run_passes_on_an_extension_and_the_warning(island):
-    script = f"trap 'exit 0' USR2; {CCS} extend $CCS_JOB_ID 1s >/dev/null; sleep 60 & wait"
-    done = island.ccs("run", "-t", "4s", "--signal", "USR2@1s", "--", "sh", "-c", script)
-    job = island.client().list(all=True)[-1]
-    history = [each for each in island.client().history(job) if each.what in ("extended", "warned")]
-    assert [each.what for each in history] == ["extended", "warned"]
-    assert done.stderr.count(f"ccs: job {job.id}: ") == 2
+def test_run_passes_on_the_warning_and_an_extension(island, client):
+    line = [CCS, "run", "-q", "-t", "1h", "--signal", "@1h", "--", "sleep", "60"]
+    streams = {"stdin": subprocess.DEVNULL, "stderr": subprocess.PIPE}
+    with subprocess.Popen(line, env=island.env, text=True, **streams) as run:
+        assert "Will be stopped at" in run.stderr.readline()
+        (job,) = client.list()
+        client.extend(job, "30m")
+        assert run.stderr.readline().startswith(f"ccs: job {job.id}: Extended by 30m")
+        client.cancel(job)
 
 
 def test_a_series_keeps_the_time_of_its_zone_when_the_clocks_change(island, client):
