@@ -49,6 +49,7 @@ def request_to_row(request: Request) -> dict[str, object]:
         "placement": json.dumps(request.placement) if request.placement else None,
         "attempt": request.attempt,
         "started": request.started,
+        "ended": request.ended,
         "start": start,
         "end": end,
         "exit_code": request.exit_code,
@@ -74,6 +75,8 @@ def unfinished_request_from_row(row: Row) -> Request:
         placement=placement_from_json(row.placement),
         attempt=row.attempt,
         started=row.started,
+        ended=row.ended,
+        exit_code=row.exit_code,
         progress=progress_from_json(row.progress),
     )
 

@@ -66,6 +66,7 @@ requests = Table(
     Column("placement", Text),
     Column("attempt", Integer, nullable=False),
     Column("started", BigInteger),
+    Column("ended", BigInteger),  # It may still hold its nodes, while they are restored.
     # As users see them. For an ordinary request, as of the row's last change: moves are not stored.
     Column("start", BigInteger),
     Column("end", BigInteger),

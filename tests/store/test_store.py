@@ -1,5 +1,5 @@
 import sqlite3
-from dataclasses import astuple
+from dataclasses import astuple, replace
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -53,7 +53,8 @@ def test_unfinished_requests_come_back_as_they_were(path, island, on_nfs, journa
 
     reader = Reader(open_for_reading(path))
     stored = map(unfinished_request_from_row, reader.requests(states=UNFINISHED))
-    assert list(map(astuple, stored)) == [astuple(r) for _, r in sorted(island.store.items())]
+    kept = (r if r.is_firm else replace(r, slot=None) for _, r in sorted(island.store.items()))
+    assert list(map(astuple, stored)) == list(map(astuple, kept))
     assert [row.text for row in reader.events(0, 99, [])] == [note.text for note in island.notes]
     assert reader.next_id() == 8
     assert connection.exec_driver_sql("PRAGMA journal_mode").scalar() == journal

@@ -37,7 +37,7 @@ def upgrade() -> None:
             for name in ("submitted", "duration", "nodes", "cpus", "memory_mib", "gpus")
         ),
         *(Column(name, BigInteger) for name in ("array_id", "array_index", "array_at_once")),
-        *(Column(name, BigInteger) for name in ("promise", "started", "start", "end")),
+        *(Column(name, BigInteger) for name in ("promise", "started", "ended", "start", "end")),
         Column("attempt", Integer, nullable=False),
         Column("exit_code", Integer),
     )
