@@ -97,7 +97,7 @@ class Records:
         return start + late, end + late, size, limit
 
     def _summary(self, id: int, rows: Sequence[Row]) -> pb.Record:
-        """From the first start to the last end, with the size of one element and the usage of all."""
+        """From the first start to the last end, with the size of one and the usage of all."""
         states = Counter(row.state for row in rows)
         state = next(state for state in _TELLING if states[state])
         record = self.of(next(row for row in rows if row.state == state))
