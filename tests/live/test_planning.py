@@ -6,35 +6,15 @@ from datetime import timedelta
 import pytest
 
 from ccs import Refused, State
-from tests.harness import FOUR_NODES, wait_for
+from tests.harness import FOUR_NODES
+from tests.live.jobs import SAY_TIME, real_start, until_told
 
-SAY_TIME = ["date", "+%s.%N"]
 PLAIN = FOUR_NODES.replace("guaranteed_per_user = 16", "guaranteed_per_user = 0")
 
 
 @pytest.fixture(scope="module")
 def shared_island(start_module_island):
     return start_module_island(PLAIN)
-
-
-@pytest.fixture
-def client(shared_island, monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    client = shared_island.client()
-    yield client
-    for record in client.list():
-        client.cancel(record)
-    wait_for(lambda: not client.list())
-
-
-def until_told(client, name, **options):
-    """A job that ends when a file of that name appears."""
-    return client.submit(["sh", "-c", f"until [ -e {name} ]; do sleep 0.02; done"], **options)
-
-
-def real_start(client, job):
-    assert client.wait(job, timeout=30).state is State.COMPLETED
-    return float(b"".join(client.output(job)))
 
 
 def test_a_short_job_backfills(client):
