@@ -1,11 +1,10 @@
 """`ccs simulate`: replay a log, under one scenario or many."""
 
 import inspect
-import math
 import shlex
 import sys
 import tomllib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,68 +12,20 @@ from typing import Any
 import click
 
 from ccs.cli.comparisons import print_comparison, progress_bar
-from ccs.cli.options import DURATION, Parsed, json_option
+from ccs.cli.knobs import knob_options
+from ccs.cli.options import Parsed, json_option
 from ccs.cli.output import notice, print_json
-from ccs.cli.workloads import PROCESSOR_COUNT, SYNTHETIC, Command, load, log_options, names
+from ccs.cli.workloads import SYNTHETIC, load, log_options, names
 from ccs.config.policy import load_policy
 from ccs.model.errors import InvalidInput
 from ccs.model.machine import Island, Planning
-from ccs.model.notation import listing, parse_duration
+from ccs.model.notation import listing
 from ccs.planner.policies import POLICIES
 from ccs.simulator import comparison
 from ccs.simulator.experiment import Run, simulate_all
 from ccs.simulator.machine import processors_of
 from ccs.simulator.report.files import write_charts, write_jobs, write_page
-from ccs.simulator.scenario import Estimates, Method, Scenario
-
-
-class _Several(click.ParamType):  # type: ignore[type-arg]
-    """Values between commas."""
-
-    name = "list"
-
-    def __init__(self, one: Any) -> None:
-        self._one = one
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        return [self._one.convert(part.strip(), param, ctx) for part in value.split(",")]
-
-
-def _varied(name: str, metavar: str, one: Any, help: str) -> Callable[[Command], Command]:
-    """An option for a field of the scenario. Each of its values gets a replay."""
-    return click.option(
-        name,
-        type=_Several(one),
-        multiple=True,
-        metavar=f"{metavar},..",
-        callback=lambda ctx, param, lists: [value for values in lists for value in values],
-        help=help,
-    )
-
-
-def _number(low: float, high: float, example: str) -> Parsed:
-    def parse(text: str) -> float:
-        try:
-            number = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
-        except ValueError:
-            number = math.nan
-        if not low <= number <= high:
-            raise InvalidInput(f"{text!r} is not from {low:g} to {high:g}. Write {example}.")
-        return number
-
-    return Parsed("number", parse)
-
-
-def _per_user(text: str) -> int | None:
-    if text != "all" and not (text.isdecimal() and len(text) < 10):
-        raise InvalidInput(f"{text!r} is neither a count nor 'all'.")
-    return None if text == "all" else int(text)
-
-
-def _positive_duration(text: str) -> int:
-    if seconds := parse_duration(text):
-        return seconds
-    raise InvalidInput("It must be at least 1s.")
+from ccs.simulator.scenario import SETTINGS, SHARES, Scenario
 
 
 def _setting(text: str) -> tuple[str, object]:
@@ -88,15 +39,6 @@ def _setting(text: str) -> tuple[str, object]:
         return key, value
 
 
-def _one_of(kind: Callable[[str], object], choices: Sequence[str]) -> Parsed:
-    def parse(text: str) -> object:
-        if text.lower() not in choices:
-            raise InvalidInput(f"There is no {text!r}. There are {listing(choices)}.")
-        return kind(text.lower())
-
-    return Parsed("name", parse)
-
-
 def _writable(text: str) -> Path:
     """Checked now, and not after an hour's replay."""
     if not (path := Path(text)).absolute().parent.is_dir():
@@ -106,22 +48,12 @@ def _writable(text: str) -> Path:
     return path
 
 
-_FACTOR = _number(0.001, 1000, "1.2")
-_SHARE = _number(0, 1, "0.25 or 25%")
-_SOME_TIME = Parsed("duration", _positive_duration)
 _FILE = Parsed("file", _writable)
 
 
 @click.command()
 @click.argument("logs", metavar="LOG...", nargs=-1, type=click.Path(allow_dash=True))
-@_varied(
-    "--scheduler",
-    "NAME",
-    _one_of(Method, list(Method)),
-    "plan (the default); conservative, which guarantees every job; or a queue to compare with: "
-    "easy, easy-sjbf, queue.",
-)
-@_varied("--policy", "NAME", click.STRING, "The plan's order: fcfs, sjf, ljf or ./mine.py:Mine.")
+@knob_options
 @click.option(
     "--policy-option",
     "settings",
@@ -130,25 +62,7 @@ _FILE = Parsed("file", _writable)
     metavar="KEY=VALUE",
     help="An argument for the policy's class.",
 )
-@_varied(
-    "--guaranteed-per-user",
-    "N",
-    Parsed("count", _per_user),
-    "How many of a user's oldest waiting jobs get a promise: 16 by default, 0, or all.",
-)
-@_varied("--processors", "N", PROCESSOR_COUNT, "The machine's size, by default the log's.")
 @click.option("--config", metavar="FILE", help="An island to replay on, with memory and GPUs.")
-@_varied("--load", "F", _FACTOR, "Jobs arrive F times as fast.")
-@_varied("--estimates", "KIND", _one_of(Estimates, list(Estimates)), "logged (default) or exact.")
-@_varied("--scale-estimates", "F", _FACTOR, "Multiply the estimates by F.")
-@_varied("--guaranteed", "SHARE", _SHARE, "This share of jobs asks for a promise; others get none.")
-@_varied("--fixed", "SHARE", _SHARE, "This share of jobs are fixed reservations.")
-@click.option("--notice", type=DURATION, metavar="D", help="They are booked so long ahead (1d).")
-@_varied(
-    "--fail-every", "D", _SOME_TIME, "The mean time between node failures, in the whole machine."
-)
-@click.option("--repair", type=_SOME_TIME, metavar="D", help="A failed node is back after (4h).")
-@click.option("--warm-up", type=DURATION, metavar="D", help="Leave the first D out of the figures.")
 @log_options
 @click.option("--repeats", type=click.IntRange(1), default=1, metavar="N", help="With N seeds.")
 @click.option("--check", is_flag=True, help="Verify the rules after every event. Slow.")
@@ -198,6 +112,7 @@ def simulate(
       ccs simulate synthetic --scheduler plan,easy,queue --report report.html
       ccs simulate KTH-SP2.swf.gz --policy fcfs,sjf --estimates logged,exact
       ccs simulate jobs.sacct --config island.toml --load 1,1.2 --by width
+      ccs simulate synthetic --background 0,20% --evicted restart,resume --by kind
     """
     if not logs:
         raise InvalidInput("Name a log to replay. To try it without one: ccs simulate synthetic")
@@ -211,10 +126,10 @@ def simulate(
         if value not in (None, [])
     }
     generated = names(logs, SYNTHETIC)
-    if repeats > 1 and not (generated or choices.keys() & {"guaranteed", "fixed", "fail_every"}):
+    if repeats > 1 and not (generated or choices.keys() & {*SHARES, "fail_every"}):
         raise InvalidInput(
             "Nothing here is random, so all repeats would be alike. "
-            "--repeats goes with synthetic, --guaranteed, --fixed or --fail-every."
+            "--repeats goes with synthetic, --fail-every, or a share of jobs such as --fixed."
         )
 
     island = _read_island(config) if config else None
@@ -272,9 +187,9 @@ def _base(processors: int, island: Island | None, on_request: bool) -> Scenario:
 def _with_options(
     scenarios: Sequence[Scenario], options: dict[str, object], base: Scenario
 ) -> list[Scenario]:
-    """Options are for the policies that take any, so that one can be compared with plain fcfs."""
+    """Options are for the policies that take them, so that one can be compared with plain fcfs."""
     policies = {scenario.policy for scenario in scenarios}
-    takers = set(filter(_takes_options, policies)) or policies
+    takers = {policy for policy in policies if _takes(policy, options)} or policies
     given = {
         policy: (base.policy_options if policy == base.policy else {})
         | (options if policy in takers else {})
@@ -285,11 +200,19 @@ def _with_options(
     return [replace(one, policy_options=given[one.policy]) for one in scenarios]
 
 
-def _takes_options(policy: str) -> bool:
-    return policy not in POLICIES or bool(inspect.signature(POLICIES[policy]).parameters)
+def _takes(policy: str, options: dict[str, object]) -> bool:
+    if policy not in POLICIES:
+        return True
+    return options.keys() <= inspect.signature(POLICIES[policy]).parameters.keys()
 
 
 def _mention_unused(choices: dict[str, list[Any]], scenarios: Sequence[Scenario]) -> None:
     used = {name for scenario in scenarios for name in scenario.parameters()}
     for name in sorted(choices.keys() - used):
-        notice(f"--{name.replace('_', '-')} changes nothing here: it is for --scheduler plan.")
+        needs = SETTINGS.get(name, [""])[0]
+        owner = _option(needs) if needs and needs not in choices else "--scheduler plan"
+        notice(f"{_option(name)} changes nothing here: it is for {owner}.")
+
+
+def _option(field: str) -> str:
+    return "--" + field.replace("_", "-")

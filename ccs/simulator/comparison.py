@@ -2,7 +2,8 @@
 
 from array import array
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from operator import attrgetter
 from statistics import fmean, stdev
 from typing import Final, NamedTuple
 
@@ -10,6 +11,8 @@ from ccs.model.notation import count, format_duration
 from ccs.model.time import DAY, HOUR, MINUTE
 from ccs.simulator.experiment import Result
 from ccs.simulator.figures import Service
+from ccs.simulator.scenario import SHARES
+from ccs.simulator.trace import Counts
 from ccs.simulator.workload import UNKNOWN, Remark
 
 
@@ -36,6 +39,8 @@ class Figure(NamedTuple):
     """Its head where there is room for the main figures only, or empty if it is not one."""
     show: Callable[[float], str]
     best: Callable[[Iterable[float]], float] | None = min
+    rare: bool = False
+    """It is left out where it is 0 throughout."""
 
 
 _COUNT: Final = "{:,.0f}".format
@@ -49,17 +54,22 @@ FIGURES: Final = (
     Figure("mean_response", "mean response", "", brief),
     Figure("mean_bounded_slowdown", "bounded slowdown", "slowdown", _three_digits),
     Figure("utilisation", "utilisation", "used", _SHARE, max),
+    Figure("occupancy", "occupancy", "busy", _SHARE, None),
     Figure("gpu_utilisation", "GPU utilisation", "", _SHARE, max),
     Figure("promises", "promises", "", _COUNT, None),
     Figure("broken_promises", "broken promises", "broken", _COUNT, None),
     Figure("planned_start_error", "error of told start", "error", brief),
     Figure("fixed_on_time", "reservations on time", "on time", _SHARE, max),
-    Figure("lost_attempts", "attempts lost", "lost", _COUNT, None),
+    Figure("lost_attempts", "attempts lost", "lost", _COUNT, None, rare=True),
+    *(
+        Figure(f"counts.{each.name}", each.name.replace("_", " "), "", _COUNT, None, rare=True)
+        for each in fields(Counts)
+    ),
     Figure("replans", "replans", "", _COUNT, None),
     Figure("mean_replan_seconds", "mean replan", "", _milliseconds, None),
     Figure("max_replan_seconds", "longest replan", "", _milliseconds, None),
 )
-BREAKDOWNS: Final = {"width": "processors", "length": "run time", "user": "user"}
+BREAKDOWNS: Final = {"width": "processors", "length": "run time", "user": "user", "kind": "kind"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,7 +99,7 @@ class Entry:
         return groups
 
     def _values(self, figure: Figure) -> list[float]:
-        values = (getattr(result.figures, figure.key) for result in self.results)
+        values = (attrgetter(figure.key)(result.figures) for result in self.results)
         return [value for value in values if value is not None]
 
 
@@ -113,6 +123,14 @@ def compare(results: Sequence[Result]) -> list[Entry]:
     return [Entry(label, grouped) for label, grouped in entries.items()]
 
 
+def _share(word: str) -> Callable[[float], str]:
+    return lambda share: f"{share * 100:g}% {word}"
+
+
+def _time(word: str) -> Callable[[int], str]:
+    return lambda seconds: f"{word} {format_duration(seconds)}"
+
+
 _LABELS: Final[dict[str, Callable[..., str]]] = {
     "policy": str,
     "guaranteed_per_user": "{}/user".format,
@@ -120,8 +138,17 @@ _LABELS: Final[dict[str, Callable[..., str]]] = {
     "load": "load {:g}".format,
     "estimates": str,
     "scale_estimates": "x{:g}".format,
-    "guaranteed": lambda share: f"{share * 100:g}% guaranteed",
-    "fixed": lambda share: f"{share * 100:g}% fixed",
+    **{wish: _share(wish) for wish in SHARES},
+    "stretch": "stretch {:g}".format,
+    "efficiency": "efficiency {:g}".format,
+    "min_slice": _time("slice"),
+    "checkpoint": _time("checkpoint"),
+    "evicted": str,
+    "hold": _time("hold"),
+    "confirmed": _share("confirmed"),
+    "deploy_time": _time("deploy"),
+    "slack": "slack {:g}".format,
+    "spare_nodes": "{} spare".format,
     "fail_every": lambda gap: f"fails {format_duration(gap) if gap else 'never'}",
 }
 
@@ -141,12 +168,14 @@ def headline(entries: Sequence[Entry]) -> str:
 
 def figures_in(entries: Sequence[Entry]) -> list[Figure]:
     """Those that say something about these results."""
-    return [
-        figure
-        for figure in FIGURES
-        if any(entry.mean(figure) is not None for entry in entries)
-        and (figure.key != "lost_attempts" or any(entry.mean(figure) for entry in entries))
-    ]
+
+    def tells(figure: Figure, entry: Entry) -> bool:
+        if figure.key == "occupancy":
+            first = entry.results[0].figures
+            return first.occupancy != first.utilisation
+        return bool(entry.mean(figure)) if figure.rare else entry.mean(figure) is not None
+
+    return [figure for figure in FIGURES if any(tells(figure, entry) for entry in entries)]
 
 
 def winners(entries: Sequence[Entry], figure: Figure) -> set[str]:

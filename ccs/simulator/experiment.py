@@ -17,9 +17,10 @@ from ccs.simulator.figures import Figures, figures_of
 from ccs.simulator.machine import fitting, island_for
 from ccs.simulator.planning import Planner
 from ccs.simulator.queues import Easy, EasyShortestFirst, Queue
-from ccs.simulator.replay import Scheduler, Trace, replay
+from ccs.simulator.replay import Scheduler, replay
 from ccs.simulator.rooms import Nodes, Processors
 from ccs.simulator.scenario import Method, Scenario
+from ccs.simulator.trace import Trace
 from ccs.simulator.workload import Remarks, Workload
 
 Progress = Callable[[int], None]
@@ -65,24 +66,21 @@ def simulate(run: Run, progress: Progress = lambda done: None) -> Result:
         jobs = fitting(jobs, scenario.processors, remarks)
     jobs = scenario.adjusted(jobs, remarks)
     failures = scenario.failures(jobs, len(run.island.nodes) if run.island else scenario.processors)
-    trace = replay(jobs, scenario.arrivals(jobs), failures, _scheduler(run), run.check, progress)
-    for position, refusal in trace.refused.items():
-        remarks.skip(f"{jobs[position].id}: {refusal}", "the island can never run it")
-    if len(trace.refused) == len(jobs):
-        raise InvalidInput(
-            f"The island can run none of the jobs. The first: {next(iter(trace.refused.values()))}"
-        )
+    trace = Trace(jobs, remarks)
+    replay(scenario.arrivals(jobs), failures, _scheduler(run, trace), run.check, progress)
+    if len(trace.refusals) == len(jobs):
+        raise InvalidInput(f"The island can run none of the jobs. The first: {trace.refusals[0]}")
     gpus = sum(len(node.gpus) for node in run.island.nodes) if run.island else 0
     return Result(run, figures_of(trace, scenario, gpus), remarks, trace)
 
 
-def _scheduler(run: Run) -> Scheduler:
+def _scheduler(run: Run, trace: Trace) -> Scheduler:
     scenario = run.scenario
     if scenario.scheduler.plans:
-        name_nodes = bool(run.island or scenario.fail_every or run.check)
-        return Planner(island_for(scenario, run.island), name_nodes)
+        name_nodes = bool(run.island or scenario.tells_nodes_apart or run.check)
+        return Planner(island_for(scenario, run.island), scenario, trace, name_nodes)
     room = Nodes(run.island) if run.island else Processors(scenario.processors)
-    return _QUEUES[scenario.scheduler](room)
+    return _QUEUES[scenario.scheduler](room, trace)
 
 
 def simulate_all(

@@ -11,9 +11,9 @@ from typing import Final
 
 from ccs.model.errors import InvalidInput
 from ccs.model.notation import format_duration
-from ccs.model.time import DAY, HOUR, MINUTE, Seconds
-from ccs.simulator.replay import Trace
+from ccs.model.time import DAY, HOUR, MINUTE, Instant, Seconds
 from ccs.simulator.scenario import Scenario, Wish
+from ccs.simulator.trace import Counts, Served, Stint, Trace
 from ccs.simulator.workload import UNKNOWN, Job
 
 _SLOWDOWN_BOUND: Final[Seconds] = 10
@@ -38,6 +38,9 @@ class Figures(Service):
     """None is for what does not apply: a queue tells no start, and most machines have no GPU."""
 
     utilisation: float
+    """Only work that was kept."""
+    occupancy: float
+    """All that jobs ran on, in vain too."""
     gpu_utilisation: float | None
     promises: int
     broken_promises: int
@@ -49,83 +52,105 @@ class Figures(Service):
     replans: int
     mean_replan_seconds: float
     max_replan_seconds: float
+    counts: Counts
+    by_kind: dict[str, Service]
     by_width: dict[str, Service]
     by_length: dict[str, Service]
     by_user: dict[str, Service]
 
 
 def figures_of(trace: Trace, scenario: Scenario, gpus: int = 0) -> Figures:
-    begin = next(job.submit for job, _ in trace) + scenario.warm_up
-    span = max(start + job.run for job, start in trace) - begin
+    begin = next(iter(trace)).job.submit + scenario.warm_up
 
-    def counted() -> Iterator[tuple[Job, Seconds]]:
-        return ((job, start - job.submit) for job, start in trace if job.submit >= begin)
+    def counted() -> Iterator[tuple[Served, Wish, Instant]]:
+        """Each with the start that it was told."""
+        for served, wish, told in zip(
+            trace.by_position(), scenario.wishes(), trace.told, strict=False
+        ):
+            if served and served.job.submit >= begin:
+                yield served, wish, told
 
-    def by(group_of: Callable[[Job], str]) -> dict[str, Service]:
-        groups: defaultdict[str, tuple[array[int], array[int]]]
-        groups = defaultdict(lambda: (array("q"), array("q")))
-        for job, wait in counted():
-            waits, runs = groups[group_of(job)]
-            waits.append(wait)
-            runs.append(job.run)
-        return {name: _service(*columns) for name, columns in groups.items()}
+    def by(group_of: Callable[[Job, Wish], str]) -> dict[str, Service]:
+        groups: defaultdict[str, _Group] = defaultdict(_Group)
+        for served, wish, _ in counted():
+            groups[group_of(served.job, wish)].add(served)
+        return {name: group.service() for name, group in groups.items()}
 
     def by_class(classes: "_Classes", measure: Callable[[Job], int]) -> dict[str, Service]:
-        found = by(lambda job: classes.of(measure(job)))
+        found = by(lambda job, _: classes.of(measure(job)))
         return {name: found[name] for name in classes.names if name in found}
 
-    def share_used(amount: Callable[[Job], int], capacity: int) -> float:
-        seconds = (
-            amount(job) * max(min(job.run, start + job.run - begin), 0) for job, start in trace
+    def share_of(capacity: int, amount: Callable[[Stint], float]) -> float:
+        """A stint that began in the warm-up counts in part."""
+        amounts = (
+            amount(stint) * min((stint.end - begin) / (stint.end - stint.start), 1)
+            for stint in trace.stints()
+            if stint.end > max(stint.start, begin)
         )
-        return sum(seconds) / (capacity * span)
+        return sum(amounts) / (capacity * (trace.end - begin))
 
-    if not (everyone := by(lambda job: "all").get("all")):
+    def gpu_seconds(stint: Stint) -> float:
+        job = trace.jobs[stint.position]
+        return stint.work * job.gpus / job.cpus
+
+    if not (everyone := by(lambda job, _: "all").get("all")):
         raise InvalidInput("The warm-up is longer than the log. Give a shorter --warm-up.")
     start_errors, fixed_waits = array("q"), array("q")
-    for job, start, told, wish in zip(
-        trace.jobs, trace.starts, trace.told, scenario.wishes(), strict=False
-    ):
-        if start != UNKNOWN and job.submit >= begin:
-            if wish is Wish.FIXED:
-                fixed_waits.append(start - job.submit)
-            elif told != UNKNOWN and start > job.submit:
-                start_errors.append(abs(start - told))
+    for served, wish, told in counted():
+        if wish is Wish.FIXED:
+            fixed_waits.append(served.wait)
+        elif told != UNKNOWN and served.start > served.job.submit:
+            start_errors.append(abs(served.start - told))
     no_error = 0.0 if scenario.scheduler.plans else None
     return Figures(
         **asdict(everyone),
-        utilisation=share_used(lambda job: job.cpus, scenario.processors),
-        gpu_utilisation=share_used(lambda job: job.gpus, gpus) if gpus else None,
+        utilisation=share_of(scenario.processors, lambda stint: stint.work),
+        occupancy=share_of(scenario.processors, lambda stint: stint.cpu_seconds),
+        gpu_utilisation=share_of(gpus, gpu_seconds) if gpus else None,
         promises=trace.promises,
         broken_promises=trace.broken_promises,
         planned_start_error=fmean(start_errors) if start_errors else no_error,
         fixed_on_time=fixed_waits.count(0) / len(fixed_waits) if fixed_waits else None,
-        lost_attempts=len(trace.lost),
-        lost_cpu_seconds=sum(trace.jobs[at].cpus * (end - start) for at, start, end in trace.lost),
+        lost_attempts=trace.lost_attempts,
+        lost_cpu_seconds=sum(stint.cpu_seconds for stint in trace.stints() if not stint.work),
         replans=trace.replans,
         mean_replan_seconds=trace.replan_seconds / trace.replans,
         max_replan_seconds=trace.longest_replan_seconds,
+        counts=trace.counts,
+        by_kind=dict(sorted(by(lambda _, wish: wish.value).items())),
         by_width=by_class(_WIDTH_CLASSES, lambda job: job.cpus),
         by_length=by_class(_LENGTH_CLASSES, lambda job: job.run),
-        by_user=dict(sorted(by(lambda job: job.user).items(), key=lambda user: -user[1].jobs)),
+        by_user=dict(sorted(by(lambda job, _: job.user).items(), key=lambda user: -user[1].jobs)),
     )
 
 
-def bounded_slowdown(wait: Seconds, run: Seconds) -> float:
-    return max(1, (wait + run) / max(run, _SLOWDOWN_BOUND))
+def bounded_slowdown(served: Served) -> float:
+    """Against the logged run time, so that a job gains nothing by running narrower."""
+    return max(1, served.response / max(served.job.run, _SLOWDOWN_BOUND))
 
 
-def _service(waits: Sequence[Seconds], runs: Sequence[Seconds]) -> Service:
-    ordered = sorted(waits)
-    return Service(
-        jobs=len(waits),
-        mean_wait=fmean(waits),
-        median_wait=median(ordered),
-        p99_wait=ordered[math.ceil(0.99 * len(ordered)) - 1],
-        max_wait=ordered[-1],
-        mean_response=fmean(waits) + fmean(runs),
-        mean_bounded_slowdown=fmean(map(bounded_slowdown, waits, runs)),
-    )
+class _Group:
+    def __init__(self) -> None:
+        self._waits = array("q")
+        self._responses = 0
+        self._slowdowns = 0.0
+
+    def add(self, served: Served) -> None:
+        self._waits.append(served.wait)
+        self._responses += served.response
+        self._slowdowns += bounded_slowdown(served)
+
+    def service(self) -> Service:
+        waits = sorted(self._waits)
+        return Service(
+            jobs=len(waits),
+            mean_wait=fmean(waits),
+            median_wait=median(waits),
+            p99_wait=waits[math.ceil(0.99 * len(waits)) - 1],
+            max_wait=waits[-1],
+            mean_response=self._responses / len(waits),
+            mean_bounded_slowdown=self._slowdowns / len(waits),
+        )
 
 
 @dataclass(frozen=True, slots=True)

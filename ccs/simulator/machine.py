@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Final
 
 from ccs.model.errors import InvalidInput
-from ccs.model.machine import Island, Node, Partition, Sharing
-from ccs.model.request import Demand
+from ccs.model.machine import Deployment, Island, Node, Partition, Sharing
+from ccs.model.terms import Demand
 from ccs.simulator.scenario import Method, Scenario
 from ccs.simulator.workload import Job, Jobs, Remarks, Workload
 
@@ -31,7 +31,10 @@ def island_for(scenario: Scenario, island: Island | None) -> Island:
         kill_grace=0,
         launch=0,
     )
-    return replace(island, planning=planning)
+    if scenario.licensed and not island.licences:
+        raise InvalidInput("--licensed needs licences. Give a --config that has [licences].")
+    image = Deployment("image", "true", scenario.deploy_time, "true", scenario.deploy_time)
+    return replace(island, planning=planning, deployments=island.deployments or (image,))
 
 
 class Demands:

@@ -1,23 +1,28 @@
-"""Planning: a live island's engine and mapper, with the log in place of its users and agents."""
+"""Planning: a live island's engine and mapper, with the log in place of its users."""
 
+import heapq
+import itertools
 from collections.abc import Sequence
 
 from ccs.config.policy import load_policy
 from ccs.engine import Engine
-from ccs.engine.events import Event, Finished, NodesDown, NodesUp, Outcome, Submit
+from ccs.engine import events as on
+from ccs.engine.events import Decisions, Event
+from ccs.engine.launch import SETUP
 from ccs.mapper import Mapper
 from ccs.model.errors import InvalidInput
-from ccs.model.history import Happening
-from ccs.model.limits import MAX_COUNT
+from ccs.model.history import Happening, Note
 from ccs.model.machine import Island
-from ccs.model.request import Terms
+from ccs.model.request import Request
 from ccs.model.schedule import Schedule, Verdict
 from ccs.model.slot import Place
 from ccs.model.states import State
-from ccs.model.time import Instant
-from ccs.simulator.machine import Demands
-from ccs.simulator.replay import Moves, News
-from ccs.simulator.scenario import Arrival, Wish
+from ccs.model.time import FOREVER, Instant
+from ccs.simulator.agents import Agents, Task
+from ccs.simulator.replay import News
+from ccs.simulator.scenario import Scenario, Wish
+from ccs.simulator.trace import Trace
+from ccs.simulator.wishes import Wishes
 
 
 class _Nameless:
@@ -36,82 +41,137 @@ class _Nameless:
 
 
 class Planner:
-    def __init__(self, island: Island, name_nodes: bool = True) -> None:
-        """`name_nodes` may be off only where all nodes are alike and none fails."""
+    """A user who does not get a wish asks again for less, so that all the work of a log is done."""
+
+    def __init__(
+        self, island: Island, scenario: Scenario, trace: Trace, name_nodes: bool = True
+    ) -> None:
+        """`name_nodes` may be off only where it never matters which node is which."""
+        self.trace = trace
+        self._scenario = scenario
+        self._nodes = island.nodes
         policy = load_policy(island.planning.policy, island.planning.policy_options)
         self._mapper = Mapper(island) if name_nodes else _Nameless()
         self._engine = Engine(island, policy, self._mapper.verify)
-        self._nodes = island.nodes
-        self._demands = Demands(island)
-        self._positions: dict[int, int] = {}
-        """Of the unfinished requests, by id."""
-        self._running: dict[int, Finished] = {}
-        """By position: what the agent will report."""
+        self._wishes = Wishes(scenario, island)
+        self._agents = Agents(trace, scenario.checkpoint)
+        self._tasks: dict[int, Task] = {}
+        """By the id of their request, until it ends."""
+        self._later: list[tuple[Instant, int, Event]] = []
+        self._tickets = itertools.count()
 
     @property
-    def wake_at(self) -> Instant | None:
-        return self._engine.wake_at
+    def wake_at(self) -> Instant:
+        later = self._later[0][0] if self._later else FOREVER
+        return min(self._engine.wake_at or FOREVER, self._agents.wake_at, later)
 
     def check(self) -> None:
         self._engine.check()
         self._mapper.check()
 
-    def step(self, news: News, now: Instant) -> Moves:
-        events: list[Event] = []
-        for position in news.finished:
-            events.append(finished := self._running.pop(position))
-            del self._positions[finished.id]
+    def step(self, news: News, now: Instant) -> None:
+        events = list(self._agents.reports(now))
+        while self._later and self._later[0][0] == now:
+            events.append(heapq.heappop(self._later)[2])
         for _, node, down in news.nodes:
             names = (self._nodes[node].name,)
-            events.append(NodesDown(names, "a simulated failure") if down else NodesUp(names))
-        moves = Moves()
-        self._cycle(events, news.arrived, now, moves)
-        return moves
+            events.append(on.NodesDown(names, "a simulated failure") if down else on.NodesUp(names))
+        tasks = [Task(arrival) for arrival in news.arrived]
+        while True:  # Stops and refusals are answered in the same instant.
+            events, tasks = self._cycle(events, tasks, now)
+            if not (events or tasks):
+                return
 
     def _cycle(
-        self, events: list[Event], arrivals: Sequence[Arrival], now: Instant, moves: Moves
-    ) -> None:
-        submits: dict[Arrival, Submit] = {}
-        for arrival in arrivals:
+        self, events: Sequence[Event], tasks: Sequence[Task], now: Instant
+    ) -> tuple[list[Event], list[Task]]:
+        """Returns the answers to what the engine has decided, and the tasks that ask again."""
+        askers, submits, again = [], [], []
+        for task in tasks:
             try:
-                submits[arrival] = Submit(arrival.job.user, self._terms(arrival))
+                terms = self._wishes.terms(task.arrival, task.done)
             except InvalidInput as error:
-                moves.refused[arrival.position] = str(error)
-        decisions = self._engine.cycle([*events, *submits.values()], now)
+                again += self._on_refusal(task, error)
+            else:
+                askers.append(task)
+                submits.append(on.Submit(task.arrival.job.user, terms))
+        decisions = self._engine.cycle([*events, *submits], now)
         self._mapper.adopt(decisions.mapping)
 
-        second_tries = []
-        for arrival, answer in zip(submits, decisions.answers[len(events) :], strict=True):
+        for task, answer in zip(askers, decisions.answers[len(events) :], strict=True):
             if isinstance(answer, int):
-                self._positions[answer] = arrival.position
-                if slot := decisions.changed[answer].slot:
-                    moves.told[arrival.position] = slot.start
-            elif arrival.wish is Wish.FIXED:  # Its user settles for the first promise after that.
-                second_tries.append(arrival._replace(wish=Wish.GUARANTEED))
+                self._on_admission(task, decisions.changed[answer], now)
             else:
-                moves.refused[arrival.position] = str(answer)
+                again += self._on_refusal(task, answer)
         for note in decisions.notes:
-            if note.what is Happening.REQUEUED:
-                moves.lost.append(position := self._positions[note.request_id])
-                del self._running[position]
+            again += self._on_note(note)
         for request in decisions.changed.values():
-            if request.state is State.PLANNED and request.promise is not None:
-                moves.promised.setdefault(self._positions[request.id], request.promise)
-        for request, _, _ in decisions.starts:
-            moves.started.append(position := self._positions[request.id])
-            self._running[position] = Finished(request.id, request.attempt)
+            if request.state is State.PLANNED and self._tasks[request.id].promise is None:
+                self._tasks[request.id].promise = request.promised_start
+        return self._obey(decisions, now), again
 
-        stopped: list[Event] = [Finished(*stop, Outcome.LOST, None) for stop in decisions.stops]
-        if stopped or second_tries:
-            self._cycle(stopped, second_tries, now, moves)
+    def _on_admission(self, task: Task, request: Request, now: Instant) -> None:
+        self._tasks[request.id] = task
+        if window := request.window:
+            self.trace.told[task.arrival.position] = window[0]
+        if request.terms.deadline is not None:
+            task.deadline = request.terms.deadline
+            self.trace.counts.agreements_admitted += 1
+        if request.terms.tentative and self._scenario.confirms(task.arrival.position):
+            self._at(now + request.terms.tentative // 2, on.Confirm(request.id))
 
-    def _terms(self, arrival: Arrival) -> Terms:
-        job, fixed = arrival.job, arrival.wish is Wish.FIXED
-        return Terms(
-            self._demands.of(job),
-            job.estimate,
-            at=job.submit if fixed else None,
-            not_before=job.submit if not fixed and arrival.at < job.submit else None,
-            guarantee=arrival.wish is Wish.GUARANTEED,
-            requeue=MAX_COUNT,
-        )
+    def _on_refusal(self, task: Task, error: Exception | None) -> list[Task]:
+        job, wish = task.arrival.job, task.arrival.wish
+        if wish is Wish.ORDINARY:
+            self.trace.refuse(job, str(error))
+            return []
+        if wish is Wish.FIXED:  # Its user settles for the first promise after that.
+            return [_asking_for(Wish.GUARANTEED, task)]
+        if wish is Wish.DEADLINE and not isinstance(error, InvalidInput):
+            self.trace.counts.agreements_refused += 1
+        else:
+            self.trace.remarks.alter(f"{job.id}: {error}", f"refused as {wish}, so it is ordinary")
+        return [_asking_for(Wish.ORDINARY, task)]
+
+    def _on_note(self, note: Note) -> list[Task]:
+        counts = self.trace.counts
+        if note.what is Happening.EXTENDED:
+            counts.extensions += 1
+        elif note.what is Happening.CONFIRMED:
+            counts.holds_confirmed += 1
+        elif note.what is Happening.REQUEUED:  # No stop is ordered for what went with its node.
+            self._agents.stop(note.request_id, self._engine.plan.down, note.at)
+        elif note.what is Happening.ENDED:
+            task = self._tasks.pop(note.request_id)
+            if not task.is_finished:
+                counts.timeouts += note.state is State.TIMEOUT
+                counts.holds_lapsed += note.state is State.CANCELLED
+                return [_asking_for(Wish.ORDINARY, task)]
+        return []
+
+    def _obey(self, decisions: Decisions, now: Instant) -> list[Event]:
+        stopped: list[Event] = []
+        for id, number, chore in decisions.stops:
+            if not chore:
+                self._agents.stop(id, self._engine.plan.down, now)
+            stopped.append(on.Finished(id, number, exit_code=None, chore=chore))
+        for order in decisions.starts:
+            task = self._tasks[order.request.id]
+            self._agents.start(task, order, now)
+            if task.promise is not None:  # The first one counts, and not what was said since.
+                self.trace.promises += 1
+                self.trace.broken_promises += now > task.promise
+                task.promise = None
+        for order in decisions.updates:
+            self._agents.update(order, now)
+        for (id, number, chore), *_, limit in decisions.chores:
+            self.trace.counts.nodes_deployed += chore.startswith(SETUP)
+            self._at(now + limit, on.Finished(id, number, chore=chore))
+        return stopped
+
+    def _at(self, instant: Instant, event: Event) -> None:
+        heapq.heappush(self._later, (instant, next(self._tickets), event))
+
+
+def _asking_for(wish: Wish, task: Task) -> Task:
+    return Task(task.arrival._replace(wish=wish), task.done)

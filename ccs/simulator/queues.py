@@ -1,45 +1,56 @@
 """The queuing systems that planning is compared with. No island runs them."""
 
 import bisect
+import heapq
 from collections.abc import Iterator
 
-from ccs.model.time import Instant
-from ccs.simulator.replay import Moves, News
+from ccs.model.time import FOREVER, Instant
+from ccs.simulator.replay import News
 from ccs.simulator.rooms import Room
 from ccs.simulator.scenario import Arrival
+from ccs.simulator.trace import Stint, Trace
 
 
 class Queue:
     """Starts the head while it fits."""
 
-    wake_at = None
-
-    def __init__(self, room: Room) -> None:
+    def __init__(self, room: Room, trace: Trace) -> None:
+        self.trace = trace
         self._room = room
         self._waiting: list[Arrival] = []
-        self._running: dict[int, Arrival] = {}
+        self._running: list[tuple[Instant, int, Arrival]] = []
+        """A heap of ends, each with its job's position."""
 
-    def step(self, news: News, now: Instant) -> Moves:
-        moves = Moves()
-        for position in news.finished:
+    @property
+    def wake_at(self) -> Instant:
+        return self._running[0][0] if self._running else FOREVER
+
+    def step(self, news: News, now: Instant) -> None:
+        while self.wake_at == now:
+            _, position, (_, _, job, _) = heapq.heappop(self._running)
             self._room.finish(position)
-            del self._running[position]
+            self.trace.add(Stint(position, now - job.run, now, job.cpus, job.cpus * job.run))
+            self.trace.finish(position, now)
         for _, node, down in news.nodes:
             if down:
-                moves.lost += self._room.fail(node)
+                self._run_again(self._room.fail(node), now)
             else:
                 self._room.mend(node)
-        for position in moves.lost:
-            bisect.insort(self._waiting, self._running.pop(position))
         for arrival in news.arrived:
             if refusal := self._room.admit(arrival):
-                moves.refused[arrival.position] = refusal
+                self.trace.refuse(arrival.job, refusal)
             else:
                 self._waiting.append(arrival)
         for arrival in self._start(now):
-            self._running[arrival.position] = arrival
-            moves.started.append(arrival.position)
-        return moves
+            heapq.heappush(self._running, (now + arrival.job.run, arrival.position, arrival))
+
+    def _run_again(self, lost: list[int], now: Instant) -> None:
+        for end, position, arrival in self._running:
+            if position in lost:
+                self.trace.add(Stint(position, end - arrival.job.run, now, arrival.job.cpus, 0))
+                self.trace.lost_attempts += 1
+                bisect.insort(self._waiting, arrival)
+        self._running = sorted(each for each in self._running if each[1] not in lost)
 
     def check(self) -> None:
         self._room.check()

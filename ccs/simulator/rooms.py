@@ -7,8 +7,8 @@ from typing import Protocol
 from ccs.model.errors import CcsError
 from ccs.model.limits import HORIZON
 from ccs.model.machine import Island
-from ccs.model.request import Demand, Terms
 from ccs.model.slot import Slot
+from ccs.model.terms import Demand, Terms
 from ccs.model.time import FOREVER, Instant
 from ccs.planner.admission import admit
 from ccs.planner.plan import Plan
@@ -116,9 +116,10 @@ class Nodes:
     def admit(self, arrival: Arrival) -> str | None:
         try:
             terms = Terms(self._demands.of(arrival.job), arrival.job.estimate)
-            self._admitted[arrival.position] = admit(self._plan, terms, arrival.at)[0].demand
+            request = admit(self._plan, arrival.position + 1, arrival.job.user, terms, arrival.at)
         except CcsError as error:
             return str(error)
+        self._admitted[arrival.position] = request.terms.demand
         return None
 
     def start(self, arrival: Arrival, now: Instant) -> bool:

@@ -1,17 +1,19 @@
 """A what-if: who schedules, on what machine, and what is different from the log."""
 
+import bisect
 import heapq
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
-from enum import Enum, StrEnum, auto
+from enum import StrEnum
 from random import Random
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
+from ccs.model.errors import InvalidInput
 from ccs.model.limits import MAX_DURATION
 from ccs.model.machine import Planning
-from ccs.model.time import DAY, HOUR, Instant, Seconds
+from ccs.model.time import DAY, HOUR, MINUTE, Instant, Seconds
 from ccs.simulator.workload import Job, Jobs, Remarks
 
 
@@ -32,10 +34,48 @@ class Estimates(StrEnum):
     EXACT = "exact"
 
 
-class Wish(Enum):
-    ORDINARY = auto()
-    GUARANTEED = auto()
-    FIXED = auto()
+class Evicted(StrEnum):
+    RESTART = "restart"
+    RESUME = "resume"
+
+
+class Wish(StrEnum):
+    """What a job asks for beyond its log. The scenario's field of that name is its share."""
+
+    ORDINARY = "ordinary"
+    FIXED = "fixed"
+    DIFFUSE = "diffuse"
+    RESTARTABLE = "restartable"
+    BACKGROUND = "background"
+    EXTENDING = "extending"
+    TENTATIVE = "tentative"
+    SHRINKING = "shrinking"
+    DEPLOYING = "deploying"
+    DEADLINE = "deadline"
+    LICENSED = "licensed"
+    GUARANTEED = "guaranteed"
+
+
+SHARES: Final = tuple(wish.value for wish in Wish if wish is not Wish.ORDINARY)
+SETTINGS: Final = {
+    "notice": ("fixed",),
+    "stretch": ("diffuse",),
+    "efficiency": ("diffuse",),
+    "min_slice": ("restartable", "resumes"),
+    "checkpoint": ("restartable", "resumes"),
+    "evicted": ("background",),
+    "hold": ("tentative",),
+    "confirmed": ("tentative",),
+    "deploy_time": ("deploying",),
+    "slack": ("deadline",),
+    "spare_nodes": ("deadline",),
+    "repair": ("fail_every",),
+}
+"""Fields that have a bearing only with one of these others."""
+_FOR_QUEUES: Final = {
+    *("scheduler", "processors", "load", "estimates", "scale_estimates", "fixed"),
+    *("fail_every", "repair", "warm_up", "seed"),
+}
 
 
 class Arrival(NamedTuple):
@@ -67,19 +107,63 @@ class Scenario:
     guaranteed: float = 0
     fixed: float = 0
     notice: Seconds = DAY
+    diffuse: float = 0
+    stretch: float = 2
+    efficiency: float = 0.9
+    restartable: float = 0
+    min_slice: Seconds = HOUR
+    checkpoint: Seconds = MINUTE
+    background: float = 0
+    evicted: Evicted = Evicted.RESTART
+    extending: float = 0
+    tentative: float = 0
+    hold: Seconds = HOUR
+    confirmed: float = 0.5
+    shrinking: float = 0
+    deploying: float = 0
+    deploy_time: Seconds = 10 * MINUTE
+    deadline: float = 0
+    slack: float = 3
+    spare_nodes: int = 0
+    licensed: float = 0
     fail_every: Seconds | None = None
     repair: Seconds = 4 * HOUR
     warm_up: Seconds = 0
     seed: int = 0
 
+    def __post_init__(self) -> None:
+        shares = {wish: share for wish in SHARES[:-1] if (share := getattr(self, wish))}
+        if math.fsum(shares.values()) > 1:
+            given = " and ".join(f"--{wish} {share:.0%}" for wish, share in shares.items())
+            raise InvalidInput(f"A job has one wish, so {given} must not add up to over 100%.")
+        if self.checkpoint >= self.min_slice:
+            raise InvalidInput(
+                "A piece would get nothing done. Make --min-slice exceed --checkpoint."
+            )
+
+    @property
+    def resumes(self) -> bool:
+        """Whether there are background jobs that checkpoint when they are evicted."""
+        return bool(self.background) and self.evicted is Evicted.RESUME
+
+    @property
+    def tells_nodes_apart(self) -> bool:
+        """Whether something happens to running work, which then must know its nodes."""
+        changes = self.restartable, self.background, self.extending, self.shrinking, self.deploying
+        return bool(self.fail_every or any(changes))
+
     def parameters(self) -> dict[str, object]:
-        """Those that have a bearing on this scheduler."""
-        unused = set() if self.scheduler is Method.PLAN else {"guaranteed_per_user", "guaranteed"}
-        if not self.scheduler.plans:
-            unused |= {"policy", "policy_options", "notice"}
+        """Those that have a bearing on this replay."""
         named = asdict(self)
         if self.guaranteed_per_user is None:
             named["guaranteed_per_user"] = "all"
+        unused = {
+            name for name, needs in SETTINGS.items() if not any(getattr(self, n) for n in needs)
+        }
+        if self.scheduler is Method.CONSERVATIVE:
+            unused |= {"guaranteed_per_user", "guaranteed"}
+        elif not self.scheduler.plans:
+            unused |= named.keys() - _FOR_QUEUES
         return {name: value for name, value in named.items() if name not in unused}
 
     def variations(self, choices: Mapping[str, Sequence[Any]]) -> list["Scenario"]:
@@ -109,14 +193,22 @@ class Scenario:
         return Jobs(map(adjust, jobs))
 
     def wishes(self) -> Iterator[Wish]:
-        """One for each job. A larger share has the jobs of a smaller one, and more."""
-        random = Random(f"wishes {self.seed}")
+        """One for each job. A larger share has the jobs of a smaller one, and more.
+
+        Each job draws a number. The shares are stacked from 0, except for the guaranteed one, which
+        hangs from 1 and gives way to them.
+        """
+        random, used = Random(f"wishes {self.seed}"), self.parameters()
+        *stacked, guaranteed = (getattr(self, wish) if wish in used else 0 for wish in SHARES)
+        bounds, wishes = list(itertools.accumulate(stacked)), list(map(Wish, SHARES))
         while True:
             draw = random.random()
-            if draw < self.fixed:
-                yield Wish.FIXED
-            else:
-                yield Wish.GUARANTEED if 1 - draw <= self.guaranteed else Wish.ORDINARY
+            asks = draw < bounds[-1] or 1 - draw <= guaranteed
+            yield wishes[bisect.bisect(bounds, draw)] if asks else Wish.ORDINARY
+
+    def confirms(self, position: int) -> bool:
+        """Whether the user of this tentative job will take it."""
+        return Random(f"confirms {self.seed} {position}").random() < self.confirmed
 
     def arrivals(self, jobs: Jobs) -> Iterator[Arrival]:
         """A fixed reservation is booked ahead, for the moment at which its job was submitted.

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ccs.model.machine import Island
+from ccs.model.machine import Island, Node, Partition, Sharing
 from ccs.simulator.experiment import Result, Run, simulate
 from ccs.simulator.scenario import Method, Scenario
 from ccs.simulator.workload import Job, Jobs, Workload
@@ -17,6 +17,11 @@ def workload(*jobs: Job, processors: int = 4) -> Workload:
     return Workload("story", "swf", Jobs(numbered), processors)
 
 
+def whole_nodes(count: int) -> Island:
+    nodes = tuple(Node(f"n{number}", "main", 1, 1024) for number in range(count))
+    return Island("lab", (Partition("main", Sharing.WHOLE_NODE),), nodes)
+
+
 def replayed(
     log: Workload,
     scheduler: str = "plan",
@@ -29,7 +34,7 @@ def replayed(
 
 
 def starts(result: Result) -> list[int]:
-    return [start for _, start in result.trace]
+    return [served.start for served in result.trace]
 
 
 def swf_line(id: int, submit: int, run: float, cpus: int, estimate: int, user: int = 1) -> str:

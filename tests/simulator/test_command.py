@@ -55,6 +55,14 @@ def test_several_schedulers_and_policies_share_one_table(ccs, pytestconfig):
     assert ["mean", "wait", "33s", "20s", "33s"] in rows
 
 
+def test_a_setting_multiplies_only_the_replays_that_it_bears_on(ccs):
+    done = ccs("simulate log.swf --deadline 0,1 --slack 1,9 --repair 1h --workers 1 --by kind")
+    rows = [" ".join(line.split()) for line in done.stdout.splitlines()]
+    assert "0% deadline" in done.stdout
+    assert "deadline 3 - 33s / 3.53 33s / 3.53" in rows
+    assert "--repair changes nothing here: it is for --fail-every." in done.stderr
+
+
 def test_repeats_draw_other_jobs_for_each_seed(ccs):
     line = "simulate synthetic --limit 100 --scheduler easy --json --workers 1"
     first, second = json.loads(ccs(f"{line} --repeats 2 --seed 4").stdout)
@@ -97,6 +105,9 @@ def test_an_exported_workload_replays_alike(ccs):
         ("log.swf --scheduler fifo", "easy-sjbf"),
         ("log.swf --policy fifo", "./mine.py:Mine"),
         ("log.swf --fixed 20", "25%"),
+        ("log.swf --diffuse 60% --background 0,50%", "must not add up to over 100%"),
+        ("log.swf --restartable 1 --min-slice 1m", "--min-slice exceed --checkpoint"),
+        ("log.swf --licensed 1", "[licences]"),
         ("log.swf --repeats 3", "--fail-every"),
         ("log.swf --warm-up 1d", "shorter --warm-up"),
         ("log.swf --jobs-out log.swf", "overwrite the log"),

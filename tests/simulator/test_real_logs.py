@@ -25,7 +25,7 @@ def test_every_start_equals_that_of_pyss(real, name, scheduler):
     with gzip.open(real / "reference" / f"{name}-untied.{scheduler}.csv.gz", "rt") as file:
         expected = {row["job"]: int(row["start"]) for row in csv.DictReader(file)}
     trace = replayed(log, scheduler, check=False).trace
-    assert {job.id: start for job, start in trace} == expected
+    assert {job.id: start for job, start, *_ in trace} == expected
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 import pytest
 
-from ccs.model.machine import Gpu, Island, Node, Partition, Sharing
+from ccs.model.machine import Gpu, Island, Node, Partition
 from ccs.simulator.machine import island_for
 from ccs.simulator.planning import Planner
 from ccs.simulator.queues import Queue
@@ -8,17 +8,14 @@ from ccs.simulator.replay import RuleBroken, replay
 from ccs.simulator.rooms import Processors
 from ccs.simulator.scenario import Estimates, Method, NodeNews, Scenario
 from ccs.simulator.synthetic import synthetic
-from tests.simulator.stories import job, replayed, starts, workload
+from ccs.simulator.trace import Trace
+from ccs.simulator.workload import Remarks
+from tests.simulator.stories import job, replayed, starts, whole_nodes, workload
 
 GPUS = (Gpu("a100", 40_960),) * 2
 SHARED = Island(
     "lab", (Partition("main"),), (Node("cpu", "main", 8, 8192), Node("gpu", "main", 8, 8192, GPUS))
 )
-
-
-def whole_nodes(count):
-    nodes = tuple(Node(f"n{number}", "main", 1, 1024) for number in range(count))
-    return Island("lab", (Partition("main", Sharing.WHOLE_NODE),), nodes)
 
 
 @pytest.mark.parametrize(
@@ -65,7 +62,7 @@ def test_load_squeezes_the_arrivals_and_estimates_can_be_changed():
     log = workload(job(100, 10, 1, estimate=30), job(300, 50, 1, estimate=60))
 
     def jobs(**knobs):
-        return [(j.submit, j.run, j.estimate) for j, _ in replayed(log, **knobs).trace]
+        return [(j.submit, j.run, j.estimate) for j, *_ in replayed(log, **knobs).trace]
 
     assert jobs(load=2, estimates=Estimates.EXACT) == [(100, 10, 10), (200, 50, 50)]
     assert jobs(scale_estimates=0.5) == [(100, 10, 15), (300, 30, 30)]
@@ -105,10 +102,13 @@ def test_the_share_of_guaranteed_jobs_decides_the_promises():
 @pytest.mark.parametrize(("plans", "broken"), [(True, 1), (False, 0)])
 def test_a_job_that_loses_its_node_runs_again_and_may_break_a_promise(plans, broken):
     jobs, scenario = workload(job(0, 100, 2), job(1, 10, 2)).jobs, Scenario(processors=2)
-    scheduler = Planner(island_for(scenario, None)) if plans else Queue(Processors(2))
+    trace = Trace(jobs, Remarks())
+    planner = Planner(island_for(scenario, None), scenario, trace)
     failure = [NodeNews(40, 1, down=True), NodeNews(120, 1, down=False)]
-    trace = replay(jobs, scenario.arrivals(jobs), failure, scheduler, check=True)
-    assert (list(trace.starts), trace.lost) == ([120, 220], [(0, 0, 40)])
+    replay(
+        scenario.arrivals(jobs), failure, planner if plans else Queue(Processors(2), trace), True
+    )
+    assert list(trace.stints()) == [(0, 0, 40, 2, 0), (0, 120, 220, 2, 200), (1, 220, 230, 2, 20)]
     assert trace.broken_promises == broken
 
 
@@ -144,7 +144,7 @@ def test_the_rules_hold_with_every_knob_turned(scheduler, island):
     knobs = {"fixed": 0.1, "guaranteed": 0.3, "guaranteed_per_user": 1, "fail_every": 10_000}
     result = replayed(synthetic(150, 16), scheduler, island, policy="sjf", **knobs)
     assert result.figures.jobs == 150
-    assert all(start >= job.submit for job, start in result.trace)
+    assert all(start >= job.submit for job, start, *_ in result.trace)
 
 
 @pytest.mark.parametrize("policy", ["fcfs", "sjf"])
@@ -161,5 +161,6 @@ def test_check_finds_a_machine_that_is_booked_twice():
             return super().start(arrival, now)
 
     jobs = workload(job(0, 10, 4), job(5, 10, 4)).jobs
+    queue = Queue(Generous(4), Trace(jobs, Remarks()))
     with pytest.raises(RuleBroken, match="second 5: 8 of 4 processors busy"):
-        replay(jobs, Scenario(processors=4).arrivals(jobs), [], Queue(Generous(4)), check=True)
+        replay(Scenario(processors=4).arrivals(jobs), [], queue, check=True)

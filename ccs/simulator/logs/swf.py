@@ -45,7 +45,7 @@ def read(lines: Lines, source: Source) -> Iterator[Job]:
         yield Job(
             id=fields[0],
             user=fields[11],
-            partition="",
+            partition=next((name for name in (fields[15], fields[14]) if name != "-1"), ""),
             submit=submit,
             run=run,
             estimate=estimate,

@@ -10,9 +10,9 @@ from ccs.model.time import DAY, HOUR, MINUTE, Instant, Seconds
 from ccs.simulator.comparison import BREAKDOWNS, Entry, brief
 from ccs.simulator.experiment import Result
 from ccs.simulator.figures import bounded_slowdown
-from ccs.simulator.replay import Trace
 from ccs.simulator.report.gantt import gantt
 from ccs.simulator.report.svg import Axis, Chart, colour, time_unit
+from ccs.simulator.trace import Trace
 
 _BINS: Final = 120
 _HALF_WIDTH: Final = 530
@@ -60,17 +60,12 @@ def _legend(entries: Sequence[Entry]) -> dict[str, str]:
 
 
 def _waits(entries: Sequence[Entry]) -> Chart:
-    samples = [
-        sorted(start - job.submit for job, start in entry.results[0].trace) for entry in entries
-    ]
+    samples = [sorted(served.wait for served in entry.results[0].trace) for entry in entries]
     return _distribution(entries, "Waits", "wait", samples, _WAIT_TICKS)
 
 
 def _slowdowns(entries: Sequence[Entry]) -> Chart:
-    samples = [
-        sorted(bounded_slowdown(start - job.submit, job.run) for job, start in e.results[0].trace)
-        for e in entries
-    ]
+    samples = [sorted(map(bounded_slowdown, e.results[0].trace)) for e in entries]
     ticks = {10**power: f"{10**power:,}" for power in range(8)}
     return _distribution(entries, "Slowdowns", "bounded slowdown", samples, ticks)
 
@@ -122,16 +117,17 @@ def _over_time(entries: Sequence[Entry], title: str, curves: Sequence[Curve], y:
 
 def _utilisation(result: Result) -> Curve:
     machine = result.run.scenario.processors
-    spans = ((start, start + job.run, job.cpus / machine) for job, start in result.trace)
+    kept = (stint for stint in result.trace.stints() if stint.work)
+    spans = ((start, end, cpus / machine) for _, start, end, cpus, _ in kept)
     return _binned(result.trace, spans)
 
 
 def _backlog(result: Result) -> Curve:
-    return _binned(result.trace, ((job.submit, start, 1) for job, start in result.trace))
+    return _binned(result.trace, ((job.submit, start, 1) for job, start, *_ in result.trace))
 
 
 def _makespan(trace: Trace) -> Seconds:
-    return max(start + job.run for job, start in trace) - trace.jobs[0].submit
+    return trace.end - trace.jobs[0].submit
 
 
 def _binned(trace: Trace, spans: Iterable[tuple[Instant, Instant, float]]) -> Curve:

@@ -37,7 +37,7 @@ def write_jobs(entries: Sequence[Entry], path: Path) -> list[Path]:
                 rows = csv.writer(file, lineterminator="\n")
                 rows.writerow(["job", "submit", "start", "end", "procs"])
                 rows.writerows(
-                    (job.id, job.submit, start, start + job.run, job.cpus)
-                    for job, start in result.trace
+                    (job.id, job.submit, start, end, job.cpus)
+                    for job, start, end, _ in result.trace
                 )
     return written

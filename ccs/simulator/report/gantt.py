@@ -8,7 +8,7 @@ from ccs.model.time import DAY, HOUR, MINUTE, Instant
 from ccs.simulator.comparison import brief
 from ccs.simulator.experiment import Result
 from ccs.simulator.report.svg import Axis, Chart
-from ccs.simulator.workload import Job
+from ccs.simulator.trace import Stint
 
 _TYPICAL_JOBS: Final = 400
 _MOST_JOBS: Final = 1_500
@@ -20,6 +20,7 @@ _SHADES: Final = (
     (DAY, "up to 1d", "#e8833a"),
     (float("inf"), "longer", "#b3303a"),
 )
+_LOST: Final = "#555555"
 
 
 def gantt(label: str, result: Result, around: float, until: float) -> Chart:
@@ -32,8 +33,13 @@ def gantt(label: str, result: Result, around: float, until: float) -> Chart:
     else:
         low = max(around - length / 2, 0)
         high = low + length
-    ran = [(job, start) for job, start in trace if low - job.run < start - origin < high]
-    shown = heapq.nlargest(_MOST_JOBS, ran, key=lambda pair: pair[0].cpus * pair[0].run)
+    ran = [
+        each for each in trace.stints() if each.end - origin > low and each.start - origin < high
+    ]
+    shown = heapq.nlargest(_MOST_JOBS, ran, key=lambda stint: stint.cpu_seconds)
+    legend = {name: fill for _, name, fill in _SHADES}
+    if not all(stint.work for stint in shown):
+        legend["work lost"] = _LOST
 
     title = f"Gantt chart: {label}" + ("" if whole else ", around the deepest backlog")
     if len(shown) < len(ran):
@@ -44,34 +50,33 @@ def gantt(label: str, result: Result, around: float, until: float) -> Chart:
         title,
         Axis.of_time("since the first submit", low, high),
         Axis("processors", 0, processors, lanes),
-        {name: fill for _, name, fill in _SHADES},
+        legend,
     )
-    for job, start, band in _stacked(sorted(shown, key=lambda pair: pair[1]), processors):
-        wait = start - job.submit
+    for stint, band in _stacked(sorted(shown, key=lambda stint: stint.start), processors):
+        job = trace.jobs[stint.position]
+        wait = stint.start - job.submit
         chart.box(
-            (start - origin, start + job.run - origin),
+            (stint.start - origin, stint.end - origin),
             (band.start, band.stop),
-            next(fill for most, _, fill in _SHADES if wait <= most),
-            f"job {job.id} of {job.user}: {job.cpus} wide, waited {brief(wait)}, "
-            f"ran {brief(job.run)} of {brief(job.estimate)}",
+            next(fill for most, _, fill in _SHADES if wait <= most) if stint.work else _LOST,
+            f"job {job.id} of {job.user}: {stint.cpus} wide, waited {brief(wait)}, "
+            f"ran {brief(stint.end - stint.start)} of {brief(job.estimate)}",
         )
     return chart
 
 
-def _stacked(
-    ran: Sequence[tuple[Job, Instant]], processors: int
-) -> Iterator[tuple[Job, Instant, range]]:
+def _stacked(ran: Sequence[Stint], processors: int) -> Iterator[tuple[Stint, range]]:
     """Heights are for the eye only. A job takes one band if any is wide enough, or else several."""
     taken: list[tuple[Instant, range]] = []
-    for job, start in ran:
-        taken = [(end, band) for end, band in taken if end > start]
+    for stint in ran:
+        taken = [(end, band) for end, band in taken if end > stint.start]
         edges = [0, *sorted(e for _, band in taken for e in (band.start, band.stop)), processors]
         gaps = sorted(map(range, edges[::2], edges[1::2]), key=len)
-        needed = job.cpus
+        needed = stint.cpus
         while needed and gaps:
             gap = next((gap for gap in gaps if len(gap) >= needed), gaps[-1])
             gaps.remove(gap)
             band = gap[:needed]
             needed -= len(band)
-            taken.append((start + job.run, band))
-            yield job, start, band
+            taken.append((stint.end, band))
+            yield stint, band

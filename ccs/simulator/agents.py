@@ -1,0 +1,139 @@
+"""In place of the agents: attempts take their time, and what they achieve goes into the trace."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from sortedcontainers import SortedList
+
+from ccs.engine.events import Event, Finished, Outcome, Resize, Start
+from ccs.model.time import FOREVER, Instant, Seconds
+from ccs.simulator.scenario import Arrival, Wish
+from ccs.simulator.trace import Stint, Trace
+
+
+@dataclass(slots=True)
+class Task:
+    """A job of the log, over all its requests and attempts."""
+
+    arrival: Arrival
+    done: Seconds = 0
+    """Of its run time, as of its last checkpoint."""
+    promise: Instant | None = None
+    deadline: Instant | None = None
+    is_finished: bool = False
+
+
+@dataclass(slots=True)
+class _Attempt:
+    task: Task
+    order: Start
+    number: int
+    nodes: list[str]
+    started: Instant
+    needs: Seconds
+    """To finish the job, at this width."""
+    widths: dict[Instant, int]
+    """Its CPUs, from each of these instants on."""
+    shrinks_at: Instant = FOREVER
+
+    @property
+    def appointment(self) -> tuple[Instant, int, int]:
+        end = self.started + min(self.needs, self.order.limit)
+        return min(end, self.shrinks_at), self.task.arrival.position, self.order.request.id
+
+
+class Agents:
+    def __init__(self, trace: Trace, checkpoint: Seconds) -> None:
+        self._trace = trace
+        self._checkpoint = checkpoint
+        self._attempts: dict[int, _Attempt] = {}
+        self._agenda: SortedList[tuple[Instant, int, int]] = SortedList()
+
+    @property
+    def wake_at(self) -> Instant:
+        return self._agenda[0][0] if self._agenda else FOREVER
+
+    def start(self, task: Task, order: Start, now: Instant) -> None:
+        job, request = task.arrival.job, order.request
+        needs, cpus = job.run - task.done, job.cpus
+        if request.terms.work and request.slot:  # It uses the same part of its limit at any width.
+            needs = math.ceil(job.run * order.limit / job.estimate)
+            cpus = sum(share.tasks for share in request.slot.shares)
+        attempt = _Attempt(task, order, request.attempt, order.nodes, now, needs, {now: cpus})
+        if task.arrival.wish is Wish.SHRINKING and len(attempt.nodes) > 1 and needs > 1:
+            attempt.shrinks_at = now + needs // 2
+        self._put(attempt)
+
+    def update(self, order: Start, now: Instant) -> None:
+        if order.request.id not in self._attempts:
+            return
+        attempt = self._take(order.request.id)
+        had, has = len(attempt.nodes), len(order.nodes)
+        if has < had and attempt.task.arrival.wish is Wish.SHRINKING:
+            attempt.widths[now] = math.ceil(attempt.task.arrival.job.cpus * has / had)
+            self._trace.counts.nodes_returned += had - has
+            attempt.nodes = order.nodes
+        attempt.order = order
+        self._put(attempt)
+
+    def reports(self, now: Instant) -> Iterator[Event]:
+        while self.wake_at == now:
+            attempt = self._take(id := self._agenda[0][2])
+            if attempt.shrinks_at == now:
+                attempt.shrinks_at = FOREVER
+                self._put(attempt)
+                yield Resize(id, math.ceil(len(attempt.nodes) / 2))
+            elif attempt.started + attempt.needs == now:
+                self._finish(attempt, now)
+                yield Finished(id, attempt.number)
+            else:
+                self._interrupt(attempt, now)
+                yield Finished(id, attempt.number, Outcome.TIMED_OUT, None)
+
+    def stop(self, id: int, down: frozenset[str], now: Instant) -> None:
+        """An attempt that is ended from outside has lost a node, or else is evicted."""
+        if id not in self._attempts:
+            return
+        attempt = self._take(id)
+        if attempt.order.request.terms.background and down.isdisjoint(attempt.nodes):
+            self._trace.counts.evictions += 1
+            self._interrupt(attempt, now)
+        else:
+            self._trace.lost_attempts += 1
+            self._record(attempt, now, worth=0)
+
+    def _finish(self, attempt: _Attempt, now: Instant) -> None:
+        task, job = attempt.task, attempt.task.arrival.job
+        logged_work = job.cpus * (job.run - task.done)
+        self._record(attempt, now, logged_work / (attempt.widths[attempt.started] * attempt.needs))
+        task.is_finished = True
+        self._trace.finish(task.arrival.position, now)
+        if task.deadline is not None:
+            self._trace.counts.agreements_met += now <= task.deadline
+            self._trace.counts.agreements_violated += now > task.deadline
+
+    def _interrupt(self, attempt: _Attempt, now: Instant) -> None:
+        """A restartable job has spent the last moments on a checkpoint. Any other loses it all."""
+        ran = now - attempt.started
+        kept = max(ran - self._checkpoint, 0) if attempt.order.request.terms.restartable else 0
+        attempt.task.done += kept
+        self._trace.counts.checkpoints += kept > 0
+        self._record(attempt, now, worth=kept and kept / ran)
+
+    def _record(self, attempt: _Attempt, now: Instant, worth: float) -> None:
+        """`worth` is the work that each of its CPU seconds has brought."""
+        position, ends = attempt.task.arrival.position, [*attempt.widths, now][1:]
+        for (start, cpus), end in zip(attempt.widths.items(), ends, strict=True):
+            if end > start:
+                work = round(cpus * (end - start) * worth)
+                self._trace.add(Stint(position, start, end, cpus, work))
+
+    def _put(self, attempt: _Attempt) -> None:
+        self._attempts[attempt.order.request.id] = attempt
+        self._agenda.add(attempt.appointment)
+
+    def _take(self, id: int) -> _Attempt:
+        attempt = self._attempts.pop(id)
+        self._agenda.remove(attempt.appointment)
+        return attempt
