@@ -1,26 +1,16 @@
-"""What one cycle has learned from its events, and the steps that many of them share."""
+"""What one cycle has learned from its events."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-from ccs.engine.events import Attempt, Decisions
+from ccs.engine.applications import Admission, Rebooking
+from ccs.engine.events import Decisions, Start
 from ccs.model.history import Happening, Note
+from ccs.model.machine import NodeState
 from ccs.model.request import Request
 from ccs.model.schedule import Booking
-from ccs.model.slot import Placement, Slot
-from ccs.model.states import State
+from ccs.model.slot import Placement, Size, Slot
 from ccs.model.time import Instant
 from ccs.planner.plan import Plan
-
-
-class Application(NamedTuple):
-    """A change that stands only if the plan can take it: a fixed time, or an altered promise."""
-
-    event_index: int
-    requests: list[Request]
-    undo: Callable[[], None]
-    notes: list[Note]
 
 
 @dataclass(slots=True)
@@ -28,113 +18,67 @@ class Cycle:
     plan: Plan
     now: Instant
     decisions: Decisions = field(default_factory=Decisions)
-    recovering: bool = False
     freed: bool = False
     """Capacity was freed, so guaranteed requests may move up."""
     damage: str | None = None
     """Why firm slots may have become impossible."""
-    applications: list[Application] = field(default_factory=list)
+    admissions: list[Admission] = field(default_factory=list)
+    rebookings: dict[int, Rebooking] = field(default_factory=dict)
     unplaced: list[Request] = field(default_factory=list)
     """These have no slot yet, and someone waits to hear of one."""
     failed: set[int] = field(default_factory=set)
     """Requests that did not complete, and their arrays."""
     facts: dict[int, Booking] = field(default_factory=dict)
-    """Running work whose slot has changed."""
+    """Running work whose slot has changed, whoever minds."""
+    charges: list[tuple[str, int, Instant]] = field(default_factory=list)
+    """For the policy: user, CPU seconds, and when."""
+
+    @property
+    def event_index(self) -> int:
+        return len(self.decisions.answers)
 
     def note(self, request: Request, what: Happening, text: str) -> None:
         self.decisions.changed[request.id] = request
-        self.decisions.notes.append(Note(request.id, self.now, what, request.state, text))
+        self.decisions.notes.append(Note(request.id, self.now, what, request.shown_state, text))
 
-    def withdraw(self, request: Request) -> None:
-        """Take a request out of the plan, with its slot."""
-        if request.is_firm:
-            self.decisions.mapping.released.append(request.id)
-        if request.state is State.RUNNING and not request.is_reservation:
-            self.decisions.forgets.append(Attempt(request.id, request.attempt))
-        self.plan.remove(request)
-        self.facts.pop(request.id, None)
-        self.freed = True
+    def harm(self, cause: str) -> None:
+        self.damage = self.damage or cause
 
-    def wait_anew(self, request: Request, state: State) -> None:
-        """Put a withdrawn request back, with neither slot nor promise."""
-        request.become(state)
-        request.slot = request.promise = request.started = request.stopping = None
-        request.placement = ()
-        self.plan.add(request)
-        if state is State.PLANNED:
-            self.unplaced.append(request)
+    def set_nodes(self, states: dict[str, NodeState]) -> None:
+        down = self.plan.down
+        self.plan.set_nodes(states)
+        self.decisions.nodes |= states
+        if self.plan.down != down:
+            self.decisions.mapping.down = self.plan.down
+            self.freed = True  # If nodes went, the repair leaves gaps.
 
-    def rebook_running(self, request: Request, slot: Slot, placement: Placement) -> None:
-        self.plan.release(request)
-        self.plan.book(request, slot, firm=True)
-        request.slot, request.placement = slot, placement
+    def change_running(self, request: Request, slot: Slot, placement: Placement) -> None:
+        """Give running work this slot as a matter of fact. A repair must follow if it grew."""
+        self.reshape(request, slot, placement)
+        if not request.terms.background:
+            self.plan.release(request)
+            self.plan.book(request, slot, firm=True)
         self.facts[request.id] = Booking.of(request, slot, True, placement)
+
+    def reshape(self, request: Request, slot: Slot, placement: Placement) -> None:
+        if placement != request.placement:
+            self.meter(request)
+            request.size = Size.of(slot.shares) if slot.shares else request.size
+        request.slot, request.placement = slot, placement
         self.decisions.changed[request.id] = request
 
-    def stop(self, request: Request, state: State, reason: str | None) -> None:
-        """End a request as soon as it can be: running work first has to be gone."""
-        if request.state is not State.RUNNING:
-            self.end(request, state, reason)
-            return
-        first_time = request.stopping is None
-        if first_time or request.stopping is State.PLANNED:
-            request.stopping, request.reason = state, reason
-            self.decisions.changed[request.id] = request
-        if not first_time:
-            return
-        if not request.is_reservation:
-            self.decisions.stops.append(Attempt(request.id, request.attempt))
-        elif not self._clear(request):
-            self.end(request, state, reason)
-            return
-        self.note(request, Happening.STOPPING, f"Stopping: {reason or 'its time is over'}.")
+    def tell_agent(self, job: Request) -> None:
+        """Of a new limit, end or set of nodes."""
+        if not job.is_reservation and not job.progress.withheld:
+            self.decisions.updates.append(Start.of(job, self.plan.island.planning))
 
-    def _clear(self, reservation: Request) -> bool:
-        """Stop the jobs in a reservation, and say whether some are still there."""
-        for job in self.plan.contents(reservation):
-            timed_out = job.state is State.RUNNING and reservation.stopping is State.COMPLETED
-            if not job.state.is_final:
-                state = State.TIMEOUT if timed_out else State.CANCELLED
-                self.stop(job, state, f"reservation {reservation.id} ended")
-        return bool(self.plan.contents(reservation))
-
-    def end(self, request: Request, state: State, reason: str | None) -> None:
-        """Also cancels what can now never run, and so on down the chain."""
-        ending = [(request, state, reason)]
-        while ending:
-            request, state, reason = ending.pop()
-            if request.state.is_final:
-                continue
-            was_running = request.state is State.RUNNING
-            self.withdraw(request)
-            request.become(state, reason)
-            request.slot, request.stopping = None, None
-            request.placement = request.placement if was_running else ()
-            request.ended = self.now if request.ended is None else request.ended
-            self.note(request, Happening.ENDED, _epitaph(request))
-            ending += ((other, State.CANCELLED, why) for other, why in self._doomed_by(request))
-            reservation = self.plan.requests.get(request.terms.inside or 0)
-            if not (was_running and reservation and reservation.stopping):
-                continue
-            if not self.plan.contents(reservation):
-                ending.append((reservation, reservation.stopping, reservation.reason))
-
-    def _doomed_by(self, request: Request) -> list[tuple[Request, str]]:
-        doomed = [(job, f"reservation {request.id} ended") for job in self.plan.contents(request)]
-        if request.state is not State.COMPLETED:
-            for id in filter(None, (request.id, request.array_id)):
-                if id not in self.failed:
-                    self.failed.add(id)
-                    doomed += [
-                        (other, f"it needed {id} to complete")
-                        for other in self.plan.dependants.get(id, {}).values()
-                        if id in other.terms.after
-                    ]
-        return doomed
-
-
-def _epitaph(request: Request) -> str:
-    text = "Timed out" if request.state is State.TIMEOUT else request.state.capitalize()
-    if request.exit_code:
-        text += f" with exit code {request.exit_code}"
-    return f"{text}: {request.reason}." if request.reason else f"{text}."
+    def meter(self, request: Request) -> None:
+        """Count what it has held since it was last metered."""
+        progress = request.progress
+        until = self.now if request.ended is None else request.ended
+        if progress.metered is not None and until > progress.metered:
+            seconds, progress.metered = until - progress.metered, until
+            progress.cpu_seconds += request.size.cpus * seconds
+            progress.gpu_seconds += request.size.gpus * seconds
+            if progress.prepaid:
+                self.charges.append((request.user, request.size.cpus * seconds, until))

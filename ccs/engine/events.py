@@ -8,9 +8,10 @@ from typing import NamedTuple, TypeAlias
 from ccs.model.errors import CcsError
 from ccs.model.history import Note
 from ccs.model.machine import NodeState, Planning
-from ccs.model.request import Array, Request, Terms
+from ccs.model.request import Request
 from ccs.model.schedule import Schedule
 from ccs.model.slot import nodes_of
+from ccs.model.terms import Array, Terms
 from ccs.model.time import Instant, Seconds
 
 

@@ -9,23 +9,19 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from ccs.engine.applications import Admission, Declined, Rebooking, Restart, Round
 from ccs.engine.cycle import Cycle
-from ccs.model.errors import DoesNotFit
 from ccs.model.request import Request
 from ccs.model.schedule import Booking, Conflict, Schedule, Verdict
+from ccs.model.slot import Slot
 from ccs.model.states import State
-from ccs.model.time import FOREVER, Instant, stamp
+from ccs.model.time import Instant
+from ccs.planner.background import idle_slots
+from ccs.planner.order import best_order, order_of
 from ccs.planner.plan import Plan
-from ccs.planner.policies import Policy
-from ccs.planner.promises import (
-    book_fixed,
-    can_be_promised,
-    dependants_start,
-    grant_promises,
-    repair,
-)
-from ccs.planner.replan import Pass, parents_first
-from ccs.planner.why import why_not_at
+from ccs.planner.policies import Policy, TriesOrders
+from ccs.planner.promises import Repair, grant_promises, is_open
+from ccs.planner.replan import Pass
 
 Verify: TypeAlias = Callable[[Schedule], Verdict]
 
@@ -39,24 +35,21 @@ class Agreement:
 
     replan: Pass
     starts: list[Request] = field(default_factory=list)
+    borrowers: dict[Request, tuple[Slot, int | None]] = field(default_factory=dict)
     schedule: Schedule = field(default_factory=Schedule)
     verdict: Verdict = field(default_factory=Verdict)
     renewed: set[int] = field(default_factory=set)
-    """Their owners have given up the old promise, by an alter."""
     displaced: dict[int, str] = field(default_factory=dict)
 
 
-class _Declined(Exception):
-    def __init__(self, request: Request, message: str) -> None:
-        self.request = request
-        self.message = message
-
-
 class Negotiation:
-    def __init__(self, cycle: Cycle, policy: Policy, verify: Verify) -> None:
+    def __init__(
+        self, cycle: Cycle, policy: Policy, tries_orders: TriesOrders | None, verify: Verify
+    ) -> None:
         self._cycle = cycle
         self._plan = cycle.plan
         self._policy = policy
+        self._tries_orders = tries_orders
         self._verify = verify
         self._round = 0
         self._only: dict[int, Instant] | None = None
@@ -65,125 +58,141 @@ class Negotiation:
 
     def run(self, last_pass: Pass | None) -> Agreement:
         """`last_pass` is taken up again if it is still true."""
+        plan, now = self._plan, self._cycle.now
         while True:
             try:
-                replan = self._replan(last_pass)
-            except _Declined as declined:
-                self._plan.undo()
+                agreement = Agreement(self._replan(last_pass), _due(plan, now))
+                if plan.background and not (plan.ends and plan.ends[0][0] <= now):
+                    agreement.borrowers = idle_slots(plan, now)
+                schedule = agreement.schedule = self._schedule(agreement)
+                agreement.verdict = self._verify(schedule) if schedule else Verdict()
+                if not agreement.verdict.conflicts:
+                    agreement.renewed, agreement.displaced = self._renewed, self._displaced
+                    return agreement
+                self._accept(agreement.verdict.conflicts, schedule)
+                plan.undo()
+            except Declined as declined:
+                plan.undo()
                 self._decline(declined.request, declined.message)
-            else:
-                starts = _due(self._plan, self._cycle.now)
-                schedule = self._schedule(starts)
-                verdict = self._verify(schedule) if schedule else Verdict()
-                if not verdict.conflicts:
-                    return Agreement(
-                        replan, starts, schedule, verdict, self._renewed, self._displaced
-                    )
-                self._accept(verdict.conflicts, schedule)
-                self._plan.undo()
             last_pass = None
 
     def _replan(self, last_pass: Pass | None) -> Pass:
         cycle, plan, now = self._cycle, self._plan, self._cycle.now
-        order = parents_first(self._policy.order(list(plan.waiting), now), plan)
         damaged = bool(cycle.damage or self._displaced)
-        undisturbed = not (damaged or cycle.freed or cycle.applications)
+        lift = cycle.freed or damaged
+        order = order_of(plan, self._policy, now)
+        undisturbed = not (lift or cycle.admissions or cycle.rebookings or self._tries_orders)
         if last_pass and undisturbed and last_pass.resume(order, now):
             replan = last_pass
         else:
             plan.release_ordinary()
-            if damaged:
-                repair(plan, now, self._displaced, self._only)
-            self._admit_applicants()
-            replan = Pass(plan, order, now, lift=cycle.freed or damaged, only=self._only)
-            if cycle.freed or damaged:
-                for request in list(plan.firm.values()):
-                    replan.reach(request)
+            self._book_applications(Repair(plan, now, self._only) if damaged else None)
+            if self._tries_orders and self._only is None:
+                order = best_order(plan, self._tries_orders, now, lift)
+            replan = Pass(plan, order, now, lift=lift, only=self._only)
+            for request in list(plan.firm.values()) if lift else ():
+                replan.reach(request)
         for request in (*cycle.unplaced, *plan.touched.values()):
             if request.id in plan.requests and request.state in (State.PLANNED, State.BLOCKED):
                 replan.reach(request)
         replan.reach_starts()
         grant_promises(replan, self._only)
+        for admission in cycle.admissions:
+            admission.check(plan)
         return replan
 
-    def _admit_applicants(self) -> None:
-        plan, now = self._plan, self._cycle.now
+    def _book_applications(self, repair: Repair | None) -> None:
+        """In the order of their rights: force, promises kept, losses made good, and what is new."""
+        admissions, rebookings = self._cycle.admissions, self._rebookings()
         self._renewed = set()
-        for request in self._applicants():
-            old = plan.release(request)
-            deadline = dependants_start(plan, request)
-            allowed = self._only is None or request.id in self._only
-            if request.terms.at is not None:
-                self._renewed.add(request.id)
-                self._book_fixed(request, max(request.terms.at, now), allowed)
-            elif old and allowed and can_be_promised(plan, request):
-                slot = plan.earliest_slot(request, old.start, old.start)
-                if slot:
-                    plan.book(request, slot, firm=True)
-            end = plan.booked[request.id].slot.end if request.id in plan.booked else FOREVER
-            if end > deadline:
-                raise _Declined(
-                    request,
-                    f"What waits for {request.id} is to start at {stamp(deadline)}, and has a "
-                    "promise. Hold that first, or ask for less.",
-                )
-            if end == FOREVER:  # It no longer fits its slot, so it is admitted anew.
-                self._renewed.add(request.id)
+        push = self._round < _MOST_ROUNDS
+        round = Round(self._plan, self._cycle.now, push, self._only, self._renewed)
+        forced = [it for it in admissions if it.force]
+        urgent: list[Admission | Rebooking] = [
+            *(it for it in rebookings if it.like or it.drop),
+            *(it for it in admissions if isinstance(it, Restart)),
+        ]
+        for admission in forced:
+            admission.book(round)
+        if repair:
+            repair.keep_what_fits(self._displaced)
+        for application in urgent:
+            application.book(round)
+        if repair:
+            repair.place_the_rest()
+        others: list[Admission | Rebooking] = [*rebookings, *admissions]
+        for application in others:
+            if application not in forced and application not in urgent:
+                application.book(round)
+
+    def _rebookings(self) -> list[Rebooking]:
+        return [it for it in self._cycle.rebookings.values() if not it.is_moot]
 
     def _applicants(self) -> list[Request]:
-        requests = (r for application in self._cycle.applications for r in application.requests)
-        return [r for r in dict.fromkeys(requests) if r.state in (State.PLANNED, State.BLOCKED)]
-
-    def _book_fixed(self, request: Request, start: Instant, allowed: bool) -> None:
-        plan, now = self._plan, self._cycle.now
-        if allowed and book_fixed(plan, request, start, now, push=False):
-            return
-        message = why_not_at(plan, request, start)
-        if not (self._round < _MOST_ROUNDS and book_fixed(plan, request, start, now, push=True)):
-            raise _Declined(request, message)
+        return [request for admission in self._cycle.admissions for request in admission.waiting]
 
     def _decline(self, request: Request, message: str) -> None:
-        cycle, decisions = self._cycle, self._cycle.decisions
-        application = next(a for a in reversed(cycle.applications) if request in a.requests)
-        cycle.applications.remove(application)
-        application.undo()
-        decisions.answers[application.event_index] = DoesNotFit(message)
-        untrue = set(application.notes)
-        decisions.notes = [note for note in decisions.notes if note not in untrue]
+        cycle = self._cycle
+        if request.state is State.RUNNING:
+            cycle.rebookings.pop(request.id).decline(message)
+        else:
+            admission = next(it for it in reversed(cycle.admissions) if request in it.requests)
+            cycle.admissions.remove(admission)
+            admission.decline(message)
 
-    def _schedule(self, starts: list[Request]) -> Schedule:
+    def _schedule(self, agreement: Agreement) -> Schedule:
         """What starts now, and what is newly promised or has moved."""
-        cycle, plan = self._cycle, self._plan
-        down = frozenset(plan.down) if cycle.decisions.nodes or cycle.recovering else None
-        schedule = Schedule(
-            list(cycle.decisions.mapping.released), list(cycle.facts.values()), down
-        )
+        cycle, plan, mapping = self._cycle, self._plan, self._cycle.decisions.mapping
+        rebooked = {
+            it.request.id: it.booking(plan.booked[it.request.id].slot) for it in self._rebookings()
+        }
+        running = list((cycle.facts | rebooked).values())
+        schedule = Schedule(list(mapping.released), running, mapping.down)
         void = {*self._displaced, *(request.id for request in self._applicants())}
         # Slots that only move up keep their old nodes until they have new ones. Others cannot.
-        only_up = not (void or cycle.damage)
-        starting = {request.id: request for request in starts}
+        only_up = not (void or cycle.damage or rebooked)
+        starting = {request.id: request for request in agreement.starts}
         for id, request in (plan.touched | starting).items():
+            if request.state is State.RUNNING:
+                continue
             slot = plan.booked[id].slot if id in plan.firm or id in starting else None
             old = request.slot if request.promise is not None else None
             changed = slot != old or id in void
             if old and changed and not only_up:
                 schedule.released.append(id)
             if slot and (changed or id in starting):
-                schedule.bookings.append(Booking.of(request, slot, id in starting))
+                schedule.bookings.append(_proposal(plan, request, slot, id in starting))
+        for job, (slot, host) in agreement.borrowers.items():
+            schedule.bookings.append(Booking.of(job, slot, True)._replace(inside=host))
         return schedule
 
     def _accept(self, conflicts: list[Conflict], schedule: Schedule) -> None:
         plan, only = self._plan, self._only
+        self._blame_a_rebooking(conflicts)
         proposed = {b.id: b.slot for b in schedule.bookings if not b.placement}
         starts = {id: slot.start for id, slot in proposed.items()}
         applicants = self._applicants()
+        forced = [r for it in self._cycle.admissions if it.force for r in it.requests]
         self._round += 1
         for conflict in conflicts:
             id, request = conflict.id, plan.requests[conflict.id]
+            losers = [
+                other
+                for other in conflict.blockers
+                if other in plan.firm and other not in self._displaced
+            ]
+            if request in forced and losers:
+                self._displaced |= dict.fromkeys(losers, f"maintenance {id} was forced")
+                continue
             plan.bounds[id] = conflict
             starts[id] = conflict.alternative
             old, new = request.slot if request.promise is not None else None, proposed.get(id)
-            stayed = old and new and new.end == old.end and request not in applicants
+            if new and new.start == self._cycle.now and not conflict.displaced:
+                _bound_its_like(plan, request, conflict)
+            stayed = old and new and new.end == old.end and new.start >= old.start
+            stayed = (
+                stayed and old and new and new.shares == old.shares and request not in applicants
+            )
             if conflict.displaced or stayed or (old and only is not None and id not in only):
                 self._displaced[id] = conflict.reason
             if self._round >= _MOST_ROUNDS:
@@ -193,19 +202,49 @@ class Negotiation:
         elif self._round >= _FREE_ROUNDS:
             self._only = starts
 
+    def _blame_a_rebooking(self, conflicts: list[Conflict]) -> None:
+        """Running work may not take a node from a promise."""
+        rebookings = {it.request.id: it for it in self._rebookings() if it.more or it.duration}
+        for conflict in conflicts:
+            suspects = [conflict.id]
+            if conflict.displaced:
+                suspects += (
+                    conflict.blockers if self._cycle.damage else (*conflict.blockers, *rebookings)
+                )
+            if culprit := next((rebookings[id] for id in suspects if id in rebookings), None):
+                raise Declined(culprit.request, culprit.refusal())
+
+
+def _proposal(plan: Plan, request: Request, slot: Slot, starts: bool) -> Booking:
+    booking = Booking.of(request, slot, starts)
+    if deploy := request.terms.deploy:
+        ready = frozenset(name for name, node in plan.nodes.items() if node.deployed == deploy)
+        return booking._replace(prefer=ready)
+    return booking
+
+
+def _bound_its_like(plan: Plan, request: Request, conflict: Conflict) -> None:
+    """They would meet the same conflict, one round after another."""
+    want = plan.wants.get(request.id)
+    for id in [id for id, other in plan.wants.items() if other is want]:
+        if id not in plan.bounds and plan.requests[id].promise is None:
+            plan.bounds[id] = conflict._replace(id=id)
+
 
 def _due(plan: Plan, now: Instant) -> list[Request]:
     """The requests that start now. One waits if work that ends just now is not yet gone."""
     booked = plan.booked
     due = [r for r in (plan.firm | plan.ordinary).values() if booked[r.id].slot.start == now]
+    if not due:
+        return []
     lingering = plan.ends.irange(maximum=(now + 1, 0))
     in_use = {profile for _, id in lingering for profile, _ in booked[id].claims}
     starts: dict[int, Request] = {}
     for request in sorted(due, key=lambda request: request.id):
         inside = request.terms.inside
-        if inside and inside not in starts and plan.requests[inside].state is not State.RUNNING:
+        if inside and inside not in starts and not is_open(plan.requests[inside]):
             continue
         contested = any(profile in in_use for profile, _ in booked[request.id].claims)
-        if not contested and not any(plan.awaited(request)):
+        if not contested and not plan.has_parents(request):
             starts[request.id] = request
     return list(starts.values())

@@ -1,128 +1,179 @@
-"""What happens to the machine: work ends, nodes come and go, and time passes."""
+"""What happens to the machine: processes end, and nodes come and go."""
 
+from dataclasses import replace
+
+from ccs.engine import endings
+from ccs.engine.changes import can_grow, resizing
 from ccs.engine.cycle import Cycle
 from ccs.engine.events import Attempt, Finished, NodesDown, NodesUp, Outcome
+from ccs.engine.launch import SETUP, chore_attempt
+from ccs.engine.maintenance import under_maintenance
+from ccs.model.errors import Refused
 from ccs.model.history import Happening
 from ccs.model.hosts import fold_hosts
+from ccs.model.machine import NodeState
 from ccs.model.request import Request
-from ccs.model.slot import Size, nodes_of
+from ccs.model.slot import Slot, nodes_of, without_nodes
 from ccs.model.states import State
-from ccs.model.time import MINUTE
-
-_MOST_PATIENCE = 5 * MINUTE
 
 
 def on_finished(cycle: Cycle, event: Finished) -> None:
+    cycle.decisions.forgets.append(Attempt(event.id, event.attempt, event.chore))
     job = cycle.plan.requests.get(event.id)
     if job is None or job.started is None or job.attempt != event.attempt:
-        cycle.decisions.forgets.append(Attempt(event.id, event.attempt))  # Heard before.
-        return
-    if job.stopping:
-        state, reason = job.stopping, job.reason
-    elif event.outcome is Outcome.LOST:
-        state, reason = _after_loss(job), event.reason or "its processes were lost"
-    elif event.outcome is Outcome.TIMED_OUT:
-        state, reason = State.TIMEOUT, event.reason or "it reached its time limit"
-    else:
-        state, reason = State.FAILED if event.exit_code else State.COMPLETED, event.reason
-    if state is not State.PLANNED:
+        return  # Heard before.
+    if event.chore:
+        _on_chore_done(cycle, job, event)
+    elif not job.progress.withheld:
+        job.ended = min(max(event.ended or cycle.now, job.started), cycle.now)
         job.exit_code = event.exit_code
-        job.ended = (
-            cycle.now if event.ended is None else min(max(event.ended, job.started), cycle.now)
-        )
-    _release(cycle, job, state, reason)
+        _processes_are_gone(cycle, job, *_verdict(job, event))
+
+
+def _verdict(job: Request, event: Finished) -> tuple[State, str | None]:
+    """PLANNED if it is to run again."""
+    progress, terms = job.progress, job.terms
+    ran = (job.ended or 0) - (job.started or 0)
+    ended_by_itself = event.outcome is Outcome.EXITED and (job.ended or 0) < (progress.stopped or 0)
+    if job.stopping and not ended_by_itself:
+        if job.stopping is State.PLANNED and terms.restartable:
+            progress.used = min(progress.used + ran, (terms.duration or 0) - 1)
+        return job.stopping, job.reason
+    if event.outcome is Outcome.LOST:
+        return _after_loss(job, event.reason or "its processes were lost")
+    timed_out = event.outcome is Outcome.TIMED_OUT
+    if terms.restartable and (timed_out or (progress.warned and event.exit_code)):
+        progress.used += job.duration if timed_out else max(ran, 1)
+        if progress.used < (terms.duration or 0):
+            return State.PLANNED, "its piece is over"
+        return State.TIMEOUT, "it has used up its time"
+    if timed_out:
+        return State.TIMEOUT, event.reason or "it reached its time limit"
+    return State.FAILED if event.exit_code else State.COMPLETED, event.reason
+
+
+def _after_loss(job: Request, reason: str) -> tuple[State, str]:
+    """Some jobs are made to run again, and an agreement tries to."""
+    job.progress.losses += 1
+    terms = job.terms
+    always = terms.restartable or terms.background or terms.deadline
+    return State.PLANNED if always or job.progress.losses <= terms.requeue else State.FAILED, reason
+
+
+def _processes_are_gone(cycle: Cycle, job: Request, state: State, reason: str | None) -> None:
+    job.progress.withheld = True
+    job.stopping, job.reason = state, reason
+    cycle.decisions.changed[job.id] = job
+    endings.wind_up(cycle, job)
+
+
+def _on_chore_done(cycle: Cycle, request: Request, event: Finished) -> None:
+    chores = request.progress.chores
+    node = next((n for n in chores if chore_attempt(request, n).chore == event.chore), None)
+    if node is None:
+        return
+    step = chores.pop(node)
+    cycle.decisions.changed[request.id] = request
+    if event.outcome is Outcome.EXITED and not event.exit_code:
+        deployed = request.terms.deploy if step == SETUP else None
+        cycle.set_nodes({node: NodeState(deployed=deployed)})
+    elif step != SETUP or not request.stopping:  # A setup that was told to stop has not failed.
+        how = "took too long" if event.outcome is Outcome.TIMED_OUT else "failed"
+        reason = f"the {step} of {request.terms.deploy} {how}"
+        _take_out(cycle, frozenset({node}), NodeState(reason, faulty=True), f"{reason} on {node}")
+    endings.wind_up(cycle, request)
 
 
 def on_nodes_down(cycle: Cycle, event: NodesDown) -> None:
     plan = cycle.plan
-    lost = frozenset(event.names).intersection(plan.space.nodes).difference(plan.down)
-    if not lost:
-        return
-    plan.set_down(lost, event.reason)
-    cycle.decisions.nodes |= dict.fromkeys(sorted(lost), event.reason)
-    cycle.damage = f"{fold_hosts(sorted(lost))} went down"
-    cycle.freed = True  # The repair leaves gaps.
-    running = [plan.requests[id] for _, id in plan.ends]
-    for request in sorted(running, key=lambda r: (r.is_reservation, r.id)):  # From the inside out.
-        gone = lost.intersection(nodes_of(request.placement))
-        if gone and request.state is State.RUNNING:
-            _lose_nodes(cycle, request, gone)
+    lost = frozenset(event.names).intersection(plan.space.nodes) - plan.down
+    excused = lost & under_maintenance(plan)
+    plan.away |= dict.fromkeys(sorted(excused), event.reason)
+    if lost := lost - excused:
+        _take_out(cycle, lost, NodeState(event.reason), f"{fold_hosts(sorted(lost))} went down")
 
 
 def on_nodes_up(cycle: Cycle, event: NodesUp) -> None:
-    if back := frozenset(event.names).intersection(cycle.plan.down):
-        cycle.plan.set_down(back, None)
-        cycle.decisions.nodes |= dict.fromkeys(sorted(back))
-        cycle.freed = True
+    plan = cycle.plan
+    if event.by_operator and (unknown := set(event.names).difference(plan.space.nodes)):
+        raise Refused(f"There is no node {min(unknown)!r}.")
+    down = {name: plan.nodes[name] for name in event.names if name in plan.down}
+    if event.by_operator and (silent := [n for n, state in down.items() if not state.faulty]):
+        raise Refused(f"{fold_hosts(silent)} comes back by itself, once its agent answers.")
+    for name in event.names:
+        plan.away.pop(name, None)
+    back = {n: state for n, state in down.items() if state.faulty == event.by_operator}
+    cycle.set_nodes({n: replace(state, down=None, faulty=False) for n, state in back.items()})
 
 
-def on_clock(cycle: Cycle) -> None:
-    """End the reservations that are over. Reaching its limit does not release a job."""
-    plan, now = cycle.plan, cycle.now
-    for end, id in list(plan.ends.irange(maximum=(now + 1, 0))):
-        request = plan.requests.get(id)
-        if request and request.is_reservation and not request.stopping:
-            request.ended = end
-            cycle.stop(request, State.COMPLETED, None)
-        if request and request.state is State.RUNNING and end < now:
-            _overstay(cycle, request)
-    for request in list(plan.asking.values()):
-        at = request.terms.at
-        if request.is_reservation and at is not None and at + request.duration <= now:
-            cycle.stop(request, State.FAILED, "its time passed before it could begin")
+def _take_out(cycle: Cycle, lost: frozenset[str], state: NodeState, cause: str) -> None:
+    cycle.set_nodes(dict.fromkeys(sorted(lost), state))
+    cycle.harm(cause)
+    hit = [r for r in cycle.plan.running() if lost.intersection(nodes_of(r.placement))]
+    # All lose their nodes before any is ended, so that none is sent a chore for a lost one.
+    losses = [(r, nodes_of(r.placement), r.slot) for r in sorted(hit, key=_inside_out)]
+    for request, _, slot in losses:
+        assert slot is not None
+        if (earlier := cycle.rebookings.get(request.id)) and not earlier.like:
+            cycle.rebookings.pop(request.id).decline(f"{cause}. Try again.")
+        cycle.change_running(request, *without_nodes(slot, request.placement, lost))
+        for node in lost.intersection(request.progress.chores):
+            cycle.decisions.forgets.append(chore_attempt(request, node))
+            del request.progress.chores[node]
+    for request, nodes, slot in losses:
+        if request.state is State.RUNNING and _goes_on_without(cycle, request, nodes, lost, cause):
+            _swap(cycle, request, len(lost.intersection(nodes)), slot, cause)
 
 
-def _overstay(cycle: Cycle, request: Request) -> None:
-    """Nobody knows how long it will take, so each guess doubles the last, to repair seldom."""
-    slot = request.slot
-    assert slot is not None
-    late = cycle.now - (slot.start + request.duration + cycle.plan.island.planning.overhead)
-    end = cycle.now + min(max(late, 2), _MOST_PATIENCE)
-    cycle.rebook_running(request, slot._replace(end=end), request.placement)
-    cycle.damage = cycle.damage or f"{request.id} was late in releasing its resources"
+def _swap(cycle: Cycle, request: Request, nodes: int, like: Slot | None, cause: str) -> None:
+    if earlier := cycle.rebookings.get(request.id):
+        nodes, like = nodes + earlier.more, earlier.like
+    swap = cycle.rebookings[request.id] = resizing(cycle, request, nodes, frozenset())
+    swap.like, swap.decline = like, lambda _: _no_swap(cycle, request, cause)
 
 
-def _lose_nodes(cycle: Cycle, request: Request, gone: frozenset[str]) -> None:
-    reason = f"{fold_hosts(sorted(gone))} went down"
-    nodes = nodes_of(request.placement)
-    if request.is_reservation and len(gone) == len(nodes):
-        cycle.stop(request, State.FAILED, reason)
-    elif not request.is_reservation and nodes[0] in gone:  # Nobody is left to confirm its end.
-        if request.stopping:
-            _release(cycle, request, request.stopping, request.reason)
-        else:
-            _release(cycle, request, _after_loss(request), reason)
+def _inside_out(request: Request) -> tuple[bool, int]:
+    return request.is_reservation, request.id
+
+
+def _goes_on_without(
+    cycle: Cycle, request: Request, nodes: list[str], lost: frozenset[str], cause: str
+) -> bool:
+    """Deal with the loss of some of `nodes`, or say that others are to be found for them."""
+    progress, gone = request.progress, len(lost.intersection(nodes))
+    has_process = not (request.is_reservation or progress.withheld)
+    spare, progress.spare_nodes = progress.spare_nodes, max(progress.spare_nodes - gone, 0)
+    if has_process and nodes[0] in lost:  # Nobody is left to confirm its end.
+        cycle.decisions.forgets.append(Attempt(request.id, request.attempt))
+        state, reason = request.stopping, request.reason
+        _processes_are_gone(
+            cycle, request, *((state, reason) if state else _after_loss(request, cause))
+        )
+    elif request.stopping:
+        endings.wind_up(cycle, request)
+    elif progress.withheld:  # It has not begun, so it loses nothing but time.
+        endings.stop(cycle, request, State.PLANNED, cause)
+    elif gone <= spare:
+        cycle.note(request, Happening.RESIZED, f"Goes on with a spare node: {cause}.")
+        cycle.tell_agent(request)
+    elif _can_swap(cycle, request) and not spare:
+        return True
     else:
-        _shrink(cycle, request, gone)
-        if request.is_reservation:
-            assert request.slot is not None
-            request.size = Size.of(request.slot.shares)
-            cycle.note(request, Happening.DEGRADED, f"Goes on with fewer nodes: {reason}.")
-        elif not request.stopping:
-            cycle.stop(request, _after_loss(request), reason)
+        _no_swap(cycle, request, cause)
+    return False
 
 
-def _shrink(cycle: Cycle, request: Request, gone: frozenset[str]) -> None:
-    assert request.slot is not None
-    shares, placement = [], []
-    for share, place in zip(request.slot.shares, request.placement, strict=True):
-        if nodes := tuple(node for node in place.nodes if node not in gone):
-            tasks = share.tasks * len(nodes) // share.nodes
-            shares.append(share._replace(nodes=len(nodes), tasks=tasks))
-            placement.append(place._replace(nodes=nodes))
-    cycle.rebook_running(request, request.slot._replace(shares=tuple(shares)), tuple(placement))
+def _can_swap(cycle: Cycle, request: Request) -> bool:
+    terms = request.terms
+    is_owed = request.is_reservation or terms.deadline is not None
+    return is_owed and not (terms.deploy or terms.maintenance) and can_grow(cycle.plan, request)
 
 
-def _after_loss(job: Request) -> State:
-    return State.PLANNED if job.attempt <= job.terms.requeue else State.FAILED
-
-
-def _release(cycle: Cycle, job: Request, state: State, reason: str | None) -> None:
-    """A job that runs again goes straight back to waiting: no client sees it final in between."""
-    if state is not State.PLANNED:
-        cycle.end(job, state, reason)
-        return
-    cycle.withdraw(job)
-    cycle.wait_anew(job, State.PLANNED)
-    cycle.note(job, Happening.REQUEUED, f"Will run again: {reason}.")
-    cycle.damage = cycle.damage or f"{job.id} has to run again"
+def _no_swap(cycle: Cycle, request: Request, cause: str) -> None:
+    if not request.is_reservation:
+        endings.stop(cycle, request, *_after_loss(request, cause))
+    elif request.placement:
+        text = f"Goes on with fewer nodes: {cause}, and no other is free."
+        cycle.note(request, Happening.DEGRADED, text)
+    else:
+        endings.stop(cycle, request, State.FAILED, cause)

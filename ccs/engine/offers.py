@@ -3,22 +3,29 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from ccs.engine.applications import Declined, Rebooking, Round
+from ccs.engine.changes import longest_limit
 from ccs.engine.negotiation import Verify
 from ccs.model.errors import CcsError
 from ccs.model.limits import HORIZON
-from ccs.model.request import Demand, Request, Terms
+from ccs.model.request import Request
 from ccs.model.schedule import Booking, Schedule
 from ccs.model.slot import Offer, Size, Slot
 from ccs.model.states import State
+from ccs.model.terms import Demand, Prefer, Terms
 from ccs.model.time import FOREVER, MINUTE, Instant
 from ccs.planner.admission import admit
+from ccs.planner.order import order_of
 from ccs.planner.plan import Plan
 from ccs.planner.policies import Policy
-from ccs.planner.promises import can_be_promised
-from ccs.planner.replan import Pass, parents_first
+from ccs.planner.promises import can_be_promised, is_open
+from ccs.planner.replan import Pass
+from ccs.planner.search import not_before, parents_end, search, want_of
+from ccs.planner.want import Choice
 
 _MOST_SMALLER = 3
 _MOST_TRIES = 8
+_MOST_INTERVALS = 50
 
 
 class Offers:
@@ -32,69 +39,131 @@ class Offers:
         self._verify = verify
         self._user = user
         self._id = id
-        self._now = now
+        self._now = self._soonest = now
         self._pass = Pass(plan, [], now)
 
     def near(self, terms: Terms) -> list[Offer]:
         """The whole of it as soon as may be; then less of it, sooner."""
-        if terms.at is not None:
-            terms = replace(terms, at=max(terms.at, self._now))
+        terms = self._in_time(terms)
         whole = self._offer(terms)
+        if terms.is_diffuse:
+            return list(dict.fromkeys(filter(None, [whole, *self._shapes(terms)])))
         wanted = max(self._now, terms.at or terms.not_before or 0)
-        if whole and whole.start == wanted:
+        if whole and whole.start == wanted and whole.end < (terms.deadline or FOREVER):
             return [whole]
         # At a fixed time, less is of use only if it starts then.
         latest = wanted if whole and terms.at else whole.start - 1 if whole else FOREVER
         offers = [whole, self._earlier(terms), *self._smaller(terms, latest)]
-        offers.append(self._shorter(terms, latest))
+        offers.append(self._shorter(terms, FOREVER if terms.deadline and not terms.at else latest))
         return [offer for offer in offers if offer]
 
-    def _earlier(self, terms: Terms) -> Offer | None:
-        """The last chance before a fixed time ends just as some firm slot begins."""
+    def intervals(self, terms: Terms, latest: Instant) -> list[Offer]:
+        """Of fixed starts. One can end only where the slot would run into the start of another."""
+        terms = self._in_time(replace(terms, at=terms.at or terms.not_before or 0, not_before=None))
+        offers: list[Offer] = []
+        while len(offers) < _MOST_INTERVALS and (first := self._offer(terms, latest)):
+            edges = (edge for edge in self._edges(terms) if first.start <= edge < latest)
+            blocked = (e for e in edges if not self._offer(replace(terms, at=e + 1), e + 1))
+            last = next(blocked, latest)
+            offers.append(replace(first, latest_start=last))
+            terms = replace(terms, at=last + 1)
+        return offers
+
+    def extension(self, request: Request) -> list[Offer]:
+        """The latest end that running work could have, if it is later than its own."""
+        plan, start = self._plan, request.started or 0
+
+        def attempt(more: int) -> Offer | None:
+            rebooking = Rebooking(request, lambda _: None, request.duration + more)
+            try:
+                rebooking.book(Round(plan, self._now, True, None, set()))
+                moved = {id: r for id, r in plan.touched.items() if r.slot != plan.booked[id].slot}
+                bookings = [
+                    Booking.of(r, plan.booked[id].slot, r is request, r.placement * (r is request))
+                    for id, r in moved.items()
+                ]
+                if self._verify(Schedule(list(moved.keys() - {request.id}), bookings)).conflicts:
+                    return None
+            except Declined:
+                return None
+            finally:
+                plan.undo()
+            nodes, cpus, _, gpus = request.size
+            return Offer(start, start + request.duration + more, nodes, cpus, gpus)
+
+        offer = _largest(longest_limit(plan, request)[0] - request.duration, attempt)[1]
+        return [offer] if offer else []
+
+    def _in_time(self, terms: Terms) -> Terms:
+        """Move a fixed start past the notice that it needs."""
+        if terms.at is None:
+            return terms
+        request = self._admit(replace(terms, at=max(terms.at, self._now)))
+        scopes = self._plan.quotas.scopes(request) if request else ()
+        notices = [limit.min_notice or 0 for limit, _ in scopes]
+        notice = max([request.progress.lead if request else 0, *notices])
+        self._soonest = self._now + notice + (MINUTE if notice else 0)  # With time to accept it.
+        return terms if terms.at >= self._now + notice else replace(terms, at=self._soonest)
+
+    def _shapes(self, terms: Terms) -> Iterator[Offer]:
+        """The largest of a range, then the largest that starts sooner than that, and so on."""
+        terms, latest = replace(terms, prefer=Prefer.LARGEST), FOREVER
+        for _ in range(_MOST_TRIES):
+            if not (offer := self._offer(terms, latest)):
+                return
+            yield offer
+            latest = offer.start - 1
+
+    def _edges(self, terms: Terms) -> list[Instant]:
+        """The starts at which its slot would end just as some booked one begins."""
         request = self._admit(terms)
-        if request is None or terms.at is None:
+        if request is None:
+            return []
+        reach = want_of(self._plan, request).length - request.progress.lead
+        edges = {booked.slot.start - reach for booked in self._plan.booked.values()}
+        if terms.inside is not None:
+            edges.add(self._plan.window(self._plan.requests[terms.inside])[1] - request.duration)
+        return sorted(edges)
+
+    def _earlier(self, terms: Terms) -> Offer | None:
+        if terms.at is None:
             return None
-        length = self._plan.want(request).length
-        starts = {booked.slot.start - length for booked in self._plan.booked.values()}
-        nearest = sorted((s for s in starts if self._now <= s < terms.at), reverse=True)
-        offers = (self._offer(replace(terms, at=start), start) for start in nearest[:_MOST_TRIES])
+        nearest = [edge for edge in self._edges(terms) if self._soonest <= edge < terms.at]
+        offers = (self._offer(replace(terms, at=at), at) for at in nearest[: -_MOST_TRIES - 1 : -1])
         return next(filter(None, offers), None)
 
     def _smaller(self, terms: Terms, latest: Instant) -> Iterator[Offer]:
         most, resize = _scale(terms.demand)
+
+        def attempt(width: int) -> Offer | None:
+            return self._lesser(replace(terms, demand=resize(width)), latest)
+
         for _ in range(_MOST_SMALLER):
-            most, offer = self._largest(
-                most - 1, lambda n: replace(terms, demand=resize(n)), latest
-            )
+            most, offer = _largest(most - 1, attempt)
             if offer is None:
                 return
             yield offer
             latest = offer.start - 1
 
     def _shorter(self, terms: Terms, latest: Instant) -> Offer | None:
+        if terms.restartable:
+            return None
         request = self._admit(terms)
         duration = terms.duration or (request.duration if request else 0)
         step = MINUTE if duration > 10 * MINUTE else 1
         most = (duration - 1) // step
-        return self._largest(most, lambda n: replace(terms, duration=n * step), latest)[1]
+        return _largest(most, lambda n: self._lesser(replace(terms, duration=n * step), latest))[1]
 
-    def _largest(
-        self, most: int, terms_for: Callable[[int], Terms], latest: Instant
-    ) -> tuple[int, Offer | None]:
-        """Bisect for the largest number up to `most` whose terms can start by `latest`."""
-        least, best = 0, None
-        while least < most:
-            middle = (least + most + 1) // 2
-            if offer := self._offer(terms_for(middle), latest):
-                least, best = middle, offer
-            else:
-                most = middle - 1
-        return least, best
+    def _lesser(self, terms: Terms, latest: Instant) -> Offer | None:
+        """Less than was asked for is of no use if it misses the deadline as well."""
+        offer = self._offer(terms, latest)
+        margin = self._plan.island.planning.overhead + (terms.spare_time or 0)
+        return offer if offer and offer.end + margin <= (terms.deadline or FOREVER) else None
 
     def _admit(self, terms: Terms) -> Request | None:
         self._plan.wants.pop(self._id, None)
         try:
-            request = Request(self._id, self._user, self._now, *admit(self._plan, terms, self._now))
+            request = admit(self._plan, self._id, self._user, terms, self._now)
         except CcsError:
             return None
         if terms.at is None:
@@ -105,37 +174,41 @@ class Offers:
 
     def _offer(self, terms: Terms, latest: Instant = FOREVER) -> Offer | None:
         request = self._admit(terms)
-        slot = self._verified_slot(request, min(latest, self._now + HORIZON)) if request else None
-        self._plan.wants.pop(self._id, None)
-        if request is None or slot is None:
+        if request is None:
             return None
-        size = Size.of(slot.shares)
-        end = min(slot.start + request.duration, slot.end)
-        return Offer(slot.start, end, size.nodes, size.cpus, size.gpus, terms.demand.tasks)
+        lead, want = request.progress.lead, want_of(self._plan, request)
+        slot = self._verified_slot(request, min(latest - lead, self._now + HORIZON))
+        if slot is None:
+            return None
+        size, start = Size.of(slot.shares), slot.start + lead
+        end = start + request.duration
+        end = slot.end - want.overhead + lead if isinstance(want, Choice) else min(end, slot.end)
+        tasks = sum(share.tasks for share in slot.shares) if terms.demand.tasks else None
+        nodes = size.nodes - terms.spare_nodes
+        return Offer(start, end, nodes, size.cpus * nodes // size.nodes, size.gpus, tasks)
 
     def _place_those_ahead(self, request: Request) -> None:
         plan = self._plan
-        order = list(self._policy.order([*plan.waiting, request], self._now))
+        order = order_of(plan, self._policy, self._now, request)
         position = order.index(request)
         del order[position]
-        order = parents_first(order, plan)
         if self._pass.position > position or not self._pass.resume(order, self._now):
             self._pass = Pass(plan, order, self._now)
         self._pass.advance(position - self._pass.position)
         for id in request.terms.parents:
             for parent in plan.named(id):
-                if parent.state in (State.PLANNED, State.BLOCKED):
+                if parent.state is not State.RUNNING and parent in plan.waiting:
                     self._pass.reach(parent)
 
     def _verified_slot(self, request: Request, latest: Instant) -> Slot | None:
         plan, inside = self._plan, request.terms.inside
-        after = max(self._now, plan.not_before(request), plan.parents_end(request))
+        after = max(self._now, not_before(plan, request), parents_end(plan, request))
         for _ in range(_MOST_TRIES):
             if request.terms.at is None or inside is not None:
-                slot = plan.search(request, after, latest)
+                slot = search(plan, request, after, latest)
             else:  # An offer keeps its length, not its end.
-                slot = plan.want(request).earliest(after, latest)
-            if slot is None or (inside and plan.requests[inside].state is not State.RUNNING):
+                slot = want_of(plan, request).best(after, latest)
+            if slot is None or (inside and not is_open(plan.requests[inside])):
                 return slot
             verdict = self._verify(Schedule(bookings=[Booking.of(request, slot, False)]))
             if not verdict.conflicts:
@@ -144,19 +217,25 @@ class Offers:
         return None
 
 
+def _largest(most: int, attempt: Callable[[int], Offer | None]) -> tuple[int, Offer | None]:
+    """Bisect for the largest number from 1 to `most` that gets an offer."""
+    least, best = 0, None
+    while least < most:
+        middle = (least + most + 1) // 2
+        if offer := attempt(middle):
+            least, best = middle, offer
+        else:
+            most = middle - 1
+    return least, best
+
+
 def _scale(demand: Demand) -> tuple[int, Callable[[int], Demand]]:
     """How wide a demand is, in the unit that its user counted in, and how to make it narrower."""
     if demand.tasks and not (demand.nodes and demand.gpus):
-        return demand.tasks, lambda n: replace(
-            demand, tasks=n, nodes=min(demand.nodes or 0, n) or None
-        )
-    if nodes := demand.nodes:
-        return nodes, lambda n: replace(
-            demand,
-            nodes=n,
-            tasks=demand.tasks and demand.tasks * n // nodes,
-            gpus=demand.gpus and demand.gpus * n // nodes,
-        )
+        nodes = demand.nodes
+        return demand.tasks, lambda n: replace(demand, tasks=n, nodes=nodes and min(nodes, n))
+    if demand.nodes:
+        return demand.nodes, demand.on_nodes
     if demand.gpus:
         return demand.gpus, lambda n: replace(demand, gpus=n)
     return demand.cpus_per_task or 1, lambda n: replace(demand, cpus_per_task=n)

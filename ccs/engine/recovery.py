@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from ccs.model.request import Request
+from ccs.model.slot import Place
 from ccs.model.states import State
 from ccs.planner.plan import Plan
 
@@ -14,28 +15,47 @@ def restore(plan: Plan, requests: Iterable[Request]) -> list[Request]:
     repairs those that no longer fit.
     """
     homeless = []
-    for request in sorted(requests, key=lambda request: request.id):  # Reservations before jobs.
+    # Reservations come before the jobs in them, and before those that borrow from them.
+    for request in sorted(requests, key=lambda request: (request.terms.background, request.id)):
         plan.add(request)
-        if request.slot and request.is_firm and _has_its_hardware(plan, request):
+        if request.state is State.RUNNING and not _has_its_hardware(plan, request):
+            _follow_its_nodes(plan, request)
+        if not request.is_firm or not _has_its_hardware(plan, request):
+            if request.state is State.RUNNING:
+                homeless.append(request)
+            else:
+                request.slot, request.placement = None, ()
+        elif request.slot and not request.terms.background:
             plan.book(request, request.slot, firm=True)
-        elif request.state is State.RUNNING:
-            homeless.append(request)
-        else:
-            request.slot, request.placement = None, ()
     plan.touched.clear()
     return homeless
 
 
 def _has_its_hardware(plan: Plan, request: Request) -> bool:
-    inside = request.terms.inside
-    if request.slot is None or (inside is not None and inside not in plan.booked):
+    if request.slot is None or not plan.could_hold(request, request.slot):
         return False
-    space, shares = plan.space_of(request), request.slot.shares
-    partition = request.terms.demand.partition
-    return all(
-        space.could_hold(share) and space.pools[share.pool].partition.name == partition
-        for share in shares
-    ) and all(
-        space.pools[share.pool].names.issuperset(place.nodes)
-        for share, place in zip(shares, request.placement, strict=False)
+    pools = [plan.space_of(request).pools[share.pool] for share in request.slot.shares]
+    places = zip(pools, request.placement, strict=False)
+    return request.terms.demand.partition in plan.partitions and all(
+        pool.names.issuperset(place.nodes) for pool, place in places
     )
+
+
+def _follow_its_nodes(plan: Plan, request: Request) -> None:
+    """Whole nodes that were given more memory or a feature are in another pool, but still there."""
+    if request.slot is None or (request.within and request.within not in plan.booked):
+        return
+    pools = [pool for pool in plan.space_of(request).pools.values() if not pool.is_shared]
+    home = {name: pool for pool in pools for name in pool.names}
+    nodes: dict[str, list[tuple[str, int]]] = {}
+    for share, place in zip(request.slot.shares, request.placement, strict=True):
+        for name in place.nodes:
+            if name not in home or not home[name].is_in(request.terms.demand.partition):
+                return
+            nodes.setdefault(home[name].name, []).append((name, max(share.tasks // share.nodes, 1)))
+    shares, placement = [], []
+    for seats in nodes.values():
+        names, tasks = zip(*seats, strict=True)
+        shares.append(share := home[names[0]].whole(len(names), sum(tasks)))
+        placement.append(Place(names, tuple(range(share.cpus)), tuple(range(len(share.gpus)))))
+    request.slot, request.placement = request.slot._replace(shares=tuple(shares)), tuple(placement)

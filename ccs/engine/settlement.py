@@ -3,17 +3,22 @@
 from bisect import bisect_left
 from collections.abc import Iterable
 
+from ccs.engine import endings
+from ccs.engine.applications import Rebooking
 from ccs.engine.cycle import Cycle
-from ccs.engine.events import Start
+from ccs.engine.launch import begin, launch_ready
 from ccs.engine.negotiation import Agreement
 from ccs.model.history import Happening
-from ccs.model.hosts import fold_hosts
 from ccs.model.request import Request
 from ccs.model.schedule import Booking
-from ccs.model.slot import Size, Slot, nodes_of
+from ccs.model.slot import Placement, Size, Slot
 from ccs.model.states import State
-from ccs.model.time import stamp
+from ccs.model.time import FOREVER, Instant, stamp
+from ccs.planner.background import needed_at
 from ccs.planner.plan import Move
+from ccs.planner.promises import keeps_deadline
+from ccs.planner.search import overhead, want_of
+from ccs.planner.want import Choice
 
 _MOST_OVERTAKERS = 20
 
@@ -23,6 +28,8 @@ def settle(cycle: Cycle, agreement: Agreement, newcomers: Iterable[int]) -> None
     plan, decisions = cycle.plan, cycle.decisions
     arrivals = sorted((plan.booked[id].slot.start, id) for id in newcomers if id in plan.booked)
     for id, request in plan.touched.items():
+        if request.state is State.RUNNING:
+            continue
         if id in agreement.renewed:
             request.promise = None
         if id in plan.booked:
@@ -35,32 +42,68 @@ def settle(cycle: Cycle, agreement: Agreement, newcomers: Iterable[int]) -> None
 
     placements = agreement.verdict.placements
     bookings = {booking.id: booking for booking in agreement.schedule.bookings}
+    for id, rebooking in cycle.rebookings.items():
+        if not rebooking.is_moot:
+            _rebooked(cycle, rebooking, placements.get(id))
+    for job, (slot, host) in agreement.borrowers.items():
+        if job.id in placements:
+            job.slot, job.size, job.progress.host = slot, Size.of(slot.shares), host
+            job.duration = slot.end - slot.start - overhead(plan, job)
+            agreement.starts.append(job)
+        else:
+            del bookings[job.id]
     for id in bookings | placements:
         request = decisions.changed[id] = plan.requests[id]
+        assert request.slot is not None
         if request.state is not State.RUNNING:
-            assert request.slot is not None
             request.placement = placements.get(id, ())
-            running = id in bookings and bookings[id].running
-            bookings[id] = Booking.of(request, request.slot, running, request.placement)
+        running = id in bookings and bookings[id].running
+        bookings[id] = Booking.of(request, request.slot, running, request.placement)
     decisions.mapping = agreement.schedule
     decisions.mapping.bookings = list(bookings.values())
     for request in agreement.starts:
-        _start(cycle, request)
+        begin(cycle, request)
+
+
+def launch_and_evict(cycle: Cycle) -> Instant:
+    """Returns when the next background job has to be told to go."""
+    plan, now, planning = cycle.plan, cycle.now, cycle.plan.island.planning
+    next_eviction = FOREVER
+    if plan.squatters:
+        begun = [r for r in cycle.decisions.changed.values() if r.state is State.RUNNING]
+        for id, needed in needed_at(plan, now, begun).items():
+            job = plan.squatters[id]
+            if job.slot is None or needed >= job.slot.end:
+                continue
+            if needed - planning.overhead > now:
+                next_eviction = min(next_eviction, needed - planning.overhead)
+            else:
+                gone_by = max(needed - planning.launch, now)
+                endings.evict(cycle, job, gone_by, "its resources are needed")
+    launch_ready(cycle)
+    return next_eviction
 
 
 def _take_slot(cycle: Cycle, request: Request, slot: Slot, arrivals: list[tuple[int, int]]) -> None:
+    plan = cycle.plan
     old, request.slot = request.slot, slot
+    if old is None or old.shares is not slot.shares:
+        request.size = Size.of(slot.shares)
     if slot != old:
-        if old is None or old.shares != slot.shares:
-            request.size = Size.of(slot.shares)
         cycle.decisions.moved[request.id] = request
+    if request.terms.is_diffuse or request.terms.restartable:
+        is_trimmed = old and old.start < slot.start and old[1:] == slot[1:] and request.promise
+        if isinstance(want := want_of(plan, request), Choice) and not is_trimmed:
+            request.duration = max(slot.end - slot.start - want.overhead, 1)
     if request.state is State.BLOCKED:
         request.become(State.PLANNED)
-        cycle.note(request, Happening.PLANNED, f"Planned for {stamp(slot.start)}.")
+        start = stamp(slot.start + request.progress.lead)
+        cycle.note(request, Happening.PLANNED, f"Planned for {start}.")
     elif old and old.start != slot.start and request.promise is None:
         ahead = min(bisect_left(arrivals, (slot.start, 0)), _MOST_OVERTAKERS)
         overtakers = tuple(id for _, id in arrivals[:ahead]) if slot.start > old.start else ()
-        cycle.plan.moves[request.id] = Move(cycle.now, old.start, slot.start, overtakers)
+        lead = request.progress.lead
+        plan.moves[request.id] = Move(cycle.now, old.start + lead, slot.start + lead, overtakers)
 
 
 def _block(cycle: Cycle, request: Request, reason: str) -> None:
@@ -72,8 +115,10 @@ def _block(cycle: Cycle, request: Request, reason: str) -> None:
 
 def _keep_promise(cycle: Cycle, request: Request, cause: str | None) -> None:
     """A promise is made once. If it cannot be kept, the owner hears why, and gets a new one."""
-    old, slot = request.promise, request.slot
+    old, slot, lead = request.promise, request.slot, request.progress.lead
     start = slot.start if slot and request.id in cycle.plan.firm else None
+    if request.terms.deadline and (start is None or not (slot and keeps_deadline(request, slot))):
+        request.progress.breach = request.progress.breach or cause
     if old is not None and start is not None and start <= old:
         return
     request.promise = start
@@ -81,23 +126,22 @@ def _keep_promise(cycle: Cycle, request: Request, cause: str | None) -> None:
     if old is not None:
         assert cause, f"the promise of {request.id} was broken outside a repair"
         request.placement = ()
-        new = "It has none for now" if start is None else f"The new one is {stamp(start)}"
-        text = f"The promise of {stamp(old)} cannot be kept: {cause}. {new}."
+        new = "It has none for now" if start is None else f"The new one is {stamp(start + lead)}"
+        text = f"The promise of {stamp(old + lead)} cannot be kept: {cause}. {new}."
         cycle.note(request, Happening.PROMISE_BROKEN, text)
-    elif start is not None and start > cycle.now:
-        how = "Fixed at" if start == request.terms.at else "Promised to start by"
-        cycle.note(request, Happening.PROMISED, f"{how} {stamp(start)}.")
+    elif start is not None and start + lead > cycle.now:
+        how = "Fixed at" if start + lead == request.terms.at else "Promised to start by"
+        cycle.note(request, Happening.PROMISED, f"{how} {stamp(start + lead)}.")
 
 
-def _start(cycle: Cycle, request: Request) -> None:
-    slot = request.slot
-    assert slot is not None
-    cycle.plan.start(request)
-    request.become(State.RUNNING)
-    request.attempt += 1
-    request.started = slot.start
-    cycle.note(request, Happening.STARTED, f"Started on {fold_hosts(nodes_of(request.placement))}.")
-    if request.is_reservation:
-        request.duration = slot.end - slot.start
-    else:
-        cycle.decisions.starts.append(Start.of(request, cycle.plan.island.planning))
+def _rebooked(cycle: Cycle, rebooking: Rebooking, mapped: Placement | None) -> None:
+    request, placement = rebooking.request, rebooking.placement
+    if mapped:  # The nodes that it had stay in front: its command runs on the first.
+        placement = tuple(
+            new._replace(nodes=tuple(dict.fromkeys(kept.nodes + new.nodes)))
+            for kept, new in zip(placement, mapped, strict=True)
+        )
+    cycle.reshape(request, cycle.plan.booked[request.id].slot, placement)
+    cycle.plan.confine(request)
+    rebooking.granted()
+    cycle.tell_agent(request)

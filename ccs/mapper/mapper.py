@@ -19,21 +19,25 @@ class Mapper:
         self._floors = {
             partition.name: Floor(island, partition)
             for partition in island.partitions
-            if partition.sharing is Sharing.WHOLE_NODE
+            if partition.sharing is Sharing.WHOLE_NODE and not partition.within
         }
+        self._homes = {partition.name: partition.home for partition in island.partitions}
         self._bookings: dict[int, Booking] = {}
         self._ledgers: dict[Scope, Ledger] = {}
         self._down: frozenset[str] = frozenset()
 
     def verify(self, schedule: Schedule) -> Verdict:
-        """Map the bookings that have no placement yet. Nothing is changed."""
+        """Map the bookings that lack nodes. Nothing is changed.
+
+        A background job that finds none gets no placement, which is no conflict.
+        """
         verdict = Verdict()
         proposed = {booking.id: booking for booking in schedule.bookings}
         down = self._down if schedule.down is None else schedule.down
         for scope, (released, bookings) in self._by_scope(schedule):
             reservation = proposed.get(scope[0]) or self._bookings.get(scope[0])
-            if reservation and not reservation.placement:
-                if reservation.id not in verdict.placements or verdict.conflicts:
+            if reservation and not reservation.is_placed:
+                if reservation.id not in verdict.placements:
                     continue  # It cannot begin, so the schedule will be made again.
                 reservation = reservation._replace(placement=verdict.placements[reservation.id])
             ledger = self._ledgers[scope].copy() if scope in self._ledgers else self._new(scope)
@@ -42,9 +46,13 @@ class Mapper:
             for id in released:
                 ledger.drop(id)
             for booking in bookings:
-                if booking.placement:
+                if booking.is_placed:
                     ledger.put(booking)
-            ledger.map([booking for booking in bookings if not booking.placement], verdict)
+            unplaced = [booking for booking in bookings if not booking.is_placed]
+            ledger.map([booking for booking in unplaced if not booking.background], verdict)
+            for booking in unplaced:
+                if booking.background and (placement := ledger.lend(booking)):
+                    verdict.placements[booking.id] = placement
         return verdict
 
     def adopt(self, schedule: Schedule) -> None:
@@ -85,11 +93,10 @@ class Mapper:
             changes = {scope: ([], []) for scope in self._ledgers}
         for id in schedule.released:
             if booking := self._bookings.get(id):
-                changes.setdefault(_scope(booking), ([], []))[0].append(id)
+                changes.setdefault(self._scope(booking), ([], []))[0].append(id)
         for booking in schedule.bookings:
-            changes.setdefault(_scope(booking), ([], []))[1].append(booking)
+            changes.setdefault(self._scope(booking), ([], []))[1].append(booking)
         return sorted(changes.items(), key=lambda change: change[0])
 
-
-def _scope(booking: Booking) -> Scope:
-    return booking.inside or 0, booking.partition
+    def _scope(self, booking: Booking) -> Scope:
+        return booking.inside or 0, self._homes[booking.partition]

@@ -9,7 +9,7 @@ from typing import Self
 
 from ccs.model.machine import Node
 from ccs.model.schedule import Booking, Verdict
-from ccs.model.slot import Place, Share
+from ccs.model.slot import Place, Placement, Share
 
 
 class SharedNodes:
@@ -17,14 +17,13 @@ class SharedNodes:
         self._nodes = nodes
         self._reserved: dict[str, Place] | None = None
         self._running: dict[int, Booking] = {}
-        self._cores: dict[str, frozenset[int]] = {}
-        self._gpus: dict[str, frozenset[int]] = {}
+        self._taken: dict[tuple[str, bool], Place] = {}
+        """By node, and by whether background jobs have it."""
 
     def copy(self) -> Self:
         other = type(self)(self._nodes)
         other._reserved = self._reserved
-        other._running = dict(self._running)
-        other._cores, other._gpus = dict(self._cores), dict(self._gpus)
+        other._running, other._taken = dict(self._running), dict(self._taken)
         return other
 
     def confine(self, reservation: Booking | None, down: frozenset[str]) -> None:
@@ -47,34 +46,58 @@ class SharedNodes:
     def map(self, proposed: list[Booking], verdict: Verdict) -> None:
         for booking in proposed:
             if booking.running:
-                placement = tuple(self._place(share) for share in booking.slot.shares)
-                verdict.placements[booking.id] = placement
-                self.put(booking._replace(placement=placement))
+                verdict.placements[booking.id] = self.lend(booking)
+                assert verdict.placements[booking.id], f"the planner has overbooked {booking}"
+
+    def lend(self, booking: Booking) -> Placement:
+        has = {place.nodes[0]: place for place in booking.placement if place.nodes}
+        places = [
+            has.get(s.pool) or self._place(s, booking.background) for s in booking.slot.shares
+        ]
+        placement = tuple(filter(None, places))
+        if len(placement) < len(places):
+            return ()
+        self.put(booking._replace(placement=placement))
+        return placement
 
     def _toggle(self, booking: Booking) -> None:
         for (name,), cores, gpus in booking.placement:
-            self._cores[name] = self._cores.get(name, frozenset()) ^ set(cores)
-            self._gpus[name] = self._gpus.get(name, frozenset()) ^ set(gpus)
+            _, old_cores, old_gpus = self._in_use(name, booking.background)
+            cores, gpus = tuple({*old_cores} ^ {*cores}), tuple({*old_gpus} ^ {*gpus})
+            self._taken[name, booking.background] = Place((name,), cores, gpus)
 
-    def _place(self, share: Share) -> Place:
+    def _in_use(self, name: str, background: bool) -> Place:
+        return self._taken.get((name, background)) or Place((name,), ())
+
+    def _place(self, share: Share, background: bool) -> Place | None:
         node = self._nodes[share.pool]
-        if self._reserved is None:
-            all_cores: Iterable[int] = range(node.cpus)
-            all_gpus: Iterable[int] = range(len(node.gpus))
-        else:
-            _, all_cores, all_gpus = self._reserved[node.name]
-        cores = sorted(set(all_cores) - self._cores.get(node.name, frozenset()))
-        free_gpus = sorted(set(all_gpus) - self._gpus.get(node.name, frozenset()))
-        assert len(cores) >= share.cpus, f"the planner has overbooked {node.name}"
+        whole = Place((node.name,), tuple(range(node.cpus)), tuple(range(len(node.gpus))))
+        there = whole if self._reserved is None else self._reserved[node.name]
+        taken, borrowed = self._in_use(node.name, False), self._in_use(node.name, True)
+        cores = _best_first(there.cores, taken.cores, borrowed.cores, background)
+        free_gpus = _best_first(there.gpus, taken.gpus, borrowed.gpus, background)
         gpus = []
-        for kind in share.gpus:
-            gpus.append(next(index for index in free_gpus if node.gpus[index] == kind))
-            free_gpus.remove(gpus[-1])
-        return Place((node.name,), tuple(cores[: share.cpus]), tuple(sorted(gpus)))
+        for kind in dict.fromkeys(share.gpus):
+            gpus += [index for index in free_gpus if node.gpus[index] == kind][
+                : share.gpus.count(kind)
+            ]
+        if len(cores) < share.cpus or len(gpus) < len(share.gpus):
+            return None
+        return Place((node.name,), tuple(sorted(cores[: share.cpus])), tuple(sorted(gpus)))
 
     def check(self) -> None:
-        places = [place for booking in self._running.values() for place in booking.placement]
-        cores = [(place.nodes, core) for place in places for core in place.cores]
-        gpus = [(place.nodes, gpu) for place in places for gpu in place.gpus]
+        places = [(b.background, place) for b in self._running.values() for place in b.placement]
+        cores = [(kind, place.nodes, core) for kind, place in places for core in place.cores]
+        gpus = [(kind, place.nodes, gpu) for kind, place in places for gpu in place.gpus]
         assert len(set(cores)) == len(cores), "a core is booked twice"
         assert len(set(gpus)) == len(gpus), "a GPU is booked twice"
+
+
+def _best_first(
+    there: Iterable[int], taken: Iterable[int], borrowed: Iterable[int], background: bool
+) -> list[int]:
+    """What a background job has borrowed is the last resort, and none at all for another."""
+    free = set(there).difference(taken)
+    return sorted(free.difference(borrowed)) + (
+        [] if background else sorted(free.intersection(borrowed))
+    )

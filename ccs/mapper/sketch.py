@@ -15,18 +15,23 @@ def sketch(
     floors = {
         partition.name: Floor(island, partition)
         for partition in island.partitions
-        if partition.sharing is Sharing.WHOLE_NODE
+        if partition.sharing is Sharing.WHOLE_NODE and not partition.within
     }
+    homes = {partition.name: partition.home for partition in island.partitions}
     up = {name: floor.all & ~floor.bits(down) for name, floor in floors.items()}
     drawn: dict[tuple[int | None, str], list[tuple[Slot, Nodes]]] = {}
     result: dict[int, list[tuple[str, ...]]] = {}
     for booking in sorted(bookings, key=_most_certain_first):
-        slot, floor = booking.slot, floors.get(booking.partition)
+        home = homes[booking.partition]
+        slot, floor = booking.slot, floors.get(home)
+        if booking.background:
+            result[booking.id] = [place.nodes for place in booking.placement]
+            continue
         if floor is None:
             result[booking.id] = [(share.pool,) for share in slot.shares]
             continue
-        others = drawn.setdefault((booking.inside, booking.partition), [])
-        free = usable = up[booking.partition]
+        others = drawn.setdefault((booking.inside, home), [])
+        free = usable = up[home]
         if booking.inside is not None:
             free = usable = floor.bits(n for nodes in result.get(booking.inside, ()) for n in nodes)
         for other, nodes in others:

@@ -14,7 +14,7 @@ from ccs.mapper.floor import Floor, Nodes
 from ccs.model.hosts import fold_hosts
 from ccs.model.machine import Topology
 from ccs.model.schedule import Booking, Conflict, Verdict
-from ccs.model.slot import Slot, nodes_of
+from ccs.model.slot import Placement, Slot, nodes_of
 from ccs.model.time import FOREVER, Instant, stamp
 
 _MOST_RESHUFFLES_FOR_AN_ALTERNATIVE = 4
@@ -33,6 +33,8 @@ class WholeNodes:
         self.waiting: dict[int, Hold] = {}
         self._picky: set[int] = set()
         self._busy: Nodes = 0
+        self._squatters: dict[int, Nodes] = {}
+        self._borrowed: Nodes = 0
         self._usable: Nodes = floor.all
         self._shaken = False
         self._has_pins = False
@@ -43,6 +45,7 @@ class WholeNodes:
             "running": dict(self.running),
             "waiting": dict(self.waiting),
             "_picky": set(self._picky),
+            "_squatters": dict(self._squatters),
         }
         return other
 
@@ -60,6 +63,7 @@ class WholeNodes:
 
     def drop(self, id: int) -> Hold | None:
         self._picky.discard(id)
+        self._borrowed &= ~self._squatters.pop(id, 0)
         if hold := self.running.pop(id, None):
             self._busy &= ~hold.nodes
         return hold or self.waiting.pop(id, None)
@@ -77,10 +81,32 @@ class WholeNodes:
         if has_pins and not self._picky:
             verdict.placements |= dict.fromkeys(self.waiting, ())
 
+    def lend(self, booking: Booking) -> Placement:
+        """Idle nodes for a background job, if there are any that no pin wants at once."""
+        slot = booking.slot
+        moment = booking._replace(slot=slot._replace(end=slot.start + 1))
+        free = self._free(moment) & ~self._borrowed
+        pinned = _union(self.waiting.values())
+        nodes = self.floor.pick(booking, free & ~pinned) or self.floor.pick(booking, free)
+        if not nodes:
+            return ()
+        self._hold(booking, nodes)
+        return self.floor.placement(booking, nodes)
+
+    def _pick(self, booking: Booking, free: Nodes, pin: Nodes) -> Nodes:
+        """Best are the nodes that it has, then those ready for it, and borrowed ones are last."""
+        floor = self.floor
+        if booking.placement or booking.prefer:
+            pin = floor.bits(nodes_of(booking.placement) or booking.prefer)
+        if self._borrowed and (nodes := floor.pick(booking, free & (pin | ~self._borrowed), pin)):
+            return nodes
+        return floor.pick(booking, free, pin or (self._borrowed and floor.all & ~self._borrowed))
+
     def _map_starts(self, proposed: list[Booking], verdict: Verdict) -> None:
         starts = [booking for booking in proposed if booking.running]
-        for booking in sorted(starts, key=self.floor.is_picky, reverse=True):
-            if nodes := self.floor.pick(booking, self._usable & ~self._busy):
+        for booking in sorted(starts, key=lambda b: not (b.placement or self.floor.is_picky(b))):
+            self.drop(booking.id)
+            if nodes := self._pick(booking, self._usable & ~self._busy, 0):
                 self._hold(booking, nodes)
                 verdict.placements[booking.id] = self.floor.placement(booking, nodes)
             else:
@@ -111,7 +137,10 @@ class WholeNodes:
 
     def _hold(self, booking: Booking, nodes: Nodes) -> None:
         self.drop(booking.id)
-        if booking.running:
+        if booking.background:
+            self._squatters[booking.id] = nodes
+            self._borrowed |= nodes
+        elif booking.running:
             self.running[booking.id] = Hold(booking, nodes)
             self._busy |= nodes
         else:
@@ -121,7 +150,7 @@ class WholeNodes:
 
     def _book(self, booking: Booking, prefer: Nodes) -> bool:
         """Find nodes as the pins lie, or else by moving the pins of those that do not care."""
-        if nodes := self.floor.pick(booking, self._free(booking), prefer):
+        if nodes := self._pick(booking, self._free(booking), prefer):
             self._hold(booking, nodes)
             return True
         if len(self._picky) == len(self.waiting):
@@ -129,7 +158,7 @@ class WholeNodes:
         trial = self.copy()
         nodes = 0
         if booking.running or self.floor.is_picky(booking):
-            nodes = self.floor.pick(booking, self._free(booking, movable=False), prefer)
+            nodes = self._pick(booking, self._free(booking, movable=False), prefer)
             if not nodes:
                 return False
         trial._hold(booking, nodes)
@@ -219,7 +248,9 @@ class WholeNodes:
     def check(self) -> None:
         holds = [*self.running.values(), *(self.waiting.values() if self._picky else ())]
         for position, (booking, nodes) in enumerate(holds):
-            assert nodes, f"{booking.id} has no nodes, although counts are no proof"
+            assert nodes or not booking.slot.shares, (
+                f"{booking.id} has no nodes, although counts are no proof"
+            )
             if not booking.running:
                 assert self.floor.pick(booking, nodes & self._usable) == nodes, booking
             for other in _overlapping(holds[:position], booking.slot):
@@ -242,5 +273,5 @@ def _union(holds: Iterable[Hold]) -> Nodes:
 def _moved(booking: Booking, start: Instant) -> Booking:
     slot = booking.slot
     return booking._replace(
-        slot=Slot(start, start + slot.end - slot.start, slot.shares), running=False
+        slot=Slot(start, start + slot.end - slot.start, slot.shares), running=False, placement=()
     )

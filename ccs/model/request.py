@@ -23,7 +23,10 @@ class Progress:
     chores: dict[str, str] = field(default_factory=dict)
     """The nodes that are busy with one of those, and with which."""
     withheld: bool = False
-    """It holds its nodes, but they are not yet fit for it."""
+    """It holds its nodes but has no process: they are not yet fit for it, or it has ended."""
+    restored: bool = False
+    stopped: Instant | None = None
+    """When it was told to stop."""
     extensions: int = 0
     warned: bool = False
     used: Seconds = 0
@@ -36,7 +39,10 @@ class Progress:
     """Why its deadline was not kept."""
     cpu_seconds: int = 0
     gpu_seconds: int = 0
-    """Held by its attempts that have ended."""
+    """Held until `metered`, which is the last resize or the end of an attempt."""
+    metered: Instant | None = None
+    prepaid: int = 0
+    """The CPU seconds that the policy was charged when this attempt started."""
     idle_since: Instant | None = None
     host: int | None = None
     """The reservation whose idle part a background job is using."""
@@ -81,6 +87,11 @@ class Request:
     def is_firm(self) -> bool:
         """Whether it holds its slot through a replan."""
         return self.promise is not None or self.state is State.RUNNING
+
+    @property
+    def within(self) -> int | None:
+        """The reservation whose resources it uses."""
+        return self.terms.inside or self.progress.host
 
     @property
     def shown_state(self) -> State:

@@ -35,10 +35,10 @@ class Booking(NamedTuple):
         cls, request: Request, slot: Slot, running: bool, placement: Placement = ()
     ) -> "Booking":
         terms, demand = request.terms, request.terms.demand
-        partition = demand.partition or ""
-        return cls(
-            request.id, partition, slot, running, terms.inside, demand.on, demand.exclude, placement
-        )
+        # Running work that has been given other nodes is no longer bound to those that it named.
+        on = frozenset() if request.started is not None else demand.on
+        where = request.within, on, demand.exclude, placement
+        return cls(request.id, demand.partition or "", slot, running, *where, terms.background)
 
 
 @dataclass(slots=True)

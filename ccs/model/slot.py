@@ -50,6 +50,10 @@ class Place(NamedTuple):
     cores: tuple[int, ...]
     gpus: tuple[int, ...] = ()
 
+    def overlaps(self, other: "Place") -> bool:
+        """On a node that both have."""
+        return bool(set(self.cores) & set(other.cores) or set(self.gpus) & set(other.gpus))
+
 
 Placement: TypeAlias = tuple[Place, ...]
 """One place for each share of a slot, or empty while the nodes are not yet picked."""
@@ -58,6 +62,16 @@ Placement: TypeAlias = tuple[Place, ...]
 def nodes_of(placement: Placement) -> list[str]:
     """A job's command runs on the first of these."""
     return [node for place in placement for node in place.nodes]
+
+
+def without_nodes(slot: Slot, placement: Placement, gone: frozenset[str]) -> tuple[Slot, Placement]:
+    shares, places = [], []
+    for share, place in zip(slot.shares, placement, strict=True):
+        if nodes := tuple(node for node in place.nodes if node not in gone):
+            tasks = share.tasks * len(nodes) // share.nodes
+            shares.append(share._replace(nodes=len(nodes), tasks=tasks))
+            places.append(place._replace(nodes=nodes))
+    return slot._replace(shares=tuple(shares)), tuple(places)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,7 +1,7 @@
 """What a user asks for."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from ccs.model import limits
@@ -11,7 +11,8 @@ from ccs.model.time import Instant, Seconds
 
 _LAST_INSTANT = 253_370_764_800  # The year 9999, which can still be printed with a duration added.
 
-_DURATIONS = (
+INSTANTS = ("at", "not_before", "deadline")
+DURATIONS = (
     *("duration", "longest", "work", "tentative", "extend", "warning"),
     *("min_slice", "spare_time", "release_idle"),
 )
@@ -122,6 +123,12 @@ class Demand:
         if both := self.on & self.exclude:
             raise InvalidInput(f"{min(both)} is in both --on and --exclude.")
 
+    def on_nodes(self, nodes: int) -> "Demand":
+        """The same on each node, on another number of them."""
+        was = self.nodes or 1
+        tasks = self.tasks and -(-self.tasks * nodes // was)
+        return replace(self, nodes=nodes, tasks=tasks, gpus=self.gpus and self.gpus * nodes // was)
+
     @property
     def is_whole(self) -> bool:
         """Whether it takes its nodes entirely, even where they can be shared."""
@@ -214,11 +221,11 @@ class Terms:
             self._check_range(self.range)
 
     def _check_values(self) -> None:
-        for name in _DURATIONS:
+        for name in DURATIONS:
             if (value := getattr(self, name)) is not None and not 1 <= value <= limits.MAX_DURATION:
                 longest = format_duration(limits.MAX_DURATION)
                 raise InvalidInput(f"{_option(name)} must be from 1s to {longest}.")
-        for name in ("at", "not_before", "deadline"):
+        for name in INSTANTS:
             if (value := getattr(self, name)) is not None and not 0 <= value < _LAST_INSTANT:
                 raise InvalidInput(f"{_option(name)} must lie between the years 1970 and 9998.")
         for name, least, most in _NUMBERS:

@@ -6,6 +6,7 @@ from ccs.model.states import State
 from ccs.model.time import FOREVER, Instant
 from ccs.planner.plan import Plan
 from ccs.planner.profile import Profile
+from ccs.planner.search import parents_end
 
 
 def check(plan: Plan, now: Instant) -> None:
@@ -27,8 +28,7 @@ def _nothing_is_booked_twice(plan: Plan, now: Instant) -> None:
             pool = space.pools[share.pool]
             for profile, amount in pool.claims(pool.whole(1, 1)):
                 capacity[profile] = amount * (pool.count - len(pool.down))
-        if request.array_at_once:
-            capacity[claims[-1][0]] = request.array_at_once
+        capacity |= {meter.profile: meter.capacity for meter in plan.quotas.meters(request)}
         for profile, amount in claims:
             changes[profile][slot.start] += amount
             changes[profile][slot.end] -= amount
@@ -45,6 +45,9 @@ def _nothing_is_booked_twice(plan: Plan, now: Instant) -> None:
 def _everything_has_a_slot_or_a_reason(plan: Plan, now: Instant) -> None:
     for id, request in plan.requests.items():
         booked = plan.booked.get(id)
+        if request.terms.background:
+            assert booked is None, f"{id} is in the background, and yet holds a slot"
+            continue
         assert request.slot == (booked and booked.slot), f"{id} is not booked as it was told"
         if request.state is State.PLANNED:
             assert request.slot, f"{id} is planned without a slot"
@@ -71,8 +74,11 @@ def _conditions_hold(plan: Plan) -> None:
     for request in plan.waiting:
         slot, terms = request.slot, request.terms
         if slot:
-            assert slot.start >= (terms.at or terms.not_before or 0), f"{request.id} is too early"
-            assert slot.start >= plan.parents_end(request), f"{request.id} is before a parent"
+            start = slot.start + request.progress.lead
+            assert start >= (terms.at or terms.not_before or 0), f"{request.id} is too early"
+            assert slot.start >= parents_end(plan, request), f"{request.id} is before a parent"
             if terms.inside is not None:
-                window = plan.booked[terms.inside].slot
-                assert window.start <= slot.start < slot.end <= window.end, request.id
+                opens, closes = plan.window(plan.requests[terms.inside])
+                assert opens <= slot.start < slot.end <= closes, request.id
+            if terms.deadline is not None and not request.progress.breach:
+                assert slot.end - request.progress.trail <= terms.deadline, request.id

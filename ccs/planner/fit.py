@@ -9,8 +9,8 @@ from enum import StrEnum
 from typing import NamedTuple, TypeAlias
 
 from ccs.model.machine import Gpu, Node
-from ccs.model.request import Demand
 from ccs.model.slot import Share
+from ccs.model.terms import Demand
 from ccs.model.time import FOREVER, Instant, Seconds
 from ccs.planner.pool import Pool
 

@@ -1,10 +1,13 @@
 """A policy decides the order in which waiting requests get their slots."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Final, Protocol, TypeVar
+from typing import Final, Protocol, TypeVar, runtime_checkable
 
+from ccs.model.errors import InvalidInput
+from ccs.model.notation import parse_duration
 from ccs.model.slot import Size
-from ccs.model.time import Instant, Seconds
+from ccs.model.time import DAY, Instant, Seconds
 
 
 class Waiting(Protocol):
@@ -35,6 +38,22 @@ class Policy(Protocol):
         """
 
 
+@runtime_checkable
+class CountsUsage(Protocol):
+    """A policy may have this too."""
+
+    def charge(self, user: str, cpu_seconds: int, at: Instant) -> None:
+        """Called with the limit when work starts, and with the difference when it ends."""
+
+
+@runtime_checkable
+class TriesOrders(Protocol):
+    """A policy may have this too."""
+
+    def orders(self, waiting: Sequence[W], now: Instant) -> Iterable[Iterable[W]]:
+        """The planner plans under each, and keeps the best."""
+
+
 class FirstComeFirstServed:
     def order(self, waiting: Sequence[W], now: Instant) -> Iterable[W]:
         return waiting
@@ -50,8 +69,48 @@ class LongestJobFirst:
         return sorted(waiting, key=lambda request: -request.duration)
 
 
+class FairShare:
+    """Who has used least goes first. Use fades, and a user's older waiting requests count too."""
+
+    def __init__(self, half_life: Seconds | str = 7 * DAY) -> None:
+        self._half_life = parse_duration(half_life) if isinstance(half_life, str) else half_life
+        if self._half_life < 1:
+            raise InvalidInput("half_life must be at least 1s.")
+        self._usage: dict[str, tuple[float, Instant]] = {}
+
+    def charge(self, user: str, cpu_seconds: int, at: Instant) -> None:
+        latest = max(at, self._usage.get(user, (0, at))[1])
+        used = self._used(user, latest) + self._faded(cpu_seconds, latest - at)
+        self._usage[user] = used, latest
+
+    def order(self, waiting: Sequence[W], now: Instant) -> Iterable[W]:
+        used = {user: self._used(user, now) for user in {request.user for request in waiting}}
+        keys = {}
+        for request in waiting:
+            keys[request.id] = used[request.user]
+            used[request.user] += request.size.cpus * request.duration
+        return sorted(waiting, key=lambda request: keys[request.id])
+
+    def _used(self, user: str, now: Instant) -> float:
+        used, at = self._usage.get(user, (0, now))
+        return self._faded(used, max(now - at, 0))
+
+    def _faded(self, cpu_seconds: float, age: Seconds) -> float:
+        return cpu_seconds * math.exp2(-age / self._half_life)
+
+
+class DynP(FirstComeFirstServed):
+    """Streit's self-tuning scheduler."""
+
+    def orders(self, waiting: Sequence[W], now: Instant) -> Iterable[Iterable[W]]:
+        policies = FirstComeFirstServed(), ShortestJobFirst(), LongestJobFirst()
+        return [policy.order(waiting, now) for policy in policies]
+
+
 POLICIES: Final[dict[str, Callable[..., Policy]]] = {
     "fcfs": FirstComeFirstServed,
     "sjf": ShortestJobFirst,
     "ljf": LongestJobFirst,
+    "fairshare": FairShare,
+    "dynp": DynP,
 }

@@ -21,8 +21,9 @@ def pool_name(node: Node, partition: Partition) -> str:
     if partition.sharing is Sharing.SHARED:
         return node.name
     gpus = [f"{gpu.model}:{gpu.memory_mib}" for gpu in node.gpus]
+    overlaps = [f"+{name}" for name in sorted(node.also_in)]
     return "/".join(
-        [partition.name, f"{node.cpus}:{node.memory_mib}", *gpus, *sorted(node.features)]
+        [partition.name, f"{node.cpus}:{node.memory_mib}", *gpus, *sorted(node.features), *overlaps]
     )
 
 
@@ -47,6 +48,9 @@ class Pool:
         self.gpus: dict[Gpu, Profile] = {
             gpu: Profile(number) for gpu, number in Counter(node.gpus).items()
         }
+
+    def is_in(self, partition: str | None) -> bool:
+        return partition == self.partition.name or partition in self.node.also_in
 
     def whole(self, nodes: int, tasks: int) -> Share:
         node = self.node

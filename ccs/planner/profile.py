@@ -14,7 +14,7 @@ class Profile:
     hardware can vanish under a booking; nothing fits there.
     """
 
-    __slots__ = ("_free", "_times")
+    __slots__ = ("__weakref__", "_free", "_times")
 
     def __init__(self, capacity: int) -> None:
         self._times = [-FOREVER, FOREVER]
@@ -58,6 +58,12 @@ class Profile:
                 step += 1
             start = times[step]
         return FOREVER
+
+    def first_short(self, amount: int, after: Instant) -> Instant:
+        """The first instant from `after` at which less than `amount` is free, or FOREVER."""
+        first = bisect_right(self._times, after) - 1
+        short = (step for step in range(first, len(self._free)) if self._free[step] < amount)
+        return max(self._times[next(short, -1)], after)
 
     def steps(self) -> Iterator[tuple[Instant, int]]:
         """Each instant at which the free capacity changes, with its new value."""

@@ -1,13 +1,14 @@
-"""Who gets a promise, how a fixed reservation gets in, and the repair of what cannot be kept."""
+"""Who gets a promise, how something can be booked among promises, and their repair."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 
 from ccs.model.request import Request
 from ccs.model.slot import Slot
 from ccs.model.states import State
-from ccs.model.time import FOREVER, Instant
+from ccs.model.time import HOUR, Instant
 from ccs.planner.plan import Plan
 from ccs.planner.replan import Pass
+from ccs.planner.search import dependants_start, earliest_slot, parents_end, want_of
 
 
 def grant_promises(replan: Pass, only: Container[int] | None = None) -> None:
@@ -21,8 +22,8 @@ def grant_promises(replan: Pass, only: Container[int] | None = None) -> None:
         replan.reach(request)
     entitled += _oldest_of_each_user(replan)
     for request in sorted(entitled, key=lambda request: request.id):  # Parents first.
-        allowed = only is None or request.id in only
-        if allowed and request.id in plan.ordinary and can_be_promised(plan, request):
+        allowed = request.id in plan.ordinary and _among(request, only)
+        if allowed and can_be_promised(plan, request) and _is_within_limits(plan, request):
             plan.make_firm(request)
 
 
@@ -45,92 +46,110 @@ def _oldest_of_each_user(replan: Pass) -> Iterator[Request]:
 
 def can_be_promised(plan: Plan, request: Request) -> bool:
     """A promise can rest only on slots that cannot move later, and on nodes that are known."""
-    inside = request.terms.inside
-    if inside is not None and plan.requests[inside].state is not State.RUNNING:
+    if request.terms.inside is not None and not is_open(plan.requests[request.terms.inside]):
         return False
     return all(
-        parent.id in plan.firm or parent.state is State.RUNNING for parent in plan.awaited(request)
+        parent.terms.has_bounded_end and (parent.id in plan.firm or parent.state is State.RUNNING)
+        for parent in plan.awaited(request)
     )
 
 
-def book_fixed(plan: Plan, request: Request, start: Instant, now: Instant, push: bool) -> bool:
-    """Book exactly at `start`, with the ordinary requests out.
+def is_open(reservation: Request) -> bool:
+    """Whether jobs can start in it now."""
+    return reservation.shown_state is State.RUNNING and not reservation.stopping
+
+
+def _is_within_limits(plan: Plan, request: Request) -> bool:
+    """Those who asked for a promise were measured against the limits when they did."""
+    for scope in () if request.terms.asks_for_promise else plan.quotas.scopes(request):
+        if (hours := scope[0].max_promised_cpu_hours) is not None:
+            members = plan.quotas.members[scope]
+            promised = (other for id, other in plan.firm.items() if id in members)
+            if sum(r.size.cpus * r.duration for r in (request, *promised)) > hours * HOUR:
+                return False
+    return True
+
+
+def book_among_promises(
+    plan: Plan, book: Callable[[], bool], start: Instant, now: Instant, push: bool
+) -> bool:
+    """Have `book` take something from `start` on, with the ordinary requests out.
 
     With `push`, guaranteed slots that have moved up may go back as far as their promises. If that
     fails the plan is left half changed, for the caller to undo.
     """
-    if not can_be_promised(plan, request):
-        return False
-    slot = plan.earliest_slot(request, start, start)
-    if slot is None and push:
-        pushed = {other: plan.release(other) for other in _with_slack(plan, start)}
-        slot = plan.earliest_slot(request, start, start) if pushed else None
-        if slot:
-            plan.book(request, slot, firm=True)
-            return all(_rebook(plan, other, old, now) for other, old in pushed.items())
-    if slot:
-        plan.book(request, slot, firm=True)
-    return slot is not None
+    if book():
+        return True
+    pushed = _with_slack(plan, start) if push else {}
+    for request in pushed:
+        plan.release(request)
+    return bool(pushed) and book() and all(_rebook(plan, *old, now) for old in pushed.items())
 
 
-def _with_slack(plan: Plan, start: Instant) -> list[Request]:
-    """The most urgent promise first, which also puts parents ahead of their dependants."""
+def _with_slack(plan: Plan, start: Instant) -> dict[Request, Slot]:
+    """The most urgent promise first."""
     found = [
-        (request.promise, request.id, request)
-        for request in plan.firm.values()
+        (request.promise, id, request, slot)
+        for id, request in plan.firm.items()
         if request.promise is not None
-        and (slot := plan.booked[request.id].slot).start < request.promise
+        and request.terms.at is None
+        and (slot := plan.booked[id].slot).start < request.promise
         and slot.end > start
     ]
-    return [request for _, _, request in sorted(found)]
+    return {request: slot for _, _, request, slot in sorted(found)}
 
 
-def _rebook(plan: Plan, request: Request, old: Slot | None, now: Instant) -> bool:
-    assert old is not None
+def _rebook(plan: Plan, request: Request, old: Slot, now: Instant) -> bool:
     assert request.promise is not None
-    keep = _still_fits(plan, request, old)
-    slot = old if keep else plan.earliest_slot(request, now, request.promise)
-    if slot is None or slot.end > dependants_start(plan, request):
+    slot: Slot | None = old
+    if not _still_fits(plan, request, old):
+        slot = earliest_slot(plan, request, now, request.promise, dependants_start(plan, request))
+    if slot is None or not want_of(plan, request).is_no_less(slot, old):
         return False
     plan.book(request, slot, firm=True)
-    return True
+    return keeps_deadline(request, slot) or not keeps_deadline(request, old)
 
 
-def dependants_start(plan: Plan, request: Request) -> Instant:
-    """The first firm start of what waits for this request, by which it must have ended."""
-    return min(
-        (
-            plan.booked[other.id].slot.start
-            for id in (request.id, request.array_id)
-            for other in plan.dependants.get(id or 0, {}).values()
-            if other.id in plan.firm and other.terms.inside != request.id
-        ),
-        default=FOREVER,
-    )
+def keeps_deadline(request: Request, slot: Slot) -> bool:
+    deadline = request.terms.deadline
+    return deadline is None or slot.end - request.progress.trail <= deadline
 
 
-def repair(
-    plan: Plan, now: Instant, displaced: Container[int], only: Container[int] | None
-) -> None:
+class Repair:
     """Keep the firm slots that still fit, oldest first, and give the rest their earliest.
 
     One that finds none, or is not among `only`, is left to be planned as an ordinary request.
+    Between the steps, the caller can book what has to come first.
     """
-    promised = [request for request in plan.waiting if request.promise is not None]
-    slots = {request: plan.release(request) for request in promised}
-    due = {request for request, slot in slots.items() if slot and slot.start < now}
-    for request, slot in slots.items():
-        if slot and slot.start < now:
-            slot = _what_is_left(request, slot, now)
-        stays = request.id not in displaced and (request not in due or _among(request, only))
-        if slot and stays and _still_fits(plan, request, slot):
-            plan.book(request, slot, firm=True)
-    for request in promised:
-        plan.touched.setdefault(request.id, request)
-        if request.id in plan.firm or not _among(request, only):
-            continue
-        if can_be_promised(plan, request) and (slot := plan.earliest_slot(request, now)):
-            plan.book(request, slot, firm=True)
+
+    def __init__(self, plan: Plan, now: Instant, only: Container[int] | None) -> None:
+        self._plan = plan
+        self._now = now
+        self._only = only
+        self._slots = {r: plan.release(r) for r in plan.waiting if r.promise is not None}
+
+    def keep_what_fits(self, displaced: Container[int]) -> None:
+        for request, slot in self._slots.items():
+            if slot and slot.start < self._now:
+                slot = _what_is_left(request, slot, self._now) if self._may_move(request) else None
+            if slot and request.id not in displaced and _still_fits(self._plan, request, slot):
+                self._plan.book(request, slot, firm=True)
+
+    def place_the_rest(self) -> None:
+        plan = self._plan
+        for request in self._slots:
+            plan.touched.setdefault(request.id, request)
+            if request.id in plan.firm or not self._may_move(request):
+                continue
+            if can_be_promised(plan, request):
+                slot = earliest_slot(
+                    plan, request, self._now, end_by=dependants_start(plan, request)
+                )
+                if slot:
+                    plan.book(request, slot, firm=True)
+
+    def _may_move(self, request: Request) -> bool:
+        return _among(request, self._only)
 
 
 def _among(request: Request, only: Container[int] | None) -> bool:
@@ -139,14 +158,20 @@ def _among(request: Request, only: Container[int] | None) -> bool:
 
 def _what_is_left(request: Request, missed: Slot, now: Instant) -> Slot | None:
     """A late reservation keeps its end. A job keeps its slot if the overheads cover the delay."""
-    shortest = 1 if request.is_reservation else request.duration
+    progress = request.progress
+    shortest = progress.lead + (1 if request.is_reservation else request.duration) + progress.trail
     return missed._replace(start=now) if missed.end - now >= shortest else None
 
 
 def _still_fits(plan: Plan, request: Request, slot: Slot) -> bool:
-    if not can_be_promised(plan, request) or plan.parents_end(request) > slot.start:
+    if not can_be_promised(plan, request) or parents_end(plan, request) > slot.start:
         return False
-    fits = {fit.pool.name: fit for fit in plan.want(request).need.fits}
-    return all(
-        share.pool in fits and share.nodes <= fits[share.pool].most.nodes for share in slot.shares
-    ) and plan.is_free(request, slot)
+    inside = request.terms.inside
+    if inside is not None and slot.end > plan.window(plan.requests[inside])[1]:
+        return False
+    fits = {fit.pool.name: fit for fit in want_of(plan, request).need.fits}
+    return (
+        all(s.pool in fits and s.nodes <= fits[s.pool].most.nodes for s in slot.shares)
+        and plan.could_hold(request, slot)
+        and plan.is_free(request, slot)
+    )

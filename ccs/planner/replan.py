@@ -4,7 +4,7 @@ It can pause. Starts and promises are decided by the head of the order, so a dee
 delay them: `reach` goes just as far as is needed, and `advance` does the tail when there is time.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from ccs.model.limits import HORIZON
 from ccs.model.notation import format_duration
@@ -12,7 +12,9 @@ from ccs.model.request import Request
 from ccs.model.slot import Slot
 from ccs.model.states import State
 from ccs.model.time import FOREVER, Instant
-from ccs.planner.plan import Plan, Want
+from ccs.planner.plan import Plan
+from ccs.planner.search import dependants_start, not_before, parents_end, search, want_of
+from ccs.planner.want import Choice, Want
 
 
 class Pass:
@@ -77,14 +79,17 @@ class Pass:
             if wants.get(request.id) in too_large or request.id in plan.firm:
                 continue
             inside = request.terms.inside
-            if (inside is not None and inside not in plan.booked) or self._has_parents(request):
+            if (inside is not None and inside not in plan.booked) or plan.has_parents(request):
                 continue
-            if plan.want(request).earliest(now, now) is None:
-                too_large.add(plan.want(request))
+            if not self._could_start(request):
+                too_large.add(want_of(plan, request))
             elif (after := self._not_before(request)) > now:
                 self.wake_at = min(self.wake_at, after)
             else:
                 self.reach(request)
+
+    def _could_start(self, request: Request) -> bool:
+        return want_of(self.plan, request).best(self.now, self.now) is not None
 
     def advance(self, steps: int) -> None:
         for _ in range(min(steps, len(self.order) - self._next)):
@@ -110,13 +115,19 @@ class Pass:
 
     def _move_up(self, request: Request) -> None:
         """One at a time: its own slot is still there to fall back on, so it cannot lose."""
-        plan = self.plan
-        old = plan.booked[request.id].slot
+        plan, terms = self.plan, request.terms
+        old, want = plan.booked[request.id].slot, want_of(plan, request)
         after = self._after(request)
-        if after >= old.start:
+        can_reshape = isinstance(want, Choice) and terms.at is None
+        is_announced = terms.maintenance or request.progress.lapses is not None
+        latest = old.start if can_reshape else old.start - 1
+        if after > latest or (is_announced and terms.at is None):
             return
         plan.release(request)
-        new = plan.search(request, after, old.start - 1)
+        end_by = dependants_start(plan, request) if plan.dependants else FOREVER
+        new = search(plan, request, after, latest, end_by)
+        if new and can_reshape and want.rank(new) >= want.rank(old):
+            new = None
         plan.book(request, new or old, firm=True)
         if new:
             # It has left a gap, which a request ahead of it might have used.
@@ -125,16 +136,16 @@ class Pass:
 
     def _earliest(self, request: Request) -> Slot | None:
         """Capacity only shrinks, so no request can start before its like that came earlier."""
-        after = self._after(request)
+        after, terms = self._after(request), request.terms
         if after == FOREVER:
             return None
-        if request.terms.at is not None:
-            return self.plan.search(request, after, self.now + HORIZON)
-        want = self.plan.want(request)
+        want = want_of(self.plan, request)
+        if terms.at is not None or terms.deadline is not None or not want.takes_first_chance:
+            return search(self.plan, request, after, self.now + HORIZON)
         searched_from, found = self._found.get(want, (FOREVER, FOREVER))
         if not searched_from <= after <= found:
             searched_from = found = after
-        slot = self.plan.search(request, found, self.now + HORIZON)
+        slot = search(self.plan, request, found, self.now + HORIZON)
         self._found[want] = searched_from, slot.start if slot else FOREVER
         return slot
 
@@ -142,58 +153,30 @@ class Pass:
         after = max(self.now, self._not_before(request))
         if awaited := request.terms.after | request.terms.after_any:
             if awaited not in self._parents_end:
-                self._parents_end[awaited] = self.plan.parents_end(request)
+                self._parents_end[awaited] = parents_end(self.plan, request)
             after = max(after, self._parents_end[awaited])
         return after
 
     def _not_before(self, request: Request) -> Instant:
-        after = self.plan.not_before(request)
+        after = not_before(self.plan, request)
         return after if self._only is None else max(after, self._only.get(request.id, self.now + 1))
-
-    def _has_parents(self, request: Request) -> bool:
-        plan, terms = self.plan, request.terms
-        return any(id in plan.requests or id in plan.arrays for id in terms.after | terms.after_any)
 
     def _why_blocked(self, request: Request) -> str:
         plan, inside = self.plan, request.terms.inside
         for id in sorted(request.terms.parents):
             if any(parent.id not in plan.booked for parent in plan.named(id)):
                 return f"it waits for {id}, which has no slot"
-        if plan.want(request).need.size is None:
+        if want_of(plan, request).need.size is None:
             if plan.space_of(request).need(request.terms.demand, all_up=True).size:
                 return "the nodes that it needs are down"
             return f"{f'reservation {inside}' if inside else 'the island'} no longer has its nodes"
         if (bound := plan.bounds.get(request.id)) and bound.alternative == FOREVER:
             return bound.reason
+        for meter in want_of(plan, request).meters:
+            if meter.amount(request.size) > meter.capacity:
+                return meter.text
         if inside is not None:
             return f"it fits into reservation {inside} only if other jobs there end early"
         if request.terms.at is not None and request.is_reservation:
             return "its resources are not free before its end"
         return f"it would start beyond the horizon of {format_duration(HORIZON)}"
-
-
-def parents_first(order: Iterable[Request], plan: Plan) -> list[Request]:
-    """The same order, except that a request waits its turn until just after its last parent."""
-    if not plan.dependants:
-        return list(order)
-    order = list(order)
-    unplaced = dict.fromkeys(plan.dependants, 0)
-    for request in order:
-        for id in (request.id, request.array_id):
-            if id in unplaced:
-                unplaced[id] += 1
-    result = []
-    parked: dict[int, list[Request]] = {}
-    stack = order[::-1]
-    while stack:
-        request = stack.pop()
-        if parent := next((id for id in request.terms.parents if unplaced.get(id)), None):
-            parked.setdefault(parent, []).append(request)
-            continue
-        result.append(request)
-        for id in (request.id, request.array_id):
-            if id in unplaced:
-                unplaced[id] -= 1
-                if not unplaced[id]:
-                    stack += reversed(parked.pop(id, []))
-    return result

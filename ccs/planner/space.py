@@ -6,8 +6,8 @@ from dataclasses import replace
 from itertools import groupby
 
 from ccs.model.machine import Island, Node, Topology
-from ccs.model.request import Demand
 from ccs.model.slot import Placement, Share
+from ccs.model.terms import Demand, Dimension
 from ccs.planner.fit import Fit, Room, SharedFit, WholeFit, cpus_per_task, suits
 from ccs.planner.need import Need
 from ccs.planner.pool import Claim, Pool, pool_name
@@ -20,6 +20,8 @@ class Space:
         self.pools = {pool.name: pool for pool in pools}
         self.nodes = nodes
         """All nodes of the island, in order."""
+        self.version = 0
+        """Counts the changes to which nodes there are."""
         self._needs: dict[tuple[Demand, bool], Need] = {}
 
     @classmethod
@@ -36,7 +38,7 @@ class Space:
         )
         return cls(pools, {node.name: node for node in island.nodes})
 
-    def within(self, shares: tuple[Share, ...], placement: Placement) -> "Space":
+    def within(self, shares: tuple[Share, ...]) -> "Space":
         """The inside of a reservation, where a node is only as large as its reserved part."""
         pools = []
         for share in shares:
@@ -45,16 +47,13 @@ class Space:
                 outer.node, cpus=share.cpus, memory_mib=share.memory_mib, gpus=share.gpus
             )
             pools.append(Pool(outer.name, outer.partition, part, outer.names, share.nodes))
-        inside = Space(pools, self.nodes)
-        if placement:
-            inside.confine(placement)
-        return inside
+        return Space(pools, self.nodes)
 
     def confine(self, placement: Placement) -> None:
         """The reservation has begun, so its nodes are known."""
         for pool, place in zip(self.pools.values(), placement, strict=True):
             pool.names = frozenset(place.nodes)
-        self._needs.clear()
+        self._changed()
 
     def claims(self, shares: tuple[Share, ...]) -> list[Claim]:
         return [claim for share in shares for claim in self.pools[share.pool].claims(share)]
@@ -66,7 +65,20 @@ class Space:
         for pool in self.pools.values():
             for name in pool.names & names:
                 pool.set_down(name, down)
+        self._changed()
+
+    def _changed(self) -> None:
         self._needs.clear()
+        self.version += 1
+
+    def most(self, dimension: Dimension) -> int:
+        """No request is wider than this."""
+        pools = self.pools.values()
+        if dimension is Dimension.NODES:
+            return sum(pool.count for pool in pools)
+        if dimension is Dimension.GPUS:
+            return sum(pool.count * len(pool.node.gpus) for pool in pools)
+        return sum(pool.count * pool.node.cpus for pool in pools)
 
     def need(self, demand: Demand, *, all_up: bool = False) -> Need:
         """`demand` must name its partition. With `all_up`, nodes that are down count too."""
@@ -94,12 +106,12 @@ class Space:
     def _need(self, demand: Demand, nodes: int | None, all_up: bool) -> Need:
         tasks = max(demand.tasks or 1, nodes or 1)
         gpus = gpus_on_each(demand, nodes)
-        whole = demand.exclusive or _names_only_nodes(demand)
+        whole = demand.is_whole
         fits: list[Fit] = []
         one_pool = False
         for pool in self.pools.values():
             node = pool.node
-            if pool.partition.name != demand.partition or not qualifies(node, demand, gpus):
+            if not pool.is_in(demand.partition) or not qualifies(node, demand, gpus):
                 continue
             one_pool = pool.partition.topology is not Topology.ANY
             each = min(node.cpus // cpus_per_task(node, demand, gpus), tasks - (nodes or 1) + 1)
@@ -142,11 +154,6 @@ def qualifies(node: Node, demand: Demand, gpus: int) -> bool:
         and node.memory_mib >= (demand.memory_mib or 0)
         and (not gpus or sum(suits(gpu, demand) for gpu in node.gpus) >= gpus)
     )
-
-
-def _names_only_nodes(demand: Demand) -> bool:
-    others = (demand.tasks, demand.cpus_per_task, demand.memory_mib)
-    return bool(demand.nodes) and not any(others) and not gpus_on_each(demand, demand.nodes)
 
 
 def _waste(fit: Fit) -> tuple[int, int]:

@@ -1,10 +1,9 @@
 """Says why a request does not start sooner, and why a fixed time cannot be had."""
 
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
+from ccs.model.hosts import fold_hosts
 from ccs.model.notation import count, format_duration, format_size, listing
 from ccs.model.request import Request
 from ccs.model.slot import Size
@@ -12,7 +11,11 @@ from ccs.model.states import State
 from ccs.model.time import Instant, stamp
 from ccs.planner.fit import Resource
 from ccs.planner.plan import Plan
+from ccs.planner.pool import Claim
 from ccs.planner.promises import can_be_promised
+from ccs.planner.quotas import Meter
+from ccs.planner.search import not_before, parents_end, want_of
+from ccs.planner.want import Choice
 
 _MOST_BLOCKERS = 20
 
@@ -29,7 +32,7 @@ class Why:
 def explain(plan: Plan, request: Request, now: Instant) -> Why:
     """The plan must be complete."""
     if request.state is State.RUNNING:
-        return Why(f"It is being stopped: {request.reason}." if request.stopping else "It runs.")
+        return Why(_what_it_does(request))
     if request.state is State.HELD:
         return Why(f"It is held. `ccs release {request.id}` puts it into the plan.")
     if request.state is State.BLOCKED:
@@ -50,55 +53,88 @@ def explain(plan: Plan, request: Request, now: Instant) -> Why:
     return why
 
 
+def _what_it_does(request: Request) -> str:
+    progress = request.progress
+    if request.stopping:
+        if progress.chores:
+            return "It has ended, and its nodes are being restored."
+        return f"It is being stopped: {request.reason or 'its time is over'}."
+    if progress.withheld:
+        if progress.chores:
+            nodes = fold_hosts(progress.chores)
+            return f"It waits until {request.terms.deploy} is deployed on {nodes}."
+        return (
+            "Its nodes are deployed." if request.terms.deploy else "A background job is making way."
+        )
+    if request.terms.background:
+        return "It runs in the background, until its resources are needed."
+    if progress.warned:
+        return "It runs, and stops at its limit: it could not be extended."
+    if request.terms.is_open_ended:
+        return "It runs, and is extended for as long as nobody needs its resources."
+    return "It runs."
+
+
 def _why_not_sooner(plan: Plan, request: Request, now: Instant) -> Why:
     terms, start = request.terms, plan.booked[request.id].slot.start
+    ready, lapses = start + request.progress.lead, request.progress.lapses
+    if lapses is not None:
+        return Why(f"It lapses at {stamp(lapses)} unless you run `ccs confirm {request.id}`.")
     if start <= now:
         return Why("It starts as soon as the work before it is gone.")
-    if terms.at == start:
-        return Why(f"It is fixed at {stamp(start)}, as asked.")
-    if terms.not_before == start:
-        return Why(f"It was asked not to start before {stamp(start)}.")
-    if plan.parents_end(request) == start:
+    if terms.at == ready:
+        return Why(f"It is fixed at {stamp(ready)}, as asked.")
+    if terms.not_before == ready:
+        return Why(f"It was asked not to start before {stamp(ready)}.")
+    if parents_end(plan, request) == start:
         parents = sorted(plan.awaited(request), key=lambda p: -plan.booked[p.id].slot.end)
         ids = sorted(id for id in terms.after | terms.after_any if plan.named(id))
         return Why(f"It waits for {listing(ids)} to end.", blockers=tuple(p.id for p in parents))
-    if terms.inside is not None and plan.booked[terms.inside].slot.start == start:
+    if terms.inside is not None and plan.window(plan.requests[terms.inside])[0] == start:
         return Why(f"It waits for reservation {terms.inside} to begin.", blockers=(terms.inside,))
     if (bound := plan.bounds.get(request.id)) and bound.alternative >= start:
         return Why(
             f"Enough nodes are free sooner, but {bound.reason}.", Resource.NODES, bound.blockers
         )
 
-    want = plan.want(request)
-    with _lifted(plan, request):
-        if want.limit and want.limit.least(start - 1, start - 1 + want.length) < 1:
-            siblings = _nearest_first(plan, plan.named(request.array_id or 0), start)
-            at_once = count(request.array_at_once or 0, "element")
-            return Why(f"Its array runs only {at_once} at once.", blockers=siblings)
+    want = want_of(plan, request)
+    with plan.without([request]):
+        if meter := _full_meter(plan, request, start - 1):
+            users = [plan.requests[id] for id, it in plan.booked.items() if _uses(it.claims, meter)]
+            text = f"It waits because {meter.text}."
+            return Why(text, blockers=_nearest_first(plan, users, start))
         resource = _scarce(plan, request, start - 1)
-    after = max(now, plan.not_before(request), plan.parents_end(request))
+    after = max(now, not_before(plan, request), parents_end(plan, request))
     others = _in_the_way(plan, request, resource, after, start + want.length)
     text = (
         f"It needs {_amount(request.size, resource)} for {format_duration(request.duration)}, "
         f"and not enough {'is' if resource is Resource.MEMORY else 'are'} free "
         f"for that long before {stamp(start)}."
     )
+    if terms.is_diffuse and isinstance(want, Choice):
+        text += f" That is the shape that suits --prefer {want.prefer} best."
+    if request.progress.lead:
+        text += f" Deploying {terms.deploy} then takes {format_duration(request.progress.lead)}."
     return Why(text, resource, _nearest_first(plan, others, start))
 
 
 def why_not_at(plan: Plan, request: Request, start: Instant) -> str:
     """For a fixed request that has just failed to book, with the ordinary requests out."""
-    when = f"for {format_duration(request.duration)} from {stamp(start)}"
+    when = f"for {format_duration(request.duration)} from {stamp(start + request.progress.lead)}"
     if not can_be_promised(plan, request):
-        return "A fixed start can only follow requests that run or have a promise themselves."
-    if (end := plan.parents_end(request)) > start:
+        return (
+            "A fixed start can only follow requests that have a --time, and run or have a promise."
+        )
+    if (end := parents_end(plan, request)) > start:
         return f"It cannot start at {stamp(start)}: what it waits for may run until {stamp(end)}."
     if bound := plan.bounds.get(request.id):
         return f"The nodes cannot be had {when}: {bound.reason}."
-    want = plan.want(request)
+    want = want_of(plan, request)
     if want.need.size is None:
         return f"The nodes cannot be had {when}: too many of them are down."
-    if request.array_id is not None:
+    if meter := _full_meter(plan, request, start):
+        return f"It does not fit {when}: {meter.text}."
+    if request.array_id is not None and not request.is_reservation:
         return f"Not all elements of the array fit {when}."
     resource = _scarce(plan, request, start)
     groups: dict[str, list[Request]] = {}
@@ -121,22 +157,21 @@ def why_not_at(plan: Plan, request: Request, start: Instant) -> str:
     return text + (" Promises are in the way, and they are kept." if "promised" in groups else "")
 
 
-@contextmanager
-def _lifted(plan: Plan, request: Request) -> Iterator[None]:
-    """See the profiles as they would be without the request."""
-    slot, claims = plan.booked[request.id]
-    for profile, amount in claims:
-        profile.add(slot.start, slot.end, amount)
-    try:
-        yield
-    finally:
-        for profile, amount in claims:
-            profile.add(slot.start, slot.end, -amount)
+def _full_meter(plan: Plan, request: Request, start: Instant) -> Meter | None:
+    want = want_of(plan, request)
+    for meter in want.meters:
+        if meter.profile.least(start, start + want.length) < meter.amount(request.size):
+            return meter
+    return None
+
+
+def _uses(claims: list[Claim], meter: Meter) -> bool:
+    return any(profile is meter.profile and amount for profile, amount in claims)
 
 
 def _scarce(plan: Plan, request: Request, start: Instant) -> Resource:
     """What most of the pools that could take it are short of, for a start at that time."""
-    want = plan.want(request)
+    want = want_of(plan, request)
     lacking = Counter(fit.lacks(start, start + want.length) for fit in want.need.fits)
     return max(Resource, key=lambda resource: lacking[resource])
 
@@ -144,7 +179,7 @@ def _scarce(plan: Plan, request: Request, start: Instant) -> Resource:
 def _in_the_way(
     plan: Plan, request: Request, resource: Resource, start: Instant, end: Instant
 ) -> list[Request]:
-    pools = {fit.pool.name for fit in plan.want(request).need.fits}
+    pools = {fit.pool.name for fit in want_of(plan, request).need.fits}
     return [
         plan.requests[id]
         for id, (slot, _) in sorted(plan.booked.items())

@@ -1,17 +1,17 @@
 """The engine and the mapper wired together, with a clock that tests turn by hand."""
 
-import copy
 from dataclasses import fields, replace
 
 from ccs.config.policy import load_policy
 from ccs.engine import Engine
+from ccs.engine.commands import copy_of
 from ccs.engine.events import Alter, Finished, Submit
 from ccs.mapper import Mapper
 from ccs.model.errors import CcsError
 from ccs.model.machine import Island, Node, Partition, Planning, Sharing, Topology
-from ccs.model.request import Demand, Kind, Terms
 from ccs.model.slot import nodes_of
 from ccs.model.states import State
+from ccs.model.terms import Demand, Kind, Terms
 
 DEMAND_FIELDS = {field.name for field in fields(Demand)}
 
@@ -72,7 +72,7 @@ class Rig:
         self.now = 0
         self.store = {}
         """What a database would hold: copies, made only of what the decisions call changed."""
-        self.down = {}
+        self.nodes = {}
         self.notes, self.starts, self.stops = [], [], []
         self.verdicts = []
         self.engine = None
@@ -85,9 +85,9 @@ class Rig:
             self.island,
             load_policy(self.island.planning.policy, {}),
             self._verify,
-            requests=[copy.copy(r) for r in self.store.values() if not r.state.is_final],
+            requests=[copy_of(r) for r in self.store.values() if not r.state.is_final],
             next_id=self.engine.next_id if self.engine else 1,
-            down=self.down,
+            nodes=self.nodes,
         )
         self.mapper.adopt(self.engine.whole_schedule())
         return self.cycle()
@@ -109,8 +109,8 @@ class Rig:
 
     def _commit(self, decisions):
         self.mapper.adopt(decisions.mapping)
-        self.store |= {id: copy.copy(request) for id, request in decisions.changed.items()}
-        self.down = {n: why for n, why in (self.down | decisions.nodes).items() if why}
+        self.store |= {id: copy_of(request) for id, request in decisions.changed.items()}
+        self.nodes |= decisions.nodes
         self.notes += decisions.notes
         self.starts += decisions.starts
         self.stops += decisions.stops

@@ -3,8 +3,8 @@ import pytest
 from ccs.engine.events import Cancel, Finished, Hold, Release, Submit
 from ccs.model.errors import InvalidInput, Refused
 from ccs.model.limits import MAX_DURATION
-from ccs.model.request import Array, Demand, Terms
 from ccs.model.states import State
+from ccs.model.terms import Array, Demand, Terms
 from tests.engine.rig import Job, Rig, whole_nodes
 
 
@@ -128,7 +128,7 @@ def test_an_array_runs_no_more_at_once_than_it_may(island):
     jobs = island.submit(time=10, array=Array((1, 2, 3, 4, 5), at_once=2))
     after = island.submit(time=10, after=[jobs[0].array_id])
     assert [job.start for job in (*jobs, after)] == [0, 0, 10, 10, 20, 30]
-    assert island.why(jobs[2]).text == "Its array runs only 2 elements at once."
+    assert island.why(jobs[2]).text == "It waits because its array runs only 2 elements at once."
 
 
 def test_the_id_of_an_array_names_all_its_elements(island):
@@ -144,7 +144,7 @@ def test_a_repeated_finish_changes_nothing(island):
     job = island.submit(time=10)
     island.finish(job, at=5)
     decisions = island.cycle(Finished(job.id, 1, exit_code=9))
-    assert (decisions.changed, decisions.forgets, job.exit_code) == ({}, [(job.id, 1)], 0)
+    assert (decisions.changed, decisions.forgets, job.exit_code) == ({}, [(job.id, 1, "")], 0)
 
 
 def test_a_refusal_in_a_burst_leaves_the_others_alone(island):

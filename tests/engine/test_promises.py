@@ -4,8 +4,8 @@ import pytest
 
 from ccs.engine.events import Finished, Hold, NodesDown, NodesUp, Release
 from ccs.model.errors import Refused
-from ccs.model.request import Array
 from ccs.model.states import State
+from ccs.model.terms import Array
 from tests.engine.rig import Rig, whole_nodes
 
 POLICIES = pytest.mark.parametrize("policy", ["fcfs", "sjf", "ljf"])
@@ -185,15 +185,17 @@ def test_a_job_that_loses_its_node_runs_again_if_it_asked_to(island):
     twice = island.submit(time=10, requeue=1)
     island.now = 5
     island.do(NodesDown(("n1", "n2"), "lost"))
-    assert (once.state, once.reason) == (State.FAILED, "n1 went down")
+    assert (once.state, once.reason) == (State.FAILED, "n[1-2] went down")
     assert (twice.attempt, twice.window, twice.nodes) == (2, (5, 15), ["n3"])
     island.cycle(Finished(twice.id, 1))
     assert twice.state is State.RUNNING
 
 
-def test_a_restart_with_other_nodes_loses_no_waiting_request(island):
+def test_work_goes_on_when_its_nodes_are_configured_larger(island):
     running = island.submit(nodes=4, time=10)
     waiting = island.submit(nodes=2, time=10)
     larger = tuple(replace(node, cpus=8) for node in island.island.nodes)
     island.restart(replace(island.island, nodes=larger))
-    assert (running.state, waiting.state, waiting.size.cpus) == (State.FAILED, State.RUNNING, 16)
+    assert (running.state, waiting.state, waiting.size.cpus) == (State.RUNNING, State.PLANNED, 16)
+    island.restart(replace(island.island, nodes=larger[1:]))
+    assert (running.state, waiting.state) == (State.FAILED, State.RUNNING)

@@ -61,19 +61,33 @@ def test_an_early_release_frees_the_nodes_once_its_jobs_are_gone(island):
     outside = island.submit(nodes=4, time=10)
     island.now = 10
     island.do(Cancel(reservation.id))
-    assert (island.stops, waiting.state) == ([(running.id, 1)], State.CANCELLED)
+    assert (island.stops, waiting.state) == ([(running.id, 1, "")], State.CANCELLED)
     assert outside.state is State.PLANNED
     island.finish(running, at=12, exit_code=143)
     assert (reservation.window, outside.started) == ((0, 12), 12)
 
 
-def test_a_reservation_goes_on_without_a_lost_node(island):
+def test_only_the_lost_node_of_a_reservation_is_swapped(island):
     reservation = island.reserve(nodes=2, time=100)
     job = island.submit(time=50, inside=reservation.id)
     island.do(NodesDown(("n2",), "lost"))
+    assert (reservation.nodes, job.nodes, job.attempt, island.stops) == (
+        ["n1", "n3"],
+        ["n1"],
+        1,
+        [],
+    )
+    assert island.submit(time=10, inside=reservation.id).nodes == ["n3"]
+
+
+def test_with_no_spare_a_reservation_is_degraded_and_its_owner_told(island):
+    reservation = island.reserve(nodes=2, time=100)
+    island.submit(nodes=2, time=200)
+    job = island.submit(time=50, inside=reservation.id)
+    island.do(NodesDown(("n2",), "lost"))
     assert (reservation.nodes, job.state) == (["n1"], State.RUNNING)
+    assert reservation.story[-1] == "Goes on with fewer nodes: n2 went down, and no other is free."
     assert island.submit(time=10, inside=reservation.id).start == 50
-    assert island.submit(nodes=2).start == 0
 
 
 def test_offers_near_a_fixed_time_are_later_earlier_smaller_and_shorter(island):

@@ -22,9 +22,9 @@ from ccs.engine.events import (
 from ccs.model.errors import CcsError, Refused
 from ccs.model.history import Happening
 from ccs.model.machine import Gpu, Node, Partition, Sharing, Topology
-from ccs.model.request import Array, Kind, Terms
 from ccs.model.slot import nodes_of
 from ccs.model.states import State
+from ccs.model.terms import Array, Kind, Terms
 from ccs.planner.pool import pool_name
 from tests.engine import brute_force
 from tests.engine.rig import Rig, island_of, with_options

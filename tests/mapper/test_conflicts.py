@@ -7,9 +7,9 @@ from ccs.engine.events import NodesDown, Submit
 from ccs.mapper import sketch
 from ccs.model.errors import Refused
 from ccs.model.machine import Topology
-from ccs.model.request import Demand, Terms
 from ccs.model.schedule import Booking, Conflict, Verdict
 from ccs.model.states import State
+from ccs.model.terms import Demand, Terms
 from tests.engine.rig import Rig, whole_nodes
 
 

@@ -1,0 +1,140 @@
+"""Changes to running work: more time, other nodes, or less of either."""
+
+from dataclasses import replace
+
+from ccs.engine.alter import on_alter
+from ccs.engine.applications import Rebooking, extended_end
+from ccs.engine.cycle import Cycle
+from ccs.engine.events import Alter, Extend, Resize
+from ccs.model.errors import DoesNotFit, InvalidInput, Refused
+from ccs.model.history import Happening
+from ccs.model.hosts import fold_hosts
+from ccs.model.machine import Topology
+from ccs.model.notation import count, format_duration
+from ccs.model.request import Request
+from ccs.model.slot import nodes_of
+from ccs.model.states import State
+from ccs.model.time import Seconds, stamp
+from ccs.planner.plan import Plan
+from ccs.planner.search import max_time
+
+
+def on_extend(cycle: Cycle, event: Extend) -> None:
+    request = _one(cycle, event.id)
+    if event.duration <= request.duration:
+        return
+    if request.state is not State.RUNNING:
+        if request.terms.is_diffuse or request.terms.restartable:
+            raise Refused(
+                f"The planner chooses the duration of {event.id}. Use `ccs alter --time`."
+            )
+        on_alter(cycle, Alter(event.id, lambda terms: replace(terms, duration=event.duration)))
+        return
+    _check_can_change(cycle, request)
+    most, cause = longest_limit(cycle.plan, request)
+    if event.duration > most:
+        raise DoesNotFit(f"{event.id} can run for {format_duration(most)} at most: {cause}.")
+    _rebook(cycle, extension(cycle, request, event.duration))
+
+
+def extension(cycle: Cycle, request: Request, duration: Seconds, push: bool = True) -> Rebooking:
+    def granted() -> None:
+        by, request.duration = duration - request.duration, duration
+        request.progress.warned = False
+        until = stamp((request.started or 0) + duration)
+        cycle.note(request, Happening.EXTENDED, f"Extended by {format_duration(by)}, to {until}.")
+
+    return Rebooking(request, lambda _: None, duration, push=push, granted=granted)
+
+
+def longest_limit(plan: Plan, request: Request) -> tuple[Seconds, str]:
+    """What bounds an extension of running work, other requests aside."""
+    terms, (most, whom) = request.terms, max_time(plan, request)
+    bounds = [(most, f"that is all that {whom} allows")]
+    shortest_slot_end = extended_end(plan, request, 0)
+    if terms.deadline is not None:
+        end = terms.deadline + request.progress.trail
+        bounds.append((end - shortest_slot_end, "its deadline comes then"))
+    if terms.inside is not None:
+        end = plan.window(plan.requests[terms.inside])[1]
+        bounds.append((end - shortest_slot_end, f"reservation {terms.inside} ends then"))
+    if terms.restartable and terms.duration:
+        bounds.append((terms.duration - request.progress.used, "that is all of its --time"))
+    most, cause = min(bounds)
+    return max(most, request.duration), cause
+
+
+def on_resize(cycle: Cycle, event: Resize) -> None:
+    plan, request = cycle.plan, _one(cycle, event.id)
+    if request.state is not State.RUNNING:
+        raise Refused(f"{event.id} has not started. `ccs alter {event.id} --nodes N` changes it.")
+    _check_can_change(cycle, request)
+    if request.terms.deploy or request.terms.background or request.progress.spare_nodes:
+        raise Refused("Work with --deploy, --background or --spare-nodes keeps its nodes.")
+    nodes = nodes_of(request.placement)
+    wanted = len(nodes) - len(event.drop) if event.nodes is None else event.nodes
+    if strangers := event.drop.difference(nodes):
+        raise Refused(f"{event.id} has {fold_hosts(nodes)}, not {fold_hosts(sorted(strangers))}.")
+    if wanted < 1:
+        raise InvalidInput(f"It must keep a node. `ccs cancel {event.id}` gives all of them back.")
+
+    jobs = plan.contents(request) if request.is_reservation else [request]
+    running = (job for job in jobs if job.state is State.RUNNING and not job.terms.background)
+    in_use = {
+        n for job in running for n in nodes_of(job.placement)[: 1 if job is request else None]
+    }
+    idle = [name for name in reversed(nodes) if name not in in_use and name not in event.drop]
+    surplus = max(len(nodes) - len(event.drop) - wanted, 0)
+    if busy := in_use & event.drop or (in_use if surplus > len(idle) else None):
+        what = "jobs of it run" if request.is_reservation else "its command runs"
+        raise Refused(f"{event.id} cannot do without {fold_hosts(sorted(busy))}: {what} there.")
+    drop = event.drop.union(idle[:surplus])
+    more = wanted - len(nodes) + len(drop)
+    if more and not can_grow(plan, request):
+        raise Refused("In a partition with a topology, running work can only give nodes back.")
+    if drop or more:
+        _rebook(cycle, resizing(cycle, request, more, drop))
+
+
+def can_grow(plan: Plan, request: Request) -> bool:
+    return plan.partitions[request.terms.demand.partition or ""].topology is Topology.ANY
+
+
+def resizing(cycle: Cycle, request: Request, more: int, drop: frozenset[str]) -> Rebooking:
+    def granted() -> None:
+        nodes = nodes_of(request.placement)
+        text = f"Now has {count(len(nodes), 'node')}: {fold_hosts(nodes)}."
+        cycle.note(request, Happening.RESIZED, text)
+
+    if drop:
+        cycle.freed = True
+        if request.is_reservation:
+            cycle.harm(f"reservation {request.id} gave nodes back")
+    return Rebooking(request, lambda _: None, more=more, drop=drop, granted=granted)
+
+
+def _rebook(cycle: Cycle, rebooking: Rebooking) -> None:
+    index = cycle.event_index
+
+    def decline(message: str) -> None:
+        cycle.decisions.answers[index] = DoesNotFit(message)
+
+    rebooking.decline = decline
+    cycle.rebookings[rebooking.request.id] = rebooking
+
+
+def _one(cycle: Cycle, id: int) -> Request:
+    if id in cycle.plan.arrays:
+        raise InvalidInput(f"{id} is an array. Name one of its elements, as {id}_INDEX.")
+    if id not in cycle.plan.requests:
+        raise Refused(f"{id} has ended.")
+    return cycle.plan.requests[id]
+
+
+def _check_can_change(cycle: Cycle, request: Request) -> None:
+    if request.stopping or cycle.now >= (request.started or 0) + request.duration:
+        raise Refused(f"{request.id} is already being stopped.")
+    if request.terms.background:
+        raise Refused("A background job has no slot to change. It runs until it is evicted.")
+    if request.id in cycle.rebookings or request.progress.withheld:
+        raise Refused(f"{request.id} is being set up or changed just now. Try again in a moment.")
