@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import click
@@ -13,7 +13,7 @@ from ccs.cli.offers import offering
 from ccs.cli.options import ID, island_option, json_option
 from ccs.cli.output import print_json, say
 from ccs.client.results import Record
-from ccs.model.errors import InvalidInput, Refused
+from ccs.model.errors import CcsError, InvalidInput, Refused
 from ccs.model.states import State
 
 _CANCEL_WAIT_SECONDS = 3
@@ -37,7 +37,7 @@ def cancel(ids: tuple[str, ...], island: str | None, as_json: bool) -> None:
       ccs cancel 9_42       one element of an array; 9 alone is all of it
     """
     with ccs.Client(island) as client:
-        records, failure = _each(client.cancel, ids)
+        records, failure = _sorted_out(client.withdraw(*ids))
         give_up = time.monotonic() + _CANCEL_WAIT_SECONDS
         for place, record in enumerate(records):
             with contextlib.suppress(TimeoutError):
@@ -58,7 +58,7 @@ def hold(ids: tuple[str, ...], island: str | None, as_json: bool) -> None:
       ccs hold 7 8
     """
     with ccs.Client(island) as client:
-        _report(*_each(client.hold, ids), as_json)
+        _report(*_sorted_out(client.withdraw(*ids, hold=True)), as_json)
 
 
 @click.command()
@@ -73,7 +73,7 @@ def release(ids: tuple[str, ...], island: str | None, as_json: bool) -> None:
       ccs release 7 8
     """
     with ccs.Client(island) as client:
-        _report(*_each(client.release, ids), as_json)
+        _report(*_sorted_out(_each(client.release, ids)), as_json)
 
 
 @click.command()
@@ -130,20 +130,25 @@ def retry(id: str, failed: bool, key: str | None, island: str | None, as_json: b
         _report_one(client.retry(id, failed=failed, key=key), as_json)
 
 
-def _each(
-    change: Callable[[str], Record], ids: Sequence[str]
-) -> tuple[list[Record], Exception | None]:
+def _each(change: Callable[[str], Record], ids: Sequence[str]) -> Iterator[Record | CcsError]:
     """One bad id does not keep the others from being changed."""
-    records: list[Record] = []
-    failure = None
     for id in ids:
         try:
-            records.append(change(id))
+            yield change(id)
         except (InvalidInput, Refused) as error:
-            if failure is None:
-                failure = error
-            else:
-                failure.add_note(f"ccs: {error}")
+            yield error
+
+
+def _sorted_out(outcomes: Iterable[Record | CcsError]) -> tuple[list[Record], Exception | None]:
+    records: list[Record] = []
+    failure = None
+    for outcome in outcomes:
+        if isinstance(outcome, Record):
+            records.append(outcome)
+        elif failure is None:
+            failure = outcome
+        else:
+            failure.add_note(f"ccs: {outcome}")
     return records, failure
 
 

@@ -33,7 +33,7 @@ from ccs.client.results import Event, Explanation, Node, Offer, Plan, Receipt, R
 from ccs.client.times import parse_zone
 from ccs.client.usage import add_up
 from ccs.model.errors import CcsError, InvalidInput
-from ccs.model.limits import MAX_DURATION
+from ccs.model.limits import MAX_DURATION, MAX_PAGE_SIZE
 from ccs.model.states import State
 from ccs.model.terms import Kind, Terms
 from ccs.rpc import convert
@@ -249,6 +249,24 @@ class Client:
         order = api.HoldRequest(target=encode.target(request))
         return decode.record(self._call(self._stub.Hold, order).record)
 
+    def withdraw(self, *requests: Ref, hold: bool = False) -> builtins.list[Record | CcsError]:
+        """Cancel or `hold` several at once, so that none starts in the room that another leaves.
+
+        For each, in order: its record, or the error that `cancel` or `hold` would have raised.
+        """
+        targets = [encode.target(request) for request in requests]
+        # If one call is not enough, the youngest go first: they are the last to get that room.
+        places = sorted(
+            range(len(targets)), key=lambda place: (targets[place].id, targets[place].array_index)
+        )
+        outcomes: dict[int, Record | CcsError] = {}
+        while places:
+            places, some = places[:-MAX_PAGE_SIZE], places[-MAX_PAGE_SIZE:]
+            order = api.WithdrawRequest(targets=[targets[place] for place in some], hold=hold)
+            answers = self._call(self._stub.Withdraw, order).withdrawals
+            outcomes.update(zip(some, map(decode.withdrawal, answers), strict=True))
+        return [outcomes[place] for place in range(len(targets))]
+
     def release(self, request: Ref) -> Record:
         order = api.ReleaseRequest(target=encode.target(request))
         return decode.record(self._call(self._stub.Release, order).record)
@@ -334,12 +352,17 @@ class Client:
         if is_there(record.state):
             return record
         timeout = None if timeout is None else timeout - (time.monotonic() - began)
-        for number, events in enumerate(self._watch([record.id], None, timeout)):
-            # The first batch comes at once: look again, for what happened before it.
-            if number == 0 or any(is_there(event.state) for event in events):
+        # The first batch comes at once: look again then, for what happened before it. A look at an
+        # array reads all its elements, so after that count them down. A count can only run early.
+        unfinished = 0
+        for events in self._watch([record.id], None, timeout):
+            unfinished -= sum(event.state.is_final for event in events)
+            if unfinished <= 0 or (start and any(e.state is State.RUNNING for e in events)):
                 record = decode.record(self._get(record, patient=True).record)
                 if is_there(record.state):
                     break
+                states = record.elements or {record.state: 1}
+                unfinished = sum(count for state, count in states.items() if not state.is_final)
         return record
 
     def events(

@@ -10,6 +10,7 @@ from google.protobuf.message import Message
 
 from ccs.client import results
 from ccs.model import slot
+from ccs.model.errors import CcsError, NotFound
 from ccs.model.machine import Gpu
 from ccs.model.terms import Kind
 from ccs.rpc.convert import KIND_FROM_PROTO, STATE_FROM_PROTO
@@ -110,6 +111,14 @@ def event(message: pb.Event) -> results.Event:
         what=message.what,
         state=STATE_FROM_PROTO[message.state],
         text=message.text,
+    )
+
+
+def withdrawal(message: api.Withdrawal) -> results.Record | CcsError:
+    if message.HasField("record"):
+        return record(message.record)
+    return (
+        NotFound(message.not_found) if message.not_found else results.Refused(message.refused, ())
     )
 
 

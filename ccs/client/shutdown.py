@@ -64,8 +64,7 @@ def _listed(home: Home) -> list[Record]:
 def _cancel_running(home: Home) -> None:
     """If the managers cannot record this, the jobs end all the same, and count as failed."""
     with contextlib.suppress(CcsError), Client(home=home.path, timeout=_CALL_SECONDS) as client:
-        for job in _listed(home):
-            client.cancel(job.label)
+        client.withdraw(*_listed(home))
 
 
 @contextlib.contextmanager

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from ccs import State
+from ccs import Client, State
 from tests.harness import CCS, FOUR_NODES
 
 RECORD_KEYS = {
@@ -83,3 +83,29 @@ def test_an_array_is_one_row_for_people_and_one_id_for_the_shell(island, client)
     assert [record["array_index"] for record in island.json("ls")] == list(range(1, 20))
     asking = {"_CCS_COMPLETE": "bash_complete", "COMP_WORDS": "ccs release ", "COMP_CWORD": "2"}
     assert subprocess.check_output([CCS], env=island.env | asking) == b"plain,%d\n" % array.id
+
+
+@pytest.mark.parametrize("command", ["cancel", "hold"])
+def test_none_of_several_starts_in_the_room_that_another_leaves(island, client, command):
+    client.submit(["sleep", "60"], nodes=1, time="1h")
+    wide = client.submit(["true"], nodes=4, time="1h")
+    behind = client.submit(["true"], nodes=3, time="2h")
+    assert island.ccs(command, wide.id, 10**9, behind.id, check=False).returncode == 2
+    state = State.HELD if command == "hold" else State.CANCELLED
+    assert [(job.state, job.attempt) for job in client.list(wide, behind, all=True)] == [
+        (state, 0)
+    ] * 2
+
+
+def test_waiting_for_an_array_does_not_read_it_at_each_finish(island, client):
+    class Counting(Client):
+        looks = 0
+
+        def _get(self, *args, **options):
+            self.looks += 1
+            return super()._get(*args, **options)
+
+    array = client.submit(["true"], array="1-12%1", time="1m")
+    with Counting(home=island.home.path) as waiter:
+        assert waiter.wait(array, 30).elements == {State.COMPLETED: 12}
+    assert waiter.looks <= 5

@@ -10,10 +10,10 @@ from importlib.metadata import version
 
 from ccs.managers.access import checks, records
 from ccs.managers.access.nodes import describe_nodes
-from ccs.managers.access.planning import PlanningLink
+from ccs.managers.access.planning import PlanningLink, unless_error
 from ccs.managers.access.recurrence import starts_of
 from ccs.managers.access.streams import Streams, command_of, output_file
-from ccs.model.errors import InvalidInput, Refused
+from ccs.model.errors import InvalidInput, NotFound, Refused
 from ccs.model.machine import Island
 from ccs.model.states import State
 from ccs.model.terms import Kind
@@ -127,6 +127,28 @@ class Api(IslandServiceServicer):
     async def Hold(self, request: pb.HoldRequest, context: object) -> pb.HoldResponse:
         call = UserCall(hold=pb.HoldRequest(target=self._id(request.target)))
         return pb.HoldResponse(record=await self._change(call))
+
+    async def Withdraw(self, request: pb.WithdrawRequest, context: object) -> pb.WithdrawResponse:
+        checks.check_ids(request.targets)
+        outcomes = [pb.Withdrawal() for _ in request.targets]
+        calls: dict[int, UserCall] = {}
+        for place, target in enumerate(request.targets):
+            try:
+                id = self._records.resolve(target)
+            except NotFound as error:
+                outcomes[place].not_found = str(error)
+            else:
+                call = calls[place] = UserCall(user=self._user)
+                (call.hold if request.hold else call.cancel).target.id = id
+        replies = await self._planning.call_together(list(calls.values()))
+        for place, reply in zip(calls, replies, strict=True):
+            try:
+                outcomes[place].record.CopyFrom(self._records.get(unless_error(reply).id))
+            except NotFound as error:
+                outcomes[place].not_found = str(error)
+            except (InvalidInput, Refused) as error:
+                outcomes[place].refused = str(error)
+        return pb.WithdrawResponse(withdrawals=outcomes)
 
     async def Release(self, request: pb.ReleaseRequest, context: object) -> pb.ReleaseResponse:
         call = UserCall(release=pb.ReleaseRequest(target=self._id(request.target)))

@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -45,23 +45,25 @@ class PlanningLink:
         self._replies: dict[int, asyncio.Future[pb.Reply]] = {}
 
     async def call(self, call: pb.UserCall) -> pb.Reply:
+        [reply] = await self.call_together([call])
+        return unless_error(reply)
+
+    async def call_together(self, calls: Sequence[pb.UserCall]) -> list[pb.Reply]:
+        """They go down in one batch, so that one cycle handles them all."""
         if not self.attached.is_set():
             with suppress(TimeoutError):
                 await asyncio.wait_for(self.attached.wait(), _PATIENCE_SECONDS)
         if not self.attached.is_set():
             raise Unreachable(_RESTARTING)
-        call.number = next(self._numbers)
-        future = self._replies[call.number] = asyncio.get_running_loop().create_future()
-        self._outbox.put_nowait(call)
+        for call in calls:
+            call.number = next(self._numbers)
+            self._replies[call.number] = asyncio.get_running_loop().create_future()
+            self._outbox.put_nowait(call)
         try:
-            reply: pb.Reply = await future
+            return await asyncio.gather(*(self._replies[call.number] for call in calls))
         finally:
-            del self._replies[call.number]
-        if not reply.HasField("error"):
-            return reply
-        if reply.error.kind == pb.Error.KIND_REFUSED:
-            raise Refused(reply.error.message, map(offer_from_proto, reply.offers))
-        raise _ERRORS.get(reply.error.kind, CcsError)(reply.error.message)
+            for call in calls:
+                del self._replies[call.number]
 
     async def run(self) -> None:
         while True:
@@ -92,6 +94,14 @@ class PlanningLink:
         self.attached.set()
         changed, self.changed = self.changed, asyncio.Event()
         changed.set()
+
+
+def unless_error(reply: pb.Reply) -> pb.Reply:
+    if not reply.HasField("error"):
+        return reply
+    if reply.error.kind == pb.Error.KIND_REFUSED:
+        raise Refused(reply.error.message, map(offer_from_proto, reply.offers))
+    raise _ERRORS.get(reply.error.kind, CcsError)(reply.error.message)
 
 
 async def _batches(outbox: asyncio.Queue[pb.UserCall]) -> AsyncIterator[pb.UserCalls]:

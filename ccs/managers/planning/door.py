@@ -38,8 +38,8 @@ class Heard(NamedTuple):
     """None if the link is lost."""
 
 
-Mail: TypeAlias = Caller | Asked | Heard
-"""A caller by itself has just attached."""
+Mail: TypeAlias = Caller | list[Asked] | Heard
+"""A caller by itself has just attached. Calls that came together share a cycle."""
 
 
 class Door(PlanningServicer):
@@ -63,5 +63,4 @@ class Door(PlanningServicer):
 
     async def _listen(self, caller: Caller, batches: AsyncIterator[pb.UserCalls]) -> None:
         async for batch in batches:
-            for call in batch.calls:
-                self.inbox.put(Asked(caller, call))
+            self.inbox.put([Asked(caller, call) for call in batch.calls])

@@ -150,8 +150,8 @@ class PlanningLoop:
         for item in mail:
             if isinstance(item, Caller):
                 self._publisher.attach(item)
-            elif isinstance(item, Asked):
-                self._unanswered[item] = None
+            elif isinstance(item, list):
+                self._unanswered |= dict.fromkeys(item)
             elif item.link is self._link:
                 self._news += events_from(item.news) if item.news else ()
                 is_lost |= item.news is None

@@ -69,6 +69,11 @@ class IslandServiceStub:
                 request_serializer=ccs_dot_v1_dot_island__pb2.HoldRequest.SerializeToString,
                 response_deserializer=ccs_dot_v1_dot_island__pb2.HoldResponse.FromString,
                 _registered_method=True)
+        self.Withdraw = channel.unary_unary(
+                '/ccs.v1.IslandService/Withdraw',
+                request_serializer=ccs_dot_v1_dot_island__pb2.WithdrawRequest.SerializeToString,
+                response_deserializer=ccs_dot_v1_dot_island__pb2.WithdrawResponse.FromString,
+                _registered_method=True)
         self.Release = channel.unary_unary(
                 '/ccs.v1.IslandService/Release',
                 request_serializer=ccs_dot_v1_dot_island__pb2.ReleaseRequest.SerializeToString,
@@ -193,6 +198,13 @@ class IslandServiceServicer:
 
     def Hold(self, request, context):
         """Takes waiting requests out of the plan. They give up their promises.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Withdraw(self, request, context):
+        """Cancels or holds several at once, so that none of them starts in the room that another leaves.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -340,6 +352,11 @@ def add_IslandServiceServicer_to_server(servicer, server):
                     servicer.Hold,
                     request_deserializer=ccs_dot_v1_dot_island__pb2.HoldRequest.FromString,
                     response_serializer=ccs_dot_v1_dot_island__pb2.HoldResponse.SerializeToString,
+            ),
+            'Withdraw': grpc.unary_unary_rpc_method_handler(
+                    servicer.Withdraw,
+                    request_deserializer=ccs_dot_v1_dot_island__pb2.WithdrawRequest.FromString,
+                    response_serializer=ccs_dot_v1_dot_island__pb2.WithdrawResponse.SerializeToString,
             ),
             'Release': grpc.unary_unary_rpc_method_handler(
                     servicer.Release,
@@ -606,6 +623,33 @@ class IslandService:
             '/ccs.v1.IslandService/Hold',
             ccs_dot_v1_dot_island__pb2.HoldRequest.SerializeToString,
             ccs_dot_v1_dot_island__pb2.HoldResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Withdraw(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ccs.v1.IslandService/Withdraw',
+            ccs_dot_v1_dot_island__pb2.WithdrawRequest.SerializeToString,
+            ccs_dot_v1_dot_island__pb2.WithdrawResponse.FromString,
             options,
             channel_credentials,
             insecure,

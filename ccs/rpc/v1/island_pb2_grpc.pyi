@@ -56,6 +56,8 @@ class IslandServiceStub:
     """Ends waiting requests at once, and stops running ones. A reservation takes its jobs with it."""
     Hold: _grpc.UnaryUnaryMultiCallable[_island_pb2.HoldRequest, _island_pb2.HoldResponse]
     """Takes waiting requests out of the plan. They give up their promises."""
+    Withdraw: _grpc.UnaryUnaryMultiCallable[_island_pb2.WithdrawRequest, _island_pb2.WithdrawResponse]
+    """Cancels or holds several at once, so that none of them starts in the room that another leaves."""
     Release: _grpc.UnaryUnaryMultiCallable[_island_pb2.ReleaseRequest, _island_pb2.ReleaseResponse]
     """Undoes Hold."""
     Alter: _grpc.UnaryUnaryMultiCallable[_island_pb2.AlterRequest, _island_pb2.AlterResponse]
@@ -104,6 +106,8 @@ class IslandServiceAsyncStub(IslandServiceStub):
     """Ends waiting requests at once, and stops running ones. A reservation takes its jobs with it."""
     Hold: _aio.UnaryUnaryMultiCallable[_island_pb2.HoldRequest, _island_pb2.HoldResponse]  # type: ignore[assignment]
     """Takes waiting requests out of the plan. They give up their promises."""
+    Withdraw: _aio.UnaryUnaryMultiCallable[_island_pb2.WithdrawRequest, _island_pb2.WithdrawResponse]  # type: ignore[assignment]
+    """Cancels or holds several at once, so that none of them starts in the room that another leaves."""
     Release: _aio.UnaryUnaryMultiCallable[_island_pb2.ReleaseRequest, _island_pb2.ReleaseResponse]  # type: ignore[assignment]
     """Undoes Hold."""
     Alter: _aio.UnaryUnaryMultiCallable[_island_pb2.AlterRequest, _island_pb2.AlterResponse]  # type: ignore[assignment]
@@ -191,6 +195,14 @@ class IslandServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_island_pb2.HoldResponse, _abc.Awaitable[_island_pb2.HoldResponse]]:
         """Takes waiting requests out of the plan. They give up their promises."""
+
+    @_abc_1.abstractmethod
+    def Withdraw(
+        self,
+        request: _island_pb2.WithdrawRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_island_pb2.WithdrawResponse, _abc.Awaitable[_island_pb2.WithdrawResponse]]:
+        """Cancels or holds several at once, so that none of them starts in the room that another leaves."""
 
     @_abc_1.abstractmethod
     def Release(
