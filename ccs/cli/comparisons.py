@@ -28,7 +28,7 @@ def progress_bar(jobs: int) -> Iterator[Progress]:
 
 
 def print_comparison(entries: Sequence[Entry], breakdowns: Sequence[str]) -> None:
-    """Every figure, if the entries fit side by side. Otherwise the main ones, an entry a row."""
+    """Every figure, if the entries fit side by side. Otherwise an entry a row, with fewer."""
 
     def cell(entry: Entry, figure: Figure, spread: bool = True) -> str:
         text = entry.text(figure, spread)
@@ -37,13 +37,20 @@ def print_comparison(entries: Sequence[Entry], breakdowns: Sequence[str]) -> Non
     figures = figures_in(entries)
     rows = [["", *(entry.label for entry in entries)]]
     rows += ([figure.title, *(cell(entry, figure) for entry in entries)] for figure in figures)
+    counts: list[list[str]] = []
     if not _fits(rows):
         main = [figure for figure in figures if figure.short]
         rows = [["", *(figure.short for figure in main)]]
         rows += ([e.label, *(cell(e, f, spread=f is main[0]) for f in main)] for e in entries)
+        if rare := [figure for figure in figures if figure.rare and not figure.short]:
+            counts = [["", *(figure.title for figure in rare)]]
+            counts += ([entry.label, *map(entry.text, rare)] for entry in entries)
     say(Styled(entries[0].results[0].run.workload.name, bold=True), ": ", headline(entries))
     say()
     _print_table(rows)
+    if counts:
+        say()
+        _print_table(counts)
     if (seeds := len(entries[0].results)) > 1:
         say(f"Means over {seeds} seeds, ± their standard error.")
     for name in breakdowns:

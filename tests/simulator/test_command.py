@@ -58,7 +58,7 @@ def test_several_schedulers_and_policies_share_one_table(ccs, pytestconfig):
 def test_a_setting_multiplies_only_the_replays_that_it_bears_on(ccs):
     done = ccs("simulate log.swf --deadline 0,1 --slack 1,9 --repair 1h --workers 1 --by kind")
     rows = [" ".join(line.split()) for line in done.stdout.splitlines()]
-    assert "0% deadline" in done.stdout
+    assert "plan, 100% deadline, slack 1 1 2 1" in rows  # Agreements: admitted, refused, met.
     assert "deadline 3 - 33s / 3.53 33s / 3.53" in rows
     assert "--repair changes nothing here: it is for --fail-every." in done.stderr
 
