@@ -4,6 +4,7 @@ import getpass
 import os
 import platform
 import re
+import shlex
 import shutil
 import sqlite3
 import sys
@@ -13,14 +14,17 @@ from pathlib import Path
 from typing import Literal
 
 from ccs.client import lifecycle
+from ccs.client.client import Client
 from ccs.config.detect import detect_gpus
 from ccs.config.home import Home
 from ccs.config.locks import holder
 from ccs.model.errors import CcsError
+from ccs.model.hosts import fold_hosts
 from ccs.model.machine import AgentKind, Node
 from ccs.model.notation import count, format_size, listing
 
 _LOW_DISK_MIB = 200
+_CALL_SECONDS = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +41,8 @@ def examine(home: Home) -> list[Finding]:
     if sys.platform != "linux":
         fix = "Run it in a Linux machine or container. `ccs simulate` works here."
         return [*findings, Finding("system", "problem", "An island needs Linux.", fix)]
-    for topic, check in (("home", _home), ("config", _config), ("island", _daemons)):
+    checks = {"home": _home, "config": _config, "island": _daemons, "nodes": _nodes}
+    for topic, check in checks.items():
         try:
             findings += check(home)
         except CcsError as error:  # Its message has the fix.
@@ -149,6 +154,24 @@ def _daemons(home: Home) -> Iterator[Finding]:
     if not unwell:
         text = f"All {len(daemons)} daemons run" if daemons else "Not running; `ccs up` starts it"
         yield Finding("island", "ok", text)
+
+
+def _nodes(home: Home) -> Iterator[Finding]:
+    if not holder(home, "access"):
+        return
+    with Client(home=home.path, timeout=_CALL_SECONDS) as client:
+        nodes = client.nodes()
+    down: dict[tuple[str | None, bool], list[str]] = {}
+    for node in nodes:
+        if not node.up:
+            down.setdefault((node.reason, node.faulty), []).append(node.name)
+    for (reason, faulty), names in down.items():
+        hosts = fold_hosts(names)
+        mend = f"Mend the cause, then: ccs admin resume {shlex.quote(hosts)}"
+        start = f"See that an agent runs for each. Those of local nodes log to {home.logs}"
+        yield Finding("nodes", "problem", f"Down: {hosts} ({reason}).", mend if faulty else start)
+    if not down:
+        yield Finding("nodes", "ok", f"{count(len(nodes), 'node')}, and none is down")
 
 
 def _text(file: Path) -> str:

@@ -20,10 +20,9 @@ from ccs.config.locks import StartMutex, holder, holders
 from ccs.managers.island import processes
 from ccs.model.errors import CcsError, InvalidInput, Refused, Unreachable
 from ccs.model.hosts import fold_hosts
-from ccs.model.machine import AgentKind, Island, Partition
+from ccs.model.machine import AgentKind, Island, Partition, Sharing
 from ccs.model.notation import listing
 from ccs.model.time import MINUTE
-from ccs.planner.pool import pool_name
 from ccs.rpc.channels import channel
 from ccs.rpc.internal import agent_pb2, agent_pb2_grpc, supervisor_pb2, supervisor_pb2_grpc
 from ccs.rpc.v1 import island_pb2, island_pb2_grpc
@@ -152,18 +151,18 @@ def stop_daemons(home: Home) -> None:
 
 
 def _spare_running_work(home: Home, island: Island) -> None:
-    """Recovery ends work whose nodes have gone, shrunk or moved to another pool."""
+    """Recovery ends work whose nodes have gone, shrunk, left their partition or changed sharing."""
     try:
         with Client(home=home.path, timeout=_CALL_SECONDS) as client:
             busy = [node for node in client.nodes() if node.request_ids]
-        old, new = _pools(home.island()), _pools(island)
+        old, new = _memberships(home.island()), _memberships(island)
     except CcsError:  # A broken island must still be restarted.
         return
     sizes = {node.name: node for node in island.nodes}
     hit = [
         node
         for node in busy
-        if old[node.name] != new.get(node.name)
+        if not old[node.name] <= new.get(node.name, set())
         or sizes[node.name].cpus < node.cpus_used
         or sizes[node.name].memory_mib < node.memory_used_mib
         or len(sizes[node.name].gpus) < node.gpus_used
@@ -176,9 +175,13 @@ def _spare_running_work(home: Home, island: Island) -> None:
         )
 
 
-def _pools(island: Island) -> dict[str, tuple[str, str]]:
-    partitions = {partition.name: partition for partition in island.partitions}
-    return {n.name: (n.partition, pool_name(n, partitions[n.partition])) for n in island.nodes}
+def _memberships(island: Island) -> dict[str, set[tuple[str, Sharing]]]:
+    """For each node: the partitions that it is in, and how it is shared."""
+    sharing = {partition.name: partition.sharing for partition in island.partitions}
+    return {
+        node.name: {(name, sharing[node.partition]) for name in (node.partition, *node.also_in)}
+        for node in island.nodes
+    }
 
 
 def _island_manager(home: Home) -> list[psutil.Process]:

@@ -69,17 +69,18 @@ def _cancel_running(home: Home) -> None:
 
 @contextlib.contextmanager
 def _agents_frozen(home: Home) -> Iterator[None]:
-    pids = {pid for name, pid in holders(home).items() if name.startswith("agent-")}
-    agents = [daemon for daemon in processes.find_daemons(home) if daemon.pid in pids]
+    """With the island manager, which would take them for hung and replace them."""
+    pids = {pid for name, pid in holders(home).items() if name not in processes.MANAGERS}
+    frozen = [daemon for daemon in processes.find_daemons(home) if daemon.pid in pids]
     try:
-        for agent in agents:
+        for daemon in frozen:
             with contextlib.suppress(psutil.NoSuchProcess):
-                agent.suspend()
+                daemon.suspend()
         yield
     finally:
-        for agent in agents:
+        for daemon in frozen:
             with contextlib.suppress(psutil.NoSuchProcess):
-                agent.resume()
+                daemon.resume()
 
 
 def _attended(home: Home) -> dict[AttemptDirectory, int]:

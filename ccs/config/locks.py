@@ -29,6 +29,10 @@ class Lock:
         fcntl.flock(os.open(self._path.parent, os.O_RDONLY), fcntl.LOCK_SH)
         return True
 
+    def beat(self) -> None:
+        """Show that the holder does not hang."""
+        os.utime(self._file)
+
     @property
     def is_deleted(self) -> bool:
         return not self._path.exists() or not os.path.samestat(
@@ -72,6 +76,14 @@ def holder(home: Home, name: str) -> int | None:
         return None
     kind, *_, pid = _FLOCK.unpack(answer)
     return int(pid) if kind != fcntl.F_UNLCK and pid > 0 else None
+
+
+def last_beat(home: Home, name: str) -> int | None:
+    """A value that changes with each `beat` of that daemon."""
+    try:
+        return (home.runtime / f"{name}.lock").stat().st_mtime_ns
+    except FileNotFoundError:
+        return None
 
 
 def holders(home: Home, but: str = "") -> dict[str, int]:

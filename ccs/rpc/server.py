@@ -22,7 +22,7 @@ from ccs.rpc.errors import abort
 
 log = logging.getLogger(__name__)
 
-_LOCK_CHECK_SECONDS = 2
+_BEAT_SECONDS = 1
 
 
 class Service:
@@ -117,7 +117,8 @@ async def _until_stopped(
             # Nobody can find this process now, and a second one could start beside it.
             log.warning("Something emptied /tmp. Starting again, with a new lock and socket.")
             os.execv(sys.executable, sys.orig_argv)
-        await asyncio.wait([task], timeout=_LOCK_CHECK_SECONDS)
+        lock.beat()
+        await asyncio.wait([task], timeout=_BEAT_SECONDS)
     with contextlib.suppress(asyncio.CancelledError):
         await task
 

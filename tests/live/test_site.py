@@ -59,12 +59,15 @@ def site(shared_island):
 
 @contextlib.contextmanager
 def cut_off(island, client, node):
-    agent = island.pids()[f"agent-{node}"]
-    os.kill(agent, signal.SIGSTOP)
+    # The island manager would replace an agent that hangs.
+    frozen = [island.pids()[name] for name in ("island", f"agent-{node}")]
+    for pid in frozen:
+        os.kill(pid, signal.SIGSTOP)
     try:
         yield
     finally:
-        os.kill(agent, signal.SIGCONT)
+        for pid in reversed(frozen):
+            os.kill(pid, signal.SIGCONT)
         wait_for(lambda: all(each.up for each in client.nodes()))
 
 

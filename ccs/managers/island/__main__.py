@@ -26,8 +26,9 @@ class Supervisor(supervisor_pb2_grpc.SupervisorServicer):
 
 
 async def main(service: Service) -> None:
-    home = service.home
-    keepers = [Keeper(home, name, command) for name, command in services(home.island()).items()]
+    home, island = service.home, service.home.island()
+    timeout = island.planning.node_timeout
+    keepers = [Keeper(home, name, command, timeout) for name, command in services(island).items()]
     supervisor_pb2_grpc.add_SupervisorServicer_to_server(Supervisor(keepers), service.server)
     await service.start(reflect=["ccs.internal.Supervisor"])
     try:

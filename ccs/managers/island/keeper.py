@@ -11,7 +11,7 @@ import psutil
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from ccs.config.home import Home
-from ccs.config.locks import holder
+from ccs.config.locks import holder, last_beat
 from ccs.managers.island.processes import MANAGERS, is_alive, last_words, spawn
 from ccs.rpc.channels import aio_channel
 from ccs.rpc.internal.supervisor_pb2 import Daemon
@@ -26,13 +26,19 @@ _LOOKS_PER_PROBE = 4  # A health probe costs both sides far more than a look at 
 # A silent manager that burns CPU is probably loading or planning a deep backlog.
 _HANG_SECONDS = 10
 _BUSY_HANG_SECONDS = 120
+_LEAST_HANG_SECONDS = 3
 
 
 class Keeper:
-    def __init__(self, home: Home, name: str, command: list[str]) -> None:
+    def __init__(self, home: Home, name: str, command: list[str], node_timeout: int) -> None:
         self._home = home
         self._name = name
         self._command = command
+        self._is_agent = name not in MANAGERS
+        self._beat: int | None = None
+        self._hang_seconds: float = _HANG_SECONDS
+        if self._is_agent:  # Its successor must adopt its jobs before they count as lost.
+            self._hang_seconds = min(max(node_timeout / 4, _LEAST_HANG_SECONDS), _HANG_SECONDS)
         self.report = Daemon(name=name, state="starting")
 
     async def keep(self) -> NoReturn:
@@ -81,7 +87,7 @@ class Keeper:
                 ready = await self._is_ready(health)
                 if ready is None:
                     busy = process.cpu_percent() > 2
-                    hung += _LOOK_SECONDS / (_BUSY_HANG_SECONDS if busy else _HANG_SECONDS)
+                    hung += _LOOK_SECONDS / (_BUSY_HANG_SECONDS if busy else self._hang_seconds)
                     if self.report.state == "running":
                         self.report.state = "unresponsive"
                     if hung >= 1:
@@ -90,7 +96,7 @@ class Keeper:
                             process.kill()
                 elif ready:
                     hung, self.report.state, self.report.error = 0, "running", ""
-                    for _ in range(_LOOKS_PER_PROBE):
+                    for _ in range(1 if self._is_agent else _LOOKS_PER_PROBE):
                         if is_alive(process):
                             await asyncio.sleep(_LOOK_SECONDS)
                 else:
@@ -100,8 +106,8 @@ class Keeper:
 
     async def _is_ready(self, health: Any) -> bool | None:
         """None if it does not answer."""
-        if self._name not in MANAGERS:  # An agent has no server. The machine manager misses it.
-            return holder(self._home, self._name) is not None
+        if self._is_agent:  # It has no server.
+            return await self._has_a_beat() if holder(self._home, self._name) else False
         try:
             answer = await health.Check(
                 health_pb2.HealthCheckRequest(), timeout=_LOOK_SECONDS, wait_for_ready=True
@@ -109,3 +115,10 @@ class Keeper:
         except grpc.RpcError:
             return None
         return bool(answer.status == health_pb2.HealthCheckResponse.SERVING)
+
+    async def _has_a_beat(self) -> bool | None:
+        before = self._beat
+        if last_beat(self._home, self._name) == before:
+            await asyncio.sleep(_LOOK_SECONDS)
+        self._beat = last_beat(self._home, self._name)
+        return None if self._beat == before else True

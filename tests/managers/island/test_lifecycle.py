@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from ccs import State
-from ccs.client import lifecycle
+from ccs.client import checkup, lifecycle
 from ccs.managers.island.processes import is_alive
 from tests.harness import FOUR_NODES, wait_for
 
@@ -76,6 +76,18 @@ def test_what_dies_or_hangs_is_replaced(island, victim, blow):
     assert {name for name, pid in island.pids().items() if before[name] != pid} == {victim}
 
 
+@pytest.mark.slow
+def test_the_successor_of_a_hung_agent_adopts_its_job(island):
+    job, process = start_job(island, "exec sleep 300")
+    hung = island.pids()["agent-n1"]
+    os.kill(hung, signal.SIGSTOP)
+    wait_for(lambda: states(island)["agent-n1"] == "unresponsive")
+    wait_for(lambda: island.pids().get("agent-n1") not in (None, hung))
+    process.send_signal(signal.SIGUSR1)
+    ended = island.client().wait(job, 30)
+    assert (ended.exit_code, ended.attempt) == (128 + signal.SIGUSR1, 1)
+
+
 def test_restart_rereads_the_config_under_a_running_job(island):
     job, process = start_job(island, "exec sleep 300")
     before = island.pids()
@@ -85,12 +97,20 @@ def test_restart_rereads_the_config_under_a_running_job(island):
     assert f"would end what runs there: {job.id}" in island.ccs("restart", check=False).stderr
     assert island.pids() == before
 
-    island.config.write_text(ONE_NODE.replace('"n1"', '"n1,n2"'))
+    island.config.write_text(ONE_NODE.replace('"n1"', '"n1,n2"').replace('"2G"', '"3G"'))
     island.ccs("restart")
     assert not set(island.pids().values()) & set(before.values())
     assert [node.name for node in island.client().nodes() if node.up] == ["n1", "n2"]
     process.send_signal(signal.SIGUSR1)
     assert island.client().wait(job, 30).exit_code == 128 + signal.SIGUSR1
+
+
+def test_doctor_names_the_nodes_that_are_down(island):
+    absent = '[[nodes]]\nnames = "far"\npartition = "main"\ncpus = 2\nmemory = "2G"\n'
+    island.config.write_text(ONE_NODE + absent)
+    island.ccs("restart")
+    [problem] = [each for each in checkup.examine(island.home) if each.level == "problem"]
+    assert problem.text.startswith("Down: far (")
 
 
 def test_down_asks_about_running_jobs_and_loses_no_waiting_one(start_island):
