@@ -7,7 +7,6 @@ import itertools
 import os
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from datetime import UTC, datetime
 from typing import Literal, Self, Unpack
 
 from google.protobuf.field_mask_pb2 import FieldMask
@@ -238,7 +237,7 @@ class Client:
         """Hours by user and account, up to now, and the agreements that have ended."""
         records = self.list(all=True, user=user)
         chosen = [record for record in records if account in (None, record.account)]
-        return add_up(chosen, datetime.now(UTC))
+        return add_up(chosen)
 
     def cancel(self, request: Ref) -> Record:
         """Running work stays `RUNNING` until its processes are gone: `wait` for that."""

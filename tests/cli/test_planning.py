@@ -9,7 +9,7 @@ from datetime import timedelta
 import pytest
 
 from ccs import State
-from tests.harness import CCS, FOUR_NODES
+from tests.harness import CCS, FOUR_NODES, wait_for
 
 
 @pytest.fixture(scope="module")
@@ -132,3 +132,12 @@ def test_usage_charges_a_reservation_and_not_the_job_in_it(island, client):
     assert room.cpu_seconds >= 4
     assert total["cpu_hours"] == (room.cpu_seconds + job.cpu_seconds) / 3600
     assert (agreement["id"], agreement["met"]) == (job.id, True)
+
+
+def test_usage_counts_each_second_of_resized_work_once(client):
+    room = client.reserve(nodes=2, time="1h", account="resized")
+    wait_for(lambda: client.get(room).cpu_seconds >= 4)
+    before = client.resize(room, 1).cpu_seconds
+    (total,) = client.usage(account="resized").totals
+    after = client.wait(client.cancel(room), 30).cpu_seconds
+    assert before <= round(total.cpu_hours * 3600) <= after

@@ -58,6 +58,7 @@ class Records:
     def of(self, row: Row) -> pb.Record:
         start, end, size, limit = self._slot(row)
         terms, progress = _terms(row.terms), progress_from_json(row.progress)
+        cpu_seconds, gpu_seconds = _held(row, progress)
         return pb.Record(
             id=row.id,
             user=row.user,
@@ -83,8 +84,8 @@ class Records:
             extensions=progress.extensions,
             used=duration(progress.used if terms.restartable else None),
             agreement=_agreement(terms, row.state, [progress]),
-            cpu_seconds=progress.cpu_seconds,
-            gpu_seconds=progress.gpu_seconds,
+            cpu_seconds=cpu_seconds,
+            gpu_seconds=gpu_seconds,
         )
 
     def _slot(self, row: Row) -> tuple[Instant | None, Instant | None, Size, Seconds]:
@@ -109,15 +110,24 @@ class Records:
             record.start.seconds = min(starts)
         if ends := [end for _, end, *_ in slots if end is not None]:
             record.end.seconds = max(ends)
-        progress = [progress_from_json(row.progress) for row in rows if row.progress != "{}"]
-        record.cpu_seconds = sum(each.cpu_seconds for each in progress)
-        record.gpu_seconds = sum(each.gpu_seconds for each in progress)
+        begun = [row for row in rows if row.progress != "{}"]
+        progress = [progress_from_json(row.progress) for row in begun]
+        held = list(map(_held, begun, progress))
+        record.cpu_seconds = sum(cpu_seconds for cpu_seconds, _ in held)
+        record.gpu_seconds = sum(gpu_seconds for _, gpu_seconds in held)
         if agreement := _agreement(record.terms, state, progress):
             record.agreement.CopyFrom(agreement)
         for state in _TELLING:
             if states[state]:
                 record.elements.add(state=STATE_TO_PROTO[state], count=states[state])
         return record
+
+
+def _held(row: Row, progress: Progress) -> tuple[int, int]:
+    """CPU and GPU seconds up to now. The engine meters only at a resize and at an end."""
+    until = int(time.time()) if row.ended is None else row.ended
+    since = 0 if progress.metered is None else max(until - progress.metered, 0)
+    return progress.cpu_seconds + row.cpus * since, progress.gpu_seconds + row.gpus * since
 
 
 def _agreement(terms: pb.Terms, state: str, progress: list[Progress]) -> pb.Agreement | None:

@@ -687,7 +687,7 @@ class Record(_message.Message):
     extensions: _builtins.int
     """How many times it has been extended automatically by `terms.extend`."""
     cpu_seconds: _builtins.int
-    """Over all its attempts that have ended."""
+    """What it has held over all its attempts, up to now."""
     gpu_seconds: _builtins.int
     @_builtins.property
     def terms(self) -> Global___Terms:
