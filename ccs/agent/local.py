@@ -72,7 +72,8 @@ class LocalNode(Runner):
             else:
                 prepare_job(order, directory, self._hardware, self._outputs)
             with contextlib.ExitStack() as stack:
-                paths = [directory.control, *([directory.stdin] if order.command.attached else [])]
+                stdin = directory.stdin if directory.stdin.exists() else Path(os.devnull)
+                paths = [directory.control, *([stdin] if order.command.attached else [])]
                 fifos = [stack.enter_context(open(path, "r+b", 0)).fileno() for path in paths]
                 self._shepherds.fork(directory, fifos)
         except OSError as error:

@@ -44,7 +44,9 @@ def prepare_job(
     order: pb.Start, directory: AttemptDirectory, hardware: Hardware, outputs: Outputs
 ) -> None:
     command = order.command
-    if command.attached:
+    # An earlier attempt has used the input up, and this one would wait for it until its limit.
+    is_fed = command.attached and order.attempt.number <= 1
+    if is_fed:
         os.mkfifo(directory.stdin)
     directory.save_nodes(node_file(order))
 
@@ -72,7 +74,7 @@ def prepare_job(
         stdout=stdout,
         stderr=stderr,
         append=order.attempt.number > 1,
-        terminal=size if command.attached and command.HasField("terminal") else None,
+        terminal=size if is_fed and command.HasField("terminal") else None,
         limit=order.limit,
         grace=order.grace,
         gone_by=order.gone_by,

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import stat
 import termios
 
 from ccs.agent.job import CannotStart, Job, shown
@@ -107,6 +108,10 @@ class Wiring:
 
 
 def _open_output(path: bytes, append: bool) -> int:
+    if _is_our_log(path):
+        raise CannotStart(
+            f"the output {shown(path)} leads to the agent's log; name another with --output"
+        )
     # Without O_NONBLOCK, a FIFO that nobody reads would hold the shepherd here for ever.
     flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY | os.O_NONBLOCK
     try:
@@ -121,3 +126,12 @@ def _open_output(path: bytes, append: bool) -> int:
         ) from error
     os.set_blocking(file, True)
     return file
+
+
+def _is_our_log(path: bytes) -> bool:
+    """A link to /dev/stderr gets past the check at submit."""
+    try:
+        found = os.stat(path)
+        return stat.S_ISREG(found.st_mode) and os.path.samestat(found, os.fstat(2))
+    except OSError:
+        return False

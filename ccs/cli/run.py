@@ -11,6 +11,7 @@ import threading
 import time
 import tty
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from signal import Signals
 from typing import Any
 
@@ -26,10 +27,13 @@ from ccs.cli.output import Styled, notice, print_json, printable
 from ccs.cli.script import job_options
 from ccs.cli.submit import connect, facts
 from ccs.client.results import Event, Record
-from ccs.model.errors import CcsError, InvalidInput, Unreachable
+from ccs.model.errors import CcsError, InvalidInput, Refused, Unreachable
 from ccs.model.states import State
 
 _TIMED_OUT, _NEVER_RAN = 124, 125
+_TERMINATED = 128 + Signals.SIGTERM
+_CANCELLED = "its owner stopped it"
+"""Tells a cancel from the other causes of a "stopping" event, after which a job may run again."""
 _CTRL_C = b"\x03"
 
 
@@ -102,6 +106,7 @@ class _Attendant:
 
     def __init__(self, island: str | None, on_terminal: bool, stdout: int) -> None:
         self._client = ccs.Client(island, patient=True)
+        self._island = island
         self._on_terminal = on_terminal
         self._stdout = stdout
         self._news: queue.SimpleQueue[Record | Event | Signals | Exception] = queue.SimpleQueue()
@@ -119,7 +124,7 @@ class _Attendant:
 
     def attend(self, job: Record) -> tuple[Record, int]:
         """The job's last known record, and our exit status."""
-        cancelled_by = None
+        cancelled_by: Signals | None = None
         self._spawn(self._watch, job)
         self._spawn(self._listen, job)
         with contextlib.ExitStack() as terminal:
@@ -133,17 +138,29 @@ class _Attendant:
                     case Record() as ended:
                         terminal.close()
                         return ended, 128 + cancelled_by if cancelled_by else _status(ended)
+                    case Event(what="requeued") as event:
+                        terminal.close()
+                        self._on_terminal = False  # Only a first attempt has one.
+                        self._tell(replace(event, text=f"{event.text} It will get no input."))
+                    case Event(what="stopping"):
+                        self._spawn(self._outlive_island, job)
                     case Event() as event:
                         self._tell(event)
                     case Signals.SIGWINCH:
                         if self._on_terminal:
                             self._spawn(self._resize, job)
-                    case Signals() as number if number is Signals.SIGHUP or cancelled_by:
+                    case Signals.SIGHUP if not cancelled_by:
+                        self._end_input(job)
+                        return job, 128 + Signals.SIGHUP
+                    case Signals() as number if cancelled_by:
                         return job, 128 + number
                     case Signals() as number:
                         terminal.close()
                         job, cancelled_by = self._client.cancel(job), number
                         notice(f"ccs: cancelled job {job.id}.")
+                    case Refused() as unreadable:
+                        terminal.close()
+                        notice(f"ccs: {unreadable}")
                     case BrokenPipeError():
                         return self._client.cancel(job), 128 + Signals.SIGPIPE
                     case Exception() as error:
@@ -162,9 +179,16 @@ class _Attendant:
         job = self._client.wait(job, start=True)
         if job.state is State.RUNNING:
             self._news.put(job)
+        unreadable = None
         if job.start:
-            copy_output(self._client, job, follow=True, stdout=self._stdout)
-        self._news.put(self._client.wait(job))
+            try:
+                copy_output(self._client, job, follow=True, stdout=self._stdout)
+            except Refused as error:  # That does not make the job a failure.
+                unreadable = error
+        job = self._client.wait(job)
+        if unreadable and not (job.reason and job.reason in str(unreadable)):  # `_status` says it.
+            self._news.put(unreadable)
+        self._news.put(job)
 
     def _listen(self, job: Record) -> None:
         extends_by_itself, warned = job.open_ended or job.extend, False
@@ -176,6 +200,19 @@ class _Attendant:
                 elif event.what == "extended" and (warned or not extends_by_itself):
                     self._news.put(event)
                     warned = False
+                elif event.what == "requeued" or (
+                    event.what == "stopping" and _CANCELLED in event.text
+                ):
+                    self._news.put(event)
+
+    def _outlive_island(self, job: Record) -> None:
+        """After `ccs down --kill` nobody is left to say that a cancelled job has ended."""
+        with contextlib.suppress(Unreachable), ccs.Client(self._island) as impatient:
+            while not impatient.get(job).state.is_final:
+                time.sleep(0.2)
+            return
+        reason = "the island was stopped"
+        self._news.put(replace(job, state=State.CANCELLED, reason=reason, exit_code=_TERMINATED))
 
     def _tell(self, event: Event) -> None:
         # A raw terminal does not return the carriage by itself.
@@ -187,6 +224,12 @@ class _Attendant:
         # The job may end at any moment, and `_watch` reports an island that is gone.
         with contextlib.suppress(CcsError, EOFError):
             self._client.write_input(job, self._keys() if self._on_terminal else _stdin())
+
+    def _end_input(self, job: Record) -> None:
+        """Nobody will feed it any more. A terminal stays open, as its end would end a shell."""
+        if not self._on_terminal:
+            with contextlib.suppress(CcsError):
+                self._client.write_input(job, ())
 
     def _resize(self, job: Record) -> None:
         with contextlib.suppress(CcsError, OSError):

@@ -6,7 +6,7 @@ import termios
 
 import pytest
 
-from ccs import State
+from ccs import InvalidInput, Refused, State
 from tests.harness import CCS, FOUR_NODES, wait_for
 
 
@@ -20,9 +20,9 @@ def start(island):
     """Starts `ccs run` on a shell script."""
     processes = []
 
-    def start(script, **streams):
+    def start(script, *options, **streams):
         streams = streams or {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        command = [CCS, "run", "-t", "1m", "--", "sh", "-c", script]
+        command = [CCS, "run", "-t", "1m", *options, "--", "sh", "-c", script]
         processes.append(subprocess.Popen(command, cwd=island.workdir, env=island.env, **streams))
         return processes[-1]
 
@@ -42,6 +42,31 @@ def test_it_behaves_like_the_command(island):
     assert (done.returncode, done.stdout, errors) == (7, "b\na\n", ["oops"])
     assert notice.startswith(f"ccs: job {last_job(island).id} starts now")
     assert not list(island.workdir.iterdir())
+
+
+@pytest.mark.parametrize("output", ["/dev/stderr", "//dev/./fd/1", "/proc/self/fd/2"])
+def test_the_agents_own_streams_are_no_output(island, output):
+    with pytest.raises(InvalidInput, match="ccs logs -f"):
+        island.client().submit(["true"], output=output)
+
+
+def test_output_that_cannot_be_read_does_not_change_the_status(island):
+    done = island.ccs("run", "-o", "/dev/null", "--", "echo", "x")
+    assert "not a plain file" in done.stderr
+
+
+def test_a_job_whose_output_cannot_be_made_says_why(island, tmp_path):
+    client = island.client()
+    (tmp_path / "link").symlink_to("/dev/stderr")
+    assert "agent's log" in client.wait(client.submit(["true"], output=tmp_path / "link")).reason
+    job = client.wait(client.submit(["true"], output=tmp_path / "no" / "out"), 30)
+    with pytest.raises(Refused, match="its directory does not exist"):
+        list(client.output(job))
+
+
+def test_a_later_attempt_does_not_wait_for_input(start):
+    run = start("[ $CCS_ATTEMPT = 1 ] && kill -KILL $PPID; cat; echo $CCS_ATTEMPT", "--requeue=1")
+    assert (run.wait(30), run.stdout.read()) == (0, b"2\n")
 
 
 def test_a_time_out_is_124(island):
@@ -66,8 +91,8 @@ def test_a_reader_that_leaves_cancels_the_job(island, start):
     assert island.client().wait(last_job(island), 30).state is State.CANCELLED
 
 
-def test_a_hang_up_leaves_the_job_running(island, start, tmp_path):
-    run = start(f"echo up; until [ -e {tmp_path}/go ]; do sleep 0.02; done; echo on")
+def test_a_hang_up_leaves_the_job_running_and_ends_its_input(island, start, tmp_path):
+    run = start(f"echo up; cat; until [ -e {tmp_path}/go ]; do sleep 0.02; done; echo on")
     assert run.stdout.readline() == b"up\n"
     run.send_signal(signal.SIGHUP)
     assert run.wait() == 129
@@ -105,3 +130,12 @@ def test_on_a_terminal_the_job_has_one_too(start):
     assert termios.tcgetattr(ours) == cooked
     os.close(ours)
     os.close(theirs)
+
+
+def test_down_with_kill_ends_it_at_once(island, start):  # Last, since it takes the island along.
+    pipe = subprocess.PIPE
+    run = start("echo up; sleep 60", stdin=pipe, stdout=pipe, stderr=pipe)
+    assert run.stdout.readline() == b"up\n"
+    island.ccs("down", "--kill")
+    assert run.wait(10) == 143
+    assert b"is cancelled" in run.stderr.read()

@@ -1,5 +1,7 @@
 """Refuses calls that make no sense or pass a limit, before they cost the planner anything."""
 
+import posixpath
+import re
 from collections.abc import Sized
 
 from ccs.model import limits
@@ -15,6 +17,7 @@ _ALTERABLE = {field.name for field in Terms.DESCRIPTOR.fields} - _FOR_LIFE | {
     f"demand.{field.name}" for field in Demand.DESCRIPTOR.fields
 }
 _MAX_PATH_BYTES = 4096
+_OWN_STREAM = re.compile(rb"/+(dev/(stdin|stdout|stderr|fd)|proc/(self|thread-self))(/|$)")
 _MAX_INPUT_BYTES = 64 * 1024
 
 
@@ -95,6 +98,12 @@ def _check_command(command: Command) -> None:
         raise InvalidInput("Each entry of the environment must be NAME=VALUE.")
     if max(len(command.directory), len(command.output)) > _MAX_PATH_BYTES:
         raise InvalidInput(f"A path may have at most {_MAX_PATH_BYTES} bytes.")
+    output = posixpath.normpath(posixpath.join(command.directory, command.output))
+    if command.output and _OWN_STREAM.match(output):
+        raise InvalidInput(
+            "--output is opened on the job's node, where /dev/stdout and its like are not yours. "
+            "To see the output here, use `ccs run` without --output, or `ccs logs -f ID`."
+        )
     if len(command.script) + sum(len(a) + 1 for a in command.arguments) > limits.MAX_SCRIPT_BYTES:
         raise InvalidInput(
             "A script and its arguments may have at most 1 MiB. Keep data in a file of its own."

@@ -80,7 +80,7 @@ class Streams:
                     read.offset += len(chunk.data)
                     continue
                 if chunk.error and not more_may_come:
-                    raise Refused(chunk.error)
+                    raise Refused(_never_ran(job) or chunk.error)
             if not more_may_come:
                 return
             with suppress(TimeoutError):
@@ -131,6 +131,13 @@ def output_file(job: Row, command: Command) -> bytes:
     if not command.directory or (command.attached and not command.output):
         return b""
     return output_path(command.directory, command.output, job.id, job.array_id, job.array_index)
+
+
+def _never_ran(job: Row) -> str | None:
+    """Why the agent could not start it, which says more than that its output is missing."""
+    if job.state == State.FAILED and job.exit_code in (126, 127) and job.reason:
+        return f"Job {job.id} failed: {job.reason}."
+    return None
 
 
 async def _relayed(call: Awaitable[T]) -> T:
