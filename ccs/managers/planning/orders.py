@@ -15,8 +15,6 @@ from ccs.engine.events import (
     Outcome,
     Start,
 )
-from ccs.model.request import Request
-from ccs.model.states import State
 from ccs.rpc.internal import agent_pb2 as pb
 from ccs.rpc.v1.request_pb2 import Command
 from ccs.store.reader import Reader
@@ -26,11 +24,9 @@ _OUTCOMES = {pb.OUTCOME_TIMED_OUT: Outcome.TIMED_OUT, pb.OUTCOME_LOST: Outcome.L
 
 def orders_for(decisions: Decisions, store: Reader) -> pb.Orders:
     command = cache(lambda id: Command.FromString(store.command(id)))
-    # A job can end in the cycle that changed it, and an update would then start it again.
-    updates = [each for each in decisions.updates if _has_processes(each.request)]
     return pb.Orders(
         starts=[
-            *(_job(start, command) for start in (*updates, *decisions.starts)),
+            *(_job(start, command) for start in (*decisions.updates, *decisions.starts)),
             *map(_chore, decisions.chores),
         ],
         stops=map(_attempt, decisions.stops),
@@ -57,10 +53,6 @@ def events_from(news: pb.News) -> Iterator[Event]:
         yield NodesDown(tuple(news.nodes_down), "its agent does not answer")
     if news.nodes_up:
         yield NodesUp(tuple(news.nodes_up))
-
-
-def _has_processes(job: Request) -> bool:
-    return job.state is State.RUNNING and not job.progress.withheld
 
 
 def _attempt(attempt: Attempt) -> pb.Attempt:
