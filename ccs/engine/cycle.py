@@ -9,6 +9,7 @@ from ccs.model.machine import NodeState
 from ccs.model.request import Request
 from ccs.model.schedule import Booking
 from ccs.model.slot import Placement, Size, Slot
+from ccs.model.states import State
 from ccs.model.time import Instant
 from ccs.planner.plan import Plan
 
@@ -32,6 +33,7 @@ class Cycle:
     """Running work whose slot has changed, whoever minds."""
     charges: list[tuple[str, int, Instant]] = field(default_factory=list)
     """For the policy: user, CPU seconds, and when."""
+    _updated: dict[Request, int] = field(default_factory=dict)
 
     @property
     def event_index(self) -> int:
@@ -70,7 +72,15 @@ class Cycle:
     def tell_agent(self, job: Request) -> None:
         """Of a new limit, end or set of nodes."""
         if not job.is_reservation and not job.progress.withheld:
-            self.decisions.updates.append(Start.of(job, self.plan.island.planning))
+            self._updated[job] = job.attempt
+
+    def order_updates(self) -> None:
+        """Last of all, since a job may have changed again, or ended."""
+        self.decisions.updates = [
+            Start.of(job, self.plan.island.planning)
+            for job, attempt in self._updated.items()
+            if job.state is State.RUNNING and job.attempt == attempt and not job.progress.withheld
+        ]
 
     def meter(self, request: Request) -> None:
         """Count what it has held since it was last metered."""

@@ -98,7 +98,9 @@ def withdraw(cycle: Cycle, request: Request) -> None:
     """Take a request out of the plan, with its slot."""
     progress = request.progress
     if request.is_firm:
-        cycle.decisions.mapping.released.append(request.id)
+        mapping = cycle.decisions.mapping
+        mapping.released.append(request.id)
+        mapping.bookings = [booking for booking in mapping.bookings if booking.id != request.id]
     if request.state is State.RUNNING:
         cycle.meter(request)
         if progress.prepaid:
@@ -130,7 +132,7 @@ def _run_again(cycle: Cycle, request: Request) -> None:
         end(cycle, request, State.CANCELLED, f"reservation {host.id} ended")
         return
     withdraw(cycle, request)
-    progress.host = progress.stopped = progress.idle_since = None
+    progress.host = progress.cut_short = progress.stopped = progress.idle_since = None
     progress.withheld = progress.warned = progress.restored = False
     if not terms.work:
         request.duration = time_left(plan, request)

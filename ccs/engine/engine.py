@@ -147,7 +147,7 @@ class Engine:
         request = self.plan.requests.get(getattr(event, "id", 0))
         if not isinstance(error, DoesNotFit):
             return error
-        if isinstance(event, on.Extend) and request and request.state is State.RUNNING:
+        if isinstance(event, on.Extend) and request and request.window:
             with self._probing(request.user) as probe:
                 offers = [] if request.stopping else probe.extension(request)
             more = offers[0].end - offers[0].start - request.duration if offers else 0
@@ -274,6 +274,7 @@ class Engine:
         settle(cycle, agreement, self._newcomers if plan.ordinary else ())
         next_eviction = launch_and_evict(cycle)
         watch_idleness(cycle)
+        cycle.order_updates()
         self._pass_on_charges(cycle)
         self._agenda.update(plan, cycle.decisions.changed.values(), self.now)
         if not self.tail:

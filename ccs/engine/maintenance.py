@@ -47,6 +47,7 @@ def _cut_short(cycle: Cycle, request: Request, gone_by: Instant, cause: str) -> 
     if request.stopping or limit >= request.duration:
         cycle.tell_agent(request)
         return
+    progress.cut_short = cause
     progress.breach = cause if request.terms.deadline else None
     stops_at = max(ends - overhead, cycle.now)
     cycle.note(request, Happening.SHORTENED, f"Will be stopped at {stamp(stops_at)}: {cause}.")

@@ -62,7 +62,7 @@ class Negotiation:
         while True:
             try:
                 agreement = Agreement(self._replan(last_pass), _due(plan, now))
-                if plan.background and not (plan.ends and plan.ends[0][0] <= now):
+                if plan.background:
                     agreement.borrowers = idle_slots(plan, now)
                 schedule = agreement.schedule = self._schedule(agreement)
                 agreement.verdict = self._verify(schedule) if schedule else Verdict()

@@ -48,7 +48,7 @@ def _verdict(job: Request, event: Finished) -> tuple[State, str | None]:
             return State.PLANNED, "its piece is over"
         return State.TIMEOUT, "it has used up its time"
     if timed_out:
-        return State.TIMEOUT, event.reason or "it reached its time limit"
+        return State.TIMEOUT, progress.cut_short or event.reason or "it reached its time limit"
     return State.FAILED if event.exit_code else State.COMPLETED, event.reason
 
 

@@ -13,14 +13,14 @@ from ccs.model.schedule import Booking, Schedule
 from ccs.model.slot import Offer, Size, Slot
 from ccs.model.states import State
 from ccs.model.terms import Demand, Prefer, Terms
-from ccs.model.time import FOREVER, MINUTE, Instant
+from ccs.model.time import FOREVER, MINUTE, Instant, Seconds
 from ccs.planner.admission import admit
 from ccs.planner.order import order_of
 from ccs.planner.plan import Plan
 from ccs.planner.policies import Policy
-from ccs.planner.promises import can_be_promised, is_open
+from ccs.planner.promises import book_among_promises, can_be_promised, is_open, keeps_deadline
 from ccs.planner.replan import Pass
-from ccs.planner.search import not_before, parents_end, search, want_of
+from ccs.planner.search import dependants_start, max_time, not_before, parents_end, search, want_of
 from ccs.planner.want import Choice
 
 _MOST_SMALLER = 3
@@ -70,29 +70,53 @@ class Offers:
         return offers
 
     def extension(self, request: Request) -> list[Offer]:
-        """The latest end that running work could have, if it is later than its own."""
-        plan, start = self._plan, request.started or 0
+        """The latest end that a firm request could have, if it is later than its own."""
+        plan, (start, _) = self._plan, request.window or (0, 0)
+        nodes, cpus, _, gpus = request.size
 
         def attempt(more: int) -> Offer | None:
+            try:
+                is_possible = self._can_last(request, more)
+            finally:
+                plan.undo()
+            end = start + request.duration + more
+            return Offer(start, end, nodes, cpus, gpus) if is_possible else None
+
+        runs = request.state is State.RUNNING
+        most = (longest_limit if runs else max_time)(plan, request)[0]
+        offer = _largest(most - request.duration, attempt)[1] if request.is_firm else None
+        return [offer] if offer else []
+
+    def _can_last(self, request: Request, more: Seconds) -> bool:
+        plan, old = self._plan, self._plan.booked[request.id].slot
+        runs = request.state is State.RUNNING
+
+        def book_longer() -> bool:
+            new = old._replace(end=old.end + more)
+            in_time = new.end <= dependants_start(plan, request) and keeps_deadline(request, new)
+            if in_time and plan.is_free(request, new):
+                plan.book(request, new, firm=True)
+            return request.id in plan.booked
+
+        if runs:
             rebooking = Rebooking(request, lambda _: None, request.duration + more)
             try:
                 rebooking.book(Round(plan, self._now, True, None, set()))
-                moved = {id: r for id, r in plan.touched.items() if r.slot != plan.booked[id].slot}
-                bookings = [
-                    Booking.of(r, plan.booked[id].slot, r is request, r.placement * (r is request))
-                    for id, r in moved.items()
-                ]
-                if self._verify(Schedule(list(moved.keys() - {request.id}), bookings)).conflicts:
-                    return None
             except Declined:
-                return None
-            finally:
-                plan.undo()
-            nodes, cpus, _, gpus = request.size
-            return Offer(start, start + request.duration + more, nodes, cpus, gpus)
-
-        offer = _largest(longest_limit(plan, request)[0] - request.duration, attempt)[1]
-        return [offer] if offer else []
+                return False
+        else:
+            plan.release(request)
+            if not book_among_promises(plan, book_longer, old.start, self._now, push=True):
+                return False
+        schedule = Schedule()
+        for id, other in plan.touched.items():
+            slot = plan.booked[id].slot
+            if other is request and runs:
+                schedule.bookings.append(Booking.of(other, slot, True, other.placement))
+            elif slot != other.slot:
+                schedule.released.append(id)
+                schedule.bookings.append(Booking.of(other, slot, False))
+        return not self._verify(schedule).conflicts
 
     def _in_time(self, terms: Terms) -> Terms:
         """Move a fixed start past the notice that it needs."""

@@ -17,7 +17,7 @@ from ccs.model.time import FOREVER, Instant, stamp
 from ccs.planner.background import needed_at
 from ccs.planner.plan import Move
 from ccs.planner.promises import keeps_deadline
-from ccs.planner.search import overhead, want_of
+from ccs.planner.search import fixed_start, overhead, want_of
 from ccs.planner.want import Choice
 
 _MOST_OVERTAKERS = 20
@@ -92,9 +92,7 @@ def _take_slot(cycle: Cycle, request: Request, slot: Slot, arrivals: list[tuple[
     if slot != old:
         cycle.decisions.moved[request.id] = request
     if request.terms.is_diffuse or request.terms.restartable:
-        is_trimmed = old and old.start < slot.start and old[1:] == slot[1:] and request.promise
-        if isinstance(want := want_of(plan, request), Choice) and not is_trimmed:
-            request.duration = max(slot.end - slot.start - want.overhead, 1)
+        _take_duration(cycle, request, old, slot)
     if request.state is State.BLOCKED:
         request.become(State.PLANNED)
         start = stamp(slot.start + request.progress.lead)
@@ -104,6 +102,20 @@ def _take_slot(cycle: Cycle, request: Request, slot: Slot, arrivals: list[tuple[
         overtakers = tuple(id for _, id in arrivals[:ahead]) if slot.start > old.start else ()
         lead = request.progress.lead
         plan.moves[request.id] = Move(cycle.now, old.start + lead, slot.start + lead, overtakers)
+
+
+def _take_duration(cycle: Cycle, request: Request, old: Slot | None, slot: Slot) -> None:
+    """The one that was chosen with the slot. A start that is merely late chooses nothing."""
+    want, fixed = want_of(cycle.plan, request), fixed_start(request)
+    is_as_before = old and old.start <= slot.start and old[1:] == slot[1:]
+    keeps_its_end = request.is_reservation and fixed is not None and fixed < slot.start
+    if keeps_its_end or (is_as_before and request not in cycle.unplaced):
+        return
+    request.duration = want.duration
+    if isinstance(want, Choice):
+        request.duration = max(slot.end - slot.start - want.overhead, 1)
+    if request.promise is not None:
+        cycle.decisions.changed[request.id] = request
 
 
 def _block(cycle: Cycle, request: Request, reason: str) -> None:

@@ -24,6 +24,8 @@ class Progress:
     """The nodes that are busy with one of those, and with which."""
     withheld: bool = False
     """It holds its nodes but has no process: they are not yet fit for it, or it has ended."""
+    cut_short: str | None = None
+    """Why its limit is shorter than it was given."""
     restored: bool = False
     stopped: Instant | None = None
     """When it was told to stop."""

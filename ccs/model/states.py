@@ -27,7 +27,7 @@ class State(StrEnum):
 
 TRANSITIONS: Final[dict[State, frozenset[State]]] = {
     State.TENTATIVE: frozenset({State.PLANNED, State.BLOCKED, State.RUNNING, State.CANCELLED}),
-    State.HELD: frozenset({State.PLANNED, State.CANCELLED}),
+    State.HELD: frozenset({State.PLANNED, State.FAILED, State.CANCELLED}),
     State.BLOCKED: frozenset({State.PLANNED, State.HELD, State.FAILED, State.CANCELLED}),
     State.PLANNED: frozenset(
         {State.BLOCKED, State.HELD, State.RUNNING, State.FAILED, State.CANCELLED}

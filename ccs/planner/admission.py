@@ -63,8 +63,8 @@ def check_counts(
             most, more = getattr(limit, key), number * measure(request)
             if most is not None and more and (total := more + sum(map(measure, others))) > most:
                 raise Refused(
-                    f"{whom} has the limit {key} = {most}, and this would make {round(total, 2):g}. "
-                    "Ask for less, or wait until other requests have gone."
+                    f"{whom} has the limit {key} = {most}, and this would make "
+                    f"{round(total, 2):g}. Ask for less, or wait until other requests have gone."
                 )
         if terms.at is not None and terms.at < now + (limit.min_notice or 0):
             raise DoesNotFit(

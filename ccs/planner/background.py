@@ -30,7 +30,7 @@ class _Overlay:
     def lay_squatters(self, needed: Mapping[int, Instant]) -> dict[int, Instant]:
         """The oldest first, so that the youngest has to go. Returns until when each may stay."""
         plan, now = self._plan, self._now
-        stays, overdue = {}, []
+        stays = {}
 
         def seniority(job: Request) -> tuple[bool, Instant, int]:
             return bool(job.stopping or job.id in needed), job.started or 0, job.id
@@ -49,10 +49,6 @@ class _Overlay:
             )
             if min(until, job.slot.end) > now:
                 self.borrow(claims, min(until, job.slot.end))
-            else:
-                overdue.append(claims)
-        for claims in overdue:  # They are there until they are gone.
-            self.borrow(claims, now + 1)
         return stays
 
 
@@ -95,10 +91,14 @@ def needed_at(plan: Plan, now: Instant, begun: Iterable[Request]) -> dict[int, I
 def idle_slots(plan: Plan, now: Instant) -> dict[Request, tuple[Slot, int | None]]:
     """The background jobs that can start now, each with its slot and its lender, if any."""
     starts: dict[Request, tuple[Slot, int | None]] = {}
+    overdue = (job.slot and job.slot.end <= now for job in plan.squatters.values())
+    if any(overdue) or (plan.ends and plan.ends[0][0] <= now):
+        return starts  # What counts as idle is not, until they are gone.
     lenders = [reservation for reservation in plan.lenders.values() if is_open(reservation)]
     too_large: set[Want | None] = set()
     with _overlay(plan, now) as overlay:
-        overlay.lay_squatters({})
+        if now in overlay.lay_squatters({}).values():
+            return starts
         for job in plan.background:
             if plan.wants.get(job.id) in too_large or plan.has_parents(job):
                 continue

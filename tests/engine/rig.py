@@ -5,13 +5,13 @@ from dataclasses import fields, replace
 from ccs.config.policy import load_policy
 from ccs.engine import Engine
 from ccs.engine.commands import copy_of
-from ccs.engine.events import Alter, Finished, Submit
+from ccs.engine.events import Alter, Attempt, Finished, Outcome, Submit
 from ccs.mapper import Mapper
 from ccs.model.errors import CcsError
 from ccs.model.machine import Island, Node, Partition, Planning, Sharing, Topology
 from ccs.model.slot import nodes_of
-from ccs.model.states import State
 from ccs.model.terms import Demand, Kind, Terms
+from ccs.model.time import FOREVER
 
 DEMAND_FIELDS = {field.name for field in fields(Demand)}
 
@@ -30,9 +30,10 @@ def whole_nodes(number=4, topology=Topology.ANY, **planning):
     return island_of(nodes, Partition("main", Sharing.WHOLE_NODE, topology), **planning)
 
 
-def island_of(nodes, partition=Partition("main"), **planning):  # noqa: B008
+def island_of(nodes, partition=Partition("main"), site=(), **planning):  # noqa: B008
+    """`site` has the island's limits, licences and deployments."""
     planning = Planning(**{"kill_grace": 0, "launch": 0} | planning)
-    return Island("test", (partition,), tuple(nodes), planning)
+    return Island("test", (partition,), tuple(nodes), planning, **dict(site))
 
 
 def with_options(terms, **options):
@@ -74,6 +75,9 @@ class Rig:
         """What a database would hold: copies, made only of what the decisions call changed."""
         self.nodes = {}
         self.notes, self.starts, self.stops = [], [], []
+        self.updates, self.signals = [], []
+        self.agents = {}
+        """What the agents were told to run: for each attempt, when it is gone at the latest."""
         self.verdicts = []
         self.engine = None
         self.restart()
@@ -114,6 +118,17 @@ class Rig:
         self.notes += decisions.notes
         self.starts += decisions.starts
         self.stops += decisions.stops
+        self.updates += decisions.updates
+        self.signals += decisions.signals
+        for attempt in decisions.forgets:
+            self.agents.pop(attempt, None)
+        for start in decisions.starts:
+            self.agents[Attempt(start.request.id, start.request.attempt)] = start.gone_by
+        for update in decisions.updates:
+            attempt = Attempt(update.request.id, update.request.attempt)
+            assert attempt in self.agents, "an update would start it again"
+            self.agents[attempt] = update.gone_by
+        self.agents |= {chore.attempt: self.now + chore.limit for chore in decisions.chores}
         return decisions
 
     def do(self, event):
@@ -149,13 +164,30 @@ class Rig:
         self.cycle(Finished(job.id, job.attempt, **how))
 
     def running_jobs(self):
-        requests = self.engine.plan.requests.values()
-        return [r for r in requests if r.state is State.RUNNING and not r.is_reservation]
+        return [self.engine.plan.requests[id] for id, _, chore in self.agents if not chore]
+
+    def over(self):
+        """Every job takes its whole slot and is gone on time. A restartable one wants more."""
+        requests = self.engine.plan.requests
+        return [
+            Finished(
+                id,
+                number,
+                Outcome.TIMED_OUT
+                if requests[id].terms.restartable and not chore
+                else Outcome.EXITED,
+                chore=chore,
+            )
+            for (id, number, chore), gone_by in self.agents.items()
+            if gone_by <= self.now
+        ]
+
+    def next_instant(self):
+        instants = [*self.agents.values(), self.engine.wake_at or FOREVER]
+        return max(min(instants), self.now)
 
     def run_until(self, end):
-        """Every job takes its whole slot, and is gone on time."""
-        while (wake_at := self.engine.wake_at) is not None and wake_at <= end:
-            self.now = wake_at
-            over = [job for job in self.running_jobs() if job.slot.end <= self.now]
-            self.cycle(*(Finished(job.id, job.attempt) for job in over))
+        while (instant := self.next_instant()) <= end:
+            self.now = instant
+            self.cycle(*self.over())
         self.now = max(self.now, end)

@@ -17,6 +17,7 @@ from ccs.engine.events import (
     NodesUp,
     Outcome,
     Release,
+    Resize,
     Submit,
 )
 from ccs.model.errors import CcsError, Refused
@@ -38,11 +39,11 @@ MIXED = [
     Node("n4", "main", 3, 7, (A,), frozenset({"fast"})),
 ]
 MACHINES = [
-    (ALIKE, Partition("main", Sharing.WHOLE_NODE, default_time=5)),
-    (ALIKE, Partition("main", Sharing.WHOLE_NODE, Topology.ADJACENT, default_time=5)),
-    (ALIKE, Partition("main", Sharing.WHOLE_NODE, Topology.SWITCH, default_time=5)),
-    (MIXED, Partition("main", Sharing.WHOLE_NODE, default_time=5)),
-    (MIXED, Partition("main", default_time=5)),
+    (ALIKE, Partition("main", Sharing.WHOLE_NODE, default_time=5, max_time=60)),
+    (ALIKE, Partition("main", Sharing.WHOLE_NODE, Topology.ADJACENT, default_time=5, max_time=60)),
+    (ALIKE, Partition("main", Sharing.WHOLE_NODE, Topology.SWITCH, default_time=5, max_time=60)),
+    (MIXED, Partition("main", Sharing.WHOLE_NODE, default_time=5, max_time=60)),
+    (MIXED, Partition("main", default_time=5, max_time=60)),
 ]
 NAMES = st.sampled_from(["n1", "n2", "n3", "n4"])
 DEMANDS = st.one_of(
@@ -76,8 +77,19 @@ def choose(items, pick):
     return items[pick % len(items)] if items else None
 
 
+def hardware(request):
+    return {
+        (node, part)
+        for place in request.placement
+        for node in place.nodes
+        for part in (*place.cores, *(f"gpu{gpu}" for gpu in place.gpus))
+    }
+
+
 class Histories(RuleBasedStateMachine):
     """Rules queue events, and may flush them, so that cycles see both lone events and bursts."""
+
+    site = ()
 
     @initialize(
         machine=st.sampled_from(MACHINES),
@@ -86,8 +98,16 @@ class Histories(RuleBasedStateMachine):
         overhead=st.sampled_from([0, 0, 1]),
     )
     def build(self, machine, policy, quota, overhead):
+        self.set_up(machine, policy, quota, overhead)
+
+    def set_up(self, machine, policy, quota, overhead):
         self.island = island_of(
-            *machine, policy=policy, guaranteed_per_user=quota, launch=overhead, kill_grace=overhead
+            *machine,
+            site=self.site,
+            policy=policy,
+            guaranteed_per_user=quota,
+            launch=overhead,
+            kill_grace=overhead,
         )
         self.rig = Rig(self.island)
         self.pool_of = {node.name: pool_name(node, machine[1]) for node in self.island.nodes}
@@ -202,9 +222,11 @@ class Histories(RuleBasedStateMachine):
         self.step()
         end = self.rig.now + seconds
         while self.rig.now < end:
-            self.rig.now = min(end, self.rig.engine.wake_at or end)
-            over = [j for j in self.rig.running_jobs() if j.slot.end <= self.rig.now or j.stopping]
-            self.events = [Finished(job.id, job.attempt) for job in over]
+            self.rig.now = min(end, self.rig.next_instant())
+            stopped = (
+                Finished(job.id, job.attempt) for job in self.rig.running_jobs() if job.stopping
+            )
+            self.events = [*self.rig.over(), *(stopped if seconds % 2 else ())]
             self.step()
 
     @rule(name=NAMES, flush=st.booleans())
@@ -252,11 +274,14 @@ class Histories(RuleBasedStateMachine):
         """In calm, everything that is not held up by a held request comes to an end."""
         if not hasattr(self, "rig"):
             return
+        self.step()
+        faulty = tuple(name for name, node in self.plan.nodes.items() if node.faulty)
+        self.queue(NodesUp(faulty, by_operator=True), True)
         self.queue(NodesUp(tuple(self.pool_of)), True)
         for request in list(self.plan.requests.values()):
             if request.state is State.HELD:
                 self.queue(Cancel(request.id), True)
-        self.rig.run_until(self.rig.now + 10_000)
+        self.rig.run_until(self.rig.now + 2_000)
         assert not self.plan.requests
         assert all(request.state.is_final for request in self.rig.store.values())
 
@@ -274,6 +299,9 @@ class Histories(RuleBasedStateMachine):
         fault |= any(end < rig.now for end in ends.values()) or any(
             isinstance(e, NodesDown | Hold) or getattr(e, "outcome", None) is Outcome.LOST
             for e in events
+        )
+        fault |= bool(plan.away) or any(
+            isinstance(e, Resize) and e.id in plan.dependants for e in events
         )
         fault |= any(slot.start < rig.now for slot, _ in firm.values())
         fault |= any(r.stopping is State.PLANNED for r in plan.requests.values())
@@ -296,6 +324,7 @@ class Histories(RuleBasedStateMachine):
                 self.check_admission(event, answer)
         fixed = any(isinstance(e, Submit) and e.terms.at is not None for e in events)
         plain = not fault and not fixed and not any(isinstance(e, Alter | Release) for e in events)
+        plain &= not any(note.what is Happening.EXTENDED for note in notes)
         if plain and len(rig.verdicts) <= 3:
             freed = any(note.what is Happening.ENDED for note in notes) or bool(decisions.nodes)
             started = {note.request_id for note in notes if note.what is Happening.STARTED}
@@ -329,8 +358,12 @@ class Histories(RuleBasedStateMachine):
     def check_hardware(self, job):
         demand, names = job.terms.demand, nodes_of(job.placement)
         nodes = [node for node in self.island.nodes if node.name in names]
-        assert len(nodes) == len(names) == (demand.nodes or len(names))
-        assert not set(names) & (demand.exclude | self.plan.down.keys())
+        others = (other for other in self.rig.running_jobs() if other is not job)
+        assert not any(hardware(job) & hardware(other) for other in others)
+        assert len(nodes) == len(names) >= (demand.nodes or 1)
+        if not (job.terms.range or job.terms.spare_nodes):
+            assert len(names) == (demand.nodes or len(names))
+        assert not set(names) & (demand.exclude | self.plan.down)
         assert set(names) <= (demand.on or set(names))
         assert all(demand.features <= node.features for node in nodes)
         assert job.size.cpus >= (demand.tasks or 1) * (demand.cpus_per_task or 1)
@@ -372,6 +405,10 @@ class Histories(RuleBasedStateMachine):
         if request.id in plan.bounds:
             bounds.append(plan.bounds[request.id].alternative)
         others = [(plan.requests[id], slot) for id, slot in slots.items()]
+        named = request.terms.demand.on or request.terms.demand.exclude
+        if named and self.island.partitions[0].sharing is Sharing.WHOLE_NODE:
+            # Counts are no proof for these, so the model gives only a bound.
+            bounds.append(request.slot.start if request.slot else 0)
         return brute_force.earliest(
             self.island,
             request.terms.demand,
@@ -402,20 +439,11 @@ class Histories(RuleBasedStateMachine):
         self.the_store_has_all_that_matters()
 
     def no_core_or_gpu_runs_two_things(self):
-        held = {}
-        for request in self.plan.requests.values():
-            if request.state is State.RUNNING:
-                held[request.id] = {
-                    (node, part)
-                    for place in request.placement
-                    for node in place.nodes
-                    for part in (*place.cores, *(f"gpu{gpu}" for gpu in place.gpus))
-                }
-        uses = Counter()
-        for id, parts in held.items():
-            inside = self.plan.requests[id].terms.inside
-            assert inside is None or parts <= held[inside]
-            uses.update((inside, part) for part in parts)
+        held = {r: hardware(r) for r in self.plan.running() if not r.terms.background}
+        for request, parts in held.items():
+            if request.terms.inside is not None:
+                assert parts <= held[self.plan.requests[request.terms.inside]]
+        uses = Counter((request.within, part) for request, parts in held.items() for part in parts)
         assert max(uses.values(), default=1) == 1
 
     def the_oldest_jobs_of_each_user_have_promises(self):
@@ -431,12 +459,12 @@ class Histories(RuleBasedStateMachine):
         for id, request in self.plan.requests.items():
             stored = self.rig.store[id]
             names = ["terms", "state", "reason", "promise", "attempt", "stopping", "placement"]
-            for name in names + ["slot"] * request.is_firm:
+            names.append("progress")
+            for name in names + ["slot", "duration"] * request.is_firm:
                 assert getattr(stored, name) == getattr(request, name), name
 
 
-TestHistories = Histories.TestCase
-TestHistories.settings = settings(
+SETTINGS = settings(
     max_examples=int(os.environ.get("CCS_HISTORIES", "200")),
     stateful_step_count=40,
     derandomize="CCS_HISTORIES" not in os.environ,
@@ -444,3 +472,5 @@ TestHistories.settings = settings(
     report_multiple_bugs=False,
     suppress_health_check=list(HealthCheck),
 )
+TestHistories = Histories.TestCase
+TestHistories.settings = SETTINGS

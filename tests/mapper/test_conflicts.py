@@ -9,7 +9,7 @@ from ccs.model.errors import Refused
 from ccs.model.machine import Topology
 from ccs.model.schedule import Booking, Conflict, Verdict
 from ccs.model.states import State
-from ccs.model.terms import Demand, Terms
+from ccs.model.terms import Array, Demand, Terms
 from tests.engine.rig import Rig, whole_nodes
 
 
@@ -114,3 +114,9 @@ def test_a_sketch_gives_every_slot_nodes_of_its_own():
         3: [("n4",)],
         4: [("n3",)],
     }
+
+
+def test_many_jobs_for_one_node_leave_the_others_free():
+    island = Rig(whole_nodes())
+    jobs = island.submit(on=["n1"], time=10, array=Array(tuple(range(200))))
+    assert (jobs[-1].start, island.submit(nodes=3, time=60).start) == (1990, 0)
