@@ -125,6 +125,8 @@ def _deadline(record: Record) -> str:
     if record.deadline is None:
         return ""
     deadline = when(record.deadline, exact=True)
+    if record.agreement is None and record.state is State.CANCELLED:
+        return f"{deadline}, withdrawn"
     if record.agreement is None:
         return deadline + ("" if record.state is State.TENTATIVE else ", agreed")
     return f"{deadline}, {outcome(record)}"

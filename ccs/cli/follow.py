@@ -13,8 +13,8 @@ from ccs.cli import wording
 from ccs.cli.options import DURATION, ID, island_option, json_option
 from ccs.cli.output import notice, print_json, say
 from ccs.model.errors import CcsError
-from ccs.model.request import Kind
 from ccs.model.states import State
+from ccs.model.terms import Kind
 
 
 @click.command()

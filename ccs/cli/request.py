@@ -21,9 +21,9 @@ def _variable(text: str) -> tuple[str, str]:
 
 
 def _option(flags: str, type: Any, help: str, *, many: bool = False, **more: Any) -> click.Option:
-    return click.Option(
-        flags.split(), type=type, is_flag=type is None, multiple=many, help=help, **more
-    )
+    if type is None:  # Not is_flag=False for the others: to click, that makes the value optional.
+        more["is_flag"] = True
+    return click.Option(flags.split(), type=type, multiple=many, help=help, **more)
 
 
 def _text(name: str, check: Callable[[str], object] = str) -> Parsed:

@@ -136,7 +136,7 @@ class Rebooking:
         if self.more:
             more = count(self.more, "more suitable node")
             verb = "is" if self.more == 1 else "are"
-            return f"{more} {verb} not free of promises until the end of {self.request.id}."
+            return f"{more} {verb} not free of promises until {self.request.id} ends. Try fewer."
         return f"{self.request.id} cannot be extended that far: a promise or a reservation follows."
 
     def booking(self, slot: Slot) -> Booking:

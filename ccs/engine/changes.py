@@ -9,14 +9,16 @@ from ccs.engine.events import Alter, Extend, Resize
 from ccs.model.errors import DoesNotFit, InvalidInput, Refused
 from ccs.model.history import Happening
 from ccs.model.hosts import fold_hosts
+from ccs.model.limits import MAX_COUNT
 from ccs.model.machine import Topology
 from ccs.model.notation import count, format_duration
 from ccs.model.request import Request
-from ccs.model.slot import nodes_of
+from ccs.model.slot import Size, nodes_of
 from ccs.model.states import State
-from ccs.model.time import Seconds, stamp
+from ccs.model.time import HOUR, Seconds, stamp
+from ccs.planner.admission import asked_cpu_hours
 from ccs.planner.plan import Plan
-from ccs.planner.search import max_time
+from ccs.planner.search import like_its_nodes, max_time
 
 
 def on_extend(cycle: Cycle, event: Extend) -> None:
@@ -60,6 +62,12 @@ def longest_limit(plan: Plan, request: Request) -> tuple[Seconds, str]:
         bounds.append((end - shortest_slot_end, f"reservation {terms.inside} ends then"))
     if terms.restartable and terms.duration:
         bounds.append((terms.duration - request.progress.used, "that is all of its --time"))
+    for scope in plan.quotas.scopes(request) if request.is_reservation else ():
+        if (hours := scope[0].max_promised_cpu_hours) is not None:
+            others = (r for r in plan.quotas.members[scope].values() if r is not request)
+            left = (hours - sum(asked_cpu_hours(plan, other) for other in others)) * HOUR
+            cause = f"{scope[1]} has the limit max_promised_cpu_hours = {hours}"
+            bounds.append((int(left // request.size.cpus), cause))
     most, cause = min(bounds)
     return max(most, request.duration), cause
 
@@ -92,8 +100,25 @@ def on_resize(cycle: Cycle, event: Resize) -> None:
     more = wanted - len(nodes) + len(drop)
     if more and not can_grow(plan, request):
         raise Refused("In a partition with a topology, running work can only give nodes back.")
+    if more:
+        _check_could_have(plan, request, more, wanted)
     if drop or more:
         _rebook(cycle, resizing(cycle, request, more, drop))
+
+
+def _check_could_have(plan: Plan, request: Request, more: int, wanted: int) -> None:
+    assert request.slot is not None
+    others = frozenset(nodes_of(request.placement))
+    demand = like_its_nodes(request.terms, request.slot, min(more, MAX_COUNT), others)
+    if plan.space_of(request).need(demand).size is None:
+        where = (
+            f"Reservation {request.within}" if request.within else f"Partition {demand.partition}"
+        )
+        raise Refused(f"{where} does not have {count(more, 'more suitable node')}.")
+    size = Size._make(amount * wanted // len(others) for amount in request.size)
+    for meter in plan.quotas.meters(request):
+        if meter.amount(size) > meter.capacity:
+            raise Refused(f"That would make {meter.amount(size)}, but {meter.text}.")
 
 
 def can_grow(plan: Plan, request: Request) -> bool:

@@ -65,7 +65,7 @@ def _appointments(plan: Plan, request: Request, now: Instant) -> Iterator[Instan
         return
     if terms.release_idle and progress.idle_since is not None:
         yield progress.idle_since + terms.release_idle
-    if notice := _notice(plan, request):
+    if notice := notice_for(plan, request):
         last_look = limit_at - max(min(notice // 2, 10), 1)
         if not progress.warned:
             yield limit_at - notice
@@ -73,7 +73,7 @@ def _appointments(plan: Plan, request: Request, now: Instant) -> Iterator[Instan
             yield last_look
 
 
-def _notice(plan: Plan, request: Request) -> Seconds:
+def notice_for(plan: Plan, request: Request) -> Seconds:
     """How long before its limit it is extended or warned, or 0 if it is neither."""
     terms = request.terms
     if terms.is_open_ended and not terms.background:
@@ -129,7 +129,7 @@ def _keep_appointment(cycle: Cycle, request: Request) -> None:
                 endings.stop(cycle, request, State.COMPLETED, f"it stood unused for {idle}")
                 return
             progress.idle_since = None
-        notice = _notice(plan, request)
+        notice = notice_for(plan, request)
         if notice and now >= request.started + request.duration - notice:
             _extend_or_warn(cycle, request)
 
@@ -148,16 +148,28 @@ def _extend_or_warn(cycle: Cycle, request: Request) -> None:
         step = most if terms.restartable else default_time(plan, request)
         duration = _unneeded_until(plan, request, min(duration + step, most))
     if duration <= request.duration:
-        _warn(cycle, request)
+        warn(cycle, request)
         return
-    rebooking = extension(cycle, request, duration, push=bool(terms.extend))
+    _try_extension(cycle, request, duration, push=bool(terms.extend))
+
+
+def _try_extension(cycle: Cycle, request: Request, duration: Seconds, push: bool) -> None:
+    rebooking = extension(cycle, request, duration, push)
     extend = rebooking.granted
 
     def granted() -> None:
-        progress.extensions += bool(terms.extend)
+        request.progress.extensions += bool(request.terms.extend)
         extend()
 
-    rebooking.granted, rebooking.decline = granted, lambda _: _warn(cycle, request)
+    def decline(_: str) -> None:
+        """The ordinary requests are out by now, so this is all that the promises leave."""
+        less = _unneeded_until(cycle.plan, request, duration) if push else 0
+        if less > request.duration:
+            _try_extension(cycle, request, less, push=False)
+        else:
+            warn(cycle, request)
+
+    rebooking.granted, rebooking.decline = granted, decline
     cycle.rebookings[request.id] = rebooking
 
 
@@ -179,13 +191,15 @@ def _unneeded_until(plan: Plan, request: Request, most: Seconds) -> Seconds:
     return min(most, needed - extended_end(plan, request, 0))
 
 
-def _warn(cycle: Cycle, request: Request) -> None:
+def warn(cycle: Cycle, request: Request, at: Instant | None = None) -> None:
     terms = request.terms
     if request.progress.warned or request.stopping or request.started is None:
         return
     request.progress.warned = True
-    text = f"Will be stopped at {stamp(request.started + request.duration)}"
-    if terms.restartable:
+    text = f"Will be stopped at {stamp(at or request.started + request.duration)}"
+    if at:
+        text += ", when its resources are needed"
+    elif terms.restartable:
         text += ", when its piece is over"
     elif terms.is_open_ended or request.progress.extensions < (
         terms.extensions or bool(terms.extend)

@@ -193,6 +193,10 @@ def _doomed_by(cycle: Cycle, request: Request) -> list[tuple[Request, str]]:
             if id not in cycle.failed:
                 cycle.failed.add(id)
                 dependants = plan.dependants.get(id, {}).values()
+                for other in dependants:
+                    if other.terms.deadline and id in other.terms.after:
+                        fault = request.progress.breach or request.progress.cut_short
+                        other.progress.breach = other.progress.breach or fault
                 doomed += [
                     (r, f"it needed {id} to complete") for r in dependants if id in r.terms.after
                 ]
@@ -219,5 +223,6 @@ def _epitaph(request: Request) -> str:
     if request.terms.deadline is None:
         return text
     breach = request.progress.breach
-    outcome = f"violated: {breach}" if breach else "met"
+    outcome = "withdrawn" if request.state is State.CANCELLED else "met"
+    outcome = f"violated: {breach}" if breach else outcome
     return f"{text} The agreement to end by {stamp(request.terms.deadline)} was {outcome}."

@@ -54,5 +54,7 @@ def _cut_short(cycle: Cycle, request: Request, gone_by: Instant, cause: str) -> 
     request.duration = max(limit, 1)
     cycle.tell_agent(request)
     if stops_at == cycle.now or limit < 1:
-        again = request.terms.restartable
+        terms = request.terms
+        again = terms.restartable or terms.deadline or progress.losses < terms.requeue
+        progress.losses += 1
         endings.stop(cycle, request, State.PLANNED if again else State.CANCELLED, cause)

@@ -27,6 +27,7 @@ Verify: TypeAlias = Callable[[Schedule], Verdict]
 
 _FREE_ROUNDS = 3
 _MOST_ROUNDS = 8
+_MOST_SWEEPS = 4
 
 
 @dataclass(slots=True)
@@ -89,9 +90,13 @@ class Negotiation:
             self._book_applications(Repair(plan, now, self._only) if damaged else None)
             if self._tries_orders and self._only is None:
                 order = best_order(plan, self._tries_orders, now, lift)
-            replan = Pass(plan, order, now, lift=lift, only=self._only)
-            for request in list(plan.firm.values()) if lift else ():
-                replan.reach(request)
+            # One that goes first may be held up by a promise that moves only after its turn.
+            for _ in range(_MOST_SWEEPS if plan.has_priorities else 1):
+                replan = Pass(plan, order, now, lift=lift, only=self._only)
+                for request in list(plan.firm.values()) if lift else ():
+                    replan.reach(request)
+                if not replan.has_moved:
+                    break
         for request in (*cycle.unplaced, *plan.touched.values()):
             if request.id in plan.requests and request.state in (State.PLANNED, State.BLOCKED):
                 replan.reach(request)

@@ -47,6 +47,8 @@ def _verdict(job: Request, event: Finished) -> tuple[State, str | None]:
         if progress.used < (terms.duration or 0):
             return State.PLANNED, "its piece is over"
         return State.TIMEOUT, "it has used up its time"
+    if timed_out and progress.cut_short and (terms.deadline or progress.losses < terms.requeue):
+        return _after_loss(job, progress.cut_short)
     if timed_out:
         return State.TIMEOUT, progress.cut_short or event.reason or "it reached its time limit"
     return State.FAILED if event.exit_code else State.COMPLETED, event.reason

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from ccs.engine import endings
 from ccs.engine.applications import Rebooking
+from ccs.engine.clock import notice_for, warn
 from ccs.engine.cycle import Cycle
 from ccs.engine.launch import begin, launch_ready
 from ccs.engine.negotiation import Agreement
@@ -75,8 +76,11 @@ def launch_and_evict(cycle: Cycle) -> Instant:
             job = plan.squatters[id]
             if job.slot is None or needed >= job.slot.end:
                 continue
-            if needed - planning.overhead > now:
-                next_eviction = min(next_eviction, needed - planning.overhead)
+            if (stop_at := needed - planning.overhead) > now:
+                notice = 0 if job.progress.warned else notice_for(plan, job)
+                if stop_at - notice <= now and not job.progress.withheld:
+                    warn(cycle, job, stop_at)
+                next_eviction = min(next_eviction, stop_at - (0 if job.progress.warned else notice))
             else:
                 gone_by = max(needed - planning.launch, now)
                 endings.evict(cycle, job, gone_by, "its resources are needed")

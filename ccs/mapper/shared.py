@@ -1,14 +1,14 @@
 """Who has which core and GPU of shared nodes.
 
 The planner has picked the nodes, with a profile for each, so counts are proof. Cores and GPUs are
-picked at the start, and there are no conflicts.
+picked at the start.
 """
 
 from collections.abc import Iterable, Mapping
 from typing import Self
 
 from ccs.model.machine import Node
-from ccs.model.schedule import Booking, Verdict
+from ccs.model.schedule import Booking, Conflict, Verdict
 from ccs.model.slot import Place, Placement, Share
 
 
@@ -45,9 +45,11 @@ class SharedNodes:
 
     def map(self, proposed: list[Booking], verdict: Verdict) -> None:
         for booking in proposed:
-            if booking.running:
-                verdict.placements[booking.id] = self.lend(booking)
-                assert verdict.placements[booking.id], f"the planner has overbooked {booking}"
+            if booking.running and (placement := self.lend(booking)):
+                verdict.placements[booking.id] = placement
+            elif booking.running:
+                reason = "work that has just ended is not yet gone"
+                verdict.conflicts.append(Conflict(booking.id, booking.slot.start + 1, reason, ()))
 
     def lend(self, booking: Booking) -> Placement:
         has = {place.nodes[0]: place for place in booking.placement if place.nodes}

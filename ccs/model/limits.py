@@ -6,6 +6,7 @@ from ccs.model.time import YEAR
 
 HORIZON: Final = 10 * YEAR
 MAX_DURATION: Final = 5 * YEAR
+MAX_WORK: Final = 10_000 * YEAR
 MAX_ARRAY_SIZE: Final = 100_000
 MAX_DEPENDENCIES: Final = 1_000
 MAX_HOSTS: Final = 200_000

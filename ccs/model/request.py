@@ -4,10 +4,7 @@ from dataclasses import dataclass, field
 
 from ccs.model.slot import Placement, Size, Slot
 from ccs.model.states import TRANSITIONS, State
-from ccs.model.terms import Array as Array
-from ccs.model.terms import Demand as Demand
-from ccs.model.terms import Kind as Kind
-from ccs.model.terms import Terms as Terms
+from ccs.model.terms import Kind, Terms
 from ccs.model.time import Instant, Seconds
 
 

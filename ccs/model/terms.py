@@ -222,9 +222,11 @@ class Terms:
 
     def _check_values(self) -> None:
         for name in DURATIONS:
-            if (value := getattr(self, name)) is not None and not 1 <= value <= limits.MAX_DURATION:
-                longest = format_duration(limits.MAX_DURATION)
-                raise InvalidInput(f"{_option(name)} must be from 1s to {longest}.")
+            longest = limits.MAX_WORK if name == "work" else limits.MAX_DURATION
+            if (value := getattr(self, name)) is not None and not 1 <= value <= longest:
+                raise InvalidInput(
+                    f"{_option(name)} must be from 1s to {format_duration(longest)}."
+                )
         for name in INSTANTS:
             if (value := getattr(self, name)) is not None and not 0 <= value < _LAST_INSTANT:
                 raise InvalidInput(f"{_option(name)} must lie between the years 1970 and 9998.")

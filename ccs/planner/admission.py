@@ -15,7 +15,7 @@ from ccs.model.time import HOUR, Instant, stamp
 from ccs.planner.never import why_never
 from ccs.planner.plan import Plan
 from ccs.planner.promises import is_open
-from ccs.planner.search import max_time, time_left, want_in
+from ccs.planner.search import max_time, most_cpu_seconds, time_left, want_in
 from ccs.planner.space import Space
 from ccs.planner.want import Choice
 
@@ -59,7 +59,7 @@ def check_counts(
         limit, whom = scope
         whom = whom[0].upper() + whom[1:]
         others = [r for r in plan.quotas.members.get(scope, {}).values() if r not in replaced]
-        for key, measure in _COUNTS.items():
+        for key, measure in _counts(plan).items():
             most, more = getattr(limit, key), number * measure(request)
             if most is not None and more and (total := more + sum(map(measure, others))) > most:
                 raise Refused(
@@ -73,18 +73,20 @@ def check_counts(
             )
 
 
-def _asked_cpu_hours(request: Request) -> float:
+def asked_cpu_hours(plan: Plan, request: Request) -> float:
     """Promises that nobody asked for make way instead: they are simply not given."""
-    asks = request.terms.asks_for_promise and request.state is not State.RUNNING
-    return request.size.cpus * request.duration / HOUR if asks else 0
+    is_ahead = request.state is not State.RUNNING or request.is_reservation
+    asks = request.terms.asks_for_promise and is_ahead
+    return most_cpu_seconds(plan, request) / HOUR if asks else 0
 
 
-_COUNTS: dict[str, Callable[[Request], float]] = {
-    "max_waiting": lambda request: request.state is not State.RUNNING,
-    "max_interactive": lambda request: request.terms.interactive,
-    "max_reservations": lambda request: request.terms.is_reserved,
-    "max_promised_cpu_hours": _asked_cpu_hours,
-}
+def _counts(plan: Plan) -> dict[str, Callable[[Request], float]]:
+    return {
+        "max_waiting": lambda request: request.state is not State.RUNNING,
+        "max_interactive": lambda request: request.terms.interactive,
+        "max_reservations": lambda request: request.terms.is_reserved,
+        "max_promised_cpu_hours": lambda request: asked_cpu_hours(plan, request),
+    }
 
 
 def _check_names(plan: Plan, terms: Terms, now: Instant) -> None:
@@ -156,6 +158,10 @@ def _admit_to(plan: Plan, request: Request, space: Space, partition: str, where:
     terms = request.terms
     if terms.demand.partition is None:
         terms = request.terms = replace(terms, demand=replace(terms.demand, partition=partition))
+    notice = max((it.min_notice or 0 for it, _ in plan.quotas.scopes(request)), default=0)
+    if notice and request.is_reservation and terms.at is None:
+        soonest = max(request.submitted + notice, terms.not_before or 0)
+        terms = request.terms = replace(terms, not_before=soonest)
     request.duration = time_left(plan, request)
     want = want_in(plan, request, space)
     size = space.need(want.demand, all_up=True).size

@@ -8,7 +8,13 @@ from ccs.model.states import State
 from ccs.model.time import HOUR, Instant
 from ccs.planner.plan import Plan
 from ccs.planner.replan import Pass
-from ccs.planner.search import dependants_start, earliest_slot, parents_end, want_of
+from ccs.planner.search import (
+    dependants_start,
+    earliest_slot,
+    most_cpu_seconds,
+    parents_end,
+    want_of,
+)
 
 
 def grant_promises(replan: Pass, only: Container[int] | None = None) -> None:
@@ -65,7 +71,7 @@ def _is_within_limits(plan: Plan, request: Request) -> bool:
         if (hours := scope[0].max_promised_cpu_hours) is not None:
             members = plan.quotas.members[scope]
             promised = (other for id, other in plan.firm.items() if id in members)
-            if sum(r.size.cpus * r.duration for r in (request, *promised)) > hours * HOUR:
+            if sum(most_cpu_seconds(plan, r) for r in (request, *promised)) > hours * HOUR:
                 return False
     return True
 

@@ -38,6 +38,7 @@ class Pass:
         self.blocked: dict[int, str] = {}
         self.wake_at = FOREVER
         """When a request in the tail could start, although nothing ends then."""
+        self.has_moved = False
         self._lift = lift
         self._only = only
         self._next = 0
@@ -131,6 +132,7 @@ class Pass:
         plan.book(request, new or old, firm=True)
         if new:
             # It has left a gap, which a request ahead of it might have used.
+            self.has_moved = True
             self._found.clear()
             self._repeatable &= not plan.ordinary and not self.blocked
 

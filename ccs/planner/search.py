@@ -3,6 +3,7 @@
 from ccs.model.limits import HORIZON, MAX_DURATION
 from ccs.model.request import Request
 from ccs.model.slot import Slot
+from ccs.model.states import State
 from ccs.model.terms import Demand, Prefer, Terms
 from ccs.model.time import FOREVER, MINUTE, Instant, Seconds
 from ccs.planner.plan import Plan
@@ -81,6 +82,15 @@ def _durations(plan: Plan, request: Request) -> tuple[Seconds, Seconds]:
         left = time_left(plan, request)
         return min(terms.min_slice or _DEFAULT_MIN_SLICE, left), left
     return request.duration, request.duration
+
+
+def most_cpu_seconds(plan: Plan, request: Request) -> int:
+    """What a promise to it can come to, whichever shape it takes."""
+    as_it_is = request.size.cpus * request.duration
+    if request.state is State.RUNNING or not request.terms.is_diffuse:
+        return as_it_is
+    want = want_in(plan, request, plan.space)
+    return max(want.most_cpu_seconds if isinstance(want, Choice) else 0, as_it_is)
 
 
 def fixed_start(request: Request) -> Instant | None:

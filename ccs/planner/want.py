@@ -92,9 +92,7 @@ class Choice(Want):
             return self._earliest(need, duration + self.overhead, after, latest, end_by)
 
         if self.work_on:
-            forms = ((width, self.work_on(width)) for width in _sample(self.widths))
-            slots = (earliest(width, time) for width, time in forms if time <= self.longest)
-            return min(filter(None, slots), key=self.rank, default=None)
+            return self._best_for_work(after, latest, end_by)
         least = super().best(after, latest, end_by)
         if least is None:
             return None
@@ -105,6 +103,40 @@ class Choice(Want):
             return slot
         durations = range(self.duration, self.longest + 1)
         return (_last(durations, lambda duration: earliest(width, duration)) or (0, slot))[1]
+
+    def _best_for_work(self, after: Instant, latest: Instant, end_by: Instant) -> Slot | None:
+        """Widest first. Each slot that is found bounds the search for a better one."""
+        best = None
+        for need, length in self._forms:
+            if after + length > end_by:
+                break
+            slot = self._earliest(need, length, after, latest, end_by)
+            if slot and (best is None or self.rank(slot) < self.rank(best)):
+                best = slot
+                if self.prefer is Prefer.LARGEST:
+                    break
+                latest, end_by = (
+                    (latest, slot.end) if self.prefer is Prefer.FINISH else (slot.start - 1, end_by)
+                )
+        return best
+
+    @cached_property
+    def _forms(self) -> list[tuple[Need, Seconds]]:
+        assert self.work_on is not None
+        return [
+            (self.space.need(self._demand(width)), duration + self.overhead)
+            for width in reversed(_sample(self.widths))
+            if (duration := self.work_on(width)) <= self.longest
+        ]
+
+    @cached_property
+    def most_cpu_seconds(self) -> int:
+        if self.work_on:
+            forms = self._forms
+        else:
+            forms = [(self.space.need(self._demand(self.widths[-1])), self.longest + self.overhead)]
+        sizes = ((need.size, length - self.overhead) for need, length in forms)
+        return max((size.cpus * duration for size, duration in sizes if size), default=0)
 
     def rank(self, slot: Slot) -> tuple[int, ...]:
         width, length = self._width(slot), slot.end - slot.start

@@ -30,6 +30,8 @@ def ccs(start_island, monkeypatch, capsys):
     ("line", "cause"),
     [
         ("--nodes 0 -- true", "--nodes must be from 1"),
+        ("--after -t 2s -- true", "'--after'"),
+        ("--mem --hold -- true", "'--mem'"),
         ("--time 0s -- true", "--time must be from 1s"),
         ("--time 1:30 -- true", "ambiguous"),
         ("--nodes 8-2 -- true", "runs backwards. Write 2-8"),

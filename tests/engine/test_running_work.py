@@ -165,3 +165,24 @@ def test_a_job_that_ended_before_it_was_told_to_stop_keeps_its_own_outcome(islan
     island.cycle()
     island.finish(job, ended=3)
     assert (job.state, job.window) == (State.COMPLETED, (0, 3))
+
+
+def test_an_automatic_extension_takes_what_the_promises_leave(island):
+    job = island.submit(nodes=4, time=100, extend=3600)
+    island.reserve(nodes=4, time=10, at=500)
+    island.run_until(100)
+    assert job.window == (0, 500)
+
+
+def test_a_restartable_background_job_is_warned_before_its_eviction(island):
+    island.reserve(nodes=4, time=10, at=500)
+    island.submit(time=3600, background=True, restartable=True, warning=100)
+    island.run_until(399)
+    assert island.signals == []
+    island.run_until(400)
+    assert (len(island.signals), island.stops) == (1, [])
+
+
+def test_a_resize_beyond_the_partition_says_so(island):
+    with pytest.raises(Refused, match="Partition main does not have 8 more suitable nodes"):
+        island.do(Resize(island.submit(time=10).id, 9))

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from ccs.engine.events import Finished, NodesDown, NodesUp, Submit
+from ccs.engine.events import Cancel, Extend, Finished, NodesDown, NodesUp, Outcome, Submit
 from ccs.model.errors import Refused
 from ccs.model.machine import Deployment, Limit, Partition, Sharing
 from ccs.model.states import State
@@ -210,3 +210,45 @@ def test_forced_maintenance_first_shows_who_would_lose(island):
     assert (running.window, promised.promise) == ((0, 100), 100)
     island.do(event)
     assert (running.window, promised.promise, untouched.window) == ((0, 60), 110, (0, 30))
+
+
+def test_a_priority_moves_into_the_gap_that_a_later_lift_leaves(island):
+    first = island.submit(nodes=4, time=60)
+    island.submit(nodes=4, time=60)
+    urgent = island.submit(nodes=4, time=60, priority=10)
+    island.finish(first, at=10)
+    assert urgent.start == 70
+
+
+def test_neither_a_range_nor_an_extension_gets_round_the_promised_hours():
+    island = site(Limit(user="*", max_promised_cpu_hours=4))
+    with pytest.raises(Refused, match="would make 8"):
+        island.submit(nodes=1, range=Range(Dimension.NODES), time=3600, guarantee=True)
+    reservation = island.reserve(nodes=1, time=3600)
+    with pytest.raises(Refused, match="2h at most: user u1 has the limit"):
+        island.do(Extend(reservation.id, 7201))
+
+
+def test_a_reservation_without_a_time_gives_notice_too():
+    island = site(Limit(user="*", min_notice=600))
+    assert island.reserve(nodes=1, time=100).start == 600
+
+
+def test_an_agreement_that_maintenance_cuts_short_runs_again(island):
+    job = island.submit(nodes=4, time=100, deadline=1000)
+    terms = with_options(Terms(kind=Kind.RESERVATION), on=["n1"], at=60, time=50, maintenance=True)
+    island.do(Submit("u1", terms, force=True))
+    island.finish(job, at=60, outcome=Outcome.TIMED_OUT)
+    island.run_until(1000)
+    assert (job.window, job.story[-1].endswith("was met.")) == ((110, 210), True)
+
+
+def test_an_agreement_that_never_ran_is_not_met(island):
+    parent = island.submit(time=100, deadline=120)
+    child = island.submit(time=10, deadline=500, after=[parent.id])
+    other = island.submit(time=10, deadline=500, not_before=200)
+    island.now = 40
+    island.do(NodesDown(("n1",), "lost"))
+    island.do(Cancel(other.id))
+    assert "was violated: n1 went down" in child.story[-1]
+    assert other.story[-1].endswith("was withdrawn.")

@@ -134,6 +134,8 @@ def _agreement(terms: pb.Terms, state: str, progress: list[Progress]) -> pb.Agre
     if not (terms.HasField("deadline") and State(state).is_final):
         return None
     breach = next((each.breach for each in progress if each.breach), "")
+    if state == State.CANCELLED and not breach:
+        return None  # Its owner has withdrawn it.
     return pb.Agreement(met=not breach, cause=breach)
 
 

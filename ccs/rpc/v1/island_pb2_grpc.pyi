@@ -7,7 +7,8 @@ Status codes:
   INVALID_ARGUMENT     the input makes no sense, or is beyond a stated limit
   NOT_FOUND            no request has that id
   FAILED_PRECONDITION  the island refuses; see Refusal
-  RESOURCE_EXHAUSTED   the island could not store the change, and nothing was changed
+  RESOURCE_EXHAUSTED   the island could not store the change, or its planner failed on it
+  INTERNAL             a fault in ccs; the access manager's log has the details
   UNAVAILABLE          a manager is restarting. Send the call again: all are safe to repeat, except
                        Signal, Resize with `drop`, and Submit and Retry without an idempotency key.
 

@@ -729,7 +729,7 @@ class Record(_message.Message):
 
     @_builtins.property
     def agreement(self) -> Global___Agreement:
-        """Set once a request with a deadline has ended."""
+        """Set once a request with a deadline has ended, unless its owner withdrew it by cancelling."""
 
     def __init__(
         self,
