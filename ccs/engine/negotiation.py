@@ -138,6 +138,10 @@ class Negotiation:
 
     def _decline(self, request: Request, message: str) -> None:
         cycle = self._cycle
+        # Some alternatives were accepted only because it was in the way.
+        ids = {it.id for it in self._plan.named(request.array_id or request.id)}
+        bounds = self._plan.bounds
+        self._plan.bounds = {id: it for id, it in bounds.items() if ids.isdisjoint(it.blockers)}
         if request.state is State.RUNNING:
             cycle.rebookings.pop(request.id).decline(message)
         else:

@@ -40,7 +40,8 @@ def explain(plan: Plan, request: Request, now: Instant) -> Why:
         without_slot = sorted(id for id in parents if id not in plan.booked)[:_MOST_BLOCKERS]
         return Why(f"It has no slot: {request.reason}.", blockers=tuple(without_slot))
     why = _why_not_sooner(plan, request, now)
-    why = replace(why, blockers=why.blockers[:_MOST_BLOCKERS])
+    blockers = tuple(id for id in why.blockers if id in plan.requests)
+    why = replace(why, blockers=blockers[:_MOST_BLOCKERS])
     if move := plan.moves.get(request.id):
         if move.overtaken_by:
             cause = f"{listing(move.overtaken_by)} went ahead of it"

@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from dataclasses import replace
 
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
@@ -469,6 +469,8 @@ SETTINGS = settings(
     stateful_step_count=40,
     derandomize="CCS_HISTORIES" not in os.environ,
     deadline=None,
+    # Shrinking a history takes minutes, so only a run that was asked to be long does it.
+    phases=[Phase.generate, *([Phase.shrink] if "CCS_HISTORIES" in os.environ else [])],
     report_multiple_bugs=False,
     suppress_health_check=list(HealthCheck),
 )

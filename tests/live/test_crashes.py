@@ -98,6 +98,7 @@ def test_submits_whose_replies_are_lost_make_one_job_each(shared_island):
     )
 
 
+@pytest.mark.slow
 def test_5000_jobs_whose_command_is_missing_each_fail_with_the_reason(start_island):
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     island = start_island(up=False)
