@@ -4,12 +4,6 @@ from pathlib import Path
 import pytest
 
 
-def pytest_runtest_setup(item: pytest.Item) -> None:
-    asked_for = os.environ.get("CI") or item.config.option.markexpr == "slow"
-    if item.get_closest_marker("slow") and not asked_for:
-        pytest.skip("slow: run it with -m slow")
-
-
 @pytest.fixture(scope="session")
 def real(pytestconfig: pytest.Config) -> Path:
     """Real logs and reference schedules. They are not ours to ship."""
