@@ -1,9 +1,15 @@
+import contextlib
 import os
+import pwd
+import subprocess
+import tempfile
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import pytest
 
-from tests.harness import LiveIsland
+from tests.harness import CCS, LiveIsland, install_into
+from tests.needs import need
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
@@ -39,3 +45,38 @@ def start_module_island(
 ) -> Iterator[Callable[..., LiveIsland]]:
     """Like `start_island`, for an island that the tests of one module share."""
     yield from _islands(tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def unix_users() -> Iterator[list[pwd.struct_passwd]]:
+    """Two real users, each with a home and a group of their own, and a second group in common."""
+    need(os.geteuid() == 0, "root, to make Unix users")
+    tag = f"ccs{os.getpid()}"
+    with contextlib.ExitStack() as stack:
+        homes = stack.enter_context(tempfile.TemporaryDirectory(prefix="ccs-homes-"))
+        os.chmod(homes, 0o755)
+        _change_users("groupadd", tag)
+        stack.callback(_change_users, "groupdel", tag)
+        for name in (f"{tag}a", f"{tag}b"):
+            _change_users("useradd", "-m", "-b", homes, "-s", "/bin/bash", "-G", tag, name)
+            stack.callback(_change_users, "userdel", "--force", name)
+        yield [pwd.getpwnam(f"{tag}a"), pwd.getpwnam(f"{tag}b")]
+
+
+def _change_users(*command: str) -> None:
+    # These programs give up if another of them holds /etc/passwd.
+    subprocess.run(["flock", "/run/lock/ccs-test-users", *command], check=True)
+
+
+@pytest.fixture(scope="session")
+def public_bin(unix_users: list[pwd.struct_passwd]) -> Iterator[Path]:
+    """A directory with `python` and `ccs` that every user can run, unlike one in root's home."""
+    with contextlib.suppress(OSError):
+        probe = subprocess.run([CCS, "--version"], user=unix_users[0].pw_uid, capture_output=True)
+        if probe.returncode == 0:
+            yield Path(CCS).parent
+            return
+    need(os.path.exists("/usr/bin/python3"), "/usr/bin/python3")
+    with tempfile.TemporaryDirectory(prefix="ccs-public-") as directory:
+        os.chmod(directory, 0o755)
+        yield install_into(Path(directory), "/usr/bin/python3")

@@ -54,6 +54,16 @@ def wait_for(condition: Callable[[], T], timeout: float = 30) -> T:
     return value
 
 
+def install_into(directory: Path, python: str) -> Path:
+    """Install this checkout as a user would, and return the directory of its programs."""
+    root, source, venv = Path(__file__).parents[1], directory / "source", directory / "venv"
+    shutil.copytree(root, source, ignore=shutil.ignore_patterns(".*", "__pycache__", "build"))
+    subprocess.run([python, "-m", "venv", "--without-pip", venv], check=True, umask=0o022)
+    pip = [sys.executable, "-m", "pip", "--python", venv / "bin" / "python"]
+    subprocess.run([*pip, "install", "--quiet", source], check=True, umask=0o022)
+    return venv / "bin"
+
+
 class LiveIsland:
     """It does not run until `up`. Commands and jobs run in `workdir`."""
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ccs.agent.runner import Attempt, Runner
 from ccs.model.time import Instant
-from ccs.rpc.internal import agent_pb2 as pb
+from ccs.rpc.internal import work_pb2 as pb
 
 
 class _Running(NamedTuple):

@@ -21,7 +21,7 @@ from ccs.agent.runner import Attempt, Runner
 from ccs.agent.spool import AttemptDirectory, Result
 from ccs.agent.stdin import feed
 from ccs.model.time import DAY
-from ccs.rpc.internal import agent_pb2 as pb
+from ccs.rpc.internal import work_pb2 as pb
 
 log = logging.getLogger(__name__)
 

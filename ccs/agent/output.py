@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ccs.agent.job import shown
 from ccs.model.time import DAY
-from ccs.rpc.internal import agent_pb2 as pb
+from ccs.rpc.internal import work_pb2 as pb
 
 KEEP_DAYS = 7
 _CHUNK = 1024 * 1024

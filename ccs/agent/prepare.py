@@ -13,7 +13,7 @@ from ccs.agent.output import Outputs
 from ccs.agent.spool import AttemptDirectory
 from ccs.model.output import output_path
 from ccs.model.time import stamp
-from ccs.rpc.internal import agent_pb2 as pb
+from ccs.rpc.internal import work_pb2 as pb
 
 
 def node_file(order: pb.Start) -> str:

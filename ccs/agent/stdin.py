@@ -4,7 +4,7 @@ import asyncio
 import os
 
 from ccs.agent.spool import AttemptDirectory, open_if_read
-from ccs.rpc.internal import agent_pb2 as pb
+from ccs.rpc.internal import work_pb2 as pb
 
 
 async def feed(directory: AttemptDirectory, request: pb.Write, patience: float) -> pb.Written:

@@ -11,6 +11,7 @@ from ccs.agent.runner import Attempt, Runner
 from ccs.rpc.channels import aio_channel
 from ccs.rpc.errors import error_from
 from ccs.rpc.internal import agent_pb2 as pb
+from ccs.rpc.internal import work_pb2 as work
 from ccs.rpc.internal.agent_pb2_grpc import FleetStub
 
 log = logging.getLogger(__name__)
@@ -62,7 +63,7 @@ class _Uplink:
             for task in self._answering:
                 task.cancel()
 
-    async def _obey(self, orders: pb.Orders) -> None:
+    async def _obey(self, orders: work.Orders) -> None:
         runner = self._runner
         for start in orders.starts:
             attempt = Attempt.of(start.attempt)
@@ -83,15 +84,15 @@ class _Uplink:
             elif attempt in runner.finished:
                 runner.forget(attempt)
 
-    async def _answer(self, call: pb.Call) -> None:
+    async def _answer(self, call: work.Call) -> None:
         if call.HasField("read"):
-            answer = pb.Answer(number=call.number, chunk=await self._runner.read(call.read))
+            answer = work.Answer(number=call.number, chunk=await self._runner.read(call.read))
         else:
-            answer = pb.Answer(number=call.number, written=await self._runner.write(call.write))
+            answer = work.Answer(number=call.number, written=await self._runner.write(call.write))
         self._batch.answers.append(answer)
         self._due.set()
 
-    def _on_finish(self, finish: pb.Finish) -> None:
+    def _on_finish(self, finish: work.Finish) -> None:
         self._batch.finishes.append(finish)
         self._due.set()
 

@@ -31,10 +31,11 @@ def conditions(record: Record) -> dict[str, str]:
         "spare": _spare(record),
         "lends": "what is idle, to background jobs" if record.lend else "",
         "released": _released(record),
-        "open to": listing(record.users, most=20),
+        "open to": listing([*record.users, *(f"account {name}" for name in record.accounts)], 20),
         "licences": _licences(record),
         "account": record.account or "",
         "priority": str(record.priority or ""),
+        "notices": listing(record.notify) + (f", to {record.mail}" if record.mail else ""),
     }
     return {label: text for label, text in lines.items() if text}
 

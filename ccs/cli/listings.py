@@ -179,8 +179,10 @@ def nodes_in(client: "ccs.Client", partition: str | None) -> list[Node]:
 
 
 def _node_state(node: Node) -> Styled:
-    if not node.up:
+    if node.silent:
         return Styled("down", fg="red")
+    if not node.up:
+        return Styled("draining" if node.request_ids else "drained", fg="yellow")
     if not node.cpus_used:
         return Styled("idle")
     return Styled("full" if node.cpus_used >= node.cpus else "in use", fg="green")
@@ -197,7 +199,7 @@ def _node_row(group: list[Node], labels: Mapping[int, str]) -> tuple[str, ...]:
     notes = (
         "emulated" if node.agent == "emulated" else "",
         (node.reason or "").rstrip("."),
-        "until `ccs admin resume`" if node.faulty else "",
+        "until `ccs admin resume`" if node.drained else "",
     )
     return (
         fold_hosts(each.name for each in group) + (f" ({len(group)})" if len(group) > 1 else ""),

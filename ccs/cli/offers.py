@@ -16,8 +16,6 @@ from ccs.client.results import Offer, Refused
 from ccs.model.notation import count
 from ccs.model.time import MINUTE
 
-_LAUNCH = timedelta(seconds=1)
-
 
 @contextlib.contextmanager
 def offering(client: "ccs.Client", asked: Mapping[str, Any]) -> Iterator[None]:
@@ -50,7 +48,7 @@ def propose(
 def _gone(client: "ccs.Client", offer: Offer, asked: Mapping[str, Any]) -> datetime:
     """The earliest deadline that the offer can meet."""
     spare = timedelta(seconds=asked.get("spare_time", 0))
-    return offer.end + spare + client.island().kill_grace + _LAUNCH
+    return offer.end + spare + client.island().overhead
 
 
 def _summary(offer: Offer, asked: Mapping[str, Any]) -> str:

@@ -10,13 +10,13 @@ from ccs.client import notation
 from ccs.client.options import DISPLACES
 from ccs.client.times import parse_zone
 from ccs.model.errors import InvalidInput
-from ccs.model.terms import Prefer
+from ccs.model.terms import OCCASIONS, Prefer
 
 
 def _variable(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not name or not equals:
-        raise InvalidInput(f"{text!r} sets no variable. Write NAME=VALUE.")
+        raise InvalidInput(f"{text!r} sets no value. Write NAME=VALUE.")
     return name, value
 
 
@@ -89,6 +89,7 @@ _SECTIONS = {
     ],
     "The reservation": [
         _option("--users", _text("a,b"), "Who else may run jobs in it.", many=True),
+        _option("--accounts", _text("a,b"), "Jobs under these may run in it too.", many=True),
         _option("--lend", None, "Let background jobs use what is idle of it."),
         _option("--release-idle", DURATION, "End it once it has had no job for so long."),
         _option("--every", _text("period", notation.parse_period), "A series: day, week, 3d."),
@@ -106,14 +107,18 @@ _SECTIONS = {
         _option("--name", _text("text"), "What listings call it."),
         _option("--account", _text("name"), "What its usage and limits count under."),
         _option("--priority", COUNT, "For operators: higher goes first."),
+        _option("--notify", _text("when"), f"Tell me of: {', '.join(OCCASIONS)}.", many=True),
+        _option("--mail", _text("address"), "Where to. Default: your address at the site."),
+        _option("--label", Parsed("name=value", _variable), "A note for tools.", many=True),
         _option("--key", _text("text"), "A second submit with this key makes no new request."),
     ],
 }
 OPTIONS = {str(option.name): option for section in _SECTIONS.values() for option in section}
 
 _COMMAND = {"array", "output", "chdir", "env", "clean_env"}
+_MAPPINGS = {"env", "label"}
 _SERIES = {"every", "count", "zone"}
-_OF_RESERVATIONS = {"users", "lend", "release_idle", *_SERIES}
+_OF_RESERVATIONS = {"users", "accounts", "lend", "release_idle", *_SERIES}
 _OF_JOBS = {
     *("inside", "background", "deadline", "spare_nodes", "spare_time", "requeue"),
     *("signal", "restartable", "min_slice", *_COMMAND),
@@ -140,8 +145,8 @@ def given(values: Mapping[str, Any]) -> dict[str, Any]:
     }
     for name in options.keys() & {"after", "after_any"}:
         options[name] = tuple(id for ids in options[name] for id in ids)
-    if "env" in options:
-        options["env"] = dict(options["env"])
+    for name in options.keys() & _MAPPINGS:
+        options[name] = dict(options[name])
     return options
 
 
@@ -149,8 +154,8 @@ def overridden(weak: Mapping[str, Any], strong: Mapping[str, Any]) -> dict[str, 
     """Both sets of options. `strong` also beats an option that cannot go with one of its own."""
     beaten = {rival for name in strong for rival in DISPLACES.get(name, ())}
     options = {name: value for name, value in weak.items() if name not in beaten} | dict(strong)
-    if "env" in options:
-        options["env"] = weak.get("env", {}) | strong.get("env", {})
+    for name in options.keys() & _MAPPINGS:
+        options[name] = weak.get(name, {}) | strong.get(name, {})
     if "prefer" not in strong and is_diffuse(weak) and not is_diffuse(options):
         options.pop("prefer", None)
     return options

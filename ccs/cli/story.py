@@ -14,7 +14,7 @@ from ccs.cli.options import ID, island_option, json_option
 from ccs.cli.output import Styled, print_json, say
 from ccs.client.results import Record, Story
 from ccs.model.hosts import fold_hosts
-from ccs.model.notation import listing
+from ccs.model.notation import format_size, listing
 from ccs.model.states import State
 from ccs.model.terms import Kind
 
@@ -88,10 +88,20 @@ def _facts(story: Story) -> dict[str, object]:
         "submitted": wording.when(record.submitted),
         "starts" if waits else "started": record.start and _start(record),
         _end_label(record): is_bounded and record.end and wording.when(record.end) + took,
+        "used": _used(record),
+        "labels": ", ".join(f"{key}={value}" for key, value in sorted(record.labels.items())),
         "attempt": str(record.attempt) if record.attempt > 1 else "",
         "exit code": "" if record.exit_code is None else str(record.exit_code),
         "elements": f"`ccs ls {record.id}` lists them" if record.elements else "",
     }
+
+
+def _used(record: Record) -> str:
+    if record.cpu_time is None:
+        return ""
+    memory = record.peak_memory_mib
+    peak = f", and {format_size(memory)} of memory at most" if memory else ""
+    return f"{wording.length(record.cpu_time)} of CPU time{peak}"
 
 
 def _start(record: Record) -> str:

@@ -155,4 +155,4 @@ def start(record: Record) -> str:
 
 def as_document(record: Record) -> dict[str, object]:
     document = {name: getattr(record, name) for name in _RECORD_FIELDS}
-    return document | {"time_limit": int(record.time_limit.total_seconds()), "expected_start": None}
+    return document | {"time_limit": int(record.time_limit.total_seconds())}

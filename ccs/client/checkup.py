@@ -164,12 +164,12 @@ def _nodes(home: Home) -> Iterator[Finding]:
     down: dict[tuple[str | None, bool], list[str]] = {}
     for node in nodes:
         if not node.up:
-            down.setdefault((node.reason, node.faulty), []).append(node.name)
-    for (reason, faulty), names in down.items():
+            down.setdefault((node.reason, node.drained), []).append(node.name)
+    for (reason, drained), names in down.items():
         hosts = fold_hosts(names)
         mend = f"Mend the cause, then: ccs admin resume {shlex.quote(hosts)}"
         start = f"See that an agent runs for each. Those of local nodes log to {home.logs}"
-        yield Finding("nodes", "problem", f"Down: {hosts} ({reason}).", mend if faulty else start)
+        yield Finding("nodes", "problem", f"Down: {hosts} ({reason}).", mend if drained else start)
     if not down:
         yield Finding("nodes", "ok", f"{count(len(nodes), 'node')}, and none is down")
 

@@ -193,6 +193,8 @@ class Client:
         all: bool = False,
         states: Iterable[State | str] = (),
         user: str | None = None,
+        label: Mapping[str, str] | None = None,
+        ended_after: Time | None = None,
     ) -> builtins.list[Record]:
         """Unfinished requests, or `all`, in the order of their ids. Array elements come singly."""
         query = api.ListRecordsRequest(
@@ -200,6 +202,8 @@ class Client:
             states=[convert.STATE_TO_PROTO[State(state)] for state in states],
             ids=map(self._id, requests),
             user=text(user or ""),
+            labels={text(key): text(value) for key, value in (label or {}).items()},
+            ended_after=convert.timestamp(None if ended_after is None else instant(ended_after)),
         )
         records: builtins.list[Record] = []
         while True:
@@ -308,6 +312,13 @@ class Client:
         )
         return decode.record(self._call(self._stub.Retry, order).record)
 
+    def requeue(self, job: Ref) -> Record:
+        """Stop a running job, and have it planned anew under the same id."""
+        record = self.get(job)
+        attempt = None if record.elements else record.attempt
+        order = api.RequeueRequest(target=encode.target(job), attempt=attempt)
+        return decode.record(self._call(self._stub.Requeue, order, repeatable=bool(attempt)).record)
+
     def signal(self, request: Ref, signal: int) -> Record:
         """Sent at most once: after `Unreachable` it may or may not have arrived."""
         self._get(request)  # This call can wait for a restart, and the next cannot.
@@ -336,8 +347,13 @@ class Client:
             for loss in self._call(self._stub.Rehearse, api.RehearseRequest(submit=request)).losses
         ]
 
+    def drain(self, nodes: Words, reason: str, *, now: bool = False) -> None:
+        """Give them no new work. What runs there goes on, or with `now` counts as lost."""
+        order = api.DrainNodesRequest(names=sorted(hosts(nodes)), reason=text(reason), now=now)
+        self._call(self._stub.DrainNodes, order)
+
     def resume(self, nodes: Words) -> None:
-        """Bring back nodes that a failed deployment took out."""
+        """Bring back nodes that were drained."""
         self._call(self._stub.ResumeNodes, api.ResumeNodesRequest(names=sorted(hosts(nodes))))
 
     def wait(self, request: Ref, timeout: float | None = None, *, start: bool = False) -> Record:

@@ -10,7 +10,7 @@ import grpc
 
 from ccs.client import decode
 from ccs.client.locate import Location
-from ccs.client.results import Refused
+from ccs.client.results import Denied, Refused
 from ccs.model import errors
 from ccs.rpc.channels import channel
 from ccs.rpc.errors import error_from
@@ -99,6 +99,8 @@ class Connection:
                 time.sleep(_PAUSE_SECONDS)
                 return
         error = error_from(failure)
-        if isinstance(error, errors.Refused):
+        if isinstance(error, errors.Denied):
+            error = Denied(str(error))
+        elif isinstance(error, errors.Refused):
             error = Refused(str(error), map(decode.offer, error.offers))
         raise error from None

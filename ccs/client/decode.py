@@ -20,7 +20,7 @@ from ccs.rpc.v1 import request_pb2 as pb
 _FIRMNESS = {api.Firmness.Value(f"FIRMNESS_{each.name}"): each for each in results.Firmness}
 # Fields of the terms that a record has under the same names.
 _PLAIN = ("name", "priority", "restartable", "background", "spare_nodes", "lend", "maintenance")
-_OPTIONAL = ("inside", "account", "deploy", "efficiency", "prefer", "warning_signal")
+_OPTIONAL = ("inside", "account", "deploy", "efficiency", "prefer", "warning_signal", "mail")
 _LENGTHS = ("work", "extend", "warning", "min_slice", "spare_time", "release_idle")
 
 
@@ -33,11 +33,13 @@ def receipt(message: api.SubmitResponse) -> results.Receipt:
         **_record_fields(message.record),
         repeated=message.repeated,
         partition_gpus=message.partition_gpus,
+        advice=message.advice or None,
     )
 
 
 def _record_fields(message: pb.Record) -> dict[str, Any]:
-    agreement = _optional(message, "agreement")
+    agreement, expected = _optional(message, "agreement"), _optional(message, "expected")
+    cpu_time_ms = _optional(message, "cpu_time_ms")
     return _asked(message.terms.SerializeToString()) | {
         "id": message.id,
         "user": message.user,
@@ -65,7 +67,15 @@ def _record_fields(message: pb.Record) -> dict[str, Any]:
         "agreement": agreement and results.Agreement(agreement.met, agreement.cause or None),
         "cpu_seconds": message.cpu_seconds,
         "gpu_seconds": message.gpu_seconds,
+        "cpu_time": None if cpu_time_ms is None else timedelta(milliseconds=cpu_time_ms),
+        "peak_memory_mib": _optional(message, "peak_memory_mib"),
+        "failure": message.failure or None,
+        "expected_start": expected and _time(expected.start.seconds),
+        "expected_end": expected and _time(expected.end.seconds),
+        "expected_range": expected
+        and (_time(expected.earliest.seconds), _time(expected.latest.seconds)),
         "licences": dict(message.terms.demand.licences),
+        "labels": dict(message.terms.labels),
     }
 
 
@@ -80,7 +90,10 @@ def _asked(serialised: bytes) -> dict[str, Any]:
         **{name: getattr(terms, name) for name in _PLAIN},
         **{name: _optional(terms, name) for name in _OPTIONAL},
         **{name: _optional_time(terms, name) for name in ("at", "not_before", "deadline")},
-        **{name: tuple(getattr(terms, name)) for name in ("after", "after_any", "users")},
+        **{
+            name: tuple(getattr(terms, name))
+            for name in ("after", "after_any", "users", "accounts", "notify")
+        },
         "kind": kind,
         "partition": terms.demand.partition,
         "range": _range(terms) if terms.HasField("range") else None,
@@ -202,7 +215,8 @@ def node(message: api.Node) -> results.Node:
         agent=message.agent,
         up=message.up,
         reason=message.reason or None,
-        faulty=message.faulty,
+        drained=message.drained,
+        silent=message.silent,
         cpus_used=message.cpus_used,
         memory_used_mib=message.memory_used_mib,
         gpus_used=message.gpus_used,
@@ -218,6 +232,7 @@ def island(message: api.GetIslandResponse) -> results.Island:
         version=message.version,
         policy=message.policy,
         kill_grace=_length(message, "kill_grace"),
+        overhead=_length(message, "overhead"),
         licences=dict(sorted(message.licences.items())),
         deployments=tuple(message.deployments),
     )

@@ -252,7 +252,7 @@ def _coming_up(home: Home) -> Iterator[str]:
         stub, asked = island_pb2_grpc.IslandServiceStub(access), island_pb2.ListNodesRequest()
         while True:
             page = stub.ListNodes(asked, timeout=_CALL_SECONDS)
-            yield from (node.name for node in page.nodes if not (node.up or node.faulty))
+            yield from (node.name for node in page.nodes if node.silent)
             if not page.next_page_token:
                 return
             asked.page_token = page.next_page_token

@@ -75,6 +75,10 @@ class Options(TypedDict, total=False):
     lend: bool
     release_idle: Duration | None
     users: Words | None
+    accounts: Words | None
+    label: Mapping[str, str] | None
+    notify: Words | None
+    mail: str | None
 
 
 DISPLACES = {
@@ -137,6 +141,10 @@ def _licences(value: Words | Mapping[str, int]) -> frozenset[tuple[str, int]]:
     if isinstance(value, Mapping):
         return frozenset(value.items())
     return frozenset(notation.parse_licences(text(",".join(_each(value)))).items())
+
+
+def _labels(value: Mapping[str, str]) -> frozenset[tuple[str, str]]:
+    return frozenset((text(key), text(each)) for key, each in value.items())
 
 
 def _time(value: Duration | tuple[Duration, Duration] | None) -> _Fields:
@@ -210,6 +218,10 @@ _READERS: dict[str, Callable[[Any], _Fields]] = {
     "lend": _into("lend", bool),
     "release_idle": _into("release_idle", seconds),
     "users": _into("users", _words),
+    "accounts": _into("accounts", _words),
+    "label": _into("labels", _labels),
+    "notify": _into("notify", _words),
+    "mail": _into("mail", text),
 }
 
 

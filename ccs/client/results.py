@@ -53,6 +53,11 @@ class Record:
     end: datetime | None
     promised_start: datetime | None
     """It starts no later than this. None for an ordinary request."""
+    expected_start: datetime | None
+    expected_end: datetime | None
+    """When it will probably start and end, given how long jobs really run."""
+    expected_range: tuple[datetime, datetime] | None
+    """Four times in five, it starts between these."""
     node_count: int
     cpus: int
     memory_mib: int
@@ -83,7 +88,12 @@ class Record:
     agreement: Agreement | None
     cpu_seconds: int
     gpu_seconds: int
-    """Both over its attempts that have ended."""
+    """Both as held, up to now."""
+    cpu_time: timedelta | None
+    peak_memory_mib: int | None
+    """Both as measured, in its attempts that have ended."""
+    failure: str | None
+    """Why it failed, if ccs knows: "memory", "node-lost" or "launch"."""
 
     # The rest is as it was asked for, and named like the options.
     account: str | None
@@ -112,7 +122,11 @@ class Record:
     lend: bool
     release_idle: timedelta | None
     users: tuple[str, ...]
+    accounts: tuple[str, ...]
     maintenance: bool
+    labels: Mapping[str, str] = field(hash=False)
+    notify: tuple[str, ...]
+    mail: str | None
 
     @property
     def label(self) -> str:
@@ -127,6 +141,8 @@ class Receipt(Record):
     repeated: bool
     """The key was known, and this is the request that it made the first time."""
     partition_gpus: int
+    advice: str | None
+    """How it could start sooner."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -195,6 +211,10 @@ class Refused(errors.Refused):
     def __init__(self, message: str, offers: Iterable[Offer] = ()) -> None:
         super().__init__(message)
         self.offers = tuple(offers)
+
+
+class Denied(Refused, errors.Denied):
+    """The island does not know the caller, or the caller may not do this."""
 
 
 class Firmness(StrEnum):
@@ -266,9 +286,11 @@ class Node:
     agent: str = "remote"
     up: bool = True
     reason: str | None = None
-    """Why it is down."""
-    faulty: bool = False
-    """It stays down until an operator resumes it."""
+    """Why it takes no new work."""
+    drained: bool = False
+    """It takes none until an operator resumes it."""
+    silent: bool = False
+    """Its agent does not answer."""
     cpus_used: int = 0
     memory_used_mib: int = 0
     gpus_used: int = 0
@@ -285,6 +307,8 @@ class Island:
     version: str
     policy: str
     kill_grace: timedelta
+    overhead: timedelta
+    """What a job's slot has beyond its time limit."""
     licences: Mapping[str, int] = field(hash=False)
     deployments: tuple[str, ...]
 

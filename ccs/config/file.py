@@ -16,9 +16,11 @@ from pydantic_core import ErrorDetails
 from ccs.config.detect import this_machine
 from ccs.config.layout import lay_out
 from ccs.config.policy import load_policy
-from ccs.config.schema import DeploymentTable, IslandTable, LimitTable, PlanningTable, suggestion
+from ccs.config.schema import DeploymentTable, IslandTable, LimitTable, PlanningTable
+from ccs.config.values import script_path, suggestion
 from ccs.model.errors import InvalidInput
 from ccs.model.machine import Deployment, Island, Limit, Planning
+from ccs.model.scripts import Scripts
 
 T = TypeVar("T")
 
@@ -31,9 +33,10 @@ _FIXES = {
     "dict_type": "Write a table, such as {key = 1}.",
     "model_type": "Write a table of keys and values.",
 }
-_HEADERS = {name: f"[{name}]" for name in ("planning", "licences")} | {
-    name: f"[[{name}]]" for name in ("partitions", "nodes", "limits", "deployments")
-}
+_HEADERS = {
+    name: f"[{name}]"
+    for name in ("planning", "licences", "head", "access", "scripts", "operations")
+} | {name: f"[[{name}]]" for name in ("partitions", "nodes", "limits", "deployments")}
 
 
 def read_island(path: str | os.PathLike[str]) -> Island:
@@ -103,19 +106,28 @@ def _island(table: IslandTable, directory: Path) -> Island:
     detect = functools.cache(this_machine)
     partitions, nodes = lay_out(table, detect)
     names = [partition.name for partition in partitions]
+    scripts = table.scripts.read(directory)
     return Island(
         table.name or detect().name,
         partitions,
         nodes,
-        _planning(table.planning, directory),
+        _planning(table.planning, scripts, directory),
         tuple(_limit(limit, key, names) for key, limit in _keyed("limits", table.limits)),
         table.licences,
         _deployments(table.deployments, directory),
+        table.head.read(directory),
+        table.access.read(directory),
+        scripts,
+        table.operations.read(directory),
     )
 
 
-def _planning(table: PlanningTable, directory: Path) -> Planning:
-    planning = Planning(**table.model_dump())
+def _planning(table: PlanningTable, scripts: Scripts, directory: Path) -> Planning:
+    planning = Planning(
+        **table.model_dump(),
+        prolog=scripts.prolog_time if scripts.prolog else 0,
+        epilog=scripts.epilog_time if scripts.epilog else 0,
+    )
     file, _, attribute = planning.policy.rpartition(":")
     if file.endswith(".py"):  # The daemons do not run in the config's directory.
         planning = replace(planning, policy=f"{directory / os.path.expanduser(file)}:{attribute}")
@@ -146,22 +158,12 @@ def _deployments(tables: list[DeploymentTable], directory: Path) -> tuple[Deploy
             raise InvalidInput(f"{key}: Give both restore and restore_time, or neither.")
         deployments[table.name] = Deployment(
             table.name,
-            _script(table.setup, f"{key}.setup", directory),
+            script_path(table.setup, f"{key}.setup", directory),
             table.setup_time,
-            table.restore and _script(table.restore, f"{key}.restore", directory),
+            table.restore and script_path(table.restore, f"{key}.restore", directory),
             table.restore_time or 0,
         )
     return tuple(deployments.values())
-
-
-def _script(name: str, key: str, directory: Path) -> str:
-    path = str(directory / os.path.expanduser(name))
-    if not os.path.isfile(path):
-        raise InvalidInput(
-            f"{key}: There is no file {path}. Name a script, without arguments, "
-            "relative to the config file."
-        )
-    return path
 
 
 def _keyed(name: str, tables: list[T]) -> Iterator[tuple[str, T]]:

@@ -1,26 +1,15 @@
 """Where an island keeps its state, logs and sockets."""
 
 import hashlib
-import json
 import os
 import stat
-from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
+from ccs.config.snapshot import from_json, to_json
 from ccs.model.errors import CcsError
 from ccs.model.machine import (
-    AgentKind,
-    Deployment,
-    Gpu,
     Island,
-    Limit,
-    Node,
-    Partition,
-    Planning,
-    Sharing,
-    Topology,
 )
 
 _NETWORK_FILESYSTEMS = frozenset(
@@ -94,14 +83,14 @@ class Home:
     def island(self) -> Island:
         """The config as it was at the last `up` or `restart`, so that all processes agree."""
         try:
-            return _island(json.loads(self.snapshot.read_bytes()))
+            return from_json(Island, self.snapshot.read_bytes())
         except (OSError, ValueError, TypeError, KeyError) as error:
             raise CcsError(
                 f"{self.snapshot} cannot be read ({error}). `ccs restart` writes it anew."
             ) from error
 
     def save_island(self, island: Island) -> None:
-        write_atomically(self.snapshot, json.dumps(asdict(island), default=sorted))
+        write_atomically(self.snapshot, to_json(island))
 
 
 def write_atomically(path: Path, text: str) -> None:
@@ -144,27 +133,3 @@ def _make_private(directory: Path) -> Path:
     if found.st_mode & 0o077:
         raise CcsError(f"{directory} is open to other users. Run: chmod 700 {directory}")
     return directory
-
-
-def _island(saved: dict[str, Any]) -> Island:
-    partitions = tuple(
-        Partition(**p | {"sharing": Sharing(p["sharing"]), "topology": Topology(p["topology"])})
-        for p in saved["partitions"]
-    )
-    return Island(
-        saved["name"],
-        partitions,
-        tuple(map(_node, saved["nodes"])),
-        Planning(**saved["planning"]),
-        tuple(Limit(**limit) for limit in saved["limits"]),
-        saved["licences"],
-        tuple(Deployment(**deployment) for deployment in saved["deployments"]),
-    )
-
-
-def _node(saved: dict[str, Any]) -> Node:
-    saved["gpus"] = tuple(Gpu(*gpu) for gpu in saved["gpus"])
-    saved["features"] = frozenset(saved["features"])
-    saved["also_in"] = frozenset(saved["also_in"])
-    saved["agent"] = AgentKind(saved["agent"])
-    return Node(**saved)

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from ccs.config.schema import GpuTable, IslandTable, NodesTable, PartitionTable, suggestion
+from ccs.config.schema import GpuTable, IslandTable, NodesTable, PartitionTable
+from ccs.config.values import suggestion
 from ccs.model.errors import InvalidInput
 from ccs.model.limits import MAX_HOSTS
 from ccs.model.machine import AgentKind, Gpu, Node, Partition, Sharing, Topology

@@ -1,58 +1,22 @@
 """The keys of the config file, each checked by itself. docs/configuration.md explains them."""
 
-import difflib
-from collections.abc import Callable, Iterable
-from typing import Annotated, Any
+from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, JsonValue, model_validator
+from pydantic import BeforeValidator, Field, JsonValue
 
+from ccs.config.access import AccessTable
+from ccs.config.head import HeadTable
+from ccs.config.operations import OperationsTable
+from ccs.config.scripts import ScriptsTable
+from ccs.config.values import Count, Duration, Grace, Hosts, Memory, Table, Word
 from ccs.model.errors import InvalidInput
-from ccs.model.hosts import expand_hosts
-from ccs.model.limits import MAX_COUNT, MAX_DURATION, MAX_MEMORY_MIB
+from ccs.model.limits import MAX_DURATION
 from ccs.model.machine import AgentKind, Planning, Sharing, Topology
-from ccs.model.notation import format_duration, format_size, listing, parse_duration, parse_size
-from ccs.model.time import HOUR
 
 _DEFAULT = Planning()
 _MAX_CPUS = 65_536
 _MAX_GPUS = 1_024
 _MAX_PRIORITY = 1_000_000
-
-
-def suggestion(word: str, choices: Iterable[str]) -> str:
-    choices = list(choices)
-    if close := difflib.get_close_matches(word.lower(), choices, 1):
-        return f'Did you mean "{close[0]}"?'
-    return f"The choices are {listing(choices, 12)}."
-
-
-def _quantity(
-    parse: Callable[[str], int], show: Callable[[int], str], least: int, most: int
-) -> Any:
-    def read(value: object) -> int:
-        number = 0 if str(value) == "0" else parse(str(value))
-        if not least <= number <= most:
-            raise InvalidInput(f"It must be from {show(least)} to {show(most)}.")
-        return number
-
-    return BeforeValidator(read)
-
-
-def _word(text: str) -> str:
-    if not text or not text.isprintable() or set(text) & set(" ,:"):
-        raise InvalidInput(f"{text!r} must be one word, without spaces, commas or colons.")
-    return text
-
-
-def _hosts(value: object) -> list[str]:
-    patterns = value if isinstance(value, list) else [value]
-    if not all(isinstance(pattern, str) for pattern in patterns):
-        raise InvalidInput('Write the names in quotes, such as "n[1-4]".')
-    names = expand_hosts(",".join(map(str, patterns)))
-    for name in names:
-        if name[0] in ".-" or name == "emulated" or len(name) > 100:
-            raise InvalidInput(f"A node cannot be called {name[:100]!r}. Choose another name.")
-    return names
 
 
 def _count_or_all(value: object) -> int | None:
@@ -74,27 +38,7 @@ def _gpu_list(value: object) -> object:
     return value if isinstance(value, list) else [value]
 
 
-Word = Annotated[str, AfterValidator(_word)]
-Duration = Annotated[int, _quantity(parse_duration, format_duration, 1, MAX_DURATION)]
-Grace = Annotated[int, _quantity(parse_duration, format_duration, 0, HOUR)]
-Hosts = Annotated[list[str], BeforeValidator(_hosts)]
-Count = Annotated[int, Field(ge=0, le=MAX_COUNT)]
-Memory = Annotated[int, _quantity(parse_size, format_size, 1, MAX_MEMORY_MIB)]
-
-
-class Table(BaseModel, strict=True):
-    @model_validator(mode="before")
-    @classmethod
-    def _only_known_keys(cls, table: object) -> object:
-        for key in table if isinstance(table, dict) else ():
-            if key not in cls.model_fields:
-                homes = [place for kind, place in _PLACES.items() if key in kind.model_fields]
-                hint = f"It belongs {homes[0]}." if homes else suggestion(key, cls.model_fields)
-                raise InvalidInput(f'There is no key "{key}" here. {hint}')
-        return table
-
-
-class PlanningTable(Table):
+class PlanningTable(Table, place="in [planning]"):
     policy: str = _DEFAULT.policy
     policy_options: dict[str, JsonValue] = Field(default_factory=dict)
     guaranteed_per_user: Annotated[int | None, BeforeValidator(_count_or_all)] = (
@@ -105,7 +49,7 @@ class PlanningTable(Table):
     node_timeout: Duration = _DEFAULT.node_timeout
 
 
-class PartitionTable(Table):
+class PartitionTable(Table, place="in [[partitions]]"):
     name: Word
     sharing: Sharing = Field(default=Sharing.SHARED, strict=False)
     topology: Topology = Field(default=Topology.ANY, strict=False)
@@ -121,7 +65,7 @@ class GpuTable(Table):
     count: int = Field(default=1, ge=1, le=_MAX_GPUS)
 
 
-class NodesTable(Table):
+class NodesTable(Table, place="in [[nodes]]"):
     names: Hosts
     partition: str | None = None
     cpus: int | None = Field(default=None, ge=1, le=_MAX_CPUS)
@@ -132,7 +76,7 @@ class NodesTable(Table):
     agent: AgentKind = Field(default=AgentKind.REMOTE, strict=False)
 
 
-class LimitTable(Table):
+class LimitTable(Table, place="in [[limits]]"):
     user: Word | None = None
     account: Word | None = None
     partition: Word | None = None
@@ -148,7 +92,7 @@ class LimitTable(Table):
     min_notice: Duration | None = None
 
 
-class DeploymentTable(Table):
+class DeploymentTable(Table, place="in [[deployments]]"):
     name: Word
     setup: str = Field(min_length=1)
     setup_time: Duration
@@ -156,7 +100,7 @@ class DeploymentTable(Table):
     restore_time: Duration | None = None
 
 
-class IslandTable(Table):
+class IslandTable(Table, place="at the top of the file, before the first [table]"):
     name: str | None = Field(default=None, min_length=1, max_length=100)
     planning: PlanningTable = Field(default_factory=PlanningTable)
     partitions: list[PartitionTable] = Field(default_factory=list)
@@ -164,13 +108,7 @@ class IslandTable(Table):
     limits: list[LimitTable] = Field(default_factory=list)
     licences: dict[Word, Count] = Field(default_factory=dict)
     deployments: list[DeploymentTable] = Field(default_factory=list)
-
-
-_PLACES: dict[type[Table], str] = {
-    IslandTable: "at the top of the file, before the first [table]",
-    PlanningTable: "in [planning]",
-    PartitionTable: "in [[partitions]]",
-    NodesTable: "in [[nodes]]",
-    LimitTable: "in [[limits]]",
-    DeploymentTable: "in [[deployments]]",
-}
+    head: HeadTable = Field(default_factory=HeadTable)
+    access: AccessTable = Field(default_factory=AccessTable)
+    scripts: ScriptsTable = Field(default_factory=ScriptsTable)
+    operations: OperationsTable = Field(default_factory=OperationsTable)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from sortedcontainers import SortedList
 
-from ccs.engine import endings, news
+from ccs.engine import endings, nodes
 from ccs.engine.applications import extended_end
 from ccs.engine.changes import extension, longest_limit
 from ccs.engine.cycle import Cycle
@@ -95,7 +95,7 @@ def on_clock(cycle: Cycle, due: Iterable[int]) -> None:
         _overstay(cycle, plan.requests[id], end)
     if plan.away and (over := plan.away.keys() - under_maintenance(plan)):
         reason = min(plan.away.pop(name) for name in over)
-        news.on_nodes_down(cycle, NodesDown(tuple(over), reason))
+        nodes.on_nodes_down(cycle, NodesDown(tuple(over), reason))
     launch_ready(cycle)
 
 

@@ -7,7 +7,17 @@ from dataclasses import replace
 from ccs.engine import endings
 from ccs.engine.applications import Admission
 from ccs.engine.cycle import Cycle
-from ccs.engine.events import Attempt, Cancel, Confirm, Hold, Notice, Release, Signal, Submit
+from ccs.engine.events import (
+    Attempt,
+    Cancel,
+    Confirm,
+    Hold,
+    Notice,
+    Release,
+    Requeue,
+    Signal,
+    Submit,
+)
 from ccs.engine.maintenance import cut_short_for
 from ccs.model.errors import DoesNotFit, InvalidInput, NotFound, Refused
 from ccs.model.history import Happening
@@ -126,6 +136,17 @@ def on_signal(cycle: Cycle, event: Signal) -> None:
     for job in jobs:
         cycle.decisions.signals.append(Notice(Attempt(job.id, job.attempt), event.number))
         cycle.note(job, Happening.SIGNALLED, f"Sent signal {event.number}.")
+
+
+def on_requeue(cycle: Cycle, event: Requeue) -> None:
+    named = cycle.plan.named(event.id)
+    jobs = [job for job in named if job.shown_state is State.RUNNING and not job.is_reservation]
+    if event.attempt and len(named) == 1 and not named[0].is_reservation:
+        jobs = [job for job in jobs if job.attempt == event.attempt]
+    elif not jobs:
+        raise Refused(f"{event.id} is not a running job. `ccs retry` runs a finished one again.")
+    for job in jobs:
+        endings.stop(cycle, job, State.PLANNED, "it was requeued")
 
 
 def on_time(terms: Terms, now: Instant) -> Terms:

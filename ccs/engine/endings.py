@@ -48,6 +48,22 @@ def evict(cycle: Cycle, job: Request, gone_by: int, reason: str) -> None:
     stop(cycle, job, State.PLANNED, reason)
 
 
+def after_loss(job: Request, reason: str) -> tuple[State, str]:
+    """Some jobs are made to run again, and an agreement tries to."""
+    job.progress.losses += 1
+    job.progress.failure = "node-lost"
+    terms = job.terms
+    always = terms.restartable or terms.background or terms.deadline
+    return State.PLANNED if always or job.progress.losses <= terms.requeue else State.FAILED, reason
+
+
+def processes_are_gone(cycle: Cycle, job: Request, state: State, reason: str | None) -> None:
+    job.progress.withheld = True
+    job.stopping, job.reason = state, reason
+    cycle.decisions.changed[job.id] = job
+    wind_up(cycle, job)
+
+
 def wind_up(cycle: Cycle, request: Request) -> None:
     """Take the next step, if the request is stopping and the last step is done."""
     if request.state is not State.RUNNING or not request.stopping or _is_busy(cycle, request):
@@ -133,6 +149,7 @@ def _run_again(cycle: Cycle, request: Request) -> None:
         return
     withdraw(cycle, request)
     progress.host = progress.cut_short = progress.stopped = progress.idle_since = None
+    progress.failure = None
     progress.withheld = progress.warned = progress.restored = False
     if not terms.work:
         request.duration = time_left(plan, request)

@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 from copy import deepcopy
 from typing import Any, Final
 
-from ccs.engine import alter, changes, commands, endings, news
+from ccs.engine import alter, changes, commands, endings, news, nodes
 from ccs.engine import events as on
 from ccs.engine.clock import Agenda, on_clock, watch_idleness
 from ccs.engine.cycle import Cycle
@@ -39,12 +39,16 @@ _HANDLERS: Final[dict[type, Callable[[Cycle, Any], None]]] = {
     on.Hold: commands.on_hold,
     on.Release: commands.on_release,
     on.Signal: commands.on_signal,
+    on.Requeue: commands.on_requeue,
     on.Alter: alter.on_alter,
     on.Extend: changes.on_extend,
     on.Resize: changes.on_resize,
     on.Finished: news.on_finished,
-    on.NodesDown: news.on_nodes_down,
-    on.NodesUp: news.on_nodes_up,
+    on.NodesDown: nodes.on_nodes_down,
+    on.NodesUp: nodes.on_nodes_up,
+    on.Drain: nodes.on_drain,
+    on.Resume: nodes.on_resume,
+    on.Checked: nodes.on_checked,
 }
 
 
@@ -192,7 +196,8 @@ class Engine:
             for request in self.plan.requests.values()
             if request.slot and request.is_firm and request not in self._homeless
         ]
-        return Schedule(bookings=bookings, down=self.plan.down)
+        silent = frozenset(name for name, state in self.plan.nodes.items() if state.down)
+        return Schedule(bookings=bookings, down=self.plan.down, silent=silent)
 
     def standing_orders(self) -> Decisions:
         """All that the agents should be doing."""

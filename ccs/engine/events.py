@@ -57,6 +57,12 @@ class Signal:
 
 
 @dataclass(frozen=True, slots=True)
+class Requeue:
+    id: int
+    attempt: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Confirm:
     id: int
 
@@ -81,6 +87,7 @@ class Outcome(Enum):
     EXITED = auto()
     TIMED_OUT = auto()
     LOST = auto()
+    UNFIT = auto()  # A node's prolog failed, so it never began.
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +101,11 @@ class Finished:
     ended: Instant | None = None
     reason: str | None = None
     chore: str = ""
+    cpu_time_ms: int | None = None
+    peak_memory_mib: int | None = None
+    failure: str | None = None
+    unfit: tuple[tuple[str, str], ...] = ()
+    """Nodes whose prolog or epilog failed, and how."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,8 +117,27 @@ class NodesDown:
 @dataclass(frozen=True, slots=True)
 class NodesUp:
     names: tuple[str, ...]
-    by_operator: bool = False
-    """Brings back the faulty ones, and only those."""
+
+
+@dataclass(frozen=True, slots=True)
+class Drain:
+    names: tuple[str, ...]
+    reason: str
+    now: bool = False
+    """What runs there is lost."""
+
+
+@dataclass(frozen=True, slots=True)
+class Resume:
+    names: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Checked:
+    """The site's health check has run."""
+
+    node: str
+    problem: str | None
 
 
 Event: TypeAlias = (
@@ -116,12 +147,16 @@ Event: TypeAlias = (
     | Release
     | Alter
     | Signal
+    | Requeue
     | Confirm
     | Extend
     | Resize
     | Finished
     | NodesDown
     | NodesUp
+    | Drain
+    | Resume
+    | Checked
 )
 
 Answer: TypeAlias = int | CcsError | None
@@ -160,6 +195,7 @@ class Start(NamedTuple):
     request: Request
     limit: Seconds
     grace: Seconds
+    epilog: Seconds = 0
 
     @property
     def nodes(self) -> list[str]:
@@ -170,17 +206,17 @@ class Start(NamedTuple):
     @property
     def gone_by(self) -> Instant:
         assert self.request.slot is not None
-        return self.request.slot.end - self.request.progress.trail
+        return self.request.slot.end - self.request.progress.trail - self.epilog
 
     @classmethod
     def of(cls, job: Request, planning: Planning) -> "Start":
         limit, grace = job.duration, planning.kill_grace
         if job.terms.inside is not None and job.slot is not None:
             # To be gone by the reservation's end, it gives up at most a tenth of its time.
-            room = max(job.slot.end - job.slot.start - planning.launch, 1)
+            room = max(job.slot.end - job.slot.start - (planning.overhead - grace), 1)
             grace = min(grace, max(room - limit, room // 10))
             limit = min(limit, room - grace)
-        return cls(job, limit, grace)
+        return cls(job, limit, grace, planning.epilog)
 
 
 @dataclass(slots=True)

@@ -5,12 +5,12 @@ nodes, or until an evicted background job is gone.
 """
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from ccs.engine.cycle import Cycle
 from ccs.engine.events import Attempt, Chore, Start
 from ccs.model.history import Happening
 from ccs.model.hosts import fold_hosts
-from ccs.model.machine import NodeState
 from ccs.model.notation import format_duration
 from ccs.model.request import Request
 from ccs.model.slot import nodes_of
@@ -39,7 +39,7 @@ def begin(cycle: Cycle, request: Request) -> None:
 
     if deploy := request.terms.deploy:
         nodes = nodes_of(request.placement)
-        unready = [name for name in nodes if plan.nodes.get(name, NodeState()).deployed != deploy]
+        unready = [name for name in nodes if plan.state_of(name).deployed != deploy]
         order_chores(cycle, request, SETUP, unready)
         if progress.chores:
             cycle.note(
@@ -64,7 +64,8 @@ def order_chores(cycle: Cycle, request: Request, step: str, nodes: Iterable[str]
     if request.terms.deploy in cycle.plan.deployments:
         request.progress.chores = dict.fromkeys(nodes, step)
         # Whatever state they were in, they are in none until the script is done.
-        cycle.set_nodes(dict.fromkeys(request.progress.chores, NodeState()))
+        state_of = cycle.plan.state_of
+        cycle.set_nodes({n: replace(state_of(n), deployed=None) for n in request.progress.chores})
         cycle.decisions.chores += chores_of(cycle.plan, request)
 
 

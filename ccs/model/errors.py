@@ -29,5 +29,13 @@ class DoesNotFit(Refused):
     """Refused for its size or its time, so that something near it may be accepted."""
 
 
+class Denied(Refused):
+    """The caller may not do this."""
+
+
+class Unauthenticated(Denied):
+    """The island does not know who is calling."""
+
+
 class Unreachable(CcsError):
     """The island did not answer."""

@@ -14,6 +14,8 @@ MAX_COUNT: Final = 100_000_000
 """Of nodes, tasks, CPUs or GPUs in one request, and the highest array index."""
 MAX_MEMORY_MIB: Final = 2**40
 MAX_NAME_LENGTH: Final = 200
+MAX_LABELS: Final = 32
+MAX_LABELS_LENGTH: Final = 4_096
 MAX_SCRIPT_BYTES: Final = 1024 * 1024
 """For the script and its arguments together."""
 MAX_ENVIRONMENT_BYTES: Final = 1024 * 1024

@@ -4,7 +4,11 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
+from ccs.model.access import Access
+from ccs.model.head import Head
 from ccs.model.limits import MAX_DURATION
+from ccs.model.operations import Operations
+from ccs.model.scripts import Scripts
 from ccs.model.time import HOUR, Seconds
 
 
@@ -48,11 +52,19 @@ class Node:
 
 @dataclass(frozen=True, slots=True)
 class NodeState:
+    """Three things keep new work off a node. Each has its reason, and its own way back."""
+
     down: str | None = None
-    """Why, if it is."""
-    faulty: bool = False
-    """It stays down until an operator resumes it, whatever its agent does."""
+    """Until its agent answers."""
     deployed: str | None = None
+    drained: str | None = None
+    """Until an operator resumes it."""
+    unwell: str | None = None
+    """Until it passes its health check."""
+
+    @property
+    def out(self) -> str | None:
+        return self.drained or self.down or self.unwell
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,13 +126,16 @@ class Planning:
     """How many waiting requests of a user may have asked for a promise."""
     kill_grace: Seconds = 30
     launch: Seconds = 1
+    prolog: Seconds = 0
+    epilog: Seconds = 0
+    """The time that these two scripts of the site may take."""
     node_timeout: Seconds = 60
     """How long an agent may be away before its nodes count as down."""
 
     @property
     def overhead(self) -> Seconds:
         """What a job's slot has beyond its time limit."""
-        return self.launch + self.kill_grace
+        return self.prolog + self.launch + self.kill_grace + self.epilog
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,3 +147,7 @@ class Island:
     limits: tuple[Limit, ...] = ()
     licences: dict[str, int] = field(default_factory=dict)
     deployments: tuple[Deployment, ...] = ()
+    head: Head = field(default_factory=Head)
+    access: Access = field(default_factory=Access)
+    scripts: Scripts = field(default_factory=Scripts)
+    operations: Operations = field(default_factory=Operations)

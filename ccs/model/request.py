@@ -42,6 +42,11 @@ class Progress:
     metered: Instant | None = None
     prepaid: int = 0
     """The CPU seconds that the policy was charged when this attempt started."""
+    cpu_time_ms: int | None = None
+    peak_memory_mib: int | None = None
+    """Both as the agents have measured them."""
+    failure: str | None = None
+    """For programs: why its last attempt failed."""
     idle_since: Instant | None = None
     host: int | None = None
     """The reservation whose idle part a background job is using."""

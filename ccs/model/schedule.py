@@ -50,7 +50,9 @@ class Schedule:
     bookings: list[Booking] = field(default_factory=list)
     """In the order in which they were planned. Each replaces its request's earlier booking."""
     down: frozenset[str] | None = None
-    """All nodes that are down, if that has changed."""
+    """All nodes that take no new work, if that has changed."""
+    silent: frozenset[str] = frozenset()
+    """Those of them whose agents are held to be away. Only a whole schedule has this."""
 
     def __bool__(self) -> bool:
         return bool(self.released or self.bookings) or self.down is not None

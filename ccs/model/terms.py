@@ -1,16 +1,19 @@
 """What a user asks for."""
 
 import math
+import re
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from ccs.model import limits
 from ccs.model.errors import InvalidInput
-from ccs.model.notation import format_duration
+from ccs.model.notation import format_duration, listing
 from ccs.model.time import Instant, Seconds
 
 _LAST_INSTANT = 253_370_764_800  # The year 9999, which can still be printed with a duration added.
+_ADDRESS = re.compile(r"[\w.+=%'-]{1,64}(@[A-Za-z0-9.-]{1,190})?", re.ASCII)
 
+OCCASIONS = ("start", "end", "failure", "broken-promise")
 INSTANTS = ("at", "not_before", "deadline")
 DURATIONS = (
     *("duration", "longest", "work", "tentative", "extend", "warning"),
@@ -25,7 +28,7 @@ _NUMBERS = (
     ("efficiency", 0.5, 1),
 )
 _JOBS_ONLY = {"inside", "restartable", "background", "deadline", "warning_signal"}
-_RESERVATIONS_ONLY = {"lend", "release_idle", "users", "maintenance"}
+_RESERVATIONS_ONLY = {"lend", "release_idle", "users", "accounts", "maintenance"}
 _NEEDS = {
     "longest": "duration",
     "work": "range",
@@ -208,14 +211,21 @@ class Terms:
     release_idle: Seconds | None = None
     users: frozenset[str] = frozenset()
     """Who may run jobs in this reservation, beside its owner."""
+    accounts: frozenset[str] = frozenset()
+    """Jobs under these accounts may run in it too."""
     maintenance: bool = False
 
     account: str | None = None
     priority: int = 0
     interactive: bool = False
+    labels: frozenset[tuple[str, str]] = frozenset()
+    notify: frozenset[str] = frozenset()
+    """Of `OCCASIONS`."""
+    mail: str | None = None
 
     def __post_init__(self) -> None:
         self._check_values()
+        self._check_notes()
         self._check_combinations()
         if self.range:
             self._check_range(self.range)
@@ -245,6 +255,20 @@ class Terms:
             )
         if self.longest and self.duration and self.longest < self.duration:
             raise InvalidInput("The range of --time runs backwards. Write the shorter one first.")
+
+    def _check_notes(self) -> None:
+        length = sum(len(key) + len(value) for key, value in self.labels)
+        if len(self.labels) > limits.MAX_LABELS or length > limits.MAX_LABELS_LENGTH:
+            raise InvalidInput(
+                f"A request may have {limits.MAX_LABELS} labels, with "
+                f"{limits.MAX_LABELS_LENGTH:,} characters in all."
+            )
+        if unknown := self.notify.difference(OCCASIONS):
+            raise InvalidInput(
+                f"--notify has no {min(unknown)[:80]!r}. It has {listing(OCCASIONS)}."
+            )
+        if self.mail is not None and not _ADDRESS.fullmatch(self.mail):
+            raise InvalidInput(f"--mail takes one plain address, not {self.mail[:80]!r}.")
 
     def _check_combinations(self) -> None:
         given = {

@@ -123,7 +123,8 @@ def _admit_inside(plan: Plan, job: Request, reservation: Request | None, now: In
     if not reservation.is_reservation or reservation.terms.maintenance:
         what = "maintenance" if reservation.is_reservation else "a job"
         raise Refused(f"Request {id} is {what}. --in takes the id of a reservation.")
-    if job.user != reservation.user and job.user not in reservation.terms.users:
+    users = {reservation.user, *reservation.terms.users}
+    if job.user not in users and terms.account not in reservation.terms.accounts:
         raise Refused(f"Reservation {id} is not for {job.user}. {reservation.user} can add users.")
     if reservation.progress.lapses is not None:
         raise Refused(f"Reservation {id} is tentative. `ccs confirm {id}` makes it stand.")

@@ -4,7 +4,8 @@ A request's own `slot` is the last one decided. What is booked here can differ w
 things, and `undo` goes back to what was decided.
 """
 
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from operator import attrgetter
 from typing import NamedTuple
@@ -15,15 +16,16 @@ from sortedcontainers import SortedKeyList, SortedList
 from ccs.model.machine import Island, NodeState
 from ccs.model.request import Request
 from ccs.model.schedule import Conflict
-from ccs.model.slot import Share, Size, Slot
+from ccs.model.slot import Share, Size, Slot, nodes_of
 from ccs.model.states import State
-from ccs.model.time import Instant
+from ccs.model.time import Instant, Seconds
 from ccs.planner.pool import Claim
 from ccs.planner.quotas import Quotas
 from ccs.planner.space import Space
 from ccs.planner.want import Want
 
 _BY_ID = attrgetter("id")
+_UP = NodeState()
 
 
 class Booked(NamedTuple):
@@ -49,6 +51,7 @@ class Plan:
         self.nodes: dict[str, NodeState] = {}
         """Those that are not just up."""
         self.down: frozenset[str] = frozenset()
+        """All that take no new work. They are no capacity, and work left on them claims none."""
         self.away: dict[str, str] = {}
         """Nodes that are silent during their maintenance, which is no fault until it ends."""
 
@@ -81,6 +84,8 @@ class Plan:
         """Alternatives accepted from the mapper: lower bounds until capacity is next freed."""
         self.moves: dict[int, Move] = {}
 
+        self.patience: Callable[[Request], Seconds] | None = None
+        """The policy's, if it has any: see `patience.py`."""
         self.wants: dict[int, Want] = {}
         self.shared_wants: WeakValueDictionary[object, Want] = WeakValueDictionary()
         self._insides: dict[int, tuple[tuple[Share, ...], Space]] = {}
@@ -240,7 +245,10 @@ class Plan:
         self.touched.clear()
 
     def claims(self, request: Request, slot: Slot, space: Space | None = None) -> list[Claim]:
-        claims = (space or self.space_of(request)).claims(slot.shares)
+        shares = slot.shares
+        if self.down and request.state is State.RUNNING and request.within is None:
+            shares = tuple(self._on_nodes_that_are_up(request, slot))
+        claims = (space or self.space_of(request)).claims(shares)
         for meter in self.quotas.meters(request):
             claims.append((meter.profile, meter.amount(Size.of(slot.shares))))
         return claims
@@ -315,13 +323,32 @@ class Plan:
         for job in self.contents(reservation):
             self.wants.pop(job.id, None)
 
+    # Nodes
+
+    def state_of(self, node: str) -> NodeState:
+        return self.nodes.get(node, _UP)
+
     def set_nodes(self, states: dict[str, NodeState]) -> None:
-        self.nodes = {
-            n: state for n, state in (self.nodes | states).items() if state != NodeState()
-        }
-        down = frozenset(name for name, state in self.nodes.items() if state.down)
-        if down != self.down:
+        self.nodes = {name: state for name, state in (self.nodes | states).items() if state != _UP}
+        down = frozenset(name for name, state in self.nodes.items() if state.out)
+        if changed := down ^ self.down:
             self.space.set_down(down - self.down, True)
             self.space.set_down(self.down - down, False)
             self.down = down
             self.wants.clear()
+            for request in self.running():
+                if request.id in self.booked and changed.intersection(nodes_of(request.placement)):
+                    slot = self.booked[request.id].slot
+                    self.release(request)
+                    self.book(request, slot, firm=True)
+
+    def _on_nodes_that_are_up(self, request: Request, slot: Slot) -> Iterator[Share]:
+        assert request.slot is not None
+        out: Counter[str] = Counter()
+        for share, place in zip(request.slot.shares, request.placement, strict=False):
+            out[share.pool] += len(self.down.intersection(place.nodes))
+        for share in slot.shares:
+            fewer = min(out[share.pool], share.nodes)
+            out[share.pool] -= fewer
+            if fewer < share.nodes:
+                yield share._replace(nodes=share.nodes - fewer)

@@ -18,6 +18,7 @@ STATE_TO_PROTO = {state: pb.State.Value(f"STATE_{state.name}") for state in Stat
 STATE_FROM_PROTO = {number: state for state, number in STATE_TO_PROTO.items()}
 KIND_TO_PROTO = {Kind.JOB: pb.KIND_JOB, Kind.RESERVATION: pb.KIND_RESERVATION}
 KIND_FROM_PROTO = {pb.KIND_UNSPECIFIED: Kind.JOB} | {v: k for k, v in KIND_TO_PROTO.items()}
+_MAPS = ("licences", "labels")
 _CHOICES: dict[str, dict[Any, Any]] = {
     "kind": KIND_FROM_PROTO,
     "dimension": {dimension.value: dimension for dimension in Dimension},
@@ -55,7 +56,7 @@ def _fields_to_proto(value: Terms | Demand | Range, message: Descriptor) -> dict
             continue
         if field.name == "kind":
             item = KIND_TO_PROTO[item]
-        elif field.name == "licences":
+        elif field.name in _MAPS:
             item = dict(item)
         elif isinstance(item, frozenset):
             item = sorted(item)
@@ -79,7 +80,7 @@ def _fields_from_proto(message: Message) -> dict[str, Any]:
             item.dimension = item.dimension or Dimension.NODES
             item = Range(**_fields_from_proto(item))
         elif field.is_repeated:
-            item = frozenset(item.items() if field.name == "licences" else item)
+            item = frozenset(item.items() if field.name in _MAPS else item)
         elif field.message_type:
             item = item.seconds
         converted[field.name] = item

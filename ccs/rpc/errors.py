@@ -4,13 +4,23 @@ from typing import Any, NoReturn, cast
 
 import grpc
 
-from ccs.model.errors import CcsError, InvalidInput, NotFound, Refused, Unreachable
+from ccs.model.errors import (
+    CcsError,
+    Denied,
+    InvalidInput,
+    NotFound,
+    Refused,
+    Unauthenticated,
+    Unreachable,
+)
 from ccs.rpc.convert import offer_from_proto, offer_to_proto
 from ccs.rpc.v1.request_pb2 import Refusal
 
 _CODES: dict[type[CcsError], grpc.StatusCode] = {  # Subclasses come first.
     NotFound: grpc.StatusCode.NOT_FOUND,
     InvalidInput: grpc.StatusCode.INVALID_ARGUMENT,
+    Unauthenticated: grpc.StatusCode.UNAUTHENTICATED,
+    Denied: grpc.StatusCode.PERMISSION_DENIED,
     Refused: grpc.StatusCode.FAILED_PRECONDITION,
     Unreachable: grpc.StatusCode.UNAVAILABLE,
     CcsError: grpc.StatusCode.RESOURCE_EXHAUSTED,

@@ -15,6 +15,7 @@ def schedule_to_proto(schedule: Schedule) -> pb.Schedule:
         bookings=map(_booking_to_proto, schedule.bookings),
         down_has_changed=schedule.down is not None,
         down=schedule.down,
+        silent=schedule.silent,
     )
 
 
@@ -23,6 +24,7 @@ def schedule_from_proto(schedule: pb.Schedule) -> Schedule:
         list(schedule.released),
         [_booking_from_proto(booking) for booking in schedule.bookings],
         frozenset(schedule.down) if schedule.down_has_changed else None,
+        frozenset(schedule.silent),
     )
 
 

@@ -10,7 +10,13 @@ from ccs.model.machine import Island, NodeState
 from ccs.model.slot import nodes_of
 from ccs.model.states import State
 from ccs.model.time import Instant
-from ccs.store.rows import Row, placement_from_json, progress_from_json, terms_from_json
+from ccs.store.rows import (
+    Row,
+    labels_pattern,
+    placement_from_json,
+    progress_from_json,
+    terms_from_json,
+)
 from ccs.store.tables import attempts, counters, events, nodes, requests, submissions
 
 UNFINISHED = [state for state in State if not state.is_final]
@@ -58,6 +64,8 @@ class Reader:
         states: Iterable[State] = (),
         ids: Collection[int] = (),
         user: str = "",
+        ended_after: Instant | None = None,
+        labels: Iterable[tuple[str, str]] = (),
         after_id: int = 0,
         limit: int | None = None,
     ) -> Sequence[Row]:
@@ -70,6 +78,10 @@ class Reader:
             conditions.append(or_(column.id.in_(ids), column.array_id.in_(ids)))
         if user:
             conditions.append(column.user == user)
+        if ended_after is not None:
+            conditions.append(or_(column.state.in_(UNFINISHED), column.end >= ended_after))
+        for label in labels:
+            conditions.append(column.terms.regexp_match(labels_pattern(*label)))
         return self._rows(select(requests).where(*conditions).order_by(column.id).limit(limit))
 
     def holding(self) -> Sequence[Row]:
@@ -128,7 +140,9 @@ class Reader:
 
     def nodes(self, island: Island) -> dict[str, NodeState]:
         rows = self._rows(select(nodes))
-        seen = {row.name: NodeState(row.down, row.faulty, row.deployed) for row in rows}
+        seen = {
+            row.name: NodeState(row.down, row.deployed, row.drained, row.unwell) for row in rows
+        }
         return {node.name: seen.get(node.name, _UNSEEN) for node in island.nodes}
 
     def _rows(self, query: Executable, **values: object) -> Sequence[Row]:

@@ -1,6 +1,7 @@
 """Requests to and from rows. What no query looks into is kept as JSON."""
 
 import json
+import re
 from collections.abc import Callable
 from dataclasses import fields
 from functools import lru_cache
@@ -21,6 +22,7 @@ _READERS: dict[str, Callable[[Any], object]] = {
     "demand": lambda saved: Demand(**_read(saved)),
     "range": lambda saved: Range(**_read(saved)),
     "licences": lambda saved: frozenset(map(tuple, saved)),
+    "labels": lambda saved: frozenset(map(tuple, saved)),
     "kind": Kind,
     "dimension": Dimension,
     "prefer": Prefer,
@@ -90,6 +92,12 @@ def terms_to_json(terms: Terms) -> str:
 @lru_cache(maxsize=1024)
 def terms_from_json(text: str) -> Terms:
     return Terms(**_read(json.loads(text)))
+
+
+def labels_pattern(key: str, value: str) -> str:
+    """A regular expression for stored terms that have this label. Text has its quotes escaped."""
+    text = r'"(?:[^"\\]|\\.)*"'
+    return rf'"labels": \[(?:\[{text}, {text}\], )*{re.escape(json.dumps([key, value]))}'
 
 
 def progress_from_json(text: str) -> Progress:

@@ -4,7 +4,6 @@ from typing import Final
 
 from sqlalchemy import (
     BigInteger,
-    Boolean,
     Column,
     Index,
     Integer,
@@ -105,6 +104,7 @@ nodes = Table(
     metadata,
     Column("name", Text, primary_key=True),
     Column("down", Text),
-    Column("faulty", Boolean, nullable=False),
     Column("deployed", Text),
+    Column("drained", Text),
+    Column("unwell", Text),
 )

@@ -98,7 +98,7 @@ class Writer(Reader):
                 "started": job.started,
                 "placement": json.dumps(job.placement),
             }
-            for job, _, _ in decisions.starts
+            for job, *_ in decisions.starts
         )
         self._run(_NEW_ATTEMPT, begun)
         notes = (

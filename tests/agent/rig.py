@@ -18,6 +18,7 @@ from ccs.managers.machine.fleet import Fleet
 from ccs.model.machine import AgentKind, Gpu, Island, Node, Partition, Planning
 from ccs.rpc.channels import channel
 from ccs.rpc.internal import agent_pb2 as pb
+from ccs.rpc.internal import work_pb2 as work
 from ccs.rpc.internal.agent_pb2_grpc import FleetStub, add_FleetServicer_to_server
 from ccs.rpc.server import Service
 from ccs.rpc.v1.request_pb2 import Command
@@ -53,7 +54,7 @@ class Rig:
         self.home.save_island(self.island)
         self.attempts = self.home.spool / "n1" / "attempts"
 
-        self.finishes: dict[int, pb.Finish] = {}
+        self.finishes: dict[int, work.Finish] = {}
         self.up: set[str] = set()
         self.times_down = 0
         self.agent: subprocess.Popen | None = None
@@ -113,12 +114,14 @@ class Rig:
             **command,
         }
         fields = {
-            "attempt": pb.Attempt(id=next(self._ids), number=1),
+            "attempt": work.Attempt(id=next(self._ids), number=1),
             "gone_by": int(time.time()) + 1 + limit + grace,
             **dict(start),
         }
-        seats = seats or [pb.Seat(node="n1", tasks=1, cores=[0])]
-        return pb.Start(command=Command(**command), seats=seats, limit=limit, grace=grace, **fields)
+        seats = seats or [work.Seat(node="n1", tasks=1, cores=[0])]
+        return work.Start(
+            command=Command(**command), seats=seats, limit=limit, grace=grace, **fields
+        )
 
     def start(self, *args, **kwargs):
         order = self.order(*args, **kwargs)
@@ -128,7 +131,7 @@ class Rig:
     def update(self, order, **fields):
         for name in fields:
             order.ClearField(name)
-        order.MergeFrom(pb.Start(**fields))
+        order.MergeFrom(work.Start(**fields))
         self.apply(starts=[order])
 
     def run(self, *args, **kwargs):
@@ -149,16 +152,16 @@ class Rig:
         return [int(word) for word in self.output(order).split()[:count]]
 
     def read(self, order, **fields):
-        return self.stub.ReadOutput(pb.Read(node="n1", id=order.attempt.id, **fields))
+        return self.stub.ReadOutput(work.Read(node="n1", id=order.attempt.id, **fields))
 
     def write(self, order, **fields):
-        return self.stub.WriteInput(pb.Write(node="n1", attempt=order.attempt, **fields))
+        return self.stub.WriteInput(work.Write(node="n1", attempt=order.attempt, **fields))
 
     def apply(self, **orders):
-        self._call(self._fleet.apply, pb.Orders(**orders))
+        self._call(self._fleet.apply, work.Orders(**orders))
 
     def resync(self, down=(), **orders):
-        self._call(self._fleet.resync, pb.Orders(**orders), down)
+        self._call(self._fleet.resync, work.Orders(**orders), down)
 
     def _call(self, function, *args):
         async def call():

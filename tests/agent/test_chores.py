@@ -2,7 +2,7 @@
 
 from ccs.engine.events import Attempt, Chore, Decisions
 from ccs.managers.planning.orders import orders_for
-from ccs.rpc.internal import agent_pb2 as pb
+from ccs.rpc.internal import work_pb2 as pb
 from ccs.store.reader import Reader
 from tests.agent.rig import until
 

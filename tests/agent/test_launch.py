@@ -8,7 +8,7 @@ import pytest
 from ccs.agent.hardware import Hardware, divide
 from ccs.config.detect import DetectedGpu
 from ccs.model.machine import Gpu, Node
-from ccs.rpc.internal import agent_pb2 as pb
+from ccs.rpc.internal import work_pb2 as pb
 
 
 def test_a_job_has_the_environment_of_its_submit_and_learns_its_place(rig):

@@ -9,6 +9,7 @@ import pytest
 
 from ccs.agent import processes
 from ccs.rpc.internal import agent_pb2 as pb
+from ccs.rpc.internal import work_pb2 as work
 from tests.agent.rig import is_alive, until
 
 GATED = "echo $$; until [ -e go ]; do sleep 0.02; done; exit 7"
@@ -67,7 +68,7 @@ def test_after_a_reboot_a_job_is_lost_and_not_started_again(new_rig):
     rig.kill_agent()
     processes.send([shepherd, *processes.branded(rig.attempts / "1.1")], signal.SIGKILL)
     rig.start_agent()
-    assert rig.finish(order).outcome == pb.OUTCOME_LOST
+    assert rig.finish(order).outcome == work.OUTCOME_LOST
     assert rig.output(order) == b"%d\n" % shepherd
 
 
@@ -117,7 +118,7 @@ def test_emulated_jobs_take_their_time_and_no_longer_for_a_restart(new_rig):
     rig.until_up()
     end = int(time.time()) + 2
     slot = {"limit": 2, "grace": 30, "start": {"started": end - 2}}
-    orders = [rig.order("exit 1", seats=[pb.Seat(node=node)], **slot) for node in rig.up]
+    orders = [rig.order("exit 1", seats=[work.Seat(node=node)], **slot) for node in rig.up]
     rig.apply(starts=orders)
     rig.finish(orders[-1])
     assert time.time() > end - 0.01

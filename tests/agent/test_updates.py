@@ -3,7 +3,7 @@
 import signal
 import time
 
-from ccs.rpc.internal import agent_pb2 as pb
+from ccs.rpc.internal import work_pb2 as pb
 from tests.agent.rig import is_alive, until
 
 DEAF = "trap '' TERM; echo $$; sleep 600"

@@ -18,6 +18,7 @@ from ccs.engine.events import (
     Outcome,
     Release,
     Resize,
+    Resume,
     Submit,
 )
 from ccs.model.errors import CcsError, Refused
@@ -275,8 +276,8 @@ class Histories(RuleBasedStateMachine):
         if not hasattr(self, "rig"):
             return
         self.step()
-        faulty = tuple(name for name, node in self.plan.nodes.items() if node.faulty)
-        self.queue(NodesUp(faulty, by_operator=True), True)
+        drained = tuple(name for name, node in self.plan.nodes.items() if node.drained)
+        self.queue(Resume(drained), True)
         self.queue(NodesUp(tuple(self.pool_of)), True)
         for request in list(self.plan.requests.values()):
             if request.state is State.HELD:

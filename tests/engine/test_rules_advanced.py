@@ -5,7 +5,7 @@ from dataclasses import replace
 from hypothesis import strategies as st
 from hypothesis.stateful import initialize, precondition, rule
 
-from ccs.engine.events import Confirm, Extend, Finished, NodesUp, Resize, Submit
+from ccs.engine.events import Confirm, Extend, Finished, Resize, Resume, Submit
 from ccs.model.errors import CcsError
 from ccs.model.history import Happening
 from ccs.model.machine import Deployment, Limit
@@ -138,7 +138,7 @@ class AdvancedHistories(test_rules.Histories):
             ]
             self.step(fault=bool(exit_code))
             if pick % 2:
-                self.queue(NodesUp(tuple(self.plan.down), by_operator=True), True)
+                self.queue(Resume(tuple(self.plan.down)), True)
 
     def check_starts_are_earliest(self, *_):
         """The brute-force planner knows only rigid requests."""

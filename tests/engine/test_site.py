@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from ccs.engine.events import Cancel, Extend, Finished, NodesDown, NodesUp, Outcome, Submit
+from ccs.engine.events import Cancel, Extend, Finished, NodesDown, NodesUp, Outcome, Resume, Submit
 from ccs.model.errors import Refused
 from ccs.model.machine import Deployment, Limit, Partition, Sharing
 from ccs.model.states import State
@@ -52,7 +52,7 @@ def test_a_failed_deployment_takes_the_node_out_and_finds_another():
     scripts_end(island, exit_code=1)
     island.do(NodesUp(("n1",)))
     assert (job.nodes, island.engine.plan.down) == (["n2"], {"n1"})
-    island.do(NodesUp(("n1",), by_operator=True))
+    island.do(Resume(("n1",)))
     assert not island.engine.plan.down
 
 

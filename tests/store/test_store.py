@@ -78,7 +78,7 @@ def test_a_cycle_that_cannot_be_stored_leaves_no_trace(path, island):
 
 def test_a_node_is_down_until_it_has_been_seen(path, island):
     store = Writer(open_for_writing(path, on_network_filesystem=False))
-    for state in (NodeState(deployed="image"), NodeState("its set-up failed", faulty=True)):
+    for state in (NodeState(deployed="image"), NodeState(drained="its set-up failed")):
         store.commit(Decisions(nodes={"n1": state}), [], 1, 0)
         unseen = NodeState("its agent has not connected")
         assert store.nodes(island.island) == {"n1": state, "n2": unseen}

@@ -17,7 +17,14 @@ from ccs.model.errors import InvalidInput, NotFound, Refused
 from ccs.model.machine import Island
 from ccs.model.states import State
 from ccs.model.terms import Kind
-from ccs.rpc.convert import STATE_FROM_PROTO, duration, terms_from_proto, terms_to_proto, timestamp
+from ccs.rpc.convert import (
+    STATE_FROM_PROTO,
+    duration,
+    seconds_in,
+    terms_from_proto,
+    terms_to_proto,
+    timestamp,
+)
 from ccs.rpc.internal.planning_pb2 import Reply, UserCall
 from ccs.rpc.v1 import island_pb2 as pb
 from ccs.rpc.v1.island_pb2_grpc import IslandServiceServicer
@@ -100,6 +107,8 @@ class Api(IslandServiceServicer):
             states=states or ([] if request.include_finished else UNFINISHED),
             ids=list(request.ids),
             user=request.user,
+            ended_after=seconds_in(request, "ended_after"),
+            labels=request.labels.items(),
             after_id=after_id,
             limit=size + 1,
         )
@@ -178,11 +187,19 @@ class Api(IslandServiceServicer):
         request.target.CopyFrom(self._id(request.target))
         return pb.ResizeResponse(record=await self._change(UserCall(resize=request)))
 
+    async def Requeue(self, request: pb.RequeueRequest, context: object) -> pb.RequeueResponse:
+        request.target.CopyFrom(self._id(request.target))
+        return pb.RequeueResponse(record=await self._change(UserCall(requeue=request)))
+
+    async def DrainNodes(
+        self, request: pb.DrainNodesRequest, context: object
+    ) -> pb.DrainNodesResponse:
+        await self._call(UserCall(drain=request))
+        return pb.DrainNodesResponse()
+
     async def ResumeNodes(
         self, request: pb.ResumeNodesRequest, context: object
     ) -> pb.ResumeNodesResponse:
-        if unknown := set(request.names).difference(node.name for node in self._island.nodes):
-            raise InvalidInput(f"There is no node {min(unknown)[:100]!r}. `ccs nodes` lists all.")
         await self._call(UserCall(resume=request))
         return pb.ResumeNodesResponse()
 
@@ -231,6 +248,7 @@ class Api(IslandServiceServicer):
             now=timestamp(int(time.time())),
             policy=island.planning.policy,
             kill_grace=duration(island.planning.kill_grace),
+            overhead=duration(island.planning.overhead),
             partitions=[
                 pb.Partition(
                     name=partition.name,

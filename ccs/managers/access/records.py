@@ -86,6 +86,9 @@ class Records:
             agreement=_agreement(terms, row.state, [progress]),
             cpu_seconds=cpu_seconds,
             gpu_seconds=gpu_seconds,
+            cpu_time_ms=progress.cpu_time_ms,
+            peak_memory_mib=progress.peak_memory_mib,
+            failure=(row.state == State.FAILED and progress.failure) or "",
         )
 
     def _slot(self, row: Row) -> tuple[Instant | None, Instant | None, Size, Seconds]:
@@ -115,6 +118,9 @@ class Records:
         held = list(map(_held, begun, progress))
         record.cpu_seconds = sum(cpu_seconds for cpu_seconds, _ in held)
         record.gpu_seconds = sum(gpu_seconds for _, gpu_seconds in held)
+        if measured := [each for each in progress if each.cpu_time_ms is not None]:
+            record.cpu_time_ms = sum(each.cpu_time_ms or 0 for each in measured)
+            record.peak_memory_mib = max(each.peak_memory_mib or 0 for each in measured)
         if agreement := _agreement(record.terms, state, progress):
             record.agreement.CopyFrom(agreement)
         for state in _TELLING:

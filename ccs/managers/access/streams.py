@@ -14,7 +14,7 @@ from ccs.model.output import output_path
 from ccs.model.states import State
 from ccs.model.terms import Kind
 from ccs.rpc.errors import error_from
-from ccs.rpc.internal import agent_pb2
+from ccs.rpc.internal import work_pb2
 from ccs.rpc.v1 import island_pb2 as pb
 from ccs.rpc.v1.request_pb2 import Command
 from ccs.store.reader import Reader
@@ -67,7 +67,7 @@ class Streams:
         stderr = asked.stream == pb.STREAM_STDERR
         if stderr and path:
             return  # It is in the same file as stdout.
-        read = agent_pb2.Read(id=id, path=path, stderr=stderr, offset=asked.offset)
+        read = work_pb2.Read(id=id, path=path, stderr=stderr, offset=asked.offset)
         while True:
             changed, job = self._planning.changed, self._job(id)
             more_may_come = asked.follow and not State(job.state).is_final
@@ -93,9 +93,9 @@ class Streams:
             if not State(job.state).is_final:
                 raise Refused(f"{job.id} has not started, so it takes no input yet.")
             return pb.WriteInputResponse(offset=asked.offset, closed=True)
-        write = agent_pb2.Write(
+        write = work_pb2.Write(
             node=self._store.last_node(job.id) or "",
-            attempt=agent_pb2.Attempt(id=job.id, number=job.attempt),
+            attempt=work_pb2.Attempt(id=job.id, number=job.attempt),
             data=asked.data,
             offset=asked.offset,
             close=asked.close,
@@ -104,12 +104,12 @@ class Streams:
         written = await _relayed(self._fleet.WriteInput(write, timeout=_AGENT_SECONDS))
         return pb.WriteInputResponse(offset=written.offset, closed=written.closed)
 
-    async def _read(self, read: agent_pb2.Read, *, between_attempts: bool) -> agent_pb2.Chunk:
+    async def _read(self, read: work_pb2.Read, *, between_attempts: bool) -> work_pb2.Chunk:
         try:
             return await _relayed(self._fleet.ReadOutput(read, timeout=_AGENT_SECONDS))
         except Unreachable:
             if between_attempts:  # It may be waiting because that very node was lost.
-                return agent_pb2.Chunk()
+                return work_pb2.Chunk()
             raise
 
     def _job(self, id: int) -> Row:

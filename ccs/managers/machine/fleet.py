@@ -1,39 +1,20 @@
-"""Makes the agents run what the planning manager has ordered, and tells it what became of that.
-
-Nothing here is stored, and no message is acknowledged. The planning manager says all that it wants
-when it connects, an agent says all that it has when it attaches, and `_reconcile` mends the
-difference. Ordinary orders and finishes take the same path.
-"""
+"""The agents: who is attached, who has fallen silent, and the news of both."""
 
 import asyncio
 import logging
-import time
 from collections.abc import AsyncIterator, Iterable
-from dataclasses import dataclass, field
 
+from ccs.managers.machine.attempts import Attempts
 from ccs.managers.machine.link import Key, Link, key_of
 from ccs.model.errors import Refused, Unreachable
 from ccs.model.machine import Island
 from ccs.rpc.internal import agent_pb2 as pb
+from ccs.rpc.internal import work_pb2 as work
 from ccs.rpc.internal.agent_pb2_grpc import FleetServicer
 
 log = logging.getLogger(__name__)
 
 _PINGS_PER_TIMEOUT = 4
-
-
-@dataclass(slots=True)
-class _Wanted:
-    """An attempt that the planning manager holds to be running."""
-
-    start: pb.Start
-    stopping: bool = False
-    unsent_signals: list[pb.Signal] = field(default_factory=list)
-    finish: pb.Finish | None = None
-
-    @property
-    def node(self) -> str:
-        return self.start.seats[0].node
 
 
 class Fleet(FleetServicer):
@@ -42,7 +23,6 @@ class Fleet(FleetServicer):
         self._nodes = frozenset(node.name for node in island.nodes)
         self._links: dict[str, Link] = {}
         self._synced = False
-        self._wanted: dict[Key, _Wanted] = {}
         self._down = set(self._nodes)
         # Silence is counted in pings and not by the clock, so that a pause of this process is not
         # held against the agents. For each node and link: the last ping that it answered.
@@ -50,62 +30,35 @@ class Fleet(FleetServicer):
         self._heard_until = dict.fromkeys(self._nodes, 0)
         self._heard: dict[Link, int] = {}
 
-        self._new_finishes: dict[Key, pb.Finish] = {}
         self._changed_nodes: set[str] = set()
         self._has_news = asyncio.Event()
+        self._attempts = Attempts(self._links, self._has_news.set)
 
     # The planning manager's side.
 
-    def resync(self, orders: pb.Orders, down: Iterable[str]) -> None:
+    def resync(self, orders: work.Orders, down: Iterable[str]) -> None:
         """Start afresh from all that runs, and the nodes that are held to be down."""
-        before, self._wanted = self._wanted, {}
-        for start in orders.starts:
-            key = key_of(start.attempt)
-            self._wanted[key] = before.get(key) or _Wanted(start)
         self._down = set(down) & self._nodes
-        self._new_finishes.clear()
         self._changed_nodes.clear()
         self._synced = True
-        self.apply(orders)
+        self._attempts.resync(orders)
         for link in self._heard:
             self._review(link, [*link.running, *link.finished])
 
-    def apply(self, orders: pb.Orders) -> None:
-        for key in map(key_of, orders.forgets):
-            self._new_finishes.pop(key, None)
-            if (wanted := self._wanted.pop(key, None)) and (link := self._links.get(wanted.node)):
-                link.forget(key)
-        for start in orders.starts:
-            self._wanted.setdefault(key_of(start.attempt), _Wanted(start)).start = start
-        for attempt in orders.stops:
-            if wanted := self._wanted.get(key_of(attempt)):
-                wanted.stopping = True
-            else:
-                self._report(_never_began(attempt))
-        for signal in orders.signals:
-            if wanted := self._wanted.get(key_of(signal.attempt)):
-                wanted.unsent_signals.append(signal)
-
-        touched = [*(s.attempt for s in orders.starts), *(s.attempt for s in orders.signals)]
-        for key in dict.fromkeys(map(key_of, [*touched, *orders.stops])):
-            if wanted := self._wanted.get(key):
-                self._reconcile(key, wanted)
-
-    def compare(self, down: Iterable[str]) -> None:
-        """An operator may have resumed a node whose agent has gone since it was taken out."""
-        self._announce(self._down.difference(down))
+    def apply(self, orders: work.Orders) -> None:
+        self._attempts.apply(orders)
 
     async def news(self) -> pb.News:
         """Wait for something to tell, and hand over all of it."""
-        while not (self._new_finishes or self._changed_nodes):
+        while not (self._attempts.new_finishes or self._changed_nodes):
             self._has_news.clear()
             await self._has_news.wait()
         news = pb.News(
-            finishes=self._new_finishes.values(),
+            finishes=self._attempts.new_finishes.values(),
             nodes_up=sorted(self._changed_nodes - self._down),
             nodes_down=sorted(self._changed_nodes & self._down),
         )
-        self._new_finishes.clear()
+        self._attempts.new_finishes.clear()
         self._changed_nodes.clear()
         return news
 
@@ -157,10 +110,7 @@ class Fleet(FleetServicer):
         self._heard[link] = self._pings
         for finish in first.finishes:
             link.on_finish(finish)
-        its_own = [
-            key for key, wanted in self._wanted.items() if self._links.get(wanted.node) is link
-        ]
-        self._review(link, [*link.running, *link.finished, *its_own])
+        self._review(link, [*link.running, *link.finished, *self._attempts.due_at(link)])
         return link
 
     async def _listen(self, link: Link, messages: AsyncIterator[pb.FromAgent]) -> None:
@@ -192,34 +142,11 @@ class Fleet(FleetServicer):
         """Act on what an agent has, and bring its nodes up once nothing stray runs there."""
         if not self._synced:
             return
-        for key in dict.fromkeys(keys):
-            if wanted := self._wanted.get(key):
-                self._reconcile(key, wanted)
-            else:
-                link.forget(key)
+        self._attempts.review(link, keys)
         if self._down and not link.strays:
             back = self._down.intersection(link.nodes)
             self._down -= back
             self._announce(back)
-
-    def _reconcile(self, key: Key, wanted: _Wanted) -> None:
-        link = self._links.get(wanted.node)
-        if link and not wanted.finish:
-            wanted.finish = link.finished.get(key)
-            if wanted.stopping and not wanted.finish and key not in link.running:
-                wanted.finish = _never_began(wanted.start.attempt)
-        if wanted.finish:
-            self._report(wanted.finish)
-        elif link:
-            link.start(wanted.start)
-            while wanted.unsent_signals:
-                link.signal(wanted.unsent_signals.pop(0))
-            if wanted.stopping:
-                link.stop(key)
-
-    def _report(self, finish: pb.Finish) -> None:
-        self._new_finishes[key_of(finish.attempt)] = finish
-        self._has_news.set()
 
     def _announce(self, nodes: set[str]) -> None:
         self._changed_nodes |= nodes
@@ -227,11 +154,11 @@ class Fleet(FleetServicer):
 
     # The access manager's side.
 
-    async def ReadOutput(self, request: pb.Read, context: object) -> pb.Chunk:
-        return (await self._link(request.node).call(pb.Call(read=request))).chunk
+    async def ReadOutput(self, request: work.Read, context: object) -> work.Chunk:
+        return (await self._link(request.node).call(work.Call(read=request))).chunk
 
-    async def WriteInput(self, request: pb.Write, context: object) -> pb.Written:
-        return (await self._link(request.node).call(pb.Call(write=request))).written
+    async def WriteInput(self, request: work.Write, context: object) -> work.Written:
+        return (await self._link(request.node).call(work.Call(write=request))).written
 
     async def ListAgents(
         self, request: pb.ListAgentsRequest, context: object
@@ -242,7 +169,3 @@ class Fleet(FleetServicer):
         if node not in self._links:
             raise Unreachable(f"The agent of {node} is not connected. `ccs status` shows it.")
         return self._links[node]
-
-
-def _never_began(attempt: pb.Attempt) -> pb.Finish:
-    return pb.Finish(attempt=attempt, outcome=pb.OUTCOME_EXITED, ended=int(time.time()))

@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from ccs.model.errors import Unreachable
 from ccs.rpc.internal import agent_pb2 as pb
+from ccs.rpc.internal import work_pb2 as work
 
 Key: TypeAlias = tuple[int, int, str]
 """An attempt: its job's id, its number, and the name of its chore if it is one."""
@@ -15,7 +16,7 @@ Key: TypeAlias = tuple[int, int, str]
 _BATCH_BYTES = 2**20
 
 
-def key_of(attempt: pb.Attempt) -> Key:
+def key_of(attempt: work.Attempt) -> Key:
     return attempt.id, attempt.number, attempt.chore
 
 
@@ -25,18 +26,18 @@ class Link:
     def __init__(self, hello: pb.Hello) -> None:
         self.nodes = tuple(hello.nodes)
         self.running = {key_of(attempt) for attempt in hello.running}
-        self.finished: dict[Key, pb.Finish] = {}
+        self.finished: dict[Key, work.Finish] = {}
         self.strays: set[Key] = set()
         """Attempts that still run although the island is done with them."""
         self.closed = False
-        self._sent: dict[Key, pb.Start] = {}
+        self._sent: dict[Key, work.Start] = {}
         self._outbox: deque[pb.ToAgent] = deque()
         self._batch_bytes = 0
         self._stirred = asyncio.Event()
         self._numbers = itertools.count(1)
-        self._calls: dict[int, asyncio.Future[pb.Answer | None]] = {}
+        self._calls: dict[int, asyncio.Future[work.Answer | None]] = {}
 
-    def start(self, start: pb.Start) -> None:
+    def start(self, start: work.Start) -> None:
         """Also for what the agent runs already: it may have missed a change while it was away."""
         key = key_of(start.attempt)
         if self._sent.get(key) != start:
@@ -47,7 +48,7 @@ class Link:
     def stop(self, key: Key) -> None:
         self._batch().orders.stops.add(id=key[0], number=key[1], chore=key[2])
 
-    def signal(self, signal: pb.Signal) -> None:
+    def signal(self, signal: work.Signal) -> None:
         self._batch().orders.signals.append(signal)
 
     def forget(self, key: Key) -> None:
@@ -59,7 +60,7 @@ class Link:
     def ping(self) -> None:
         self._batch().ping = True
 
-    async def call(self, call: pb.Call) -> pb.Answer:
+    async def call(self, call: work.Call) -> work.Answer:
         call.number = next(self._numbers)
         self._calls[call.number] = asyncio.get_running_loop().create_future()
         self._batch(call.ByteSize()).calls.append(call)
@@ -71,11 +72,11 @@ class Link:
             raise Unreachable(f"The agent of {self.nodes[0]} went away. Try again.")
         return answer
 
-    def on_answer(self, answer: pb.Answer) -> None:
+    def on_answer(self, answer: work.Answer) -> None:
         if (waiter := self._calls.get(answer.number)) and not waiter.done():
             waiter.set_result(answer)
 
-    def on_finish(self, finish: pb.Finish) -> None:
+    def on_finish(self, finish: work.Finish) -> None:
         key = key_of(finish.attempt)
         self.running.discard(key)
         self.strays.discard(key)

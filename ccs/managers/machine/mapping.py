@@ -27,7 +27,7 @@ class Mapping(MachineServicer):
             task.cancel()
         mapper = Mapper(self._island)
         mapper.adopt(schedule_from_proto(first.commit.schedule))
-        self._fleet.resync(first.commit.orders, first.commit.schedule.down)
+        self._fleet.resync(first.commit.orders, first.commit.schedule.silent)
 
         outbox: asyncio.Queue[pb.FromMachine | None] = asyncio.Queue()
         listener = asyncio.create_task(self._listen(request_iterator, mapper, outbox))
@@ -54,10 +54,7 @@ class Mapping(MachineServicer):
                 outbox.put_nowait(pb.FromMachine(verdict=verdict_to_proto(verdict)))
             else:
                 self._fleet.apply(message.commit.orders)
-                schedule = schedule_from_proto(message.commit.schedule)
-                mapper.adopt(schedule)
-                if schedule.down is not None:
-                    self._fleet.compare(schedule.down)
+                mapper.adopt(schedule_from_proto(message.commit.schedule))
 
     async def _report(self, outbox: asyncio.Queue[pb.FromMachine | None]) -> None:
         while True:

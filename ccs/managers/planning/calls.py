@@ -7,12 +7,14 @@ from ccs.engine.events import (
     Alter,
     Cancel,
     Confirm,
+    Drain,
     Event,
     Extend,
     Hold,
-    NodesUp,
     Release,
+    Requeue,
     Resize,
+    Resume,
     Signal,
     Submit,
 )
@@ -69,7 +71,11 @@ def event_for(call: pb.UserCall, store: Reader) -> Event | None:
             nodes = resize.nodes if resize.HasField("nodes") else None
             return Resize(resize.target.id, nodes, frozenset(resize.drop))
         case "resume":
-            return NodesUp(tuple(call.resume.names), by_operator=True)
+            return Resume(tuple(call.resume.names))
+        case "drain":
+            return Drain(tuple(call.drain.names), call.drain.reason, call.drain.now)
+        case "requeue":
+            return Requeue(call.requeue.target.id, call.requeue.attempt or None)
     return None
 
 

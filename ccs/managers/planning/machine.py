@@ -10,8 +10,9 @@ from ccs.model.schedule import Schedule, Verdict
 from ccs.rpc.channels import channel
 from ccs.rpc.handshake import VERSION
 from ccs.rpc.internal import machine_pb2 as pb
-from ccs.rpc.internal.agent_pb2 import News, Orders
+from ccs.rpc.internal.agent_pb2 import News
 from ccs.rpc.internal.machine_pb2_grpc import MachineStub
+from ccs.rpc.internal.work_pb2 import Orders
 from ccs.rpc.schedule import schedule_to_proto, verdict_from_proto
 
 

@@ -6,6 +6,7 @@ from functools import cache
 
 from ccs.engine.events import (
     Attempt,
+    Checked,
     Chore,
     Decisions,
     Event,
@@ -15,11 +16,16 @@ from ccs.engine.events import (
     Outcome,
     Start,
 )
-from ccs.rpc.internal import agent_pb2 as pb
+from ccs.rpc.internal import work_pb2 as pb
+from ccs.rpc.internal.agent_pb2 import News
 from ccs.rpc.v1.request_pb2 import Command
 from ccs.store.reader import Reader
 
-_OUTCOMES = {pb.OUTCOME_TIMED_OUT: Outcome.TIMED_OUT, pb.OUTCOME_LOST: Outcome.LOST}
+_OUTCOMES = {
+    pb.OUTCOME_TIMED_OUT: Outcome.TIMED_OUT,
+    pb.OUTCOME_LOST: Outcome.LOST,
+    pb.OUTCOME_UNFIT: Outcome.UNFIT,
+}
 
 
 def orders_for(decisions: Decisions, store: Reader) -> pb.Orders:
@@ -38,7 +44,7 @@ def orders_for(decisions: Decisions, store: Reader) -> pb.Orders:
     )
 
 
-def events_from(news: pb.News) -> Iterator[Event]:
+def events_from(news: News) -> Iterator[Event]:
     for finish in news.finishes:
         yield Finished(
             finish.attempt.id,
@@ -48,7 +54,13 @@ def events_from(news: pb.News) -> Iterator[Event]:
             finish.ended or None,
             finish.reason or None,
             finish.attempt.chore,
+            finish.cpu_time_ms if finish.HasField("cpu_time_ms") else None,
+            finish.peak_memory_mib if finish.HasField("peak_memory_mib") else None,
+            finish.failure or None,
+            tuple(sorted(finish.unfit.items())),
         )
+    for health in news.health:
+        yield Checked(health.node, health.problem or None)
     if news.nodes_down:
         yield NodesDown(tuple(news.nodes_down), "its agent does not answer")
     if news.nodes_up:
@@ -99,4 +111,7 @@ def _job(start: Start, command: Callable[[int], Command]) -> pb.Start:
         deployment=job.terms.deploy or "",
         started=job.started or 0,
         unfinished=job.terms.restartable and time_left > 0,
+        user=job.user,
+        account=job.terms.account or "",
+        partition=job.terms.demand.partition or "",
     )

@@ -22,56 +22,30 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
-from ccs.rpc.v1 import request_pb2 as ccs_dot_v1_dot_request__pb2
+from ccs.rpc.internal import work_pb2 as ccs_dot_internal_dot_work__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x63\x63s/internal/agent.proto\x12\x0c\x63\x63s.internal\x1a\x14\x63\x63s/v1/request.proto\"4\n\x07\x41ttempt\x12\n\n\x02id\x18\x01 \x01(\x03\x12\x0e\n\x06number\x18\x02 \x01(\x03\x12\r\n\x05\x63hore\x18\x03 \x01(\t\"\xb8\x02\n\x05Start\x12&\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x15.ccs.internal.Attempt\x12 \n\x07\x63ommand\x18\x02 \x01(\x0b\x32\x0f.ccs.v1.Command\x12!\n\x05seats\x18\x03 \x03(\x0b\x32\x12.ccs.internal.Seat\x12\r\n\x05limit\x18\x04 \x01(\x03\x12\r\n\x05grace\x18\x05 \x01(\x03\x12\x0f\n\x07gone_by\x18\x06 \x01(\x03\x12\x15\n\x08\x61rray_id\x18\x07 \x01(\x03H\x00\x88\x01\x01\x12\x18\n\x0b\x61rray_index\x18\x08 \x01(\x03H\x01\x88\x01\x01\x12\x0c\n\x04name\x18\t \x01(\t\x12\x12\n\ndeployment\x18\n \x01(\t\x12\x0f\n\x07started\x18\x0b \x01(\x03\x12\x12\n\nunfinished\x18\x0c \x01(\x08\x42\x0b\n\t_array_idB\x0e\n\x0c_array_index\"T\n\x04Seat\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\r\n\x05tasks\x18\x02 \x01(\x03\x12\r\n\x05\x63ores\x18\x03 \x03(\x05\x12\x0c\n\x04gpus\x18\x04 \x03(\x05\x12\x12\n\nmemory_mib\x18\x05 \x01(\x03\"\x9d\x01\n\x06\x46inish\x12&\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x15.ccs.internal.Attempt\x12&\n\x07outcome\x18\x02 \x01(\x0e\x32\x15.ccs.internal.Outcome\x12\x16\n\texit_code\x18\x03 \x01(\x05H\x00\x88\x01\x01\x12\r\n\x05\x65nded\x18\x04 \x01(\x03\x12\x0e\n\x06reason\x18\x05 \x01(\tB\x0c\n\n_exit_code\"\\\n\x04Read\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\x03\x12\x0c\n\x04path\x18\x03 \x01(\x0c\x12\x0e\n\x06stderr\x18\x04 \x01(\x08\x12\x0e\n\x06offset\x18\x05 \x01(\x03\x12\x0c\n\x04wait\x18\x06 \x01(\x08\"$\n\x05\x43hunk\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\r\n\x05\x65rror\x18\x02 \x01(\t\"\x8c\x01\n\x05Write\x12\x0c\n\x04node\x18\x01 \x01(\t\x12&\n\x07\x61ttempt\x18\x02 \x01(\x0b\x32\x15.ccs.internal.Attempt\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\x12\x0e\n\x06offset\x18\x04 \x01(\x03\x12\r\n\x05\x63lose\x18\x05 \x01(\x08\x12 \n\x06resize\x18\x06 \x01(\x0b\x32\x10.ccs.v1.Terminal\")\n\x07Written\x12\x0e\n\x06offset\x18\x01 \x01(\x03\x12\x0e\n\x06\x63losed\x18\x02 \x01(\x08\"X\n\x06Signal\x12&\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x15.ccs.internal.Attempt\x12\x0e\n\x06number\x18\x02 \x01(\x05\x12\x16\n\x0eonly_if_caught\x18\x03 \x01(\x08\"\xa2\x01\n\x06Orders\x12#\n\x06starts\x18\x01 \x03(\x0b\x32\x13.ccs.internal.Start\x12$\n\x05stops\x18\x02 \x03(\x0b\x32\x15.ccs.internal.Attempt\x12%\n\x07signals\x18\x03 \x03(\x0b\x32\x14.ccs.internal.Signal\x12&\n\x07\x66orgets\x18\x04 \x03(\x0b\x32\x15.ccs.internal.Attempt\"T\n\x04News\x12&\n\x08\x66inishes\x18\x01 \x03(\x0b\x32\x14.ccs.internal.Finish\x12\x10\n\x08nodes_up\x18\x02 \x03(\t\x12\x12\n\nnodes_down\x18\x03 \x03(\t\"O\n\x05Hello\x12\x0f\n\x07version\x18\x01 \x01(\x05\x12\r\n\x05nodes\x18\x02 \x03(\t\x12&\n\x07running\x18\x03 \x03(\x0b\x32\x15.ccs.internal.Attempt\"k\n\x04\x43\x61ll\x12\x0e\n\x06number\x18\x01 \x01(\x03\x12\"\n\x04read\x18\x02 \x01(\x0b\x32\x12.ccs.internal.ReadH\x00\x12$\n\x05write\x18\x03 \x01(\x0b\x32\x13.ccs.internal.WriteH\x00\x42\t\n\x07request\"d\n\x06\x41nswer\x12\x0e\n\x06number\x18\x01 \x01(\x03\x12\"\n\x05\x63hunk\x18\x02 \x01(\x0b\x32\x13.ccs.internal.Chunk\x12&\n\x07written\x18\x03 \x01(\x0b\x32\x15.ccs.internal.Written\"~\n\tFromAgent\x12\"\n\x05hello\x18\x01 \x01(\x0b\x32\x13.ccs.internal.Hello\x12&\n\x08\x66inishes\x18\x02 \x03(\x0b\x32\x14.ccs.internal.Finish\x12%\n\x07\x61nswers\x18\x03 \x03(\x0b\x32\x14.ccs.internal.Answer\"`\n\x07ToAgent\x12$\n\x06orders\x18\x01 \x01(\x0b\x32\x14.ccs.internal.Orders\x12!\n\x05\x63\x61lls\x18\x02 \x03(\x0b\x32\x12.ccs.internal.Call\x12\x0c\n\x04ping\x18\x03 \x01(\x08\"\x13\n\x11ListAgentsRequest\"&\n\x12ListAgentsResponse\x12\x10\n\x08\x61ttached\x18\x01 \x03(\t*_\n\x07Outcome\x12\x17\n\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x12\n\x0eOUTCOME_EXITED\x10\x01\x12\x15\n\x11OUTCOME_TIMED_OUT\x10\x02\x12\x10\n\x0cOUTCOME_LOST\x10\x03*:\n\x08Protocol\x12\x18\n\x14PROTOCOL_UNSPECIFIED\x10\x00\x12\x14\n\x10PROTOCOL_VERSION\x10\x01\x32\x87\x02\n\x05\x46leet\x12<\n\x06\x41ttach\x12\x17.ccs.internal.FromAgent\x1a\x15.ccs.internal.ToAgent(\x01\x30\x01\x12\x35\n\nReadOutput\x12\x12.ccs.internal.Read\x1a\x13.ccs.internal.Chunk\x12\x38\n\nWriteInput\x12\x13.ccs.internal.Write\x1a\x15.ccs.internal.Written\x12O\n\nListAgents\x12\x1f.ccs.internal.ListAgentsRequest\x1a .ccs.internal.ListAgentsResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x63\x63s/internal/agent.proto\x12\x0c\x63\x63s.internal\x1a\x17\x63\x63s/internal/work.proto\"z\n\x04News\x12&\n\x08\x66inishes\x18\x01 \x03(\x0b\x32\x14.ccs.internal.Finish\x12\x10\n\x08nodes_up\x18\x02 \x03(\t\x12\x12\n\nnodes_down\x18\x03 \x03(\t\x12$\n\x06health\x18\x04 \x03(\x0b\x32\x14.ccs.internal.Health\"O\n\x05Hello\x12\x0f\n\x07version\x18\x01 \x01(\x05\x12\r\n\x05nodes\x18\x02 \x03(\t\x12&\n\x07running\x18\x03 \x03(\x0b\x32\x15.ccs.internal.Attempt\"~\n\tFromAgent\x12\"\n\x05hello\x18\x01 \x01(\x0b\x32\x13.ccs.internal.Hello\x12&\n\x08\x66inishes\x18\x02 \x03(\x0b\x32\x14.ccs.internal.Finish\x12%\n\x07\x61nswers\x18\x03 \x03(\x0b\x32\x14.ccs.internal.Answer\"`\n\x07ToAgent\x12$\n\x06orders\x18\x01 \x01(\x0b\x32\x14.ccs.internal.Orders\x12!\n\x05\x63\x61lls\x18\x02 \x03(\x0b\x32\x12.ccs.internal.Call\x12\x0c\n\x04ping\x18\x03 \x01(\x08\"\x13\n\x11ListAgentsRequest\"&\n\x12ListAgentsResponse\x12\x10\n\x08\x61ttached\x18\x01 \x03(\t*:\n\x08Protocol\x12\x18\n\x14PROTOCOL_UNSPECIFIED\x10\x00\x12\x14\n\x10PROTOCOL_VERSION\x10\x01\x32\x87\x02\n\x05\x46leet\x12<\n\x06\x41ttach\x12\x17.ccs.internal.FromAgent\x1a\x15.ccs.internal.ToAgent(\x01\x30\x01\x12\x35\n\nReadOutput\x12\x12.ccs.internal.Read\x1a\x13.ccs.internal.Chunk\x12\x38\n\nWriteInput\x12\x13.ccs.internal.Write\x1a\x15.ccs.internal.Written\x12O\n\nListAgents\x12\x1f.ccs.internal.ListAgentsRequest\x1a .ccs.internal.ListAgentsResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'ccs.rpc.internal.agent_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_OUTCOME']._serialized_start=1917
-  _globals['_OUTCOME']._serialized_end=2012
-  _globals['_PROTOCOL']._serialized_start=2014
-  _globals['_PROTOCOL']._serialized_end=2072
-  _globals['_ATTEMPT']._serialized_start=64
-  _globals['_ATTEMPT']._serialized_end=116
-  _globals['_START']._serialized_start=119
-  _globals['_START']._serialized_end=431
-  _globals['_SEAT']._serialized_start=433
-  _globals['_SEAT']._serialized_end=517
-  _globals['_FINISH']._serialized_start=520
-  _globals['_FINISH']._serialized_end=677
-  _globals['_READ']._serialized_start=679
-  _globals['_READ']._serialized_end=771
-  _globals['_CHUNK']._serialized_start=773
-  _globals['_CHUNK']._serialized_end=809
-  _globals['_WRITE']._serialized_start=812
-  _globals['_WRITE']._serialized_end=952
-  _globals['_WRITTEN']._serialized_start=954
-  _globals['_WRITTEN']._serialized_end=995
-  _globals['_SIGNAL']._serialized_start=997
-  _globals['_SIGNAL']._serialized_end=1085
-  _globals['_ORDERS']._serialized_start=1088
-  _globals['_ORDERS']._serialized_end=1250
-  _globals['_NEWS']._serialized_start=1252
-  _globals['_NEWS']._serialized_end=1336
-  _globals['_HELLO']._serialized_start=1338
-  _globals['_HELLO']._serialized_end=1417
-  _globals['_CALL']._serialized_start=1419
-  _globals['_CALL']._serialized_end=1526
-  _globals['_ANSWER']._serialized_start=1528
-  _globals['_ANSWER']._serialized_end=1628
-  _globals['_FROMAGENT']._serialized_start=1630
-  _globals['_FROMAGENT']._serialized_end=1756
-  _globals['_TOAGENT']._serialized_start=1758
-  _globals['_TOAGENT']._serialized_end=1854
-  _globals['_LISTAGENTSREQUEST']._serialized_start=1856
-  _globals['_LISTAGENTSREQUEST']._serialized_end=1875
-  _globals['_LISTAGENTSRESPONSE']._serialized_start=1877
-  _globals['_LISTAGENTSRESPONSE']._serialized_end=1915
-  _globals['_FLEET']._serialized_start=2075
-  _globals['_FLEET']._serialized_end=2338
+  _globals['_PROTOCOL']._serialized_start=559
+  _globals['_PROTOCOL']._serialized_end=617
+  _globals['_NEWS']._serialized_start=67
+  _globals['_NEWS']._serialized_end=189
+  _globals['_HELLO']._serialized_start=191
+  _globals['_HELLO']._serialized_end=270
+  _globals['_FROMAGENT']._serialized_start=272
+  _globals['_FROMAGENT']._serialized_end=398
+  _globals['_TOAGENT']._serialized_start=400
+  _globals['_TOAGENT']._serialized_end=496
+  _globals['_LISTAGENTSREQUEST']._serialized_start=498
+  _globals['_LISTAGENTSREQUEST']._serialized_end=517
+  _globals['_LISTAGENTSRESPONSE']._serialized_start=519
+  _globals['_LISTAGENTSRESPONSE']._serialized_end=557
+  _globals['_FLEET']._serialized_start=620
+  _globals['_FLEET']._serialized_end=883
 # @@protoc_insertion_point(module_scope)

@@ -3,7 +3,7 @@
 isort:skip_file
 Between the machine manager and the agents. Private."""
 
-from ccs.rpc.v1 import request_pb2 as _request_pb2
+from ccs.rpc.internal import work_pb2 as _work_pb2
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -19,29 +19,6 @@ else:
     from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
-
-class _Outcome:
-    ValueType = _typing.NewType("ValueType", _builtins.int)
-    V: _TypeAlias = ValueType  # noqa: Y015
-
-class _OutcomeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Outcome.ValueType], _builtins.type):
-    DESCRIPTOR: _descriptor.EnumDescriptor
-    OUTCOME_UNSPECIFIED: _Outcome.ValueType  # 0
-    OUTCOME_EXITED: _Outcome.ValueType  # 1
-    """By itself, or because it was told to stop, or it could not be started (126 or 127)."""
-    OUTCOME_TIMED_OUT: _Outcome.ValueType  # 2
-    OUTCOME_LOST: _Outcome.ValueType  # 3
-    """Its shepherd died, or its node rebooted."""
-
-class Outcome(_Outcome, metaclass=_OutcomeEnumTypeWrapper): ...
-
-OUTCOME_UNSPECIFIED: Outcome.ValueType  # 0
-OUTCOME_EXITED: Outcome.ValueType  # 1
-"""By itself, or because it was told to stop, or it could not be started (126 or 127)."""
-OUTCOME_TIMED_OUT: Outcome.ValueType  # 2
-OUTCOME_LOST: Outcome.ValueType  # 3
-"""Its shepherd died, or its node rebooted."""
-Global___Outcome: _TypeAlias = Outcome  # noqa: Y015
 
 class _Protocol:
     ValueType = _typing.NewType("ValueType", _builtins.int)
@@ -61,360 +38,6 @@ PROTOCOL_VERSION: Protocol.ValueType  # 1
 Global___Protocol: _TypeAlias = Protocol  # noqa: Y015
 
 @_typing.final
-class Attempt(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    ID_FIELD_NUMBER: _builtins.int
-    NUMBER_FIELD_NUMBER: _builtins.int
-    CHORE_FIELD_NUMBER: _builtins.int
-    id: _builtins.int
-    number: _builtins.int
-    chore: _builtins.str
-    """Empty for the job itself. Otherwise it names one run of a site's script, on one node."""
-    def __init__(
-        self,
-        *,
-        id: _builtins.int = ...,
-        number: _builtins.int = ...,
-        chore: _builtins.str = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chore", b"chore", "id", b"id", "number", b"number"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___Attempt: _TypeAlias = Attempt  # noqa: Y015
-
-@_typing.final
-class Start(_message.Message):
-    """Run an attempt, on the first of its nodes. Repeating it is harmless. One that runs already takes
-    the new seats, limit, grace and `gone_by`.
-    """
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    ATTEMPT_FIELD_NUMBER: _builtins.int
-    COMMAND_FIELD_NUMBER: _builtins.int
-    SEATS_FIELD_NUMBER: _builtins.int
-    LIMIT_FIELD_NUMBER: _builtins.int
-    GRACE_FIELD_NUMBER: _builtins.int
-    GONE_BY_FIELD_NUMBER: _builtins.int
-    ARRAY_ID_FIELD_NUMBER: _builtins.int
-    ARRAY_INDEX_FIELD_NUMBER: _builtins.int
-    NAME_FIELD_NUMBER: _builtins.int
-    DEPLOYMENT_FIELD_NUMBER: _builtins.int
-    STARTED_FIELD_NUMBER: _builtins.int
-    UNFINISHED_FIELD_NUMBER: _builtins.int
-    limit: _builtins.int
-    """Seconds from the start of the process to SIGTERM, and from there to SIGKILL."""
-    grace: _builtins.int
-    gone_by: _builtins.int
-    """The grace is cut short to meet this, but never the limit."""
-    array_id: _builtins.int
-    array_index: _builtins.int
-    name: _builtins.str
-    deployment: _builtins.str
-    started: _builtins.int
-    """For emulated nodes, which remember nothing: a job's start as its record has it, and whether it
-    has work left after this piece.
-    """
-    unfinished: _builtins.bool
-    @_builtins.property
-    def attempt(self) -> Global___Attempt: ...
-    @_builtins.property
-    def command(self) -> _request_pb2.Command: ...
-    @_builtins.property
-    def seats(self) -> _containers.RepeatedCompositeFieldContainer[Global___Seat]: ...
-    def __init__(
-        self,
-        *,
-        attempt: Global___Attempt | None = ...,
-        command: _request_pb2.Command | None = ...,
-        seats: _abc.Iterable[Global___Seat] | None = ...,
-        limit: _builtins.int = ...,
-        grace: _builtins.int = ...,
-        gone_by: _builtins.int = ...,
-        array_id: _builtins.int | None = ...,
-        array_index: _builtins.int | None = ...,
-        name: _builtins.str = ...,
-        deployment: _builtins.str = ...,
-        started: _builtins.int = ...,
-        unfinished: _builtins.bool = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_array_id", b"_array_id", "_array_index", b"_array_index", "array_id", b"array_id", "array_index", b"array_index", "attempt", b"attempt", "command", b"command"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_array_id", b"_array_id", "_array_index", b"_array_index", "array_id", b"array_id", "array_index", b"array_index", "attempt", b"attempt", "command", b"command", "deployment", b"deployment", "gone_by", b"gone_by", "grace", b"grace", "limit", b"limit", "name", b"name", "seats", b"seats", "started", b"started", "unfinished", b"unfinished"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__array_id: _TypeAlias = _typing.Literal["array_id"]  # noqa: Y015
-    _WhichOneofArgType__array_id: _TypeAlias = _typing.Literal["_array_id", b"_array_id"]  # noqa: Y015
-    _WhichOneofReturnType__array_index: _TypeAlias = _typing.Literal["array_index"]  # noqa: Y015
-    _WhichOneofArgType__array_index: _TypeAlias = _typing.Literal["_array_index", b"_array_index"]  # noqa: Y015
-    @_typing.overload
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__array_id) -> _WhichOneofReturnType__array_id | None: ...
-    @_typing.overload
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__array_index) -> _WhichOneofReturnType__array_index | None: ...
-
-Global___Start: _TypeAlias = Start  # noqa: Y015
-
-@_typing.final
-class Seat(_message.Message):
-    """What a job has on one node. Cores and GPUs count from 0 on that node."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    NODE_FIELD_NUMBER: _builtins.int
-    TASKS_FIELD_NUMBER: _builtins.int
-    CORES_FIELD_NUMBER: _builtins.int
-    GPUS_FIELD_NUMBER: _builtins.int
-    MEMORY_MIB_FIELD_NUMBER: _builtins.int
-    node: _builtins.str
-    tasks: _builtins.int
-    memory_mib: _builtins.int
-    @_builtins.property
-    def cores(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
-    @_builtins.property
-    def gpus(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
-    def __init__(
-        self,
-        *,
-        node: _builtins.str = ...,
-        tasks: _builtins.int = ...,
-        cores: _abc.Iterable[_builtins.int] | None = ...,
-        gpus: _abc.Iterable[_builtins.int] | None = ...,
-        memory_mib: _builtins.int = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cores", b"cores", "gpus", b"gpus", "memory_mib", b"memory_mib", "node", b"node", "tasks", b"tasks"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___Seat: _TypeAlias = Seat  # noqa: Y015
-
-@_typing.final
-class Finish(_message.Message):
-    """All processes of an attempt are gone."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    ATTEMPT_FIELD_NUMBER: _builtins.int
-    OUTCOME_FIELD_NUMBER: _builtins.int
-    EXIT_CODE_FIELD_NUMBER: _builtins.int
-    ENDED_FIELD_NUMBER: _builtins.int
-    REASON_FIELD_NUMBER: _builtins.int
-    outcome: Global___Outcome.ValueType
-    exit_code: _builtins.int
-    ended: _builtins.int
-    reason: _builtins.str
-    """For people, if the exit code does not say it all."""
-    @_builtins.property
-    def attempt(self) -> Global___Attempt: ...
-    def __init__(
-        self,
-        *,
-        attempt: Global___Attempt | None = ...,
-        outcome: Global___Outcome.ValueType = ...,
-        exit_code: _builtins.int | None = ...,
-        ended: _builtins.int = ...,
-        reason: _builtins.str = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "attempt", b"attempt", "exit_code", b"exit_code"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "attempt", b"attempt", "ended", b"ended", "exit_code", b"exit_code", "outcome", b"outcome", "reason", b"reason"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__exit_code: _TypeAlias = _typing.Literal["exit_code"]  # noqa: Y015
-    _WhichOneofArgType__exit_code: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code"]  # noqa: Y015
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__exit_code) -> _WhichOneofReturnType__exit_code | None: ...
-
-Global___Finish: _TypeAlias = Finish  # noqa: Y015
-
-@_typing.final
-class Read(_message.Message):
-    """Read from a job's output, on the node that ran it."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    NODE_FIELD_NUMBER: _builtins.int
-    ID_FIELD_NUMBER: _builtins.int
-    PATH_FIELD_NUMBER: _builtins.int
-    STDERR_FIELD_NUMBER: _builtins.int
-    OFFSET_FIELD_NUMBER: _builtins.int
-    WAIT_FIELD_NUMBER: _builtins.int
-    node: _builtins.str
-    id: _builtins.int
-    path: _builtins.bytes
-    """Empty for output that the island keeps."""
-    stderr: _builtins.bool
-    offset: _builtins.int
-    wait: _builtins.bool
-    """If there is nothing new and the job still runs, wait a few seconds for either to change."""
-    def __init__(
-        self,
-        *,
-        node: _builtins.str = ...,
-        id: _builtins.int = ...,
-        path: _builtins.bytes = ...,
-        stderr: _builtins.bool = ...,
-        offset: _builtins.int = ...,
-        wait: _builtins.bool = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "node", b"node", "offset", b"offset", "path", b"path", "stderr", b"stderr", "wait", b"wait"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___Read: _TypeAlias = Read  # noqa: Y015
-
-@_typing.final
-class Chunk(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    DATA_FIELD_NUMBER: _builtins.int
-    ERROR_FIELD_NUMBER: _builtins.int
-    data: _builtins.bytes
-    error: _builtins.str
-    """For people: why the file cannot be read. A file that a starting job has yet to make is empty."""
-    def __init__(
-        self,
-        *,
-        data: _builtins.bytes = ...,
-        error: _builtins.str = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "error", b"error"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___Chunk: _TypeAlias = Chunk  # noqa: Y015
-
-@_typing.final
-class Write(_message.Message):
-    """See ccs.v1.WriteInputRequest."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    NODE_FIELD_NUMBER: _builtins.int
-    ATTEMPT_FIELD_NUMBER: _builtins.int
-    DATA_FIELD_NUMBER: _builtins.int
-    OFFSET_FIELD_NUMBER: _builtins.int
-    CLOSE_FIELD_NUMBER: _builtins.int
-    RESIZE_FIELD_NUMBER: _builtins.int
-    node: _builtins.str
-    data: _builtins.bytes
-    offset: _builtins.int
-    close: _builtins.bool
-    @_builtins.property
-    def attempt(self) -> Global___Attempt: ...
-    @_builtins.property
-    def resize(self) -> _request_pb2.Terminal: ...
-    def __init__(
-        self,
-        *,
-        node: _builtins.str = ...,
-        attempt: Global___Attempt | None = ...,
-        data: _builtins.bytes = ...,
-        offset: _builtins.int = ...,
-        close: _builtins.bool = ...,
-        resize: _request_pb2.Terminal | None = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "resize", b"resize"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "close", b"close", "data", b"data", "node", b"node", "offset", b"offset", "resize", b"resize"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___Write: _TypeAlias = Write  # noqa: Y015
-
-@_typing.final
-class Written(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    OFFSET_FIELD_NUMBER: _builtins.int
-    CLOSED_FIELD_NUMBER: _builtins.int
-    offset: _builtins.int
-    closed: _builtins.bool
-    def __init__(
-        self,
-        *,
-        offset: _builtins.int = ...,
-        closed: _builtins.bool = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["closed", b"closed", "offset", b"offset"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___Written: _TypeAlias = Written  # noqa: Y015
-
-@_typing.final
-class Signal(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    ATTEMPT_FIELD_NUMBER: _builtins.int
-    NUMBER_FIELD_NUMBER: _builtins.int
-    ONLY_IF_CAUGHT_FIELD_NUMBER: _builtins.int
-    number: _builtins.int
-    only_if_caught: _builtins.bool
-    @_builtins.property
-    def attempt(self) -> Global___Attempt: ...
-    def __init__(
-        self,
-        *,
-        attempt: Global___Attempt | None = ...,
-        number: _builtins.int = ...,
-        only_if_caught: _builtins.bool = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "number", b"number", "only_if_caught", b"only_if_caught"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___Signal: _TypeAlias = Signal  # noqa: Y015
-
-@_typing.final
-class Orders(_message.Message):
-    """From the planning manager through the machine manager to the agents, always after the commit."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    STARTS_FIELD_NUMBER: _builtins.int
-    STOPS_FIELD_NUMBER: _builtins.int
-    SIGNALS_FIELD_NUMBER: _builtins.int
-    FORGETS_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def starts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Start]: ...
-    @_builtins.property
-    def stops(self) -> _containers.RepeatedCompositeFieldContainer[Global___Attempt]:
-        """SIGTERM, then SIGKILL after the grace. An attempt that never began is finished at once."""
-
-    @_builtins.property
-    def signals(self) -> _containers.RepeatedCompositeFieldContainer[Global___Signal]: ...
-    @_builtins.property
-    def forgets(self) -> _containers.RepeatedCompositeFieldContainer[Global___Attempt]:
-        """The island is done with these. What still runs of them is killed, and is not reported."""
-
-    def __init__(
-        self,
-        *,
-        starts: _abc.Iterable[Global___Start] | None = ...,
-        stops: _abc.Iterable[Global___Attempt] | None = ...,
-        signals: _abc.Iterable[Global___Signal] | None = ...,
-        forgets: _abc.Iterable[Global___Attempt] | None = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["forgets", b"forgets", "signals", b"signals", "starts", b"starts", "stops", b"stops"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___Orders: _TypeAlias = Orders  # noqa: Y015
-
-@_typing.final
 class News(_message.Message):
     """From the machine manager to the planning manager. Repeating any of it is harmless."""
 
@@ -423,22 +46,26 @@ class News(_message.Message):
     FINISHES_FIELD_NUMBER: _builtins.int
     NODES_UP_FIELD_NUMBER: _builtins.int
     NODES_DOWN_FIELD_NUMBER: _builtins.int
+    HEALTH_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def finishes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Finish]: ...
+    def finishes(self) -> _containers.RepeatedCompositeFieldContainer[_work_pb2.Finish]: ...
     @_builtins.property
     def nodes_up(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def nodes_down(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def health(self) -> _containers.RepeatedCompositeFieldContainer[_work_pb2.Health]: ...
     def __init__(
         self,
         *,
-        finishes: _abc.Iterable[Global___Finish] | None = ...,
+        finishes: _abc.Iterable[_work_pb2.Finish] | None = ...,
         nodes_up: _abc.Iterable[_builtins.str] | None = ...,
         nodes_down: _abc.Iterable[_builtins.str] | None = ...,
+        health: _abc.Iterable[_work_pb2.Health] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["finishes", b"finishes", "nodes_down", b"nodes_down", "nodes_up", b"nodes_up"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["finishes", b"finishes", "health", b"health", "nodes_down", b"nodes_down", "nodes_up", b"nodes_up"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -457,13 +84,13 @@ class Hello(_message.Message):
     @_builtins.property
     def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
-    def running(self) -> _containers.RepeatedCompositeFieldContainer[Global___Attempt]: ...
+    def running(self) -> _containers.RepeatedCompositeFieldContainer[_work_pb2.Attempt]: ...
     def __init__(
         self,
         *,
         version: _builtins.int = ...,
         nodes: _abc.Iterable[_builtins.str] | None = ...,
-        running: _abc.Iterable[Global___Attempt] | None = ...,
+        running: _abc.Iterable[_work_pb2.Attempt] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
@@ -472,65 +99,6 @@ class Hello(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Hello: _TypeAlias = Hello  # noqa: Y015
-
-@_typing.final
-class Call(_message.Message):
-    """A Read or a Write on its way to an agent."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    NUMBER_FIELD_NUMBER: _builtins.int
-    READ_FIELD_NUMBER: _builtins.int
-    WRITE_FIELD_NUMBER: _builtins.int
-    number: _builtins.int
-    @_builtins.property
-    def read(self) -> Global___Read: ...
-    @_builtins.property
-    def write(self) -> Global___Write: ...
-    def __init__(
-        self,
-        *,
-        number: _builtins.int = ...,
-        read: Global___Read | None = ...,
-        write: Global___Write | None = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["read", b"read", "request", b"request", "write", b"write"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["number", b"number", "read", b"read", "request", b"request", "write", b"write"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_request: _TypeAlias = _typing.Literal["read", "write"]  # noqa: Y015
-    _WhichOneofArgType_request: _TypeAlias = _typing.Literal["request", b"request"]  # noqa: Y015
-    def WhichOneof(self, oneof_group: _WhichOneofArgType_request) -> _WhichOneofReturnType_request | None: ...
-
-Global___Call: _TypeAlias = Call  # noqa: Y015
-
-@_typing.final
-class Answer(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    NUMBER_FIELD_NUMBER: _builtins.int
-    CHUNK_FIELD_NUMBER: _builtins.int
-    WRITTEN_FIELD_NUMBER: _builtins.int
-    number: _builtins.int
-    """Of the call."""
-    @_builtins.property
-    def chunk(self) -> Global___Chunk: ...
-    @_builtins.property
-    def written(self) -> Global___Written: ...
-    def __init__(
-        self,
-        *,
-        number: _builtins.int = ...,
-        chunk: Global___Chunk | None = ...,
-        written: Global___Written | None = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "written", b"written"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "number", b"number", "written", b"written"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___Answer: _TypeAlias = Answer  # noqa: Y015
 
 @_typing.final
 class FromAgent(_message.Message):
@@ -548,15 +116,15 @@ class FromAgent(_message.Message):
         """In the first message only, beside the finishes that the agent still has."""
 
     @_builtins.property
-    def finishes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Finish]: ...
+    def finishes(self) -> _containers.RepeatedCompositeFieldContainer[_work_pb2.Finish]: ...
     @_builtins.property
-    def answers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Answer]: ...
+    def answers(self) -> _containers.RepeatedCompositeFieldContainer[_work_pb2.Answer]: ...
     def __init__(
         self,
         *,
         hello: Global___Hello | None = ...,
-        finishes: _abc.Iterable[Global___Finish] | None = ...,
-        answers: _abc.Iterable[Global___Answer] | None = ...,
+        finishes: _abc.Iterable[_work_pb2.Finish] | None = ...,
+        answers: _abc.Iterable[_work_pb2.Answer] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["hello", b"hello"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
@@ -576,14 +144,14 @@ class ToAgent(_message.Message):
     ping: _builtins.bool
     """Send any message, to show that you are alive."""
     @_builtins.property
-    def orders(self) -> Global___Orders: ...
+    def orders(self) -> _work_pb2.Orders: ...
     @_builtins.property
-    def calls(self) -> _containers.RepeatedCompositeFieldContainer[Global___Call]: ...
+    def calls(self) -> _containers.RepeatedCompositeFieldContainer[_work_pb2.Call]: ...
     def __init__(
         self,
         *,
-        orders: Global___Orders | None = ...,
-        calls: _abc.Iterable[Global___Call] | None = ...,
+        orders: _work_pb2.Orders | None = ...,
+        calls: _abc.Iterable[_work_pb2.Call] | None = ...,
         ping: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["orders", b"orders"]  # noqa: Y015

@@ -4,6 +4,7 @@ import grpc
 import warnings
 
 from ccs.rpc.internal import agent_pb2 as ccs_dot_internal_dot_agent__pb2
+from ccs.rpc.internal import work_pb2 as ccs_dot_internal_dot_work__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
 GRPC_VERSION = grpc.__version__
@@ -42,13 +43,13 @@ class FleetStub:
                 _registered_method=True)
         self.ReadOutput = channel.unary_unary(
                 '/ccs.internal.Fleet/ReadOutput',
-                request_serializer=ccs_dot_internal_dot_agent__pb2.Read.SerializeToString,
-                response_deserializer=ccs_dot_internal_dot_agent__pb2.Chunk.FromString,
+                request_serializer=ccs_dot_internal_dot_work__pb2.Read.SerializeToString,
+                response_deserializer=ccs_dot_internal_dot_work__pb2.Chunk.FromString,
                 _registered_method=True)
         self.WriteInput = channel.unary_unary(
                 '/ccs.internal.Fleet/WriteInput',
-                request_serializer=ccs_dot_internal_dot_agent__pb2.Write.SerializeToString,
-                response_deserializer=ccs_dot_internal_dot_agent__pb2.Written.FromString,
+                request_serializer=ccs_dot_internal_dot_work__pb2.Write.SerializeToString,
+                response_deserializer=ccs_dot_internal_dot_work__pb2.Written.FromString,
                 _registered_method=True)
         self.ListAgents = channel.unary_unary(
                 '/ccs.internal.Fleet/ListAgents',
@@ -96,13 +97,13 @@ def add_FleetServicer_to_server(servicer, server):
             ),
             'ReadOutput': grpc.unary_unary_rpc_method_handler(
                     servicer.ReadOutput,
-                    request_deserializer=ccs_dot_internal_dot_agent__pb2.Read.FromString,
-                    response_serializer=ccs_dot_internal_dot_agent__pb2.Chunk.SerializeToString,
+                    request_deserializer=ccs_dot_internal_dot_work__pb2.Read.FromString,
+                    response_serializer=ccs_dot_internal_dot_work__pb2.Chunk.SerializeToString,
             ),
             'WriteInput': grpc.unary_unary_rpc_method_handler(
                     servicer.WriteInput,
-                    request_deserializer=ccs_dot_internal_dot_agent__pb2.Write.FromString,
-                    response_serializer=ccs_dot_internal_dot_agent__pb2.Written.SerializeToString,
+                    request_deserializer=ccs_dot_internal_dot_work__pb2.Write.FromString,
+                    response_serializer=ccs_dot_internal_dot_work__pb2.Written.SerializeToString,
             ),
             'ListAgents': grpc.unary_unary_rpc_method_handler(
                     servicer.ListAgents,
@@ -163,8 +164,8 @@ class Fleet:
             request,
             target,
             '/ccs.internal.Fleet/ReadOutput',
-            ccs_dot_internal_dot_agent__pb2.Read.SerializeToString,
-            ccs_dot_internal_dot_agent__pb2.Chunk.FromString,
+            ccs_dot_internal_dot_work__pb2.Read.SerializeToString,
+            ccs_dot_internal_dot_work__pb2.Chunk.FromString,
             options,
             channel_credentials,
             insecure,
@@ -190,8 +191,8 @@ class Fleet:
             request,
             target,
             '/ccs.internal.Fleet/WriteInput',
-            ccs_dot_internal_dot_agent__pb2.Write.SerializeToString,
-            ccs_dot_internal_dot_agent__pb2.Written.FromString,
+            ccs_dot_internal_dot_work__pb2.Write.SerializeToString,
+            ccs_dot_internal_dot_work__pb2.Written.FromString,
             options,
             channel_credentials,
             insecure,

@@ -4,6 +4,7 @@ isort:skip_file
 Between the machine manager and the agents. Private."""
 
 from ccs.rpc.internal import agent_pb2 as _agent_pb2
+from ccs.rpc.internal import work_pb2 as _work_pb2
 from collections import abc as _abc
 from grpc import aio as _aio
 import abc as _abc_1
@@ -35,8 +36,8 @@ class FleetStub:
     def __new__(cls, channel: _aio.Channel) -> FleetAsyncStub: ...
     Attach: _grpc.StreamStreamMultiCallable[_agent_pb2.FromAgent, _agent_pb2.ToAgent]
     """Dialled by the agent. A newer stream for the same nodes ends the older one."""
-    ReadOutput: _grpc.UnaryUnaryMultiCallable[_agent_pb2.Read, _agent_pb2.Chunk]
-    WriteInput: _grpc.UnaryUnaryMultiCallable[_agent_pb2.Write, _agent_pb2.Written]
+    ReadOutput: _grpc.UnaryUnaryMultiCallable[_work_pb2.Read, _work_pb2.Chunk]
+    WriteInput: _grpc.UnaryUnaryMultiCallable[_work_pb2.Write, _work_pb2.Written]
     ListAgents: _grpc.UnaryUnaryMultiCallable[_agent_pb2.ListAgentsRequest, _agent_pb2.ListAgentsResponse]
 
 @_typing.type_check_only
@@ -46,8 +47,8 @@ class FleetAsyncStub(FleetStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Attach: _aio.StreamStreamMultiCallable[_agent_pb2.FromAgent, _agent_pb2.ToAgent]  # type: ignore[assignment]
     """Dialled by the agent. A newer stream for the same nodes ends the older one."""
-    ReadOutput: _aio.UnaryUnaryMultiCallable[_agent_pb2.Read, _agent_pb2.Chunk]  # type: ignore[assignment]
-    WriteInput: _aio.UnaryUnaryMultiCallable[_agent_pb2.Write, _agent_pb2.Written]  # type: ignore[assignment]
+    ReadOutput: _aio.UnaryUnaryMultiCallable[_work_pb2.Read, _work_pb2.Chunk]  # type: ignore[assignment]
+    WriteInput: _aio.UnaryUnaryMultiCallable[_work_pb2.Write, _work_pb2.Written]  # type: ignore[assignment]
     ListAgents: _aio.UnaryUnaryMultiCallable[_agent_pb2.ListAgentsRequest, _agent_pb2.ListAgentsResponse]  # type: ignore[assignment]
 
 class FleetServicer(metaclass=_abc_1.ABCMeta):
@@ -64,16 +65,16 @@ class FleetServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
     def ReadOutput(
         self,
-        request: _agent_pb2.Read,
+        request: _work_pb2.Read,
         context: _ServicerContext,
-    ) -> _typing.Union[_agent_pb2.Chunk, _abc.Awaitable[_agent_pb2.Chunk]]: ...
+    ) -> _typing.Union[_work_pb2.Chunk, _abc.Awaitable[_work_pb2.Chunk]]: ...
 
     @_abc_1.abstractmethod
     def WriteInput(
         self,
-        request: _agent_pb2.Write,
+        request: _work_pb2.Write,
         context: _ServicerContext,
-    ) -> _typing.Union[_agent_pb2.Written, _abc.Awaitable[_agent_pb2.Written]]: ...
+    ) -> _typing.Union[_work_pb2.Written, _abc.Awaitable[_work_pb2.Written]]: ...
 
     @_abc_1.abstractmethod
     def ListAgents(

@@ -4,6 +4,7 @@ isort:skip_file
 Between the planning manager and the machine manager. Private."""
 
 from ccs.rpc.internal import agent_pb2 as _agent_pb2
+from ccs.rpc.internal import work_pb2 as _work_pb2
 from ccs.rpc.v1 import island_pb2 as _island_pb2
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
@@ -85,12 +86,12 @@ class Commit(_message.Message):
     @_builtins.property
     def schedule(self) -> Global___Schedule: ...
     @_builtins.property
-    def orders(self) -> _agent_pb2.Orders: ...
+    def orders(self) -> _work_pb2.Orders: ...
     def __init__(
         self,
         *,
         schedule: Global___Schedule | None = ...,
-        orders: _agent_pb2.Orders | None = ...,
+        orders: _work_pb2.Orders | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["orders", b"orders", "schedule", b"schedule"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
@@ -110,6 +111,7 @@ class Schedule(_message.Message):
     BOOKINGS_FIELD_NUMBER: _builtins.int
     DOWN_HAS_CHANGED_FIELD_NUMBER: _builtins.int
     DOWN_FIELD_NUMBER: _builtins.int
+    SILENT_FIELD_NUMBER: _builtins.int
     down_has_changed: _builtins.bool
     @_builtins.property
     def released(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
@@ -117,6 +119,8 @@ class Schedule(_message.Message):
     def bookings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Booking]: ...
     @_builtins.property
     def down(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def silent(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
@@ -124,10 +128,11 @@ class Schedule(_message.Message):
         bookings: _abc.Iterable[Global___Booking] | None = ...,
         down_has_changed: _builtins.bool = ...,
         down: _abc.Iterable[_builtins.str] | None = ...,
+        silent: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bookings", b"bookings", "down", b"down", "down_has_changed", b"down_has_changed", "released", b"released"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bookings", b"bookings", "down", b"down", "down_has_changed", b"down_has_changed", "released", b"released", "silent", b"silent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

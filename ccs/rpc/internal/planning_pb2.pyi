@@ -67,6 +67,8 @@ class UserCall(_message.Message):
     RESIZE_FIELD_NUMBER: _builtins.int
     REHEARSE_FIELD_NUMBER: _builtins.int
     RESUME_FIELD_NUMBER: _builtins.int
+    DRAIN_FIELD_NUMBER: _builtins.int
+    REQUEUE_FIELD_NUMBER: _builtins.int
     STARTS_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     user: _builtins.str
@@ -99,6 +101,10 @@ class UserCall(_message.Message):
     @_builtins.property
     def resume(self) -> _island_pb2.ResumeNodesRequest: ...
     @_builtins.property
+    def drain(self) -> _island_pb2.DrainNodesRequest: ...
+    @_builtins.property
+    def requeue(self) -> _island_pb2.RequeueRequest: ...
+    @_builtins.property
     def starts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """For a submit or rehearsal with a recurrence: each of its starts."""
 
@@ -121,13 +127,15 @@ class UserCall(_message.Message):
         resize: _island_pb2.ResizeRequest | None = ...,
         rehearse: _island_pb2.SubmitRequest | None = ...,
         resume: _island_pb2.ResumeNodesRequest | None = ...,
+        drain: _island_pb2.DrainNodesRequest | None = ...,
+        requeue: _island_pb2.RequeueRequest | None = ...,
         starts: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["alter", b"alter", "cancel", b"cancel", "confirm", b"confirm", "explain", b"explain", "extend", b"extend", "hold", b"hold", "offers", b"offers", "plan", b"plan", "rehearse", b"rehearse", "release", b"release", "resize", b"resize", "resume", b"resume", "signal", b"signal", "submit", b"submit", "what", b"what"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["alter", b"alter", "cancel", b"cancel", "confirm", b"confirm", "drain", b"drain", "explain", b"explain", "extend", b"extend", "hold", b"hold", "offers", b"offers", "plan", b"plan", "rehearse", b"rehearse", "release", b"release", "requeue", b"requeue", "resize", b"resize", "resume", b"resume", "signal", b"signal", "submit", b"submit", "what", b"what"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["alter", b"alter", "cancel", b"cancel", "confirm", b"confirm", "explain", b"explain", "extend", b"extend", "hold", b"hold", "number", b"number", "offers", b"offers", "plan", b"plan", "rehearse", b"rehearse", "release", b"release", "resize", b"resize", "resume", b"resume", "signal", b"signal", "starts", b"starts", "submit", b"submit", "user", b"user", "what", b"what"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["alter", b"alter", "cancel", b"cancel", "confirm", b"confirm", "drain", b"drain", "explain", b"explain", "extend", b"extend", "hold", b"hold", "number", b"number", "offers", b"offers", "plan", b"plan", "rehearse", b"rehearse", "release", b"release", "requeue", b"requeue", "resize", b"resize", "resume", b"resume", "signal", b"signal", "starts", b"starts", "submit", b"submit", "user", b"user", "what", b"what"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_what: _TypeAlias = _typing.Literal["submit", "cancel", "hold", "release", "alter", "signal", "offers", "explain", "plan", "confirm", "extend", "resize", "rehearse", "resume"]  # noqa: Y015
+    _WhichOneofReturnType_what: _TypeAlias = _typing.Literal["submit", "cancel", "hold", "release", "alter", "signal", "offers", "explain", "plan", "confirm", "extend", "resize", "rehearse", "resume", "drain", "requeue"]  # noqa: Y015
     _WhichOneofArgType_what: _TypeAlias = _typing.Literal["what", b"what"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_what) -> _WhichOneofReturnType_what | None: ...
 

@@ -6,11 +6,14 @@ The public API of an island, served by its access manager beside gRPC health and
 Status codes:
   INVALID_ARGUMENT     the input makes no sense, or is beyond a stated limit
   NOT_FOUND            no request has that id
+  UNAUTHENTICATED      the token is missing, has expired or was revoked
+  PERMISSION_DENIED    the caller may not do this
   FAILED_PRECONDITION  the island refuses; see Refusal
   RESOURCE_EXHAUSTED   the island could not store the change, or its planner failed on it
   INTERNAL             a fault in ccs; the access manager's log has the details
   UNAVAILABLE          a manager is restarting. Send the call again: all are safe to repeat, except
-                       Signal, Resize with `drop`, and Submit and Retry without an idempotency key.
+                       Signal, Resize with `drop`, Requeue without `attempt`, and Submit and Retry
+                       without an idempotency key.
 
 A change is on disk before it is answered, and every later call sees it.
 """
@@ -163,10 +166,13 @@ class SubmitResponse(_message.Message):
     RECORD_FIELD_NUMBER: _builtins.int
     REPEATED_FIELD_NUMBER: _builtins.int
     PARTITION_GPUS_FIELD_NUMBER: _builtins.int
+    ADVICE_FIELD_NUMBER: _builtins.int
     repeated: _builtins.bool
     """The idempotency key was known."""
     partition_gpus: _builtins.int
     """GPUs in the request's partition, so that a client can point out that there are some."""
+    advice: _builtins.str
+    """For people: how it could start sooner. Mostly empty."""
     @_builtins.property
     def record(self) -> _request_pb2.Record: ...
     def __init__(
@@ -175,10 +181,11 @@ class SubmitResponse(_message.Message):
         record: _request_pb2.Record | None = ...,
         repeated: _builtins.bool = ...,
         partition_gpus: _builtins.int = ...,
+        advice: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["record", b"record"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["partition_gpus", b"partition_gpus", "record", b"record", "repeated", b"repeated"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["advice", b"advice", "partition_gpus", b"partition_gpus", "record", b"record", "repeated", b"repeated"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -292,12 +299,34 @@ Global___GetRecordResponse: _TypeAlias = GetRecordResponse  # noqa: Y015
 class ListRecordsRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class LabelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     INCLUDE_FINISHED_FIELD_NUMBER: _builtins.int
     STATES_FIELD_NUMBER: _builtins.int
     IDS_FIELD_NUMBER: _builtins.int
     USER_FIELD_NUMBER: _builtins.int
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    ENDED_AFTER_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
     include_finished: _builtins.bool
     """By default only unfinished requests are listed."""
     user: _builtins.str
@@ -313,6 +342,14 @@ class ListRecordsRequest(_message.Message):
     def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Only these requests, and the elements of these arrays. At most 1,000."""
 
+    @_builtins.property
+    def ended_after(self) -> _timestamp_pb2.Timestamp:
+        """Leave out what finished before this."""
+
+    @_builtins.property
+    def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Only requests that have all of these."""
+
     def __init__(
         self,
         *,
@@ -322,10 +359,12 @@ class ListRecordsRequest(_message.Message):
         user: _builtins.str = ...,
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
+        ended_after: _timestamp_pb2.Timestamp | None = ...,
+        labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["ended_after", b"ended_after"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ids", b"ids", "include_finished", b"include_finished", "page_size", b"page_size", "page_token", b"page_token", "states", b"states", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ended_after", b"ended_after", "ids", b"ids", "include_finished", b"include_finished", "labels", b"labels", "page_size", b"page_size", "page_token", b"page_token", "states", b"states", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -727,6 +766,54 @@ class RetryResponse(_message.Message):
 Global___RetryResponse: _TypeAlias = RetryResponse  # noqa: Y015
 
 @_typing.final
+class RequeueRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TARGET_FIELD_NUMBER: _builtins.int
+    ATTEMPT_FIELD_NUMBER: _builtins.int
+    attempt: _builtins.int
+    """Only this attempt. If it is over, nothing changes."""
+    @_builtins.property
+    def target(self) -> Global___Target:
+        """For an array, all its running elements."""
+
+    def __init__(
+        self,
+        *,
+        target: Global___Target | None = ...,
+        attempt: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_attempt", b"_attempt", "attempt", b"attempt", "target", b"target"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_attempt", b"_attempt", "attempt", b"attempt", "target", b"target"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__attempt: _TypeAlias = _typing.Literal["attempt"]  # noqa: Y015
+    _WhichOneofArgType__attempt: _TypeAlias = _typing.Literal["_attempt", b"_attempt"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__attempt) -> _WhichOneofReturnType__attempt | None: ...
+
+Global___RequeueRequest: _TypeAlias = RequeueRequest  # noqa: Y015
+
+@_typing.final
+class RequeueResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RECORD_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def record(self) -> _request_pb2.Record: ...
+    def __init__(
+        self,
+        *,
+        record: _request_pb2.Record | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["record", b"record"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["record", b"record"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RequeueResponse: _TypeAlias = RequeueResponse  # noqa: Y015
+
+@_typing.final
 class SignalRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -979,6 +1066,49 @@ class Loss(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Loss: _TypeAlias = Loss  # noqa: Y015
+
+@_typing.final
+class DrainNodesRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAMES_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    NOW_FIELD_NUMBER: _builtins.int
+    reason: _builtins.str
+    """For people. At most 200 characters."""
+    now: _builtins.bool
+    """End what runs there, as if the nodes were lost. By default it runs to its end."""
+    @_builtins.property
+    def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        names: _abc.Iterable[_builtins.str] | None = ...,
+        reason: _builtins.str = ...,
+        now: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["names", b"names", "now", b"now", "reason", b"reason"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DrainNodesRequest: _TypeAlias = DrainNodesRequest  # noqa: Y015
+
+@_typing.final
+class DrainNodesResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DrainNodesResponse: _TypeAlias = DrainNodesResponse  # noqa: Y015
 
 @_typing.final
 class ResumeNodesRequest(_message.Message):
@@ -1428,12 +1558,14 @@ class Node(_message.Message):
     REQUEST_IDS_FIELD_NUMBER: _builtins.int
     DEPLOYED_FIELD_NUMBER: _builtins.int
     ALSO_IN_FIELD_NUMBER: _builtins.int
-    FAULTY_FIELD_NUMBER: _builtins.int
+    DRAINED_FIELD_NUMBER: _builtins.int
+    SILENT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     partition: _builtins.str
     up: _builtins.bool
+    """It takes new work."""
     reason: _builtins.str
-    """Why it is down."""
+    """Why it does not."""
     cpus: _builtins.int
     memory_mib: _builtins.int
     switch: _builtins.str
@@ -1445,8 +1577,10 @@ class Node(_message.Message):
     gpus_used: _builtins.int
     deployed: _builtins.str
     """The deployment that it is in."""
-    faulty: _builtins.bool
-    """It is down until ResumeNodes names it."""
+    drained: _builtins.bool
+    """It takes no new work until ResumeNodes names it."""
+    silent: _builtins.bool
+    """Its agent does not answer."""
     @_builtins.property
     def gpus(self) -> _containers.RepeatedCompositeFieldContainer[Global___Gpu]: ...
     @_builtins.property
@@ -1478,11 +1612,12 @@ class Node(_message.Message):
         request_ids: _abc.Iterable[_builtins.int] | None = ...,
         deployed: _builtins.str = ...,
         also_in: _abc.Iterable[_builtins.str] | None = ...,
-        faulty: _builtins.bool = ...,
+        drained: _builtins.bool = ...,
+        silent: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "also_in", b"also_in", "cpus", b"cpus", "cpus_used", b"cpus_used", "deployed", b"deployed", "faulty", b"faulty", "features", b"features", "gpus", b"gpus", "gpus_used", b"gpus_used", "memory_mib", b"memory_mib", "memory_used_mib", b"memory_used_mib", "name", b"name", "partition", b"partition", "reason", b"reason", "request_ids", b"request_ids", "switch", b"switch", "up", b"up"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "also_in", b"also_in", "cpus", b"cpus", "cpus_used", b"cpus_used", "deployed", b"deployed", "drained", b"drained", "features", b"features", "gpus", b"gpus", "gpus_used", b"gpus_used", "memory_mib", b"memory_mib", "memory_used_mib", b"memory_used_mib", "name", b"name", "partition", b"partition", "reason", b"reason", "request_ids", b"request_ids", "silent", b"silent", "switch", b"switch", "up", b"up"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1557,6 +1692,7 @@ class GetIslandResponse(_message.Message):
     KILL_GRACE_FIELD_NUMBER: _builtins.int
     LICENCES_FIELD_NUMBER: _builtins.int
     DEPLOYMENTS_FIELD_NUMBER: _builtins.int
+    OVERHEAD_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     version: _builtins.str
     """Of ccs."""
@@ -1575,6 +1711,10 @@ class GetIslandResponse(_message.Message):
 
     @_builtins.property
     def deployments(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def overhead(self) -> _duration_pb2.Duration:
+        """What a job's slot has beyond its time limit: prolog, launch, kill grace and epilog."""
+
     def __init__(
         self,
         *,
@@ -1586,10 +1726,11 @@ class GetIslandResponse(_message.Message):
         kill_grace: _duration_pb2.Duration | None = ...,
         licences: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         deployments: _abc.Iterable[_builtins.str] | None = ...,
+        overhead: _duration_pb2.Duration | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["kill_grace", b"kill_grace", "now", b"now"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["kill_grace", b"kill_grace", "now", b"now", "overhead", b"overhead"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["deployments", b"deployments", "kill_grace", b"kill_grace", "licences", b"licences", "name", b"name", "now", b"now", "partitions", b"partitions", "policy", b"policy", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["deployments", b"deployments", "kill_grace", b"kill_grace", "licences", b"licences", "name", b"name", "now", b"now", "overhead", b"overhead", "partitions", b"partitions", "policy", b"policy", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -89,6 +89,11 @@ class IslandServiceStub:
                 request_serializer=ccs_dot_v1_dot_island__pb2.RetryRequest.SerializeToString,
                 response_deserializer=ccs_dot_v1_dot_island__pb2.RetryResponse.FromString,
                 _registered_method=True)
+        self.Requeue = channel.unary_unary(
+                '/ccs.v1.IslandService/Requeue',
+                request_serializer=ccs_dot_v1_dot_island__pb2.RequeueRequest.SerializeToString,
+                response_deserializer=ccs_dot_v1_dot_island__pb2.RequeueResponse.FromString,
+                _registered_method=True)
         self.Signal = channel.unary_unary(
                 '/ccs.v1.IslandService/Signal',
                 request_serializer=ccs_dot_v1_dot_island__pb2.SignalRequest.SerializeToString,
@@ -113,6 +118,11 @@ class IslandServiceStub:
                 '/ccs.v1.IslandService/Rehearse',
                 request_serializer=ccs_dot_v1_dot_island__pb2.RehearseRequest.SerializeToString,
                 response_deserializer=ccs_dot_v1_dot_island__pb2.RehearseResponse.FromString,
+                _registered_method=True)
+        self.DrainNodes = channel.unary_unary(
+                '/ccs.v1.IslandService/DrainNodes',
+                request_serializer=ccs_dot_v1_dot_island__pb2.DrainNodesRequest.SerializeToString,
+                response_deserializer=ccs_dot_v1_dot_island__pb2.DrainNodesResponse.FromString,
                 _registered_method=True)
         self.ResumeNodes = channel.unary_unary(
                 '/ccs.v1.IslandService/ResumeNodes',
@@ -231,6 +241,13 @@ class IslandServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Requeue(self, request, context):
+        """Stops a running job, and plans it anew under the same id.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Signal(self, request, context):
         """Sends a signal to the processes of a running job.
         """
@@ -266,8 +283,15 @@ class IslandServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def DrainNodes(self, request, context):
+        """Takes nodes out of the plan until they are resumed.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ResumeNodes(self, request, context):
-        """Brings back nodes that were taken out after a failed deployment.
+        """Brings back nodes that were drained, by an operator or after a site's script failed.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -373,6 +397,11 @@ def add_IslandServiceServicer_to_server(servicer, server):
                     request_deserializer=ccs_dot_v1_dot_island__pb2.RetryRequest.FromString,
                     response_serializer=ccs_dot_v1_dot_island__pb2.RetryResponse.SerializeToString,
             ),
+            'Requeue': grpc.unary_unary_rpc_method_handler(
+                    servicer.Requeue,
+                    request_deserializer=ccs_dot_v1_dot_island__pb2.RequeueRequest.FromString,
+                    response_serializer=ccs_dot_v1_dot_island__pb2.RequeueResponse.SerializeToString,
+            ),
             'Signal': grpc.unary_unary_rpc_method_handler(
                     servicer.Signal,
                     request_deserializer=ccs_dot_v1_dot_island__pb2.SignalRequest.FromString,
@@ -397,6 +426,11 @@ def add_IslandServiceServicer_to_server(servicer, server):
                     servicer.Rehearse,
                     request_deserializer=ccs_dot_v1_dot_island__pb2.RehearseRequest.FromString,
                     response_serializer=ccs_dot_v1_dot_island__pb2.RehearseResponse.SerializeToString,
+            ),
+            'DrainNodes': grpc.unary_unary_rpc_method_handler(
+                    servicer.DrainNodes,
+                    request_deserializer=ccs_dot_v1_dot_island__pb2.DrainNodesRequest.FromString,
+                    response_serializer=ccs_dot_v1_dot_island__pb2.DrainNodesResponse.SerializeToString,
             ),
             'ResumeNodes': grpc.unary_unary_rpc_method_handler(
                     servicer.ResumeNodes,
@@ -742,6 +776,33 @@ class IslandService:
             _registered_method=True)
 
     @staticmethod
+    def Requeue(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ccs.v1.IslandService/Requeue',
+            ccs_dot_v1_dot_island__pb2.RequeueRequest.SerializeToString,
+            ccs_dot_v1_dot_island__pb2.RequeueResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def Signal(request,
             target,
             options=(),
@@ -866,6 +927,33 @@ class IslandService:
             '/ccs.v1.IslandService/Rehearse',
             ccs_dot_v1_dot_island__pb2.RehearseRequest.SerializeToString,
             ccs_dot_v1_dot_island__pb2.RehearseResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DrainNodes(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ccs.v1.IslandService/DrainNodes',
+            ccs_dot_v1_dot_island__pb2.DrainNodesRequest.SerializeToString,
+            ccs_dot_v1_dot_island__pb2.DrainNodesResponse.FromString,
             options,
             channel_credentials,
             insecure,

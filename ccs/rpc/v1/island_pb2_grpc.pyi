@@ -6,11 +6,14 @@ The public API of an island, served by its access manager beside gRPC health and
 Status codes:
   INVALID_ARGUMENT     the input makes no sense, or is beyond a stated limit
   NOT_FOUND            no request has that id
+  UNAUTHENTICATED      the token is missing, has expired or was revoked
+  PERMISSION_DENIED    the caller may not do this
   FAILED_PRECONDITION  the island refuses; see Refusal
   RESOURCE_EXHAUSTED   the island could not store the change, or its planner failed on it
   INTERNAL             a fault in ccs; the access manager's log has the details
   UNAVAILABLE          a manager is restarting. Send the call again: all are safe to repeat, except
-                       Signal, Resize with `drop`, and Submit and Retry without an idempotency key.
+                       Signal, Resize with `drop`, Requeue without `attempt`, and Submit and Retry
+                       without an idempotency key.
 
 A change is on disk before it is answered, and every later call sees it.
 """
@@ -65,6 +68,8 @@ class IslandServiceStub:
     """Changes the terms of a waiting request. If it is refused, nothing changes."""
     Retry: _grpc.UnaryUnaryMultiCallable[_island_pb2.RetryRequest, _island_pb2.RetryResponse]
     """Submits a finished job or array again, for good and without its start, deadline or parents."""
+    Requeue: _grpc.UnaryUnaryMultiCallable[_island_pb2.RequeueRequest, _island_pb2.RequeueResponse]
+    """Stops a running job, and plans it anew under the same id."""
     Signal: _grpc.UnaryUnaryMultiCallable[_island_pb2.SignalRequest, _island_pb2.SignalResponse]
     """Sends a signal to the processes of a running job."""
     Confirm: _grpc.UnaryUnaryMultiCallable[_island_pb2.ConfirmRequest, _island_pb2.ConfirmResponse]
@@ -75,8 +80,10 @@ class IslandServiceStub:
     """Running work gives nodes back, gets more, or has some replaced."""
     Rehearse: _grpc.UnaryUnaryMultiCallable[_island_pb2.RehearseRequest, _island_pb2.RehearseResponse]
     """Says what a submit would do to other requests, and changes nothing."""
+    DrainNodes: _grpc.UnaryUnaryMultiCallable[_island_pb2.DrainNodesRequest, _island_pb2.DrainNodesResponse]
+    """Takes nodes out of the plan until they are resumed."""
     ResumeNodes: _grpc.UnaryUnaryMultiCallable[_island_pb2.ResumeNodesRequest, _island_pb2.ResumeNodesResponse]
-    """Brings back nodes that were taken out after a failed deployment."""
+    """Brings back nodes that were drained, by an operator or after a site's script failed."""
     WatchEvents: _grpc.UnaryStreamMultiCallable[_island_pb2.WatchEventsRequest, _island_pb2.WatchEventsResponse]
     """Events in order. To resume, pass the last sequence that you received."""
     ReadOutput: _grpc.UnaryStreamMultiCallable[_island_pb2.ReadOutputRequest, _island_pb2.ReadOutputResponse]
@@ -115,6 +122,8 @@ class IslandServiceAsyncStub(IslandServiceStub):
     """Changes the terms of a waiting request. If it is refused, nothing changes."""
     Retry: _aio.UnaryUnaryMultiCallable[_island_pb2.RetryRequest, _island_pb2.RetryResponse]  # type: ignore[assignment]
     """Submits a finished job or array again, for good and without its start, deadline or parents."""
+    Requeue: _aio.UnaryUnaryMultiCallable[_island_pb2.RequeueRequest, _island_pb2.RequeueResponse]  # type: ignore[assignment]
+    """Stops a running job, and plans it anew under the same id."""
     Signal: _aio.UnaryUnaryMultiCallable[_island_pb2.SignalRequest, _island_pb2.SignalResponse]  # type: ignore[assignment]
     """Sends a signal to the processes of a running job."""
     Confirm: _aio.UnaryUnaryMultiCallable[_island_pb2.ConfirmRequest, _island_pb2.ConfirmResponse]  # type: ignore[assignment]
@@ -125,8 +134,10 @@ class IslandServiceAsyncStub(IslandServiceStub):
     """Running work gives nodes back, gets more, or has some replaced."""
     Rehearse: _aio.UnaryUnaryMultiCallable[_island_pb2.RehearseRequest, _island_pb2.RehearseResponse]  # type: ignore[assignment]
     """Says what a submit would do to other requests, and changes nothing."""
+    DrainNodes: _aio.UnaryUnaryMultiCallable[_island_pb2.DrainNodesRequest, _island_pb2.DrainNodesResponse]  # type: ignore[assignment]
+    """Takes nodes out of the plan until they are resumed."""
     ResumeNodes: _aio.UnaryUnaryMultiCallable[_island_pb2.ResumeNodesRequest, _island_pb2.ResumeNodesResponse]  # type: ignore[assignment]
-    """Brings back nodes that were taken out after a failed deployment."""
+    """Brings back nodes that were drained, by an operator or after a site's script failed."""
     WatchEvents: _aio.UnaryStreamMultiCallable[_island_pb2.WatchEventsRequest, _island_pb2.WatchEventsResponse]  # type: ignore[assignment]
     """Events in order. To resume, pass the last sequence that you received."""
     ReadOutput: _aio.UnaryStreamMultiCallable[_island_pb2.ReadOutputRequest, _island_pb2.ReadOutputResponse]  # type: ignore[assignment]
@@ -230,6 +241,14 @@ class IslandServiceServicer(metaclass=_abc_1.ABCMeta):
         """Submits a finished job or array again, for good and without its start, deadline or parents."""
 
     @_abc_1.abstractmethod
+    def Requeue(
+        self,
+        request: _island_pb2.RequeueRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_island_pb2.RequeueResponse, _abc.Awaitable[_island_pb2.RequeueResponse]]:
+        """Stops a running job, and plans it anew under the same id."""
+
+    @_abc_1.abstractmethod
     def Signal(
         self,
         request: _island_pb2.SignalRequest,
@@ -270,12 +289,20 @@ class IslandServiceServicer(metaclass=_abc_1.ABCMeta):
         """Says what a submit would do to other requests, and changes nothing."""
 
     @_abc_1.abstractmethod
+    def DrainNodes(
+        self,
+        request: _island_pb2.DrainNodesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_island_pb2.DrainNodesResponse, _abc.Awaitable[_island_pb2.DrainNodesResponse]]:
+        """Takes nodes out of the plan until they are resumed."""
+
+    @_abc_1.abstractmethod
     def ResumeNodes(
         self,
         request: _island_pb2.ResumeNodesRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_island_pb2.ResumeNodesResponse, _abc.Awaitable[_island_pb2.ResumeNodesResponse]]:
-        """Brings back nodes that were taken out after a failed deployment."""
+        """Brings back nodes that were drained, by an operator or after a site's script failed."""
 
     @_abc_1.abstractmethod
     def WatchEvents(

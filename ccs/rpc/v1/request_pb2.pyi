@@ -263,6 +263,26 @@ class Terms(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class LabelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     KIND_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
     DEMAND_FIELD_NUMBER: _builtins.int
@@ -298,6 +318,10 @@ class Terms(_message.Message):
     ACCOUNT_FIELD_NUMBER: _builtins.int
     PRIORITY_FIELD_NUMBER: _builtins.int
     INTERACTIVE_FIELD_NUMBER: _builtins.int
+    ACCOUNTS_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
+    NOTIFY_FIELD_NUMBER: _builtins.int
+    MAIL_FIELD_NUMBER: _builtins.int
     kind: Global___Kind.ValueType
     """Unspecified is a job."""
     name: _builtins.str
@@ -332,6 +356,8 @@ class Terms(_message.Message):
     """Higher goes first, whatever the policy. It is added to the partition's."""
     interactive: _builtins.bool
     """Set by the island, for an attached job."""
+    mail: _builtins.str
+    """Where to. By default the user's own address at the site."""
     @_builtins.property
     def demand(self) -> Global___Demand: ...
     @_builtins.property
@@ -392,6 +418,18 @@ class Terms(_message.Message):
     def users(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Who may run jobs in this reservation, beside its owner."""
 
+    @_builtins.property
+    def accounts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The members of these accounts may run jobs in this reservation too."""
+
+    @_builtins.property
+    def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Free text for tools, which all users can read. At most 32, and 4,096 characters in all."""
+
+    @_builtins.property
+    def notify(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """When its owner is told: "start", "end", "failure" and "broken-promise"."""
+
     def __init__(
         self,
         *,
@@ -430,10 +468,14 @@ class Terms(_message.Message):
         account: _builtins.str | None = ...,
         priority: _builtins.int = ...,
         interactive: _builtins.bool = ...,
+        accounts: _abc.Iterable[_builtins.str] | None = ...,
+        labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        notify: _abc.Iterable[_builtins.str] | None = ...,
+        mail: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_account", b"_account", "_deploy", b"_deploy", "_efficiency", b"_efficiency", "_extensions", b"_extensions", "_inside", b"_inside", "_prefer", b"_prefer", "_warning_signal", b"_warning_signal", "account", b"account", "at", b"at", "deadline", b"deadline", "demand", b"demand", "deploy", b"deploy", "duration", b"duration", "efficiency", b"efficiency", "extend", b"extend", "extensions", b"extensions", "inside", b"inside", "longest", b"longest", "min_slice", b"min_slice", "not_before", b"not_before", "prefer", b"prefer", "range", b"range", "release_idle", b"release_idle", "spare_time", b"spare_time", "tentative", b"tentative", "warning", b"warning", "warning_signal", b"warning_signal", "work", b"work"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_account", b"_account", "_deploy", b"_deploy", "_efficiency", b"_efficiency", "_extensions", b"_extensions", "_inside", b"_inside", "_mail", b"_mail", "_prefer", b"_prefer", "_warning_signal", b"_warning_signal", "account", b"account", "at", b"at", "deadline", b"deadline", "demand", b"demand", "deploy", b"deploy", "duration", b"duration", "efficiency", b"efficiency", "extend", b"extend", "extensions", b"extensions", "inside", b"inside", "longest", b"longest", "mail", b"mail", "min_slice", b"min_slice", "not_before", b"not_before", "prefer", b"prefer", "range", b"range", "release_idle", b"release_idle", "spare_time", b"spare_time", "tentative", b"tentative", "warning", b"warning", "warning_signal", b"warning_signal", "work", b"work"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_account", b"_account", "_deploy", b"_deploy", "_efficiency", b"_efficiency", "_extensions", b"_extensions", "_inside", b"_inside", "_prefer", b"_prefer", "_warning_signal", b"_warning_signal", "account", b"account", "after", b"after", "after_any", b"after_any", "at", b"at", "background", b"background", "deadline", b"deadline", "demand", b"demand", "deploy", b"deploy", "duration", b"duration", "efficiency", b"efficiency", "extend", b"extend", "extensions", b"extensions", "guarantee", b"guarantee", "inside", b"inside", "interactive", b"interactive", "kind", b"kind", "lend", b"lend", "longest", b"longest", "maintenance", b"maintenance", "min_slice", b"min_slice", "name", b"name", "not_before", b"not_before", "prefer", b"prefer", "priority", b"priority", "range", b"range", "release_idle", b"release_idle", "requeue", b"requeue", "restartable", b"restartable", "spare_nodes", b"spare_nodes", "spare_time", b"spare_time", "tentative", b"tentative", "users", b"users", "warning", b"warning", "warning_signal", b"warning_signal", "work", b"work"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_account", b"_account", "_deploy", b"_deploy", "_efficiency", b"_efficiency", "_extensions", b"_extensions", "_inside", b"_inside", "_mail", b"_mail", "_prefer", b"_prefer", "_warning_signal", b"_warning_signal", "account", b"account", "accounts", b"accounts", "after", b"after", "after_any", b"after_any", "at", b"at", "background", b"background", "deadline", b"deadline", "demand", b"demand", "deploy", b"deploy", "duration", b"duration", "efficiency", b"efficiency", "extend", b"extend", "extensions", b"extensions", "guarantee", b"guarantee", "inside", b"inside", "interactive", b"interactive", "kind", b"kind", "labels", b"labels", "lend", b"lend", "longest", b"longest", "mail", b"mail", "maintenance", b"maintenance", "min_slice", b"min_slice", "name", b"name", "not_before", b"not_before", "notify", b"notify", "prefer", b"prefer", "priority", b"priority", "range", b"range", "release_idle", b"release_idle", "requeue", b"requeue", "restartable", b"restartable", "spare_nodes", b"spare_nodes", "spare_time", b"spare_time", "tentative", b"tentative", "users", b"users", "warning", b"warning", "warning_signal", b"warning_signal", "work", b"work"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__account: _TypeAlias = _typing.Literal["account"]  # noqa: Y015
     _WhichOneofArgType__account: _TypeAlias = _typing.Literal["_account", b"_account"]  # noqa: Y015
@@ -445,6 +487,8 @@ class Terms(_message.Message):
     _WhichOneofArgType__extensions: _TypeAlias = _typing.Literal["_extensions", b"_extensions"]  # noqa: Y015
     _WhichOneofReturnType__inside: _TypeAlias = _typing.Literal["inside"]  # noqa: Y015
     _WhichOneofArgType__inside: _TypeAlias = _typing.Literal["_inside", b"_inside"]  # noqa: Y015
+    _WhichOneofReturnType__mail: _TypeAlias = _typing.Literal["mail"]  # noqa: Y015
+    _WhichOneofArgType__mail: _TypeAlias = _typing.Literal["_mail", b"_mail"]  # noqa: Y015
     _WhichOneofReturnType__prefer: _TypeAlias = _typing.Literal["prefer"]  # noqa: Y015
     _WhichOneofArgType__prefer: _TypeAlias = _typing.Literal["_prefer", b"_prefer"]  # noqa: Y015
     _WhichOneofReturnType__warning_signal: _TypeAlias = _typing.Literal["warning_signal"]  # noqa: Y015
@@ -459,6 +503,8 @@ class Terms(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__extensions) -> _WhichOneofReturnType__extensions | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__inside) -> _WhichOneofReturnType__inside | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__mail) -> _WhichOneofReturnType__mail | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__prefer) -> _WhichOneofReturnType__prefer | None: ...
     @_typing.overload
@@ -666,6 +712,10 @@ class Record(_message.Message):
     AGREEMENT_FIELD_NUMBER: _builtins.int
     CPU_SECONDS_FIELD_NUMBER: _builtins.int
     GPU_SECONDS_FIELD_NUMBER: _builtins.int
+    CPU_TIME_MS_FIELD_NUMBER: _builtins.int
+    PEAK_MEMORY_MIB_FIELD_NUMBER: _builtins.int
+    FAILURE_FIELD_NUMBER: _builtins.int
+    EXPECTED_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     user: _builtins.str
     state: Global___State.ValueType
@@ -689,6 +739,12 @@ class Record(_message.Message):
     cpu_seconds: _builtins.int
     """What it has held over all its attempts, up to now."""
     gpu_seconds: _builtins.int
+    cpu_time_ms: _builtins.int
+    """What its processes have used, over the attempts that have ended. Absent if it was not measured."""
+    peak_memory_mib: _builtins.int
+    """The most on any one node."""
+    failure: _builtins.str
+    """For programs, if ccs knows why it failed: "memory", "node-lost" or "launch". Others may come."""
     @_builtins.property
     def terms(self) -> Global___Terms:
         """As asked, but with the partition filled in."""
@@ -731,6 +787,10 @@ class Record(_message.Message):
     def agreement(self) -> Global___Agreement:
         """Set once a request with a deadline has ended, unless its owner withdrew it by cancelling."""
 
+    @_builtins.property
+    def expected(self) -> Global___Forecast:
+        """Only for a request that has a slot and waits, once the island has a history to learn from."""
+
     def __init__(
         self,
         *,
@@ -761,17 +821,25 @@ class Record(_message.Message):
         agreement: Global___Agreement | None = ...,
         cpu_seconds: _builtins.int = ...,
         gpu_seconds: _builtins.int = ...,
+        cpu_time_ms: _builtins.int | None = ...,
+        peak_memory_mib: _builtins.int | None = ...,
+        failure: _builtins.str = ...,
+        expected: Global___Forecast | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_array_id", b"_array_id", "_array_index", b"_array_index", "_exit_code", b"_exit_code", "_reason", b"_reason", "agreement", b"agreement", "array_id", b"array_id", "array_index", b"array_index", "duration", b"duration", "end", b"end", "exit_code", b"exit_code", "lapses", b"lapses", "promised_start", b"promised_start", "reason", b"reason", "start", b"start", "submitted", b"submitted", "terms", b"terms", "used", b"used"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_array_id", b"_array_id", "_array_index", b"_array_index", "_cpu_time_ms", b"_cpu_time_ms", "_exit_code", b"_exit_code", "_peak_memory_mib", b"_peak_memory_mib", "_reason", b"_reason", "agreement", b"agreement", "array_id", b"array_id", "array_index", b"array_index", "cpu_time_ms", b"cpu_time_ms", "duration", b"duration", "end", b"end", "exit_code", b"exit_code", "expected", b"expected", "lapses", b"lapses", "peak_memory_mib", b"peak_memory_mib", "promised_start", b"promised_start", "reason", b"reason", "start", b"start", "submitted", b"submitted", "terms", b"terms", "used", b"used"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_array_id", b"_array_id", "_array_index", b"_array_index", "_exit_code", b"_exit_code", "_reason", b"_reason", "agreement", b"agreement", "array_id", b"array_id", "array_index", b"array_index", "attempt", b"attempt", "cpu_seconds", b"cpu_seconds", "cpus", b"cpus", "duration", b"duration", "elements", b"elements", "emulated", b"emulated", "end", b"end", "exit_code", b"exit_code", "extensions", b"extensions", "gpu_seconds", b"gpu_seconds", "gpus", b"gpus", "id", b"id", "lapses", b"lapses", "memory_mib", b"memory_mib", "node_count", b"node_count", "nodes", b"nodes", "promised_start", b"promised_start", "reason", b"reason", "start", b"start", "state", b"state", "submitted", b"submitted", "terms", b"terms", "used", b"used", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_array_id", b"_array_id", "_array_index", b"_array_index", "_cpu_time_ms", b"_cpu_time_ms", "_exit_code", b"_exit_code", "_peak_memory_mib", b"_peak_memory_mib", "_reason", b"_reason", "agreement", b"agreement", "array_id", b"array_id", "array_index", b"array_index", "attempt", b"attempt", "cpu_seconds", b"cpu_seconds", "cpu_time_ms", b"cpu_time_ms", "cpus", b"cpus", "duration", b"duration", "elements", b"elements", "emulated", b"emulated", "end", b"end", "exit_code", b"exit_code", "expected", b"expected", "extensions", b"extensions", "failure", b"failure", "gpu_seconds", b"gpu_seconds", "gpus", b"gpus", "id", b"id", "lapses", b"lapses", "memory_mib", b"memory_mib", "node_count", b"node_count", "nodes", b"nodes", "peak_memory_mib", b"peak_memory_mib", "promised_start", b"promised_start", "reason", b"reason", "start", b"start", "state", b"state", "submitted", b"submitted", "terms", b"terms", "used", b"used", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__array_id: _TypeAlias = _typing.Literal["array_id"]  # noqa: Y015
     _WhichOneofArgType__array_id: _TypeAlias = _typing.Literal["_array_id", b"_array_id"]  # noqa: Y015
     _WhichOneofReturnType__array_index: _TypeAlias = _typing.Literal["array_index"]  # noqa: Y015
     _WhichOneofArgType__array_index: _TypeAlias = _typing.Literal["_array_index", b"_array_index"]  # noqa: Y015
+    _WhichOneofReturnType__cpu_time_ms: _TypeAlias = _typing.Literal["cpu_time_ms"]  # noqa: Y015
+    _WhichOneofArgType__cpu_time_ms: _TypeAlias = _typing.Literal["_cpu_time_ms", b"_cpu_time_ms"]  # noqa: Y015
     _WhichOneofReturnType__exit_code: _TypeAlias = _typing.Literal["exit_code"]  # noqa: Y015
     _WhichOneofArgType__exit_code: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code"]  # noqa: Y015
+    _WhichOneofReturnType__peak_memory_mib: _TypeAlias = _typing.Literal["peak_memory_mib"]  # noqa: Y015
+    _WhichOneofArgType__peak_memory_mib: _TypeAlias = _typing.Literal["_peak_memory_mib", b"_peak_memory_mib"]  # noqa: Y015
     _WhichOneofReturnType__reason: _TypeAlias = _typing.Literal["reason"]  # noqa: Y015
     _WhichOneofArgType__reason: _TypeAlias = _typing.Literal["_reason", b"_reason"]  # noqa: Y015
     @_typing.overload
@@ -779,11 +847,51 @@ class Record(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__array_index) -> _WhichOneofReturnType__array_index | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__cpu_time_ms) -> _WhichOneofReturnType__cpu_time_ms | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__exit_code) -> _WhichOneofReturnType__exit_code | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__peak_memory_mib) -> _WhichOneofReturnType__peak_memory_mib | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__reason) -> _WhichOneofReturnType__reason | None: ...
 
 Global___Record: _TypeAlias = Record  # noqa: Y015
+
+@_typing.final
+class Forecast(_message.Message):
+    """What will probably happen, given how long jobs really run. It binds nobody."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    START_FIELD_NUMBER: _builtins.int
+    END_FIELD_NUMBER: _builtins.int
+    EARLIEST_FIELD_NUMBER: _builtins.int
+    LATEST_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def start(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def end(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def earliest(self) -> _timestamp_pb2.Timestamp:
+        """Four times in five, the start lies between these."""
+
+    @_builtins.property
+    def latest(self) -> _timestamp_pb2.Timestamp: ...
+    def __init__(
+        self,
+        *,
+        start: _timestamp_pb2.Timestamp | None = ...,
+        end: _timestamp_pb2.Timestamp | None = ...,
+        earliest: _timestamp_pb2.Timestamp | None = ...,
+        latest: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["earliest", b"earliest", "end", b"end", "latest", b"latest", "start", b"start"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["earliest", b"earliest", "end", b"end", "latest", b"latest", "start", b"start"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Forecast: _TypeAlias = Forecast  # noqa: Y015
 
 @_typing.final
 class StateCount(_message.Message):

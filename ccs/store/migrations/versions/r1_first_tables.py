@@ -1,7 +1,7 @@
 """The first tables."""
 
 from alembic import op
-from sqlalchemy import BigInteger, Boolean, Column, Integer, LargeBinary, Text, UniqueConstraint
+from sqlalchemy import BigInteger, Column, Integer, LargeBinary, Text, UniqueConstraint
 
 revision = "1"
 down_revision = None
@@ -63,6 +63,5 @@ def upgrade() -> None:
     op.create_table(
         "nodes",
         Column("name", Text, primary_key=True),
-        *(Column(name, Text) for name in ("down", "deployed")),
-        Column("faulty", Boolean, nullable=False),
+        *(Column(name, Text) for name in ("down", "deployed", "drained", "unwell")),
     )

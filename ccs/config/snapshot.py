@@ -1,0 +1,43 @@
+"""The model's dataclasses as JSON and back, led by their annotations."""
+
+import json
+from collections.abc import Callable
+from dataclasses import asdict, is_dataclass
+from enum import Enum
+from functools import cache
+from types import NoneType, UnionType
+from typing import Any, TypeVar, get_args, get_origin, get_type_hints
+
+T = TypeVar("T")
+
+
+def to_json(value: Any) -> str:
+    return json.dumps(asdict(value), default=sorted)
+
+
+def from_json(kind: type[T], text: str | bytes) -> T:
+    """A field that is missing takes its default, so what an older ccs saved can be read."""
+    value: T = _reader(kind)(json.loads(text))  # type: ignore[arg-type]
+    return value
+
+
+@cache
+def _reader(kind: Any) -> Callable[[Any], Any]:
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin is UnionType:
+        read = _reader(next(each for each in arguments if each is not NoneType))
+        return lambda saved: None if saved is None else read(saved)
+    if origin in (tuple, frozenset):
+        read = _reader(arguments[0])
+        return lambda saved: origin(map(read, saved))
+    if origin is dict:
+        read = _reader(arguments[1])
+        return lambda saved: {key: read(value) for key, value in saved.items()}
+    if is_dataclass(kind) and isinstance(kind, type):
+        fields = {name: _reader(hint) for name, hint in get_type_hints(kind).items()}
+        return lambda saved: kind(**{name: fields[name](value) for name, value in saved.items()})
+    if issubclass(kind, tuple):
+        return lambda saved: kind(*saved)
+    if issubclass(kind, Enum):
+        return lambda saved: kind(saved)
+    return lambda saved: saved

@@ -1,0 +1,149 @@
+"""Nodes come and go: their agents fall silent, operators drain them, and health checks fail."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from ccs.engine import endings
+from ccs.engine.changes import can_grow, resizing
+from ccs.engine.cycle import Cycle
+from ccs.engine.events import Attempt, Checked, Drain, NodesDown, NodesUp, Resume
+from ccs.engine.launch import chore_attempt
+from ccs.engine.maintenance import under_maintenance
+from ccs.model.errors import InvalidInput, Refused
+from ccs.model.history import Happening
+from ccs.model.hosts import fold_hosts
+from ccs.model.limits import MAX_NAME_LENGTH
+from ccs.model.request import Request
+from ccs.model.slot import Slot, nodes_of, without_nodes
+from ccs.model.states import State
+
+
+def on_nodes_down(cycle: Cycle, event: NodesDown) -> None:
+    plan = cycle.plan
+    known = frozenset(event.names).intersection(plan.space.nodes)
+    lost = frozenset(name for name in known if not plan.state_of(name).down)
+    excused = lost & under_maintenance(plan)
+    plan.away |= dict.fromkeys(sorted(excused), event.reason)
+    if lost := lost - excused:
+        cause = f"{fold_hosts(sorted(lost))} went down"
+        lose(cycle, lost, cause, down=event.reason, deployed=None)
+
+
+def on_nodes_up(cycle: Cycle, event: NodesUp) -> None:
+    for name in event.names:
+        cycle.plan.away.pop(name, None)
+    change(cycle, event.names, down=None)
+
+
+def on_drain(cycle: Cycle, event: Drain) -> None:
+    _check_known(cycle, event.names)
+    if not 0 < len(event.reason.strip()) <= MAX_NAME_LENGTH:
+        raise InvalidInput(f"Give a --reason, of up to {MAX_NAME_LENGTH} characters.")
+    if event.now:
+        cause = f"an operator took {fold_hosts(sorted(event.names))} down ({event.reason})"
+        lose(cycle, frozenset(event.names), cause, drained=event.reason)
+    else:
+        change(cycle, event.names, drained=event.reason)
+
+
+def on_resume(cycle: Cycle, event: Resume) -> None:
+    _check_known(cycle, event.names)
+    for name in event.names:
+        state = cycle.plan.state_of(name)
+        if state.out and not state.drained:
+            until = "its agent answers" if state.down else "it passes its health check"
+            raise Refused(f"{name} is not drained. It comes back by itself, once {until}.")
+    change(cycle, event.names, drained=None)
+
+
+def on_checked(cycle: Cycle, event: Checked) -> None:
+    change(cycle, [event.node], unwell=event.problem)
+
+
+def change(cycle: Cycle, names: Iterable[str], **fields: str | None) -> None:
+    """What runs on them goes on. What was promised them may have to be repaired."""
+    plan, down = cycle.plan, cycle.plan.down
+    states = {name: plan.state_of(name) for name in sorted(names) if name in plan.space.nodes}
+    new = {name: replace(state, **fields) for name, state in states.items()}
+    cycle.set_nodes({name: state for name, state in new.items() if state != states[name]})
+    if gone := sorted(plan.down - down):
+        cycle.harm(f"{fold_hosts(gone)} was drained ({new[gone[0]].out})")
+
+
+def _check_known(cycle: Cycle, names: Iterable[str]) -> None:
+    if unknown := set(names).difference(cycle.plan.space.nodes):
+        raise InvalidInput(f"There is no node {min(unknown)[:100]!r}. `ccs nodes` lists all.")
+
+
+def lose(cycle: Cycle, lost: frozenset[str], cause: str, **fields: str | None) -> None:
+    """Like `change`, but what runs on them loses them."""
+    cycle.harm(cause)
+    change(cycle, lost, **fields)
+    hit = [r for r in cycle.plan.running() if lost.intersection(nodes_of(r.placement))]
+    # All lose their nodes before any is ended, so that none is sent a chore for a lost one.
+    losses = [(r, nodes_of(r.placement), r.slot) for r in sorted(hit, key=_inside_out)]
+    for request, _, slot in losses:
+        assert slot is not None
+        if (earlier := cycle.rebookings.get(request.id)) and not earlier.like:
+            cycle.rebookings.pop(request.id).decline(f"{cause}. Try again.")
+        cycle.change_running(request, *without_nodes(slot, request.placement, lost))
+        for node in lost.intersection(request.progress.chores):
+            cycle.decisions.forgets.append(chore_attempt(request, node))
+            del request.progress.chores[node]
+    for request, nodes, slot in losses:
+        if request.state is State.RUNNING and _goes_on_without(cycle, request, nodes, lost, cause):
+            _swap(cycle, request, len(lost.intersection(nodes)), slot, cause)
+
+
+def _swap(cycle: Cycle, request: Request, nodes: int, like: Slot | None, cause: str) -> None:
+    if earlier := cycle.rebookings.get(request.id):
+        nodes, like = nodes + earlier.more, earlier.like
+    swap = cycle.rebookings[request.id] = resizing(cycle, request, nodes, frozenset())
+    swap.like, swap.decline = like, lambda _: _no_swap(cycle, request, cause)
+
+
+def _inside_out(request: Request) -> tuple[bool, int]:
+    return request.is_reservation, request.id
+
+
+def _goes_on_without(
+    cycle: Cycle, request: Request, nodes: list[str], lost: frozenset[str], cause: str
+) -> bool:
+    """Deal with the loss of some of `nodes`, or say that others are to be found for them."""
+    progress, gone = request.progress, len(lost.intersection(nodes))
+    has_process = not (request.is_reservation or progress.withheld)
+    spare, progress.spare_nodes = progress.spare_nodes, max(progress.spare_nodes - gone, 0)
+    if has_process and nodes[0] in lost:  # Nobody is left to confirm its end.
+        cycle.decisions.forgets.append(Attempt(request.id, request.attempt))
+        state, reason = request.stopping, request.reason
+        endings.processes_are_gone(
+            cycle, request, *((state, reason) if state else endings.after_loss(request, cause))
+        )
+    elif request.stopping:
+        endings.wind_up(cycle, request)
+    elif progress.withheld:  # It has not begun, so it loses nothing but time.
+        endings.stop(cycle, request, State.PLANNED, cause)
+    elif gone <= spare:
+        cycle.note(request, Happening.RESIZED, f"Goes on with a spare node: {cause}.")
+        cycle.tell_agent(request)
+    elif _can_swap(cycle, request) and not spare:
+        return True
+    else:
+        _no_swap(cycle, request, cause)
+    return False
+
+
+def _can_swap(cycle: Cycle, request: Request) -> bool:
+    terms = request.terms
+    is_owed = request.is_reservation or terms.deadline is not None
+    return is_owed and not (terms.deploy or terms.maintenance) and can_grow(cycle.plan, request)
+
+
+def _no_swap(cycle: Cycle, request: Request, cause: str) -> None:
+    if not request.is_reservation:
+        endings.stop(cycle, request, *endings.after_loss(request, cause))
+    elif request.placement:
+        text = f"Goes on with fewer nodes: {cause}, and no other is free."
+        cycle.note(request, Happening.DEGRADED, text)
+    else:
+        endings.stop(cycle, request, State.FAILED, cause)
