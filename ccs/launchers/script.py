@@ -1,0 +1,91 @@
+"""What the shipped scripts share. Each is `python -m ccs.launchers.CLUSTER SCRIPT`."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, fields
+from typing import Any, NoReturn, TypeAlias
+
+from ccs.launchers.jobs import JobStatus, Order
+from ccs.model.errors import CcsError
+from ccs.model.notation import parse_size
+
+Options: TypeAlias = Mapping[str, str]
+
+_LOG_BYTES = 64 * 1024
+
+
+def main(
+    start: Callable[[Order, Options], str],
+    status: Callable[[Sequence[str], Options], Mapping[str, JobStatus]],
+    terminate: Callable[[Sequence[str], Options], None],
+    log: Callable[[str, Options], str] | None = None,
+) -> NoReturn:
+    request = json.load(sys.stdin)
+    options = {key: value for key, value in request.get("options", {}).items() if value}
+    answer: dict[str, Any] = {}
+    try:
+        match sys.argv[1]:
+            case "start":
+                known = (field.name for field in fields(Order) if field.name in request)
+                answer["id"] = start(Order(**{name: request[name] for name in known}), options)
+            case "status":
+                jobs = status(request["ids"], options)
+                answer["jobs"] = {id: asdict(job) for id, job in jobs.items()}
+            case "log":
+                answer["text"] = log(request["id"], options) if log else _tail(request["output"])
+            case "terminate":
+                terminate(request["ids"], options)
+    except (CcsError, OSError, ValueError) as error:
+        sys.exit(str(error))
+    print(json.dumps(answer))
+    sys.exit(0)
+
+
+def call(*command: str, input: str = "", environment: Mapping[str, str] | None = None) -> str:
+    """What one of the cluster's commands prints."""
+    try:
+        done = subprocess.run(
+            command,
+            input=os.fsencode(input),
+            capture_output=True,
+            env={**os.environ, **(environment or {})},
+        )
+    except FileNotFoundError:
+        raise CcsError(f"{command[0]} is not on the PATH.") from None
+    if done.returncode:
+        raise CcsError((done.stderr + done.stdout).decode(errors="replace").strip())
+    return done.stdout.decode(errors="replace")
+
+
+def size(order: Order, options: Options) -> tuple[int, int]:
+    """CPUs and MiB on each node, for a cluster that takes no ranges."""
+    cpus = max(order.cpus, min(order.most_cpus, int(options.get("cpus", 1))))
+    return cpus, max(order.memory_mib, parse_size(options["mem"]) if "mem" in options else 0)
+
+
+def job_script(order: Order, options: Options, node: str, seconds: str, first: str = "") -> str:
+    """Tells the command what it has, as an island does. The other arguments are shell text."""
+    cpus, memory_mib = size(order, options)
+    lines = [
+        "#!/bin/sh",
+        first,
+        f"export CCS_NODE={node} CCS_TIME_LIMIT={seconds} CCS_MEMORY={memory_mib}",
+        f"export CCS_CPUS={cpus * order.nodes} CCS_GPUS={order.gpus * order.nodes}",
+        f"cd {shlex.quote(order.directory)} || exit",
+        options.get("setup", ""),
+        f"exec {shlex.join(order.command)}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _tail(path: str) -> str:
+    try:
+        with open(path, "rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - _LOG_BYTES))
+            return file.read().decode(errors="replace")
+    except FileNotFoundError:
+        return ""

@@ -1,0 +1,72 @@
+"""The scripts of the `slurm` launcher."""
+
+import contextlib
+import math
+import os
+import shlex
+from collections.abc import Sequence
+
+from ccs.launchers.jobs import JobState, JobStatus, Order
+from ccs.launchers.script import Options, call, job_script, main, size
+
+_PENDING = ("PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED")
+# With --time-min, Slurm settles the limit at the start. It is written [D-][H:]M:S.
+_LIMIT = """limit=$(squeue -h -j "$SLURM_JOB_ID" -o %L | awk -F '[-:]' '/^[0-9]/ {
+    print $NF + 60 * $(NF-1) + (NF > 2 ? 3600 * $(NF-2) : 0) + (NF > 3 ? 86400 * $1 : 0) }')"""
+
+
+def start(order: Order, options: Options) -> str:
+    cpus, memory_mib = size(order, options)
+    flags = {
+        "job-name": order.name,
+        "output": order.output.replace("%", "%%"),
+        "chdir": order.directory,
+        "export": "ALL",
+        "nodes": order.nodes,
+        "ntasks-per-node": cpus if order.nodes > 1 else 1,
+        "cpus-per-task": 1 if order.nodes > 1 else cpus,
+        "mem": memory_mib and f"{memory_mib}M",
+        "gres": order.gpus and f"gpu:{order.gpus}",
+        "time": math.ceil(order.most_seconds / 60),
+        "time-min": math.ceil(order.seconds / 60),
+        "exclude": ",".join(order.exclude),
+        "partition": options.get("partition"),
+        "account": options.get("account"),
+    }
+    printed = call(
+        *("sbatch", "--parsable", "--no-requeue", *(["--nice"] if order.background else [])),
+        *(f"--{flag}={value}" for flag, value in flags.items() if value),
+        *shlex.split(options.get("arguments", "")),
+        input=job_script(
+            order, options, '"$SLURMD_NODENAME"', f'"${{limit:-{order.seconds}}}"', _LIMIT
+        ),
+        environment=order.environment,
+    )
+    return printed.strip().partition(";")[0]
+
+
+def status(ids: Sequence[str], options: Options) -> dict[str, JobStatus]:
+    # Asking by id fails once Slurm has forgotten the job.
+    listed = call(
+        *("squeue", "--noheader", "--all", f"--user={os.getuid()}", "--format=%i|%T|%S|%r"),
+        environment={"SLURM_TIME_FORMAT": "%s"},
+    )
+    jobs = {}
+    for id, state, expected, reason in (line.split("|", 3) for line in listed.splitlines()):
+        if id in ids and state in _PENDING:
+            when = None
+            with contextlib.suppress(ValueError):
+                when = int(expected)
+            jobs[id] = JobStatus(JobState.PENDING, when, "" if reason == "None" else reason)
+        elif id in ids:
+            jobs[id] = JobStatus(JobState.RUNNING)
+    return jobs
+
+
+def terminate(ids: Sequence[str], options: Options) -> None:
+    if left := status(ids, options):
+        call("scancel", *left)
+
+
+if __name__ == "__main__":
+    main(start, status, terminate)
