@@ -14,7 +14,9 @@ from ccs.launchers.script import Options, call, job_script, main, size
 from ccs.model.errors import CcsError
 
 _VARIABLE = re.compile(r"[A-Za-z_]\w*", re.ASCII)
-_OF_THE_NODE = re.compile(r"SGE_(?!ROOT|CELL|.*_PORT).*|TMP(DIR)?|HOSTNAME|JOB_.*|PE.*|NSLOTS|QUEUE")
+_OF_THE_NODE = re.compile(
+    r"SGE_(?!ROOT|CELL|.*_PORT).*|TMP(DIR)?|HOSTNAME|JOB_.*|PE.*|NSLOTS|QUEUE"
+)
 _LEAST_PRIORITY = "-1023"
 
 
@@ -30,7 +32,10 @@ def start(order: Order, options: Options) -> str:
     flags = ["-N", re.sub(r"[^\w.-]|^\d", "_", order.name), "-l", ",".join(limits)]
     flags += ["-o", f":{order.output}", "-j", "y", "-S", "/bin/sh", "-r", "n", "-b", "n", "-C", ""]
     if (slots := cpus * order.nodes) > 1:
-        flags += ["-pe", options.get("pe", "smp") if order.nodes == 1 else options.get("mpi_pe", "mpi")]
+        flags += [
+            "-pe",
+            options.get("pe", "smp") if order.nodes == 1 else options.get("mpi_pe", "mpi"),
+        ]
         flags.append(str(slots))
     flags += ["-q", options["queue"]] if "queue" in options else []
     flags += ["-p", _LEAST_PRIORITY] if order.background else []

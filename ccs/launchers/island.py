@@ -19,13 +19,15 @@ def _client(options: Options) -> Client:
 
 
 def start(order: Order, options: Options) -> str:
+    terms = terms_of(order)
+    terms.update({key: options[key] for key in _PASSED_ON if key in options})
     with _client(options) as client:
         job = client.submit(
             order.command,
             chdir=order.directory,
             output=order.output.replace("%", "%%"),
             env=order.environment,
-            **terms_of(order) | {key: options[key] for key in _PASSED_ON if key in options},
+            **terms,
         )
     return str(job.id)
 
