@@ -5,7 +5,6 @@ only its own command's module, and no module loads gRPC or rich until it needs t
 """
 
 import gc
-import importlib
 import io
 import itertools
 import os
@@ -17,6 +16,7 @@ from typing import NoReturn
 import click
 
 from ccs.cli.choice import Counteroffer, pick
+from ccs.cli.groups import LazyGroup
 from ccs.cli.output import notice, print_json
 from ccs.model.errors import CcsError, InvalidInput, Refused, Unreachable
 
@@ -46,6 +46,7 @@ _SECTIONS = {
         "alter": ("change", "Change a waiting request."),
         "extend": ("running", "Give a job or a reservation more time."),
         "resize": ("running", "Change the nodes of running work."),
+        "requeue": ("running", "Stop a running job, and plan it anew."),
         "retry": ("change", "Submit a finished job or array again."),
         "signal": ("running", "Send a signal to a running job."),
     },
@@ -55,7 +56,7 @@ _SECTIONS = {
         "restart": ("lifecycle", "Restart the daemons; running jobs go on."),
         "status": ("lifecycle", "Show the island's daemons."),
         "doctor": ("lifecycle", "Check this machine and the island for trouble."),
-        "admin": ("admin", "Book maintenance, and bring nodes back."),
+        "admin": ("admin", "Look after the island: nodes, accounts, backups."),
     },
     "More": {
         "simulate": ("simulate", "Replay a workload log through the planner."),
@@ -63,31 +64,14 @@ _SECTIONS = {
         "completion": ("completion", "Set up tab completion for your shell."),
     },
 }
-_MODULES = {name: row[0] for section in _SECTIONS.values() for name, row in section.items()}
+_GROUPS = ("admin",)
 _EXIT_STATUS = {InvalidInput: 2, click.UsageError: 2, Refused: 3, Unreachable: 4}
 _RUN_FAILED = 125  # The lower statuses of `run` belong to its job.
 
 
-class _Commands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_MODULES)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _MODULES:
-            return None
-        ctx.obj["command"] = cmd_name
-        module = importlib.import_module(f"ccs.cli.{_MODULES[cmd_name]}")
-        command: click.Command = getattr(module, cmd_name)
-        return command
-
-    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, section in _SECTIONS.items():
-            with formatter.section(title):
-                formatter.write_dl([(f"{name:10}", row[1]) for name, row in section.items()])
-
-
 @click.group(
-    cls=_Commands,
+    cls=LazyGroup,
+    sections=_SECTIONS,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="ccs-planner", message="ccs %(version)s")
@@ -119,7 +103,7 @@ def _command_first(words: list[str]) -> list[str]:
     place = 0
     while place < len(words) and words[place].partition("=")[0] in ("--island", "--json"):
         place += 2 if words[place] == "--island" else 1
-    end = place + (2 if words[place : place + 1] == ["admin"] else 1)
+    end = place + (2 if words[place:] and words[place] in _GROUPS else 1)
     return words[place:end] + words[:place] + words[end:]
 
 

@@ -46,8 +46,10 @@ _SECTIONS = {
         _option("-N --nodes", _WIDTH, "Whole nodes; with other resources, nodes to spread over."),
         _option("--exclusive", None, "Share no node with other requests."),
         _option("-n --tasks", _WIDTH, "Room for N tasks, on any nodes. The command runs once."),
+        _option("--tasks-per-node", COUNT, "So many tasks on each node."),
         _option("-c --cpus", _WIDTH, "CPUs for each task."),
         _option("--mem", SIZE, "Memory on each node: 512M, 8G. Default: the CPUs' share."),
+        _option("--mem-per-cpu", SIZE, "Memory for each CPU, in place of --mem."),
         _option("--gpus", _gpus(notation.parse_width), "GPUs in all: 2, a100:2."),
         _option("--gpus-per-node", _gpus(notation.parse_count), "GPUs on each node."),
         _option("--gpu-mem", SIZE, "The least memory of each GPU."),
@@ -60,7 +62,9 @@ _SECTIONS = {
     ],
     "Where": [
         _option("-p --partition", _text("name"), "Default: the first that can run it."),
-        _option("--feature", _text("name"), "Only nodes with this feature.", many=True),
+        _option(
+            "--feature", _text("name"), "Only nodes with this feature; 'a|b' is either.", many=True
+        ),
         _option("--on", HOSTS, "On these nodes: n1,n2 or 'n[1-4]'.", many=True),
         _option("--exclude", HOSTS, "Not on these nodes.", many=True),
         _option("--deploy", _text("name"), "Have its nodes put into this state first."),
@@ -84,6 +88,7 @@ _SECTIONS = {
         _option("--extend", DURATION, "Go on for this much longer, if no promise suffers."),
         _option("--extensions", COUNT, "How many times at most. Default: once."),
         _option("--signal", _WARNING, "The warning, and how early: USR2@5m. Default: USR1."),
+        _option("--if-caught", None, "Send it only to processes that catch it."),
         _option("--restartable", None, "Run in pieces that fill gaps, until it exits with 0."),
         _option("--min-slice", DURATION, "The shortest piece that is of use."),
     ],
@@ -121,7 +126,7 @@ _SERIES = {"every", "count", "zone"}
 _OF_RESERVATIONS = {"users", "accounts", "lend", "release_idle", *_SERIES}
 _OF_JOBS = {
     *("inside", "background", "deadline", "spare_nodes", "spare_time", "requeue"),
-    *("signal", "restartable", "min_slice", *_COMMAND),
+    *("signal", "if_caught", "restartable", "min_slice", *_COMMAND),
 }
 
 

@@ -104,6 +104,22 @@ def signal(id: str, number: int, island: str | None, as_json: bool) -> None:
         _report(client.signal(id, number), f"was sent {signal_name(number)}", as_json)
 
 
+@click.command()
+@click.argument("id", type=ID)
+@island_option
+@json_option
+def requeue(id: str, island: str | None, as_json: bool) -> None:
+    """Stop a running job, and plan it anew under the same id.
+
+    \b
+    Examples:
+      ccs requeue 7
+      ccs requeue $CCS_JOB_ID       from inside the job, after it has saved its work
+    """
+    with ccs.Client(island) as client:
+        _report(client.requeue(id), "will run again", as_json)
+
+
 def _report(record: Record, news: str, as_json: bool) -> None:
     if as_json:
         print_json(wording.as_document(record))

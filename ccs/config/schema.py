@@ -1,5 +1,6 @@
 """The keys of the config file, each checked by itself. docs/configuration.md explains them."""
 
+from datetime import datetime
 from typing import Annotated
 
 from pydantic import BeforeValidator, Field, JsonValue
@@ -27,6 +28,12 @@ def _count_or_all(value: object) -> int | None:
     return value
 
 
+def _instant(value: object) -> int:
+    if not isinstance(value, datetime) or value.tzinfo is None:
+        raise InvalidInput("Write a time with its zone, without quotes: 2027-03-01T14:00:00Z.")
+    return int(value.timestamp())
+
+
 def _gpu_list(value: object) -> object:
     if type(value) is int and 0 <= value <= _MAX_GPUS:
         return [{"count": value}] if value else []
@@ -47,6 +54,7 @@ class PlanningTable(Table, place="in [planning]"):
     max_guaranteed_per_user: int = Field(default=_DEFAULT.max_guaranteed_per_user, ge=0)
     kill_grace: Grace = _DEFAULT.kill_grace
     node_timeout: Duration = _DEFAULT.node_timeout
+    until: Annotated[int | None, BeforeValidator(_instant)] = None
 
 
 class PartitionTable(Table, place="in [[partitions]]"):

@@ -18,7 +18,16 @@ from ccs.planner.admission import check_counts
 _FIXED_FOR_LIFE = ("kind", "inside", "tentative", "background", "deploy", "maintenance")
 _NO_BEARING_ON_THE_SLOT = {
     *("name", "requeue", "guarantee", "users", "lend", "release_idle"),
-    *("warning", "warning_signal", "extensions"),
+    *(
+        "warning",
+        "warning_signal",
+        "if_caught",
+        "extensions",
+        "accounts",
+        "labels",
+        "notify",
+        "mail",
+    ),
 }
 
 

@@ -57,6 +57,8 @@ def longest_limit(plan: Plan, request: Request) -> tuple[Seconds, str]:
     if terms.deadline is not None:
         end = terms.deadline + request.progress.trail
         bounds.append((end - shortest_slot_end, "its deadline comes then"))
+    if until := plan.island.planning.until:
+        bounds.append((until - shortest_slot_end, "the island ends then"))
     if terms.inside is not None:
         end = plan.window(plan.requests[terms.inside])[1]
         bounds.append((end - shortest_slot_end, f"reservation {terms.inside} ends then"))

@@ -209,7 +209,9 @@ def warn(cycle: Cycle, request: Request, at: Instant | None = None) -> None:
     if not request.is_reservation:
         number = terms.warning_signal or _SIGUSR1
         attempt = Attempt(request.id, request.attempt)
-        cycle.decisions.signals.append(Notice(attempt, number, terms.warning_signal is None))
+        cycle.decisions.signals.append(
+            Notice(attempt, number, terms.if_caught or not terms.warning_signal)
+        )
 
 
 def _overstay(cycle: Cycle, request: Request, end: Instant) -> None:

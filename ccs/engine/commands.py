@@ -134,7 +134,9 @@ def on_signal(cycle: Cycle, event: Signal) -> None:
     if not jobs:
         raise Refused(f"{event.id} is not a running job, so it has no process to signal.")
     for job in jobs:
-        cycle.decisions.signals.append(Notice(Attempt(job.id, job.attempt), event.number))
+        cycle.decisions.signals.append(
+            Notice(Attempt(job.id, job.attempt), event.number, event.if_caught)
+        )
         cycle.note(job, Happening.SIGNALLED, f"Sent signal {event.number}.")
 
 

@@ -54,6 +54,7 @@ class Alter:
 class Signal:
     id: int
     number: int
+    if_caught: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,7 @@ from ccs.model.head import Head
 from ccs.model.limits import MAX_DURATION
 from ccs.model.operations import Operations
 from ccs.model.scripts import Scripts
-from ccs.model.time import HOUR, Seconds
+from ccs.model.time import HOUR, Instant, Seconds
 
 
 class Sharing(StrEnum):
@@ -131,6 +131,8 @@ class Planning:
     """The time that these two scripts of the site may take."""
     node_timeout: Seconds = 60
     """How long an agent may be away before its nodes count as down."""
+    until: Instant | None = None
+    """The island ends then, so no slot may end later."""
 
     @property
     def overhead(self) -> Seconds:

@@ -36,6 +36,7 @@ _NEEDS = {
     "extensions": "extend",
     "restartable": "duration",
     "min_slice": "restartable",
+    "if_caught": "warning_signal",
     "spare_nodes": "deadline",
     "spare_time": "deadline",
 }
@@ -94,11 +95,15 @@ class Demand:
     on: frozenset[str] = frozenset()
     exclude: frozenset[str] = frozenset()
     licences: frozenset[tuple[str, int]] = frozenset()
+    tasks_per_node: int | None = None
+    memory_per_cpu_mib: int | None = None
 
     def __post_init__(self) -> None:
         for option, value, most in (
             ("--nodes", self.nodes, limits.MAX_COUNT),
             ("--tasks", self.tasks, limits.MAX_COUNT),
+            ("--tasks-per-node", self.tasks_per_node, limits.MAX_COUNT),
+            ("--mem-per-cpu (in MiB)", self.memory_per_cpu_mib, limits.MAX_MEMORY_MIB),
             ("--cpus", self.cpus_per_task, limits.MAX_COUNT),
             ("--gpus", self.gpus, limits.MAX_COUNT),
             ("--gpus-per-node", self.gpus_per_node, limits.MAX_COUNT),
@@ -110,6 +115,17 @@ class Demand:
                 raise InvalidInput(f"{option} must be from 1 to {most:,}, not {value}.")
         if self.gpus and self.gpus_per_node:
             raise InvalidInput("Give --gpus or --gpus-per-node, not both.")
+        if self.memory_mib and self.memory_per_cpu_mib:
+            raise InvalidInput("Give --mem or --mem-per-cpu, not both.")
+        if (
+            self.nodes
+            and self.tasks_per_node
+            and (self.tasks or 0) > self.nodes * self.tasks_per_node
+        ):
+            raise InvalidInput(
+                f"--tasks {self.tasks} is more than --nodes {self.nodes} "
+                f"times --tasks-per-node {self.tasks_per_node}."
+            )
         if self.nodes and self.tasks and self.tasks < self.nodes:
             raise InvalidInput(
                 f"--tasks {self.tasks} cannot be spread over {self.nodes} nodes: "
@@ -132,11 +148,20 @@ class Demand:
         tasks = self.tasks and -(-self.tasks * nodes // was)
         return replace(self, nodes=nodes, tasks=tasks, gpus=self.gpus and self.gpus * nodes // was)
 
+    def accepts(self, features: frozenset[str]) -> bool:
+        return all(not features.isdisjoint(wanted.split("|")) for wanted in self.features)
+
+    @property
+    def least_memory_mib(self) -> int:
+        """Of a node that takes one task."""
+        return self.memory_mib or (self.memory_per_cpu_mib or 0) * (self.cpus_per_task or 1)
+
     @property
     def is_whole(self) -> bool:
         """Whether it takes its nodes entirely, even where they can be shared."""
         others = (self.tasks, self.cpus_per_task, self.memory_mib, self.gpus, self.gpus_per_node)
-        named = any(others) or self.gpu_model or self.gpu_memory_mib
+        rarer = (self.gpu_model, self.gpu_memory_mib, self.tasks_per_node, self.memory_per_cpu_mib)
+        named = any(others) or any(rarer)
         return self.exclusive or bool(self.nodes and not named)
 
 
@@ -198,6 +223,7 @@ class Terms:
     warning: Seconds | None = None
     """How long before its limit it is extended or else warned."""
     warning_signal: int | None = None
+    if_caught: bool = False
     restartable: bool = False
     min_slice: Seconds | None = None
     background: bool = False

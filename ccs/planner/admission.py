@@ -11,11 +11,11 @@ from ccs.model.request import Request
 from ccs.model.slot import Size
 from ccs.model.states import State
 from ccs.model.terms import Demand, Terms
-from ccs.model.time import HOUR, Instant, stamp
+from ccs.model.time import FOREVER, HOUR, Instant, Seconds, stamp
 from ccs.planner.never import why_never
 from ccs.planner.plan import Plan
 from ccs.planner.promises import is_open
-from ccs.planner.search import max_time, most_cpu_seconds, time_left, want_in
+from ccs.planner.search import max_time, most_cpu_seconds, overhead, time_left, want_in
 from ccs.planner.space import Space
 from ccs.planner.want import Choice
 
@@ -164,6 +164,9 @@ def _admit_to(plan: Plan, request: Request, space: Space, partition: str, where:
         soonest = max(request.submitted + notice, terms.not_before or 0)
         terms = request.terms = replace(terms, not_before=soonest)
     request.duration = time_left(plan, request)
+    left = _time_to_the_end(plan, request)
+    if not terms.duration:  # It must leave itself time to wait.
+        request.duration = min(request.duration, max(left // 2, 1))
     want = want_in(plan, request, space)
     size = space.need(want.demand, all_up=True).size
     if size is None:
@@ -183,4 +186,15 @@ def _admit_to(plan: Plan, request: Request, space: Space, partition: str, where:
             f"{whom[0].upper()}{whom[1:]} allows --time {format_duration(most)} at most, "
             f"not {format_duration(shortest)}."
         )
+    if shortest > left:
+        raise DoesNotFit(
+            f"The island ends at {stamp(plan.island.planning.until or 0)}, which leaves this "
+            f"request {format_duration(max(left, 0))}."
+        )
     return request
+
+
+def _time_to_the_end(plan: Plan, request: Request) -> Seconds:
+    terms, until = request.terms, plan.island.planning.until or FOREVER
+    start = max(request.submitted, terms.at or terms.not_before or 0)
+    return until - start - overhead(plan, request)

@@ -71,13 +71,14 @@ class WholeFit:
 class SharedFit:
     """Takes CPUs, memory and GPUs of one shared node."""
 
-    __slots__ = ("_cpus_per_task", "_gpu_kinds", "_gpus", "_memory_mib", "most", "pool")
+    __slots__ = ("_cpus_per_task", "_gpu_kinds", "_gpus", "_memory_mib", "_per_cpu", "most", "pool")
 
     def __init__(self, pool: Pool, most: Room, demand: Demand, gpus: int) -> None:
         self.pool = pool
         self.most = most
         self._cpus_per_task = cpus_per_task(pool.node, demand, gpus)
         self._memory_mib = demand.memory_mib
+        self._per_cpu = demand.memory_per_cpu_mib
         self._gpus = gpus
         kinds = (gpu for gpu in pool.gpus if suits(gpu, demand))
         self._gpu_kinds = sorted(kinds, key=lambda gpu: gpu.memory_mib) if gpus else []
@@ -91,6 +92,8 @@ class SharedFit:
         if self._memory_mib is not None:
             if memory_mib < self._memory_mib:
                 return NO_ROOM
+        elif self._per_cpu:
+            cpus = min(cpus, memory_mib // self._per_cpu)
         elif node.memory_mib:  # The inverse of _memory_for.
             cpus = min(cpus, ((memory_mib + 1) * node.cpus - 1) // node.memory_mib)
         tasks = min(cpus // self._cpus_per_task, self.most.tasks_each)
@@ -128,6 +131,8 @@ class SharedFit:
 
     def _memory_for(self, cpus: int) -> int:
         node = self.pool.node
+        if self._per_cpu:
+            return self._per_cpu * cpus
         return self._memory_mib or node.memory_mib * cpus // node.cpus
 
     def _free_gpus(self, start: Instant, end: Instant) -> list[Gpu]:
@@ -153,6 +158,14 @@ Fit: TypeAlias = WholeFit | SharedFit
 
 def cpus_per_task(node: Node, demand: Demand, gpus: int) -> int:
     """A GPU job that names neither tasks nor CPUs gets its GPUs' share of the node."""
-    if gpus and demand.tasks is None and demand.cpus_per_task is None:
+    if gpus and not (demand.tasks or demand.tasks_per_node or demand.cpus_per_task):
         return max(1, node.cpus * gpus // len(node.gpus))
     return demand.cpus_per_task or 1
+
+
+def tasks_on(node: Node, demand: Demand, gpus: int) -> int:
+    """The most that an empty node takes."""
+    cpus = node.cpus
+    if demand.memory_per_cpu_mib:
+        cpus = min(cpus, node.memory_mib // demand.memory_per_cpu_mib)
+    return min(cpus // cpus_per_task(node, demand, gpus), demand.tasks_per_node or cpus)

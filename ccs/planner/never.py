@@ -6,7 +6,7 @@ from ccs.model.hosts import fold_hosts
 from ccs.model.machine import Node, Topology
 from ccs.model.notation import count, format_size, listing
 from ccs.model.terms import Demand
-from ccs.planner.fit import suits
+from ccs.planner.fit import suits, tasks_on
 from ccs.planner.pool import Pool
 from ccs.planner.space import gpus_on_each
 
@@ -27,10 +27,12 @@ def why_never(pools: Sequence[Pool], demand: Demand, where: str) -> str:
     if not usable:
         return f"--exclude leaves no node of {where}."
     gpus = gpus_on_each(demand, demand.nodes or demand.gpus)
-    cpus, memory_mib = demand.cpus_per_task or 1, demand.memory_mib or 0
+    tasks = min(demand.tasks_per_node or 1, demand.tasks or demand.tasks_per_node or 1)
+    cpus = tasks * (demand.cpus_per_task or 1)
+    memory_mib = demand.memory_mib or tasks * demand.least_memory_mib
     conditions: list[tuple[Callable[[Node], bool], str, Callable[[list[Node]], str]]] = [
         (
-            lambda node: demand.features <= node.features,
+            lambda node: demand.accepts(node.features),
             f"the feature {listing(map(repr, sorted(demand.features)))}",
             _features_there,
         ),
@@ -70,7 +72,7 @@ def _why_too_few(usable: dict[Pool, int], demand: Demand, where: str, which: str
         noun = "GPU" if any_will_do else "suitable GPU"
         return f"{where} has {count(gpus, noun)}, not {demand.gpus}."
     cpus = demand.cpus_per_task or 1
-    room = sorted((pool.node.cpus // cpus for pool, n in usable.items() for _ in range(n)))
+    room = sorted(tasks_on(pool.node, demand, 0) for pool, n in usable.items() for _ in range(n))
     most = sum(room[-asked:])
     if demand.tasks and demand.tasks > most:
         on = f" on {count(asked, 'node')}" if asked else ""

@@ -8,7 +8,7 @@ from itertools import groupby
 from ccs.model.machine import Island, Node, Topology
 from ccs.model.slot import Placement, Share
 from ccs.model.terms import Demand, Dimension
-from ccs.planner.fit import Fit, Room, SharedFit, WholeFit, cpus_per_task, suits
+from ccs.planner.fit import Fit, Room, SharedFit, WholeFit, suits, tasks_on
 from ccs.planner.need import Need
 from ccs.planner.pool import Claim, Pool, pool_name
 
@@ -97,14 +97,18 @@ class Space:
     def _node_counts(self, demand: Demand) -> Iterator[int | None]:
         """A job's GPUs lie on the fewest nodes that can hold them, equally many on each."""
         named = min(len(demand.on), demand.tasks or len(demand.on))
-        if demand.nodes or not demand.gpus or (named and demand.gpus % named == 0):
+        if demand.tasks_per_node:
+            yield demand.nodes or named or -(-(demand.tasks or 1) // demand.tasks_per_node)
+        elif demand.nodes or not demand.gpus or (named and demand.gpus % named == 0):
             yield demand.nodes or named or None
         else:
             most = min(demand.gpus, max(len(self.nodes), 1))
             yield from (nodes for nodes in range(1, most + 1) if demand.gpus % nodes == 0)
 
     def _need(self, demand: Demand, nodes: int | None, all_up: bool) -> Need:
-        tasks = max(demand.tasks or 1, nodes or 1)
+        tasks = max(
+            demand.tasks or 1, (nodes or 1) * (1 if demand.tasks else demand.tasks_per_node or 1)
+        )
         gpus = gpus_on_each(demand, nodes)
         whole = demand.is_whole
         fits: list[Fit] = []
@@ -114,9 +118,9 @@ class Space:
             if not pool.is_in(demand.partition) or not qualifies(node, demand, gpus):
                 continue
             one_pool = pool.partition.topology is not Topology.ANY
-            each = min(node.cpus // cpus_per_task(node, demand, gpus), tasks - (nodes or 1) + 1)
+            each = min(tasks_on(node, demand, gpus), tasks - (nodes or 1) + 1)
             most = Room(self._most_nodes(pool, demand, all_up), each)
-            if most.nodes:
+            if most.nodes and each:
                 shared = pool.is_shared and not whole
                 fits.append(SharedFit(pool, most, demand, gpus) if shared else WholeFit(pool, most))
         # The least valuable node that will do: GPU nodes last, and whole ones by size.
@@ -142,16 +146,16 @@ class Space:
 
 def gpus_on_each(demand: Demand, nodes: int | None) -> int:
     if demand.gpus:
-        return demand.gpus // (nodes or 1)
+        return -(-demand.gpus // (nodes or 1))
     return demand.gpus_per_node or (1 if demand.gpu_model or demand.gpu_memory_mib else 0)
 
 
 def qualifies(node: Node, demand: Demand, gpus: int) -> bool:
     """Whether an empty node could take one task."""
     return (
-        demand.features <= node.features
+        demand.accepts(node.features)
         and node.cpus >= (demand.cpus_per_task or 1)
-        and node.memory_mib >= (demand.memory_mib or 0)
+        and node.memory_mib >= demand.least_memory_mib
         and (not gpus or sum(suits(gpu, demand) for gpu in node.gpus) >= gpus)
     )
 

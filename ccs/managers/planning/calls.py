@@ -61,7 +61,7 @@ def event_for(call: pb.UserCall, store: Reader) -> Event | None:
             failed = store.failed(list(alter.terms.after))
             return Alter(alter.target.id, lambda terms: _altered(terms, alter), failed)
         case "signal":
-            return Signal(call.signal.target.id, call.signal.signal)
+            return Signal(call.signal.target.id, call.signal.signal, call.signal.if_caught)
         case "confirm":
             return Confirm(call.confirm.target.id)
         case "extend":

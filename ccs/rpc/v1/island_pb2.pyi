@@ -819,8 +819,11 @@ class SignalRequest(_message.Message):
 
     TARGET_FIELD_NUMBER: _builtins.int
     SIGNAL_FIELD_NUMBER: _builtins.int
+    IF_CAUGHT_FIELD_NUMBER: _builtins.int
     signal: _builtins.int
     """As Linux numbers it."""
+    if_caught: _builtins.bool
+    """Only to processes that catch it."""
     @_builtins.property
     def target(self) -> Global___Target:
         """For an array, all its running elements."""
@@ -830,10 +833,11 @@ class SignalRequest(_message.Message):
         *,
         target: Global___Target | None = ...,
         signal: _builtins.int = ...,
+        if_caught: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["signal", b"signal", "target", b"target"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["if_caught", b"if_caught", "signal", b"signal", "target", b"target"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1693,6 +1697,7 @@ class GetIslandResponse(_message.Message):
     LICENCES_FIELD_NUMBER: _builtins.int
     DEPLOYMENTS_FIELD_NUMBER: _builtins.int
     OVERHEAD_FIELD_NUMBER: _builtins.int
+    UNTIL_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     version: _builtins.str
     """Of ccs."""
@@ -1715,6 +1720,10 @@ class GetIslandResponse(_message.Message):
     def overhead(self) -> _duration_pb2.Duration:
         """What a job's slot has beyond its time limit: prolog, launch, kill grace and epilog."""
 
+    @_builtins.property
+    def until(self) -> _timestamp_pb2.Timestamp:
+        """Set if the island ends then. Nothing is planned beyond it."""
+
     def __init__(
         self,
         *,
@@ -1727,10 +1736,11 @@ class GetIslandResponse(_message.Message):
         licences: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         deployments: _abc.Iterable[_builtins.str] | None = ...,
         overhead: _duration_pb2.Duration | None = ...,
+        until: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["kill_grace", b"kill_grace", "now", b"now", "overhead", b"overhead"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["kill_grace", b"kill_grace", "now", b"now", "overhead", b"overhead", "until", b"until"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["deployments", b"deployments", "kill_grace", b"kill_grace", "licences", b"licences", "name", b"name", "now", b"now", "overhead", b"overhead", "partitions", b"partitions", "policy", b"policy", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["deployments", b"deployments", "kill_grace", b"kill_grace", "licences", b"licences", "name", b"name", "now", b"now", "overhead", b"overhead", "partitions", b"partitions", "policy", b"policy", "until", b"until", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -129,6 +129,8 @@ class Demand(_message.Message):
     ON_FIELD_NUMBER: _builtins.int
     EXCLUDE_FIELD_NUMBER: _builtins.int
     LICENCES_FIELD_NUMBER: _builtins.int
+    TASKS_PER_NODE_FIELD_NUMBER: _builtins.int
+    MEMORY_PER_CPU_MIB_FIELD_NUMBER: _builtins.int
     nodes: _builtins.int
     """With no other resource: whole nodes. Otherwise the tasks are spread over this many nodes."""
     tasks: _builtins.int
@@ -147,9 +149,13 @@ class Demand(_message.Message):
     """Share no node with other requests."""
     partition: _builtins.str
     """By default the first partition that can run the request."""
+    tasks_per_node: _builtins.int
+    """So many tasks on each node. With `tasks`, at most so many, on the fewest nodes."""
+    memory_per_cpu_mib: _builtins.int
+    """In place of `memory_mib`."""
     @_builtins.property
     def features(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Every node must have all of these."""
+        """Every node must have all of these. "a|b" is either."""
 
     @_builtins.property
     def on(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -178,10 +184,12 @@ class Demand(_message.Message):
         on: _abc.Iterable[_builtins.str] | None = ...,
         exclude: _abc.Iterable[_builtins.str] | None = ...,
         licences: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        tasks_per_node: _builtins.int | None = ...,
+        memory_per_cpu_mib: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_cpus_per_task", b"_cpus_per_task", "_gpu_memory_mib", b"_gpu_memory_mib", "_gpu_model", b"_gpu_model", "_gpus", b"_gpus", "_gpus_per_node", b"_gpus_per_node", "_memory_mib", b"_memory_mib", "_nodes", b"_nodes", "_partition", b"_partition", "_tasks", b"_tasks", "cpus_per_task", b"cpus_per_task", "gpu_memory_mib", b"gpu_memory_mib", "gpu_model", b"gpu_model", "gpus", b"gpus", "gpus_per_node", b"gpus_per_node", "memory_mib", b"memory_mib", "nodes", b"nodes", "partition", b"partition", "tasks", b"tasks"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cpus_per_task", b"_cpus_per_task", "_gpu_memory_mib", b"_gpu_memory_mib", "_gpu_model", b"_gpu_model", "_gpus", b"_gpus", "_gpus_per_node", b"_gpus_per_node", "_memory_mib", b"_memory_mib", "_memory_per_cpu_mib", b"_memory_per_cpu_mib", "_nodes", b"_nodes", "_partition", b"_partition", "_tasks", b"_tasks", "_tasks_per_node", b"_tasks_per_node", "cpus_per_task", b"cpus_per_task", "gpu_memory_mib", b"gpu_memory_mib", "gpu_model", b"gpu_model", "gpus", b"gpus", "gpus_per_node", b"gpus_per_node", "memory_mib", b"memory_mib", "memory_per_cpu_mib", b"memory_per_cpu_mib", "nodes", b"nodes", "partition", b"partition", "tasks", b"tasks", "tasks_per_node", b"tasks_per_node"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cpus_per_task", b"_cpus_per_task", "_gpu_memory_mib", b"_gpu_memory_mib", "_gpu_model", b"_gpu_model", "_gpus", b"_gpus", "_gpus_per_node", b"_gpus_per_node", "_memory_mib", b"_memory_mib", "_nodes", b"_nodes", "_partition", b"_partition", "_tasks", b"_tasks", "cpus_per_task", b"cpus_per_task", "exclude", b"exclude", "exclusive", b"exclusive", "features", b"features", "gpu_memory_mib", b"gpu_memory_mib", "gpu_model", b"gpu_model", "gpus", b"gpus", "gpus_per_node", b"gpus_per_node", "licences", b"licences", "memory_mib", b"memory_mib", "nodes", b"nodes", "on", b"on", "partition", b"partition", "tasks", b"tasks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cpus_per_task", b"_cpus_per_task", "_gpu_memory_mib", b"_gpu_memory_mib", "_gpu_model", b"_gpu_model", "_gpus", b"_gpus", "_gpus_per_node", b"_gpus_per_node", "_memory_mib", b"_memory_mib", "_memory_per_cpu_mib", b"_memory_per_cpu_mib", "_nodes", b"_nodes", "_partition", b"_partition", "_tasks", b"_tasks", "_tasks_per_node", b"_tasks_per_node", "cpus_per_task", b"cpus_per_task", "exclude", b"exclude", "exclusive", b"exclusive", "features", b"features", "gpu_memory_mib", b"gpu_memory_mib", "gpu_model", b"gpu_model", "gpus", b"gpus", "gpus_per_node", b"gpus_per_node", "licences", b"licences", "memory_mib", b"memory_mib", "memory_per_cpu_mib", b"memory_per_cpu_mib", "nodes", b"nodes", "on", b"on", "partition", b"partition", "tasks", b"tasks", "tasks_per_node", b"tasks_per_node"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cpus_per_task: _TypeAlias = _typing.Literal["cpus_per_task"]  # noqa: Y015
     _WhichOneofArgType__cpus_per_task: _TypeAlias = _typing.Literal["_cpus_per_task", b"_cpus_per_task"]  # noqa: Y015
@@ -195,12 +203,16 @@ class Demand(_message.Message):
     _WhichOneofArgType__gpus_per_node: _TypeAlias = _typing.Literal["_gpus_per_node", b"_gpus_per_node"]  # noqa: Y015
     _WhichOneofReturnType__memory_mib: _TypeAlias = _typing.Literal["memory_mib"]  # noqa: Y015
     _WhichOneofArgType__memory_mib: _TypeAlias = _typing.Literal["_memory_mib", b"_memory_mib"]  # noqa: Y015
+    _WhichOneofReturnType__memory_per_cpu_mib: _TypeAlias = _typing.Literal["memory_per_cpu_mib"]  # noqa: Y015
+    _WhichOneofArgType__memory_per_cpu_mib: _TypeAlias = _typing.Literal["_memory_per_cpu_mib", b"_memory_per_cpu_mib"]  # noqa: Y015
     _WhichOneofReturnType__nodes: _TypeAlias = _typing.Literal["nodes"]  # noqa: Y015
     _WhichOneofArgType__nodes: _TypeAlias = _typing.Literal["_nodes", b"_nodes"]  # noqa: Y015
     _WhichOneofReturnType__partition: _TypeAlias = _typing.Literal["partition"]  # noqa: Y015
     _WhichOneofArgType__partition: _TypeAlias = _typing.Literal["_partition", b"_partition"]  # noqa: Y015
     _WhichOneofReturnType__tasks: _TypeAlias = _typing.Literal["tasks"]  # noqa: Y015
     _WhichOneofArgType__tasks: _TypeAlias = _typing.Literal["_tasks", b"_tasks"]  # noqa: Y015
+    _WhichOneofReturnType__tasks_per_node: _TypeAlias = _typing.Literal["tasks_per_node"]  # noqa: Y015
+    _WhichOneofArgType__tasks_per_node: _TypeAlias = _typing.Literal["_tasks_per_node", b"_tasks_per_node"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__cpus_per_task) -> _WhichOneofReturnType__cpus_per_task | None: ...
     @_typing.overload
@@ -214,11 +226,15 @@ class Demand(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__memory_mib) -> _WhichOneofReturnType__memory_mib | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__memory_per_cpu_mib) -> _WhichOneofReturnType__memory_per_cpu_mib | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__nodes) -> _WhichOneofReturnType__nodes | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__partition) -> _WhichOneofReturnType__partition | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__tasks) -> _WhichOneofReturnType__tasks | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__tasks_per_node) -> _WhichOneofReturnType__tasks_per_node | None: ...
 
 Global___Demand: _TypeAlias = Demand  # noqa: Y015
 
@@ -322,6 +338,7 @@ class Terms(_message.Message):
     LABELS_FIELD_NUMBER: _builtins.int
     NOTIFY_FIELD_NUMBER: _builtins.int
     MAIL_FIELD_NUMBER: _builtins.int
+    IF_CAUGHT_FIELD_NUMBER: _builtins.int
     kind: Global___Kind.ValueType
     """Unspecified is a job."""
     name: _builtins.str
@@ -358,6 +375,8 @@ class Terms(_message.Message):
     """Set by the island, for an attached job."""
     mail: _builtins.str
     """Where to. By default the user's own address at the site."""
+    if_caught: _builtins.bool
+    """`warning_signal` goes only to processes that catch it."""
     @_builtins.property
     def demand(self) -> Global___Demand: ...
     @_builtins.property
@@ -472,10 +491,11 @@ class Terms(_message.Message):
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         notify: _abc.Iterable[_builtins.str] | None = ...,
         mail: _builtins.str | None = ...,
+        if_caught: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_account", b"_account", "_deploy", b"_deploy", "_efficiency", b"_efficiency", "_extensions", b"_extensions", "_inside", b"_inside", "_mail", b"_mail", "_prefer", b"_prefer", "_warning_signal", b"_warning_signal", "account", b"account", "at", b"at", "deadline", b"deadline", "demand", b"demand", "deploy", b"deploy", "duration", b"duration", "efficiency", b"efficiency", "extend", b"extend", "extensions", b"extensions", "inside", b"inside", "longest", b"longest", "mail", b"mail", "min_slice", b"min_slice", "not_before", b"not_before", "prefer", b"prefer", "range", b"range", "release_idle", b"release_idle", "spare_time", b"spare_time", "tentative", b"tentative", "warning", b"warning", "warning_signal", b"warning_signal", "work", b"work"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_account", b"_account", "_deploy", b"_deploy", "_efficiency", b"_efficiency", "_extensions", b"_extensions", "_inside", b"_inside", "_mail", b"_mail", "_prefer", b"_prefer", "_warning_signal", b"_warning_signal", "account", b"account", "accounts", b"accounts", "after", b"after", "after_any", b"after_any", "at", b"at", "background", b"background", "deadline", b"deadline", "demand", b"demand", "deploy", b"deploy", "duration", b"duration", "efficiency", b"efficiency", "extend", b"extend", "extensions", b"extensions", "guarantee", b"guarantee", "inside", b"inside", "interactive", b"interactive", "kind", b"kind", "labels", b"labels", "lend", b"lend", "longest", b"longest", "mail", b"mail", "maintenance", b"maintenance", "min_slice", b"min_slice", "name", b"name", "not_before", b"not_before", "notify", b"notify", "prefer", b"prefer", "priority", b"priority", "range", b"range", "release_idle", b"release_idle", "requeue", b"requeue", "restartable", b"restartable", "spare_nodes", b"spare_nodes", "spare_time", b"spare_time", "tentative", b"tentative", "users", b"users", "warning", b"warning", "warning_signal", b"warning_signal", "work", b"work"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_account", b"_account", "_deploy", b"_deploy", "_efficiency", b"_efficiency", "_extensions", b"_extensions", "_inside", b"_inside", "_mail", b"_mail", "_prefer", b"_prefer", "_warning_signal", b"_warning_signal", "account", b"account", "accounts", b"accounts", "after", b"after", "after_any", b"after_any", "at", b"at", "background", b"background", "deadline", b"deadline", "demand", b"demand", "deploy", b"deploy", "duration", b"duration", "efficiency", b"efficiency", "extend", b"extend", "extensions", b"extensions", "guarantee", b"guarantee", "if_caught", b"if_caught", "inside", b"inside", "interactive", b"interactive", "kind", b"kind", "labels", b"labels", "lend", b"lend", "longest", b"longest", "mail", b"mail", "maintenance", b"maintenance", "min_slice", b"min_slice", "name", b"name", "not_before", b"not_before", "notify", b"notify", "prefer", b"prefer", "priority", b"priority", "range", b"range", "release_idle", b"release_idle", "requeue", b"requeue", "restartable", b"restartable", "spare_nodes", b"spare_nodes", "spare_time", b"spare_time", "tentative", b"tentative", "users", b"users", "warning", b"warning", "warning_signal", b"warning_signal", "work", b"work"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__account: _TypeAlias = _typing.Literal["account"]  # noqa: Y015
     _WhichOneofArgType__account: _TypeAlias = _typing.Literal["_account", b"_account"]  # noqa: Y015

@@ -1,0 +1,34 @@
+"""A group of commands, each of which is loaded only when it is called."""
+
+import importlib
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import click
+
+Sections: TypeAlias = Mapping[str, Mapping[str, tuple[str, str]]]
+"""By title and name: "module" or "module:function", and a summary for --help."""
+
+
+class LazyGroup(click.Group):
+    def __init__(self, *arguments: Any, sections: Sections, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        self._sections = sections
+        self._modules = {name: row[0] for rows in sections.values() for name, row in rows.items()}
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self._modules)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self._modules:
+            return None
+        ctx.ensure_object(dict).setdefault("command", cmd_name)
+        module, _, function = self._modules[cmd_name].partition(":")
+        found = getattr(importlib.import_module(f"ccs.cli.{module}"), function or cmd_name)
+        assert isinstance(found, click.Command)
+        return found
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, rows in self._sections.items():
+            with formatter.section(title):
+                formatter.write_dl([(f"{name:11}", row[1]) for name, row in rows.items()])
