@@ -1,5 +1,7 @@
 """What the agents report of processes that have ended."""
 
+from dataclasses import replace
+
 from ccs.engine import endings, nodes
 from ccs.engine.cycle import Cycle
 from ccs.engine.events import Attempt, Finished, Outcome
@@ -19,9 +21,13 @@ def on_finished(cycle: Cycle, event: Finished) -> None:
         job.ended = min(max(event.ended or cycle.now, job.started), cycle.now)
         job.exit_code = event.exit_code
         _measure(job, event)
+        if event.outcome is Outcome.UNFIT and cycle.plan.down >= dict(event.unfit).keys():
+            # Its reservation would give it the same node again and again.
+            event = replace(event, outcome=Outcome.LOST) if job.within else event
         endings.processes_are_gone(cycle, job, *_verdict(job, event))
         for node, problem in event.unfit:
             nodes.change(cycle, [node], drained=problem)
+    nodes.vacate(cycle)
 
 
 def _measure(job: Request, event: Finished) -> None:

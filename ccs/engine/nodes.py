@@ -44,6 +44,7 @@ def on_drain(cycle: Cycle, event: Drain) -> None:
         lose(cycle, frozenset(event.names), cause, drained=event.reason)
     else:
         change(cycle, event.names, drained=event.reason)
+        vacate(cycle)
 
 
 def on_resume(cycle: Cycle, event: Resume) -> None:
@@ -58,6 +59,7 @@ def on_resume(cycle: Cycle, event: Resume) -> None:
 
 def on_checked(cycle: Cycle, event: Checked) -> None:
     change(cycle, [event.node], unwell=event.problem)
+    vacate(cycle)
 
 
 def change(cycle: Cycle, names: Iterable[str], **fields: str | None) -> None:
@@ -67,7 +69,25 @@ def change(cycle: Cycle, names: Iterable[str], **fields: str | None) -> None:
     new = {name: replace(state, **fields) for name, state in states.items()}
     cycle.set_nodes({name: state for name, state in new.items() if state != states[name]})
     if gone := sorted(plan.down - down):
-        cycle.harm(f"{fold_hosts(gone)} was drained ({new[gone[0]].out})")
+        cycle.harm(_drained(cycle, gone))
+
+
+def vacate(cycle: Cycle) -> None:
+    """A reservation swaps each drained node as soon as none of its jobs runs there."""
+    plan = cycle.plan
+    for request in plan.running() if plan.down else ():
+        if request.is_reservation and not (request.terms.maintenance or request.progress.withheld):
+            busy = (job for job in plan.contents(request) if job.state is State.RUNNING)
+            idle = plan.down.intersection(nodes_of(request.placement)).difference(
+                *(nodes_of(job.placement) for job in busy)
+            )
+            if idle and not request.stopping:
+                cycle.harm(cause := _drained(cycle, sorted(idle)))
+                _take_from(cycle, [request], idle, cause)
+
+
+def _drained(cycle: Cycle, names: list[str]) -> str:
+    return f"{fold_hosts(names)} was drained ({cycle.plan.state_of(names[0]).out})"
 
 
 def _check_known(cycle: Cycle, names: Iterable[str]) -> None:
@@ -80,6 +100,10 @@ def lose(cycle: Cycle, lost: frozenset[str], cause: str, **fields: str | None) -
     cycle.harm(cause)
     change(cycle, lost, **fields)
     hit = [r for r in cycle.plan.running() if lost.intersection(nodes_of(r.placement))]
+    _take_from(cycle, hit, lost, cause)
+
+
+def _take_from(cycle: Cycle, hit: list[Request], lost: frozenset[str], cause: str) -> None:
     # All lose their nodes before any is ended, so that none is sent a chore for a lost one.
     losses = [(r, nodes_of(r.placement), r.slot) for r in sorted(hit, key=_inside_out)]
     for request, _, slot in losses:

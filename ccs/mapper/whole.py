@@ -50,10 +50,10 @@ class WholeNodes:
         return other
 
     def confine(self, reservation: Booking | None, down: frozenset[str]) -> None:
-        """Use only nodes that are up, and that the reservation has."""
+        """Use only the nodes that the reservation has, or else those that are up."""
         floor = self.floor
-        nodes = floor.bits(nodes_of(reservation.placement)) if reservation else floor.all
-        self._usable = nodes & ~floor.bits(down)
+        own = reservation and floor.bits(nodes_of(reservation.placement))
+        self._usable = floor.all & ~floor.bits(down) if own is None else own
         self._shaken = True
 
     def put(self, booking: Booking) -> None:

@@ -106,3 +106,26 @@ def test_the_first_partition_that_can_run_a_request_gets_it():
     assert (island.submit().duration, island.submit(time=61).nodes) == (60, ["n2"])
     with pytest.raises(Refused, match="allows --time 1m at most"):
         island.submit(time=61, partition="short")
+
+
+def test_tasks_per_node_waits_for_an_even_spread():
+    island = Rig(island_of([Node(f"n{i}", "main", 3, 6) for i in (1, 2)]))
+    island.submit(cpus_per_task=2, time=10)
+    job = island.submit(nodes=2, tasks_per_node=2, time=10)
+    assert (job.start, [share.tasks for share in job.slot.shares]) == (10, [2, 2])
+    assert island.submit(tasks=3, tasks_per_node=2, time=10).size.nodes == 2
+    with pytest.raises(Refused, match="4 CPUs: the most is 3"):
+        island.submit(tasks_per_node=4)
+
+
+def test_memory_per_cpu_decides_how_many_tasks_a_node_takes():
+    island = Rig(island_of([Node(f"n{i}", "main", 4, 8) for i in (1, 2)]))
+    job = island.submit(tasks=3, memory_per_cpu_mib=3, time=10)
+    assert [(share.tasks, share.memory_mib) for share in job.slot.shares] == [(2, 6), (1, 3)]
+    with pytest.raises(Refused, match="room for 4 tasks"):
+        island.submit(tasks=5, memory_per_cpu_mib=3)
+
+
+def test_either_of_two_features_will_do():
+    nodes = [Node(name, "main", 1, 8, features=frozenset({name})) for name in "abc"]
+    assert Rig(island_of(nodes)).submit(nodes=2, features={"c|b"}, time=10).nodes == ["b", "c"]
