@@ -27,6 +27,11 @@ _SECTIONS = {
         "submit": ("submit", "Put a job into the plan, and learn when it starts."),
         "reserve": ("submit", "Book resources for later, to run jobs in."),
         "offers": ("submit", "See what could be had, and book nothing."),
+        "shell": ("shell", "Open a terminal on a node."),
+        "exec": ("tasks:exec_", "Start a job's tasks on its nodes."),
+        "map": ("farm:map_", "Run a command on each piece of an input."),
+        "campaign": ("campaign", "Task farms and workflows."),
+        "coallocate": ("coallocate", "Book the same time on several islands."),
         "confirm": ("change", "Make a tentative request stand."),
     },
     "Look": {
@@ -56,15 +61,19 @@ _SECTIONS = {
         "restart": ("lifecycle", "Restart the daemons; running jobs go on."),
         "status": ("lifecycle", "Show the island's daemons."),
         "doctor": ("lifecycle", "Check this machine and the island for trouble."),
+        "agent": ("agent", "Join this host to a cluster."),
+        "whoami": ("access", "Say who you are to the island."),
+        "token": ("access", "Make and revoke tokens for remote access."),
         "admin": ("admin", "Look after the island: nodes, accounts, backups."),
     },
     "More": {
         "simulate": ("simulate", "Replay a workload log through the planner."),
         "export": ("workloads", "Write the island's history as an SWF log."),
+        "slurm": ("slurm", "Slurm's commands, and moving over from Slurm."),
         "completion": ("completion", "Set up tab completion for your shell."),
     },
 }
-_GROUPS = ("admin",)
+_GROUPS = ("admin", "campaign", "token")
 _EXIT_STATUS = {InvalidInput: 2, click.UsageError: 2, Refused: 3, Unreachable: 4}
 _RUN_FAILED = 125  # The lower statuses of `run` belong to its job.
 

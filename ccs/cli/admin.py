@@ -5,6 +5,20 @@ import click
 from ccs.cli.groups import LazyGroup
 
 _SECTIONS = {
+    "The cluster": {
+        "init": ("cluster", "Make this host the head of a new cluster."),
+        "invite": ("cluster", "Print the command that joins a host."),
+        "hosts": ("cluster", "List the hosts that have joined."),
+        "revoke": ("cluster", "Shut a host out."),
+        "reload": ("cluster", "Read the config again, without a restart."),
+        "backup": ("backups", "Save all that the island stores, while it runs."),
+        "restore": ("backups", "Bring a backup back."),
+    },
+    "Users": {
+        "account": ("accounts", "Accounts, their members and their budgets."),
+        "audit": ("audit", "What operators and administrators have done."),
+        "recommend": ("recommend", "Replay the island's history under each policy."),
+    },
     "Nodes": {
         "maintenance": ("upkeep", "Book a window in which nothing runs."),
         "drain": ("upkeep", "Give nodes no new work."),

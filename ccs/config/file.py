@@ -1,19 +1,14 @@
-"""Reads the config file into an Island. A mistake names the key and the fix."""
+"""Reads the config file into an Island."""
 
-import codecs
 import functools
 import os
-import re
-import tomllib
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
-
-from pydantic import ValidationError
-from pydantic_core import ErrorDetails
+from typing import TypeVar
 
 from ccs.config.detect import this_machine
+from ccs.config.document import checked, read_toml
 from ccs.config.layout import lay_out
 from ccs.config.policy import load_policy
 from ccs.config.schema import DeploymentTable, IslandTable, LimitTable, PlanningTable
@@ -24,15 +19,6 @@ from ccs.model.scripts import Scripts
 
 T = TypeVar("T")
 
-_FIXES = {
-    "missing": "This key is needed.",
-    "int_type": "Write a whole number, without quotes.",
-    "string_type": "Write it in quotes.",
-    "string_too_short": "It must not be empty.",
-    "list_type": "Write a list, in [brackets].",
-    "dict_type": "Write a table, such as {key = 1}.",
-    "model_type": "Write a table of keys and values.",
-}
 _HEADERS = {
     name: f"[{name}]"
     for name in ("planning", "licences", "head", "access", "scripts", "operations")
@@ -42,64 +28,10 @@ _HEADERS = {
 def read_island(path: str | os.PathLike[str]) -> Island:
     path = Path(path)
     try:
-        return _island(_checked(_toml(path)), path.absolute().parent)
+        document = read_toml(path, if_empty="For just this machine, use --no-config.")
+        return _island(checked(IslandTable, document, _HEADERS), path.absolute().parent)
     except InvalidInput as error:
         raise InvalidInput(f"{path}: {error}") from None
-
-
-def _toml(path: Path) -> dict[str, Any]:
-    try:
-        text = _decoded(path.read_bytes())
-    except OSError as error:
-        raise InvalidInput(f"It cannot be read: {error.strerror}.") from None
-    if not text.strip():
-        raise InvalidInput("It is empty. For just this machine, use --no-config.")
-    try:
-        return tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
-        message = f"This is not TOML: {error}."
-        if place := re.search(r"at line (\d+)", message):
-            line = text.split("\n")[int(place[1]) - 1].strip()
-            message += f"\n  {line[:200]}"
-            if "=" in line and "overwrite" not in message:
-                message += '\nText, sizes and durations go in plain quotes: memory = "2G"'
-        raise InvalidInput(message) from None
-
-
-def _decoded(data: bytes) -> str:
-    """Whatever an editor has saved. TOML itself allows only UTF-8 without a byte order mark."""
-    encoding = "utf-8-sig"
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif b"\0" in data[:2]:
-        encoding = "utf-16-le" if data[0] else "utf-16-be"
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
-    return re.sub(r"\r+\n?", "\n", text).replace("\N{NO-BREAK SPACE}", " ")
-
-
-def _checked(document: dict[str, Any]) -> IslandTable:
-    try:
-        return IslandTable.model_validate(document)
-    except ValidationError as error:
-        raise InvalidInput("\n".join(map(_explained, error.errors()[:10]))) from None
-
-
-def _explained(error: ErrorDetails) -> str:
-    path, kind = [part for part in error["loc"] if part != "[key]"], error["type"]
-    if kind == "value_error":
-        fix = str(error["ctx"]["error"])
-    elif kind == "enum":
-        choices = re.findall(r"'(.*?)'", error["ctx"]["expected"])
-        fix = f"{error['input']!r} is unknown. {suggestion(str(error['input']), choices)}"
-    elif len(path) == 1 and path[0] in _HEADERS:
-        fix = f"Begin this table with the line {_HEADERS[str(path[0])]}"
-    else:
-        fix = _FIXES.get(kind) or error["msg"].replace("Input should", "It must") + "."
-    key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in path)
-    return f"{key[1:]}: {fix}" if key else fix
 
 
 def _island(table: IslandTable, directory: Path) -> Island:

@@ -65,6 +65,8 @@ class PartitionTable(Table, place="in [[partitions]]"):
     max_time: Duration = MAX_DURATION
     priority: int = Field(default=0, ge=-_MAX_PRIORITY, le=_MAX_PRIORITY)
     nodes: Hosts | None = None
+    users: list[Word] = Field(default_factory=list)
+    accounts: list[Word] = Field(default_factory=list)
 
 
 class GpuTable(Table):

@@ -72,6 +72,8 @@ def on_cancel(cycle: Cycle, event: Cancel) -> None:
         if not request.state.is_final:
             running = "it was released early" if request.is_reservation else "its owner stopped it"
             reason = running if request.shown_state is State.RUNNING else None
+            if event.by and event.by != request.user:
+                reason = f"{event.by} cancelled it"
             endings.stop(cycle, request, State.CANCELLED, reason)
 
 

@@ -31,6 +31,7 @@ class Submit:
 @dataclass(frozen=True, slots=True)
 class Cancel:
     id: int
+    by: str = ""
 
 
 @dataclass(frozen=True, slots=True)

@@ -77,6 +77,12 @@ class Partition:
     priority: int = 0
     within: str | None = None
     """The partition whose nodes it shares, and whose sharing and topology it has."""
+    users: frozenset[str] = frozenset()
+    accounts: frozenset[str] = frozenset()
+    """If either names any, it is only for those."""
+
+    def admits(self, user: str, account: str | None) -> bool:
+        return not (self.users or self.accounts) or user in self.users or account in self.accounts
 
     @property
     def home(self) -> str:

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
-from ccs.model.errors import DoesNotFit, Refused
+from ccs.model.errors import Denied, DoesNotFit, Refused
 from ccs.model.hosts import fold_hosts
 from ccs.model.limits import HORIZON
 from ccs.model.notation import count, format_duration, listing
 from ccs.model.request import Request
 from ccs.model.slot import Size
 from ccs.model.states import State
-from ccs.model.terms import Demand, Terms
+from ccs.model.terms import Terms
 from ccs.model.time import FOREVER, HOUR, Instant, Seconds, stamp
 from ccs.planner.never import why_never
 from ccs.planner.plan import Plan
@@ -33,7 +33,7 @@ def admit(plan: Plan, id: int, user: str, terms: Terms, now: Instant) -> Request
     if terms.inside is not None:
         return _admit_inside(plan, request, plan.requests.get(terms.inside), now)
     refusals = []
-    for name in _partitions(plan, terms.demand):
+    for name in _partitions(plan, user, terms):
         request.terms = terms
         try:
             return _admit_to(plan, request, plan.space, name, f"partition {name}")
@@ -108,12 +108,22 @@ def _check_names(plan: Plan, terms: Terms, now: Instant) -> None:
                 raise Refused(f"The island has no {kind} {asked!r}. It has {has}.")
 
 
-def _partitions(plan: Plan, demand: Demand) -> list[str]:
+def _partitions(plan: Plan, user: str, terms: Terms) -> list[str]:
     """Unless one is named, the first partition that can run a request gets it."""
-    if demand.partition is not None:
-        return [demand.partition]
-    homes = {plan.space.nodes[name].partition for name in demand.on}
-    return [name for name, it in plan.partitions.items() if it.home in homes or not homes]
+    if not plan.space.nodes:
+        raise Refused("The island has no nodes yet. `ccs admin invite` says how to join one.")
+    homes = {plan.space.nodes[name].partition for name in terms.demand.on}
+    asked = [it for it in plan.partitions.values() if it.home in homes or not homes]
+    if terms.demand.partition is not None:
+        asked = [plan.partitions[terms.demand.partition]]
+    if names := [it.name for it in asked if terms.maintenance or it.admits(user, terms.account)]:
+        return names
+    closed = asked[0]
+    whom = [*sorted(closed.users), *(f"account {name}" for name in sorted(closed.accounts))]
+    raise Denied(
+        f"Partition {closed.name} is only for {listing(whom, 10)}. "
+        "Name another with -p or --account, or ask an administrator."
+    )
 
 
 def _admit_inside(plan: Plan, job: Request, reservation: Request | None, now: Instant) -> Request:
@@ -125,7 +135,7 @@ def _admit_inside(plan: Plan, job: Request, reservation: Request | None, now: In
         raise Refused(f"Request {id} is {what}. --in takes the id of a reservation.")
     users = {reservation.user, *reservation.terms.users}
     if job.user not in users and terms.account not in reservation.terms.accounts:
-        raise Refused(f"Reservation {id} is not for {job.user}. {reservation.user} can add users.")
+        raise Denied(f"Reservation {id} is not for {job.user}. {reservation.user} can add users.")
     if reservation.progress.lapses is not None:
         raise Refused(f"Reservation {id} is tentative. `ccs confirm {id}` makes it stand.")
     slot, window, partition = (

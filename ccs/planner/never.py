@@ -13,6 +13,8 @@ from ccs.planner.space import gpus_on_each
 
 def why_never(pools: Sequence[Pool], demand: Demand, where: str) -> str:
     """Narrow the nodes down, one condition at a time, and name the one that leaves none."""
+    if not pools:
+        return f"{where.capitalize()} has no nodes."
     if strangers := demand.on.difference(*(pool.names for pool in pools)):
         return f"{fold_hosts(sorted(strangers))} is not in {where}."
     usable = {

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from ccs.engine.events import Cancel, Extend, Finished, NodesDown, NodesUp, Outcome, Resume, Submit
-from ccs.model.errors import Refused
-from ccs.model.machine import Deployment, Limit, Partition, Sharing
+from ccs.model.errors import Denied, Refused
+from ccs.model.machine import Deployment, Island, Limit, Node, Partition, Sharing
 from ccs.model.states import State
 from ccs.model.terms import Array, Dimension, Kind, Range, Terms
 from tests.engine.rig import Rig, whole_nodes, with_options
@@ -252,3 +252,21 @@ def test_an_agreement_that_never_ran_is_not_met(island):
     island.do(Cancel(other.id))
     assert "was violated: n1 went down" in child.story[-1]
     assert other.story[-1].endswith("was withdrawn.")
+
+
+def test_a_partition_with_an_access_list_is_only_for_those_on_it():
+    closed = Partition("gpu", users=frozenset({"u2"}), accounts=frozenset({"physics"}))
+    nodes = (Node("g1", "gpu", 2, 8), Node("n1", "main", 2, 8))
+    island = Rig(Island("test", (closed, Partition("main")), nodes))
+    assert island.submit().nodes == ["n1"]
+    assert island.submit(user="u2").nodes == island.submit(account="physics").nodes == ["g1"]
+    for where in ({"partition": "gpu"}, {"on": ["g1"]}):
+        with pytest.raises(Denied, match="only for u2 and account physics"):
+            island.submit(**where)
+    with pytest.raises(Denied):
+        island.alter(island.submit(hold=True), partition="gpu")
+
+
+def test_an_island_without_nodes_says_so():
+    with pytest.raises(Refused, match="no nodes yet"):
+        Rig(Island("test", (Partition("main"),), ())).submit()

@@ -19,7 +19,7 @@ from ccs.engine.events import (
     Submit,
 )
 from ccs.managers.planning.bars import plan_as_bars
-from ccs.model.errors import CcsError, InvalidInput, NotFound, Refused
+from ccs.model.errors import CcsError, Denied, InvalidInput, NotFound, Refused
 from ccs.model.history import Note
 from ccs.model.states import State
 from ccs.model.terms import Array, Terms
@@ -40,6 +40,7 @@ _MOST_LOSSES = 1_000
 _KINDS = {  # Subclasses come first.
     NotFound: pb.Error.KIND_NOT_FOUND,
     InvalidInput: pb.Error.KIND_INVALID,
+    Denied: pb.Error.KIND_DENIED,
     Refused: pb.Error.KIND_REFUSED,
     CcsError: pb.Error.KIND_FAILED,
 }
@@ -51,7 +52,7 @@ def event_for(call: pb.UserCall, store: Reader) -> Event | None:
         case "submit":
             return _submit(call, call.submit, store)
         case "cancel":
-            return Cancel(call.cancel.target.id)
+            return Cancel(call.cancel.target.id, call.user)
         case "hold":
             return Hold(call.hold.target.id)
         case "release":

@@ -1756,6 +1756,8 @@ class Partition(_message.Message):
     DEFAULT_TIME_FIELD_NUMBER: _builtins.int
     MAX_TIME_FIELD_NUMBER: _builtins.int
     PRIORITY_FIELD_NUMBER: _builtins.int
+    USERS_FIELD_NUMBER: _builtins.int
+    ACCOUNTS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     sharing: _builtins.str
     """"shared" or "whole-node"."""
@@ -1766,6 +1768,12 @@ class Partition(_message.Message):
     def default_time(self) -> _duration_pb2.Duration: ...
     @_builtins.property
     def max_time(self) -> _duration_pb2.Duration: ...
+    @_builtins.property
+    def users(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """If either names any, it is only for those."""
+
+    @_builtins.property
+    def accounts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
@@ -1775,10 +1783,12 @@ class Partition(_message.Message):
         default_time: _duration_pb2.Duration | None = ...,
         max_time: _duration_pb2.Duration | None = ...,
         priority: _builtins.int = ...,
+        users: _abc.Iterable[_builtins.str] | None = ...,
+        accounts: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["default_time", b"default_time", "max_time", b"max_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["default_time", b"default_time", "max_time", b"max_time", "name", b"name", "priority", b"priority", "sharing", b"sharing", "topology", b"topology"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accounts", b"accounts", "default_time", b"default_time", "max_time", b"max_time", "name", b"name", "priority", b"priority", "sharing", b"sharing", "topology", b"topology", "users", b"users"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
