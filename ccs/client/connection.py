@@ -1,10 +1,15 @@
-"""Calls and streams that ride out the restart of a manager."""
+"""Calls and streams that ride out the restart of a manager.
+
+They are coroutines, and so is all that is built on them. A subclass says how to wait: in an event
+loop, or by blocking, in which case no coroutine is ever suspended.
+"""
 
 import math
 import time
-from collections.abc import Callable, Iterator
-from functools import cached_property
-from typing import TypeVar
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
 
 import grpc
 
@@ -12,12 +17,11 @@ from ccs.client import decode
 from ccs.client.locate import Location
 from ccs.client.results import Denied, Refused
 from ccs.model import errors
-from ccs.rpc.channels import channel
 from ccs.rpc.errors import error_from
-from ccs.rpc.v1.island_pb2_grpc import IslandServiceStub
 
 _Request = TypeVar("_Request")
 _Response = TypeVar("_Response")
+_T = TypeVar("_T")
 
 _PAUSE_SECONDS = 0.05
 _STREAM_SECONDS = 300.0
@@ -27,27 +31,37 @@ _SETTLED_SECONDS = 1.0
 _TRANSIENT = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
 
 
-class Connection:
+@dataclass(frozen=True, slots=True)
+class _Method:
+    bind: Callable[[Any], Any]
+
+
+class _NoChannel:
+    """Notes what a stub asks of its channel, so that it can be asked of a real one later."""
+
+    def __getattr__(self, shape: str) -> Callable[..., _Method]:
+        def note(*path: str, **codecs: object) -> _Method:
+            return _Method(lambda channel: getattr(channel, shape)(*path, **codecs))
+
+        return note
+
+
+def methods(stub: Callable[[grpc.Channel], _T]) -> _T:
+    """A service's methods, typed, for `Connection.call` and `stream`. They belong to no channel."""
+    return stub(cast(grpc.Channel, _NoChannel()))
+
+
+class Connection(ABC):
     """A `patient` call also waits for an island that is not running at all, as in `ccs restart`."""
 
     def __init__(self, location: Location, timeout: float, *, patient: bool) -> None:
         self.location = location
         self._timeout = timeout
         self._patient = patient
-        self._channel: grpc.Channel | None = None
+        self._channel: Any = None
         self._closed = False
 
-    @cached_property
-    def stub(self) -> IslandServiceStub:
-        self._channel = channel(self.location.address)
-        return IslandServiceStub(self._channel)
-
-    def close(self) -> None:
-        self._closed = True
-        if self._channel is not None:
-            self._channel.close()
-
-    def call(
+    async def call(
         self,
         method: "grpc.UnaryUnaryMultiCallable[_Request, _Response]",
         request: _Request,
@@ -58,25 +72,25 @@ class Connection:
         give_up = time.monotonic() + (self._timeout if repeatable else 0)
         while True:
             try:
-                return method(request, timeout=self._timeout)
+                return cast(_Response, await self._answer(self._send(method, request)))
             except grpc.RpcError as error:
-                self._pause_or_raise(error, give_up, patient)
+                await self._pause_or_raise(error, give_up, patient)
 
-    def stream(
+    async def stream(
         self,
         method: "grpc.UnaryStreamMultiCallable[_Request, _Response]",
         request: _Request,
         advance: Callable[[_Response], None],
         timeout: float | None = None,
-    ) -> Iterator[_Response]:
+    ) -> AsyncGenerator[_Response]:
         """`advance` moves `request` past a response, so that sending it again resumes."""
         end = math.inf if timeout is None else time.monotonic() + timeout
         give_up, reached = time.monotonic() + self._timeout, False
         while (opened := time.monotonic()) < end:
-            responses = method(request, timeout=min(_STREAM_SECONDS, end - opened))
+            responses = self._send(method, request, min(_STREAM_SECONDS, end - opened))
             heard = False
             try:
-                for response in responses:
+                async for response in self._each(responses):
                     heard = True
                     advance(response)
                     yield response
@@ -85,18 +99,47 @@ class Connection:
                 if heard or time.monotonic() - opened > _SETTLED_SECONDS:
                     give_up, reached = time.monotonic() + self._timeout, True
                 if error.code() is not grpc.StatusCode.DEADLINE_EXCEEDED:
-                    self._pause_or_raise(error, give_up, reached)
+                    await self._pause_or_raise(error, give_up, reached)
             finally:
                 responses.cancel()
         raise TimeoutError(f"Gave up after {timeout} s.")
 
-    def _pause_or_raise(self, failure: grpc.RpcError, give_up: float, patient: bool) -> None:
+    async def close(self) -> None:
+        self._closed = True
+        if self._channel is not None:
+            await self._answer(self._channel.close())
+
+    @abstractmethod
+    async def pause(self, seconds: float) -> None: ...
+
+    @abstractmethod
+    async def offload(self, work: Callable[[], _T]) -> _T:
+        """Do something that blocks."""
+
+    @abstractmethod
+    def _dial(self, address: str) -> object: ...
+
+    @abstractmethod
+    async def _answer(self, call: Any) -> Any: ...
+
+    @abstractmethod
+    def _each(self, responses: Any) -> AsyncIterator[Any]: ...
+
+    def _send(self, method: object, request: object, timeout: float | None = None) -> Any:
+        assert isinstance(method, _Method)
+        if self._closed:
+            raise errors.Unreachable("This client is closed.")
+        if self._channel is None:
+            self._channel = self._dial(self.location.address)
+        return method.bind(self._channel)(request, timeout=timeout or self._timeout)
+
+    async def _pause_or_raise(self, failure: grpc.RpcError, give_up: float, patient: bool) -> None:
         if failure.code() in _TRANSIENT and not self._closed:
             in_time = time.monotonic() < give_up
             if not (in_time and (patient or self._patient)) and not self.location.seems_running():
                 raise errors.Unreachable(self.location.absence) from None
             if in_time:
-                time.sleep(_PAUSE_SECONDS)
+                await self.pause(_PAUSE_SECONDS)
                 return
         error = error_from(failure)
         if isinstance(error, errors.Denied):

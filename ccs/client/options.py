@@ -114,7 +114,7 @@ def text(value: str) -> str:
 
 
 def hosts(value: Words) -> frozenset[str]:
-    return frozenset(host for each in _each(value) for host in expand_hosts(each))
+    return frozenset(host for part in each(value) for host in expand_hosts(part))
 
 
 def _mib(value: str | int) -> int:
@@ -129,22 +129,22 @@ def _width(value: str | int) -> notation.Width:
     return notation.parse_width(str(value))
 
 
-def _each(value: Any) -> Iterable[Any]:
+def each(value: Any) -> Iterable[Any]:
     return [value] if isinstance(value, Ref) else value
 
 
 def _words(value: Words) -> frozenset[str]:
-    return frozenset(word for each in _each(value) for word in text(each).replace(",", " ").split())
+    return frozenset(word for part in each(value) for word in text(part).replace(",", " ").split())
 
 
 def _licences(value: Words | Mapping[str, int]) -> frozenset[tuple[str, int]]:
     if isinstance(value, Mapping):
         return frozenset(value.items())
-    return frozenset(notation.parse_licences(text(",".join(_each(value)))).items())
+    return frozenset(notation.parse_licences(text(",".join(each(value)))).items())
 
 
 def _labels(value: Mapping[str, str]) -> frozenset[tuple[str, str]]:
-    return frozenset((text(key), text(each)) for key, each in value.items())
+    return frozenset((text(key), text(part)) for key, part in value.items())
 
 
 def _time(value: Duration | tuple[Duration, Duration] | None) -> _Fields:
@@ -199,9 +199,9 @@ _READERS: dict[str, Callable[[Any], _Fields]] = {
     "guarantee": _into("guarantee", bool),
     "tentative": _into("tentative", seconds),
     "not_before": _into("not_before", instant),
-    "after": _into("after", _each),
-    "after_any": _into("after_any", _each),
-    "inside": _into("inside", lambda ref: ref),
+    "after": _into("after", frozenset),
+    "after_any": _into("after_any", frozenset),
+    "inside": _into("inside", int),
     "work": _into("work", seconds),
     "efficiency": _into("efficiency", lambda value: notation.parse_fraction(str(value))),
     "prefer": _into("prefer", notation.parse_prefer),
@@ -225,10 +225,11 @@ _READERS: dict[str, Callable[[Any], _Fields]] = {
 }
 
 
-def read_terms(
-    options: Options, base: Terms, id_of: Callable[[Ref], int]
-) -> tuple[Terms, list[str]]:
-    """`base` as `options` change it, and the paths of the fields that they name."""
+def read_terms(options: Options, base: Terms) -> tuple[Terms, list[str]]:
+    """`base` as `options` change it, and the paths of the fields that they name.
+
+    Other requests are named by their ids here.
+    """
     fields: _Fields = {}
     given = (option for option, value in options.items() if value)
     displaced = dict.fromkeys(rival for option in given for rival in DISPLACES.get(option, ()))
@@ -236,11 +237,6 @@ def read_terms(
         if option not in _READERS:
             raise TypeError(f"There is no option {option!r}. There are: {', '.join(_READERS)}.")
         fields |= _READERS[option](value)
-    for path in ("after", "after_any"):
-        if fields.get(path) is not None:
-            fields[path] = frozenset(map(id_of, fields[path]))
-    if fields.get("inside") is not None:
-        fields["inside"] = id_of(fields["inside"])
     _separate_range(fields, base)
 
     own = {path: value for path, value in fields.items() if "." not in path}
@@ -269,4 +265,4 @@ def _separate_range(fields: _Fields, base: Terms) -> None:
 
 
 def _or_defaults(values: _Fields, blank: object) -> _Fields:
-    return {name: getattr(blank, name) if each is None else each for name, each in values.items()}
+    return {name: getattr(blank, name) if new is None else new for name, new in values.items()}

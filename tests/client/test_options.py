@@ -9,7 +9,7 @@ from ccs.model.terms import Demand, Dimension, Range, Terms
 
 
 def terms(base=None, **options):
-    return read_terms(options, base or Terms(), int)[0]
+    return read_terms(options, base or Terms())[0]
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def test_text_and_values_read_the_same():
 def test_a_change_builds_on_the_terms_and_displaces_what_cannot_stay():
     diffuse = terms(nodes="2-8", work="8h", efficiency=0.9, prefer="largest", name="solve")
     assert terms(diffuse, efficiency="80%").efficiency == 0.8
-    fixed, paths = read_terms({"nodes": 4, "time": 60}, diffuse, int)
+    fixed, paths = read_terms({"nodes": 4, "time": 60}, diffuse)
     assert fixed == Terms(Demand(nodes=4), 60, name="solve")
     assert {"range", "work", "efficiency", "prefer"} < set(paths)
 

@@ -1,0 +1,53 @@
+"""`AsyncClient`: the SDK's calls in an asyncio event loop."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from typing import Any, Self, TypeVar, cast
+
+import grpc
+
+from ccs.client.calls import IslandCalls
+from ccs.client.command import StrPath
+from ccs.client.connection import Connection
+from ccs.client.locate import locate
+from ccs.rpc.channels import aio_channel
+
+_T = TypeVar("_T")
+
+
+class _AsyncConnection(Connection):
+    async def pause(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+    async def offload(self, work: Callable[[], _T]) -> _T:
+        return await asyncio.to_thread(work)
+
+    def _dial(self, address: str) -> grpc.aio.Channel:
+        return aio_channel(address)
+
+    async def _answer(self, call: Any) -> Any:
+        return await call
+
+    def _each(self, responses: Any) -> AsyncIterator[Any]:
+        return cast(AsyncIterator[Any], responses)
+
+
+class AsyncClient(IslandCalls):
+    """`Client` for the tasks of one event loop, with the same arguments, methods and errors."""
+
+    def __init__(
+        self,
+        island: str | None = None,
+        *,
+        server: str | None = None,
+        home: StrPath | None = None,
+        timeout: float = 30,
+        patient: bool = False,
+    ) -> None:
+        super().__init__(_AsyncConnection(locate(island, server, home), timeout, patient=patient))
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()

@@ -1,0 +1,46 @@
+"""What all calls need: a connection, and the ids and terms that their arguments mean."""
+
+from collections.abc import Iterable
+
+from ccs.client import encode
+from ccs.client.connection import Connection, methods
+from ccs.client.options import Options, Ref, each, read_terms
+from ccs.model.terms import Kind, Terms
+from ccs.rpc import convert
+from ccs.rpc.v1 import island_pb2 as api
+from ccs.rpc.v1 import request_pb2 as pb
+from ccs.rpc.v1.island_pb2_grpc import IslandServiceStub
+
+ISLAND = methods(IslandServiceStub)
+
+
+class Calls:
+    """The base of each service's coroutines."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._call = connection.call
+
+    async def _get(self, request: Ref, *, patient: bool = False) -> api.GetRecordResponse:
+        query = api.GetRecordRequest(target=encode.target(request))
+        return await self._call(ISLAND.GetRecord, query, patient=patient)
+
+    async def _id(self, request: Ref) -> int:
+        target = encode.target(request)
+        return (await self._get(request)).record.id if target.HasField("array_index") else target.id
+
+    async def _ids(self, requests: Iterable[Ref]) -> list[int]:
+        return [await self._id(request) for request in requests]
+
+    async def _terms(self, options: Options, kind: Kind) -> pb.Terms:
+        terms, _ = await self._read_terms(options, Terms(kind=kind))
+        return convert.terms_to_proto(terms)
+
+    async def _read_terms(self, options: Options, base: Terms) -> tuple[Terms, list[str]]:
+        options = options.copy()
+        for option in ("after", "after_any"):
+            if (parents := options.get(option)) is not None:
+                options[option] = await self._ids(each(parents))
+        if (reservation := options.get("inside")) is not None:
+            options["inside"] = await self._id(reservation)
+        return read_terms(options, base)

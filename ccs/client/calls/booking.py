@@ -1,0 +1,156 @@
+"""Calls that negotiate and book."""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import os
+from collections.abc import (
+    AsyncIterator,
+    Iterable,
+    Mapping,
+    Sequence,
+)
+from typing import Unpack
+
+from ccs.client import command as commands
+from ccs.client import decode, encode
+from ccs.client.calls.base import ISLAND
+from ccs.client.calls.changing import Changing
+from ccs.client.calls.following import Following
+from ccs.client.command import StrPath
+from ccs.client.options import (
+    Duration,
+    Options,
+    Time,
+    instant,
+)
+from ccs.client.results import (
+    Offer,
+    Receipt,
+    Record,
+    Refused,
+)
+from ccs.client.times import parse_zone
+from ccs.model.errors import InvalidInput
+from ccs.model.terms import Kind
+from ccs.rpc import convert
+from ccs.rpc.v1 import island_pb2 as api
+from ccs.rpc.v1 import request_pb2 as pb
+
+_OF_JOBS = ("inside", "signal", "restartable", "background", "deadline")
+
+
+class Booking(Changing, Following):
+    async def submit(
+        self,
+        command: Sequence[StrPath] = (),
+        *,
+        script: StrPath | bytes | None = None,
+        output: StrPath | None = None,
+        chdir: StrPath | None = None,
+        env: Mapping[str, str] | None = None,
+        clean_env: bool = False,
+        array: str | Iterable[int] | None = None,
+        hold: bool = False,
+        key: str | None = None,
+        attached: bool = False,
+        terminal: os.terminal_size | None = None,
+        **options: Unpack[Options],
+    ) -> Receipt:
+        """Put a job or an array into the plan.
+
+        `script` is a path, or the text as bytes; `command` then holds its arguments. An `attached`
+        job reads what `write_input` sends, and the island keeps its output.
+        """
+        arguments = commands.arguments(command)
+        if script is None and not arguments:
+            raise InvalidInput("A job needs a command or a script.")
+        if not options.get("name"):
+            program = "script" if isinstance(script, bytes) else script or command[0]
+            options["name"] = os.path.basename(program)[:64]
+        if script is not None and not isinstance(script, bytes):
+            script = commands.read_script(script)
+        request = api.SubmitRequest(
+            terms=await self._terms(options, Kind.JOB),
+            command=pb.Command(
+                arguments=arguments,
+                script=script or b"",
+                directory=commands.directory(chdir),
+                environment=commands.environment(env or {}, clean=clean_env),
+                output=os.fsencode(os.path.expanduser(output or "")),
+                attached=attached,
+                terminal=None if terminal is None else encode.terminal(terminal),
+                umask=commands.umask(),
+            ),
+            array=None if array is None else encode.array(array),
+            hold=hold,
+            idempotency_key=encode.key(key),
+        )
+        return decode.receipt(await self._call(ISLAND.Submit, request))
+
+    async def reserve(
+        self,
+        *,
+        every: Duration | None = None,
+        count: int | None = None,
+        zone: str | None = None,
+        hold: bool = False,
+        key: str | None = None,
+        **options: Unpack[Options],
+    ) -> Receipt:
+        """Book resources: exactly `at` a time, or else as soon as they can be promised.
+
+        With `every` and `count` it is a series, each at the same time on the clocks of `zone`.
+        """
+        if zone is not None and (at := options.get("at")) is not None:
+            options["at"] = instant(at, parse_zone(zone))
+        terms = await self._terms(options, Kind.RESERVATION)
+        request = api.SubmitRequest(
+            terms=terms,
+            recurrence=encode.recurrence(terms, every, count, zone),
+            hold=hold,
+            idempotency_key=encode.key(key),
+        )
+        return decode.receipt(await self._call(ISLAND.Submit, request))
+
+    async def offers(
+        self, *, between: tuple[Time, Time] | None = None, **options: Unpack[Options]
+    ) -> builtins.list[Offer]:
+        """The earliest start in full, then what is smaller or shorter but sooner.
+
+        With `between`, instead the intervals of the starts that can be had between two times.
+        """
+        last = None
+        if between:
+            if options.get("at") or options.get("not_before"):
+                raise InvalidInput("--between does not go with --at or --not-before.")
+            first, last = map(instant, between)
+            if last < first:
+                raise InvalidInput("--between runs backwards. Write the earlier time first.")
+            options["at"] = first
+        terms = await self._terms(
+            options, Kind.JOB if any(map(options.get, _OF_JOBS)) else Kind.RESERVATION
+        )
+        request = api.ListOffersRequest(terms=terms, latest_start=convert.timestamp(last))
+        offers = (await self._call(ISLAND.ListOffers, request)).offers
+        return [decode.offer(convert.offer_from_proto(offer)) for offer in offers]
+
+    @contextlib.asynccontextmanager
+    async def reservation(
+        self, *, wait: bool = True, key: str | None = None, **options: Unpack[Options]
+    ) -> AsyncIterator[Record]:
+        """Reserve for a `with` block, which begins when the reservation does, if it is to `wait`.
+
+        Leaving the block in any way ends the reservation, and the jobs that are still in it.
+        """
+        record: Record = await self.reserve(key=key, **options)
+        try:
+            if wait and not record.lapses:  # A tentative one starts only if the block confirms it.
+                record = await self.wait(record, start=True)
+            if record.state.is_final:
+                reason = f": {record.reason}" if record.reason else "."
+                raise Refused(f"Reservation {record.id} is {record.state} already{reason}")
+            yield record
+        finally:
+            await self.withdraw(record)  # Unlike `cancel`, it has no quarrel with one that is over.
