@@ -1,7 +1,8 @@
 """`AsyncClient`: the SDK's calls in an asyncio event loop."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, Self, TypeVar, cast
 
 import grpc
@@ -10,6 +11,7 @@ from ccs.client.calls import IslandCalls
 from ccs.client.command import StrPath
 from ccs.client.connection import Connection
 from ccs.client.locate import locate
+from ccs.model.errors import CcsError
 from ccs.rpc.channels import aio_channel
 
 _T = TypeVar("_T")
@@ -21,6 +23,15 @@ class _AsyncConnection(Connection):
 
     async def offload(self, work: Callable[[], _T]) -> _T:
         return await asyncio.to_thread(work)
+
+    async def finish(self, work: Awaitable[_T], undo: Callable[[_T], Awaitable[object]]) -> _T:
+        task = asyncio.ensure_future(work)
+        try:
+            return await asyncio.shield(task)
+        except asyncio.CancelledError:
+            with contextlib.suppress(CcsError):
+                await undo(await task)
+            raise
 
     def _dial(self, address: str) -> grpc.aio.Channel:
         return aio_channel(address)

@@ -27,6 +27,9 @@ class BlockingConnection(Connection):
     async def offload(self, work: Callable[[], _T]) -> _T:
         return work()
 
+    async def finish(self, work: Awaitable[_T], undo: Callable[[_T], Awaitable[object]]) -> _T:
+        return await work
+
     def _dial(self, address: str) -> grpc.Channel:
         return channel(address)
 

@@ -7,7 +7,7 @@ loop, or by blocking, in which case no coroutine is ever suspended.
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
@@ -115,6 +115,10 @@ class Connection(ABC):
     @abstractmethod
     async def offload(self, work: Callable[[], _T]) -> _T:
         """Do something that blocks."""
+
+    @abstractmethod
+    async def finish(self, work: Awaitable[_T], undo: Callable[[_T], Awaitable[object]]) -> _T:
+        """Await `work`. If the task is cancelled meanwhile, see it through and `undo` it."""
 
     @abstractmethod
     def _dial(self, address: str) -> object: ...

@@ -21,6 +21,7 @@ _FIRMNESS = {api.Firmness.Value(f"FIRMNESS_{each.name}"): each for each in resul
 # Fields of the terms that a record has under the same names.
 _PLAIN = ("name", "priority", "restartable", "background", "spare_nodes", "lend", "maintenance")
 _OPTIONAL = ("inside", "account", "deploy", "efficiency", "prefer", "warning_signal", "mail")
+_OF_TASKS = ("tasks", "tasks_per_node", "cpus_per_task")
 _LENGTHS = ("work", "extend", "warning", "min_slice", "spare_time", "release_idle")
 
 
@@ -94,7 +95,9 @@ def _asked(serialised: bytes) -> dict[str, Any]:
             name: tuple(getattr(terms, name))
             for name in ("after", "after_any", "users", "accounts", "notify")
         },
+        **{name: _optional(terms.demand, name) for name in _OF_TASKS},
         "kind": kind,
+        "if_caught": terms.if_caught,
         "partition": terms.demand.partition,
         "range": _range(terms) if terms.HasField("range") else None,
         "time_range": (shortest, longest) if longest else None,
@@ -235,6 +238,20 @@ def island(message: api.GetIslandResponse) -> results.Island:
         overhead=_length(message, "overhead"),
         licences=dict(sorted(message.licences.items())),
         deployments=tuple(message.deployments),
+        partitions=tuple(map(_partition, message.partitions)),
+        now=message.now.ToDatetime(UTC),
+        until=_optional_time(message, "until"),
+    )
+
+
+def _partition(message: api.Partition) -> results.Partition:
+    return results.Partition(
+        name=message.name,
+        sharing=message.sharing,
+        topology=message.topology,
+        default_time=_length(message, "default_time"),
+        max_time=_length(message, "max_time"),
+        priority=message.priority,
     )
 
 

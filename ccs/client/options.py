@@ -38,8 +38,10 @@ class Options(TypedDict, total=False):
     nodes: int | str | None
     exclusive: bool
     tasks: int | str | None
+    tasks_per_node: int | None
     cpus: int | str | None
     mem: str | int | None
+    mem_per_cpu: str | int | None
     gpus: str | int | None
     gpus_per_node: str | int | None
     gpu_mem: str | int | None
@@ -65,6 +67,7 @@ class Options(TypedDict, total=False):
     extend: Duration | None
     extensions: int | None
     signal: int | str | None
+    if_caught: bool
     requeue: int | None
     restartable: bool
     min_slice: Duration | None
@@ -86,6 +89,8 @@ DISPLACES = {
     "not_before": ("at",),
     "gpus": ("gpus_per_node",),
     "gpus_per_node": ("gpus",),
+    "mem": ("mem_per_cpu",),
+    "mem_per_cpu": ("mem",),
     "time": ("work", "efficiency"),
     "work": ("time",),
 }
@@ -181,8 +186,10 @@ _READERS: dict[str, Callable[[Any], _Fields]] = {
     "nodes": _into("demand.nodes", _width),
     "exclusive": _into("demand.exclusive", bool),
     "tasks": _into("demand.tasks", _width),
+    "tasks_per_node": _into("demand.tasks_per_node", _count),
     "cpus": _into("demand.cpus_per_task", _width),
     "mem": _into("demand.memory_mib", _mib),
+    "mem_per_cpu": _into("demand.memory_per_cpu_mib", _mib),
     "gpus": _gpus("demand.gpus", _width),
     "gpus_per_node": _gpus("demand.gpus_per_node", _count),
     "gpu_mem": _into("demand.gpu_memory_mib", _mib),
@@ -208,6 +215,7 @@ _READERS: dict[str, Callable[[Any], _Fields]] = {
     "extend": _into("extend", seconds),
     "extensions": _into("extensions", _count),
     "signal": _signal,
+    "if_caught": _into("if_caught", bool),
     "requeue": _into("requeue", _count),
     "restartable": _into("restartable", bool),
     "min_slice": _into("min_slice", seconds),

@@ -96,6 +96,9 @@ class Record:
     """Why it failed, if ccs knows: "memory", "node-lost" or "launch"."""
 
     # The rest is as it was asked for, and named like the options.
+    tasks: int | None
+    tasks_per_node: int | None
+    cpus_per_task: int | None
     account: str | None
     priority: int
     licences: Mapping[str, int] = field(hash=False)
@@ -111,6 +114,7 @@ class Record:
     extensions: int
     warning: timedelta | None
     warning_signal: int | None
+    if_caught: bool
     restartable: bool
     total_time: timedelta | None
     """Of a restartable job, whose `time_limit` is that of one piece."""
@@ -302,6 +306,18 @@ class Node:
 
 
 @dataclass(frozen=True, slots=True)
+class Partition:
+    name: str
+    sharing: str
+    """Either "shared" or "whole-node"."""
+    topology: str
+    """One of "any", "adjacent" and "switch"."""
+    default_time: timedelta
+    max_time: timedelta
+    priority: int
+
+
+@dataclass(frozen=True, slots=True)
 class Island:
     name: str
     version: str
@@ -311,6 +327,11 @@ class Island:
     """What a job's slot has beyond its time limit."""
     licences: Mapping[str, int] = field(hash=False)
     deployments: tuple[str, ...]
+    partitions: tuple[Partition, ...]
+    now: datetime
+    """On its own clock."""
+    until: datetime | None
+    """Set if the island ends then."""
 
 
 @dataclass(frozen=True, slots=True)

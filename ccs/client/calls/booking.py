@@ -5,12 +5,7 @@ from __future__ import annotations
 import builtins
 import contextlib
 import os
-from collections.abc import (
-    AsyncIterator,
-    Iterable,
-    Mapping,
-    Sequence,
-)
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from typing import Unpack
 
 from ccs.client import command as commands
@@ -19,18 +14,8 @@ from ccs.client.calls.base import ISLAND
 from ccs.client.calls.changing import Changing
 from ccs.client.calls.following import Following
 from ccs.client.command import StrPath
-from ccs.client.options import (
-    Duration,
-    Options,
-    Time,
-    instant,
-)
-from ccs.client.results import (
-    Offer,
-    Receipt,
-    Record,
-    Refused,
-)
+from ccs.client.options import Duration, Options, Time, instant
+from ccs.client.results import Offer, Receipt, Record, Refused
 from ccs.client.times import parse_zone
 from ccs.model.errors import InvalidInput
 from ccs.model.terms import Kind
@@ -144,7 +129,8 @@ class Booking(Changing, Following):
 
         Leaving the block in any way ends the reservation, and the jobs that are still in it.
         """
-        record: Record = await self.reserve(key=key, **options)
+        booking = self.reserve(key=key, **options)
+        record: Record = await self._connection.finish(booking, undo=self.withdraw)
         try:
             if wait and not record.lapses:  # A tentative one starts only if the block confirms it.
                 record = await self.wait(record, start=True)

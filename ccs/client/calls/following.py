@@ -6,20 +6,13 @@ import builtins
 import os
 import time
 from collections import deque
-from collections.abc import (
-    AsyncIterable,
-    AsyncIterator,
-    Generator,
-    Iterable,
-)
+from collections.abc import AsyncIterable, AsyncIterator, Generator, Iterable
 from typing import Any, Literal, Self
 
 from ccs.client import decode, encode
 from ccs.client.calls.base import ISLAND
 from ccs.client.calls.reading import Reading
-from ccs.client.options import (
-    Ref,
-)
+from ccs.client.options import Ref
 from ccs.client.results import Event, Record
 from ccs.model.states import State
 from ccs.rpc.v1 import island_pb2 as api

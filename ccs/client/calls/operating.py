@@ -7,13 +7,7 @@ import builtins
 from ccs.client import decode, encode, results
 from ccs.client.calls.base import ISLAND
 from ccs.client.calls.changing import Changing
-from ccs.client.options import (
-    Duration,
-    Time,
-    Words,
-    hosts,
-    text,
-)
+from ccs.client.options import Duration, Time, Words, hosts, text
 from ccs.client.results import Receipt
 from ccs.model.errors import CcsError
 from ccs.rpc.v1 import island_pb2 as api
@@ -38,13 +32,11 @@ class Operating(Changing):
         self, time: Duration, *, on: Words = (), at: Time
     ) -> builtins.list[results.Loss]:
         """Who would lose what to `maintain` with `force`. Nothing changes."""
-        return [
-            decode.loss(loss)
-            for request in encode.maintenance(await self.nodes(), time, on, at, force=True)
-            for loss in (
-                await self._call(ISLAND.Rehearse, api.RehearseRequest(submit=request))
-            ).losses
-        ]
+        losses: builtins.list[results.Loss] = []
+        for request in encode.maintenance(await self.nodes(), time, on, at, force=True):
+            rehearsal = await self._call(ISLAND.Rehearse, api.RehearseRequest(submit=request))
+            losses += map(decode.loss, rehearsal.losses)
+        return losses
 
     async def drain(self, nodes: Words, reason: str, *, now: bool = False) -> None:
         """Give them no new work. What runs there goes on, or with `now` counts as lost."""

@@ -3,19 +3,11 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import (
-    Iterable,
-    Mapping,
-)
+from collections.abc import Iterable, Mapping
 
 from ccs.client import decode, encode, results
 from ccs.client.calls.base import ISLAND, Calls
-from ccs.client.options import (
-    Ref,
-    Time,
-    instant,
-    text,
-)
+from ccs.client.options import Ref, Time, instant, text
 from ccs.client.results import Event, Explanation, Node, Plan, Record, Story
 from ccs.client.usage import add_up
 from ccs.model.states import State
