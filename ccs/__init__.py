@@ -8,6 +8,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from ccs.client.aio import AsyncClient
     from ccs.client.client import Client
     from ccs.client.results import (
         Agreement,
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
         Loss,
         Node,
         Offer,
+        Partition,
         Plan,
         Range,
         Receipt,
@@ -38,6 +40,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Agreement",
+    "AsyncClient",
     "Bar",
     "BarPart",
     "CcsError",
@@ -53,6 +56,7 @@ __all__ = [
     "Node",
     "NotFound",
     "Offer",
+    "Partition",
     "Plan",
     "Range",
     "Receipt",
@@ -66,7 +70,7 @@ __all__ = [
     "__version__",
 ]
 
-_SOURCES = ("client.results", "model.errors", "client.client")  # The cheapest first.
+_SOURCES = ("client.results", "model.errors", "client.client", "client.aio")  # The cheapest first.
 
 if not TYPE_CHECKING:  # Or a type checker would accept any name.
 
