@@ -1,29 +1,41 @@
-"""Which island a client talks to."""
+"""Which island a client talks to, and with which credentials."""
 
 import os
+import re
 import sys
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 
+from ccs.config.client import EXAMPLE, Entry, read_entries, site_config, user_config
 from ccs.config.home import Home
 from ccs.config.locks import holder
 from ccs.model.errors import InvalidInput
 from ccs.model.notation import listing
 
-_SITE_CONFIG = Path("/etc/ccs/client.toml")
-_EXAMPLE = '[islands] and below it lab = "unix:/path/to/access.sock"'
+_HOST_AND_PORT = r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+):(\d{1,5})"
 
 
 @dataclass(frozen=True, slots=True)
 class Location:
-    address: str
+    entry: Entry
     home: Home | None = None
     """Known if the island was found by its directory."""
     personal: bool = False
     """Nothing names another island, so this one may start by itself."""
+    user: str | None = None
+    """Whom to act for."""
+
+    @property
+    def address(self) -> str:
+        return ",".join(self.entry.addresses)
+
+    @property
+    def is_remote(self) -> bool:
+        return not self.entry.addresses[0].startswith("unix:")
 
     def seems_running(self) -> bool:
         """Whether an island that does not answer is worth waiting for."""
+        if self.is_remote:
+            return True  # Its head may be restarting, or a standby taking over.
         if self.home is None:
             return os.path.exists(self.address.removeprefix("unix:"))
         return sys.platform == "linux" and holder(self.home, "island") is not None
@@ -42,63 +54,78 @@ def locate(
     island: str | None = None,
     server: str | None = None,
     home: str | os.PathLike[str] | None = None,
+    *,
+    token: str | None = None,
+    ca: str | os.PathLike[str] | None = None,
+    user: str | None = None,
 ) -> Location:
     """The first of: an argument, CCS_SERVER, CCS_HOME, a config's default, the default home."""
+    found = _find(island, server, home)
+    if not (island or server or home):  # A token must not go to an island that it is not for.
+        token = token or os.environ.get("CCS_TOKEN")
+    entry = replace(
+        found.entry, token=token or found.entry.token, ca=os.fspath(ca) if ca else found.entry.ca
+    )
+    return replace(found, entry=entry, user=user)
+
+
+def known_islands() -> list[str]:
+    return list(read_entries(site_config(), user_config())[0])
+
+
+def _find(island: str | None, server: str | None, home: str | os.PathLike[str] | None) -> Location:
     if server:
-        return _at(server, "The server")
+        return Location(_at(server, "The server"))
     if home is not None:
         return _in(Home(home), personal=True)
     if not island and (server := os.environ.get("CCS_SERVER")):
-        return _at(server, "CCS_SERVER")
-    islands, default = _read_configs()
+        entry = _at(server, "CCS_SERVER")
+        ca, identity = os.environ.get("CCS_CA"), os.environ.get("CCS_IDENTITY")
+        return Location(replace(entry, ca=ca or entry.ca, identity=identity or entry.identity))
+    entries, default = read_entries(site_config(), user_config())
     name = island or (None if os.environ.get("CCS_HOME") else default)
     if name is None:
         return _in(Home.locate(), personal=default is None)
-    if name not in islands:
-        way_out = f"There is {listing(islands)}." if islands else f"Write {_EXAMPLE}."
+    if name not in entries:
+        way_out = f"There is {listing(entries)}." if entries else f"Write {EXAMPLE}."
         raise InvalidInput(
-            f"No island is named {name!r} in {_user_config()} or {_SITE_CONFIG}. {way_out}"
+            f"No island is named {name!r} in {user_config()} or {site_config()}. {way_out}"
         )
-    if islands[name].startswith(("/", "~")):
-        return _in(Home(islands[name]), personal=False)
-    return _at(islands[name], f"The island {name!r}")
+    entry = entries[name]
+    if entry.addresses[0].startswith(("/", "~")):
+        return _in(Home(entry.addresses[0]), personal=False)
+    _check(entry.addresses, f"The island {name!r}")
+    return Location(entry)
 
 
 def _in(home: Home, *, personal: bool) -> Location:
-    return Location(home.address("access"), home, personal)
+    """The home of a host that has joined an island leads to that island."""
+    joined, name = read_entries(home.path / "client.toml")
+    if name in joined and holder(home, "access") is None:
+        return Location(joined[name])
+    return Location(Entry((home.address("access"),)), home, personal)
 
 
-def _at(address: str, source: str) -> Location:
-    if not address.startswith("unix:") or not address.isprintable():
+def _at(server: str, source: str) -> Entry:
+    """With the credentials of the config's island at that address, if there is one."""
+    if server.startswith("unix:"):
+        _check((server,), source)
+        return Entry((server,))
+    addresses = tuple(address.strip() for address in server.split(","))
+    _check(addresses, source)
+    entries = read_entries(site_config(), user_config())[0].values()
+    known = (entry for entry in entries if set(addresses) <= set(entry.addresses))
+    return replace(next(known, Entry(())), addresses=addresses)
+
+
+def _check(addresses: tuple[str, ...], source: str) -> None:
+    for address in addresses:
+        if address.startswith("unix:"):
+            if address.isprintable() and len(addresses) == 1:
+                continue
+        elif (match := re.fullmatch(_HOST_AND_PORT, address, re.ASCII)) and int(match[2]) < 2**16:
+            continue
         raise InvalidInput(
-            f"{source} is {address!r}, but islands listen only on Unix sockets. "
-            "Write unix:/path/to/access.sock."
+            f"{source} has the address {address[:200]!r}. "
+            "Write HOST:PORT for each head, or one unix:/path/to/access.sock."
         )
-    return Location(address)
-
-
-def _user_config() -> Path:
-    directory = os.environ.get("XDG_CONFIG_HOME", "")
-    directory = directory if os.path.isabs(directory) else os.path.expanduser("~/.config")
-    return Path(directory, "ccs", "client.toml")
-
-
-def _read_configs() -> tuple[dict[str, str], str | None]:
-    islands: dict[str, str] = {}
-    default = None
-    for path in filter(os.path.exists, (_SITE_CONFIG, _user_config())):
-        import tomllib  # Most calls have no config, and need not pay for this.
-
-        try:
-            config = tomllib.loads(path.read_text("utf-8-sig"))
-        except (OSError, ValueError) as error:
-            raise InvalidInput(f"{path} cannot be read: {error}.") from None
-        default, named = config.pop("default", default), config.pop("islands", {})
-        if config:
-            raise InvalidInput(f"{path} has the key {min(config)!r}. It takes default and islands.")
-        if not isinstance(named, dict) or not all(isinstance(at, str) for at in named.values()):
-            raise InvalidInput(f"In {path}, each island is one address. Write {_EXAMPLE}.")
-        if not isinstance(default, str | None):
-            raise InvalidInput(f'In {path}, default is a name. Write default = "lab".')
-        islands |= named
-    return islands, default

@@ -39,9 +39,9 @@ def test_a_named_island_that_is_away_is_an_error_at_once_and_never_a_personal_on
     ("text", "cause"),
     [
         ('default = "lab"\n[islands]\nbig = "unix:/b"', "No island is named 'lab'.*There is big"),
-        ('default = "lab"\n[islands]\nlab = "head:7000"', "only on Unix sockets"),
+        ('default = "lab"\n[islands]\nlab = "head"', "Write HOST:PORT"),
         ('server = "unix:/a"', "has the key 'server'"),
-        ("[islands.lab]", "each island is one address"),
+        ("[islands.lab]", "needs its addresses"),
         ("default = lab", "cannot be read.*line 1"),
     ],
 )

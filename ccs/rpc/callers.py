@@ -1,0 +1,40 @@
+"""The metadata that says who is calling."""
+
+import json
+from dataclasses import asdict
+from typing import Any, Final, TypeAlias
+from urllib.parse import quote
+
+import grpc
+
+from ccs.model.access import Caller, Scope
+from ccs.model.errors import Unauthenticated
+
+Metadata: TypeAlias = tuple[tuple[str, str], ...]
+
+AUTHORIZATION: Final = "authorization"
+ACTING_FOR: Final = "ccs-user"
+_CALLER = "ccs-caller"
+
+
+def bearing(token: str) -> Metadata:
+    return ((AUTHORIZATION, f"Bearer {token}"),)
+
+
+def on_behalf_of(user: str) -> Metadata:
+    """For a delegating token, and for the island's own socket."""
+    return ((ACTING_FOR, quote(user, safe="@$", errors="replace")),)
+
+
+def forwarding(caller: Caller) -> Metadata:
+    """From the access manager to a service on one of the island's private sockets."""
+    return ((_CALLER, json.dumps(asdict(caller), default=sorted)),)
+
+
+def caller_of(context: grpc.aio.ServicerContext[Any, Any]) -> Caller:
+    """Of a call that the access manager has forwarded."""
+    for key, value in context.invocation_metadata() or ():
+        if key == _CALLER:
+            told = json.loads(value)
+            return Caller(**told | {"scopes": frozenset(map(Scope, told["scopes"]))})
+    raise Unauthenticated("This service takes calls only through the access manager.")
