@@ -3,14 +3,17 @@
 import hashlib
 import os
 import stat
+import time
 from functools import cached_property
 from pathlib import Path
 
 from ccs.config.snapshot import from_json, to_json
 from ccs.model.errors import CcsError
-from ccs.model.machine import (
-    Island,
-)
+from ccs.model.machine import Island
+
+SYSTEM_HOME = Path("/var/lib/ccs")
+_SYSTEM_CONFIG = Path("/etc/ccs")
+_SYSTEM_RUNTIME = Path("/run/ccs")
 
 _NETWORK_FILESYSTEMS = frozenset(
     {"9p", "afs", "beegfs", "ceph", "cifs", "gfs2", "gpfs", "lustre", "nfs", "nfs4", "ocfs2"}
@@ -30,17 +33,31 @@ class Home:
         self.snapshot = self.state / "island.json"
         self.config_link = self.state / "config.toml"
         self.lease = self.state / "lease"
+        self.campaigns_wanted = self.state / "campaigns.wanted"
+
+        # Only the hosts of a cluster have these.
+        self.keys = self.state / "keys"
+        self.charter = self.state / "charter.json"
+        self.view_file = self.state / "view.json"
+        self.newest_epoch = self.state / "epoch"
+        self.is_system = self.path == Path(os.path.realpath(SYSTEM_HOME))
+        self.settings = _SYSTEM_CONFIG if self.is_system else self.path
+        self.client_config = self.settings / "client.toml"
 
     @classmethod
     def locate(cls) -> "Home":
-        """CCS_HOME, or else a directory for each host, since hosts often share a home."""
+        """CCS_HOME, the system's, or else a directory for each host, since hosts share homes."""
         if named := os.environ.get("CCS_HOME"):
             return cls(named)
+        if os.access(SYSTEM_HOME / "state", os.W_OK):
+            return cls(SYSTEM_HOME)
         state = os.environ.get("XDG_STATE_HOME", "")
         return cls(Path(state if os.path.isabs(state) else "~/.local/state", "ccs", _host()))
 
     def prepare(self) -> None:
         """Make the directories, and claim them for this host."""
+        if self.is_system:  # Jobs of all users read their scripts from the spool.
+            make_public(self.path)
         for directory in (self.state, self.spool, self.logs):
             _make_private(directory)
         claim = self.state / "host"
@@ -57,11 +74,19 @@ class Home:
     def runtime(self) -> Path:
         """The directory of sockets and locks.
 
-        It is always below /tmp. The home may be on NFS or too long for a socket's name, TMPDIR
-        differs between logins, and XDG_RUNTIME_DIR and /dev/shm are emptied at logout.
+        A user's is always below /tmp. The home may be on NFS or too long for a socket's name,
+        TMPDIR differs between logins, and XDG_RUNTIME_DIR and /dev/shm are emptied at logout.
         """
+        if self.is_system:
+            return _make_private(make_public(_SYSTEM_RUNTIME) / "daemons")
         digest = hashlib.sha256(os.fsencode(self.path)).hexdigest()[:16]
         return _make_private(_make_private(Path(f"/tmp/ccs-{os.geteuid()}")) / digest)
+
+    @property
+    def identity_socket(self) -> Path:
+        """Where this host's users show who they are."""
+        runtime = self.runtime
+        return (runtime.parent if self.is_system else runtime) / "identity.sock"
 
     def socket(self, name: str) -> Path:
         return self.runtime / f"{name}.sock"
@@ -81,28 +106,72 @@ class Home:
         return filesystem_of(self.path, os.fsdecode(mounts)) in _NETWORK_FILESYSTEMS
 
     def island(self) -> Island:
-        """The config as it was at the last `up` or `restart`, so that all processes agree."""
-        try:
-            return from_json(Island, self.snapshot.read_bytes())
-        except (OSError, ValueError, TypeError, KeyError) as error:
-            raise CcsError(
-                f"{self.snapshot} cannot be read ({error}). `ccs restart` writes it anew."
-            ) from error
+        """The config as it was last taken in, with the hosts that have joined."""
+        is_head = self.snapshot.exists() or not self.view_file.exists()
+        return _load(self.snapshot, "`ccs restart` writes it anew.") if is_head else self.view()
 
     def save_island(self, island: Island) -> None:
         write_atomically(self.snapshot, to_json(island))
 
+    def view(self) -> Island:
+        """What the head last told this host of the island. No other host's node is in it."""
+        return _load(self.view_file, "`ccs agent join` writes it anew.")
 
-def write_atomically(path: Path, text: str) -> None:
+    def epoch(self) -> int:
+        """Of this head's lease, or 0 if the island has no standby to share one with."""
+        return self._term()[0]
+
+    def term_is_over(self) -> bool:
+        """Whether another head may have taken over."""
+        return boot_time() > self._term()[1]
+
+    def save_term(self, epoch: int, until: float) -> None:
+        write_atomically(self.runtime / "term", f"{epoch} {until}", durable=False)
+
+    def _term(self) -> tuple[int, float]:
+        try:
+            epoch, until = (self.runtime / "term").read_text().split()
+        except FileNotFoundError:
+            return 0, float("inf")
+        return int(epoch), float(until)
+
+
+def boot_time() -> float:
+    """The clock of leases: nobody sets it, and it goes on while the host is suspended."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+def write_atomically(path: Path, text: str, mode: int = 0o600, *, durable: bool = True) -> None:
     draft = path.with_name(f"{path.name}.{os.urandom(4).hex()}")
     try:
-        with draft.open("w") as file:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+            os.fchmod(file.fileno(), mode)
             file.write(text)
             file.flush()
-            os.fsync(file.fileno())
+            if durable:
+                os.fsync(file.fileno())
         draft.replace(path)
     except OSError as error:
+        draft.unlink(missing_ok=True)
         raise CcsError(f"{path} cannot be written: {error.strerror}.") from error
+
+
+def make_public(directory: Path) -> Path:
+    """All users can enter a new one, whatever the umask is."""
+    try:
+        if not directory.exists():
+            directory.mkdir(parents=True, exist_ok=True)
+            directory.chmod(0o755)
+    except OSError as error:
+        raise CcsError(f"The directory {directory} cannot be made: {error.strerror}.") from error
+    return directory
+
+
+def _load(file: Path, remedy: str) -> Island:
+    try:
+        return from_json(Island, file.read_bytes())
+    except (OSError, ValueError, TypeError, KeyError) as error:
+        raise CcsError(f"{file} cannot be read ({error}). {remedy}") from error
 
 
 def filesystem_of(path: Path, mounts: str) -> str:

@@ -1,6 +1,46 @@
-"""Where the managers run, and how other hosts reach them."""
+"""Where the managers run, how other hosts reach them, and which hosts have joined."""
 
 from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+from ccs.model.time import DAY, Instant, Seconds
+
+DEFAULT_PORT = 7410
+
+
+class Port(IntEnum):
+    """What a head serves, by its distance from the configured port."""
+
+    CLIENTS = 0
+    AGENTS = 1
+    JOINING = 2
+
+
+class JoinedGpu(NamedTuple):
+    model: str
+    memory_mib: int
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    """A host that has joined, and has not been revoked."""
+
+    name: str
+    key: str
+    """The fingerprint of its public key, which outlasts its certificates."""
+    joined: Instant
+    is_head: bool = False
+    address: str | None = None
+    """Of a standby, which the config need not name."""
+    cpus: int = 0
+    memory_mib: int = 0
+    gpus: tuple[JoinedGpu, ...] = ()
+    """These three as it detected them. A host without CPUs runs no jobs."""
+
+    @property
+    def roles(self) -> list[str]:
+        return ["head"] * self.is_head + ["node"] * bool(self.cpus) or ["login"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -9,3 +49,16 @@ class Head:
     """Of the head and its standbys. With none, the island listens on Unix sockets only."""
     database: str | None = None
     """The URL of a PostgreSQL database, in place of SQLite."""
+    port: int = DEFAULT_PORT
+    listen: str | None = None
+    certificate_lifetime: Seconds = 30 * DAY
+    members: tuple[Member, ...] = ()
+
+    def endpoints(self, port: Port = Port.CLIENTS) -> list[str]:
+        return [self.endpoint(address, port) for address in self.addresses]
+
+    def endpoint(self, address: str, port: Port) -> str:
+        return f"{f'[{address}]' if ':' in address else address}:{self.port + port}"
+
+    def member(self, name: str) -> Member | None:
+        return next((member for member in self.members if member.name == name), None)

@@ -1,6 +1,9 @@
-"""Channels that come back quickly when a manager has restarted."""
+"""Channels that come back quickly when a manager has restarted, and notice a host that has gone."""
 
 import grpc
+
+HEAD_NAME = "head.ccs.internal"
+"""Every head's certificate has this name, and no other host's. So any address may lead to it."""
 
 _OPTIONS = (
     ("grpc.enable_http_proxy", 0),
@@ -9,18 +12,50 @@ _OPTIONS = (
     ("grpc.max_reconnect_backoff_ms", 250),
     ("grpc.use_local_subchannel_pool", 1),
 )
+_OVER_A_NETWORK = (
+    ("grpc.ssl_target_name_override", HEAD_NAME),
+    ("grpc.min_reconnect_backoff_ms", 3000),  # In truth, the time-out of a connection attempt.
+    # A host that loses its power closes no connection. This finds out within six seconds.
+    ("grpc.keepalive_time_ms", 2000),
+    ("grpc.keepalive_timeout_ms", 4000),
+    ("grpc.http2.ping_timeout_ms", 4000),
+    ("grpc.http2.max_pings_without_data", 0),
+)
+SERVER_KEEPALIVE = (
+    ("grpc.http2.min_ping_interval_without_data_ms", 1000),
+    ("grpc.http2.max_ping_strikes", 0),
+)
 UNLIMITED_MESSAGES = ("grpc.max_receive_message_length", -1)
 _LARGE_MESSAGES = ("grpc.max_receive_message_length", 256 * 1024 * 1024)
 
 
-def channel(address: str, *, internal: bool = False) -> grpc.Channel:
-    """`internal` is for calls between daemons, whose messages may have any size."""
-    return grpc.insecure_channel(address, _options(internal))
+def channel(
+    address: str, *, internal: bool = False, authority: bytes | None = None
+) -> grpc.Channel:
+    """`internal` is for calls between daemons, whose messages may have any size.
+
+    With `authority`, an island's certificate in PEM, it leads over TLS to a head of that island.
+    """
+    if authority is None:
+        return grpc.insecure_channel(address, _options(internal))
+    credentials = grpc.ssl_channel_credentials(authority)
+    return grpc.secure_channel(address, credentials, [*_options(internal), *_OVER_A_NETWORK])
 
 
-def aio_channel(address: str, *, internal: bool = False) -> grpc.aio.Channel:
-    return grpc.aio.insecure_channel(address, _options(internal))
+def aio_channel(
+    address: str,
+    *,
+    internal: bool = False,
+    authority: bytes | None = None,
+    identity: tuple[bytes, bytes] | None = None,
+) -> grpc.aio.Channel:
+    """`identity` is this host's certificate and key."""
+    if authority is None:
+        return grpc.aio.insecure_channel(address, _options(internal))
+    certificate, key = identity or (None, None)
+    credentials = grpc.ssl_channel_credentials(authority, key, certificate)
+    return grpc.aio.secure_channel(address, credentials, [*_options(internal), *_OVER_A_NETWORK])
 
 
-def _options(internal: bool) -> list[tuple[str, int]]:
+def _options(internal: bool) -> list[tuple[str, int | str]]:
     return [*_OPTIONS, UNLIMITED_MESSAGES if internal else _LARGE_MESSAGES]

@@ -16,9 +16,13 @@ from grpc_reflection.v1alpha import reflection
 
 from ccs.config.home import Home
 from ccs.config.locks import Lock
+from ccs.config.watch import ConfigWatch
 from ccs.model.errors import CcsError
-from ccs.rpc.channels import UNLIMITED_MESSAGES
+from ccs.model.head import Head, Port
+from ccs.model.machine import Island
+from ccs.rpc.channels import SERVER_KEEPALIVE, UNLIMITED_MESSAGES
 from ccs.rpc.errors import abort
+from ccs.rpc.keys import Keys
 
 log = logging.getLogger(__name__)
 
@@ -31,12 +35,43 @@ class Service:
     def __init__(self, name: str, home: Home) -> None:
         self.name = name
         self.home = home
-        options = [("grpc.so_reuseport", 0)]
-        if name != "access":  # Only the public API bounds what it takes.
-            options.append(UNLIMITED_MESSAGES)
-        self.server = grpc.aio.server(interceptors=[_ErrorsAsStatus(name)], options=options)
+        self.config = ConfigWatch(home, name)
+        self._servers: list[grpc.aio.Server] = []
+        self.server = self.new_server(bounded=name == "access")
         self._health: Any = health.aio.HealthServicer()
         self._services = [""]
+
+    @property
+    def island(self) -> Island:
+        return self.config.island
+
+    def on_reload(self, callback: Callable[[Island], Awaitable[None] | None]) -> None:
+        """Have `callback` told of each new config, and of each host that joins or is revoked."""
+        self.config.callbacks.append(callback)
+
+    def new_server(self, *, bounded: bool = True) -> grpc.aio.Server:
+        """One that ends with the manager. Only managers may send messages of any size."""
+        options = [("grpc.so_reuseport", 0), *SERVER_KEEPALIVE]
+        options += [] if bounded else [UNLIMITED_MESSAGES]
+        server = grpc.aio.server(interceptors=[_ErrorsAsStatus(self.name)], options=options)
+        self._servers.append(server)
+        return server
+
+    def listen_publicly(
+        self, server: grpc.aio.Server | None = None, port: Port = Port.CLIENTS
+    ) -> None:
+        """Add a TLS port to a server that has yet to start, if the island has addresses."""
+        head = self.island.head
+        if not head.addresses:
+            return
+        credentials = Keys(self.home).server_credentials(mutual=port is Port.AGENTS)
+        endpoint = head.endpoint(_interface(head), port)
+        try:
+            (server or self.server).add_secure_port(endpoint, credentials)
+        except RuntimeError as error:
+            raise CcsError(
+                f"It cannot listen on {endpoint}. Is the port in use? Set another in [head]."
+            ) from error
 
     async def start(self, reflect: Iterable[str] = ()) -> None:
         """Listen, and report NOT_SERVING. `reflect` are the full names of the services."""
@@ -60,6 +95,17 @@ class Service:
         for service in self._services:
             await self._health.set(service, status)
 
+    async def stop(self) -> None:
+        await asyncio.gather(*(server.stop(0.1) for server in self._servers))
+
+
+def _interface(head: Head) -> str:
+    """All, since a host's own name often stands for loopback. Unless no other host can dial."""
+    if head.listen:
+        return head.listen
+    own = [a for a in head.addresses if a in ("localhost", "::1") or a.startswith("127.")]
+    return own[0] if len(own) == len(head.addresses) else "::"
+
 
 def run_manager(name: str, main: Callable[[Service], Awaitable[None]]) -> NoReturn:
     """The body of `python -m ccs.managers.NAME HOME`. SIGTERM cancels `main`."""
@@ -67,11 +113,25 @@ def run_manager(name: str, main: Callable[[Service], Awaitable[None]]) -> NoRetu
     async def serve(home: Home) -> None:
         service = Service(name, home)
         try:
-            await main(service)
+            async with asyncio.TaskGroup() as tasks:
+                chores = [tasks.create_task(service.config.follow())]
+                if name != "island" and home.epoch():
+                    chores.append(tasks.create_task(_fail_when_deposed(home)))
+                await main(service)
+                for chore in chores:
+                    chore.cancel()
         finally:
-            await service.server.stop(0.1)
+            await service.stop()
 
     run_daemon(name, serve)
+
+
+async def _fail_when_deposed(home: Home) -> NoReturn:
+    """The island manager ends the others when it loses the lease, but it may be dead or frozen."""
+    epoch = home.epoch()
+    while home.epoch() == epoch and not home.term_is_over():
+        await asyncio.sleep(_BEAT_SECONDS / 4)
+    raise CcsError("This head's lease has run out, and a standby may have taken over.")
 
 
 def run_daemon(name: str, main: Callable[[Home], Coroutine[Any, Any, None]]) -> NoReturn:
