@@ -1,9 +1,11 @@
 """What real and emulated nodes have in common."""
 
+import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple, Self
 
+from ccs.model.machine import Island
 from ccs.rpc.internal import work_pb2 as pb
 
 
@@ -27,6 +29,50 @@ class Runner(ABC):
         self.nodes = nodes
         self.finished: dict[Attempt, pb.Finish] = {}
         self.on_finish: Callable[[pb.Finish], None] = lambda finish: None
+        self.on_report: Callable[[pb.Report], object] = lambda report: None
+        self.environment: dict[str, str] = {}
+        """What a job needs to find its island."""
+
+    def configure(self, island: Island) -> None:  # noqa: B027
+        """Take the site's settings, for all that starts from now on."""
+
+    def report(self) -> pb.Report:
+        """All that holds now."""
+        return pb.Report()
+
+    async def obey(self, orders: pb.Orders) -> None:
+        for start in orders.starts:
+            attempt = Attempt.of(start.attempt)
+            if attempt in self.running:
+                self.update(start)
+            elif attempt not in self.finished:
+                self.start(start)
+                await asyncio.sleep(0)  # A long batch must not hold finishes back.
+        for signal in orders.signals:
+            if (attempt := Attempt.of(signal.attempt)) in self.running:
+                self.signal(attempt, signal.number, signal.only_if_caught)
+        for attempt in map(Attempt.of, orders.stops):
+            if attempt in self.running:
+                self.stop(attempt)
+        for attempt in map(Attempt.of, orders.forgets):
+            if attempt in self.running:
+                self.kill(attempt)  # Its finish will bring another forget.
+            elif attempt in self.finished:
+                self.forget(attempt)
+
+    async def answer(self, call: pb.Call) -> pb.Answer:
+        if call.HasField("read"):
+            answer = pb.Answer(chunk=await self.read(call.read))
+        elif call.HasField("write"):
+            answer = pb.Answer(written=await self.write(call.write))
+        else:
+            answer = await self.serve(call)
+        answer.number = call.number
+        return answer
+
+    async def serve(self, call: pb.Call) -> pb.Answer:
+        """A call about tasks, or about the node itself."""
+        return pb.Answer(refusal=f"{call.node} is emulated, so nothing can run there.")
 
     @property
     @abstractmethod

@@ -25,8 +25,16 @@ class Link:
 
     def __init__(self, hello: pb.Hello) -> None:
         self.nodes = tuple(hello.nodes)
+        self.address = ""
+        """The IP address that the agent dials from. Empty if it is on this host."""
         self.running = {key_of(attempt) for attempt in hello.running}
         self.finished: dict[Key, work.Finish] = {}
+        self.ready: set[Key] = set()
+        self.over: set[Key] = set()
+        """These two are as in `Report`."""
+        self.health: dict[str, work.Health] = {}
+        self.queued: set[Key] = set()
+        """Attempts that start here once the strays are gone."""
         self.strays: set[Key] = set()
         """Attempts that still run although the island is done with them."""
         self.closed = False
@@ -80,6 +88,8 @@ class Link:
         key = key_of(finish.attempt)
         self.running.discard(key)
         self.strays.discard(key)
+        self.ready.discard(key)
+        self.over.discard(key)
         self._sent.pop(key, None)
         self.finished[key] = finish
 

@@ -16,6 +16,7 @@ from ccs.engine.events import (
     Outcome,
     Start,
 )
+from ccs.model.request import Request
 from ccs.rpc.internal import work_pb2 as pb
 from ccs.rpc.internal.agent_pb2 import News
 from ccs.rpc.v1.request_pb2 import Command
@@ -114,4 +115,12 @@ def _job(start: Start, command: Callable[[int], Command]) -> pb.Start:
         user=job.user,
         account=job.terms.account or "",
         partition=job.terms.demand.partition or "",
+        leased=_may_run_again(job),
     )
+
+
+def _may_run_again(job: Request) -> bool:
+    """By itself, if it loses a node now."""
+    terms = job.terms
+    always = terms.restartable or terms.background or terms.deadline is not None
+    return always or job.progress.losses < terms.requeue

@@ -4,6 +4,7 @@ isort:skip_file
 What an agent is told to run, and what it reports of that. Private."""
 
 from ccs.rpc.v1 import request_pb2 as _request_pb2
+from ccs.rpc.v1 import tasks_pb2 as _tasks_pb2
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -75,8 +76,8 @@ Global___Attempt: _TypeAlias = Attempt  # noqa: Y015
 
 @_typing.final
 class Start(_message.Message):
-    """Run an attempt, on the first of its nodes. Repeating it is harmless. One that runs already takes
-    the new seats, limit, grace and `gone_by`.
+    """Take part in an attempt. All its nodes get this, and the command runs on the first. Repeating it
+    is harmless. One that runs already takes the new seats, limit, grace, `gone_by` and `leased`.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -96,6 +97,8 @@ class Start(_message.Message):
     USER_FIELD_NUMBER: _builtins.int
     ACCOUNT_FIELD_NUMBER: _builtins.int
     PARTITION_FIELD_NUMBER: _builtins.int
+    HOLD_FIELD_NUMBER: _builtins.int
+    LEASED_FIELD_NUMBER: _builtins.int
     limit: _builtins.int
     """Seconds from the start of the process to SIGTERM, and from there to SIGKILL."""
     grace: _builtins.int
@@ -114,6 +117,10 @@ class Start(_message.Message):
     """Whose job it is. Empty for a chore."""
     account: _builtins.str
     partition: _builtins.str
+    hold: _builtins.bool
+    """Report when the prolog has passed, and wait for an order without this."""
+    leased: _builtins.bool
+    """The island may run it again elsewhere, so it must end when its node's lease does."""
     @_builtins.property
     def attempt(self) -> Global___Attempt: ...
     @_builtins.property
@@ -138,10 +145,12 @@ class Start(_message.Message):
         user: _builtins.str = ...,
         account: _builtins.str = ...,
         partition: _builtins.str = ...,
+        hold: _builtins.bool = ...,
+        leased: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_array_id", b"_array_id", "_array_index", b"_array_index", "array_id", b"array_id", "array_index", b"array_index", "attempt", b"attempt", "command", b"command"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_array_id", b"_array_id", "_array_index", b"_array_index", "account", b"account", "array_id", b"array_id", "array_index", b"array_index", "attempt", b"attempt", "command", b"command", "deployment", b"deployment", "gone_by", b"gone_by", "grace", b"grace", "limit", b"limit", "name", b"name", "partition", b"partition", "seats", b"seats", "started", b"started", "unfinished", b"unfinished", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_array_id", b"_array_id", "_array_index", b"_array_index", "account", b"account", "array_id", b"array_id", "array_index", b"array_index", "attempt", b"attempt", "command", b"command", "deployment", b"deployment", "gone_by", b"gone_by", "grace", b"grace", "hold", b"hold", "leased", b"leased", "limit", b"limit", "name", b"name", "partition", b"partition", "seats", b"seats", "started", b"started", "unfinished", b"unfinished", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__array_id: _TypeAlias = _typing.Literal["array_id"]  # noqa: Y015
     _WhichOneofArgType__array_id: _TypeAlias = _typing.Literal["_array_id", b"_array_id"]  # noqa: Y015
@@ -165,9 +174,12 @@ class Seat(_message.Message):
     CORES_FIELD_NUMBER: _builtins.int
     GPUS_FIELD_NUMBER: _builtins.int
     MEMORY_MIB_FIELD_NUMBER: _builtins.int
+    ADDRESS_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     tasks: _builtins.int
     memory_mib: _builtins.int
+    address: _builtins.str
+    """The node's IP address. Empty for a node on the head."""
     @_builtins.property
     def cores(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     @_builtins.property
@@ -180,10 +192,11 @@ class Seat(_message.Message):
         cores: _abc.Iterable[_builtins.int] | None = ...,
         gpus: _abc.Iterable[_builtins.int] | None = ...,
         memory_mib: _builtins.int = ...,
+        address: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cores", b"cores", "gpus", b"gpus", "memory_mib", b"memory_mib", "node", b"node", "tasks", b"tasks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "cores", b"cores", "gpus", b"gpus", "memory_mib", b"memory_mib", "node", b"node", "tasks", b"tasks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -191,7 +204,9 @@ Global___Seat: _TypeAlias = Seat  # noqa: Y015
 
 @_typing.final
 class Finish(_message.Message):
-    """All processes of an attempt are gone."""
+    """All processes of an attempt are gone, and its epilog is done: on one node if an agent says so,
+    and on all if the machine manager does.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -462,31 +477,160 @@ class Orders(_message.Message):
 Global___Orders: _TypeAlias = Orders  # noqa: Y015
 
 @_typing.final
+class Follow(_message.Message):
+    """Start one node's tasks of a step, unless that has been done, and read what they have to tell."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STEP_FIELD_NUMBER: _builtins.int
+    RANKS_FIELD_NUMBER: _builtins.int
+    ALL_TASKS_FIELD_NUMBER: _builtins.int
+    NODE_RANK_FIELD_NUMBER: _builtins.int
+    ALL_NODES_FIELD_NUMBER: _builtins.int
+    FIRST_NODE_FIELD_NUMBER: _builtins.int
+    OFFSET_FIELD_NUMBER: _builtins.int
+    WAIT_FIELD_NUMBER: _builtins.int
+    FOLLOWER_FIELD_NUMBER: _builtins.int
+    all_tasks: _builtins.int
+    node_rank: _builtins.int
+    all_nodes: _builtins.int
+    first_node: _builtins.str
+    offset: _builtins.int
+    wait: _builtins.bool
+    """If there is nothing new, wait a while."""
+    follower: _builtins.int
+    """Goes up with each stream that follows the step."""
+    @_builtins.property
+    def step(self) -> _tasks_pb2.RunTasksRequest:
+        """Without the other nodes' tasks and offsets."""
+
+    @_builtins.property
+    def ranks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        step: _tasks_pb2.RunTasksRequest | None = ...,
+        ranks: _abc.Iterable[_builtins.int] | None = ...,
+        all_tasks: _builtins.int = ...,
+        node_rank: _builtins.int = ...,
+        all_nodes: _builtins.int = ...,
+        first_node: _builtins.str = ...,
+        offset: _builtins.int = ...,
+        wait: _builtins.bool = ...,
+        follower: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["step", b"step"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_nodes", b"all_nodes", "all_tasks", b"all_tasks", "first_node", b"first_node", "follower", b"follower", "node_rank", b"node_rank", "offset", b"offset", "ranks", b"ranks", "step", b"step", "wait", b"wait"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Follow: _TypeAlias = Follow  # noqa: Y015
+
+@_typing.final
+class Abandon(_message.Message):
+    """The step is ended, unless a later follower turns up soon."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ATTEMPT_FIELD_NUMBER: _builtins.int
+    KEY_FIELD_NUMBER: _builtins.int
+    FOLLOWER_FIELD_NUMBER: _builtins.int
+    key: _builtins.str
+    follower: _builtins.int
+    @_builtins.property
+    def attempt(self) -> Global___Attempt: ...
+    def __init__(
+        self,
+        *,
+        attempt: Global___Attempt | None = ...,
+        key: _builtins.str = ...,
+        follower: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "follower", b"follower", "key", b"key"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Abandon: _TypeAlias = Abandon  # noqa: Y015
+
+@_typing.final
+class Followed(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EVENTS_FIELD_NUMBER: _builtins.int
+    OFFSET_FIELD_NUMBER: _builtins.int
+    OVER_FIELD_NUMBER: _builtins.int
+    offset: _builtins.int
+    over: _builtins.bool
+    """Nothing more will come."""
+    @_builtins.property
+    def events(self) -> _containers.RepeatedCompositeFieldContainer[_tasks_pb2.TaskEvent]: ...
+    def __init__(
+        self,
+        *,
+        events: _abc.Iterable[_tasks_pb2.TaskEvent] | None = ...,
+        offset: _builtins.int = ...,
+        over: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["events", b"events", "offset", b"offset", "over", b"over"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Followed: _TypeAlias = Followed  # noqa: Y015
+
+@_typing.final
 class Call(_message.Message):
-    """A Read or a Write on its way to an agent."""
+    """A question on its way to an agent. Targets are plain ids by now."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     NUMBER_FIELD_NUMBER: _builtins.int
     READ_FIELD_NUMBER: _builtins.int
     WRITE_FIELD_NUMBER: _builtins.int
+    LIST_SEATS_FIELD_NUMBER: _builtins.int
+    FOLLOW_FIELD_NUMBER: _builtins.int
+    CONTROL_FIELD_NUMBER: _builtins.int
+    ABANDON_FIELD_NUMBER: _builtins.int
+    INSPECT_FIELD_NUMBER: _builtins.int
+    NODE_FIELD_NUMBER: _builtins.int
     number: _builtins.int
+    node: _builtins.str
     @_builtins.property
     def read(self) -> Global___Read: ...
     @_builtins.property
     def write(self) -> Global___Write: ...
+    @_builtins.property
+    def list_seats(self) -> Global___Attempt: ...
+    @_builtins.property
+    def follow(self) -> Global___Follow: ...
+    @_builtins.property
+    def control(self) -> _tasks_pb2.ControlTasksRequest: ...
+    @_builtins.property
+    def abandon(self) -> Global___Abandon: ...
+    @_builtins.property
+    def inspect(self) -> _tasks_pb2.InspectNodesRequest: ...
     def __init__(
         self,
         *,
         number: _builtins.int = ...,
         read: Global___Read | None = ...,
         write: Global___Write | None = ...,
+        list_seats: Global___Attempt | None = ...,
+        follow: Global___Follow | None = ...,
+        control: _tasks_pb2.ControlTasksRequest | None = ...,
+        abandon: Global___Abandon | None = ...,
+        inspect: _tasks_pb2.InspectNodesRequest | None = ...,
+        node: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["read", b"read", "request", b"request", "write", b"write"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["abandon", b"abandon", "control", b"control", "follow", b"follow", "inspect", b"inspect", "list_seats", b"list_seats", "read", b"read", "request", b"request", "write", b"write"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["number", b"number", "read", b"read", "request", b"request", "write", b"write"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["abandon", b"abandon", "control", b"control", "follow", b"follow", "inspect", b"inspect", "list_seats", b"list_seats", "node", b"node", "number", b"number", "read", b"read", "request", b"request", "write", b"write"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_request: _TypeAlias = _typing.Literal["read", "write"]  # noqa: Y015
+    _WhichOneofReturnType_request: _TypeAlias = _typing.Literal["read", "write", "list_seats", "follow", "control", "abandon", "inspect"]  # noqa: Y015
     _WhichOneofArgType_request: _TypeAlias = _typing.Literal["request", b"request"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_request) -> _WhichOneofReturnType_request | None: ...
 
@@ -499,22 +643,42 @@ class Answer(_message.Message):
     NUMBER_FIELD_NUMBER: _builtins.int
     CHUNK_FIELD_NUMBER: _builtins.int
     WRITTEN_FIELD_NUMBER: _builtins.int
+    SEATS_FIELD_NUMBER: _builtins.int
+    FOLLOWED_FIELD_NUMBER: _builtins.int
+    INSPECTION_FIELD_NUMBER: _builtins.int
+    TOO_EARLY_FIELD_NUMBER: _builtins.int
+    REFUSAL_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     """Of the call."""
+    too_early: _builtins.bool
+    """The attempt has yet to begin on this node. Ask again."""
+    refusal: _builtins.str
+    """For people: why this cannot be done."""
     @_builtins.property
     def chunk(self) -> Global___Chunk: ...
     @_builtins.property
     def written(self) -> Global___Written: ...
+    @_builtins.property
+    def seats(self) -> _containers.RepeatedCompositeFieldContainer[_tasks_pb2.Seat]: ...
+    @_builtins.property
+    def followed(self) -> Global___Followed: ...
+    @_builtins.property
+    def inspection(self) -> _tasks_pb2.Inspection: ...
     def __init__(
         self,
         *,
         number: _builtins.int = ...,
         chunk: Global___Chunk | None = ...,
         written: Global___Written | None = ...,
+        seats: _abc.Iterable[_tasks_pb2.Seat] | None = ...,
+        followed: Global___Followed | None = ...,
+        inspection: _tasks_pb2.Inspection | None = ...,
+        too_early: _builtins.bool = ...,
+        refusal: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "written", b"written"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "followed", b"followed", "inspection", b"inspection", "written", b"written"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "number", b"number", "written", b"written"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "followed", b"followed", "inspection", b"inspection", "number", b"number", "refusal", b"refusal", "seats", b"seats", "too_early", b"too_early", "written", b"written"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -544,3 +708,66 @@ class Health(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Health: _TypeAlias = Health  # noqa: Y015
+
+@_typing.final
+class BusyGpus(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NODE_FIELD_NUMBER: _builtins.int
+    GPUS_FIELD_NUMBER: _builtins.int
+    node: _builtins.str
+    @_builtins.property
+    def gpus(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Those in use by processes outside all jobs."""
+
+    def __init__(
+        self,
+        *,
+        node: _builtins.str = ...,
+        gpus: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["gpus", b"gpus", "node", b"node"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BusyGpus: _TypeAlias = BusyGpus  # noqa: Y015
+
+@_typing.final
+class Report(_message.Message):
+    """What an agent tells of its own accord: all that holds on a new stream, and then what changes."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    READY_FIELD_NUMBER: _builtins.int
+    OVER_FIELD_NUMBER: _builtins.int
+    HEALTH_FIELD_NUMBER: _builtins.int
+    BUSY_GPUS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def ready(self) -> _containers.RepeatedCompositeFieldContainer[Global___Attempt]:
+        """Attempts whose prolog has passed."""
+
+    @_builtins.property
+    def over(self) -> _containers.RepeatedCompositeFieldContainer[Global___Attempt]:
+        """Attempts whose processes are gone, and whose epilog runs."""
+
+    @_builtins.property
+    def health(self) -> _containers.RepeatedCompositeFieldContainer[Global___Health]: ...
+    @_builtins.property
+    def busy_gpus(self) -> _containers.RepeatedCompositeFieldContainer[Global___BusyGpus]: ...
+    def __init__(
+        self,
+        *,
+        ready: _abc.Iterable[Global___Attempt] | None = ...,
+        over: _abc.Iterable[Global___Attempt] | None = ...,
+        health: _abc.Iterable[Global___Health] | None = ...,
+        busy_gpus: _abc.Iterable[Global___BusyGpus] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["busy_gpus", b"busy_gpus", "health", b"health", "over", b"over", "ready", b"ready"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Report: _TypeAlias = Report  # noqa: Y015
