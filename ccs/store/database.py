@@ -1,68 +1,114 @@
-"""Opens the SQLite file so that a commit is durable, and brings its tables up to date."""
+"""Any of the island's databases: one connection, which outlives a restart of the server."""
 
-import logging
-import sqlite3
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
-from sqlalchemy import Connection, NullPool, create_engine, event, inspect, text
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy import Connection, Executable, Row
+from sqlalchemy.exc import DBAPIError, IntegrityError
 
-from ccs.model.errors import CcsError
-from ccs.store.tables import REVISION
-
-_BUSY_SECONDS = 10
-
-
-def open_for_writing(path: Path, *, on_network_filesystem: bool) -> Connection:
-    """There must be one writing connection only: older SQLites can lose commits with two."""
-    # A write-ahead log needs shared memory, which network file systems do not have.
-    journal = "TRUNCATE" if on_network_filesystem else "WAL"
-    pragmas = [f"journal_mode={journal}", "synchronous=FULL"]
-    try:
-        connection = _connect(path.as_uri(), pragmas, "BEGIN IMMEDIATE")
-        with connection.begin():
-            _migrate(connection, path)
-    except DBAPIError as error:
-        raise CcsError(
-            f"The store {path} cannot be opened: {error.orig}. Check the disk's space and the "
-            "file's owner, or move the file away to start with an empty island."
-        ) from error
-    return connection
+from ccs.config.home import Home
+from ccs.model.errors import CcsError, Unreachable
+from ccs.store import migrations
+from ccs.store.backends import Backend, backend_of
 
 
-def open_for_reading(path: Path) -> Connection:
-    return _connect(f"{path.as_uri()}?mode=ro", [], "BEGIN")
+class Database:
+    """Threads take turns. What is asked inside a transaction is part of it.
+
+    A failure is a CcsError, except for an IntegrityError, whose meaning only the caller knows.
+    """
+
+    def __init__(self, backend: Backend, name: str, *, writable: bool) -> None:
+        self._backend = backend
+        self._name = name
+        self._writable = writable
+        self._connection: Connection | None = None
+        self._lock = threading.RLock()
+
+    @classmethod
+    def for_writing(cls, home: Home, name: str) -> "Database":
+        """With its tables up to date. Only one process may do this, and only once."""
+        database = cls(backend_of(home, name), name, writable=True)
+        database.migrate()
+        return database
+
+    @classmethod
+    def for_reading(cls, home: Home, name: str) -> "Database":
+        """Unreachable until its writer has made the tables."""
+        return cls(backend_of(home, name), name, writable=False)
+
+    def writing(self) -> AbstractContextManager[Connection]:
+        """On disk when the block ends. Deposed, if this process no longer belongs to the head."""
+        return self._transaction(writing=True)
+
+    def reading(self) -> AbstractContextManager[Connection]:
+        """The block sees one committed state."""
+        return self._transaction(writing=False)
+
+    def rows(self, query: Executable, **values: object) -> Sequence[Row[*tuple[Any, ...]]]:
+        with self.reading() as connection:
+            return connection.execute(query, values).all()
+
+    def migrate(self) -> None:
+        newest = migrations.newest(self._name)
+        with self.writing() as connection:
+            found = migrations.current(connection)
+            if found > newest:
+                raise CcsError(
+                    f"The store {self._backend} has format {found}, and this ccs knows formats up "
+                    f"to {newest}. Upgrade ccs, or restore a backup from before the upgrade."
+                )
+            if found < newest:
+                self._backend.create(connection)
+                migrations.upgrade(connection, self._name, newest)
+
+    def close(self) -> None:
+        with self._lock:
+            connection, self._connection = self._connection, None
+            if connection is not None:
+                connection.close()
+
+    @contextmanager
+    def _transaction(self, *, writing: bool) -> Iterator[Connection]:
+        with self._lock:
+            if self._connection is not None and self._connection.in_transaction():
+                yield self._connection
+                return
+            try:
+                with ExitStack() as stack:
+                    try:
+                        connection = stack.enter_context(self._begun(writing))
+                    except DBAPIError as error:
+                        if not error.connection_invalidated:
+                            raise
+                        connection = stack.enter_context(self._begun(writing))  # It was stale.
+                    yield connection
+            except IntegrityError:
+                raise
+            except DBAPIError as error:
+                raise self._backend.failure(error, writing=writing) from error
+
+    @contextmanager
+    def _begun(self, writing: bool) -> Iterator[Connection]:
+        if self._connection is None:
+            self._connection = self._connect()
+        with self._connection.begin():
+            self._backend.begin(self._connection, writing=writing)
+            yield self._connection
+
+    def _connect(self) -> Connection:
+        connection = self._backend.connect(writing=self._writable)
+        if not self._writable:
+            with connection.begin():
+                is_ready = migrations.current(connection) >= migrations.newest(self._name)
+            if not is_ready:
+                connection.close()
+                raise Unreachable("The island is starting. Try again in a moment.")
+        return connection
 
 
-def _connect(uri: str, pragmas: list[str], begin: str) -> Connection:
-    def connect() -> sqlite3.Connection:
-        # Left to itself, the driver begins no transaction before a SELECT or a change of tables.
-        raw = sqlite3.connect(
-            uri, uri=True, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
-        )
-        for pragma in pragmas:
-            raw.execute(f"PRAGMA {pragma}")
-        return raw
-
-    engine = create_engine("sqlite://", creator=connect, poolclass=NullPool)
-    event.listen(engine, "begin", lambda connection: connection.exec_driver_sql(begin))
-    return engine.connect()
-
-
-def _migrate(connection: Connection, path: Path) -> None:
-    found = "0"
-    if inspect(connection).has_table("alembic_version"):
-        found = connection.execute(text("SELECT version_num FROM alembic_version")).scalar_one()
-    if found == REVISION:
-        return
-    if not found.isdecimal() or int(found) > int(REVISION):
-        raise CcsError(
-            f"The store {path} has format {found}, and this ccs knows formats up to {REVISION}. "
-            "Upgrade ccs, or set CCS_HOME to another directory."
-        )
-    logging.getLogger("alembic").setLevel(logging.WARNING)
-    from alembic import command, config  # Slow to load, and seldom needed.
-
-    settings = config.Config(attributes={"connection": connection})
-    settings.set_main_option("script_location", "ccs.store:migrations")
-    command.upgrade(settings, REVISION)
+def open_for_reading(path: Path) -> Database:
+    return Database.for_reading(Home(path.parents[1]), "planning")

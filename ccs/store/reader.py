@@ -2,14 +2,14 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from sqlalchemy import ColumnElement, Connection, Executable, bindparam, or_, select
-from sqlalchemy.exc import OperationalError
+from sqlalchemy import ColumnElement, Executable, bindparam, or_, select
 
 from ccs.model.errors import Unreachable
 from ccs.model.machine import Island, NodeState
 from ccs.model.slot import nodes_of
 from ccs.model.states import State
 from ccs.model.time import Instant
+from ccs.store.database import Database
 from ccs.store.rows import (
     Row,
     labels_pattern,
@@ -43,7 +43,7 @@ _BY_KEY = select(submissions.c.id).where(
 
 
 class Reader:
-    def __init__(self, connection: Connection | None = None) -> None:
+    def __init__(self, connection: Database | None = None) -> None:
         self.connection = connection
         """A server may have to listen before the store exists."""
 
@@ -148,8 +148,4 @@ class Reader:
     def _rows(self, query: Executable, **values: object) -> Sequence[Row]:
         if self.connection is None:
             raise Unreachable("The island is starting. Try again in a moment.")
-        try:
-            with self.connection.begin():
-                return self.connection.execute(query, values).all()
-        except OperationalError as error:
-            raise Unreachable(f"The island's store cannot be read: {error.orig}.") from error
+        return self.connection.rows(query, **values)

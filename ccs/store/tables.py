@@ -1,7 +1,5 @@
 """The tables as they are now. A change here needs a migration, and a test compares the two."""
 
-from typing import Final
-
 from sqlalchemy import (
     BigInteger,
     Column,
@@ -13,9 +11,6 @@ from sqlalchemy import (
     Text,
     UniqueConstraint,
 )
-
-REVISION: Final = "1"
-"""The newest migration."""
 
 metadata = MetaData()
 

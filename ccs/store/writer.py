@@ -5,13 +5,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from typing import NamedTuple
 
-from sqlalchemy import Connection, Executable, bindparam, delete, insert, update
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy import Executable, bindparam, delete, insert, update
 
 from ccs.engine.events import Decisions
-from ccs.model.errors import CcsError
 from ccs.model.machine import NodeState
 from ccs.model.time import Instant
+from ccs.store.database import Database
 from ccs.store.reader import Reader
 from ccs.store.rows import request_to_row
 from ccs.store.tables import attempts, counters, events, nodes, requests, submissions
@@ -40,32 +39,28 @@ _COUNT = update(counters).where(counters.c.name == bindparam("which"))
 
 
 class Writer(Reader):
-    def __init__(self, connection: Connection) -> None:
-        super().__init__(connection)
-        self._connection = connection
+    """After a commit that raised, make a new one: it may have been stored all the same."""
+
+    def __init__(self, database: Database) -> None:
+        super().__init__(database)
+        self._database = database
         self._next_id = self.next_id()
         self._sequence = self.last_sequence() + 1
 
     def commit(
         self, decisions: Decisions, submitted: Sequence[Submission], next_id: int, now: Instant
     ) -> None:
-        """On disk when it returns. If it raises, nothing was stored."""
+        """All or nothing, and on disk when it returns."""
         if not (decisions.changed or decisions.nodes):
             return
         sequence = self._sequence + len(decisions.notes)
-        try:
-            with self._connection.begin():
-                self._run(_NEW_SUBMISSION, (submission._asdict() for submission in submitted))
-                self._write_requests(decisions)
-                self._write_history(decisions, now)
-                self._write_nodes(decisions.nodes)
-                values = {"id": next_id, "sequence": sequence}
-                self._run(_COUNT, ({"which": name, "value": n} for name, n in values.items()))
-        except DBAPIError as error:
-            raise CcsError(
-                f"The island cannot write to its store ({error.orig}), so nothing was changed. "
-                "Is its disk full?"
-            ) from error
+        with self._database.writing():
+            self._run(_NEW_SUBMISSION, (submission._asdict() for submission in submitted))
+            self._write_requests(decisions)
+            self._write_history(decisions, now)
+            self._write_nodes(decisions.nodes)
+            values = {"id": next_id, "sequence": sequence}
+            self._run(_COUNT, ({"which": name, "value": n} for name, n in values.items()))
         self._next_id, self._sequence = next_id, sequence
 
     def _write_requests(self, decisions: Decisions) -> None:
@@ -110,4 +105,5 @@ class Writer(Reader):
 
     def _run(self, statement: Executable, rows: Iterable[Mapping[str, object]]) -> None:
         if listed := list(rows):
-            self._connection.execute(statement, listed)
+            with self._database.writing() as connection:
+                connection.execute(statement, listed)

@@ -1,18 +1,18 @@
-import sqlite3
 from dataclasses import astuple, replace
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from sqlalchemy import text
 
 from ccs.engine.events import Cancel, Decisions, Submit
-from ccs.model.errors import CcsError
+from ccs.model.errors import CcsError, Unreachable
 from ccs.model.machine import Gpu, Node, NodeState
 from ccs.model.request import Progress, Request
 from ccs.model.slot import Place, Share, Size, Slot
 from ccs.model.states import State
 from ccs.model.terms import Array, Demand, Dimension, Kind, Prefer, Range, Terms
-from ccs.store.database import open_for_reading, open_for_writing
+from ccs.store.database import Database
 from ccs.store.reader import UNFINISHED, Reader
 from ccs.store.rows import unfinished_request_from_row
 from ccs.store.tables import metadata
@@ -20,9 +20,8 @@ from ccs.store.writer import Submission, Writer
 from tests.engine.rig import Rig, island_of, with_options
 
 
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "a store?#%.db"
+def writable(home):
+    return Database.for_writing(home, "planning")
 
 
 @pytest.fixture
@@ -38,35 +37,70 @@ def submit(array=None, hold=False, **options):
     return Submit("u1", with_options(Terms(), **options), array, hold)
 
 
-def test_the_migrations_make_the_tables(path):
-    connection = open_for_writing(path, on_network_filesystem=False)
-    assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+def test_the_migrations_make_the_tables(home):
+    with writable(home).reading() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
 
 
-@pytest.mark.parametrize(("on_nfs", "journal"), [(False, "wal"), (True, "truncate")])
-def test_unfinished_requests_come_back_as_they_were(path, island, on_nfs, journal):
-    connection = open_for_writing(path, on_network_filesystem=on_nfs)
-    store = Writer(connection)
+def test_unfinished_requests_come_back_as_they_were(home, island):
+    store = Writer(writable(home))
     commit(store, island, submit(gpus=1, name="naïve\n'x'"), submit(gpus=1, after=[1], on=["n1"]))
     commit(store, island, submit(kind=Kind.RESERVATION, at=50), submit(Array((3, 5), 1), hold=True))
     commit(store, island, submit(inside=3, hold=True), Cancel(1))
 
-    reader = Reader(open_for_reading(path))
+    reader = Reader(Database.for_reading(home, "planning"))
     stored = map(unfinished_request_from_row, reader.requests(states=UNFINISHED))
     kept = (r if r.is_firm else replace(r, slot=None) for _, r in sorted(island.store.items()))
     assert list(map(astuple, stored)) == list(map(astuple, kept))
     assert [row.text for row in reader.events(0, 99, [])] == [note.text for note in island.notes]
     assert reader.next_id() == 8
-    assert connection.exec_driver_sql("PRAGMA journal_mode").scalar() == journal
-    assert connection.exec_driver_sql("PRAGMA synchronous").scalar() == 2  # FULL
 
 
-def test_a_cycle_that_cannot_be_stored_leaves_no_trace(path, island):
-    connection = open_for_writing(path, on_network_filesystem=False)
-    store = Writer(connection)
-    with connection.begin():
-        connection.exec_driver_sql("PRAGMA max_page_count = 30")
-    with pytest.raises(CcsError, match="disk is full"):
+@pytest.mark.parametrize(("on_nfs", "journal"), [(False, "wal"), (True, "truncate")])
+def test_sqlite_syncs_each_commit(new_home, on_nfs, journal):
+    home = new_home()
+    home.on_network_filesystem = on_nfs
+    database = writable(home)
+    assert database.rows(text("PRAGMA journal_mode")) == [(journal,)]
+    assert database.rows(text("PRAGMA synchronous")) == [(2,)]  # FULL
+
+
+def test_a_reader_waits_for_the_tables(home):
+    reader = Reader(Database.for_reading(home, "planning"))
+    with pytest.raises(Unreachable):
+        reader.next_id()
+    writable(home)
+    assert reader.next_id() == 1
+
+
+def test_a_nul_in_a_users_text_is_stored(home, island):
+    store = Writer(writable(home))
+    commit(store, island, submit(), submitted=[Submission(1, "u1", "a\0b", b"\0")])
+    store.commit(Decisions(nodes={"n1": NodeState(drained="a\0b")}), [], 2, 0)
+    assert (store.submitted_with("u1", "a\0b"), store.submitted_with("u1", "a")) == (1, None)
+    assert store.command(1) == b"\0"
+    assert store.nodes(island.island)["n1"].drained[::2] == "ab"
+
+
+def test_a_label_matches_only_itself(home):
+    texts = ["a", "A", "a.", ".*", "a b", "\\", "\\d", '"', '"], ["a', "(?i)a", "é", "%", "#-&~{1}"]
+    store = Writer(writable(home))
+    labels = [frozenset({("a", value), ("k", value)}) for value in texts]
+    requests = {
+        id: Request(id, "u1", 0, Terms(labels=each), 60, Size())
+        for id, each in enumerate(labels, 1)
+    }
+    store.commit(Decisions(changed=requests), [], 99, 0)
+    for id, value in enumerate(texts, 1):
+        assert [row.id for row in store.requests(labels=[("k", value)])] == [id]
+
+
+def test_a_cycle_that_cannot_be_stored_leaves_no_trace(home, url, island):
+    database = writable(home)
+    store = Writer(database)
+    with database.writing() as connection:
+        connection.exec_driver_sql("DROP TABLE events" if url else "PRAGMA max_page_count = 30")
+    with pytest.raises(CcsError, match="does not exist" if url else "disk is full"):
         commit(
             store,
             island,
@@ -76,22 +110,22 @@ def test_a_cycle_that_cannot_be_stored_leaves_no_trace(path, island):
     assert (store.requests(), store.submitted_with("u1", "k"), store.next_id()) == ([], None, 1)
 
 
-def test_a_node_is_down_until_it_has_been_seen(path, island):
-    store = Writer(open_for_writing(path, on_network_filesystem=False))
+def test_a_node_is_down_until_it_has_been_seen(home, island):
+    store = Writer(writable(home))
     for state in (NodeState(deployed="image"), NodeState(drained="its set-up failed")):
         store.commit(Decisions(nodes={"n1": state}), [], 1, 0)
         unseen = NodeState("its agent has not connected")
         assert store.nodes(island.island) == {"n1": state, "n2": unseen}
 
 
-def test_a_request_that_is_being_deployed_is_listed_as_planned_and_recovered_as_running(path):
+def test_a_request_that_is_being_deployed_is_listed_as_planned_and_recovered_as_running(home):
     demand = Demand(nodes=1, licences=frozenset({("a", 1), ("b", 2)}))
     terms = Terms(demand, 60, range=Range(Dimension.NODES), prefer=Prefer.LARGEST, deploy="image")
     request = Request(1, "u1", 0, terms, 60, Size(1, 4, 400), state=State.RUNNING)
     request.slot = Slot(0, 70, (Share("main", 1, 1, 4, 400),))
     request.placement = (Place(("n1",), (0, 1, 2, 3)),)
     request.progress = Progress(lead=10, withheld=True, chores={"n1": "setup"})
-    store = Writer(open_for_writing(path, on_network_filesystem=False))
+    store = Writer(writable(home))
     store.commit(Decisions(changed={1: request}), [], 2, 0)
 
     (row,) = store.requests(states=[State.PLANNED])
@@ -103,7 +137,7 @@ def test_a_request_that_is_being_deployed_is_listed_as_planned_and_recovered_as_
     assert recovered.terms.prefer is Prefer.LARGEST
 
 
-def test_usage_leaves_out_what_is_old_free_or_paid_for_by_a_reservation(path):
+def test_usage_leaves_out_what_is_old_free_or_paid_for_by_a_reservation(home):
     def ended(id, at, **terms):
         request = Request(id, f"u{id}", 0, Terms(**terms), 60, Size(), state=State.FAILED, ended=at)
         request.progress.cpu_seconds = 10 * id
@@ -111,21 +145,22 @@ def test_usage_leaves_out_what_is_old_free_or_paid_for_by_a_reservation(path):
 
     requests = [ended(1, 99), ended(2, 300), ended(3, 200, kind=Kind.RESERVATION)]
     requests += [ended(4, 200, inside=3), ended(5, 200, background=True)]
-    store = Writer(open_for_writing(path, on_network_filesystem=False))
+    store = Writer(writable(home))
     store.commit(Decisions(changed={request.id: request for request in requests}), [], 6, 0)
     assert list(store.usage(since=100)) == [("u3", 30, 200), ("u2", 20, 300)]
 
 
-def test_a_store_of_a_newer_format_is_refused(path):
-    open_for_writing(path, on_network_filesystem=False).close()
-    with sqlite3.connect(path) as raw:
-        raw.execute("UPDATE alembic_version SET version_num = '999'")
+def test_a_store_of_a_newer_format_is_refused(home):
+    with writable(home).writing() as connection:
+        connection.exec_driver_sql("UPDATE alembic_version SET version_num = '999'")
     with pytest.raises(CcsError, match=r"format 999.*Upgrade ccs"):
-        open_for_writing(path, on_network_filesystem=False)
+        writable(home)
 
 
-def test_a_file_that_is_no_store_is_named_and_left_alone(path):
+def test_a_file_that_is_no_store_is_named_and_left_alone(new_home):
+    home = new_home()
+    path = home.state / "planning.sqlite"
     path.write_text("not a database" * 100)
-    with pytest.raises(CcsError, match="cannot be opened: file is not a database"):
-        open_for_writing(path, on_network_filesystem=False)
+    with pytest.raises(CcsError, match=r"planning\.sqlite: file is not a database"):
+        writable(home)
     assert path.read_text() == "not a database" * 100

@@ -8,8 +8,7 @@ from ccs.managers.planning.loop import PlanningLoop
 from ccs.model.errors import CcsError
 from ccs.rpc.internal.planning_pb2_grpc import add_PlanningServicer_to_server
 from ccs.rpc.server import Service, run_manager
-from ccs.store.database import open_for_writing
-from ccs.store.writer import Writer
+from ccs.store.database import Database
 
 _HUNG_SECONDS = 300
 
@@ -22,10 +21,8 @@ async def main(service: Service) -> None:
     door = Door()
     add_PlanningServicer_to_server(door, service.server)
     await service.start()
-    store = Writer(
-        open_for_writing(home.database, on_network_filesystem=home.on_network_filesystem)
-    )
-    loop = PlanningLoop(island, new_policy, store, home.address("machine"), door)
+    database = Database.for_writing(home, "planning")
+    loop = PlanningLoop(island, new_policy, database, home.address("machine"), door)
     # It may be ended at any moment, like the whole process: what matters is committed.
     thread = threading.Thread(target=loop.run, name="planning", daemon=True)
     thread.start()

@@ -24,6 +24,7 @@ from ccs.model.schedule import Schedule
 from ccs.model.time import DAY
 from ccs.planner.policies import Policy
 from ccs.rpc.internal.planning_pb2 import Reply
+from ccs.store.database import Database
 from ccs.store.reader import UNFINISHED
 from ccs.store.rows import unfinished_request_from_row
 from ccs.store.writer import Submission, Writer
@@ -46,18 +47,19 @@ _USAGE_SECONDS = 90 * DAY
 class PlanningLoop:
     _engine: Engine
     _link: MachineLink
+    _store: Writer
 
     def __init__(
         self,
         island: Island,
         new_policy: Callable[[], Policy],
-        store: Writer,
+        database: Database,
         machine_address: str,
         door: Door,
     ) -> None:
         self._island = island
         self._new_policy = new_policy
-        self._store = store
+        self._database = database
         self._machine_address = machine_address
         self._inbox = door.inbox
         self._publisher = Publisher()
@@ -95,8 +97,9 @@ class PlanningLoop:
             time.sleep(_PAUSE_SECONDS)
 
     def _recover(self) -> None:
-        store, island = self._store, self._island
         self._busy_since = None
+        self._store = store = Writer(self._database)
+        island = self._island
         self._news.clear()  # The machine manager will say again what is still true.
         self._publisher.start_over()
         self._engine = engine = Engine(
@@ -225,6 +228,8 @@ class PlanningLoop:
         self._publisher.reply(asked, reply)
 
     def _fail(self, error: CcsError) -> None:
+        with suppress(LinkLost):  # If recovery itself fails, nothing else reads the mail.
+            self._collect(0)
         for asked in list(self._unanswered):
             self._answer(asked, calls.error_reply(error))
         self._publisher.start_over()

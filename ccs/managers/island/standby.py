@@ -1,0 +1,116 @@
+"""Waits until this host is the head, and notices when it no longer is."""
+
+import asyncio
+import logging
+import threading
+import time
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import Future
+from contextlib import asynccontextmanager, suppress
+from typing import TypeVar
+
+from ccs.config.home import Home
+from ccs.model.errors import Unreachable
+from ccs.store.lease import LEASE_SECONDS, Deposed, Lease
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_LOOK_SECONDS = 0.5
+_RENEW_SECONDS = 1
+
+
+@asynccontextmanager
+async def leading(
+    home: Home,
+    url: str,
+    on_renewal: Callable[[int, float], None],
+    on_wait: Callable[[str | Unreachable], None] = lambda why: None,
+) -> AsyncIterator[int]:
+    """Yields the epoch. If the lease is lost, the block is cancelled and Deposed is raised.
+
+    `on_renewal` hears the epoch, and the time on CLOCK_BOOTTIME before which no other host can be
+    the head. Until then `on_wait` hears who the head is, or why the database cannot be asked.
+    """
+    lease = Lease(home, url, home.island().name)
+    epoch, until = await _take(lease, on_wait)
+    log.info("This host is the head, in epoch %d.", epoch)
+    on_renewal(epoch, until)
+    try:
+        async with asyncio.timeout(None) as tenure:
+
+            def end(_: object) -> None:
+                tenure.reschedule(0)
+
+            keeping = asyncio.create_task(_keep(lease, until, lambda at: on_renewal(epoch, at)))
+            keeping.add_done_callback(end)
+            try:
+                yield epoch
+            finally:
+                keeping.remove_done_callback(end)
+                if keeping.cancel():  # It still has the lease, and a standby need not wait for it.
+                    with suppress(Unreachable, TimeoutError):
+                        await asyncio.wait_for(_in_thread(lambda: lease.renew(0)), _RENEW_SECONDS)
+    except TimeoutError:
+        if not tenure.expired():
+            raise
+        raise Deposed from keeping.exception()
+
+
+async def _take(lease: Lease, on_wait: Callable[[str | Unreachable], None]) -> tuple[int, float]:
+    said = None
+    while True:
+        why: str | Unreachable
+        try:
+            until = _now() + LEASE_SECONDS
+            if epoch := await _in_thread(lease.take):
+                return epoch, until
+            why = await _in_thread(lease.holder)
+        except Unreachable as error:
+            why = error
+        on_wait(why)
+        if str(why) != said:
+            said = str(why)
+            log.info("Standing by. %s", f"The head is {why}." if isinstance(why, str) else why)
+        await asyncio.sleep(_LOOK_SECONDS)
+
+
+async def _keep(lease: Lease, until: float, on_renewal: Callable[[float], None]) -> None:
+    """A head that cannot reach the database steps down, so that agents and clients look further."""
+    while True:
+        await asyncio.sleep(_RENEW_SECONDS)
+        began = _now()
+        try:
+            # After a pause of this process the lease may still be there, so it always asks once.
+            async with asyncio.timeout(max(until - began, _RENEW_SECONDS)):
+                if not await _in_thread(lease.renew):
+                    return log.error("Another host has taken the lease.")
+        except TimeoutError:
+            return log.error("The lease has run out, as the database is silent.")
+        except Unreachable as error:
+            if _now() >= until:
+                return log.error("The lease has run out. %s", error)
+            log.warning("%s", error)
+        else:
+            until = began + LEASE_SECONDS
+            on_renewal(until)
+
+
+def _now() -> float:
+    return time.clock_gettime(time.CLOCK_BOOTTIME)  # It counts a suspension too.
+
+
+async def _in_thread(function: Callable[[], T]) -> T:
+    """Like `asyncio.to_thread`, but a call that hangs does not keep the process from ending."""
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(function())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return await asyncio.wrap_future(future)

@@ -1,0 +1,80 @@
+"""A real PostgreSQL server, in a temporary directory."""
+
+import itertools
+import os
+import pwd
+import shutil
+import signal
+import subprocess
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from tests.harness import wait_for
+from tests.needs import need
+
+
+class Postgres:
+    """It trusts whoever reaches its Unix socket, or `address` if it has one."""
+
+    def __init__(self, directory: Path, bin: Path, address: str, prefix: Sequence[str]) -> None:
+        self.directory, self._bin, self._address, self._prefix = directory, bin, address, prefix
+        self._as_owner = []
+        self._numbers = itertools.count(1)
+        if os.geteuid() == 0:  # It refuses to run as root.
+            owner = pwd.getpwnam("nobody")
+            os.chown(directory, owner.pw_uid, owner.pw_gid)
+            ids = [f"--reuid={owner.pw_uid}", f"--regid={owner.pw_gid}"]
+            self._as_owner = ["setpriv", *ids, "--clear-groups"]
+        options = ["--no-sync", "--auth=trust", "--username=postgres", "-E", "UTF8", "--locale=C"]
+        command = [*self._as_owner, bin / "initdb", *options, directory / "data"]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, cwd="/")
+        with (directory / "data" / "pg_hba.conf").open("a") as rules:
+            rules.write("host all all samenet trust\n")
+
+    def start(self) -> None:
+        options = ["-D", self.directory / "data", "-k", self.directory, "-h", self._address, "-F"]
+        command = [*self._prefix, *self._as_owner, self._bin / "postgres", *options]
+        with (self.directory / "log").open("a") as log:
+            self.process = subprocess.Popen(command, stderr=log, cwd="/")
+
+        def is_ready() -> bool:
+            assert self.process.poll() is None, (self.directory / "log").read_text()
+            probe = [self._bin / "pg_isready", "-q", "-h", self.directory, "-U", "postgres"]
+            return subprocess.run(probe).returncode == 0
+
+        wait_for(is_ready, 60)
+
+    def stop(self) -> None:
+        self.process.send_signal(signal.SIGINT)
+        self.process.wait(60)
+
+    def new_database(self) -> str:
+        """The URL of an empty one, whose owner has no other privilege."""
+        name = f"island{next(self._numbers)}"
+        self.sql(f"CREATE ROLE {name} LOGIN", f"CREATE DATABASE {name} OWNER {name}")
+        if self._address:
+            return f"postgresql://{name}@{self._address}/{name}"
+        return f"postgresql://{name}@/{name}?host={self.directory}"
+
+    def sql(self, *statements: str) -> str:
+        command = [self._bin / "psql", "-XAtq", "-h", self.directory, "-U", "postgres"]
+        command += [f"--command={statement}" for statement in statements]
+        return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+@contextmanager
+def running_postgres(address: str = "", prefix: Sequence[str] = ()) -> Iterator[Postgres]:
+    """In a network namespace: `running_postgres("10.0.0.1", ["ip", "netns", "exec", name])`."""
+    found = shutil.which("initdb") or max(
+        Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=""
+    )
+    need(found, "PostgreSQL")
+    with tempfile.TemporaryDirectory(prefix="ccs-postgres-") as directory:
+        server = Postgres(Path(directory), Path(found).resolve().parent, address, prefix)
+        server.start()
+        try:
+            yield server
+        finally:
+            server.stop()
