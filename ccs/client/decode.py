@@ -19,7 +19,10 @@ from ccs.rpc.v1 import request_pb2 as pb
 
 _FIRMNESS = {api.Firmness.Value(f"FIRMNESS_{each.name}"): each for each in results.Firmness}
 # Fields of the terms that a record has under the same names.
-_PLAIN = ("name", "priority", "restartable", "background", "spare_nodes", "lend", "maintenance")
+_PLAIN = (
+    *("name", "priority", "restartable", "background", "spare_nodes", "lend", "maintenance"),
+    *("if_caught", "requeue"),
+)
 _OPTIONAL = ("inside", "account", "deploy", "efficiency", "prefer", "warning_signal", "mail")
 _OF_TASKS = ("tasks", "tasks_per_node", "cpus_per_task")
 _LENGTHS = ("work", "extend", "warning", "min_slice", "spare_time", "release_idle")
@@ -96,8 +99,9 @@ def _asked(serialised: bytes) -> dict[str, Any]:
             for name in ("after", "after_any", "users", "accounts", "notify")
         },
         **{name: _optional(terms.demand, name) for name in _OF_TASKS},
+        **{name: tuple(getattr(terms.demand, name)) for name in ("features", "on", "exclude")},
         "kind": kind,
-        "if_caught": terms.if_caught,
+        "exclusive": terms.demand.exclusive,
         "partition": terms.demand.partition,
         "range": _range(terms) if terms.HasField("range") else None,
         "time_range": (shortest, longest) if longest else None,

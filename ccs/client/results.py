@@ -99,6 +99,11 @@ class Record:
     tasks: int | None
     tasks_per_node: int | None
     cpus_per_task: int | None
+    exclusive: bool
+    features: tuple[str, ...]
+    on: tuple[str, ...]
+    exclude: tuple[str, ...]
+    requeue: int
     account: str | None
     priority: int
     licences: Mapping[str, int] = field(hash=False)
