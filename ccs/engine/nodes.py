@@ -73,15 +73,20 @@ def change(cycle: Cycle, names: Iterable[str], **fields: str | None) -> None:
 
 
 def vacate(cycle: Cycle) -> None:
-    """A reservation swaps each drained node as soon as none of its jobs runs there."""
+    """Work that has yet to begin leaves drained nodes, and a reservation swaps its idle ones."""
     plan = cycle.plan
     for request in plan.running() if plan.down else ():
-        if request.is_reservation and not (request.terms.maintenance or request.progress.withheld):
+        out = plan.down.intersection(nodes_of(request.placement))
+        if not out or request.state is not State.RUNNING:
+            continue
+        if request.stopping or request.terms.maintenance:
+            continue
+        if request.progress.withheld:
+            cycle.harm(cause := _drained(cycle, sorted(out)))
+            endings.stop(cycle, request, State.PLANNED, cause)
+        elif request.is_reservation:
             busy = (job for job in plan.contents(request) if job.state is State.RUNNING)
-            idle = plan.down.intersection(nodes_of(request.placement)).difference(
-                *(nodes_of(job.placement) for job in busy)
-            )
-            if idle and not request.stopping:
+            if idle := out.difference(*(nodes_of(job.placement) for job in busy)):
                 cycle.harm(cause := _drained(cycle, sorted(idle)))
                 _take_from(cycle, [request], idle, cause)
 
