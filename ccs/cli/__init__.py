@@ -70,12 +70,13 @@ _SECTIONS = {
         "simulate": ("simulate", "Replay a workload log through the planner."),
         "export": ("workloads", "Write the island's history as an SWF log."),
         "slurm": ("slurm", "Slurm's commands, and moving over from Slurm."),
+        "rsh": ("tasks", ""),  # For mpirun.
         "completion": ("completion", "Set up tab completion for your shell."),
     },
 }
 _GROUPS = ("admin", "campaign", "token")
 _EXIT_STATUS = {InvalidInput: 2, click.UsageError: 2, Refused: 3, Unreachable: 4}
-_RUN_FAILED = 125  # The lower statuses of `run` belong to its job.
+_RUN_FAILED = 125  # The lower statuses of these belong to the job.
 
 
 @click.group(
@@ -141,7 +142,7 @@ def _status_of(arguments: list[str]) -> int:
         ):
             sys.argv[1:] = taken.words
             return _status_of(taken.words)
-        if call.get("command") == "run":
+        if call.get("command") in ("run", "exec", "shell"):
             return _RUN_FAILED
         return next((code for kind, code in _EXIT_STATUS.items() if isinstance(error, kind)), 1)
 

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import click
 
 Sections: TypeAlias = Mapping[str, Mapping[str, tuple[str, str]]]
-"""By title and name: "module" or "module:function", and a summary for --help."""
+"""By title and name: "module" or "module:function", and a summary to show in --help."""
 
 
 class LazyGroup(click.Group):
@@ -31,4 +31,4 @@ class LazyGroup(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, rows in self._sections.items():
             with formatter.section(title):
-                formatter.write_dl([(f"{name:11}", row[1]) for name, row in rows.items()])
+                formatter.write_dl([(f"{name:11}", row[1]) for name, row in rows.items() if row[1]])

@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 _HEADERS = {
     name: f"[{name}]"
-    for name in ("planning", "licences", "head", "access", "scripts", "operations")
+    for name in ("planning", "licences", "head", "access", "scripts", "isolation", "operations")
 } | {name: f"[[{name}]]" for name in ("partitions", "nodes", "limits", "deployments")}
 
 
@@ -50,6 +50,7 @@ def _island(table: IslandTable, directory: Path) -> Island:
         table.head.read(directory),
         table.access.read(directory),
         scripts,
+        table.isolation.read(),
         table.operations.read(directory),
     )
 

@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, JsonValue
 
 from ccs.config.access import AccessTable
 from ccs.config.head import HeadTable
+from ccs.config.isolation import IsolationTable
 from ccs.config.operations import OperationsTable
 from ccs.config.scripts import ScriptsTable
 from ccs.config.values import Count, Duration, Grace, Hosts, Memory, Table, Word
@@ -121,4 +122,5 @@ class IslandTable(Table, place="at the top of the file, before the first [table]
     head: HeadTable = Field(default_factory=HeadTable)
     access: AccessTable = Field(default_factory=AccessTable)
     scripts: ScriptsTable = Field(default_factory=ScriptsTable)
+    isolation: IsolationTable = IsolationTable.model_validate({})
     operations: OperationsTable = Field(default_factory=OperationsTable)

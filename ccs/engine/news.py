@@ -14,6 +14,8 @@ def on_finished(cycle: Cycle, event: Finished) -> None:
     cycle.decisions.forgets.append(Attempt(event.id, event.attempt, event.chore))
     job = cycle.plan.requests.get(event.id)
     if job is None or job.started is None or job.attempt != event.attempt:
+        if not event.id:  # An epilog has failed on a node that its job had given back.
+            _drain_unfit(cycle, event)
         return  # Heard before.
     if event.chore:
         _on_chore_done(cycle, job, event)
@@ -25,14 +27,18 @@ def on_finished(cycle: Cycle, event: Finished) -> None:
             # Its reservation would give it the same node again and again.
             event = replace(event, outcome=Outcome.LOST) if job.within else event
         endings.processes_are_gone(cycle, job, *_verdict(job, event))
-        for node, problem in event.unfit:
-            nodes.change(cycle, [node], drained=problem)
+    _drain_unfit(cycle, event)
+
+
+def _drain_unfit(cycle: Cycle, event: Finished) -> None:
+    for node, problem in event.unfit:
+        nodes.change(cycle, [node], drained=problem)
     nodes.vacate(cycle)
 
 
 def _measure(job: Request, event: Finished) -> None:
     progress = job.progress
-    progress.failure = event.failure
+    progress.failure = progress.failure or event.failure
     if event.cpu_time_ms is not None:
         progress.cpu_time_ms = (progress.cpu_time_ms or 0) + event.cpu_time_ms
     if event.peak_memory_mib is not None:
@@ -44,7 +50,7 @@ def _verdict(job: Request, event: Finished) -> tuple[State, str | None]:
     progress, terms = job.progress, job.terms
     ran = (job.ended or 0) - (job.started or 0)
     ended_by_itself = event.outcome is Outcome.EXITED and (job.ended or 0) < (progress.stopped or 0)
-    if job.stopping and not ended_by_itself:
+    if job.stopping and (progress.failure == "node-lost" or not ended_by_itself):
         if job.stopping is State.PLANNED and terms.restartable:
             progress.used = min(progress.used + ran, (terms.duration or 0) - 1)
         return job.stopping, job.reason

@@ -142,7 +142,9 @@ def _goes_on_without(
     progress, gone = request.progress, len(lost.intersection(nodes))
     has_process = not (request.is_reservation or progress.withheld)
     spare, progress.spare_nodes = progress.spare_nodes, max(progress.spare_nodes - gone, 0)
-    if has_process and nodes[0] in lost:  # Nobody is left to confirm its end.
+    if has_process and request.placement:
+        cycle.tell_agent(request)  # Its end is then not awaited from the nodes that are gone.
+    if has_process and not request.placement:  # Nobody is left to confirm its end.
         cycle.decisions.forgets.append(Attempt(request.id, request.attempt))
         state, reason = request.stopping, request.reason
         endings.processes_are_gone(
@@ -152,9 +154,10 @@ def _goes_on_without(
         endings.wind_up(cycle, request)
     elif progress.withheld:  # It has not begun, so it loses nothing but time.
         endings.stop(cycle, request, State.PLANNED, cause)
+    elif has_process and nodes[0] in lost:  # Its command has gone, but its tasks may not have.
+        _no_swap(cycle, request, cause)
     elif gone <= spare:
         cycle.note(request, Happening.RESIZED, f"Goes on with a spare node: {cause}.")
-        cycle.tell_agent(request)
     elif _can_swap(cycle, request) and not spare:
         return True
     else:

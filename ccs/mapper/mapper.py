@@ -3,7 +3,7 @@
 from typing import TypeAlias
 
 from ccs.mapper.floor import Floor
-from ccs.mapper.shared import SharedNodes
+from ccs.mapper.shared import BusyGpus, SharedNodes
 from ccs.mapper.whole import WholeNodes
 from ccs.model.machine import Island, Sharing
 from ccs.model.schedule import Booking, Schedule, Verdict
@@ -14,7 +14,9 @@ Scope: TypeAlias = tuple[int, str]
 
 
 class Mapper:
-    def __init__(self, island: Island) -> None:
+    def __init__(self, island: Island, busy_gpus: BusyGpus | None = None) -> None:
+        """`busy_gpus` is read at each start, so the caller may go on changing it."""
+        self._busy_gpus = {} if busy_gpus is None else busy_gpus
         self._nodes = {node.name: node for node in island.nodes}
         self._floors = {
             partition.name: Floor(island, partition)
@@ -84,7 +86,7 @@ class Mapper:
 
     def _new(self, scope: Scope) -> Ledger:
         floor = self._floors.get(scope[1])
-        return WholeNodes(floor) if floor else SharedNodes(self._nodes)
+        return WholeNodes(floor) if floor else SharedNodes(self._nodes, self._busy_gpus)
 
     def _by_scope(self, schedule: Schedule) -> list[tuple[Scope, tuple[list[int], list[Booking]]]]:
         """The island first: the inside of a reservation depends on the nodes that it gets."""

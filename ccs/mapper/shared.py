@@ -4,16 +4,20 @@ The planner has picked the nodes, with a profile for each, so counts are proof. 
 picked at the start.
 """
 
-from collections.abc import Iterable, Mapping
-from typing import Self
+from collections.abc import Container, Iterable, Mapping
+from typing import Self, TypeAlias
 
 from ccs.model.machine import Node
 from ccs.model.schedule import Booking, Conflict, Verdict
 from ccs.model.slot import Place, Placement, Share
 
+BusyGpus: TypeAlias = Mapping[str, Container[int]]
+"""For each node, the GPUs that processes outside all jobs are using. They are picked last."""
+
 
 class SharedNodes:
-    def __init__(self, nodes: Mapping[str, Node]) -> None:
+    def __init__(self, nodes: Mapping[str, Node], busy_gpus: BusyGpus) -> None:
+        self._busy_gpus = busy_gpus
         self._nodes = nodes
         self._reserved: dict[str, Place] | None = None
         self._running: dict[int, Booking] = {}
@@ -21,7 +25,7 @@ class SharedNodes:
         """By node, and by whether background jobs have it."""
 
     def copy(self) -> Self:
-        other = type(self)(self._nodes)
+        other = type(self)(self._nodes, self._busy_gpus)
         other._reserved = self._reserved
         other._running, other._taken = dict(self._running), dict(self._taken)
         return other
@@ -78,6 +82,7 @@ class SharedNodes:
         taken, borrowed = self._in_use(node.name, False), self._in_use(node.name, True)
         cores = _best_first(there.cores, taken.cores, borrowed.cores, background)
         free_gpus = _best_first(there.gpus, taken.gpus, borrowed.gpus, background)
+        free_gpus.sort(key=lambda index: index in self._busy_gpus.get(node.name, ()))
         gpus = []
         for kind in dict.fromkeys(share.gpus):
             gpus += [index for index in free_gpus if node.gpus[index] == kind][

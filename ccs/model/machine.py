@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ccs.model.access import Access
 from ccs.model.head import Head
+from ccs.model.isolation import Isolation
 from ccs.model.limits import MAX_DURATION
 from ccs.model.operations import Operations
 from ccs.model.scripts import Scripts
@@ -158,4 +159,5 @@ class Island:
     head: Head = field(default_factory=Head)
     access: Access = field(default_factory=Access)
     scripts: Scripts = field(default_factory=Scripts)
+    isolation: Isolation = field(default_factory=Isolation)
     operations: Operations = field(default_factory=Operations)

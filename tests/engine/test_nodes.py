@@ -66,6 +66,14 @@ def test_a_draining_node_that_falls_silent_loses_its_job_and_stays_drained(islan
     assert island.engine.plan.down == {"n1"}
 
 
+def test_a_job_that_loses_its_first_node_holds_the_others_until_its_tasks_there_are_gone(island):
+    job, waiting = island.submit(nodes=4, time=60), island.submit(nodes=3, time=10)
+    island.do(NodesDown(("n1",), "silent"))
+    assert (job.state, island.updates[-1].nodes) == (State.RUNNING, ["n2", "n3", "n4"])
+    island.finish(job, at=2)
+    assert (job.state, waiting.start) == (State.FAILED, 2)
+
+
 def test_down_ends_work_at_once_and_it_runs_again_if_it_asked_to(island):
     job = island.submit(nodes=1, time=60, requeue=1)
     island.do(Drain(("n1",), "it overheats", now=True))

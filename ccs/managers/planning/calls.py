@@ -19,7 +19,7 @@ from ccs.engine.events import (
     Submit,
 )
 from ccs.managers.planning.bars import plan_as_bars
-from ccs.model.errors import CcsError, Denied, InvalidInput, NotFound, Refused
+from ccs.model.errors import CcsError, Denied, InvalidInput, NotFound, Refused, Unreachable
 from ccs.model.history import Note
 from ccs.model.states import State
 from ccs.model.terms import Array, Terms
@@ -42,6 +42,7 @@ _KINDS = {  # Subclasses come first.
     InvalidInput: pb.Error.KIND_INVALID,
     Denied: pb.Error.KIND_DENIED,
     Refused: pb.Error.KIND_REFUSED,
+    Unreachable: pb.Error.KIND_UNREACHABLE,
     CcsError: pb.Error.KIND_FAILED,
 }
 

@@ -286,6 +286,7 @@ class Error(_message.Message):
         KIND_NOT_FOUND: Error._Kind.ValueType  # 2
         KIND_REFUSED: Error._Kind.ValueType  # 3
         KIND_DENIED: Error._Kind.ValueType  # 4
+        KIND_UNREACHABLE: Error._Kind.ValueType  # 5
 
     class Kind(_Kind, metaclass=_KindEnumTypeWrapper): ...
     KIND_FAILED: Error.Kind.ValueType  # 0
@@ -293,6 +294,7 @@ class Error(_message.Message):
     KIND_NOT_FOUND: Error.Kind.ValueType  # 2
     KIND_REFUSED: Error.Kind.ValueType  # 3
     KIND_DENIED: Error.Kind.ValueType  # 4
+    KIND_UNREACHABLE: Error.Kind.ValueType  # 5
 
     KIND_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int

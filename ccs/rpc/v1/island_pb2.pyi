@@ -1564,6 +1564,7 @@ class Node(_message.Message):
     ALSO_IN_FIELD_NUMBER: _builtins.int
     DRAINED_FIELD_NUMBER: _builtins.int
     SILENT_FIELD_NUMBER: _builtins.int
+    ADDRESS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     partition: _builtins.str
     up: _builtins.bool
@@ -1585,6 +1586,8 @@ class Node(_message.Message):
     """It takes no new work until ResumeNodes names it."""
     silent: _builtins.bool
     """Its agent does not answer."""
+    address: _builtins.str
+    """Where other hosts reach it. Empty if its name will do."""
     @_builtins.property
     def gpus(self) -> _containers.RepeatedCompositeFieldContainer[Global___Gpu]: ...
     @_builtins.property
@@ -1618,10 +1621,11 @@ class Node(_message.Message):
         also_in: _abc.Iterable[_builtins.str] | None = ...,
         drained: _builtins.bool = ...,
         silent: _builtins.bool = ...,
+        address: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "also_in", b"also_in", "cpus", b"cpus", "cpus_used", b"cpus_used", "deployed", b"deployed", "drained", b"drained", "features", b"features", "gpus", b"gpus", "gpus_used", b"gpus_used", "memory_mib", b"memory_mib", "memory_used_mib", b"memory_used_mib", "name", b"name", "partition", b"partition", "reason", b"reason", "request_ids", b"request_ids", "silent", b"silent", "switch", b"switch", "up", b"up"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "agent", b"agent", "also_in", b"also_in", "cpus", b"cpus", "cpus_used", b"cpus_used", "deployed", b"deployed", "drained", b"drained", "features", b"features", "gpus", b"gpus", "gpus_used", b"gpus_used", "memory_mib", b"memory_mib", "memory_used_mib", b"memory_used_mib", "name", b"name", "partition", b"partition", "reason", b"reason", "request_ids", b"request_ids", "silent", b"silent", "switch", b"switch", "up", b"up"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -546,13 +546,18 @@ class Command(_message.Message):
     ATTACHED_FIELD_NUMBER: _builtins.int
     TERMINAL_FIELD_NUMBER: _builtins.int
     UMASK_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
+    INPUT_FIELD_NUMBER: _builtins.int
+    APPEND_FIELD_NUMBER: _builtins.int
+    WRAPPER_FIELD_NUMBER: _builtins.int
     script: _builtins.bytes
     """The text of a script. Without a #! line, /bin/sh runs it."""
     directory: _builtins.bytes
     """The absolute working directory."""
     output: _builtins.bytes
     """The file for stdout and stderr, relative to the directory. %j is the job's id, %A its array's
-    id, %a its index and %% a percent sign. By default ccs-%j.out.
+    id, %a its index, %N its first node and %% a percent sign; %4j pads with zeros. By default
+    ccs-%j.out.
     """
     attached: _builtins.bool
     """The job's stdin comes from WriteInput, and unless `output` is set, the island keeps stdout and
@@ -560,6 +565,11 @@ class Command(_message.Message):
     """
     umask: _builtins.int
     """The file mode creation mask. By default the agent's."""
+    error: _builtins.bytes
+    """A file for stderr alone, and one for stdin, named like `output`."""
+    input: _builtins.bytes
+    append: _builtins.bool
+    """Add to the output files, where a first attempt would empty them."""
     @_builtins.property
     def arguments(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """With a script, its arguments. Without, the program and its arguments; no shell reads them."""
@@ -572,6 +582,10 @@ class Command(_message.Message):
     def terminal(self) -> Global___Terminal:
         """Gives an attached job a terminal of this size."""
 
+    @_builtins.property
+    def wrapper(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """A program and its arguments, which is run with the job's own command as further arguments."""
+
     def __init__(
         self,
         *,
@@ -583,10 +597,14 @@ class Command(_message.Message):
         attached: _builtins.bool = ...,
         terminal: Global___Terminal | None = ...,
         umask: _builtins.int | None = ...,
+        error: _builtins.bytes = ...,
+        input: _builtins.bytes = ...,
+        append: _builtins.bool = ...,
+        wrapper: _abc.Iterable[_builtins.bytes] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_umask", b"_umask", "terminal", b"terminal", "umask", b"umask"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_umask", b"_umask", "arguments", b"arguments", "attached", b"attached", "directory", b"directory", "environment", b"environment", "output", b"output", "script", b"script", "terminal", b"terminal", "umask", b"umask"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_umask", b"_umask", "append", b"append", "arguments", b"arguments", "attached", b"attached", "directory", b"directory", "environment", b"environment", "error", b"error", "input", b"input", "output", b"output", "script", b"script", "terminal", b"terminal", "umask", b"umask", "wrapper", b"wrapper"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__umask: _TypeAlias = _typing.Literal["umask"]  # noqa: Y015
     _WhichOneofArgType__umask: _TypeAlias = _typing.Literal["_umask", b"_umask"]  # noqa: Y015
