@@ -13,6 +13,7 @@ from ccs.model.states import State
 from ccs.model.terms import Array, Demand, Dimension, Kind, Prefer, Range, Terms
 from ccs.model.time import Instant, Seconds
 from ccs.rpc.v1 import request_pb2 as pb
+from ccs.rpc.v1.island_pb2 import AlterRequest
 
 STATE_TO_PROTO = {state: pb.State.Value(f"STATE_{state.name}") for state in State}
 STATE_FROM_PROTO = {number: state for state, number in STATE_TO_PROTO.items()}
@@ -46,6 +47,19 @@ def terms_to_proto(terms: Terms) -> pb.Terms:
 
 def terms_from_proto(terms: pb.Terms) -> Terms:
     return Terms(**_fields_from_proto(terms))
+
+
+def altered_terms(terms: Terms, alter: AlterRequest) -> Terms:
+    message = terms_to_proto(terms)
+    for path in alter.update_mask.paths:
+        parent, _, name = path.rpartition(".")
+        source: Message = alter.terms.demand if parent else alter.terms
+        target: Message = message.demand if parent else message
+        target.ClearField(name)
+        target.MergeFrom(
+            type(source)(**{f.name: v for f, v in source.ListFields() if f.name == name})
+        )
+    return terms_from_proto(message)
 
 
 def _fields_to_proto(value: Terms | Demand | Range, message: Descriptor) -> dict[str, Any]:

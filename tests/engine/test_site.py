@@ -75,6 +75,7 @@ def test_spare_nodes_and_time_let_an_agreement_run_again_on_a_full_island(island
     assert island.starts[0].nodes == ["n1", "n2", "n3"]
     island.now = 40
     island.do(NodesDown(("n1",), "lost"))
+    island.finish(job)  # Its other nodes confirm that it is gone.
     island.run_until(150)
     assert (job.state, job.attempt, job.window) == (State.COMPLETED, 2, (40, 140))
     assert job.story[-1].endswith("was met.")

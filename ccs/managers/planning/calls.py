@@ -1,6 +1,5 @@
 """The access manager's calls as events or questions, and the engine's answers as replies."""
 
-from google.protobuf.message import Message
 
 from ccs.engine import Engine
 from ccs.engine.events import (
@@ -22,13 +21,13 @@ from ccs.managers.planning.bars import plan_as_bars
 from ccs.model.errors import CcsError, Denied, InvalidInput, NotFound, Refused, Unreachable
 from ccs.model.history import Note
 from ccs.model.states import State
-from ccs.model.terms import Array, Terms
+from ccs.model.terms import Array
 from ccs.rpc.convert import (
+    altered_terms,
     array_from_proto,
     offer_to_proto,
     seconds_in,
     terms_from_proto,
-    terms_to_proto,
 )
 from ccs.rpc.internal import planning_pb2 as pb
 from ccs.rpc.v1 import island_pb2
@@ -61,7 +60,7 @@ def event_for(call: pb.UserCall, store: Reader) -> Event | None:
         case "alter":
             alter = call.alter
             failed = store.failed(list(alter.terms.after))
-            return Alter(alter.target.id, lambda terms: _altered(terms, alter), failed)
+            return Alter(alter.target.id, lambda terms: altered_terms(terms, alter), failed)
         case "signal":
             return Signal(call.signal.target.id, call.signal.signal, call.signal.if_caught)
         case "confirm":
@@ -133,19 +132,6 @@ def _losses(notes: list[Note]) -> pb.Reply:
             for note in notes[:_MOST_LOSSES]
         )
     )
-
-
-def _altered(terms: Terms, alter: island_pb2.AlterRequest) -> Terms:
-    message = terms_to_proto(terms)
-    for path in alter.update_mask.paths:
-        parent, _, name = path.rpartition(".")
-        source: Message = alter.terms.demand if parent else alter.terms
-        target: Message = message.demand if parent else message
-        target.ClearField(name)
-        target.MergeFrom(
-            type(source)(**{f.name: v for f, v in source.ListFields() if f.name == name})
-        )
-    return terms_from_proto(message)
 
 
 def _explanation(id: int, engine: Engine) -> pb.Reply:
