@@ -1,10 +1,51 @@
 """How an island is looked after."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 
 from ccs.model.time import Seconds
+
+
+class Security(StrEnum):
+    NONE = "none"
+    STARTTLS = "starttls"
+    TLS = "tls"
+
+
+@dataclass(frozen=True, slots=True)
+class Mail:
+    host: str
+    port: int
+    sender: str
+    security: Security = Security.NONE
+    domain: str | None = None
+    """Of users who name no address. Without one, the mail server decides."""
+    user: str | None = None
+    password_file: str | None = None
+    always: frozenset[str] = frozenset()
+    """The occasions of which an owner is told without asking."""
+
+
+@dataclass(frozen=True, slots=True)
+class Hook:
+    """The site's script, which hears of every request."""
+
+    script: str
+    on: frozenset[str]
+    time: Seconds
+
+
+@dataclass(frozen=True, slots=True)
+class Metrics:
+    host: str
+    port: int
+    certificate: str | None = None
+    key: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Operations:
     keep_history: Seconds | None = None
+    mail: Mail | None = None
+    hook: Hook | None = None
+    metrics: Metrics | None = None

@@ -1,6 +1,5 @@
 import asyncio
 import threading
-from functools import partial
 
 from ccs.config.policy import load_policy
 from ccs.managers.planning.door import Door
@@ -14,15 +13,15 @@ _HUNG_SECONDS = 300
 
 
 async def main(service: Service) -> None:
-    home = service.home
-    island = home.island()
-    new_policy = partial(load_policy, island.planning.policy, island.planning.policy_options)
-    new_policy()  # A broken one must keep the island from starting.
+    home, island = service.home, service.island
+    # A broken one must keep the island from starting.
+    load_policy(island.planning.policy, island.planning.policy_options)
     door = Door()
+    service.on_reload(door.inbox.put)
     add_PlanningServicer_to_server(door, service.server)
     await service.start()
     database = Database.for_writing(home, "planning")
-    loop = PlanningLoop(island, new_policy, database, home.address("machine"), door)
+    loop = PlanningLoop(island, database, home.address("machine"), door)
     # It may be ended at any moment, like the whole process: what matters is committed.
     thread = threading.Thread(target=loop.run, name="planning", daemon=True)
     thread.start()

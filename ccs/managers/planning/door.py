@@ -7,6 +7,7 @@ from queue import SimpleQueue
 from typing import NamedTuple, TypeAlias
 
 from ccs.managers.planning.machine import MachineLink
+from ccs.model.machine import Island
 from ccs.rpc.handshake import check_version
 from ccs.rpc.internal import planning_pb2 as pb
 from ccs.rpc.internal.agent_pb2 import News
@@ -38,8 +39,9 @@ class Heard(NamedTuple):
     """None if the link is lost."""
 
 
-Mail: TypeAlias = Caller | list[Asked] | Heard
-"""A caller by itself has just attached. Calls that came together share a cycle."""
+Mail: TypeAlias = Caller | list[Asked] | Heard | Island
+"""A caller by itself has just attached. Calls that came together share a cycle. An island is
+the config after a reload."""
 
 
 class Door(PlanningServicer):

@@ -1,16 +1,18 @@
 """The one thread that owns the engine: take events, replan, commit, and only then act and answer.
 
 Whatever goes wrong, be it a lost machine manager, a full disk or a fault of ours, has one remedy:
-throw the engine away and build it again from the store, just as at start-up.
+throw the engine away and build it again from the store, just as at start-up. A new config
+is taken in the same way.
 """
 
 import logging
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from queue import Empty
 
+from ccs.config.policy import load_policy
 from ccs.engine import Engine
 from ccs.engine.events import Decisions, Event, Finished
 from ccs.managers.planning import calls
@@ -22,7 +24,6 @@ from ccs.model.errors import CcsError
 from ccs.model.machine import Island
 from ccs.model.schedule import Schedule
 from ccs.model.time import DAY
-from ccs.planner.policies import Policy
 from ccs.rpc.internal.planning_pb2 import Reply
 from ccs.store.database import Database
 from ccs.store.reader import UNFINISHED
@@ -44,6 +45,10 @@ _USAGE_SECONDS = 90 * DAY
 """How far back a policy is told of usage at recovery."""
 
 
+class _Reloaded(Exception):
+    pass
+
+
 class PlanningLoop:
     _engine: Engine
     _link: MachineLink
@@ -52,13 +57,11 @@ class PlanningLoop:
     def __init__(
         self,
         island: Island,
-        new_policy: Callable[[], Policy],
         database: Database,
         machine_address: str,
         door: Door,
     ) -> None:
         self._island = island
-        self._new_policy = new_policy
         self._database = database
         self._machine_address = machine_address
         self._inbox = door.inbox
@@ -85,6 +88,13 @@ class PlanningLoop:
                 while True:
                     self._cycle()
                     self._wait()
+            except _Reloaded:
+                with suppress(LinkLost):
+                    self._link.verify(
+                        Schedule()
+                    )  # Signals are not said again, so they must arrive.
+                self._link.close()
+                continue
             except LinkLost as lost:
                 log.warning("Lost the machine manager: %s", lost)
             except CcsError as error:
@@ -104,7 +114,7 @@ class PlanningLoop:
         self._publisher.start_over()
         self._engine = engine = Engine(
             island,
-            self._new_policy(),
+            load_policy(island.planning.policy, island.planning.policy_options),
             self._link.verify,
             requests=map(unfinished_request_from_row, store.requests(states=UNFINISHED)),
             next_id=store.next_id(),
@@ -115,7 +125,7 @@ class PlanningLoop:
                 engine.charge(user, cpu_seconds, at)
         schedule = engine.whole_schedule()
         booked = [engine.plan.requests[booking.id] for booking in schedule.bookings]
-        self._link.commit(schedule, orders_for(engine.standing_orders(), store))
+        self._link.commit(schedule, orders_for(engine.standing_orders(), store), island)
         self._link.verify(Schedule())  # Returns once the machine manager is there.
         self._collect(0)
 
@@ -149,17 +159,21 @@ class PlanningLoop:
             while True:
                 mail.append(self._inbox.get_nowait())
         self._busy_since = time.monotonic()
-        is_lost = False
+        is_lost, island = False, self._island
         for item in mail:
             if isinstance(item, Caller):
                 self._publisher.attach(item)
             elif isinstance(item, list):
                 self._unanswered |= dict.fromkeys(item)
+            elif isinstance(item, Island):
+                self._island = item
             elif item.link is self._link:
                 self._news += events_from(item.news) if item.news else ()
                 is_lost |= item.news is None
         if is_lost:
             raise self._link.lost()
+        if self._island is not island:
+            raise _Reloaded
         return bool(mail)
 
     def _cycle(self) -> None:
@@ -228,7 +242,9 @@ class PlanningLoop:
         self._publisher.reply(asked, reply)
 
     def _fail(self, error: CcsError) -> None:
-        with suppress(LinkLost):  # If recovery itself fails, nothing else reads the mail.
+        with suppress(
+            LinkLost, _Reloaded
+        ):  # If recovery itself fails, nothing else reads the mail.
             self._collect(0)
         for asked in list(self._unanswered):
             self._answer(asked, calls.error_reply(error))

@@ -6,6 +6,8 @@ from queue import SimpleQueue
 
 import grpc
 
+from ccs.config.snapshot import to_json
+from ccs.model.machine import Island
 from ccs.model.schedule import Schedule, Verdict
 from ccs.rpc.channels import channel
 from ccs.rpc.handshake import VERSION
@@ -38,10 +40,14 @@ class MachineLink:
             raise self.lost()
         return verdict_from_proto(verdict)
 
-    def commit(self, schedule: Schedule, orders: Orders) -> None:
-        """Needs no answer: if it is lost, so is the link, and the next one says it all again."""
+    def commit(self, schedule: Schedule, orders: Orders, island: Island | None = None) -> None:
+        """Needs no answer: if it is lost, so is the link, and the next one says it all again.
+
+        The first one has the island.
+        """
         commit = pb.Commit(schedule=schedule_to_proto(schedule), orders=orders)
-        self._outbox.put(pb.ToMachine(version=VERSION, commit=commit))
+        config = to_json(island) if island else ""
+        self._outbox.put(pb.ToMachine(version=VERSION, commit=commit, island=config))
 
     def lost(self) -> LinkLost:
         return LinkLost(self._why_lost)

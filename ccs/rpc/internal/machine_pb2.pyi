@@ -28,8 +28,11 @@ class ToMachine(_message.Message):
     VERSION_FIELD_NUMBER: _builtins.int
     VERIFY_FIELD_NUMBER: _builtins.int
     COMMIT_FIELD_NUMBER: _builtins.int
+    ISLAND_FIELD_NUMBER: _builtins.int
     version: _builtins.int
     """Of this protocol, in the first message. That is a commit of all that there is."""
+    island: _builtins.str
+    """In the first message: the Island as JSON, so that planner and mapper have the same one."""
     @_builtins.property
     def verify(self) -> Global___Schedule: ...
     @_builtins.property
@@ -40,10 +43,11 @@ class ToMachine(_message.Message):
         version: _builtins.int = ...,
         verify: Global___Schedule | None = ...,
         commit: Global___Commit | None = ...,
+        island: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "verify", b"verify", "what", b"what"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "verify", b"verify", "version", b"version", "what", b"what"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "island", b"island", "verify", b"verify", "version", b"version", "what", b"what"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_what: _TypeAlias = _typing.Literal["verify", "commit"]  # noqa: Y015
     _WhichOneofArgType_what: _TypeAlias = _typing.Literal["what", b"what"]  # noqa: Y015
