@@ -47,6 +47,8 @@ class Progress:
     """Both as the agents have measured them."""
     failure: str | None = None
     """For programs: why its last attempt failed."""
+    doubtful: int | None = None
+    """An attempt known only from a backup. It is adopted if it still runs, and never started."""
     idle_since: Instant | None = None
     host: int | None = None
     """The reservation whose idle part a background job is using."""
