@@ -1,5 +1,6 @@
 """`Client`: the SDK's calls, blocking."""
 
+import copy
 from typing import Self
 
 from ccs.client.blocking import (
@@ -35,6 +36,13 @@ class Client(Blocking[IslandCalls]):
             locate(island, server, home), timeout, patient=patient
         )
         super().__init__(IslandCalls(self._connection))
+
+    def __copy__(self) -> Self:
+        """A client of the same island that is closed apart from this one."""
+        twin = object.__new__(type(self))
+        twin._connection = copy.copy(self._connection)
+        twin._calls = IslandCalls(twin._connection)
+        return twin
 
     def __enter__(self) -> Self:
         return self

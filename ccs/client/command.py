@@ -48,6 +48,10 @@ def arguments(command: Sequence[StrPath]) -> list[bytes]:
     return [os.fsencode(word) for word in command]
 
 
+def file(path: StrPath | None) -> bytes:
+    return os.fsencode(os.path.expanduser(path or ""))
+
+
 def directory(chdir: StrPath | None) -> bytes:
     try:
         return os.fsencode(os.path.abspath(os.path.expanduser(chdir or ".")))

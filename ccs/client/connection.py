@@ -9,7 +9,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar, cast
+from typing import Any, Self, TypeVar, cast
 
 import grpc
 
@@ -60,6 +60,9 @@ class Connection(ABC):
         self._patient = patient
         self._channel: Any = None
         self._closed = False
+
+    def __copy__(self) -> Self:
+        return type(self)(self.location, self._timeout, patient=self._patient)
 
     async def call(
         self,

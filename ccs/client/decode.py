@@ -230,6 +230,7 @@ def node(message: api.Node) -> results.Node:
         request_ids=tuple(message.request_ids),
         deployed=message.deployed or None,
         also_in=tuple(message.also_in),
+        address=message.address or None,
     )
 
 

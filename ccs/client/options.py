@@ -4,13 +4,14 @@ A new option is one line in `Options` and one in `_READERS`.
 """
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta, tzinfo
 from time import time as unix_time
-from typing import Any, TypeAlias, TypedDict
+from typing import Any, TypeAlias, TypedDict, cast
 
 from ccs.client import notation
+from ccs.client.command import StrPath
 from ccs.client.results import Record
 from ccs.client.times import localise, parse_time
 from ccs.model.errors import InvalidInput
@@ -84,6 +85,21 @@ class Options(TypedDict, total=False):
     mail: str | None
 
 
+class JobOptions(Options, total=False):
+    """And how its command runs. A `wrapper` is run with the command as further arguments."""
+
+    chdir: StrPath | None
+    env: Mapping[str, str] | None
+    clean_env: bool
+    input: StrPath | None
+    output: StrPath | None
+    error: StrPath | None
+    append: bool
+    wrapper: Sequence[StrPath]
+
+
+_OF_COMMANDS = JobOptions.__optional_keys__ - Options.__optional_keys__
+
 DISPLACES = {
     "at": ("not_before",),
     "not_before": ("at",),
@@ -95,6 +111,10 @@ DISPLACES = {
     "work": ("time",),
 }
 """Given later, an option takes the place of these, with which it cannot go."""
+
+
+def of_terms(options: JobOptions) -> Options:
+    return cast(Options, {name: it for name, it in options.items() if name not in _OF_COMMANDS})
 
 
 def instant(value: Time, zone: tzinfo | None = None) -> Instant:

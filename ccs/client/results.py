@@ -226,6 +226,14 @@ class Denied(Refused, errors.Denied):
     """The island does not know the caller, or the caller may not do this."""
 
 
+class JobFailed(errors.CcsError):
+    """An executor's job has ended without a result. `record` says how."""
+
+    def __init__(self, message: str, record: Record) -> None:
+        super().__init__(message)
+        self.record = record
+
+
 class Firmness(StrEnum):
     RUNNING = "running"
     FIXED = "fixed"
@@ -308,6 +316,8 @@ class Node:
     deployed: str | None = None
     also_in: tuple[str, ...] = ()
     """Partitions that overlap its own."""
+    address: str | None = None
+    """Where other hosts reach it."""
 
 
 @dataclass(frozen=True, slots=True)

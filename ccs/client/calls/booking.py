@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import contextlib
 import os
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from typing import Unpack
 
 from ccs.client import command as commands
@@ -14,7 +14,7 @@ from ccs.client.calls.base import ISLAND
 from ccs.client.calls.changing import Changing
 from ccs.client.calls.following import Following
 from ccs.client.command import StrPath
-from ccs.client.options import Duration, Options, Time, instant
+from ccs.client.options import Duration, JobOptions, Options, Time, instant, of_terms
 from ccs.client.results import Offer, Receipt, Record, Refused
 from ccs.client.times import parse_zone
 from ccs.model.errors import InvalidInput
@@ -32,16 +32,12 @@ class Booking(Changing, Following):
         command: Sequence[StrPath] = (),
         *,
         script: StrPath | bytes | None = None,
-        output: StrPath | None = None,
-        chdir: StrPath | None = None,
-        env: Mapping[str, str] | None = None,
-        clean_env: bool = False,
         array: str | Iterable[int] | None = None,
         hold: bool = False,
         key: str | None = None,
         attached: bool = False,
         terminal: os.terminal_size | None = None,
-        **options: Unpack[Options],
+        **options: Unpack[JobOptions],
     ) -> Receipt:
         """Put a job or an array into the plan.
 
@@ -57,13 +53,19 @@ class Booking(Changing, Following):
         if script is not None and not isinstance(script, bytes):
             script = commands.read_script(script)
         request = api.SubmitRequest(
-            terms=await self._terms(options, Kind.JOB),
+            terms=await self._terms(of_terms(options), Kind.JOB),
             command=pb.Command(
                 arguments=arguments,
                 script=script or b"",
-                directory=commands.directory(chdir),
-                environment=commands.environment(env or {}, clean=clean_env),
-                output=os.fsencode(os.path.expanduser(output or "")),
+                wrapper=commands.arguments(options.get("wrapper", ())),
+                directory=commands.directory(options.get("chdir")),
+                environment=commands.environment(
+                    options.get("env") or {}, clean=options.get("clean_env", False)
+                ),
+                input=commands.file(options.get("input")),
+                output=commands.file(options.get("output")),
+                error=commands.file(options.get("error")),
+                append=options.get("append", False),
                 attached=attached,
                 terminal=None if terminal is None else encode.terminal(terminal),
                 umask=commands.umask(),
@@ -100,11 +102,16 @@ class Booking(Changing, Following):
         return decode.receipt(await self._call(ISLAND.Submit, request))
 
     async def offers(
-        self, *, between: tuple[Time, Time] | None = None, **options: Unpack[Options]
+        self,
+        *,
+        between: tuple[Time, Time] | None = None,
+        job: bool = False,
+        **options: Unpack[Options],
     ) -> builtins.list[Offer]:
         """The earliest start in full, then what is smaller or shorter but sooner.
 
         With `between`, instead the intervals of the starts that can be had between two times.
+        They are for a reservation, or for a `job`, whose slot is longer by the island's overhead.
         """
         last = None
         if between:
@@ -114,9 +121,8 @@ class Booking(Changing, Following):
             if last < first:
                 raise InvalidInput("--between runs backwards. Write the earlier time first.")
             options["at"] = first
-        terms = await self._terms(
-            options, Kind.JOB if any(map(options.get, _OF_JOBS)) else Kind.RESERVATION
-        )
+        job = job or any(map(options.get, _OF_JOBS))
+        terms = await self._terms(options, Kind.JOB if job else Kind.RESERVATION)
         request = api.ListOffersRequest(terms=terms, latest_start=convert.timestamp(last))
         offers = (await self._call(ISLAND.ListOffers, request)).offers
         return [decode.offer(convert.offer_from_proto(offer)) for offer in offers]
