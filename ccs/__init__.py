@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from ccs.client.aio import AsyncClient
     from ccs.client.client import Client
+    from ccs.client.executor import Executor, JobFuture
     from ccs.client.results import (
         Agreement,
         Bar,
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
         Explanation,
         Firmness,
         Island,
+        JobFailed,
         Loss,
         Node,
         Offer,
@@ -47,10 +49,13 @@ __all__ = [
     "Client",
     "Denied",
     "Event",
+    "Executor",
     "Explanation",
     "Firmness",
     "InvalidInput",
     "Island",
+    "JobFailed",
+    "JobFuture",
     "Kind",
     "Loss",
     "Node",
@@ -70,7 +75,13 @@ __all__ = [
     "__version__",
 ]
 
-_SOURCES = ("client.results", "model.errors", "client.client", "client.aio")  # The cheapest first.
+_SOURCES = (
+    "client.results",
+    "model.errors",
+    "client.client",
+    "client.aio",
+    "client.executor",
+)  # The cheapest first.
 
 if not TYPE_CHECKING:  # Or a type checker would accept any name.
 

@@ -74,7 +74,7 @@ _SECTIONS = {
         "completion": ("completion", "Set up tab completion for your shell."),
     },
 }
-_GROUPS = ("admin", "campaign", "token")
+_GROUPS = ("admin", "campaign", "coallocate", "token")
 _EXIT_STATUS = {InvalidInput: 2, click.UsageError: 2, Refused: 3, Unreachable: 4}
 _RUN_FAILED = 125  # The lower statuses of these belong to the job.
 
