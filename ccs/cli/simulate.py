@@ -16,11 +16,10 @@ from ccs.cli.knobs import knob_options
 from ccs.cli.options import Parsed, json_option
 from ccs.cli.output import notice, print_json
 from ccs.cli.workloads import SYNTHETIC, load, log_options, names
-from ccs.config.policy import load_policy
+from ccs.config.policy import POLICIES, load_policy
 from ccs.model.errors import InvalidInput
 from ccs.model.machine import Island, Planning
 from ccs.model.notation import listing
-from ccs.planner.policies import POLICIES
 from ccs.simulator import comparison
 from ccs.simulator.experiment import Run, simulate_all
 from ccs.simulator.machine import processors_of

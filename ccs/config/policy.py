@@ -3,13 +3,26 @@
 import runpy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 from ccs.model.errors import InvalidInput
+from ccs.model.limits import MAX_DURATION
 from ccs.model.notation import listing
-from ccs.model.time import Instant
-from ccs.planner.policies import POLICIES, Policy, W
+from ccs.model.time import Instant, Seconds
+from ccs.planner import balanced, policies
+from ccs.planner.policies import Policy, W, Waiting
+
+POLICIES: Final[dict[str, Callable[..., Policy]]] = {
+    "balanced": balanced.Balanced,
+    "balanced-fairshare": balanced.BalancedFairShare,
+    "fcfs": policies.FirstComeFirstServed,
+    "sjf": policies.ShortestJobFirst,
+    "ljf": policies.LongestJobFirst,
+    "fairshare": policies.FairShare,
+    "dynp": policies.DynP,
+}
 
 
 def load_policy(name: str, options: Mapping[str, object]) -> Policy:
@@ -47,9 +60,12 @@ class _Checked:
     def __init__(self, name: str, policy: Any) -> None:
         self._name = name
         self._policy = policy
-        # The planner looks for these two, so they must be there only if the policy has them.
-        if hasattr(policy, "charge"):
-            self.charge = self._charge
+        # The planner looks for these, so they must be there only if the policy has them.
+        for method in "charge", "learn", "survey":
+            if hasattr(policy, method):
+                setattr(self, method, partial(self._tell, method))
+        if callable(getattr(policy, "patience", None)):
+            self.patience = self._patience
         if hasattr(policy, "orders"):
             self.orders = self._orders
 
@@ -64,9 +80,16 @@ class _Checked:
                 raise _BadAnswer("at least one order")
             return orders
 
-    def _charge(self, user: str, cpu_seconds: int, at: Instant) -> None:
+    def _patience(self, request: Waiting) -> Seconds:
         with self._blamed():
-            self._policy.charge(user, cpu_seconds, at)
+            patience = self._policy.patience(request)
+            if not (isinstance(patience, int | float) and 0 <= patience <= MAX_DURATION):
+                raise _BadAnswer(f"a patience from 0 to {MAX_DURATION} seconds, not {patience!r}")
+            return int(patience)
+
+    def _tell(self, method: str, *news: object) -> None:
+        with self._blamed():
+            getattr(self._policy, method)(*news)
 
     @contextmanager
     def _blamed(self) -> Iterator[None]:

@@ -7,6 +7,7 @@ from ccs.engine.events import Decisions, Start
 from ccs.model.history import Happening, Note
 from ccs.model.machine import NodeState
 from ccs.model.request import Request
+from ccs.model.run import Run
 from ccs.model.schedule import Booking
 from ccs.model.slot import Placement, Size, Slot
 from ccs.model.states import State
@@ -33,6 +34,8 @@ class Cycle:
     """Running work whose slot has changed, whoever minds."""
     charges: list[tuple[str, int, Instant]] = field(default_factory=list)
     """For the policy: user, CPU seconds, and when."""
+    runs: list[Run] = field(default_factory=list)
+    """For the policy, too."""
     _updated: dict[Request, int] = field(default_factory=dict)
 
     @property

@@ -20,6 +20,7 @@ from ccs.model.history import Happening, Note
 from ccs.model.machine import Island, NodeState
 from ccs.model.notation import format_duration
 from ccs.model.request import Request
+from ccs.model.run import Run, total_of
 from ccs.model.schedule import Booking, Schedule
 from ccs.model.slot import Offer
 from ccs.model.states import State
@@ -29,7 +30,7 @@ from ccs.planner.admission import admit
 from ccs.planner.check import check
 from ccs.planner.order import order_of
 from ccs.planner.plan import Plan
-from ccs.planner.policies import CountsUsage, Policy, TriesOrders
+from ccs.planner.policies import CountsUsage, Defers, Learns, Policy, Surveys, TriesOrders
 from ccs.planner.replan import Pass
 from ccs.planner.why import Why, explain
 
@@ -72,6 +73,10 @@ class Engine:
         self._policy = policy
         self._tries_orders = policy if isinstance(policy, TriesOrders) else None
         self._counts_usage = policy if isinstance(policy, CountsUsage) else None
+        self._learns = policy if isinstance(policy, Learns) else None
+        plan.patience = policy.patience if isinstance(policy, Defers) else None
+        if isinstance(policy, Surveys):
+            policy.survey(total_of(island.nodes))
         self._verify = verify
         self._pass: Pass | None = None
         self._agenda = Agenda()
@@ -106,6 +111,16 @@ class Engine:
         if self._counts_usage and cpu_seconds:
             self._counts_usage.charge(user, cpu_seconds, at)
 
+    @property
+    def learns(self) -> bool:
+        """Whether recovery should have it `learn` from the latest runs."""
+        return self._learns is not None
+
+    def learn(self, runs: Iterable[Run]) -> None:
+        if self._learns:
+            for run in runs:
+                self._learns.learn(run)
+
     def cycle(self, events: Iterable[Event], now: Instant) -> Decisions:
         self.now = now = max(now, self.now)  # A clock can be set back, but a plan cannot.
         cycle, due = Cycle(self.plan, now), self._agenda.due(now)
@@ -121,7 +136,7 @@ class Engine:
             cycle.harm("the island could not start it on time")
         if cycle.freed:
             self.plan.bounds.clear()
-        self._pass_on_charges(cycle)
+        self._tell_policy(cycle)
 
         negotiation = Negotiation(cycle, self._policy, self._tries_orders, self._verify)
         agreement = negotiation.run(self._pass)
@@ -270,9 +285,11 @@ class Engine:
             order = self._pass.order if self._pass else order_of(plan, self._policy, now)
             self._pass = Pass(plan, order, now)
 
-    def _pass_on_charges(self, cycle: Cycle) -> None:
+    def _tell_policy(self, cycle: Cycle) -> None:
         while cycle.charges:
             self.charge(*cycle.charges.pop())
+        self.learn(cycle.runs)
+        cycle.runs.clear()
 
     def _settle(self, cycle: Cycle, agreement: Agreement) -> Decisions:
         plan = self.plan
@@ -280,7 +297,7 @@ class Engine:
         next_eviction = launch_and_evict(cycle)
         watch_idleness(cycle)
         cycle.order_updates()
-        self._pass_on_charges(cycle)
+        self._tell_policy(cycle)
         self._agenda.update(plan, cycle.decisions.changed.values(), self.now)
         if not self.tail:
             self._newcomers.clear()

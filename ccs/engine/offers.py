@@ -16,6 +16,7 @@ from ccs.model.terms import Demand, Prefer, Terms
 from ccs.model.time import FOREVER, MINUTE, Instant, Seconds
 from ccs.planner.admission import admit
 from ccs.planner.order import order_of
+from ccs.planner.patience import search_patiently
 from ccs.planner.plan import Plan
 from ccs.planner.policies import Policy
 from ccs.planner.promises import book_among_promises, can_be_promised, is_open, keeps_deadline
@@ -229,7 +230,9 @@ class Offers:
         after = max(self._now, not_before(plan, request), parents_end(plan, request))
         for _ in range(_MOST_TRIES):
             if request.terms.at is None or inside is not None:
-                slot = search(plan, request, after, latest)
+                slot = search_patiently(plan, request, self._now, after, latest)
+                if slot is None and plan.island.planning.until:
+                    slot = search(plan, request, after, latest)
             else:  # An offer keeps its length, not its end.
                 slot = want_of(plan, request).best(after, latest)
             if slot is None or (inside and not is_open(plan.requests[inside])):

@@ -1,11 +1,12 @@
-"""A policy decides the order in which waiting requests get their slots."""
+"""A policy decides the order in which waiting requests get their slots, and any slack."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from typing import Final, Protocol, TypeVar, runtime_checkable
+from collections.abc import Iterable, Sequence
+from typing import Protocol, TypeVar, runtime_checkable
 
 from ccs.model.errors import InvalidInput
 from ccs.model.notation import parse_duration
+from ccs.model.run import Run
 from ccs.model.slot import Size
 from ccs.model.time import DAY, Instant, Seconds
 
@@ -54,6 +55,30 @@ class TriesOrders(Protocol):
         """The planner plans under each, and keeps the best."""
 
 
+@runtime_checkable
+class Defers(Protocol):
+    """A policy may have this too."""
+
+    def patience(self, request: Waiting) -> Seconds:
+        """For so long after its submit, a request gets no slot but one that starts right now."""
+
+
+@runtime_checkable
+class Learns(Protocol):
+    """A policy may have this too."""
+
+    def learn(self, run: Run) -> None:
+        """Called when a job has ended."""
+
+
+@runtime_checkable
+class Surveys(Protocol):
+    """A policy may have this too."""
+
+    def survey(self, island: Size) -> None:
+        """Called first of all, with the totals of all nodes."""
+
+
 class FirstComeFirstServed:
     def order(self, waiting: Sequence[W], now: Instant) -> Iterable[W]:
         return waiting
@@ -80,18 +105,18 @@ class FairShare:
 
     def charge(self, user: str, cpu_seconds: int, at: Instant) -> None:
         latest = max(at, self._usage.get(user, (0, at))[1])
-        used = self._used(user, latest) + self._faded(cpu_seconds, latest - at)
+        used = self.used(user, latest) + self._faded(cpu_seconds, latest - at)
         self._usage[user] = used, latest
 
     def order(self, waiting: Sequence[W], now: Instant) -> Iterable[W]:
-        used = {user: self._used(user, now) for user in {request.user for request in waiting}}
+        used = {user: self.used(user, now) for user in {request.user for request in waiting}}
         keys = {}
         for request in waiting:
             keys[request.id] = used[request.user]
             used[request.user] += request.size.cpus * request.duration
         return sorted(waiting, key=lambda request: keys[request.id])
 
-    def _used(self, user: str, now: Instant) -> float:
+    def used(self, user: str, now: Instant) -> float:
         used, at = self._usage.get(user, (0, now))
         return self._faded(used, max(now - at, 0))
 
@@ -105,12 +130,3 @@ class DynP(FirstComeFirstServed):
     def orders(self, waiting: Sequence[W], now: Instant) -> Iterable[Iterable[W]]:
         policies = FirstComeFirstServed(), ShortestJobFirst(), LongestJobFirst()
         return [policy.order(waiting, now) for policy in policies]
-
-
-POLICIES: Final[dict[str, Callable[..., Policy]]] = {
-    "fcfs": FirstComeFirstServed,
-    "sjf": ShortestJobFirst,
-    "ljf": LongestJobFirst,
-    "fairshare": FairShare,
-    "dynp": DynP,
-}

@@ -11,7 +11,8 @@ from ccs.model.notation import format_duration
 from ccs.model.request import Request
 from ccs.model.slot import Slot
 from ccs.model.states import State
-from ccs.model.time import FOREVER, Instant
+from ccs.model.time import FOREVER, Instant, stamp
+from ccs.planner.patience import Likes, due_at, right_now, search_patiently
 from ccs.planner.plan import Plan
 from ccs.planner.search import dependants_start, not_before, parents_end, search, want_of
 from ccs.planner.want import Choice, Want
@@ -45,6 +46,8 @@ class Pass:
         self._visited: set[int] = set()
         self._repeatable = only is None
         self._found: dict[Want, tuple[Instant, Instant]] = {}
+        self._not_now: set[Want] = set()
+        self._likes = Likes(plan)
         self._parents_end: dict[frozenset[int], Instant] = {}
 
     @property
@@ -63,12 +66,15 @@ class Pass:
         if any(plan.booked[id].slot.start < now for id in plan.ordinary):
             return False
         self.order, self.now, self._next, self._lift = order, now, len(done), False
+        self._not_now.clear()
         return True
 
     def reach(self, request: Request) -> None:
         """Go on until this waiting request has had its turn."""
         while request.id not in self._visited:
-            self._step()
+            last = self._step()
+            if self._only is None:  # Not in the tail, either: there the mapper sees no change.
+                self._likes.put_in_order(last)
 
     def reach_starts(self) -> None:
         """Go on until nothing in the tail can start now."""
@@ -96,19 +102,22 @@ class Pass:
         for _ in range(min(steps, len(self.order) - self._next)):
             self._step()
 
-    def _step(self) -> None:
+    def _step(self) -> Request:
         request = self.order[self._next]
         self._next += 1
         self._visited.add(request.id)
         if request.state is State.RUNNING:
-            return  # It has started while the pass was paused.
+            return request  # It has started while the pass was paused.
         if request.id not in self.plan.firm:
             self._place(request)
         elif self._lift and (self._only is None or request.id in self._only):
             self._move_up(request)
+        if self.plan.patience:
+            self._likes.add(request, self.now)
+        return request
 
     def _place(self, request: Request) -> None:
-        if slot := self._earliest(request):
+        if slot := self._slot_for(request):
             self.plan.book(request, slot, firm=False)
         else:
             self.blocked[request.id] = self._why_blocked(request)
@@ -126,7 +135,7 @@ class Pass:
             return
         plan.release(request)
         end_by = dependants_start(plan, request) if plan.dependants else FOREVER
-        new = search(plan, request, after, latest, end_by)
+        new = search_patiently(plan, request, self.now, after, latest, end_by)
         if new and can_reshape and want.rank(new) >= want.rank(old):
             new = None
         plan.book(request, new or old, firm=True)
@@ -134,14 +143,25 @@ class Pass:
             # It has left a gap, which a request ahead of it might have used.
             self.has_moved = True
             self._found.clear()
+            self._not_now.clear()
             self._repeatable &= not plan.ordinary and not self.blocked
 
-    def _earliest(self, request: Request) -> Slot | None:
-        """Capacity only shrinks, so no request can start before its like that came earlier."""
-        after, terms = self._after(request), request.terms
+    def _slot_for(self, request: Request) -> Slot | None:
+        plan, after = self.plan, self._after(request)
         if after == FOREVER:
             return None
-        want = want_of(self.plan, request)
+        if (due := due_at(plan, request, self.now)) > after:
+            if after == self.now and (want := want_of(plan, request)) not in self._not_now:
+                if slot := right_now(plan, request, after, self.now):
+                    return slot
+                self._not_now.add(want)
+            if slot := self._earliest(request, due):
+                return slot
+        return self._earliest(request, after)
+
+    def _earliest(self, request: Request, after: Instant) -> Slot | None:
+        """Capacity only shrinks, so no request can start before its like that came earlier."""
+        want, terms = want_of(self.plan, request), request.terms
         if terms.at is not None or terms.deadline is not None or not want.takes_first_chance:
             return search(self.plan, request, after, self.now + HORIZON)
         searched_from, found = self._found.get(want, (FOREVER, FOREVER))
@@ -181,4 +201,6 @@ class Pass:
             return f"it fits into reservation {inside} only if other jobs there end early"
         if request.terms.at is not None and request.is_reservation:
             return "its resources are not free before its end"
+        if until := plan.island.planning.until:
+            return f"it could not be over before the island ends, at {stamp(until)}"
         return f"it would start beyond the horizon of {format_duration(HORIZON)}"

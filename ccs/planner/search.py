@@ -146,6 +146,7 @@ def search(
     if after > latest:
         return None
     want, terms = want_of(plan, request), request.terms
+    end_by = min(end_by, plan.island.planning.until or FOREVER)
     if terms.inside is not None:
         return _search_inside(plan, request, want, after, latest, end_by)
     if terms.at is not None and request.is_reservation:
@@ -197,12 +198,13 @@ def like_its_nodes(terms: Terms, slot: Slot, more: int, others: frozenset[str]) 
     demand, first = terms.demand, slot.shares[0]
     nodes = sum(share.nodes for share in slot.shares)
     gpus = demand.gpus_per_node or (demand.gpus and max(demand.gpus // nodes, 1))
-    has_default_cpus = gpus and not demand.tasks and not demand.cpus_per_task
+    has_default_cpus = gpus and not (demand.tasks or demand.cpus_per_task or demand.tasks_per_node)
     return Demand(
         nodes=more,
         tasks=None if has_default_cpus else more * max(first.tasks // first.nodes, 1),
         cpus_per_task=demand.cpus_per_task,
         memory_mib=demand.memory_mib,
+        memory_per_cpu_mib=demand.memory_per_cpu_mib,
         gpus_per_node=gpus,
         gpu_model=demand.gpu_model,
         gpu_memory_mib=demand.gpu_memory_mib,

@@ -10,11 +10,12 @@ from ccs.model.slot import Size
 from ccs.model.states import State
 from ccs.model.time import Instant, stamp
 from ccs.planner.fit import Resource
+from ccs.planner.patience import can_be_deferred
 from ccs.planner.plan import Plan
 from ccs.planner.pool import Claim
 from ccs.planner.promises import can_be_promised
 from ccs.planner.quotas import Meter
-from ccs.planner.search import not_before, parents_end, want_of
+from ccs.planner.search import not_before, parents_end, search, want_of
 from ccs.planner.want import Choice
 
 _MOST_BLOCKERS = 20
@@ -99,13 +100,16 @@ def _why_not_sooner(plan: Plan, request: Request, now: Instant) -> Why:
         )
 
     want = want_of(plan, request)
+    after = max(now, not_before(plan, request), parents_end(plan, request))
     with plan.without([request]):
+        sooner = search(plan, request, after, start - 1) if plan.patience else None
+        if sooner and not isinstance(want, Choice) and can_be_deferred(plan, request, now):
+            return _why_deferred(plan, request, now, sooner.start)
         if meter := _full_meter(plan, request, start - 1):
             users = [plan.requests[id] for id, it in plan.booked.items() if _uses(it.claims, meter)]
             text = f"It waits because {meter.text}."
             return Why(text, blockers=_nearest_first(plan, users, start))
         resource = _scarce(plan, request, start - 1)
-    after = max(now, not_before(plan, request), parents_end(plan, request))
     others = _in_the_way(plan, request, resource, after, start + want.length)
     text = (
         f"It needs {_amount(request.size, resource)} for {format_duration(request.duration)}, "
@@ -117,6 +121,26 @@ def _why_not_sooner(plan: Plan, request: Request, now: Instant) -> Why:
     if request.progress.lead:
         text += f" Deploying {terms.deploy} then takes {format_duration(request.progress.lead)}."
     return Why(text, resource, _nearest_first(plan, others, start))
+
+
+def _why_deferred(plan: Plan, request: Request, now: Instant, sooner: Instant) -> Why:
+    """Its slot is later than it need be, so the cause is what keeps it from starting now."""
+    start, length = plan.booked[request.id].slot.start, want_of(plan, request).length
+    rule = (
+        f"It starts as soon as it can. Smaller jobs may go first, so its slot is only at "
+        f"{stamp(start + request.progress.lead)}."
+    )
+    if parents := [parent.id for parent in plan.awaited(request)]:
+        return Why(f"It waits for {listing(parents)} to end. {rule}", blockers=tuple(parents))
+    if meter := _full_meter(plan, request, now):
+        return Why(f"It waits because {meter.text}. {rule}")
+    resource = _scarce(plan, request, now)
+    others = _in_the_way(plan, request, resource, now, sooner + length)
+    text = (
+        f"It needs {_amount(request.size, resource)} for {format_duration(request.duration)}, "
+        f"and not enough {'is' if resource is Resource.MEMORY else 'are'} free now. {rule}"
+    )
+    return Why(text, resource, _nearest_first(plan, others, sooner))
 
 
 def why_not_at(plan: Plan, request: Request, start: Instant) -> str:

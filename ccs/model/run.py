@@ -1,0 +1,32 @@
+"""What a job that has ended teaches about those to come."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ccs.model.machine import Node
+from ccs.model.slot import Size
+from ccs.model.terms import Kind, Terms
+from ccs.model.time import Seconds
+
+
+class Run(NamedTuple):
+    user: str
+    size: Size
+    duration: Seconds
+    """Its time limit."""
+    ran: Seconds
+
+
+def is_typical(terms: Terms) -> bool:
+    """Whether its run time says something about how long jobs hold the island's resources."""
+    return terms.kind is Kind.JOB and not (terms.inside or terms.background or terms.restartable)
+
+
+def total_of(nodes: Sequence[Node]) -> Size:
+    """What sizes are measured against."""
+    return Size(
+        len(nodes),
+        sum(node.cpus for node in nodes),
+        sum(node.memory_mib for node in nodes),
+        sum(len(node.gpus) for node in nodes),
+    )
