@@ -9,7 +9,7 @@ from ccs.engine.events import Attempt
 from ccs.engine.launch import RESTORE, chore_attempt, order_chores
 from ccs.model.history import Happening
 from ccs.model.request import Request
-from ccs.model.run import Run, is_typical
+from ccs.model.run import run_of
 from ccs.model.slot import nodes_of
 from ccs.model.states import State
 from ccs.model.time import stamp
@@ -103,9 +103,8 @@ def end(cycle: Cycle, request: Request, state: State, reason: str | None) -> Non
         request.become(state, reason)
         if not was_running or (request.started or 0) > request.ended:
             request.started, request.placement = None, ()
-        if request.started is not None and is_typical(request.terms):
-            ran = request.ended - request.started
-            cycle.runs.append(Run(request.user, request.size, request.duration, ran))
+        if run := run_of(request):
+            cycle.runs.append(run)
         request.slot = request.stopping = request.progress.lapses = None
         _judge_agreement(request, had_started=request.started is not None)
         cycle.note(request, Happening.ENDED, _epitaph(request))

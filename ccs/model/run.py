@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ccs.model.machine import Node
+from ccs.model.request import Request
 from ccs.model.slot import Size
 from ccs.model.terms import Kind, Terms
 from ccs.model.time import Seconds
@@ -15,6 +16,13 @@ class Run(NamedTuple):
     duration: Seconds
     """Its time limit."""
     ran: Seconds
+
+
+def run_of(request: Request) -> Run | None:
+    """Of a request that has ended, if it ran."""
+    if request.started is None or request.ended is None or not is_typical(request.terms):
+        return None
+    return Run(request.user, request.size, request.duration, request.ended - request.started)
 
 
 def is_typical(terms: Terms) -> bool:

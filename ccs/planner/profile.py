@@ -1,7 +1,8 @@
 """Free capacity as a step function of time. It knows nothing of jobs."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
 
 from ccs.model.time import FOREVER, Instant, Seconds
 
@@ -19,6 +20,19 @@ class Profile:
     def __init__(self, capacity: int) -> None:
         self._times = [-FOREVER, FOREVER]
         self._free = [capacity, FOREVER]
+
+    @classmethod
+    def of(cls, capacity: int, bookings: Iterable[tuple[Instant, Instant, int]]) -> "Profile":
+        """With these starts, ends and amounts booked. Much faster than one at a time."""
+        changes = {-FOREVER: capacity}
+        for start, end, amount in bookings:
+            changes[start] = changes.get(start, 0) - amount
+            changes[end] = changes.get(end, 0) + amount
+        profile = cls(capacity)
+        times = sorted(time for time, change in changes.items() if change or time == -FOREVER)
+        profile._times[:1] = times
+        profile._free[:1] = accumulate(map(changes.__getitem__, times))
+        return profile
 
     def add(self, start: Instant, end: Instant, amount: int) -> None:
         """Make `amount` more free during [start, end). A negative amount books."""

@@ -58,7 +58,9 @@ FIGURES: Final = (
     Figure("gpu_utilisation", "GPU utilisation", "", _SHARE, max),
     Figure("promises", "promises", "", _COUNT, None),
     Figure("broken_promises", "broken promises", "broken", _COUNT, None),
-    Figure("planned_start_error", "error of told start", "error", brief),
+    Figure("planned_start_error", "error of planned start", "", brief),
+    Figure("expected_start_error", "error of expected start", "error", brief),
+    Figure("expected_range_coverage", "in expected range", "", _SHARE, None),
     Figure("fixed_on_time", "reservations on time", "on time", _SHARE, max),
     Figure("lost_attempts", "attempts lost", "lost", _COUNT, None, rare=True),
     *(

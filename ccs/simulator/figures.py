@@ -46,6 +46,10 @@ class Figures(Service):
     broken_promises: int
     planned_start_error: float | None
     """Between the start told at submit and the real one, over jobs that had to wait."""
+    expected_start_error: float | None
+    """The same for the start that was expected at submit."""
+    expected_range_coverage: float | None
+    """The share of those jobs that started within the range around it, which aims at 80%."""
     fixed_on_time: float | None
     lost_attempts: int
     lost_cpu_seconds: int
@@ -62,13 +66,12 @@ class Figures(Service):
 def figures_of(trace: Trace, scenario: Scenario, gpus: int = 0) -> Figures:
     begin = next(iter(trace)).job.submit + scenario.warm_up
 
-    def counted() -> Iterator[tuple[Served, Wish, Instant]]:
-        """Each with the start that it was told."""
-        for served, wish, told in zip(
-            trace.by_position(), scenario.wishes(), trace.told, strict=False
-        ):
+    def counted() -> Iterator[tuple[Served, Wish, int]]:
+        """Each with its position."""
+        pairs = zip(trace.by_position(), scenario.wishes(), strict=False)
+        for position, (served, wish) in enumerate(pairs):
             if served and served.job.submit >= begin:
-                yield served, wish, told
+                yield served, wish, position
 
     def by(group_of: Callable[[Job, Wish], str]) -> dict[str, Service]:
         groups: defaultdict[str, _Group] = defaultdict(_Group)
@@ -95,12 +98,15 @@ def figures_of(trace: Trace, scenario: Scenario, gpus: int = 0) -> Figures:
 
     if not (everyone := by(lambda job, _: "all").get("all")):
         raise InvalidInput("The warm-up is longer than the log. Give a shorter --warm-up.")
-    start_errors, fixed_waits = array("q"), array("q")
-    for served, wish, told in counted():
+    start_errors, expected_errors, in_range, fixed_waits = (array("q") for _ in range(4))
+    for served, wish, position in counted():
+        told, expected = trace.told[position], trace.expected[position]
         if wish is Wish.FIXED:
             fixed_waits.append(served.wait)
         elif told != UNKNOWN and served.start > served.job.submit:
             start_errors.append(abs(served.start - told))
+            expected_errors.append(abs(served.start - (told if expected == UNKNOWN else expected)))
+            in_range.append(trace.earliest[position] <= served.start <= trace.latest[position])
     no_error = 0.0 if scenario.scheduler.plans else None
     return Figures(
         **asdict(everyone),
@@ -110,6 +116,8 @@ def figures_of(trace: Trace, scenario: Scenario, gpus: int = 0) -> Figures:
         promises=trace.promises,
         broken_promises=trace.broken_promises,
         planned_start_error=fmean(start_errors) if start_errors else no_error,
+        expected_start_error=fmean(expected_errors) if expected_errors else no_error,
+        expected_range_coverage=fmean(in_range) if in_range else None,
         fixed_on_time=fixed_waits.count(0) / len(fixed_waits) if fixed_waits else None,
         lost_attempts=trace.lost_attempts,
         lost_cpu_seconds=sum(stint.cpu_seconds for stint in trace.stints() if not stint.work),

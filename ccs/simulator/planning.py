@@ -19,6 +19,7 @@ from ccs.model.slot import Place
 from ccs.model.states import State
 from ccs.model.time import FOREVER, Instant
 from ccs.simulator.agents import Agents, Task
+from ccs.simulator.forecasts import Forecasts
 from ccs.simulator.replay import News
 from ccs.simulator.scenario import Scenario, Wish
 from ccs.simulator.trace import Trace
@@ -53,6 +54,7 @@ class Planner:
         policy = load_policy(island.planning.policy, island.planning.policy_options)
         self._mapper = Mapper(island) if name_nodes else _Nameless()
         self._engine = Engine(island, policy, self._mapper.verify)
+        self._forecasts = Forecasts(self._engine.plan)
         self._wishes = Wishes(scenario, island)
         self._agents = Agents(trace, scenario.checkpoint)
         self._tasks: dict[int, Task] = {}
@@ -97,12 +99,17 @@ class Planner:
                 submits.append(on.Submit(task.arrival.job.user, terms))
         decisions = self._engine.cycle([*events, *submits], now)
         self._mapper.adopt(decisions.mapping)
+        self._forecasts.follow(decisions)
 
+        admitted = []
         for task, answer in zip(askers, decisions.answers[len(events) :], strict=True):
             if isinstance(answer, int):
                 self._on_admission(task, decisions.changed[answer], now)
+                admitted.append(decisions.changed[answer])
             else:
                 again += self._on_refusal(task, answer)
+        for id, forecast in self._forecasts.tell(admitted, now).items():
+            self.trace.expect(self._tasks[id].arrival.position, forecast)
         for note in decisions.notes:
             again += self._on_note(note)
         for request in decisions.changed.values():

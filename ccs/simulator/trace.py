@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ccs.forecast.forecaster import Forecast
 from ccs.model.time import Instant, Seconds
 from ccs.simulator.workload import UNKNOWN, Job, Jobs, Remarks
 
@@ -65,12 +66,17 @@ class Trace:
         self.refusals: list[str] = []
         self.told = array("q", [UNKNOWN]) * len(jobs)
         """The start that each job was told at submit."""
+        self.expected, self.earliest, self.latest = (array("q", self.told) for _ in range(3))
+        """And if it had to wait, the start that was forecast then, with its range."""
         self._starts, self._ends = array("q", self.told), array("q", self.told)
         self._ran = array("q", [0]) * len(jobs)
         self._stints = array("q")
         self.counts = Counts()
         self.lost_attempts = self.promises = self.broken_promises = self.replans = 0
         self.replan_seconds = self.longest_replan_seconds = 0.0
+
+    def expect(self, position: int, forecast: Forecast) -> None:
+        self.expected[position], _, self.earliest[position], self.latest[position] = forecast
 
     def add(self, stint: Stint) -> None:
         self._stints.extend(stint)

@@ -1,0 +1,143 @@
+"""The one way to a forecast: it hears of runs and starts, and is shown the plan."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import Final, NamedTuple
+
+from ccs.forecast.calibration import Calibration
+from ccs.forecast.claims import Resources
+from ccs.forecast.preview import Piece, Preview
+from ccs.forecast.run_times import RunTimes
+from ccs.model.machine import Island
+from ccs.model.request import Request
+from ccs.model.slot import Size, Slot
+from ccs.model.states import State
+from ccs.model.time import FOREVER, Instant, Seconds
+
+MOST_PLAYED: Final = 1_000
+"""Of the waiting requests. Those behind them are taken to gain as much on their slots."""
+_MOST_TOLD: Final = 10_000
+_SMALLEST_FIRST: Final = ("balanced", "balanced-fairshare")
+
+
+class Forecast(NamedTuple):
+    start: Instant
+    end: Instant
+    earliest: Instant
+    latest: Instant
+    """Four times in five, the start lies between these."""
+
+
+class Slotted(NamedTuple):
+    """A waiting request, with times as its user sees them."""
+
+    id: int
+    user: str
+    size: Size
+    duration: Seconds
+    start: Instant
+    promised: Instant | None
+    ready: Instant
+    """It cannot start sooner. For a fixed start, this is `start`."""
+    is_job: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Outlook:
+    """What came of playing the plan forward."""
+
+    starts: dict[int, Instant]
+    share: float = 1
+    """Of its planned wait, how much the last of them is expected to wait."""
+
+
+class Forecaster:
+    def __init__(self, island: Island) -> None:
+        self.run_times = RunTimes()
+        self._planning = island.planning
+        self._resources = Resources(island)
+        self._calibration = Calibration()
+        self._told: dict[int, tuple[Instant, Seconds, Seconds]] = {}
+        """When, and the expected and the planned wait."""
+        self._running: dict[int, tuple[Slot, Piece]] = {}
+        """An expected end stands until it has passed, or the slot changes."""
+
+    def look_ahead(
+        self,
+        running: Iterable[Request],
+        waiting: Iterable[tuple[Request, Instant]],
+        out: frozenset[str],
+        now: Instant,
+        ids: Collection[int] | None = None,
+    ) -> Outlook:
+        """Each of `waiting` comes with the start of its slot, or with FOREVER.
+
+        Nodes that are `out` take no work. With `ids`, it looks no further than their starts.
+        """
+        running, waiting = list(running), list(waiting)
+        everything = (*running, *(request for request, _ in waiting))
+        reservations = {it.id: it for it in everything if it.is_reservation}
+        if self._resources.update(reservations, out):
+            self._running.clear()
+        if self._planning.policy in _SMALLEST_FIRST:
+            waiting.sort(key=lambda each: each[0].size.cpus * each[0].duration)
+        else:
+            waiting.sort(key=lambda each: each[1])
+        pieces = [self._piece(request, start, now) for request, start in waiting]
+        pieces = [piece for piece in pieces if piece.claims]
+        planned = {piece.id: piece.start for piece in pieces if piece.start != FOREVER}
+        under_way = self._under_way(running, now)
+        preview = Preview(under_way, pieces, now)
+        starts = preview.starts(planned if ids is None else planned.keys() & ids)
+        last = next((id for id in reversed(starts) if planned.get(id, now) > now), None)
+        if last is None:
+            return Outlook(starts)
+        return Outlook(starts, (starts[last] - now) / (planned[last] - now))
+
+    def forecast(self, request: Slotted, outlook: Outlook, now: Instant) -> Forecast:
+        planned, least = max(request.start - now, 0), max(request.ready - now, 0)
+        wait = outlook.starts.get(request.id, now + round(outlook.share * planned)) - now
+        wait = min(max(wait, least, 1), planned)
+        low, high = self._calibration.range(wait, planned)
+        if request.promised is not None:
+            high = min(high, max(request.promised - now, wait))
+        runs = request.duration
+        if request.is_job:
+            runs = self.run_times.expect(request.user, request.size, request.duration)
+        return Forecast(now + wait, now + wait + runs, now + min(max(low, least), wait), now + high)
+
+    def told(self, request: Slotted, forecast: Forecast, now: Instant) -> None:
+        """The range learns from the forecasts that were given at submit."""
+        if request.start > max(request.ready, now):
+            self._told[request.id] = now, forecast.start - now, request.start - now
+            if len(self._told) > _MOST_TOLD:
+                del self._told[next(iter(self._told))]
+
+    def started(self, id: int, start: Instant) -> None:
+        if told := self._told.pop(id, None):
+            at, expected, planned = told
+            self._calibration.learn(expected, planned, start - at)
+
+    def _under_way(self, running: Iterable[Request], now: Instant) -> list[Piece]:
+        known, self._running = self._running, {}
+        for request in running:
+            if slot := request.slot:
+                old, piece = known.get(request.id, (None, None))
+                if piece is None or old != slot or piece.start + piece.runs <= now:
+                    piece = self._piece(request, slot.start, now)
+                self._running[request.id] = slot, piece
+        return [piece for _, piece in self._running.values()]
+
+    def _piece(self, request: Request, start: Instant, now: Instant) -> Piece:
+        terms, progress, duration = request.terms, request.progress, request.duration
+        length = runs = progress.lead + duration + progress.trail
+        if not request.is_reservation:
+            elapsed = now - start if request.state is State.RUNNING else 0
+            runs -= duration - self.run_times.expect(request.user, request.size, duration, elapsed)
+            length += self._planning.overhead
+        claims = self._resources.claims(request)
+        reservation = self._resources.reservations.get(terms.inside or 0)
+        opens = reservation.window[0] if reservation and reservation.window else 0
+        ready = start if terms.at or progress.lapses else max(terms.not_before or 0, opens)
+        parents = terms.after | terms.after_any
+        return Piece(request.id, claims, start, length, runs, ready, parents, request.array_id)

@@ -1,0 +1,45 @@
+"""How long a job will run, judged by its user's last runs."""
+
+from collections import deque
+from collections.abc import Hashable, Iterable
+from itertools import islice
+from typing import Final
+
+from ccs.model.run import Run
+from ccs.model.slot import Size
+from ccs.model.time import Seconds
+
+_REMEMBERED: Final = 20
+_AVERAGED: Final = 5
+_MOST_GROUPS: Final = 50_000
+
+
+class RunTimes:
+    def __init__(self) -> None:
+        self._runs: dict[Hashable, deque[Run]] = {}
+        """Newest first, for each of `_groups`. The group that was last added to comes last."""
+
+    def learn(self, run: Run) -> None:
+        for group in _groups(run.user, run.size, run.duration):
+            runs = self._runs[group] = self._runs.pop(group, None) or deque(maxlen=_REMEMBERED)
+            runs.appendleft(run)
+        while len(self._runs) > _MOST_GROUPS:
+            del self._runs[next(iter(self._runs))]
+
+    def expect(self, user: str, size: Size, duration: Seconds, elapsed: Seconds = 0) -> Seconds:
+        """Of the most similar jobs that got further than this one has. Failing those, its limit."""
+        for group in _groups(user, size, duration):
+            if runs := self._runs.get(group):
+                lengths = (max(run.ran, 1) * duration // run.duration for run in runs)
+                if longer := list(islice((it for it in lengths if it > elapsed), _AVERAGED)):
+                    return min(sum(longer) // len(longer), duration)
+        return duration
+
+    def of_its_like(self, user: str, size: Size, duration: Seconds) -> list[Seconds]:
+        """Newest first."""
+        return [run.ran for run in self._runs.get((user, size, duration), ())]
+
+
+def _groups(user: str, size: Size, duration: Seconds) -> Iterable[Hashable]:
+    """From the most similar to all jobs."""
+    return (user, size, duration), (user, duration), user, None
