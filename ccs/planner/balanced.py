@@ -43,7 +43,9 @@ class Balanced:
         self._runs = 0
         self._work = self._work_seconds = self._pace = 0.0
         self._backlog = 0.0
-        """How long the limits of the contenders would keep the whole island busy."""
+        """How long the limits of the waiting jobs would keep the whole island busy."""
+        self._has_news = False
+        """Patience changes only when a job ends, so that a submit leaves the other slots alone."""
         self._lengths: dict[_Kind, float] = {}
         self._used: dict[str, float] = {}
         """Logarithms, halfway to each new one: of run times, and of the used part of the limit."""
@@ -55,6 +57,7 @@ class Balanced:
         ran, fade = max(run.ran, 1), 1 - 1 / _MEMORY
         work = self._share(run.size) * ran
         self._runs += 1
+        self._has_news = True
         self._work = self._work * fade + work
         self._work_seconds = self._work_seconds * fade + work * ran
         trust = min(self._runs / _ENOUGH_RUNS, 1)
@@ -69,7 +72,10 @@ class Balanced:
     def order(self, waiting: Sequence[W], now: Instant) -> Iterable[W]:
         """Who has run out of patience, oldest first; then the others, smallest first."""
         contenders, rest = _oldest_of_each_user(waiting)
-        self._backlog = sum(self._share(each.size) * each.duration for each in contenders)
+        if self._has_news:
+            self._has_news = False
+            work = sum(self._share(each.size) * each.duration for each in contenders)
+            self._backlog = work * len(waiting) / max(len(contenders), 1)
 
         def urgency(request: W) -> float:
             is_due = request.submitted + self.patience(request) <= now

@@ -32,7 +32,7 @@ def whole_nodes(number=4, topology=Topology.ANY, **planning):
 
 def island_of(nodes, partition=Partition("main"), site=(), **planning):  # noqa: B008
     """`site` has the island's limits, licences and deployments."""
-    planning = Planning(**{"kill_grace": 0, "launch": 0} | planning)
+    planning = Planning(**{"policy": "fcfs", "kill_grace": 0, "launch": 0} | planning)
     return Island("test", (partition,), tuple(nodes), planning, **dict(site))
 
 
@@ -68,8 +68,10 @@ class Job:
 
 
 class Rig:
-    def __init__(self, island):
+    def __init__(self, island, runs=()):
+        """A policy that learns has `runs` as its past."""
         self.island = island
+        self.runs = runs
         self.now = 0
         self.store = {}
         """What a database would hold: copies, made only of what the decisions call changed."""
@@ -85,14 +87,16 @@ class Rig:
     def restart(self, island=None):
         self.island = island or self.island
         self.mapper = Mapper(self.island)
+        self.policy = load_policy(self.island.planning.policy, self.island.planning.policy_options)
         self.engine = Engine(
             self.island,
-            load_policy(self.island.planning.policy, {}),
+            self.policy,
             self._verify,
             requests=[copy_of(r) for r in self.store.values() if not r.state.is_final],
             next_id=self.engine.next_id if self.engine else 1,
             nodes=self.nodes,
         )
+        self.engine.learn(self.runs)
         self.mapper.adopt(self.engine.whole_schedule())
         return self.cycle()
 

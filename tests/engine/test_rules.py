@@ -24,7 +24,8 @@ from ccs.engine.events import (
 from ccs.model.errors import CcsError, Refused
 from ccs.model.history import Happening
 from ccs.model.machine import Gpu, Node, Partition, Sharing, Topology
-from ccs.model.slot import nodes_of
+from ccs.model.run import Run
+from ccs.model.slot import Size, nodes_of
 from ccs.model.states import State
 from ccs.model.terms import Array, Kind, Terms
 from ccs.planner.pool import pool_name
@@ -71,6 +72,8 @@ CONDITIONS += ["array", "hold", "requeue", "reserve", "window"]
 TIMES = st.integers(1, 12)
 USERS = st.sampled_from(["u1", "u2"])
 PICK = st.integers(0, 50)
+PAST = [Run("u1", Size(1, 2, 8), 12, 3)] * 200
+"""It gives `balanced` a patience of about as long as these jobs are."""
 
 
 def choose(items, pick):
@@ -94,7 +97,7 @@ class Histories(RuleBasedStateMachine):
 
     @initialize(
         machine=st.sampled_from(MACHINES),
-        policy=st.sampled_from(["fcfs", "sjf", "ljf"]),
+        policy=st.sampled_from(["fcfs", "sjf", "ljf", "balanced", "balanced"]),
         quota=st.sampled_from([0, 1, 2, None]),
         overhead=st.sampled_from([0, 0, 1]),
     )
@@ -110,7 +113,7 @@ class Histories(RuleBasedStateMachine):
             launch=overhead,
             kill_grace=overhead,
         )
-        self.rig = Rig(self.island)
+        self.rig = Rig(self.island, PAST)
         self.pool_of = {node.name: pool_name(node, machine[1]) for node in self.island.nodes}
         self.events = []
         self.attempts = set()
@@ -387,6 +390,10 @@ class Histories(RuleBasedStateMachine):
             if id in firm_before or (r.state is State.RUNNING and id not in started)
         }
         waiting = [r for id, r in requests.items() if id in started or r in plan.waiting]
+        if plan.patience:
+            kinds = {(r.user, r.terms.demand, r.duration) for r in waiting}
+            if len(kinds) < len(waiting):
+                return  # Like jobs exchange their slots, which `test_balanced.py` covers.
         for request in self.in_policy_order(waiting):
             old = slots.pop(request.id, None)
             if request.terms.at is None and request.terms.inside is None:
@@ -398,11 +405,19 @@ class Histories(RuleBasedStateMachine):
                 slots[request.id] = request.slot
 
     def earliest(self, request, slots):
+        start, terms = self.earliest_from(self.rig.now, request, slots), request.terms
+        is_later = (terms.not_before or 0) > self.rig.now
+        if self.plan.patience and start != self.rig.now and not (is_later or terms.is_reserved):
+            due = max(request.submitted, terms.not_before or 0) + self.plan.patience(request)
+            return self.earliest_from(max(due, self.rig.now), request, slots)
+        return start
+
+    def earliest_from(self, after, request, slots):
         plan = self.plan
         parents = [slots.get(parent.id) for parent in plan.awaited(request)]
         if not all(parents):
             return None
-        bounds = [self.rig.now, request.terms.not_before or 0, *(slot.end for slot in parents)]
+        bounds = [after, request.terms.not_before or 0, *(slot.end for slot in parents)]
         if request.id in plan.bounds:
             bounds.append(plan.bounds[request.id].alternative)
         others = [(plan.requests[id], slot) for id, slot in slots.items()]
@@ -423,8 +438,10 @@ class Histories(RuleBasedStateMachine):
         )
 
     def in_policy_order(self, waiting):
-        sign = {"fcfs": 0, "sjf": 1, "ljf": -1}[self.island.planning.policy]
+        sign = {"sjf": 1, "ljf": -1}.get(self.island.planning.policy, 0)
         left = sorted(waiting, key=lambda request: (sign * request.duration, request.id))
+        if self.plan.patience:
+            left = list(self.rig.policy.order(left, self.rig.now))
         while left:
             request = next(r for r in left if not self.parents(r) & set(left))
             left.remove(request)
