@@ -8,9 +8,9 @@ import click
 
 from ccs.cli.options import DURATION, Parsed
 from ccs.cli.workloads import PROCESSOR_COUNT, Command
+from ccs.config.policy import POLICIES
 from ccs.model.errors import InvalidInput
 from ccs.model.notation import listing, parse_duration
-from ccs.config.policy import POLICIES
 from ccs.simulator.scenario import Estimates, Evicted, Method
 
 

@@ -87,6 +87,7 @@ def _facts(story: Story) -> dict[str, object]:
         "not before": record.not_before and wording.when(record.not_before),
         "submitted": wording.when(record.submitted),
         "starts" if waits else "started": record.start and _start(record),
+        "expected": wording.expectation(record),
         _end_label(record): is_bounded and record.end and wording.when(record.end) + took,
         "used": _used(record),
         "labels": ", ".join(f"{key}={value}" for key, value in sorted(record.labels.items())),
@@ -150,7 +151,8 @@ def why(id: str, island: str | None, as_json: bool) -> None:
         for text in filter(None, (answer.text, answer.last_move)):
             if not (answer.record.reason and text.endswith(f": {answer.record.reason}.")):
                 say(wording.with_local_times(text))
-        _list(conditions(answer.record) | {"lapses": ""})  # That has been said.
+        expected = {"expected": wording.expectation(answer.record)}
+        _list(expected | conditions(answer.record) | {"lapses": ""})  # That has been said.
     if answer.blockers:
         say()
         say("In its way:")

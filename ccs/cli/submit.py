@@ -128,6 +128,7 @@ def facts(receipt: Receipt) -> dict[str, str]:
     told = {}
     if receipt.start and not receipt.state.is_final:
         told["starts"] = wording.start(receipt)
+        told["expected"] = wording.expectation(receipt)
     elif receipt.state is State.HELD:
         told["held"] = f"until `ccs release {receipt.id}`"
     else:
@@ -140,6 +141,8 @@ def facts(receipt: Receipt) -> dict[str, str]:
         told["gets"] += f", no GPU; there {there}: --gpus 1"
     if receipt.emulated:
         told["runs"] = "nothing: its nodes are emulated"
+    if receipt.advice:
+        told["advice"] = f"{receipt.advice} (`ccs alter {receipt.id}` changes it)"
     return {label: text for label, text in told.items() if text} | conditions(receipt)
 
 

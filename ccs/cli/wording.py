@@ -153,6 +153,21 @@ def start(record: Record) -> str:
     return f"by {when(record.start, exact=True)}, promised"
 
 
+def expectation(record: Record) -> str:
+    """When it will probably start and end, unless that is much the same as its slot."""
+    if not (is_expected_sooner(record) and record.expected_range and record.expected_end):
+        return ""
+    assert record.expected_start
+    earliest, latest = map(clock, record.expected_range)
+    likely = f", likely between {earliest} and {latest}" if earliest != latest else ""
+    return f"{when(record.expected_start)}{likely}; done about {clock(record.expected_end)}"
+
+
+def is_expected_sooner(record: Record) -> bool:
+    start, expected = record.start, record.expected_start
+    return bool(start and expected and start - expected > timedelta(minutes=1))
+
+
 def as_document(record: Record) -> dict[str, object]:
     document = {name: getattr(record, name) for name in _RECORD_FIELDS}
     return document | {"time_limit": int(record.time_limit.total_seconds())}

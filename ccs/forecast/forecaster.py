@@ -47,6 +47,8 @@ class Outlook:
     """What came of playing the plan forward."""
 
     starts: dict[int, Instant]
+    too_long: frozenset[int] = frozenset()
+    """Enough is idle for these, though not for as long as they ask."""
     share: float = 1
     """Of its planned wait, how much the last of them is expected to wait."""
 
@@ -88,11 +90,12 @@ class Forecaster:
         planned = {piece.id: piece.start for piece in pieces if piece.start != FOREVER}
         under_way = self._under_way(running, now)
         preview = Preview(under_way, pieces, now)
+        too_long = frozenset(it.id for it in pieces if ids is None and preview.is_idle(it.claims))
         starts = preview.starts(planned if ids is None else planned.keys() & ids)
         last = next((id for id in reversed(starts) if planned.get(id, now) > now), None)
-        if last is None:
-            return Outlook(starts)
-        return Outlook(starts, (starts[last] - now) / (planned[last] - now))
+        share = 1 if last is None else (starts[last] - now) / (planned[last] - now)
+        leads = ((it.id, it.progress.lead) for it, _ in waiting if it.id in starts)
+        return Outlook({id: starts[id] + lead for id, lead in leads}, too_long, share)
 
     def forecast(self, request: Slotted, outlook: Outlook, now: Instant) -> Forecast:
         planned, least = max(request.start - now, 0), max(request.ready - now, 0)

@@ -38,9 +38,7 @@ class Piece:
 
 
 class Preview:
-    def __init__(
-        self, running: Sequence[Piece], waiting: Sequence[Piece], now: Instant
-    ) -> None:
+    def __init__(self, running: Sequence[Piece], waiting: Sequence[Piece], now: Instant) -> None:
         """Those `waiting` come in the order in which they take a chance."""
         self._now = now
         self._starts: dict[int, Instant] = {}
@@ -69,6 +67,9 @@ class Preview:
             for piece in (*running, *waiting):
                 self._unfinished[piece.id] += 1
                 self._unfinished[piece.array_id] += 1
+
+    def is_idle(self, claims: Claims) -> bool:
+        return all(self._free[resource] >= amount for resource, amount in claims)
 
     def starts(self, ids: Iterable[int]) -> dict[int, Instant]:
         """Of these, and of all that start before them. The work is bounded, so some may lack."""

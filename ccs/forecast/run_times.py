@@ -21,7 +21,7 @@ class RunTimes:
 
     def learn(self, run: Run) -> None:
         for group in _groups(run.user, run.size, run.duration):
-            runs = self._runs[group] = self._runs.pop(group, None) or deque(maxlen=_REMEMBERED)
+            runs = self._runs[group] = self._runs.pop(group, deque(maxlen=_REMEMBERED))
             runs.appendleft(run)
         while len(self._runs) > _MOST_GROUPS:
             del self._runs[next(iter(self._runs))]

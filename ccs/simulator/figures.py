@@ -11,7 +11,7 @@ from typing import Final
 
 from ccs.model.errors import InvalidInput
 from ccs.model.notation import format_duration
-from ccs.model.time import DAY, HOUR, MINUTE, Instant, Seconds
+from ccs.model.time import DAY, HOUR, MINUTE, Seconds
 from ccs.simulator.scenario import Scenario, Wish
 from ccs.simulator.trace import Counts, Served, Stint, Trace
 from ccs.simulator.workload import UNKNOWN, Job

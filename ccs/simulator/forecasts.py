@@ -22,7 +22,9 @@ class Forecasts:
         for note in decisions.notes:
             if note.what is Happening.STARTED:
                 self._forecaster.started(note.request_id, note.at)
-            elif note.what is Happening.ENDED and (run := run_of(decisions.changed[note.request_id])):
+            elif note.what is Happening.ENDED and (
+                run := run_of(decisions.changed[note.request_id])
+            ):
                 self._forecaster.run_times.learn(run)
 
     def tell(self, newcomers: Sequence[Request], now: Instant) -> dict[int, Forecast]:

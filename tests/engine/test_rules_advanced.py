@@ -61,7 +61,9 @@ class AdvancedHistories(test_rules.Histories):
 
     @initialize(
         machine=st.sampled_from(MACHINES),
-        policy=st.sampled_from(["fcfs", "sjf", "fairshare", "dynp", "balanced", "balanced-fairshare"]),
+        policy=st.sampled_from(
+            ["fcfs", "sjf", "fairshare", "dynp", "balanced", "balanced-fairshare"]
+        ),
         quota=st.sampled_from([0, 2, None]),
         overhead=st.sampled_from([0, 1]),
     )

@@ -5,6 +5,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
+from ccs.forecast.forecaster import Forecast
+from ccs.managers.access.advice import Adviser
+from ccs.managers.access.forecasts import Forecasts
 from ccs.managers.access.planning import OrdinarySlot
 from ccs.model.errors import NotFound
 from ccs.model.machine import AgentKind, Island
@@ -36,6 +39,8 @@ class Records:
     def __init__(self, island: Island, store: Reader, slots: Mapping[int, OrdinarySlot]) -> None:
         self._store = store
         self._slots = slots
+        self._forecasts = Forecasts(island, store, slots)
+        self.adviser = Adviser(self._forecasts)
         homes = {node.partition for node in island.nodes if node.agent is AgentKind.EMULATED}
         self._emulated = {each.name for each in island.partitions if each.home in homes}
 
@@ -51,11 +56,12 @@ class Records:
             raise NotFound(f"There is no request {target.id}. `ccs ls --all` lists all.")
         return target.id
 
-    def get(self, id: int) -> pb.Record:
+    def get(self, id: int, *, new: bool = False) -> pb.Record:
+        """`new` is for the receipt of a submit."""
         row = self._store.request(id)
-        return self.of(row) if row else self._summary(id, self._store.elements(id))
+        return self.of(row, new) if row else self._summary(id, self._store.elements(id))
 
-    def of(self, row: Row) -> pb.Record:
+    def of(self, row: Row, new: bool = False) -> pb.Record:
         start, end, size, limit = self._slot(row)
         terms, progress = _terms(row.terms), progress_from_json(row.progress)
         cpu_seconds, gpu_seconds = _held(row, progress)
@@ -69,6 +75,7 @@ class Records:
             start=timestamp(start),
             end=timestamp(end),
             promised_start=timestamp(None if row.promise is None else row.promise + progress.lead),
+            expected=_expected(self._forecast(row, new)),
             duration=duration(limit),
             node_count=size.nodes,
             cpus=size.cpus,
@@ -90,6 +97,12 @@ class Records:
             peak_memory_mib=progress.peak_memory_mib,
             failure=(row.state == State.FAILED and progress.failure) or "",
         )
+
+    def _forecast(self, row: Row, new: bool = False) -> Forecast | None:
+        if row.state not in (State.PLANNED, State.TENTATIVE):
+            return None
+        start, _, size, limit = self._slot(row)
+        return None if start is None else self._forecasts.of(row, start, size, limit, new=new)
 
     def _slot(self, row: Row) -> tuple[Instant | None, Instant | None, Size, Seconds]:
         size = Size(row.nodes, row.cpus, row.memory_mib, row.gpus)
@@ -113,6 +126,10 @@ class Records:
             record.start.seconds = min(starts)
         if ends := [end for _, end, *_ in slots if end is not None]:
             record.end.seconds = max(ends)
+        if record.HasField("expected"):
+            last = next(row for row in reversed(rows) if row.state == state)
+            if forecast := self._forecast(last):
+                record.expected.end.seconds = max(forecast.end, record.expected.end.seconds)
         begun = [row for row in rows if row.progress != "{}"]
         progress = [progress_from_json(row.progress) for row in begun]
         held = list(map(_held, begun, progress))
@@ -127,6 +144,12 @@ class Records:
             if states[state]:
                 record.elements.add(state=STATE_TO_PROTO[state], count=states[state])
         return record
+
+
+def _expected(forecast: Forecast | None) -> pb.Forecast | None:
+    if forecast is None:
+        return None
+    return pb.Forecast(**{name: timestamp(at) for name, at in forecast._asdict().items()})
 
 
 def _held(row: Row, progress: Progress) -> tuple[int, int]:

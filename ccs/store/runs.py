@@ -1,0 +1,48 @@
+"""What the jobs that have ended lately teach, for a policy and for forecasts."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+from sqlalchemy import bindparam, select
+
+from ccs.model.history import Happening
+from ccs.model.run import Run, is_typical
+from ccs.model.slot import Size
+from ccs.model.time import FOREVER, Instant
+from ccs.store.reader import Reader
+from ccs.store.rows import terms_from_json
+from ccs.store.tables import events, requests
+
+_MOST_RUNS = 8_000
+
+_ENDED = (
+    select(
+        *requests.c["id", "user", "terms", "duration", "started", "ended"],
+        *requests.c[Size._fields],
+    )
+    .join_from(events, requests, events.c.request_id == requests.c.id)
+    .where(
+        events.c.sequence > bindparam("after"),
+        events.c.sequence <= bindparam("until"),
+        events.c.what == Happening.ENDED.value,
+        requests.c.started.is_not(None),
+    )
+    .order_by(events.c.sequence.desc())
+    .limit(_MOST_RUNS)
+)
+
+
+def latest_runs(
+    store: Reader, after: int = 0, until: int = FOREVER
+) -> Iterator[tuple[int, Instant, Run]]:
+    """Each with its request's id and start. They ended between two events, and in this order."""
+    assert store.connection
+    rows = store.connection.rows(_ENDED, after=after, until=until)
+    for id, user, terms, duration, started, ended, *size in reversed(rows):
+        if _is_typical(terms):
+            yield id, started, Run(user, Size(*size), duration, ended - started)
+
+
+@lru_cache(maxsize=1024)
+def _is_typical(terms: str) -> bool:
+    return is_typical(terms_from_json(terms))
