@@ -118,6 +118,12 @@ def _array_label(elements: list[Record]) -> str:
 
 
 def _note(record: Record) -> str:
+    expected = record.expected_start if wording.is_expected_sooner(record) else None
+    notes = (f"expected {wording.clock(expected)}" if expected else "", _promise(record))
+    return ", ".join(filter(None, notes))
+
+
+def _promise(record: Record) -> str:
     if record.state is not State.PLANNED or record.promised_start is None:
         return wording.cause(record)
     if record.at:
