@@ -2,12 +2,13 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import NoReturn
 
 import grpc
 
 from ccs.agent.runner import Attempt, Runner
+from ccs.config.home import boot_time
 from ccs.rpc.channels import aio_channel
 from ccs.rpc.errors import error_from
 from ccs.rpc.internal import agent_pb2 as pb
@@ -20,10 +21,12 @@ _REDIAL_SECONDS = 0.1
 
 
 async def stay_attached(address: str, runner: Runner) -> NoReturn:
+    """To the machine manager of this host."""
     async with aio_channel(address, internal=True) as channel:
         while True:
+            uplink = Uplink(runner)
             try:
-                await _Uplink(runner).serve(channel)
+                await uplink.serve(FleetStub(channel).Attach(uplink.batches(), wait_for_ready=True))
             except grpc.RpcError as error:
                 if error.code() is grpc.StatusCode.FAILED_PRECONDITION:
                     raise error_from(error) from error
@@ -31,7 +34,7 @@ async def stay_attached(address: str, runner: Runner) -> NoReturn:
             await asyncio.sleep(_REDIAL_SECONDS)
 
 
-class _Uplink:
+class Uplink:
     """One stream. What it fails to send needs no care: the next one starts by telling all."""
 
     def __init__(self, runner: Runner) -> None:
@@ -41,19 +44,34 @@ class _Uplink:
             nodes=runner.nodes,
             running=map(Attempt.to_proto, runner.running),
         )
-        self._batch = pb.FromAgent(hello=hello, finishes=runner.finished.values())
+        self._batch = pb.FromAgent(
+            hello=hello, finishes=runner.finished.values(), report=runner.report()
+        )
         self._due = asyncio.Event()
         self._due.set()
         self._answering: set[asyncio.Task[None]] = set()
         runner.on_finish = self._on_finish
+        runner.on_report = self._on_report
 
-    async def serve(self, channel: grpc.aio.Channel) -> None:
-        stream = FleetStub(channel).Attach(self._batches(), wait_for_ready=True)
+    async def batches(self) -> AsyncIterator[pb.FromAgent]:
+        while await self._due.wait():
+            self._due.clear()
+            batch, self._batch = self._batch, pb.FromAgent()
+            batch.sent_at = boot_time()
+            yield batch
+
+    async def serve(
+        self,
+        stream: "grpc.aio.StreamStreamCall[pb.FromAgent, pb.ToAgent]",
+        admit: Callable[[pb.ToAgent], None] = lambda message: None,
+    ) -> None:
+        """`admit` sees each message first, and may raise."""
         try:
             async for message in stream:
+                admit(message)
                 if message.ping:
                     self._due.set()
-                await self._obey(message.orders)
+                await self._runner.obey(message.orders)
                 for call in message.calls:
                     task = asyncio.create_task(self._answer(call))
                     self._answering.add(task)
@@ -63,32 +81,8 @@ class _Uplink:
             for task in self._answering:
                 task.cancel()
 
-    async def _obey(self, orders: work.Orders) -> None:
-        runner = self._runner
-        for start in orders.starts:
-            attempt = Attempt.of(start.attempt)
-            if attempt in runner.running:
-                runner.update(start)
-            elif attempt not in runner.finished:
-                runner.start(start)
-                await asyncio.sleep(0)  # A long batch must not hold finishes back.
-        for signal in orders.signals:
-            if (attempt := Attempt.of(signal.attempt)) in runner.running:
-                runner.signal(attempt, signal.number, signal.only_if_caught)
-        for attempt in map(Attempt.of, orders.stops):
-            if attempt in runner.running:
-                runner.stop(attempt)
-        for attempt in map(Attempt.of, orders.forgets):
-            if attempt in runner.running:
-                runner.kill(attempt)  # Its finish will bring another forget.
-            elif attempt in runner.finished:
-                runner.forget(attempt)
-
     async def _answer(self, call: work.Call) -> None:
-        if call.HasField("read"):
-            answer = work.Answer(number=call.number, chunk=await self._runner.read(call.read))
-        else:
-            answer = work.Answer(number=call.number, written=await self._runner.write(call.write))
+        answer = await self._runner.answer(call)
         self._batch.answers.append(answer)
         self._due.set()
 
@@ -96,8 +90,6 @@ class _Uplink:
         self._batch.finishes.append(finish)
         self._due.set()
 
-    async def _batches(self) -> AsyncIterator[pb.FromAgent]:
-        while await self._due.wait():
-            self._due.clear()
-            batch, self._batch = self._batch, pb.FromAgent()
-            yield batch
+    def _on_report(self, report: work.Report) -> None:
+        self._batch.report.MergeFrom(report)
+        self._due.set()

@@ -1,8 +1,10 @@
 """`up`, `down`, `restart`, `status` and `doctor`: the commands about the island itself."""
 
+import os
 import signal
 import sys
 import time
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -14,7 +16,7 @@ from ccs.client.locate import locate
 from ccs.config.home import Home
 from ccs.model.errors import CcsError, InvalidInput, Refused
 from ccs.model.hosts import fold_hosts
-from ccs.model.machine import AgentKind, Island
+from ccs.model.machine import AgentKind, Island, Node
 from ccs.model.notation import count, format_size, listing
 
 _config_option = click.option(
@@ -49,11 +51,11 @@ def up(
     """
     from ccs.client import lifecycle
 
-    home = _home(island)
+    home = own_home(island)
     named = no_config or config is not None
     file = _config_file(home, config, no_config)
     started = lifecycle.up(home, file)
-    if not started and (named or file) and lifecycle.read_config(file) != home.island():
+    if not started and (named or file) and not lifecycle.is_in_force(home, file):
         option = f" --config {config}" if config else " --no-config" * no_config
         differs = (
             f"The island is up, but not as {file or 'this machine alone'} describes it. "
@@ -82,7 +84,7 @@ def restart(config: Path | None, no_config: bool, island: str | None, as_json: b
     """
     from ccs.client import lifecycle
 
-    home = _home(island)
+    home = own_home(island)
     lifecycle.restart(home, _config_file(home, config, no_config))
     _report(home, "is up again", as_json)
 
@@ -104,7 +106,7 @@ def down(kill: bool, keep: bool, island: str | None, as_json: bool) -> None:
 
     if kill and keep:
         raise InvalidInput("Give --kill or --keep, not both.")
-    home = _home(island)
+    home = own_home(island)
     was_up = bool(lifecycle.status(home))
     running = shutdown.running_jobs(home)
     if running and not (kill or keep):
@@ -132,14 +134,14 @@ def status(island: str | None, as_json: bool) -> int:
     """
     from ccs.client import lifecycle
 
-    home = _home(island)
+    home = own_home(island)
     daemons = lifecycle.status(home)
     if as_json:
         _print_status(home)
     elif not daemons:
         say(f"The island in {home.path} is not running. `ccs up` starts it.")
     else:
-        _describe(home.island(), f"in {home.path}")
+        _introduce(home, f"in {home.path}")
         rows = [
             (d.name, str(d.pid or ""), _coloured(d.state), str(d.restarts or ""), d.error or "")
             for d in daemons
@@ -167,7 +169,7 @@ def doctor(island: str | None, as_json: bool) -> int:
     """
     from ccs.client.checkup import examine
 
-    findings = examine(_home(island))
+    findings = examine(own_home(island))
     if as_json:
         print_json({"findings": [asdict(finding) for finding in findings]})
     else:
@@ -178,7 +180,10 @@ def doctor(island: str | None, as_json: bool) -> int:
     return int(any(finding.level == "problem" for finding in findings))
 
 
-def _home(island: str | None) -> Home:
+def own_home(island: str | None = None) -> Home:
+    """A cluster's hosts reach it by its addresses, and yet have a directory of their own."""
+    if not island and os.path.exists((home := Home.locate()).view_file):
+        return home
     location = locate(island)
     if location.home is None:
         raise InvalidInput(
@@ -233,8 +238,9 @@ def _report(home: Home, news: str, as_json: bool) -> None:
         _print_status(home)
         return
     island = home.island()
-    _describe(island, news)
-    if remote := [node.name for node in island.nodes if node.agent is AgentKind.REMOTE]:
+    _introduce(home, news)
+    remote = [node.name for node in island.nodes if node.agent is AgentKind.REMOTE]
+    if remote and not island.head.addresses:
         notice(
             f"No agent is started for {fold_hosts(remote)}. "
             'To run their jobs on this machine, give them agent = "local".'
@@ -245,21 +251,42 @@ def _print_status(home: Home) -> None:
     from ccs.client import lifecycle
 
     services = [asdict(daemon) for daemon in lifecycle.status(home)]
-    print_json({"home": str(home.path), "address": home.address("access"), "services": services})
+    where = {"home": str(home.path), "address": home.address("access")}
+    print_json(where | {"role": lifecycle.role(home)[0] or None, "services": services})
 
 
-def _describe(island: Island, news: str) -> None:
-    nodes = island.nodes
-    totals = [
+def _introduce(home: Home, news: str) -> None:
+    from ccs.client import lifecycle
+
+    island, (role, detail) = home.island(), lifecycle.role(home)
+    if role == "head" or not island.head.addresses:
+        describe(island, news)
+    elif home.snapshot.exists():
+        say("This host stands by for the island ", Styled(island.name, bold=True), f". {detail}")
+    else:
+        from ccs.client.joining import contact
+
+        head = contact(home)
+        state = f"is attached to {head}" if head else "has yet to reach the head"
+        say("This host has joined ", Styled(island.name, bold=True), f". Its agent {state}.")
+
+
+def describe(island: Island, news: str) -> None:
+    sizes = ", ".join(totals(island.nodes)) if island.nodes else "no nodes yet"
+    say("The island ", Styled(island.name, bold=True), f" {news}: {sizes}.")
+
+
+def totals(nodes: Sequence[Node]) -> list[str]:
+    found = [
         count(len(nodes), "node"),
         count(sum(node.cpus for node in nodes), "CPU"),
         format_size(sum(node.memory_mib for node in nodes)),
     ]
     if gpus := sum(len(node.gpus) for node in nodes):
-        totals.append(count(gpus, "GPU"))
+        found.append(count(gpus, "GPU"))
     if emulated := sum(node.agent is AgentKind.EMULATED for node in nodes):
-        totals[0] += f" ({emulated} emulated)"
-    say("The island ", Styled(island.name, bold=True), f" {news}: {', '.join(totals)}.")
+        found[0] += f" ({emulated} emulated)"
+    return found
 
 
 def _coloured(word: str, width: int = 0) -> Styled:

@@ -1,6 +1,7 @@
 """Starting, restarting and looking at the island of a home on this machine."""
 
 import contextlib
+import getpass
 import os
 import subprocess
 import sys
@@ -14,19 +15,25 @@ import grpc
 import psutil
 
 from ccs.client.client import Client
+from ccs.config.charter import Charter
 from ccs.config.detect import this_machine
 from ccs.config.home import Home, write_atomically
 from ccs.config.locks import StartMutex, holder, holders
+from ccs.config.snapshot import to_json
+from ccs.logs import last_words
 from ccs.managers.island import processes
 from ccs.model.errors import CcsError, InvalidInput, Refused, Unreachable
 from ccs.model.hosts import fold_hosts
 from ccs.model.machine import AgentKind, Island, Partition, Sharing
 from ccs.model.notation import listing
 from ccs.model.time import MINUTE
+from ccs.rpc import audit
 from ccs.rpc.channels import channel
+from ccs.rpc.errors import error_from
 from ccs.rpc.internal import agent_pb2, agent_pb2_grpc, supervisor_pb2, supervisor_pb2_grpc
 from ccs.rpc.v1 import island_pb2, island_pb2_grpc
 
+AMEND_SECONDS = 120
 _START_SECONDS = 180
 _CALL_SECONDS = 2
 
@@ -48,8 +55,7 @@ def ensure_island(home: Home, *, linger: float = 30 * MINUTE) -> bool:
             return False
         cold = not holders(home)
         if cold:
-            config = remembered_config(home)
-            _save(home, config, read_config(config))
+            _save(home, config := remembered_config(home), _charter(home, config))
             write_atomically(home.lease, str(linger))
         _start(home)
         return cold
@@ -61,11 +67,11 @@ def up(home: Home, config: Path | None) -> bool:
     One that already runs keeps its config, and gets a new island manager if it needs one.
     """
     with exclusive(home):
-        if not _reported(home):  # If it hangs, it must not take the others with it.
+        if _ask(home) is None:  # If it hangs, it must not take the others with it.
             processes.kill(_island_manager(home))
         cold = not holders(home)
-        if cold:
-            _save(home, config, read_config(config))
+        if cold and not _is_only_a_member(home, config):
+            _save(home, config, _charter(home, config))
         home.lease.unlink(missing_ok=True)
         _start(home)
         return cold
@@ -83,12 +89,53 @@ def revive(home: Home) -> bool:
 def restart(home: Home, config: Path | None) -> None:
     """New daemons under the running jobs. A mistake in `config` leaves the old ones alone."""
     with exclusive(home):
-        island = read_config(config)
-        _spare_running_work(home, island)
+        charter = None if _is_only_a_member(home, config) else _charter(home, config)
+        if charter:
+            _spare_running_work(home, charter.island())
+            if charter.members and charter.declared.head.database:
+                with contextlib.suppress(Refused, Unreachable):  # The shared copy would win.
+                    _send(home, charter)
         stop_daemons(home)
-        _save(home, config, island)
+        if charter:
+            _save(home, config, _charter(home, config) if charter.members else charter)
         home.lease.unlink(missing_ok=True)
         _start(home)
+
+
+def reload(home: Home) -> list[str]:
+    """Put the remembered config in force. Returns the managers that have yet to take it in."""
+    with exclusive(home):
+        if (config := remembered_config(home)) is None:
+            raise Refused(
+                "No config file was read on this host. Run it on the head, or for an island of "
+                "your own, `ccs restart --config FILE`."
+            )
+        charter = _charter(home, config)
+        _spare_running_work(home, charter.island())
+        late = _send(home, charter)
+    audit.report(home, getpass.getuser(), "reload", str(config))
+    return late
+
+
+def role(home: Home) -> tuple[str, str]:
+    """This host's, and a sentence on it, as in supervisor.proto."""
+    answer = _ask(home)
+    return (answer.role, answer.detail) if answer else ("", "")
+
+
+@contextlib.contextmanager
+def supervisor(home: Home) -> Iterator[supervisor_pb2_grpc.SupervisorStub]:
+    with channel(home.address("island"), internal=True) as island:
+        try:
+            yield supervisor_pb2_grpc.SupervisorStub(island)
+        except grpc.RpcError as error:
+            if not holder(home, "island"):
+                raise Unreachable("The island is not running here. `ccs up` starts it.") from None
+            raise error_from(error) from None
+
+
+def is_in_force(home: Home, config: Path | None) -> bool:
+    return read_config(config) == Charter.load(home).declared
 
 
 def status(home: Home) -> list[Daemon]:
@@ -98,13 +145,15 @@ def status(home: Home) -> list[Daemon]:
         return []
     if "island" not in running:
         own = Daemon("island", None, "stopped")
-    elif reported := _reported(home):
-        return [Daemon("island", running["island"], "running"), *reported]
+    elif answer := _ask(home):
+        return [Daemon("island", running["island"], "running"), *_daemons(answer)]
     else:
         own = Daemon("island", running["island"], "unresponsive")
+    names = [*processes.HOST_AGENT] * home.view_file.exists()
+    names += processes.services(home.island()) if home.snapshot.exists() else ()
     return [own] + [
         Daemon(name, running.get(name), "running" if name in running else "stopped")
-        for name in processes.services(home.island())
+        for name in names
     ]
 
 
@@ -119,6 +168,12 @@ def remembered_config(home: Home) -> Path | None:
             "`ccs restart --config FILE`, or `ccs restart --no-config` for just this machine."
         )
     return config
+
+
+def remember_config(home: Home, config: Path | None) -> None:
+    home.config_link.unlink(missing_ok=True)
+    if config is not None and config.is_file():  # A pipe cannot be read again.
+        home.config_link.symlink_to(os.path.abspath(config))
 
 
 def read_config(config: Path | None) -> Island:
@@ -171,7 +226,7 @@ def _spare_running_work(home: Home, island: Island) -> None:
         ids = sorted({id for node in hit for id in node.request_ids})
         raise Refused(
             f"The config changes {fold_hosts(node.name for node in hit)}, which would end what "
-            f"runs there: {listing(ids)}. Wait for that, or cancel it, and restart then."
+            f"runs there: {listing(ids)}. Wait for that, or cancel it, and try again then."
         )
 
 
@@ -189,11 +244,39 @@ def _island_manager(home: Home) -> list[psutil.Process]:
     return [daemon for daemon in processes.find_daemons(home) if daemon.pid == pid]
 
 
-def _save(home: Home, config: Path | None, island: Island) -> None:
-    home.save_island(island)
-    home.config_link.unlink(missing_ok=True)
-    if config is not None and config.is_file():  # A pipe cannot be read again.
-        home.config_link.symlink_to(os.path.abspath(config))
+def _is_only_a_member(home: Home, config: Path | None) -> bool:
+    """Whether this host has joined a cluster, and is none of its heads."""
+    if home.snapshot.exists() or not home.view_file.exists():
+        return False
+    if config:
+        raise InvalidInput("This host has its config from its cluster's head. Leave out --config.")
+    return True
+
+
+def _charter(home: Home, config: Path | None) -> Charter:
+    """The one that `config` would make."""
+    declared, is_head = read_config(config), home.charter.exists()
+    if declared.head.addresses and not is_head:
+        raise InvalidInput(
+            f"{config} describes a cluster. Found it with `ccs admin init --config {config}`."
+        )
+    if not is_head:
+        return Charter(declared)
+    if not (config and declared.head.addresses):
+        raise InvalidInput("This host heads a cluster, so its config needs addresses in [head].")
+    return Charter.load(home).with_config(declared, config.read_bytes())
+
+
+def _send(home: Home, charter: Charter) -> list[str]:
+    file = charter.file.encode("latin-1")
+    asked = supervisor_pb2.ReloadRequest(declared=to_json(charter.declared), file=file)
+    with supervisor(home) as stub:
+        return list(stub.Reload(asked, timeout=AMEND_SECONDS).late)
+
+
+def _save(home: Home, config: Path | None, charter: Charter) -> None:
+    charter.save(home)
+    remember_config(home, config)
 
 
 def _start(home: Home) -> None:
@@ -215,7 +298,7 @@ def _wait_until_ready(home: Home, manager: "subprocess.Popen[bytes] | None") -> 
     while missing := _missing(home, nodes):
         status = manager.returncode if manager else 1
         if status is not None and not holder(home, "island"):
-            raise _failure(home, "island", processes.last_words(home, "island", status))
+            raise _failure(home, "island", last_words(home.log("island"), status))
         if time.monotonic() > deadline:
             raise Unreachable(
                 f"After {_START_SECONDS} s the island still waits for {missing}. "
@@ -226,14 +309,19 @@ def _wait_until_ready(home: Home, manager: "subprocess.Popen[bytes] | None") -> 
 
 def _missing(home: Home, nodes: set[str]) -> str:
     """What the island still waits for."""
-    daemons = _reported(home)
-    if not daemons:
+    answer = _ask(home)
+    if not (answer and answer.role):
         return "its island manager"
+    if answer.role == "waiting":
+        raise Unreachable(answer.detail)
+    daemons = [daemon for daemon in _daemons(answer) if daemon.name not in processes.CAMPAIGNS]
     for daemon in daemons:
         if daemon.error:
             raise _failure(home, daemon.name, daemon.error)
     if late := [d.name for d in daemons if d.state != "running" or d.pid != holder(home, d.name)]:
         return listing(late)
+    if answer.role != "head":
+        return ""
     try:
         with channel(home.address("machine")) as machine:
             agents = agent_pb2_grpc.FleetStub(machine).ListAgents(
@@ -258,14 +346,13 @@ def _coming_up(home: Home) -> Iterator[str]:
             asked.page_token = page.next_page_token
 
 
-def _reported(home: Home) -> list[Daemon]:
-    with channel(home.address("island")) as island:
-        try:
-            answer = supervisor_pb2_grpc.SupervisorStub(island).ListDaemons(
-                supervisor_pb2.ListDaemonsRequest(), timeout=_CALL_SECONDS
-            )
-        except grpc.RpcError:
-            return []
+def _ask(home: Home) -> supervisor_pb2.ListDaemonsResponse | None:
+    with contextlib.suppress(CcsError), supervisor(home) as stub:
+        return stub.ListDaemons(supervisor_pb2.ListDaemonsRequest(), timeout=_CALL_SECONDS)
+    return None
+
+
+def _daemons(answer: supervisor_pb2.ListDaemonsResponse) -> list[Daemon]:
     return [
         Daemon(d.name, d.pid or None, d.state, d.restarts, d.error or None) for d in answer.daemons
     ]

@@ -18,10 +18,14 @@ class DetectedGpu(NamedTuple):
     gpu: Gpu
 
 
-def this_machine() -> Node:
+def host_name() -> str:
     name = re.sub(r"[^\w-]", "-", os.uname().nodename.partition(".")[0], flags=re.ASCII)
+    return name or "localhost"
+
+
+def this_machine() -> Node:
     return Node(
-        name=name or "localhost",
+        name=host_name(),
         partition="main",
         cpus=_cpus(),
         memory_mib=_memory_bytes() // _MIB,

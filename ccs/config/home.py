@@ -43,6 +43,8 @@ class Home:
         self.is_system = self.path == Path(os.path.realpath(SYSTEM_HOME))
         self.settings = _SYSTEM_CONFIG if self.is_system else self.path
         self.client_config = self.settings / "client.toml"
+        self.public_authority = self.settings / "ca.pem"
+        self.config_file = self.settings / "island.toml"
 
     @classmethod
     def locate(cls) -> "Home":
@@ -54,12 +56,18 @@ class Home:
         state = os.environ.get("XDG_STATE_HOME", "")
         return cls(Path(state if os.path.isabs(state) else "~/.local/state", "ccs", _host()))
 
+    @classmethod
+    def for_a_cluster(cls) -> "Home":
+        """Root sets a host up for all its users."""
+        is_for_all = os.geteuid() == 0 and not os.environ.get("CCS_HOME")
+        return cls(SYSTEM_HOME) if is_for_all else cls.locate()
+
     def prepare(self) -> None:
         """Make the directories, and claim them for this host."""
-        if self.is_system:  # Jobs of all users read their scripts from the spool.
+        if self.is_system:
             make_public(self.path)
         for directory in (self.state, self.spool, self.logs):
-            _make_private(directory)
+            make_private(directory)
         claim = self.state / "host"
         if not claim.exists():
             write_atomically(claim, _host())
@@ -78,15 +86,19 @@ class Home:
         TMPDIR differs between logins, and XDG_RUNTIME_DIR and /dev/shm are emptied at logout.
         """
         if self.is_system:
-            return _make_private(make_public(_SYSTEM_RUNTIME) / "daemons")
+            return make_private(make_public(_SYSTEM_RUNTIME) / "daemons")
         digest = hashlib.sha256(os.fsencode(self.path)).hexdigest()[:16]
-        return _make_private(_make_private(Path(f"/tmp/ccs-{os.geteuid()}")) / digest)
+        return make_private(make_private(Path(f"/tmp/ccs-{os.geteuid()}")) / digest)
 
     @property
     def identity_socket(self) -> Path:
         """Where this host's users show who they are."""
         runtime = self.runtime
         return (runtime.parent if self.is_system else runtime) / "identity.sock"
+
+    @property
+    def contact(self) -> Path:
+        return self.runtime / "contact"
 
     def socket(self, name: str) -> Path:
         return self.runtime / f"{name}.sock"
@@ -128,6 +140,9 @@ class Home:
     def save_term(self, epoch: int, until: float) -> None:
         write_atomically(self.runtime / "term", f"{epoch} {until}", durable=False)
 
+    def forget_term(self) -> None:
+        (self.runtime / "term").unlink(missing_ok=True)
+
     def _term(self) -> tuple[int, float]:
         try:
             epoch, until = (self.runtime / "term").read_text().split()
@@ -141,12 +156,18 @@ def boot_time() -> float:
     return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
-def write_atomically(path: Path, text: str, mode: int = 0o600, *, durable: bool = True) -> None:
+def write_atomically(
+    path: Path, text: str | bytes, mode: int | None = None, *, durable: bool = True
+) -> None:
+    """Without a `mode`, the umask decides."""
     draft = path.with_name(f"{path.name}.{os.urandom(4).hex()}")
     try:
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
-            os.fchmod(file.fileno(), mode)
-            file.write(text)
+        with open(
+            os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode or 0o666), "wb"
+        ) as file:
+            if mode:
+                os.fchmod(file.fileno(), mode)
+            file.write(text if isinstance(text, bytes) else text.encode())
             file.flush()
             if durable:
                 os.fsync(file.fileno())
@@ -187,7 +208,7 @@ def _host() -> str:
     return os.uname().nodename
 
 
-def _make_private(directory: Path) -> Path:
+def make_private(directory: Path) -> Path:
     try:
         directory.parent.mkdir(0o700, parents=True, exist_ok=True)
         directory.mkdir(0o700, exist_ok=True)

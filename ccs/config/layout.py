@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from ccs.config.charter import ALL_ITS_GPUS, UNKNOWN_GPU
 from ccs.config.schema import GpuTable, IslandTable, NodesTable, PartitionTable
 from ccs.config.values import suggestion
 from ccs.model.errors import InvalidInput
@@ -30,7 +31,8 @@ def lay_out(
             "partitions[1].nodes: This key borrows another partition's nodes, and there is none. "
             "Remove it: a [[nodes]] table says which partition its nodes are in."
         )
-    nodes = _all_nodes(table.nodes, homes, detect)
+    is_cluster = bool(table.head.addresses)  # Nodes may join later, and say what they have.
+    nodes = _all_nodes(table.nodes, homes, detect, is_cluster)
 
     partitions = []
     for name, (entry, key) in entries.items():
@@ -39,19 +41,25 @@ def lay_out(
             for node in entry.nodes:
                 nodes[node] = replace(nodes[node], also_in=nodes[node].also_in | {name})
         else:
-            _check_members(homes[name], key, [n for n in nodes.values() if n.partition == name])
+            members = [node for node in nodes.values() if node.partition == name]
+            if members or not is_cluster:
+                _check_members(homes[name], key, members)
             partitions.append(homes[name])
     return tuple(partitions), tuple(nodes.values())
 
 
 def _all_nodes(
-    tables: list[NodesTable], homes: dict[str, Partition], detect: Callable[[], Node]
+    tables: list[NodesTable],
+    homes: dict[str, Partition],
+    detect: Callable[[], Node],
+    is_cluster: bool,
 ) -> dict[str, Node]:
     nodes: dict[str, Node] = {}
     for number, group in enumerate(tables, 1):
         key = f"nodes[{number}]"
         here = detect() if group.agent is AgentKind.LOCAL else None
-        for node in _nodes(group, key, _partition_of(group, key, homes), here):
+        joins = is_cluster and group.agent is AgentKind.REMOTE
+        for node in _nodes(group, key, _partition_of(group, key, homes), here, joins):
             if node.name in nodes:
                 raise InvalidInput(f"{key}.names: {node.name} is there twice. Name each node once.")
             nodes[node.name] = node
@@ -62,7 +70,9 @@ def _all_nodes(
             f"nodes: At most {_MAX_LOCAL_NODES} nodes can be local, since each has a process. "
             'To rehearse with more, use agent = "emulated".'
         )
-    return nodes or {detect().name: replace(detect(), partition=next(iter(homes)))}
+    if nodes or is_cluster:
+        return nodes
+    return {detect().name: replace(detect(), partition=next(iter(homes)))}
 
 
 def _partition(table: PartitionTable, key: str) -> Partition:
@@ -114,23 +124,26 @@ def _partition_of(table: NodesTable, key: str, partitions: dict[str, Partition])
     return table.partition
 
 
-def _nodes(table: NodesTable, key: str, partition: str, here: Node | None) -> Iterator[Node]:
+def _nodes(
+    table: NodesTable, key: str, partition: str, here: Node | None, joins: bool
+) -> Iterator[Node]:
     """`here` is this machine, for local nodes. They divide it for the keys that they leave out."""
-    cpus, memory, parts = table.cpus, table.memory, len(table.names)
+    cpus, memory, parts = table.cpus or 0, table.memory or 0, len(table.names)
     if here:
         cpus = cpus or max(1, here.cpus // parts)
         memory = memory or max(1, here.memory_mib // parts)
-    if not cpus or not memory:
+    if not (cpus and memory) and not joins:
         raise InvalidInput(
             f"{key}.{'memory' if cpus else 'cpus'}: This key is needed. "
-            'Only nodes with agent = "local" are detected.'
+            'Only nodes with agent = "local" are detected, and those that join a cluster.'
         )
     real = here.gpus if here else ()
     each = len(real) // parts if table.gpus is None else sum(gpu.count for gpu in table.gpus)
     features = frozenset(table.features)
     for index, name in enumerate(table.names):
         own = real[index * each : (index + 1) * each]
-        gpus = own if table.gpus is None else _gpus(table.gpus, own)
+        detected = ALL_ITS_GPUS if joins else own
+        gpus = detected if table.gpus is None else _gpus(table.gpus, own)
         yield Node(name, partition, cpus, memory, gpus, features, table.switch, table.agent)
 
 
@@ -140,7 +153,7 @@ def _gpus(tables: list[GpuTable], real: tuple[Gpu, ...]) -> tuple[Gpu, ...]:
     return tuple(
         Gpu((table.model or gpu.model).lower(), table.memory or gpu.memory_mib)
         for table in tables
-        for gpu in (next(found, Gpu("gpu", 0)) for _ in range(table.count))
+        for gpu in (next(found, UNKNOWN_GPU) for _ in range(table.count))
     )
 
 

@@ -9,6 +9,7 @@ import signal
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from typing import Any, NoReturn
+from urllib.parse import unquote
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
@@ -17,6 +18,7 @@ from grpc_reflection.v1alpha import reflection
 from ccs.config.home import Home
 from ccs.config.locks import Lock
 from ccs.config.watch import ConfigWatch
+from ccs.logs import log_to
 from ccs.model.errors import CcsError
 from ccs.model.head import Head, Port
 from ccs.model.machine import Island
@@ -148,6 +150,7 @@ def run_daemon(name: str, main: Callable[[Home], Coroutine[Any, Any, None]]) -> 
     try:
         home = Home(sys.argv[1])
         home.prepare()
+        log_to(home.log(name))
         lock = Lock(home, name)
         if not lock.take():
             raise CcsError(f"{name} already runs in {home.path}.")
@@ -176,11 +179,21 @@ async def _until_stopped(
         elif lock.is_deleted:
             # Nobody can find this process now, and a second one could start beside it.
             log.warning("Something emptied /tmp. Starting again, with a new lock and socket.")
-            os.execv(sys.executable, sys.orig_argv)
+            start_over()
         lock.beat()
         await asyncio.wait([task], timeout=_BEAT_SECONDS)
     with contextlib.suppress(asyncio.CancelledError):
         await task
+
+
+def start_over() -> NoReturn:
+    """Become a new daemon of the same kind, with the same pid."""
+    os.execv(sys.executable, sys.orig_argv)
+
+
+def address_of(context: grpc.aio.ServicerContext[Any, Any]) -> str:
+    """The IP address that a call over TCP comes from."""
+    return unquote(context.peer()).partition(":")[2].rpartition(":")[0].strip("[]")
 
 
 _HANDLERS: dict[str, Callable[..., Any]] = {

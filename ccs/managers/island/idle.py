@@ -26,6 +26,7 @@ async def until_long_empty(home: Home) -> None:
             await asyncio.sleep(float(home.lease.read_text()) / _LOOKS_PER_LEASE)
             sequence = await _sequence_if_empty(home)
             quiet = sequence is not None and sequence == last_sequence
+            quiet &= not home.campaigns_wanted.exists()
             last_sequence, quiet_looks = sequence, quiet_looks + 1 if quiet else 0
             if quiet_looks >= _LOOKS_PER_LEASE and mutex.take(wait=False):
                 if home.lease.exists():

@@ -12,7 +12,8 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from ccs.config.home import Home
 from ccs.config.locks import holder, last_beat
-from ccs.managers.island.processes import MANAGERS, is_alive, last_words, spawn
+from ccs.logs import last_words
+from ccs.managers.island.processes import is_alive, spawn
 from ccs.rpc.channels import aio_channel
 from ccs.rpc.internal.supervisor_pb2 import Daemon
 
@@ -34,7 +35,7 @@ class Keeper:
         self._home = home
         self._name = name
         self._command = command
-        self._is_agent = name not in MANAGERS
+        self._is_agent = name.startswith("agent")
         self._beat: int | None = None
         self._hang_seconds: float = _HANG_SECONDS
         if self._is_agent:  # Its successor must adopt its jobs before they count as lost.
@@ -73,7 +74,7 @@ class Keeper:
         log.warning("%s ended with status %d.", self._name, status)
         # It may only have lost the lock to one that an earlier island manager had just started.
         if status > 0 and not holder(self._home, self._name):
-            self.report.error = last_words(self._home, self._name, status)
+            self.report.error = last_words(self._home.log(self._name), status)
 
     async def _watch(self, process: psutil.Process) -> None:
         """Return when it is dead, after killing it if it hangs."""

@@ -14,13 +14,14 @@ from ccs.config.home import Home
 from ccs.model.machine import AgentKind, Island
 
 MANAGERS = ("access", "planning", "machine")
+HOST_AGENT = {"agent": ["ccs.agent", "--joined"]}
+CAMPAIGNS = {"campaigns": ["ccs.campaigns"]}
 
-_MAX_LOG_BYTES = 10 * 1024 * 1024
 _STOP_SECONDS = 5
 
 
 def services(island: Island) -> dict[str, list[str]]:
-    """What the island manager keeps running. By name: the module, and what follows the home."""
+    """What a head keeps running. By name: the module, and what follows the home."""
     found = {name: [f"ccs.managers.{name}"] for name in MANAGERS}
     for node in island.nodes:
         if node.agent is AgentKind.LOCAL:
@@ -32,10 +33,7 @@ def services(island: Island) -> dict[str, list[str]]:
 
 def spawn(home: Home, name: str, module: str, *arguments: str) -> "subprocess.Popen[bytes]":
     """Start a daemon that owes nothing to the caller's terminal, files or directory."""
-    log = home.log(name)
-    if log.exists() and log.stat().st_size > _MAX_LOG_BYTES:
-        log.replace(f"{log}.1")
-    with log.open("ab") as output:
+    with home.log(name).open("ab") as output:
         return subprocess.Popen(
             [sys.executable, "-P", "-m", module, home.path, *arguments],
             stdin=subprocess.DEVNULL,
@@ -46,22 +44,10 @@ def spawn(home: Home, name: str, module: str, *arguments: str) -> "subprocess.Po
         )
 
 
-def last_words(home: Home, name: str, status: int) -> str:
-    """Why a daemon ended with that exit status."""
-    try:
-        with home.log(name).open("rb") as log:
-            log.seek(max(0, log.seek(0, os.SEEK_END) - 4096))
-            lines = log.read().decode(errors="replace").strip().splitlines()
-    except OSError:
-        lines = []
-    if status == os.EX_CONFIG:  # It gave up on purpose, and libraries may have logged since.
-        lines = [line.partition(" ERROR ")[2] for line in lines if " ERROR " in line]
-    return lines[-1] if lines else f"It ended with status {status}."
-
-
 def find_daemons(home: Home) -> list[psutil.Process]:
     """By their command lines, which also finds one that has yet to take its lock."""
-    modules = {"ccs.agent", *(f"ccs.managers.{name}" for name in (*MANAGERS, "island"))}
+    managers = (f"ccs.managers.{name}" for name in (*MANAGERS, "island"))
+    modules = {"ccs.agent", "ccs.campaigns", *managers}
     return _find(lambda module, path: module in modules and path == home.path)
 
 

@@ -1,15 +1,29 @@
 from ccs.managers.machine.fleet import Fleet
 from ccs.managers.machine.mapping import Mapping
-from ccs.rpc.internal.agent_pb2_grpc import add_FleetServicer_to_server
+from ccs.managers.machine.remote import RemoteFleet
+from ccs.model.head import Port
+from ccs.rpc.internal.agent_pb2_grpc import (
+    add_FleetServicer_to_server,
+    add_RemoteFleetServicer_to_server,
+)
 from ccs.rpc.internal.machine_pb2_grpc import add_MachineServicer_to_server
 from ccs.rpc.server import Service, run_manager
+from ccs.store.lease import epoch_of
 
 
 async def main(service: Service) -> None:
-    island = service.home.island()
+    home, island = service.home, service.island
     fleet = Fleet(island)
+    service.on_reload(fleet.configure)
     add_FleetServicer_to_server(fleet, service.server)
-    add_MachineServicer_to_server(Mapping(island, fleet), service.server)
+    add_MachineServicer_to_server(Mapping(fleet), service.server)
+    if island.head.addresses:
+        remote = RemoteFleet(home, island, fleet, epoch_of(home))
+        service.on_reload(remote.configure)
+        public = service.new_server(bounded=False)
+        add_RemoteFleetServicer_to_server(remote, public)
+        service.listen_publicly(public, Port.AGENTS)
+        await public.start()
     await service.start()
     await service.ready()
     await fleet.watch()

@@ -1,49 +1,64 @@
 """The agents: who is attached, who has fallen silent, and the news of both."""
 
 import asyncio
+import contextlib
 import logging
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable
 
 from ccs.managers.machine.attempts import Attempts
 from ccs.managers.machine.link import Key, Link, key_of
 from ccs.model.errors import Refused, Unreachable
+from ccs.model.hosts import fold_hosts
 from ccs.model.machine import Island
+from ccs.rpc.handshake import check_agent_version
 from ccs.rpc.internal import agent_pb2 as pb
 from ccs.rpc.internal import work_pb2 as work
 from ccs.rpc.internal.agent_pb2_grpc import FleetServicer
 
 log = logging.getLogger(__name__)
 
-_PINGS_PER_TIMEOUT = 4
+_PINGS_PER_TIMEOUT = 20
 
 
 class Fleet(FleetServicer):
     def __init__(self, island: Island) -> None:
-        self._timeout = island.planning.node_timeout
-        self._nodes = frozenset(node.name for node in island.nodes)
+        self.hosts: dict[str, Link] = {}
+        """The links over the network, by the name in the certificate."""
+        self._nodes: frozenset[str] = frozenset()
         self._links: dict[str, Link] = {}
         self._synced = False
-        self._down = set(self._nodes)
-        # Silence is counted in pings and not by the clock, so that a pause of this process is not
-        # held against the agents. For each node and link: the last ping that it answered.
-        self._pings = 0
-        self._heard_until = dict.fromkeys(self._nodes, 0)
-        self._heard: dict[Link, int] = {}
+        self._down: set[str] = set()
+        # This clock counts the pauses between pings, so that a pause of this process is not held
+        # against the agents. It is never ahead of theirs, which their leases rely on.
+        self._now = 0.0
+        self._deadlines: dict[Link, float] = {}
+        self._away: dict[str, float] = {}
+        """Nodes without a link that have yet to run out of time."""
 
         self._changed_nodes: set[str] = set()
         self._has_news = asyncio.Event()
         self._attempts = Attempts(self._links, self._has_news.set)
+        self.configure(island)
+
+    def configure(self, island: Island) -> None:
+        self._timeout = island.planning.node_timeout
+        before, self._nodes = self._nodes, frozenset(node.name for node in island.nodes)
+        self._away |= dict.fromkeys(self._nodes - before, self._deadline())
+        for node in before - self._nodes:
+            if link := self._links.get(node):
+                self.detach(link)
 
     # The planning manager's side.
 
     def resync(self, orders: work.Orders, down: Iterable[str]) -> None:
         """Start afresh from all that runs, and the nodes that are held to be down."""
-        self._down = set(down) & self._nodes
+        self._down = set(down)
         self._changed_nodes.clear()
         self._synced = True
         self._attempts.resync(orders)
-        for link in self._heard:
+        for link in self._deadlines:
             self._review(link, [*link.running, *link.finished])
+        self._lose(self._nodes.difference(self._links, self._away))
 
     def apply(self, orders: work.Orders) -> None:
         self._attempts.apply(orders)
@@ -65,19 +80,21 @@ class Fleet(FleetServicer):
     async def watch(self) -> None:
         """Ping the agents, and take down the nodes of those that are away or silent too long."""
         while True:
-            await asyncio.sleep(self._timeout / _PINGS_PER_TIMEOUT)
-            deadline = self._pings - _PINGS_PER_TIMEOUT
-            self._pings += 1
-            for link, heard in list(self._heard.items()):
-                if heard <= deadline:
-                    self._detach(link)
+            await asyncio.sleep(pause := self._timeout / _PINGS_PER_TIMEOUT)
+            self._now += pause
+            for link, deadline in list(self._deadlines.items()):
+                if deadline <= self._now:
+                    self.detach(link)
                 else:
                     link.ping()
-            away = self._nodes - self._down - self._links.keys()
-            if lost := {node for node in away if self._heard_until[node] <= deadline}:
-                log.warning("No word for %d s from %s", self._timeout, ", ".join(sorted(lost)))
-                self._down |= lost
-                self._announce(lost)
+            lost = {node for node, deadline in self._away.items() if deadline <= self._now}
+            for node in lost:
+                del self._away[node]
+            self._lose(lost & self._nodes)
+
+    def _deadline(self) -> float:
+        """The clock may be up to one pause behind."""
+        return self._now + self._timeout * (1 + 1 / _PINGS_PER_TIMEOUT)
 
     # The agents' side.
 
@@ -85,56 +102,62 @@ class Fleet(FleetServicer):
         self, request_iterator: AsyncIterator[pb.FromAgent], context: object
     ) -> AsyncIterator[pb.ToAgent]:
         first = await anext(aiter(request_iterator), pb.FromAgent())
-        link = self._attach(first)
-        listener = asyncio.create_task(self._listen(link, request_iterator))
+        link = self.attach(first)
+        async with contextlib.aclosing(self.serve(link, request_iterator)) as batches:
+            async for batch in batches:
+                yield batch
+
+    def attach(self, first: pb.FromAgent, address: str = "") -> Link:
+        check_agent_version(first.hello.version)
+        if unknown := set(first.hello.nodes) - self._nodes:
+            raise Refused(f"The island has no node {min(unknown)}. Add it to the config.")
+        link = Link(first.hello)
+        link.address = address
+        for node in link.nodes:
+            if older := self._links.get(node):
+                self.detach(older)
+            self._links[node] = link
+            self._away.pop(node, None)
+        self._hear(link, first)
+        self._review(link, [*link.running, *link.finished, *self._attempts.due_at(link)])
+        return link
+
+    async def serve(
+        self, link: Link, messages: AsyncIterator[pb.FromAgent]
+    ) -> AsyncGenerator[pb.ToAgent]:
+        listener = asyncio.create_task(self._listen(link, messages))
         try:
             async for batch in link.batches():
                 yield batch
         finally:
             listener.cancel()
-            self._detach(link)
+            self.detach(link)
 
-    def _attach(self, first: pb.FromAgent) -> Link:
-        if first.hello.version != pb.PROTOCOL_VERSION:
-            raise Refused(
-                f"The agent speaks version {first.hello.version} and the island version "
-                f"{pb.PROTOCOL_VERSION}. Install the same ccs on both, and restart them."
-            )
-        if unknown := set(first.hello.nodes) - self._nodes:
-            raise Refused(f"The island has no node {min(unknown)}. Add it to the config.")
-        link = Link(first.hello)
-        for node in link.nodes:
-            if older := self._links.get(node):
-                self._detach(older)
-            self._links[node] = link
-        self._heard[link] = self._pings
-        for finish in first.finishes:
-            link.on_finish(finish)
-        self._review(link, [*link.running, *link.finished, *self._attempts.due_at(link)])
-        return link
+    def detach(self, link: Link) -> None:
+        if not link.closed:
+            link.close()
+            deadline = self._deadlines.pop(link)
+            for node in link.nodes:
+                del self._links[node]
+                self._away[node] = deadline
 
     async def _listen(self, link: Link, messages: AsyncIterator[pb.FromAgent]) -> None:
         try:
             async for message in messages:
                 if link.closed:
                     break
-                self._heard[link] = self._pings
-                for answer in message.answers:
-                    link.on_answer(answer)
-                for finish in message.finishes:
-                    link.on_finish(finish)
+                self._hear(link, message)
                 if message.finishes:
                     self._review(link, [key_of(finish.attempt) for finish in message.finishes])
         finally:
-            self._detach(link)
+            self.detach(link)
 
-    def _detach(self, link: Link) -> None:
-        if not link.closed:
-            link.close()
-            heard = self._heard.pop(link)
-            for node in link.nodes:
-                del self._links[node]
-                self._heard_until[node] = heard
+    def _hear(self, link: Link, message: pb.FromAgent) -> None:
+        self._deadlines[link] = max(self._deadline(), self._deadlines.get(link, 0))
+        for answer in message.answers:
+            link.on_answer(answer)
+        for finish in message.finishes:
+            link.on_finish(finish)
 
     # Between the two.
 
@@ -148,6 +171,12 @@ class Fleet(FleetServicer):
             self._down -= back
             self._announce(back)
 
+    def _lose(self, nodes: Iterable[str]) -> None:
+        if lost := set(nodes) - self._down:
+            log.warning("No word for %d s from %s.", self._timeout, fold_hosts(sorted(lost)))
+            self._down |= lost
+            self._announce(lost)
+
     def _announce(self, nodes: set[str]) -> None:
         self._changed_nodes |= nodes
         self._has_news.set()
@@ -160,12 +189,16 @@ class Fleet(FleetServicer):
     async def WriteInput(self, request: work.Write, context: object) -> work.Written:
         return (await self._link(request.node).call(work.Call(write=request))).written
 
+    async def Relay(self, request: work.Call, context: object) -> work.Answer:
+        return await self._link(request.node).call(request)
+
     async def ListAgents(
         self, request: pb.ListAgentsRequest, context: object
     ) -> pb.ListAgentsResponse:
-        return pb.ListAgentsResponse(attached=self._links)
+        hosts = {name: link.address for name, link in self.hosts.items()}
+        return pb.ListAgentsResponse(attached=self._links, hosts=hosts)
 
     def _link(self, node: str) -> Link:
         if node not in self._links:
-            raise Unreachable(f"The agent of {node} is not connected. `ccs status` shows it.")
+            raise Unreachable(f"The agent of {node} is not connected. `ccs nodes` shows it.")
         return self._links[node]

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 
+from ccs.config.snapshot import from_json
 from ccs.managers.machine.fleet import Fleet
 from ccs.mapper import Mapper
 from ccs.model.machine import Island
@@ -13,8 +14,7 @@ from ccs.rpc.schedule import schedule_from_proto, verdict_to_proto
 
 
 class Mapping(MachineServicer):
-    def __init__(self, island: Island, fleet: Fleet) -> None:
-        self._island = island
+    def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
         self._tasks: list[asyncio.Task[None]] = []
 
@@ -25,7 +25,7 @@ class Mapping(MachineServicer):
         check_version("planning", first.version)
         for task in self._tasks:  # An earlier stream may not have noticed yet that it is over.
             task.cancel()
-        mapper = Mapper(self._island)
+        mapper = Mapper(from_json(Island, first.island))
         mapper.adopt(schedule_from_proto(first.commit.schedule))
         self._fleet.resync(first.commit.orders, first.commit.schedule.silent)
 

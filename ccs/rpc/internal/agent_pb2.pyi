@@ -27,13 +27,13 @@ class _Protocol:
 class _ProtocolEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Protocol.ValueType], _builtins.type):
     DESCRIPTOR: _descriptor.EnumDescriptor
     PROTOCOL_UNSPECIFIED: _Protocol.ValueType  # 0
-    PROTOCOL_VERSION: _Protocol.ValueType  # 1
+    PROTOCOL_VERSION: _Protocol.ValueType  # 2
     """Goes up with each change that an older agent or machine manager would get wrong."""
 
 class Protocol(_Protocol, metaclass=_ProtocolEnumTypeWrapper): ...
 
 PROTOCOL_UNSPECIFIED: Protocol.ValueType  # 0
-PROTOCOL_VERSION: Protocol.ValueType  # 1
+PROTOCOL_VERSION: Protocol.ValueType  # 2
 """Goes up with each change that an older agent or machine manager would get wrong."""
 Global___Protocol: _TypeAlias = Protocol  # noqa: Y015
 
@@ -111,6 +111,10 @@ class FromAgent(_message.Message):
     HELLO_FIELD_NUMBER: _builtins.int
     FINISHES_FIELD_NUMBER: _builtins.int
     ANSWERS_FIELD_NUMBER: _builtins.int
+    REPORT_FIELD_NUMBER: _builtins.int
+    SENT_AT_FIELD_NUMBER: _builtins.int
+    sent_at: _builtins.float
+    """Seconds on the agent's own clock."""
     @_builtins.property
     def hello(self) -> Global___Hello:
         """In the first message only, beside the finishes that the agent still has."""
@@ -119,16 +123,20 @@ class FromAgent(_message.Message):
     def finishes(self) -> _containers.RepeatedCompositeFieldContainer[_work_pb2.Finish]: ...
     @_builtins.property
     def answers(self) -> _containers.RepeatedCompositeFieldContainer[_work_pb2.Answer]: ...
+    @_builtins.property
+    def report(self) -> _work_pb2.Report: ...
     def __init__(
         self,
         *,
         hello: Global___Hello | None = ...,
         finishes: _abc.Iterable[_work_pb2.Finish] | None = ...,
         answers: _abc.Iterable[_work_pb2.Answer] | None = ...,
+        report: _work_pb2.Report | None = ...,
+        sent_at: _builtins.float = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["hello", b"hello"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["hello", b"hello", "report", b"report"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "finishes", b"finishes", "hello", b"hello"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "finishes", b"finishes", "hello", b"hello", "report", b"report", "sent_at", b"sent_at"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -141,8 +149,17 @@ class ToAgent(_message.Message):
     ORDERS_FIELD_NUMBER: _builtins.int
     CALLS_FIELD_NUMBER: _builtins.int
     PING_FIELD_NUMBER: _builtins.int
+    EPOCH_FIELD_NUMBER: _builtins.int
+    LEASE_UNTIL_FIELD_NUMBER: _builtins.int
+    VIEW_FIELD_NUMBER: _builtins.int
     ping: _builtins.bool
     """Send any message, to show that you are alive."""
+    epoch: _builtins.int
+    """Of the head. An agent takes nothing from one that is older than the newest that it has known."""
+    lease_until: _builtins.float
+    """On the agent's clock: no job of its node is run again elsewhere before then."""
+    view: _builtins.str
+    """What a remote agent knows of the island, as JSON: in the first message, and if it has changed."""
     @_builtins.property
     def orders(self) -> _work_pb2.Orders: ...
     @_builtins.property
@@ -153,10 +170,13 @@ class ToAgent(_message.Message):
         orders: _work_pb2.Orders | None = ...,
         calls: _abc.Iterable[_work_pb2.Call] | None = ...,
         ping: _builtins.bool = ...,
+        epoch: _builtins.int = ...,
+        lease_until: _builtins.float = ...,
+        view: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["orders", b"orders"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "orders", b"orders", "ping", b"ping"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "epoch", b"epoch", "lease_until", b"lease_until", "orders", b"orders", "ping", b"ping", "view", b"view"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -181,19 +201,45 @@ Global___ListAgentsRequest: _TypeAlias = ListAgentsRequest  # noqa: Y015
 class ListAgentsResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class HostsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ATTACHED_FIELD_NUMBER: _builtins.int
+    HOSTS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def attached(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Nodes whose agent is connected now."""
+
+    @_builtins.property
+    def hosts(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """The joined hosts among them, and those that run no jobs, each with the address it dials from."""
 
     def __init__(
         self,
         *,
         attached: _abc.Iterable[_builtins.str] | None = ...,
+        hosts: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attached", b"attached"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attached", b"attached", "hosts", b"hosts"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

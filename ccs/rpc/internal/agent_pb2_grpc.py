@@ -27,7 +27,7 @@ if _version_not_supported:
 
 
 class FleetStub:
-    """Served by the machine manager.
+    """Served by the machine manager, on its Unix socket.
     """
 
     def __init__(self, channel):
@@ -51,6 +51,11 @@ class FleetStub:
                 request_serializer=ccs_dot_internal_dot_work__pb2.Write.SerializeToString,
                 response_deserializer=ccs_dot_internal_dot_work__pb2.Written.FromString,
                 _registered_method=True)
+        self.Relay = channel.unary_unary(
+                '/ccs.internal.Fleet/Relay',
+                request_serializer=ccs_dot_internal_dot_work__pb2.Call.SerializeToString,
+                response_deserializer=ccs_dot_internal_dot_work__pb2.Answer.FromString,
+                _registered_method=True)
         self.ListAgents = channel.unary_unary(
                 '/ccs.internal.Fleet/ListAgents',
                 request_serializer=ccs_dot_internal_dot_agent__pb2.ListAgentsRequest.SerializeToString,
@@ -59,7 +64,7 @@ class FleetStub:
 
 
 class FleetServicer:
-    """Served by the machine manager.
+    """Served by the machine manager, on its Unix socket.
     """
 
     def Attach(self, request_iterator, context):
@@ -76,6 +81,12 @@ class FleetServicer:
         raise NotImplementedError('Method not implemented!')
 
     def WriteInput(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Relay(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -105,6 +116,11 @@ def add_FleetServicer_to_server(servicer, server):
                     request_deserializer=ccs_dot_internal_dot_work__pb2.Write.FromString,
                     response_serializer=ccs_dot_internal_dot_work__pb2.Written.SerializeToString,
             ),
+            'Relay': grpc.unary_unary_rpc_method_handler(
+                    servicer.Relay,
+                    request_deserializer=ccs_dot_internal_dot_work__pb2.Call.FromString,
+                    response_serializer=ccs_dot_internal_dot_work__pb2.Answer.SerializeToString,
+            ),
             'ListAgents': grpc.unary_unary_rpc_method_handler(
                     servicer.ListAgents,
                     request_deserializer=ccs_dot_internal_dot_agent__pb2.ListAgentsRequest.FromString,
@@ -119,7 +135,7 @@ def add_FleetServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class Fleet:
-    """Served by the machine manager.
+    """Served by the machine manager, on its Unix socket.
     """
 
     @staticmethod
@@ -204,6 +220,33 @@ class Fleet:
             _registered_method=True)
 
     @staticmethod
+    def Relay(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ccs.internal.Fleet/Relay',
+            ccs_dot_internal_dot_work__pb2.Call.SerializeToString,
+            ccs_dot_internal_dot_work__pb2.Answer.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def ListAgents(request,
             target,
             options=(),
@@ -220,6 +263,81 @@ class Fleet:
             '/ccs.internal.Fleet/ListAgents',
             ccs_dot_internal_dot_agent__pb2.ListAgentsRequest.SerializeToString,
             ccs_dot_internal_dot_agent__pb2.ListAgentsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+
+class RemoteFleetStub:
+    """All that the machine manager offers to other hosts, which must show their certificates.
+    """
+
+    def __init__(self, channel):
+        """Constructor.
+
+        Args:
+            channel: A grpc.Channel.
+        """
+        self.Attach = channel.stream_stream(
+                '/ccs.internal.RemoteFleet/Attach',
+                request_serializer=ccs_dot_internal_dot_agent__pb2.FromAgent.SerializeToString,
+                response_deserializer=ccs_dot_internal_dot_agent__pb2.ToAgent.FromString,
+                _registered_method=True)
+
+
+class RemoteFleetServicer:
+    """All that the machine manager offers to other hosts, which must show their certificates.
+    """
+
+    def Attach(self, request_iterator, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_RemoteFleetServicer_to_server(servicer, server):
+    rpc_method_handlers = {
+            'Attach': grpc.stream_stream_rpc_method_handler(
+                    servicer.Attach,
+                    request_deserializer=ccs_dot_internal_dot_agent__pb2.FromAgent.FromString,
+                    response_serializer=ccs_dot_internal_dot_agent__pb2.ToAgent.SerializeToString,
+            ),
+    }
+    generic_handler = grpc.method_handlers_generic_handler(
+            'ccs.internal.RemoteFleet', rpc_method_handlers)
+    server.add_generic_rpc_handlers((generic_handler,))
+    server.add_registered_method_handlers('ccs.internal.RemoteFleet', rpc_method_handlers)
+
+
+ # This class is part of an EXPERIMENTAL API.
+class RemoteFleet:
+    """All that the machine manager offers to other hosts, which must show their certificates.
+    """
+
+    @staticmethod
+    def Attach(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/ccs.internal.RemoteFleet/Attach',
+            ccs_dot_internal_dot_agent__pb2.FromAgent.SerializeToString,
+            ccs_dot_internal_dot_agent__pb2.ToAgent.FromString,
             options,
             channel_credentials,
             insecure,

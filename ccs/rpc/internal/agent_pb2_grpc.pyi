@@ -28,7 +28,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class FleetStub:
-    """Served by the machine manager."""
+    """Served by the machine manager, on its Unix socket."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -38,21 +38,23 @@ class FleetStub:
     """Dialled by the agent. A newer stream for the same nodes ends the older one."""
     ReadOutput: _grpc.UnaryUnaryMultiCallable[_work_pb2.Read, _work_pb2.Chunk]
     WriteInput: _grpc.UnaryUnaryMultiCallable[_work_pb2.Write, _work_pb2.Written]
+    Relay: _grpc.UnaryUnaryMultiCallable[_work_pb2.Call, _work_pb2.Answer]
     ListAgents: _grpc.UnaryUnaryMultiCallable[_agent_pb2.ListAgentsRequest, _agent_pb2.ListAgentsResponse]
 
 @_typing.type_check_only
 class FleetAsyncStub(FleetStub):
-    """Served by the machine manager."""
+    """Served by the machine manager, on its Unix socket."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Attach: _aio.StreamStreamMultiCallable[_agent_pb2.FromAgent, _agent_pb2.ToAgent]  # type: ignore[assignment]
     """Dialled by the agent. A newer stream for the same nodes ends the older one."""
     ReadOutput: _aio.UnaryUnaryMultiCallable[_work_pb2.Read, _work_pb2.Chunk]  # type: ignore[assignment]
     WriteInput: _aio.UnaryUnaryMultiCallable[_work_pb2.Write, _work_pb2.Written]  # type: ignore[assignment]
+    Relay: _aio.UnaryUnaryMultiCallable[_work_pb2.Call, _work_pb2.Answer]  # type: ignore[assignment]
     ListAgents: _aio.UnaryUnaryMultiCallable[_agent_pb2.ListAgentsRequest, _agent_pb2.ListAgentsResponse]  # type: ignore[assignment]
 
 class FleetServicer(metaclass=_abc_1.ABCMeta):
-    """Served by the machine manager."""
+    """Served by the machine manager, on its Unix socket."""
 
     @_abc_1.abstractmethod
     def Attach(
@@ -77,6 +79,13 @@ class FleetServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_work_pb2.Written, _abc.Awaitable[_work_pb2.Written]]: ...
 
     @_abc_1.abstractmethod
+    def Relay(
+        self,
+        request: _work_pb2.Call,
+        context: _ServicerContext,
+    ) -> _typing.Union[_work_pb2.Answer, _abc.Awaitable[_work_pb2.Answer]]: ...
+
+    @_abc_1.abstractmethod
     def ListAgents(
         self,
         request: _agent_pb2.ListAgentsRequest,
@@ -84,3 +93,31 @@ class FleetServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_agent_pb2.ListAgentsResponse, _abc.Awaitable[_agent_pb2.ListAgentsResponse]]: ...
 
 def add_FleetServicer_to_server(servicer: FleetServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
+
+class RemoteFleetStub:
+    """All that the machine manager offers to other hosts, which must show their certificates."""
+
+    @_typing.overload
+    def __new__(cls, channel: _grpc.Channel) -> _Self: ...
+    @_typing.overload
+    def __new__(cls, channel: _aio.Channel) -> RemoteFleetAsyncStub: ...
+    Attach: _grpc.StreamStreamMultiCallable[_agent_pb2.FromAgent, _agent_pb2.ToAgent]
+
+@_typing.type_check_only
+class RemoteFleetAsyncStub(RemoteFleetStub):
+    """All that the machine manager offers to other hosts, which must show their certificates."""
+
+    def __init__(self, channel: _aio.Channel) -> None: ...
+    Attach: _aio.StreamStreamMultiCallable[_agent_pb2.FromAgent, _agent_pb2.ToAgent]  # type: ignore[assignment]
+
+class RemoteFleetServicer(metaclass=_abc_1.ABCMeta):
+    """All that the machine manager offers to other hosts, which must show their certificates."""
+
+    @_abc_1.abstractmethod
+    def Attach(
+        self,
+        request_iterator: _MaybeAsyncIterator[_agent_pb2.FromAgent],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_agent_pb2.ToAgent], _abc.AsyncIterator[_agent_pb2.ToAgent]]: ...
+
+def add_RemoteFleetServicer_to_server(servicer: RemoteFleetServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -40,6 +40,16 @@ class SupervisorStub:
                 request_serializer=ccs_dot_internal_dot_supervisor__pb2.ListDaemonsRequest.SerializeToString,
                 response_deserializer=ccs_dot_internal_dot_supervisor__pb2.ListDaemonsResponse.FromString,
                 _registered_method=True)
+        self.Reload = channel.unary_unary(
+                '/ccs.internal.Supervisor/Reload',
+                request_serializer=ccs_dot_internal_dot_supervisor__pb2.ReloadRequest.SerializeToString,
+                response_deserializer=ccs_dot_internal_dot_supervisor__pb2.Amended.FromString,
+                _registered_method=True)
+        self.Revoke = channel.unary_unary(
+                '/ccs.internal.Supervisor/Revoke',
+                request_serializer=ccs_dot_internal_dot_supervisor__pb2.RevokeRequest.SerializeToString,
+                response_deserializer=ccs_dot_internal_dot_supervisor__pb2.Amended.FromString,
+                _registered_method=True)
 
 
 class SupervisorServicer:
@@ -52,6 +62,18 @@ class SupervisorServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Reload(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Revoke(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_SupervisorServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -59,6 +81,16 @@ def add_SupervisorServicer_to_server(servicer, server):
                     servicer.ListDaemons,
                     request_deserializer=ccs_dot_internal_dot_supervisor__pb2.ListDaemonsRequest.FromString,
                     response_serializer=ccs_dot_internal_dot_supervisor__pb2.ListDaemonsResponse.SerializeToString,
+            ),
+            'Reload': grpc.unary_unary_rpc_method_handler(
+                    servicer.Reload,
+                    request_deserializer=ccs_dot_internal_dot_supervisor__pb2.ReloadRequest.FromString,
+                    response_serializer=ccs_dot_internal_dot_supervisor__pb2.Amended.SerializeToString,
+            ),
+            'Revoke': grpc.unary_unary_rpc_method_handler(
+                    servicer.Revoke,
+                    request_deserializer=ccs_dot_internal_dot_supervisor__pb2.RevokeRequest.FromString,
+                    response_serializer=ccs_dot_internal_dot_supervisor__pb2.Amended.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -89,6 +121,60 @@ class Supervisor:
             '/ccs.internal.Supervisor/ListDaemons',
             ccs_dot_internal_dot_supervisor__pb2.ListDaemonsRequest.SerializeToString,
             ccs_dot_internal_dot_supervisor__pb2.ListDaemonsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Reload(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ccs.internal.Supervisor/Reload',
+            ccs_dot_internal_dot_supervisor__pb2.ReloadRequest.SerializeToString,
+            ccs_dot_internal_dot_supervisor__pb2.Amended.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Revoke(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ccs.internal.Supervisor/Revoke',
+            ccs_dot_internal_dot_supervisor__pb2.RevokeRequest.SerializeToString,
+            ccs_dot_internal_dot_supervisor__pb2.Amended.FromString,
             options,
             channel_credentials,
             insecure,

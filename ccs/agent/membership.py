@@ -1,0 +1,29 @@
+"""What a joined host keeps of its island, beside its key."""
+
+from ccs.config.client import Entry, write_entry
+from ccs.config.home import Home, make_public, write_atomically
+from ccs.config.snapshot import from_json
+from ccs.model.machine import Island
+from ccs.rpc.keys import Keys, read
+
+
+def save_view(home: Home, text: str) -> Island:
+    """Remember what the head has said, and pass on to this host's users where the heads are."""
+    view = from_json(Island, text)
+    write_atomically(home.view_file, text)
+    make_public(home.settings)
+    write_atomically(home.public_authority, read(Keys(home).authority), 0o644)
+    write_entry(home.client_config, view.name, client_entry(home, view))
+    return view
+
+
+def client_entry(home: Home, island: Island) -> Entry:
+    endpoints = tuple(island.head.endpoints())
+    return Entry(endpoints, ca=str(home.public_authority), identity=str(home.identity_socket))
+
+
+def newest_epoch(home: Home) -> int:
+    try:
+        return int(home.newest_epoch.read_text())
+    except FileNotFoundError:
+        return 0

@@ -1,0 +1,157 @@
+"""`admin init`, `invite`, `hosts`, `revoke` and `reload`: what is done on the head itself."""
+
+import shlex
+from dataclasses import asdict
+from datetime import UTC, datetime
+from pathlib import Path
+
+import click
+
+from ccs.cli.lifecycle import describe, own_home
+from ccs.cli.options import DURATION, HOSTS, json_option
+from ccs.cli.output import Styled, notice, print_json, say, table
+from ccs.config.home import Home
+from ccs.model.head import DEFAULT_PORT
+from ccs.model.hosts import expand_hosts, fold_hosts
+from ccs.model.notation import format_duration, listing
+from ccs.model.time import HOUR, YEAR, stamp
+
+
+@click.command()
+@click.option("--name", help="Of the island. Default: this host's.")
+@click.option("--address", metavar="HOST", help="Where nodes find this host. Default: its name.")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65533),
+    metavar="N",
+    help=f"The first of three. Default: {DEFAULT_PORT}. 0 picks free ones.",
+)
+@click.option("--database", metavar="URL", help="PostgreSQL, which a standby needs.")
+@click.option(
+    "--config", type=click.Path(path_type=Path), metavar="FILE", help="In place of all these."
+)
+@json_option
+def init(
+    name: str | None,
+    address: str | None,
+    port: int | None,
+    database: str | None,
+    config: Path | None,
+    as_json: bool,
+) -> None:
+    """Make this host the head of a new cluster, and print the command that joins a node.
+
+    It makes the certificate authority and a config, and starts the island.
+
+    \b
+    Examples:
+      ccs admin init --name lab
+      ccs admin init --name lab --database postgresql://ccs@db/ccs
+    """
+    from ccs.client import cluster, lifecycle
+
+    home = Home.for_a_cluster()
+    cluster.init(home, config, name=name, address=address, port=port, database=database)
+    if not as_json:
+        say("The island ", Styled(home.island().name, bold=True), " is up.")
+        say(f"Its config is {lifecycle.remembered_config(home)}.")
+    _invite(home, HOUR, standby=False, as_json=as_json)
+
+
+@click.command()
+@click.option("--standby", is_flag=True, help="For a further head. It gets the island's keys.")
+@click.option("--valid", type=DURATION, default="1h", help="For how long. Default: 1h.")
+@json_option
+def invite(standby: bool, valid: int, as_json: bool) -> None:
+    """Print the command that joins a host. Keep it secret: it serves any number of hosts.
+
+    \b
+    Examples:
+      ccs admin invite --valid 2d
+      ccs admin invite --standby
+    """
+    if not 0 < valid <= YEAR:
+        raise click.BadParameter("It must be from 1s to 365d.", param_hint="--valid")
+    _invite(own_home(), valid, standby=standby, as_json=as_json)
+
+
+@click.command()
+@json_option
+def hosts(as_json: bool) -> None:
+    """List the hosts that have joined, and whether their agents are attached.
+
+    \b
+    Example:
+      ccs admin hosts
+    """
+    from ccs.client import cluster
+
+    found = cluster.hosts(own_home())
+    if as_json:
+        return print_json([asdict(host) | {"joined": stamp(host.joined)} for host in found])
+    rows = [
+        (
+            host.name,
+            ", ".join(host.roles),
+            Styled("attached", fg="green") if host.address else Styled("away", fg="red"),
+            host.address or "",
+            f"{datetime.fromtimestamp(host.joined, UTC).astimezone():%Y-%m-%d %H:%M}",
+        )
+        for host in found
+    ]
+    return table(("HOST", "ROLE", "AGENT", "FROM", "JOINED"), rows)
+
+
+@click.command()
+@click.argument("names", type=HOSTS, nargs=-1, required=True, metavar="HOSTS...")
+@json_option
+def revoke(names: tuple[str, ...], as_json: bool) -> None:
+    """Shut hosts out at once. Their jobs lose them, and all invitations are void.
+
+    \b
+    Example:
+      ccs admin revoke n3
+    """
+    from ccs.client import cluster
+
+    revoked = expand_hosts(",".join(names))
+    cluster.revoke(own_home(), revoked)
+    if as_json:
+        print_json({"revoked": revoked})
+    else:
+        say(f"Revoked {fold_hosts(revoked)}.")
+
+
+@click.command()
+@json_option
+def reload(as_json: bool) -> None:
+    """Read the config again. Jobs and calls go on, and a file with a mistake changes nothing.
+
+    \b
+    Example:
+      ccs admin reload
+    """
+    from ccs.client import lifecycle
+
+    home = own_home()
+    late = lifecycle.reload(home)
+    if as_json:
+        print_json({"late": late})
+    else:
+        describe(home.island(), "has its new config")
+    if late:
+        notice(f"These are busy, and have yet to take it in: {listing(late)}.")
+
+
+def _invite(home: Home, valid: int, *, standby: bool, as_json: bool) -> None:
+    from ccs.client import cluster
+
+    invitation = cluster.invite(home, valid, standby=standby)
+    # Other users of a host can read a command's arguments, but not its environment.
+    command = f"CCS_INVITATION={shlex.quote(invitation)} ccs agent join"
+    if as_json:
+        endpoints = home.island().head.endpoints()
+        return print_json({"invitation": invitation, "command": command, "addresses": endpoints})
+    where = "on the standby" if standby else "on each node (with --login on a login host)"
+    notice(f"Within {format_duration(valid)}, run this {where}:")
+    return say(command)

@@ -1,0 +1,158 @@
+"""Joining this host to a cluster. Its key is made here, and never leaves."""
+
+import socket
+import ssl
+import time
+from typing import Any
+
+import grpc
+
+from ccs.agent import membership
+from ccs.client import lifecycle
+from ccs.config.charter import Charter, check_host_name
+from ccs.config.detect import host_name, this_machine
+from ccs.config.home import Home, make_private, make_public, write_atomically
+from ccs.config.locks import holder, holders
+from ccs.config.snapshot import from_json
+from ccs.model.errors import Refused, Unreachable
+from ccs.model.head import Port
+from ccs.model.machine import Island
+from ccs.rpc import certificates
+from ccs.rpc.channels import channel
+from ccs.rpc.errors import error_from
+from ccs.rpc.internal import joining_pb2 as pb
+from ccs.rpc.internal.agent_pb2 import PROTOCOL_VERSION
+from ccs.rpc.internal.joining_pb2_grpc import JoiningStub
+from ccs.rpc.invitation import Invitation
+from ccs.rpc.keys import Keys, read
+
+_DIAL_SECONDS = 10
+_ATTACH_SECONDS = 30
+
+
+def join(
+    home: Home,
+    invitation: str,
+    *,
+    name: str | None = None,
+    login: bool = False,
+    address: str | None = None,
+) -> Island:
+    """Returns what this host now knows of the island. Safe to repeat. It starts no daemon.
+
+    `address` is where a standby can be reached.
+    """
+    invited, keys = Invitation.parse(invitation), Keys(home)
+    with lifecycle.exclusive(home):
+        endpoint, authority = _find_head(invited)
+        _check_free(home, authority)
+        if keys.certificate.exists():
+            name = name or certificates.name_of(read(keys.certificate))
+        check_host_name(name := name or host_name())
+        make_private(home.keys)
+        if not keys.key.exists():  # Kept from now on, so that a lost answer can be asked for again.
+            write_atomically(keys.key, certificates.new_key(), 0o600)
+        asked = pb.JoinRequest(
+            version=PROTOCOL_VERSION,
+            secret=invited.secret,
+            request=certificates.new_request(name, read(keys.key)),
+            address=address or "",
+        )
+        if not (login or invited.is_for_a_standby):
+            here = this_machine()
+            asked.cpus, asked.memory_mib = here.cpus, here.memory_mib
+            asked.gpus.extend(pb.JoiningGpu(model=m, memory_mib=size) for m, size in here.gpus)
+        with channel(endpoint, authority=authority) as head:
+            try:
+                answer = JoiningStub(head).Join(
+                    asked, timeout=lifecycle.AMEND_SECONDS, wait_for_ready=True
+                )
+            except grpc.RpcError as error:
+                raise error_from(error) from None
+
+        write_atomically(keys.authority, authority)
+        write_atomically(keys.certificate, answer.certificate)
+        home.newest_epoch.unlink(missing_ok=True)
+        if answer.charter and not home.charter.exists():
+            _become_standby(home, answer)
+        view = membership.save_view(home, answer.view)
+        if holders(home):  # They have read what has just been replaced.
+            lifecycle.stop_daemons(home)
+        return view
+
+
+def start(home: Home) -> None:
+    """Start this host's daemons, and return when its agent has reached the head."""
+    home.contact.unlink(missing_ok=True)
+    lifecycle.up(home, lifecycle.remembered_config(home))
+    deadline = time.monotonic() + _ATTACH_SECONDS
+    while not contact(home):
+        if time.monotonic() > deadline:
+            raise Unreachable(
+                f"This host has joined, but its agent cannot reach "
+                f"{' or '.join(home.view().head.endpoints(Port.AGENTS))}. It goes on trying. "
+                f"Is a firewall in the way, or is a clock wrong? Its log is {home.log('agent')}"
+            )
+        time.sleep(0.05)
+
+
+def contact(home: Home) -> str | None:
+    """The head that this host's agent is attached to."""
+    try:
+        return home.contact.read_text() if holder(home, "agent") else None
+    except FileNotFoundError:
+        return None
+
+
+def _find_head(invited: Invitation) -> tuple[str, bytes]:
+    """The head that listens, and the authority's certificate. The secret is not yet sent."""
+    troubles = []
+    for address in invited.head.addresses:
+        endpoint = invited.head.endpoint(address, Port.JOINING)
+        try:
+            chain = _chain(address, invited.head.port + Port.JOINING)
+        except (OSError, OverflowError, UnicodeError) as error:
+            troubles.append(f"{endpoint}: {getattr(error, 'strerror', None) or error}")
+            continue
+        for certificate in chain:
+            if certificates.fingerprint_of(certificate).startswith(invited.fingerprint):
+                return endpoint, certificate
+        troubles.append(f"{endpoint}: It is not the island that made this invitation")
+    raise Unreachable(
+        f"The head cannot be reached ({'; '.join(troubles)}). "
+        "Is it up, does its name resolve here, and is the port open?"
+    )
+
+
+def _chain(host: str, port: int) -> list[bytes]:
+    """What a server shows. Nothing is trusted but the one with the invitation's fingerprint."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    context.set_alpn_protocols(["h2"])
+    with socket.create_connection((host, port), _DIAL_SECONDS) as plain:
+        tls: Any = context.wrap_socket(plain)
+        with tls:  # The method has a public name only from Python 3.13 on.
+            return [each.public_bytes().encode() for each in tls._sslobj.get_unverified_chain()]
+
+
+def _check_free(home: Home, authority: bytes) -> None:
+    known = Keys(home).authority
+    if known.exists() and read(known) != authority:
+        raise Refused(
+            f"This host is in another cluster. To leave that, run `ccs down --kill`, and delete "
+            f"{home.state} and {home.client_config}."
+        )
+    if home.snapshot.exists() and not known.exists():
+        raise Refused(
+            f"{home.path} holds an island of its own. Set CCS_HOME to another directory, or run "
+            f"`ccs down` and delete {home.state}."
+        )
+
+
+def _become_standby(home: Home, answer: pb.JoinResponse) -> None:
+    charter = from_json(Charter, answer.charter)
+    write_atomically(Keys(home).authority_key, answer.authority_key, 0o600)
+    make_public(home.settings)
+    write_atomically(home.config_file, charter.file.encode("latin-1"), 0o600)
+    lifecycle.remember_config(home, home.config_file)
+    charter.save(home)

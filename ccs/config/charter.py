@@ -1,0 +1,188 @@
+"""All that defines a cluster but its keys: the config, and the hosts that have joined.
+
+The island that the managers see is made from the two, so a join needs no edit of the config.
+"""
+
+import ipaddress
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Self
+
+from ccs.config.home import Home, write_atomically
+from ccs.config.snapshot import from_json, to_json
+from ccs.model.errors import CcsError, InvalidInput, Refused
+from ccs.model.head import Head, Member
+from ccs.model.machine import AgentKind, Gpu, Island, Node, Topology
+
+UNKNOWN_GPU = Gpu("gpu", 0)
+ALL_ITS_GPUS = (Gpu("", 0),)
+"""What a [[nodes]] table leaves to detection is this, or for CPUs and memory, zero."""
+
+_NAME = re.compile(r"\w[\w.-]{0,63}", re.ASCII)
+
+
+@dataclass(frozen=True, slots=True)
+class Charter:
+    declared: Island
+    file: str = ""
+    """The config file's bytes, as Latin-1, for a standby to have the same."""
+    members: tuple[Member, ...] = ()
+    revocations: int = 0
+    """An invitation holds until the next, or a revoked host could use its own again."""
+
+    @classmethod
+    def load(cls, home: Home) -> "Charter":
+        if not home.charter.exists():
+            return cls(home.island())
+        try:
+            return from_json(cls, home.charter.read_bytes())
+        except (OSError, ValueError, TypeError, KeyError) as error:
+            raise CcsError(
+                f"{home.charter} cannot be read ({error}). Restore it from a backup."
+            ) from error
+
+    def save(self, home: Home) -> None:
+        if self.members:
+            write_atomically(home.charter, to_json(self))
+        home.save_island(self.island())
+
+    def island(self) -> Island:
+        declared = self.declared
+        if not declared.head.addresses:
+            return declared
+        joined = {member.name: member for member in self.members if member.cpus}
+        nodes = [_filled(node, joined.pop(node.name, None)) for node in declared.nodes]
+        if partition := self._open_partition():
+            for name in sorted(joined, key=_in_natural_order):
+                nodes.append(_filled(Node(name, partition, 0, 0, ALL_ITS_GPUS), joined[name]))
+        standbys = (member.address for member in self.members if member.address)
+        addresses = tuple(dict.fromkeys((*declared.head.addresses, *standbys)))
+        return replace(
+            declared,
+            nodes=tuple(node for node in nodes if node.cpus and node.memory_mib),
+            head=replace(declared.head, addresses=addresses, members=self.members),
+        )
+
+    def with_config(self, declared: Island, file: bytes) -> Self:
+        return replace(self, declared=declared, file=file.decode("latin-1"))
+
+    def needs_restart_for(self, new: Island) -> str | None:
+        """The first key in which `new` differs, and which daemons read only as they start."""
+        old = self.declared
+        differences = {
+            "name": old.name != new.name,
+            "head.addresses": bool(old.head.addresses) != bool(new.head.addresses),
+            "head.port": old.head.port != new.head.port,
+            "head.listen": old.head.listen != new.head.listen,
+            "head.database": old.head.database != new.head.database,
+        }
+        return next((key for key, differs in differences.items() if differs), None)
+
+    def with_member(self, new: Member) -> Self:
+        """A host may join again, with its own key, to add a role or to correct its hardware."""
+        check_host_name(new.name)
+        for twin in self.members:
+            if twin.key == new.key and twin.name != new.name:
+                raise Refused(
+                    f"This host has joined as {twin.name}. To rename it, first run "
+                    f"`ccs admin revoke {twin.name}` on the head."
+                )
+        if old := next((member for member in self.members if member.name == new.name), None):
+            if old.key != new.key:
+                raise Refused(
+                    f"Another host has joined as {new.name}. Choose another --name, or if this "
+                    f"one replaces it, run `ccs admin revoke {new.name}` on the head."
+                )
+            if new.is_head:
+                new = replace(old, is_head=True, address=new.address)
+            else:
+                new = replace(new, joined=old.joined, is_head=old.is_head, address=old.address)
+        if new.cpus:
+            self._check_place(new.name)
+        others = (member for member in self.members if member is not old)
+        return replace(self, members=(*others, new))
+
+    def without(self, names: Iterable[str]) -> Self:
+        gone = set(names)
+        if unknown := gone.difference(member.name for member in self.members):
+            raise InvalidInput(
+                f"No host has joined as {min(unknown)[:100]!r}. `ccs admin hosts` lists them."
+            )
+        members = tuple(member for member in self.members if member.name not in gone)
+        return replace(self, members=members, revocations=self.revocations + 1)
+
+    def _check_place(self, name: str) -> None:
+        listed = next((node for node in self.declared.nodes if node.name == name), None)
+        if listed and listed.agent is not AgentKind.REMOTE:
+            raise Refused(f"The island has a {listed.agent} node {name}. Choose another --name.")
+        if not listed and not self._open_partition():
+            raise Refused(
+                f"No partition takes {name} unasked. Name it in a [[nodes]] table, "
+                "and run `ccs admin reload`."
+            )
+
+    def _open_partition(self) -> str | None:
+        """For the nodes that the config does not name: the first that can have any real node."""
+        emulated = {n.partition for n in self.declared.nodes if n.agent is AgentKind.EMULATED}
+        for each in self.declared.partitions:
+            if not (each.within or each.name in emulated or each.topology is Topology.SWITCH):
+                return each.name
+        return None
+
+
+def view_of(island: Island, member: Member, node: Node | None) -> Island:
+    """What one host is told. Users can read some of it, so it has none of the head's secrets."""
+    return Island(
+        island.name,
+        island.partitions,
+        (node,) if node else (),
+        island.planning,
+        deployments=island.deployments,
+        head=Head(island.head.addresses, port=island.head.port, members=(member,)),
+        scripts=island.scripts,
+        isolation=island.isolation,
+    )
+
+
+def check_host_name(name: str) -> None:
+    if not _NAME.fullmatch(name) or name == "emulated":
+        raise InvalidInput(
+            f"A host cannot be called {name[:100]!r}. "
+            "Give it a --name of up to 64 letters, digits, dots and dashes."
+        )
+
+
+def checked_address(text: str) -> str:
+    try:
+        return str(ipaddress.ip_address(text.partition("%")[0]))
+    except ValueError:
+        if len(text) < 254 and re.fullmatch(r"\w[\w-]{0,62}(\.[\w-]{1,63})*", text, re.ASCII):
+            return text
+    raise InvalidInput(f"{text[:80]!r} is no host name or IP address. Write one, without a port.")
+
+
+def _filled(node: Node, member: Member | None) -> Node:
+    """What the config says wins over what was detected."""
+    real = tuple(Gpu(*gpu) for gpu in member.gpus) if member else ()
+    if node.gpus == ALL_ITS_GPUS:
+        node = replace(node, gpus=real)
+    if member is None or node.agent is not AgentKind.REMOTE:
+        return node
+    known = (
+        Gpu(
+            (its if gpu.model == UNKNOWN_GPU.model else gpu).model, gpu.memory_mib or its.memory_mib
+        )
+        for gpu, its in zip(node.gpus, real, strict=False)
+    )
+    return replace(
+        node,
+        cpus=node.cpus or member.cpus,
+        memory_mib=node.memory_mib or member.memory_mib,
+        gpus=(*known, *node.gpus[len(real) :]),
+    )
+
+
+def _in_natural_order(name: str) -> list[str | int]:
+    """n2 comes before n10."""
+    return [int(part) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
