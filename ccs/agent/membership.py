@@ -4,6 +4,7 @@ from ccs.config.client import Entry, write_entry
 from ccs.config.home import Home, make_public, write_atomically
 from ccs.config.snapshot import from_json
 from ccs.model.machine import Island
+from ccs.rpc.internal.joining_pb2 import RenewRequest
 from ccs.rpc.keys import Keys, read
 
 
@@ -20,6 +21,13 @@ def save_view(home: Home, text: str) -> Island:
 def client_entry(home: Home, island: Island) -> Entry:
     endpoints = tuple(island.head.endpoints())
     return Entry(endpoints, ca=str(home.public_authority), identity=str(home.identity_socket))
+
+
+def renewal(keys: Keys) -> RenewRequest:
+    from ccs.rpc import certificates  # A personal island's agent does without it.
+
+    certificate, key = keys.identity()
+    return RenewRequest(request=certificates.new_request(certificates.name_of(certificate), key))
 
 
 def newest_epoch(home: Home) -> int:

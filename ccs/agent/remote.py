@@ -23,7 +23,6 @@ from ccs.rpc.channels import aio_channel
 from ccs.rpc.errors import error_from
 from ccs.rpc.internal import agent_pb2 as pb
 from ccs.rpc.internal.agent_pb2_grpc import RemoteFleetStub
-from ccs.rpc.internal.joining_pb2 import RenewRequest
 from ccs.rpc.internal.joining_pb2_grpc import JoiningStub
 from ccs.rpc.keys import Keys, read
 
@@ -149,10 +148,7 @@ class Remote:
         write_atomically(self._home.contact, endpoint, durable=False)
 
     async def _renew(self) -> None:
-        certificate, key = self._keys.identity()
-        asked = RenewRequest(
-            request=certificates.new_request(certificates.name_of(certificate), key)
-        )
+        asked = membership.renewal(self._keys)
         for endpoint in self._endpoints(Port.JOINING):
             async with aio_channel(endpoint, authority=read(self._keys.authority)) as channel:
                 try:

@@ -134,7 +134,7 @@ def _write_config(
         "",
         "[head]",
         f"addresses = {json.dumps([address or socket.gethostname()])}",
-        f"port = {DEFAULT_PORT if port is None else port or _free_ports()}",
+        f"port = {DEFAULT_PORT if port is None else port or free_ports()}",
         *([f"database = {json.dumps(database, ensure_ascii=False)}"] if database else []),
     ]
     make_public(home.settings)
@@ -167,7 +167,7 @@ def _found(home: Home, config: Path) -> None:
     save_view(home, to_json(view_of(charter.island(), member, None)))
 
 
-def _free_ports() -> int:
+def free_ports() -> int:
     """The first of as many in a row as a head needs."""
     while True:
         probes = [socket.socket() for _ in Port]

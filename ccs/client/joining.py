@@ -50,6 +50,9 @@ def join(
             name = name or certificates.name_of(read(keys.certificate))
         check_host_name(name := name or host_name())
         make_private(home.keys)
+        if _is_revoked(keys, endpoint, authority):  # The old key may be in other hands.
+            keys.certificate.unlink()
+            keys.key.unlink()
         if not keys.key.exists():  # Kept from now on, so that a lost answer can be asked for again.
             write_atomically(keys.key, certificates.new_key(), 0o600)
         asked = pb.JoinRequest(
@@ -133,6 +136,19 @@ def _chain(host: str, port: int) -> list[bytes]:
         tls: Any = context.wrap_socket(plain)
         with tls:  # The method has a public name only from Python 3.13 on.
             return [each.public_bytes().encode() for each in tls._sslobj.get_unverified_chain()]
+
+
+def _is_revoked(keys: Keys, endpoint: str, authority: bytes) -> bool:
+    if not keys.certificate.exists():
+        return False
+    with channel(endpoint, authority=authority) as head:
+        try:
+            JoiningStub(head).Renew(membership.renewal(keys), timeout=_DIAL_SECONDS)
+        except grpc.RpcError as error:
+            if error.code() is grpc.StatusCode.UNAUTHENTICATED:
+                return True
+            raise error_from(error) from None
+    return False
 
 
 def _check_free(home: Home, authority: bytes) -> None:

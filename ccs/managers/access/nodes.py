@@ -1,16 +1,24 @@
 """The config's nodes, with their state and what runs on them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from ccs.model.machine import Island, Node, NodeState
+from ccs.model.machine import AgentKind, Island, Node, NodeState
 from ccs.rpc.v1 import island_pb2 as pb
 from ccs.store.reader import Reader
 from ccs.store.rows import placement_from_json, progress_from_json, slot_from_json, terms_from_json
 
 
-def describe_nodes(island: Island, nodes: Sequence[Node], store: Reader) -> list[pb.Node]:
+def describe_nodes(
+    island: Island, nodes: Sequence[Node], store: Reader, addresses: Mapping[str, str] | None = None
+) -> list[pb.Node]:
+    """`addresses` are those that the hosts' agents dial from."""
     states = store.nodes(island)
     described = {node.name: _idle(node, states[node.name]) for node in nodes}
+    for node in nodes:
+        if node.agent is AgentKind.REMOTE:
+            described[node.name].address = (addresses or {}).get(node.name, "")
+        elif node.agent is AgentKind.LOCAL and island.head.addresses:
+            described[node.name].address = island.head.addresses[0]
     for row in store.holding():
         is_inside = terms_from_json(row.terms).inside or progress_from_json(row.progress).host
         places = placement_from_json(row.placement)
