@@ -1,5 +1,6 @@
-"""The access manager: the public API.
+"""The access manager: the public API. Who are you, may you, and what have you used?
 
-It checks what comes in, passes changes on to the planning manager, and answers listings from the
-store, so that they never wait for the planner. Only the island's owner can open its socket.
+Each call passes the `gate`, which knows the caller by `authentication` and holds the call against
+`rules`. Changes go on to the planning manager, within `budgets`. Listings come from the store, so
+that they never wait for the planner.
 """

@@ -1,32 +1,62 @@
 import asyncio
+import time
 
+from ccs.managers.access.accounts import AccountCalls
 from ccs.managers.access.api import Api
+from ccs.managers.access.authentication import Authenticator
+from ccs.managers.access.bookkeeper import Bookkeeper
+from ccs.managers.access.budgets import Budgets
+from ccs.managers.access.campaigns import Campaigns
+from ccs.managers.access.gate import Gate
+from ccs.managers.access.owners import Owners
 from ccs.managers.access.planning import PlanningLink
 from ccs.managers.access.records import Records
+from ccs.managers.access.reports import ReportCalls
 from ccs.managers.access.streams import Streams
+from ccs.managers.access.tokens import TokenCalls
 from ccs.rpc.channels import aio_channel
 from ccs.rpc.internal.agent_pb2_grpc import FleetStub
+from ccs.rpc.keys import Keys
 from ccs.rpc.server import Service, run_manager
-from ccs.rpc.v1 import island_pb2
-from ccs.rpc.v1.island_pb2_grpc import add_IslandServiceServicer_to_server
-from ccs.store.database import open_for_reading
+from ccs.rpc.v1 import access_pb2, campaign_pb2, island_pb2, tasks_pb2
+from ccs.store.access.accounts import Accounts
+from ccs.store.access.audit import Trail
+from ccs.store.access.tokens import Tokens
+from ccs.store.database import Database
 from ccs.store.reader import Reader
 
 
 async def main(service: Service) -> None:
-    home = service.home
-    island = home.island()
+    home, island, keys = service.home, service.island, Keys(service.home)
+    own, plans = Database.for_writing(home, "access"), Database.for_reading(home, "planning")
+    tokens, accounts, trail = Tokens(own, int(time.time())), Accounts(own), Trail(own)
+    store, owners, bookkeeper = Reader(plans), Owners(plans), Bookkeeper(home, own)
     planning = PlanningLink(home.address("planning"))
-    store = Reader()
-    records = Records(island, store, planning.slots)
     fleet = FleetStub(aio_channel(home.address("machine"), internal=True))
-    api = Api(island, store, records, planning, Streams(store, records, planning, fleet))
-    add_IslandServiceServicer_to_server(api, service.server)
-    await service.start([island_pb2.DESCRIPTOR.services_by_name["IslandService"].full_name])
+
+    authenticator = Authenticator(island, keys, tokens)
+    budgets = Budgets(island, accounts, bookkeeper, store)
+    records = Records(island, store, planning.slots)
+    streams = Streams(store, records, planning, fleet)
+    api = Api(island, store, records, planning, streams, owners, accounts, budgets)
+    token_calls = TokenCalls(island, keys, tokens, authenticator)
+    account_calls = AccountCalls(island, accounts, budgets, authenticator)
+    reports = ReportCalls(home, bookkeeper, trail)
+    for part in (authenticator, budgets, api, token_calls, account_calls):
+        service.on_reload(part.configure)
+
+    gate = Gate(service.server, authenticator, owners, trail)
+    gate.serve(island_pb2.DESCRIPTOR, api)
+    gate.serve(access_pb2.DESCRIPTOR, token_calls, account_calls, reports)
+    gate.serve(campaign_pb2.DESCRIPTOR, Campaigns(home))
+    gate.serve(tasks_pb2.DESCRIPTOR)
+    service.listen_publicly()
+    await service.start(gate.services)
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(planning.run())
-        await planning.attached.wait()  # By now the store exists, and is migrated.
-        store.connection = open_for_reading(home.database)
+        await planning.attached.wait()  # By now the planning store exists, and is migrated.
+        tasks.create_task(bookkeeper.run())
+        tasks.create_task(reports.run())
         await service.ready()
 
 

@@ -1,42 +1,41 @@
 """ccs.v1.IslandService. protos/ccs/v1 says what each call does."""
 
-import os
-import pwd
 import time
 from collections import Counter
 from collections.abc import AsyncIterator
-from dataclasses import replace
 from importlib.metadata import version
 
 from ccs.managers.access import checks, records
+from ccs.managers.access.budgets import Budgets
+from ccs.managers.access.membership import account_for
 from ccs.managers.access.nodes import describe_nodes
+from ccs.managers.access.owners import Owners, not_yours
 from ccs.managers.access.planning import PlanningLink, unless_error
 from ccs.managers.access.recurrence import starts_of
-from ccs.managers.access.streams import Streams, command_of, output_file
+from ccs.managers.access.retry import submit_again
+from ccs.managers.access.streams import Streams, output_file
+from ccs.model.access import Caller
 from ccs.model.errors import InvalidInput, NotFound, Refused
 from ccs.model.machine import Island
-from ccs.model.states import State
-from ccs.model.terms import Kind
 from ccs.rpc.convert import (
     STATE_FROM_PROTO,
     duration,
     seconds_in,
     terms_from_proto,
-    terms_to_proto,
     timestamp,
 )
 from ccs.rpc.internal.planning_pb2 import Reply, UserCall
 from ccs.rpc.v1 import island_pb2 as pb
-from ccs.rpc.v1.island_pb2_grpc import IslandServiceServicer
 from ccs.rpc.v1.request_pb2 import Command, Record, Terms
+from ccs.store.access.accounts import Accounts
 from ccs.store.reader import UNFINISHED, Reader
-from ccs.store.rows import terms_from_json
 
+_TOKEN = b"CCS_TOKEN="
 _MOST_HISTORY = 1_000
 _MOST_PAGE_BYTES = 3 * 1024 * 1024  # Clients take 4 MiB by default.
 
 
-class Api(IslandServiceServicer):
+class Api:
     def __init__(
         self,
         island: Island,
@@ -44,13 +43,21 @@ class Api(IslandServiceServicer):
         known: records.Records,
         planning: PlanningLink,
         streams: Streams,
+        owners: Owners,
+        accounts: Accounts,
+        budgets: Budgets,
     ) -> None:
-        self._island = island
         self._store = store
         self._records = known
         self._planning = planning
         self._streams = streams
-        self._user = _owner()
+        self._owners = owners
+        self._accounts = accounts
+        self._budgets = budgets
+        self.configure(island)
+
+    def configure(self, island: Island) -> None:
+        self._island = island
         self._gpus = Counter(
             name
             for node in island.nodes
@@ -58,44 +65,47 @@ class Api(IslandServiceServicer):
             for _ in node.gpus
         )
 
-    async def Submit(self, request: pb.SubmitRequest, context: object) -> pb.SubmitResponse:
-        starts = self._admit(request)
-        reply = await self._call(UserCall(submit=request, starts=starts))
+    async def Submit(self, request: pb.SubmitRequest, caller: Caller) -> pb.SubmitResponse:
+        starts = self._admit(request, caller)
+        reply = await self._call(caller, UserCall(submit=request, starts=starts))
         record = self._records.get(reply.id)
         gpus = self._gpus[record.terms.demand.partition]
         return pb.SubmitResponse(record=record, repeated=reply.repeated, partition_gpus=gpus)
 
-    async def Rehearse(self, request: pb.RehearseRequest, context: object) -> pb.RehearseResponse:
-        starts = self._admit(request.submit)
-        reply = await self._call(UserCall(rehearse=request.submit, starts=starts))
+    async def Rehearse(self, request: pb.RehearseRequest, caller: Caller) -> pb.RehearseResponse:
+        starts = self._admit(request.submit, caller)
+        reply = await self._call(caller, UserCall(rehearse=request.submit, starts=starts))
         for loss in reply.losses:
             loss.record.CopyFrom(self._records.get(loss.record.id))
         return pb.RehearseResponse(losses=reply.losses)
 
     async def ListOffers(
-        self, request: pb.ListOffersRequest, context: object
+        self, request: pb.ListOffersRequest, caller: Caller
     ) -> pb.ListOffersResponse:
         terms_from_proto(request.terms)
+        self._charge(request.terms, caller.user)
         self._check_parents(request.terms)
-        return pb.ListOffersResponse(offers=(await self._call(UserCall(offers=request))).offers)
+        return pb.ListOffersResponse(
+            offers=(await self._call(caller, UserCall(offers=request))).offers
+        )
 
-    async def GetRecord(
-        self, request: pb.GetRecordRequest, context: object
-    ) -> pb.GetRecordResponse:
+    async def GetRecord(self, request: pb.GetRecordRequest, caller: Caller) -> pb.GetRecordResponse:
         id = self._records.resolve(request.target)
         row = self._store.request(id)
-        command = Command.FromString(self._store.command(row.array_id or id if row else id))
+        record = self._records.of(row) if row else self._records.get(id)
+        saved = self._store.command(record.array_id or id) if record.user == caller.user else b""
+        command = Command.FromString(saved)
         command.ClearField("script")
         command.ClearField("environment")
         return pb.GetRecordResponse(
-            record=self._records.of(row) if row else self._records.get(id),
+            record=record,
             history=map(records.event, self._store.history(id, _MOST_HISTORY)),
             command=command if command.directory else None,
             output_path=output_file(row, command) if row else b"",
         )
 
     async def ListRecords(
-        self, request: pb.ListRecordsRequest, context: object
+        self, request: pb.ListRecordsRequest, caller: Caller
     ) -> pb.ListRecordsResponse:
         checks.check_ids(request.ids)
         size, after_id = checks.page(request.page_size, request.page_token)
@@ -121,23 +131,23 @@ class Api(IslandServiceServicer):
             room -= len(row.terms) + len(row.placement or "")
         return response
 
-    async def Explain(self, request: pb.ExplainRequest, context: object) -> pb.ExplainResponse:
+    async def Explain(self, request: pb.ExplainRequest, caller: Caller) -> pb.ExplainResponse:
         reply = await self._call(
-            UserCall(explain=pb.ExplainRequest(target=self._id(request.target)))
+            caller, UserCall(explain=pb.ExplainRequest(target=self._id(request.target)))
         )
         reply.why.record.CopyFrom(self._records.get(reply.id))
         reply.why.blockers.extend(map(self._records.get, reply.blockers))
         return reply.why
 
-    async def Cancel(self, request: pb.CancelRequest, context: object) -> pb.CancelResponse:
+    async def Cancel(self, request: pb.CancelRequest, caller: Caller) -> pb.CancelResponse:
         call = UserCall(cancel=pb.CancelRequest(target=self._id(request.target)))
-        return pb.CancelResponse(record=await self._change(call))
+        return pb.CancelResponse(record=await self._change(caller, call))
 
-    async def Hold(self, request: pb.HoldRequest, context: object) -> pb.HoldResponse:
+    async def Hold(self, request: pb.HoldRequest, caller: Caller) -> pb.HoldResponse:
         call = UserCall(hold=pb.HoldRequest(target=self._id(request.target)))
-        return pb.HoldResponse(record=await self._change(call))
+        return pb.HoldResponse(record=await self._change(caller, call))
 
-    async def Withdraw(self, request: pb.WithdrawRequest, context: object) -> pb.WithdrawResponse:
+    async def Withdraw(self, request: pb.WithdrawRequest, caller: Caller) -> pb.WithdrawResponse:
         checks.check_ids(request.targets)
         outcomes = [pb.Withdrawal() for _ in request.targets]
         calls: dict[int, UserCall] = {}
@@ -146,9 +156,12 @@ class Api(IslandServiceServicer):
                 id = self._records.resolve(target)
             except NotFound as error:
                 outcomes[place].not_found = str(error)
-            else:
-                call = calls[place] = UserCall(user=self._user)
-                (call.hold if request.hold else call.cancel).target.id = id
+                continue
+            if not caller.operates and (owner := self._owners.of(id) or "") != caller.user:
+                outcomes[place].refused = str(not_yours(id, owner, operators_may=True))
+                continue
+            call = calls[place] = UserCall(user=caller.user)
+            (call.hold if request.hold else call.cancel).target.id = id
         replies = await self._planning.call_together(list(calls.values()))
         for place, reply in zip(calls, replies, strict=True):
             try:
@@ -159,78 +172,80 @@ class Api(IslandServiceServicer):
                 outcomes[place].refused = str(error)
         return pb.WithdrawResponse(withdrawals=outcomes)
 
-    async def Release(self, request: pb.ReleaseRequest, context: object) -> pb.ReleaseResponse:
+    async def Release(self, request: pb.ReleaseRequest, caller: Caller) -> pb.ReleaseResponse:
         call = UserCall(release=pb.ReleaseRequest(target=self._id(request.target)))
-        return pb.ReleaseResponse(record=await self._change(call))
+        return pb.ReleaseResponse(record=await self._change(caller, call))
 
-    async def Alter(self, request: pb.AlterRequest, context: object) -> pb.AlterResponse:
+    async def Alter(self, request: pb.AlterRequest, caller: Caller) -> pb.AlterResponse:
         checks.check_alter(request)
+        if "account" in request.update_mask.paths:
+            self._charge(request.terms, self._owners.of(request.target.id) or caller.user)
         self._check_parents(request.terms)
         request.target.CopyFrom(self._id(request.target))
-        return pb.AlterResponse(record=await self._change(UserCall(alter=request)))
+        return pb.AlterResponse(record=await self._change(caller, UserCall(alter=request)))
 
-    async def Signal(self, request: pb.SignalRequest, context: object) -> pb.SignalResponse:
+    async def Signal(self, request: pb.SignalRequest, caller: Caller) -> pb.SignalResponse:
         request.target.CopyFrom(self._id(request.target))
-        return pb.SignalResponse(record=await self._change(UserCall(signal=request)))
+        return pb.SignalResponse(record=await self._change(caller, UserCall(signal=request)))
 
-    async def Confirm(self, request: pb.ConfirmRequest, context: object) -> pb.ConfirmResponse:
+    async def Confirm(self, request: pb.ConfirmRequest, caller: Caller) -> pb.ConfirmResponse:
         call = UserCall(confirm=pb.ConfirmRequest(target=self._id(request.target)))
-        return pb.ConfirmResponse(record=await self._change(call))
+        return pb.ConfirmResponse(record=await self._change(caller, call))
 
-    async def Extend(self, request: pb.ExtendRequest, context: object) -> pb.ExtendResponse:
+    async def Extend(self, request: pb.ExtendRequest, caller: Caller) -> pb.ExtendResponse:
         checks.check_extend(request)
         request.target.CopyFrom(self._id(request.target))
-        return pb.ExtendResponse(record=await self._change(UserCall(extend=request)))
+        return pb.ExtendResponse(record=await self._change(caller, UserCall(extend=request)))
 
-    async def Resize(self, request: pb.ResizeRequest, context: object) -> pb.ResizeResponse:
+    async def Resize(self, request: pb.ResizeRequest, caller: Caller) -> pb.ResizeResponse:
         checks.check_resize(request)
         request.target.CopyFrom(self._id(request.target))
-        return pb.ResizeResponse(record=await self._change(UserCall(resize=request)))
+        return pb.ResizeResponse(record=await self._change(caller, UserCall(resize=request)))
 
-    async def Requeue(self, request: pb.RequeueRequest, context: object) -> pb.RequeueResponse:
+    async def Requeue(self, request: pb.RequeueRequest, caller: Caller) -> pb.RequeueResponse:
         request.target.CopyFrom(self._id(request.target))
-        return pb.RequeueResponse(record=await self._change(UserCall(requeue=request)))
+        return pb.RequeueResponse(record=await self._change(caller, UserCall(requeue=request)))
 
     async def DrainNodes(
-        self, request: pb.DrainNodesRequest, context: object
+        self, request: pb.DrainNodesRequest, caller: Caller
     ) -> pb.DrainNodesResponse:
-        await self._call(UserCall(drain=request))
+        await self._call(caller, UserCall(drain=request))
         return pb.DrainNodesResponse()
 
     async def ResumeNodes(
-        self, request: pb.ResumeNodesRequest, context: object
+        self, request: pb.ResumeNodesRequest, caller: Caller
     ) -> pb.ResumeNodesResponse:
-        await self._call(UserCall(resume=request))
+        await self._call(caller, UserCall(resume=request))
         return pb.ResumeNodesResponse()
 
-    async def Retry(self, request: pb.RetryRequest, context: object) -> pb.RetryResponse:
-        submit = self._again(self._records.resolve(request.target), request.only_failed)
+    async def Retry(self, request: pb.RetryRequest, caller: Caller) -> pb.RetryResponse:
+        submit = submit_again(
+            self._store, self._records.resolve(request.target), request.only_failed
+        )
         submit.idempotency_key = request.idempotency_key
-        return pb.RetryResponse(record=(await self.Submit(submit, context)).record)
+        return pb.RetryResponse(record=(await self.Submit(submit, caller)).record)
 
     async def WatchEvents(
-        self, request: pb.WatchEventsRequest, context: object
+        self, request: pb.WatchEventsRequest, caller: Caller
     ) -> AsyncIterator[pb.WatchEventsResponse]:
         async for response in self._streams.events(request):
             yield response
 
     async def ReadOutput(
-        self, request: pb.ReadOutputRequest, context: object
+        self, request: pb.ReadOutputRequest, caller: Caller
     ) -> AsyncIterator[pb.ReadOutputResponse]:
         async for response in self._streams.output(request):
             yield response
 
     async def WriteInput(
-        self, request: pb.WriteInputRequest, context: object
+        self, request: pb.WriteInputRequest, caller: Caller
     ) -> pb.WriteInputResponse:
         return await self._streams.input(request)
 
-    async def GetPlan(self, request: pb.GetPlanRequest, context: object) -> pb.GetPlanResponse:
-        return (await self._call(UserCall(plan=request))).plan
+    async def GetPlan(self, request: pb.GetPlanRequest, caller: Caller) -> pb.GetPlanResponse:
+        return (await self._call(caller, UserCall(plan=request))).plan
 
-    async def ListNodes(
-        self, request: pb.ListNodesRequest, context: object
-    ) -> pb.ListNodesResponse:
+    async def ListNodes(self, request: pb.ListNodesRequest, caller: Caller) -> pb.ListNodesResponse:
         size, first = checks.page(request.page_size, request.page_token)
         nodes, end = self._island.nodes, first + size
         return pb.ListNodesResponse(
@@ -238,9 +253,7 @@ class Api(IslandServiceServicer):
             next_page_token=str(end) if end < len(nodes) else "",
         )
 
-    async def GetIsland(
-        self, request: pb.GetIslandRequest, context: object
-    ) -> pb.GetIslandResponse:
+    async def GetIsland(self, request: pb.GetIslandRequest, caller: Caller) -> pb.GetIslandResponse:
         island = self._island
         return pb.GetIslandResponse(
             name=island.name,
@@ -257,30 +270,45 @@ class Api(IslandServiceServicer):
                     default_time=duration(partition.default_time),
                     max_time=duration(partition.max_time),
                     priority=partition.priority,
+                    users=sorted(partition.users),
+                    accounts=sorted(partition.accounts),
                 )
                 for partition in island.partitions
             ],
+            until=timestamp(island.planning.until),
             licences=island.licences,
             deployments=[deployment.name for deployment in island.deployments],
         )
 
-    async def _call(self, call: UserCall) -> Reply:
-        call.user = self._user
-        return await self._planning.call(call)
+    async def _call(self, caller: Caller, call: UserCall) -> Reply:
+        call.user = caller.user
+        return await self._budgets.within(call, self._planning.call)
 
-    async def _change(self, call: UserCall) -> Record:
-        return self._records.get((await self._call(call)).id)
+    async def _change(self, caller: Caller, call: UserCall) -> Record:
+        return self._records.get((await self._call(caller, call)).id)
 
     def _id(self, target: pb.Target) -> pb.Target:
         return pb.Target(id=self._records.resolve(target))
 
-    def _admit(self, submit: pb.SubmitRequest) -> list[int]:
+    def _admit(self, submit: pb.SubmitRequest, caller: Caller) -> list[int]:
         """Check and complete a submit. Returns its starts, if it recurs."""
         submit.terms.interactive = submit.command.attached
         checks.check_submit(submit)
         self._check_parents(submit.terms)
+        if not submit.terms.maintenance:
+            self._charge(submit.terms, caller.user)
+        # A job has its user's identity, and must not inherit a portal's.
+        if any(entry.startswith(_TOKEN) for entry in submit.command.environment):
+            environment = submit.command.environment
+            environment[:] = [entry for entry in environment if not entry.startswith(_TOKEN)]
         recurs = submit.HasField("recurrence")
         return starts_of(submit.recurrence, submit.terms.at.seconds) if recurs else []
+
+    def _charge(self, terms: Terms, user: str) -> None:
+        if account := account_for(user, terms.account, self._accounts, self._island.access):
+            terms.account = account
+        else:
+            terms.ClearField("account")
 
     def _check_parents(self, terms: Terms) -> None:
         """The engine forgets what has ended, so it cannot tell that from what never was."""
@@ -290,46 +318,3 @@ class Api(IslandServiceServicer):
             *([terms.inside] if terms.HasField("inside") else []),
         ):
             self._records.resolve(pb.Target(id=id))
-
-    def _again(self, id: int, only_failed: bool) -> pb.SubmitRequest:
-        single = self._store.request(id)
-        rows = [single] if single else self._store.elements(id)
-        if not all(State(row.state).is_final for row in rows) and not (only_failed and not single):
-            raise Refused(f"{id} has not ended. Wait for it or cancel it, and then retry.")
-        if only_failed:
-            rows = [r for r in rows if State(r.state).is_final and r.state != State.COMPLETED]
-        if not rows:
-            raise Refused(f"Nothing of {id} has failed. Leave out --failed to run it again.")
-        terms = terms_from_json(rows[0].terms)
-        if terms.kind is Kind.RESERVATION:
-            raise Refused(f"{id} is a reservation. Make a new one with `ccs reserve`.")
-        reservation = self._store.request(terms.inside) if terms.inside else None
-        terms = replace(
-            terms,
-            at=None,
-            not_before=None,
-            tentative=None,
-            deadline=None,
-            spare_nodes=0,
-            spare_time=None,
-            after=frozenset(),
-            after_any=frozenset(),
-            inside=terms.inside if reservation and reservation.state in UNFINISHED else None,
-        )
-        submit = pb.SubmitRequest(
-            terms=terms_to_proto(terms), command=command_of(rows[0], self._store)
-        )
-        submit.command.attached = False  # Nobody is there to feed it.
-        submit.command.ClearField("terminal")
-        if rows[0].array_id:
-            submit.array.indices.extend(row.array_index for row in rows)
-            if rows[0].array_at_once:
-                submit.array.at_once = rows[0].array_at_once
-        return submit
-
-
-def _owner() -> str:
-    try:
-        return pwd.getpwuid(os.getuid()).pw_name
-    except KeyError:  # In a container, often.
-        return str(os.getuid())

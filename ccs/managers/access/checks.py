@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Sized
+from collections.abc import Collection, Sized
 
 from ccs.model import limits
 from ccs.model.errors import InvalidInput
@@ -19,6 +19,7 @@ _ALTERABLE = {field.name for field in Terms.DESCRIPTOR.fields} - _FOR_LIFE | {
 _MAX_PATH_BYTES = 4096
 _OWN_STREAM = re.compile(rb"/+(dev/(stdin|stdout|stderr|fd)|proc/(self|thread-self))(/|$)")
 _MAX_INPUT_BYTES = 64 * 1024
+_MAX_PEOPLE = 1_000
 
 
 def check_submit(submit: pb.SubmitRequest) -> None:
@@ -69,6 +70,24 @@ def check_ids(ids: Sized) -> None:
         raise InvalidInput(f"One call may name at most {limits.MAX_PAGE_SIZE:,} ids.")
 
 
+def check_name(what: str, name: str) -> None:
+    if not (0 < len(name) <= limits.MAX_NAME_LENGTH and name.isprintable()):
+        raise InvalidInput(f"{what} has from 1 to {limits.MAX_NAME_LENGTH} printable characters.")
+
+
+def check_word(what: str, word: str) -> None:
+    check_name(what, word)
+    if set(word) & set(" ,:"):
+        raise InvalidInput(f"{what} is one word, without spaces, commas or colons.")
+
+
+def check_people(people: Collection[str]) -> None:
+    if len(people) > _MAX_PEOPLE:
+        raise InvalidInput(f"A list may name {_MAX_PEOPLE:,} users. Name their group, as @group.")
+    for name in people:
+        check_word("The name of a user or @group", name)
+
+
 def check_input(write: pb.WriteInputRequest) -> None:
     if len(write.data) > _MAX_INPUT_BYTES or write.offset < 0:
         raise InvalidInput("Input goes in pieces of at most 64 KiB, at an offset from 0.")
@@ -89,22 +108,21 @@ def _check_command(command: Command) -> None:
         raise InvalidInput("A job needs a script or a command.")
     if not command.directory.startswith(b"/"):
         raise InvalidInput("A job's directory must be an absolute path.")
-    if any(
-        b"\0" in text
-        for text in (*command.arguments, *command.environment, command.directory, command.output)
-    ):
+    files = {"--output": command.output, "--error": command.error, "--input": command.input}
+    words, paths = [*command.wrapper, *command.arguments], [command.directory, *files.values()]
+    if any(b"\0" in text for text in (*words, *command.environment, *paths)):
         raise InvalidInput("Arguments, paths and the environment cannot hold a NUL byte.")
     if any(b"=" not in entry[1:] for entry in command.environment):
         raise InvalidInput("Each entry of the environment must be NAME=VALUE.")
-    if max(len(command.directory), len(command.output)) > _MAX_PATH_BYTES:
+    if max(map(len, paths)) > _MAX_PATH_BYTES:
         raise InvalidInput(f"A path may have at most {_MAX_PATH_BYTES} bytes.")
-    output = posixpath.normpath(posixpath.join(command.directory, command.output))
-    if command.output and _OWN_STREAM.match(output):
-        raise InvalidInput(
-            "--output is opened on the job's node, where /dev/stdout and its like are not yours. "
-            "To see the output here, use `ccs run` without --output, or `ccs logs -f ID`."
-        )
-    if len(command.script) + sum(len(a) + 1 for a in command.arguments) > limits.MAX_SCRIPT_BYTES:
+    for option, path in files.items():
+        if path and _OWN_STREAM.match(posixpath.normpath(posixpath.join(command.directory, path))):
+            raise InvalidInput(
+                f"{option} is opened on the job's node, where /dev/stdout and its like are not "
+                f"yours. To have it here, use `ccs run` without {option}, or `ccs logs -f ID`."
+            )
+    if len(command.script) + sum(len(a) + 1 for a in words) > limits.MAX_SCRIPT_BYTES:
         raise InvalidInput(
             "A script and its arguments may have at most 1 MiB. Keep data in a file of its own."
         )

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import grpc
 
-from ccs.model.errors import CcsError, InvalidInput, NotFound, Refused, Unreachable
+from ccs.model.errors import CcsError, Denied, InvalidInput, NotFound, Refused, Unreachable
 from ccs.model.slot import Size
 from ccs.model.time import Instant, Seconds
 from ccs.rpc.channels import aio_channel
@@ -20,7 +20,12 @@ from ccs.rpc.internal.planning_pb2_grpc import PlanningStub
 
 log = logging.getLogger(__name__)
 
-_ERRORS = {pb.Error.KIND_INVALID: InvalidInput, pb.Error.KIND_NOT_FOUND: NotFound}
+_ERRORS = {
+    pb.Error.KIND_INVALID: InvalidInput,
+    pb.Error.KIND_NOT_FOUND: NotFound,
+    pb.Error.KIND_DENIED: Denied,
+    pb.Error.KIND_UNREACHABLE: Unreachable,
+}
 _RESTARTING = "The planning manager is restarting. `ccs status` shows what runs."
 _PATIENCE_SECONDS = 3
 _PAUSE_SECONDS = 0.1

@@ -1,0 +1,64 @@
+"""What the head's user database says of a name."""
+
+import grp
+import os
+import pwd
+import time
+from collections.abc import Collection
+from functools import cache, lru_cache
+
+_FRESH_SECONDS = 30
+
+
+@cache
+def island_owner() -> str:
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:  # In a container, often.
+        return str(os.getuid())
+
+
+def uid_of(user: str) -> int | None:
+    entry = _entry(user, _age())
+    return entry.pw_uid if entry else None
+
+
+def exists(name: str) -> bool:
+    """As a user, or as `@group`."""
+    try:
+        return bool(grp.getgrnam(name[1:]) if name.startswith("@") else pwd.getpwnam(name))
+    except (KeyError, ValueError):
+        return name == island_owner()
+
+
+def is_among(user: str, people: Collection[str]) -> bool:
+    """Each of `people` is `user` or `@group`."""
+    if user in people:
+        return not user.startswith("@")
+    names_groups = any(each.startswith("@") for each in people)
+    return names_groups and not _groups(user, _age()).isdisjoint(people)
+
+
+def _age() -> int:
+    """A directory service may be slow, so its answers are kept for a while."""
+    return int(time.monotonic() / _FRESH_SECONDS)
+
+
+@lru_cache(maxsize=4096)
+def _entry(user: str, age: int) -> pwd.struct_passwd | None:
+    try:
+        entry = pwd.getpwnam(user)
+    except (KeyError, ValueError):
+        return None
+    return entry if entry.pw_name == user else None  # Some directories ignore case.
+
+
+@lru_cache(maxsize=4096)
+def _groups(user: str, age: int) -> frozenset[str]:
+    entry, names = _entry(user, age), set()
+    for gid in os.getgrouplist(user, entry.pw_gid) if entry else ():
+        try:
+            names.add(f"@{grp.getgrgid(gid).gr_name}")
+        except KeyError:
+            continue
+    return frozenset(names)

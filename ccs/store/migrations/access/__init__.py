@@ -1,0 +1,1 @@
+"""Tokens, accounts, the audit trail and the ledger."""
