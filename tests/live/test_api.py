@@ -108,7 +108,7 @@ def test_a_refusal_carries_offers(api):
         ("Submit", {"command": TRUE, "terms": {"after": [10**9]}}, "NOT_FOUND"),
         ("Submit", {"command": TRUE, "terms": {"at": {"seconds": 1}}}, "FAILED_PRECONDITION"),
         ("Cancel", {"target": {"id": 10**9}}, "NOT_FOUND"),
-        ("Alter", {"update_mask": {"paths": ["kind"]}}, "INVALID_ARGUMENT"),
+        ("Alter", {"target": {"id": 1}, "update_mask": {"paths": ["kind"]}}, "INVALID_ARGUMENT"),
         ("Submit", {"command": TRUE, "force": True}, "INVALID_ARGUMENT"),
         ("Submit", {"command": TRUE, "recurrence": {"count": 2}}, "INVALID_ARGUMENT"),
         ("Rehearse", {}, "INVALID_ARGUMENT"),
@@ -121,6 +121,7 @@ def test_a_refusal_carries_offers(api):
     ],
 )
 def test_bad_calls_get_standard_codes_and_change_nothing(api, method, fields, code):
+    api.Submit(pb.SubmitRequest(command=TRUE, hold=True, idempotency_key="there is a request 1"))
     before = api.ListRecords(pb.ListRecordsRequest(include_finished=True))
     with pytest.raises(grpc.RpcError) as error:
         getattr(api, method)(getattr(pb, f"{method}Request")(**fields))

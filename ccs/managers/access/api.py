@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import AsyncIterator
+from functools import partial
 from importlib.metadata import version
 
 from ccs.managers.access import checks, records
@@ -68,9 +69,12 @@ class Api:
     async def Submit(self, request: pb.SubmitRequest, caller: Caller) -> pb.SubmitResponse:
         starts = self._admit(request, caller)
         reply = await self._call(caller, UserCall(submit=request, starts=starts))
-        record = self._records.get(reply.id)
+        record = self._records.get(reply.id, new=not reply.repeated)
+        advice = await self._records.adviser.on(record, partial(self._call, caller))
         gpus = self._gpus[record.terms.demand.partition]
-        return pb.SubmitResponse(record=record, repeated=reply.repeated, partition_gpus=gpus)
+        return pb.SubmitResponse(
+            record=record, repeated=reply.repeated, partition_gpus=gpus, advice=advice
+        )
 
     async def Rehearse(self, request: pb.RehearseRequest, caller: Caller) -> pb.RehearseResponse:
         starts = self._admit(request.submit, caller)

@@ -63,17 +63,18 @@ class Streams:
             raise InvalidInput("An offset cannot be negative.")
         id = self._records.resolve(asked.target)
         job = self._job(id)
-        path = output_file(job, command_of(job, self._store))
-        stderr = asked.stream == pb.STREAM_STDERR
-        if stderr and path:
+        command, stderr = command_of(job, self._store), asked.stream == pb.STREAM_STDERR
+        if stderr and command.error:
+            command.output, stderr = command.error, False
+        if stderr and output_file(job, command):
             return  # It is in the same file as stdout.
-        read = work_pb2.Read(id=id, path=path, stderr=stderr, offset=asked.offset)
+        read = work_pb2.Read(id=id, stderr=stderr, offset=asked.offset, user=job.user)
         while True:
             changed, job = self._planning.changed, self._job(id)
             more_may_come = asked.follow and not State(job.state).is_final
             is_running = job.state == State.RUNNING
             if node := self._store.last_node(id):
-                read.node, read.wait = node, more_may_come
+                read.node, read.path, read.wait = node, output_file(job, command), more_may_come
                 chunk = await self._read(read, between_attempts=more_may_come and not is_running)
                 if chunk.data:
                     yield pb.ReadOutputResponse(data=chunk.data, offset=read.offset)

@@ -21,9 +21,10 @@ class Trail:
         self, at: Instant, user: str, via: str, action: str, details: str, outcome: str = ""
     ) -> int:
         row = {"at": at, "user": user, "via": via, "action": action, "outcome": outcome}
-        adding = insert(audit).values(details=_fit(details), **row).returning(audit.c.id)
         with self._database.writing() as connection:
-            return int(connection.execute(adding).scalar_one())
+            added = connection.execute(insert(audit), row | {"details": _fit(details)})
+        assert added.inserted_primary_key is not None
+        return int(added.inserted_primary_key.id)
 
     def conclude(self, id: int, outcome: str) -> None:
         with self._database.writing() as connection:

@@ -64,8 +64,9 @@ class Tokens:
         }
         del row["id"]
         with self._database.writing() as connection:
-            id = connection.execute(insert(tokens).returning(tokens.c.id), row).scalar_one()
-        token = self._by_digest[_digest(secret)] = replace(token, id=id)
+            key = connection.execute(insert(tokens), row).inserted_primary_key
+        assert key is not None
+        token = self._by_digest[_digest(secret)] = replace(token, id=key.id)
         return token, secret
 
     def revoke(self, id: int, now: Instant) -> None:
