@@ -45,8 +45,12 @@ def init(
     address: str | None = None,
     port: int | None = None,
     database: str | None = None,
+    host: str | None = None,
 ) -> None:
-    """Make this host the head of a new cluster, and start it. Port 0 picks free ones."""
+    """Make this host the head of a new cluster, and start it. Port 0 picks free ones.
+
+    `host` is the name that this host has among the members, if not its own.
+    """
     if config and (name or address or port is not None or database):
         raise InvalidInput("With --config, the file says all: leave the other options out.")
     with lifecycle.exclusive(home):
@@ -61,7 +65,7 @@ def init(
         if config is None:
             config = written = _write_config(home, name, address, port, database)
         try:
-            _found(home, config)
+            _found(home, config, host or host_name())
         except CcsError:
             if written:
                 written.unlink()
@@ -142,13 +146,13 @@ def _write_config(
     return file
 
 
-def _found(home: Home, config: Path) -> None:
+def _found(home: Home, config: Path, name: str) -> None:
     declared = lifecycle.read_config(config)
     if not declared.head.addresses:
         raise InvalidInput(
             f'{config} does not say where nodes find the head. Add [head] and addresses = ["NAME"].'
         )
-    check_host_name(name := host_name())
+    check_host_name(name)
     keys, authority_key, key = Keys(home), certificates.new_key(), certificates.new_key()
     authority = certificates.new_authority(authority_key)
     request = certificates.new_request(name, key)

@@ -86,7 +86,14 @@ def _partition(table: PartitionTable, key: str) -> Partition:
             f"{key}.default_time: It must be at most max_time, {format_duration(table.max_time)}."
         )
     return Partition(
-        table.name, table.sharing, table.topology, default_time, table.max_time, table.priority
+        table.name,
+        table.sharing,
+        table.topology,
+        default_time,
+        table.max_time,
+        table.priority,
+        users=frozenset(table.users),
+        accounts=frozenset(table.accounts),
     )
 
 

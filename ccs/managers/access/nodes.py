@@ -14,11 +14,11 @@ def describe_nodes(
     """`addresses` are those that the hosts' agents dial from."""
     states = store.nodes(island)
     described = {node.name: _idle(node, states[node.name]) for node in nodes}
-    for node in nodes:
-        if node.agent is AgentKind.REMOTE:
-            described[node.name].address = (addresses or {}).get(node.name, "")
-        elif node.agent is AgentKind.LOCAL and island.head.addresses:
-            described[node.name].address = island.head.addresses[0]
+    for each in nodes:
+        if each.agent is AgentKind.REMOTE:
+            described[each.name].address = (addresses or {}).get(each.name, "")
+        elif each.agent is AgentKind.LOCAL and island.head.addresses:
+            described[each.name].address = island.head.addresses[0]
     for row in store.holding():
         is_inside = terms_from_json(row.terms).inside or progress_from_json(row.progress).host
         places = placement_from_json(row.placement)
