@@ -1,0 +1,229 @@
+"""`client.access`: identity, tokens, accounts and the audit trail."""
+
+import math
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+
+from ccs.client.accounting import ACCESS
+from ccs.client.blocking import Blocking, blocking
+from ccs.client.calls.base import Calls
+from ccs.client.options import Duration, Time, Words, instant, seconds, text
+from ccs.config.client import Entry
+from ccs.model.errors import InvalidInput
+from ccs.model.limits import MAX_DURATION, MAX_PAGE_SIZE
+from ccs.model.time import HOUR
+from ccs.rpc.convert import duration, timestamp
+from ccs.rpc.v1 import access_pb2 as pb
+
+_MAX_HOURS = 10**12
+
+
+@dataclass(frozen=True, slots=True)
+class Identity:
+    user: str
+    role: str
+    scopes: tuple[str, ...]
+    via: str
+    accounts: tuple[str, ...]
+    default_account: str | None
+    island: str
+
+
+@dataclass(frozen=True, slots=True)
+class Token:
+    id: int
+    name: str
+    user: str
+    scopes: tuple[str, ...]
+    created: datetime
+    expires: datetime
+    acts_for: tuple[str, ...]
+    secret: str = field(default="", repr=False)
+    environment: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
+    """These two only of a new token. With the environment, `ccs.Client()` uses it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Budget:
+    limit_hours: float | None
+    used_hours: float
+    committed_hours: float
+    """The most that waiting and running work can still take."""
+
+
+@dataclass(frozen=True, slots=True)
+class Account:
+    name: str
+    members: tuple[str, ...]
+    default_for: tuple[str, ...]
+    period: str
+    cpu: Budget
+    gpu: Budget
+
+
+@dataclass(frozen=True, slots=True)
+class AuditEntry:
+    id: int
+    time: datetime
+    user: str
+    via: str
+    action: str
+    details: str
+    outcome: str | None
+    """None if the call was cut off."""
+
+
+class AsyncAccess(Calls):
+    async def whoami(self) -> Identity:
+        it = await self._call(ACCESS.WhoAmI, pb.WhoAmIRequest())
+        return Identity(
+            user=it.user,
+            role=it.role,
+            scopes=tuple(it.scopes),
+            via=it.via,
+            accounts=tuple(it.accounts),
+            default_account=it.default_account or None,
+            island=it.island,
+        )
+
+    async def create_token(
+        self,
+        name: str,
+        *,
+        scopes: Words = (),
+        lifetime: Duration | None = None,
+        user: str | None = None,
+        acts_for: Words = (),
+    ) -> Token:
+        """By default it may read and submit, as you, for 30 days."""
+        length = None if lifetime is None else min(max(seconds(lifetime), 0), MAX_DURATION)
+        order = pb.CreateTokenRequest(
+            name=text(name),
+            user=text(user or ""),
+            scopes=_listed(scopes),
+            lifetime=duration(length),
+            acts_for=_listed(acts_for),
+        )
+        await self.whoami()  # This call can wait for a restart, and the next must not be repeated.
+        made = await self._call(ACCESS.CreateToken, order, repeatable=False)
+        location = self._connection.location
+        if made.addresses:
+            environment = Entry(tuple(made.addresses), made.authority).environment()
+        elif location.home:
+            environment = {"CCS_HOME": str(location.home.path)}
+        else:
+            environment = {"CCS_SERVER": location.address}
+        environment["CCS_TOKEN"] = made.secret
+        return replace(_token(made.token), secret=made.secret, environment=environment)
+
+    async def tokens(self, *, all_users: bool = False) -> list[Token]:
+        query = pb.ListTokensRequest(all_users=all_users)
+        tokens: list[Token] = []
+        while True:
+            page = await self._call(ACCESS.ListTokens, query)
+            tokens += map(_token, page.tokens)
+            query.page_token = page.next_page_token
+            if not query.page_token:
+                return tokens
+
+    async def revoke_token(self, id: int) -> None:
+        """Also those that were made with it. Their open streams end."""
+        if not 0 < id < 2**63:
+            raise InvalidInput(f"{id} is not the id of a token. `ccs token ls` lists yours.")
+        await self._call(ACCESS.RevokeToken, pb.RevokeTokenRequest(id=id))
+
+    async def accounts(self) -> list[Account]:
+        """Yours. An operator gets all."""
+        answer = await self._call(ACCESS.ListAccounts, pb.ListAccountsRequest())
+        return [_account(account) for account in answer.accounts]
+
+    async def set_account(
+        self,
+        name: str,
+        *,
+        add: Words = (),
+        remove: Words = (),
+        default_for: Words = (),
+        cpu_hours: float | None = None,
+        gpu_hours: float | None = None,
+        period: str | None = None,
+    ) -> Account:
+        """Make an account, or change what is given. `math.inf` hours lift a budget."""
+        order = pb.SetAccountRequest(
+            name=text(name),
+            add_members=_listed(add),
+            remove_members=_listed(remove),
+            default_for=_listed(default_for),
+            period=period,
+            cpu_seconds=_limit(cpu_hours),
+            gpu_seconds=_limit(gpu_hours),
+        )
+        return _account((await self._call(ACCESS.SetAccount, order)).account)
+
+    async def delete_account(self, name: str) -> None:
+        await self._call(ACCESS.DeleteAccount, pb.DeleteAccountRequest(name=text(name)))
+
+    async def audit(
+        self, *, since: Time | None = None, user: str | None = None, last: int | None = None
+    ) -> list[AuditEntry]:
+        """Oldest first."""
+        query = pb.ListAuditRequest(
+            since=timestamp(None if since is None else instant(since)),
+            user=text(user or ""),
+            page_size=min(last or MAX_PAGE_SIZE, MAX_PAGE_SIZE),
+        )
+        entries: list[AuditEntry] = []
+        while True:
+            page = await self._call(ACCESS.ListAudit, query)
+            entries += map(_entry, page.entries)
+            query.page_token = page.next_page_token
+            if not query.page_token or (last is not None and len(entries) >= last):
+                return entries[:last][::-1]
+
+
+class Access(Blocking[AsyncAccess]):
+    whoami = blocking(AsyncAccess.whoami)
+    create_token = blocking(AsyncAccess.create_token)
+    tokens = blocking(AsyncAccess.tokens)
+    revoke_token = blocking(AsyncAccess.revoke_token)
+    accounts = blocking(AsyncAccess.accounts)
+    set_account = blocking(AsyncAccess.set_account)
+    delete_account = blocking(AsyncAccess.delete_account)
+    audit = blocking(AsyncAccess.audit)
+
+
+def _listed(words: Words) -> list[str]:
+    lists = [words] if isinstance(words, str) else words
+    return [text(word.strip()) for each in lists for word in each.split(",") if word.strip()]
+
+
+def _limit(hours: float | None) -> int | None:
+    if hours is None:
+        return None
+    if hours == math.inf:
+        return -1
+    if not 0 <= hours <= _MAX_HOURS:
+        raise InvalidInput(f"A budget is from 0 to {_MAX_HOURS:,} hours, or none.")
+    return round(hours * HOUR)
+
+
+def _token(it: pb.Token) -> Token:
+    created, expires = it.created.ToDatetime(UTC), it.expires.ToDatetime(UTC)
+    return Token(it.id, it.name, it.user, tuple(it.scopes), created, expires, tuple(it.acts_for))
+
+
+def _account(it: pb.Account) -> Account:
+    cpu, gpu = (
+        Budget(
+            budget.limit_seconds / HOUR if budget.HasField("limit_seconds") else None,
+            budget.used_seconds / HOUR,
+            budget.committed_seconds / HOUR,
+        )
+        for budget in (it.cpu, it.gpu)
+    )
+    return Account(it.name, tuple(it.members), tuple(it.default_for), it.period, cpu, gpu)
+
+
+def _entry(it: pb.AuditEntry) -> AuditEntry:
+    time = it.time.ToDatetime(UTC)
+    return AuditEntry(it.id, time, it.user, it.via, it.action, it.details, it.outcome or None)
