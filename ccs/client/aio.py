@@ -12,7 +12,6 @@ from ccs.client.command import StrPath
 from ccs.client.connection import Connection
 from ccs.client.locate import locate
 from ccs.model.errors import CcsError
-from ccs.rpc.channels import aio_channel
 
 _T = TypeVar("_T")
 
@@ -33,8 +32,8 @@ class _AsyncConnection(Connection):
                 await undo(await task)
             raise
 
-    def _dial(self, address: str) -> grpc.aio.Channel:
-        return aio_channel(address)
+    def _dial(self) -> grpc.aio.Channel:
+        return self._route.aio_channel()
 
     async def _answer(self, call: Any) -> Any:
         return await call
@@ -52,10 +51,14 @@ class AsyncClient(IslandCalls):
         *,
         server: str | None = None,
         home: StrPath | None = None,
+        token: str | None = None,
+        ca: StrPath | None = None,
+        user: str | None = None,
         timeout: float = 30,
         patient: bool = False,
     ) -> None:
-        super().__init__(_AsyncConnection(locate(island, server, home), timeout, patient=patient))
+        location = locate(island, server, home, token=token, ca=ca, user=user)
+        super().__init__(_AsyncConnection(location, timeout, patient=patient))
 
     async def __aenter__(self) -> Self:
         return self

@@ -13,7 +13,6 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, cast
 import grpc
 
 from ccs.client.connection import Connection
-from ccs.rpc.channels import channel
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -30,8 +29,8 @@ class BlockingConnection(Connection):
     async def finish(self, work: Awaitable[_T], undo: Callable[[_T], Awaitable[object]]) -> _T:
         return await work
 
-    def _dial(self, address: str) -> grpc.Channel:
-        return channel(address)
+    def _dial(self) -> grpc.Channel:
+        return self._route.channel()
 
     async def _answer(self, call: Any) -> Any:
         return call

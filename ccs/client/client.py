@@ -21,6 +21,9 @@ class Client(Blocking[IslandCalls]):
     The island is the one named by `island`, `server` or `home`, or else found as the command line
     finds it. One that is restarting is waited for, up to `timeout` seconds. One that is not
     running raises `Unreachable` at once, unless the client is `patient`.
+
+    `token` and `ca` are for an island on the network. With a delegating token, `user` is whom to
+    act for.
     """
 
     def __init__(
@@ -29,12 +32,14 @@ class Client(Blocking[IslandCalls]):
         *,
         server: str | None = None,
         home: StrPath | None = None,
+        token: str | None = None,
+        ca: StrPath | None = None,
+        user: str | None = None,
         timeout: float = 30,
         patient: bool = False,
     ) -> None:
-        self._connection = BlockingConnection(
-            locate(island, server, home), timeout, patient=patient
-        )
+        location = locate(island, server, home, token=token, ca=ca, user=user)
+        self._connection = BlockingConnection(location, timeout, patient=patient)
         super().__init__(IslandCalls(self._connection))
 
     def __copy__(self) -> Self:

@@ -59,9 +59,11 @@ def directory(chdir: StrPath | None) -> bytes:
         raise InvalidInput("The current directory is gone. Leave it, or give --chdir.") from None
 
 
-def environment(extra: Mapping[str, str], *, clean: bool) -> list[bytes]:
-    variables = dict(os.environb)
-    if clean:
+def environment(
+    extra: Mapping[str, str], *, clean: bool, inherit: bool = True, without: Sequence[bytes] = ()
+) -> list[bytes]:
+    variables = {name: it for name, it in os.environb.items() if inherit and name not in without}
+    if clean or not inherit:
         variables = {name: variables[name] for name in _KEPT_WHEN_CLEAN if name in variables}
         variables[b"PATH"] = _CLEAN_PATH
     variables |= {os.fsencode(name): os.fsencode(value) for name, value in extra.items()}

@@ -5,6 +5,7 @@ loop, or by blocking, in which case no coroutine is ever suspended.
 """
 
 import math
+import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
@@ -16,6 +17,7 @@ import grpc
 from ccs.client import decode
 from ccs.client.locate import Location
 from ccs.client.results import Denied, Refused
+from ccs.client.route import Route
 from ccs.model import errors
 from ccs.rpc.errors import error_from
 
@@ -28,6 +30,8 @@ _STREAM_SECONDS = 300.0
 """A stream is opened anew this often, so that a dead one cannot hang for ever."""
 _SETTLED_SECONDS = 1.0
 """A silent stream that lasted this long had reached the island."""
+_AGENT_SECONDS = 3.0
+_CLOSED = "This client is closed."
 _TRANSIENT = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
 
 
@@ -56,9 +60,11 @@ class Connection(ABC):
 
     def __init__(self, location: Location, timeout: float, *, patient: bool) -> None:
         self.location = location
+        self._route = Route(location)
         self._timeout = timeout
         self._patient = patient
         self._channel: Any = None
+        self._dialling = threading.Lock()
         self._closed = False
 
     def __copy__(self) -> Self:
@@ -75,7 +81,8 @@ class Connection(ABC):
         give_up = time.monotonic() + (self._timeout if repeatable else 0)
         while True:
             try:
-                return cast(_Response, await self._answer(self._send(method, request)))
+                sent = await self._send(method, request, self._timeout, patient)
+                return cast(_Response, await self._answer(sent))
             except grpc.RpcError as error:
                 await self._pause_or_raise(error, give_up, patient)
 
@@ -90,7 +97,9 @@ class Connection(ABC):
         end = math.inf if timeout is None else time.monotonic() + timeout
         give_up, reached = time.monotonic() + self._timeout, False
         while (opened := time.monotonic()) < end:
-            responses = self._send(method, request, min(_STREAM_SECONDS, end - opened))
+            responses = await self._send(
+                method, request, min(_STREAM_SECONDS, end - opened), reached
+            )
             heard = False
             try:
                 async for response in self._each(responses):
@@ -108,7 +117,8 @@ class Connection(ABC):
         raise TimeoutError(f"Gave up after {timeout} s.")
 
     async def close(self) -> None:
-        self._closed = True
+        with self._dialling:
+            self._closed = True
         if self._channel is not None:
             await self._answer(self._channel.close())
 
@@ -124,7 +134,7 @@ class Connection(ABC):
         """Await `work`. If the task is cancelled meanwhile, see it through and `undo` it."""
 
     @abstractmethod
-    def _dial(self, address: str) -> object: ...
+    def _dial(self) -> object: ...
 
     @abstractmethod
     async def _answer(self, call: Any) -> Any: ...
@@ -132,15 +142,35 @@ class Connection(ABC):
     @abstractmethod
     def _each(self, responses: Any) -> AsyncIterator[Any]: ...
 
-    def _send(self, method: object, request: object, timeout: float | None = None) -> Any:
+    async def _send(self, method: object, request: object, timeout: float, patient: bool) -> Any:
         assert isinstance(method, _Method)
-        if self._closed:
-            raise errors.Unreachable("This client is closed.")
-        if self._channel is None:
-            self._channel = self._dial(self.location.address)
-        return method.bind(self._channel)(request, timeout=timeout or self._timeout)
+        metadata = await self._credentials(patient or self._patient)
+        with self._dialling:
+            if self._closed:
+                raise errors.Unreachable(_CLOSED)
+            if self._channel is None:
+                self._channel = self._dial()
+            bound = method.bind(self._channel)
+        try:
+            return bound(request, timeout=timeout, metadata=metadata)
+        except ValueError:
+            if not self._closed:  # Or else another thread has closed the channel just now.
+                raise
+            raise errors.Unreachable(_CLOSED) from None
+
+    async def _credentials(self, patient: bool) -> object:
+        """They may come from this host's agent, which restarts too."""
+        give_up = time.monotonic() + min(self._timeout, math.inf if patient else _AGENT_SECONDS)
+        while True:
+            try:
+                return self._route.metadata()
+            except errors.Unreachable:
+                if time.monotonic() > give_up:
+                    raise
+            await self.pause(_PAUSE_SECONDS)
 
     async def _pause_or_raise(self, failure: grpc.RpcError, give_up: float, patient: bool) -> None:
+        self._route.check(failure)
         if failure.code() in _TRANSIENT and not self._closed:
             in_time = time.monotonic() < give_up
             if not (in_time and (patient or self._patient)) and not self.location.seems_running():
@@ -149,7 +179,10 @@ class Connection(ABC):
                 await self.pause(_PAUSE_SECONDS)
                 return
         error = error_from(failure)
-        if isinstance(error, errors.Denied):
+        if isinstance(error, errors.Unreachable) and self.location.is_remote:
+            is_its_own = str(error) == failure.details()
+            error = error if is_its_own else errors.Unreachable(self.location.absence)
+        elif isinstance(error, errors.Denied):
             error = Denied(str(error))
         elif isinstance(error, errors.Refused):
             error = Refused(str(error), map(decode.offer, error.offers))

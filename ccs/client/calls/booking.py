@@ -59,9 +59,7 @@ class Booking(Changing, Following):
                 script=script or b"",
                 wrapper=commands.arguments(options.get("wrapper", ())),
                 directory=commands.directory(options.get("chdir")),
-                environment=commands.environment(
-                    options.get("env") or {}, clean=options.get("clean_env", False)
-                ),
+                environment=self._environment(options),
                 input=commands.file(options.get("input")),
                 output=commands.file(options.get("output")),
                 error=commands.file(options.get("error")),
@@ -146,3 +144,14 @@ class Booking(Changing, Following):
             yield record
         finally:
             await self.withdraw(record)  # Unlike `cancel`, it has no quarrel with one that is over.
+
+    def _environment(self, options: JobOptions) -> builtins.list[bytes]:
+        """A portal's variables are not its users', and a token is only for its own island."""
+        location = self._connection.location
+        is_foreign = os.environ.get("CCS_TOKEN") != location.entry.token
+        return commands.environment(
+            options.get("env") or {},
+            clean=options.get("clean_env", False),
+            inherit=location.user is None,
+            without=[b"CCS_TOKEN"] if is_foreign else [],
+        )
