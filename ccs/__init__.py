@@ -8,9 +8,13 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ccs.client.aio import AsyncClient
+    from ccs.client.access import Account, AuditEntry, Budget, Identity, Token
+    from ccs.client.accounting import Total, Usage
+    from ccs.client.aio import AsyncClient, AsyncIslands
     from ccs.client.client import Client
     from ccs.client.executor import Executor, JobFuture
+    from ccs.client.groups import Group, GroupState, Part, Placed
+    from ccs.client.islands import Islands
     from ccs.client.results import (
         Agreement,
         Bar,
@@ -31,8 +35,6 @@ if TYPE_CHECKING:
         Record,
         Refused,
         Story,
-        Total,
-        Usage,
     )
     from ccs.model.errors import CcsError, InvalidInput, NotFound, Unreachable
     from ccs.model.states import State
@@ -41,10 +43,14 @@ if TYPE_CHECKING:
     __version__: str
 
 __all__ = [
+    "Account",
     "Agreement",
     "AsyncClient",
+    "AsyncIslands",
+    "AuditEntry",
     "Bar",
     "BarPart",
+    "Budget",
     "CcsError",
     "Client",
     "Denied",
@@ -52,8 +58,12 @@ __all__ = [
     "Executor",
     "Explanation",
     "Firmness",
+    "Group",
+    "GroupState",
+    "Identity",
     "InvalidInput",
     "Island",
+    "Islands",
     "JobFailed",
     "JobFuture",
     "Kind",
@@ -61,7 +71,9 @@ __all__ = [
     "Node",
     "NotFound",
     "Offer",
+    "Part",
     "Partition",
+    "Placed",
     "Plan",
     "Range",
     "Receipt",
@@ -69,19 +81,23 @@ __all__ = [
     "Refused",
     "State",
     "Story",
+    "Token",
     "Total",
     "Unreachable",
     "Usage",
     "__version__",
 ]
 
-_SOURCES = (
-    "client.results",
-    "model.errors",
-    "client.client",
-    "client.aio",
-    "client.executor",
-)  # The cheapest first.
+_SOURCES = {  # Of the names that are not in client.results.
+    "client.access": ("Account", "AuditEntry", "Budget", "Identity", "Token"),
+    "client.accounting": ("Total", "Usage"),
+    "client.aio": ("AsyncClient", "AsyncIslands"),
+    "client.client": ("Client",),
+    "client.executor": ("Executor", "JobFuture"),
+    "client.groups": ("Group", "GroupState", "Part", "Placed"),
+    "client.islands": ("Islands",),
+    "model.errors": ("CcsError", "InvalidInput", "NotFound", "Unreachable"),
+}
 
 if not TYPE_CHECKING:  # Or a type checker would accept any name.
 
@@ -89,7 +105,6 @@ if not TYPE_CHECKING:  # Or a type checker would accept any name.
         if name == "__version__":
             return importlib.import_module("importlib.metadata").version("ccs-planner")
         if name in __all__:
-            for source in _SOURCES:
-                if found := getattr(importlib.import_module(f"ccs.{source}"), name, None):
-                    return found
+            source = next((it for it in _SOURCES if name in _SOURCES[it]), "client.results")
+            return getattr(importlib.import_module(f"ccs.{source}"), name)
         raise AttributeError(f"module 'ccs' has no attribute {name!r}")

@@ -1,13 +1,15 @@
-"""`AsyncClient`: the SDK's calls in an asyncio event loop."""
+"""`AsyncClient` and `AsyncIslands`: the SDK's calls in an asyncio event loop."""
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable
+import copy
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from typing import Any, Self, TypeVar, cast
 
 import grpc
 
-from ccs.client.calls import IslandCalls
+from ccs.client.calls.island import IslandCalls
+from ccs.client.coallocation import Coallocator
 from ccs.client.command import StrPath
 from ccs.client.connection import Connection
 from ccs.client.locate import locate
@@ -59,6 +61,28 @@ class AsyncClient(IslandCalls):
     ) -> None:
         location = locate(island, server, home, token=token, ca=ca, user=user)
         super().__init__(_AsyncConnection(location, timeout, patient=patient))
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+
+class AsyncIslands(Coallocator):
+    """`Islands` for the tasks of one event loop."""
+
+    def __init__(
+        self, islands: Iterable[str] | Mapping[str, AsyncClient] = (), *, timeout: float = 30
+    ) -> None:
+        clients = islands if isinstance(islands, Mapping) else {}
+
+        def connect(name: str) -> IslandCalls:
+            if name in clients:
+                return IslandCalls(copy.copy(clients[name]._connection))
+            return AsyncClient(name, timeout=timeout)
+
+        super().__init__(islands, connect)
 
     async def __aenter__(self) -> Self:
         return self

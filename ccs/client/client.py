@@ -1,7 +1,7 @@
 """`Client`: the SDK's calls, blocking."""
 
 import copy
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from ccs.client.blocking import (
     Blocking,
@@ -10,9 +10,12 @@ from ccs.client.blocking import (
     blocking_context,
     blocking_stream,
 )
-from ccs.client.calls import IslandCalls
+from ccs.client.calls.island import IslandCalls
 from ccs.client.command import StrPath
 from ccs.client.locate import locate
+
+if TYPE_CHECKING:
+    from ccs.client.access import Access
 
 
 class Client(Blocking[IslandCalls]):
@@ -54,6 +57,12 @@ class Client(Blocking[IslandCalls]):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    @property
+    def access(self) -> "Access":
+        from ccs.client.access import Access  # Most calls never need it.
+
+        return Access(self._calls.access)
 
     submit = blocking(IslandCalls.submit)
     reserve = blocking(IslandCalls.reserve)

@@ -117,6 +117,16 @@ def of_terms(options: JobOptions) -> Options:
     return cast(Options, {name: it for name, it in options.items() if name not in _OF_COMMANDS})
 
 
+def overlay(weak: JobOptions, strong: JobOptions, without: Iterable[str] = ()) -> JobOptions:
+    """Both. `strong` also beats an option that cannot go with one of its own."""
+    under, over = cast(_Fields, weak), cast(_Fields, strong)
+    beaten = {*without, *(rival for name in over for rival in DISPLACES.get(name, ()))}
+    options = {name: value for name, value in under.items() if name not in beaten} | over
+    for name in options.keys() & {"env", "label"}:
+        options[name] = {**(under.get(name) or {}), **(over.get(name) or {})}
+    return cast(JobOptions, options)
+
+
 def instant(value: Time, zone: tzinfo | None = None) -> Instant:
     if isinstance(value, str):
         value = parse_time(value, zone=zone)

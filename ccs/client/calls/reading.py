@@ -9,7 +9,6 @@ from ccs.client import decode, encode, results
 from ccs.client.calls.base import ISLAND, Calls
 from ccs.client.options import Ref, Time, instant, text
 from ccs.client.results import Event, Explanation, Node, Plan, Record, Story
-from ccs.client.usage import add_up
 from ccs.model.states import State
 from ccs.rpc import convert
 from ccs.rpc.v1 import island_pb2 as api
@@ -75,9 +74,3 @@ class Reading(Calls):
 
     async def island(self) -> results.Island:
         return decode.island(await self._call(ISLAND.GetIsland, api.GetIslandRequest()))
-
-    async def usage(self, *, user: str | None = None, account: str | None = None) -> results.Usage:
-        """Hours by user and account, up to now, and the agreements that have ended."""
-        records = await self.list(all=True, user=user)
-        chosen = [record for record in records if account in (None, record.account)]
-        return add_up(chosen)

@@ -1,0 +1,193 @@
+"""`coallocate`, and what `submit` does when it is given several islands."""
+
+import shlex
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+import click
+
+import ccs
+from ccs.cli import request, wording
+from ccs.cli.options import DURATION, TIME, json_option
+from ccs.cli.output import Styled, notice, print_json, say, table
+from ccs.client.groups import Group, GroupState, Part, Placed, new_key
+from ccs.model.errors import CcsError, InvalidInput
+from ccs.model.notation import count
+
+_FIT = (
+    *("time", "nodes", "exclusive", "tasks", "tasks_per_node", "cpus", "mem", "mem_per_cpu"),
+    *("gpus", "gpus_per_node", "gpu_mem", "licence", "partition", "feature", "on", "exclude"),
+    *("deploy", "signal", "users", "output", "chdir", "env", "clean_env"),
+    *("name", "account", "label", "notify", "mail"),
+)
+_OF_PARTS = [request.OPTIONS[name] for name in _FIT]
+_OF_GROUPS = [request.OPTIONS[name] for name in ("at", "not_before")]
+
+_islands_option = click.option(
+    "--island", "names", metavar="A,B", help="Where to look. Default: all of the client config."
+)
+_user_option = click.option("--user", metavar="NAME", help="Whose group it is. Default: yours.")
+
+
+@click.group()
+def coallocate() -> None:
+    """Book the same time on several islands: all parts, or none.
+
+    \b
+    Examples:
+      ccs coallocate book --time 1h 'east --nodes 2' 'west --gpus 4' -- ./coupled
+      ccs coallocate show 3fa9c1d2e0
+      ccs coallocate undo 3fa9c1d2e0
+    """
+
+
+@coallocate.command(cls=request.JobCommand, params=[*_OF_PARTS, *_OF_GROUPS])
+@click.argument("words", nargs=-1, metavar="PART... [-- COMMAND...]")
+@click.option("--latest", type=TIME, help="Start no later.")
+@click.option("--notice", type=DURATION, help="Start at least so long from now. Default: 10s.")
+@click.option("--tentative", type=DURATION, help="How long a hold lasts unconfirmed. Default: 2m.")
+@click.option("--max-skew", type=DURATION, help="How far clocks may differ. Default: 2s.")
+@click.option("--key", metavar="TEXT", help="The group's key. A second call books no second group.")
+@click.option("--dry-run", is_flag=True, help="Say when it would start, and book nothing.")
+@json_option
+def book(
+    words: tuple[str, ...], key: str | None, dry_run: bool, as_json: bool, **values: Any
+) -> None:
+    """Book the earliest start that all parts can have.
+
+    A PART is one quoted argument: an island, its options, and after -- its command. What is given
+    outside the parts is their default. A part without a command is a reservation. Commands begin
+    together, and find each other in $CCS_PART_1_ADDRESS, $CCS_PART_2_ADDRESS and so on.
+
+    \b
+    Examples:
+      ccs coallocate book -t 1h east west -N 2 -- ./coupled
+      ccs coallocate book -t 2h 'east -N 8 -- ./ocean' 'west --gpus 4 -- ./air'
+      ccs coallocate book -t 2h --not-before 'tomorrow 9am' 'east -N 8' 'west -N 2'
+    """
+    texts, rest = request.split_at_dashes(words)
+    if not texts:
+        raise InvalidInput("Name the parts: ccs coallocate book --time 1h 'east -N 2' 'west -N 4'")
+    parts, options = [_part(text, rest[1:]) for text in texts], request.given(values)
+    with ccs.Islands(part.island for part in parts) as islands:
+        if dry_run:
+            _tell_start(islands.common_start(parts, **options), as_json)
+            return
+        if key is None:
+            key = new_key()
+            notice(f"ccs: booking the group {key}.")  # Now, in case this process is killed.
+        _tell(islands.coallocate(parts, key=key, **options), as_json)
+
+
+@coallocate.command()
+@click.argument("key")
+@click.option("--wait", is_flag=True, help="First wait until all parts have started.")
+@_islands_option
+@_user_option
+@json_option
+def show(key: str, wait: bool, names: str | None, user: str | None, as_json: bool) -> None:
+    """Show a group's parts, and their addresses."""
+    with _islands(names) as islands:
+        _tell(islands.wait(key, user=user) if wait else islands.group(key, user=user), as_json)
+
+
+@coallocate.command()
+@click.argument("key")
+@_islands_option
+@_user_option
+@json_option
+def finish(key: str, names: str | None, user: str | None, as_json: bool) -> None:
+    """Confirm what an interrupted `book` has held.
+
+    If a part is missing or has lapsed, the others are freed.
+    """
+    with _islands(names) as islands:
+        _tell(islands.finish(key, user=user), as_json)
+
+
+@coallocate.command()
+@click.argument("key")
+@_islands_option
+@_user_option
+@json_option
+def undo(key: str, names: str | None, user: str | None, as_json: bool) -> None:
+    """Cancel every part: held, confirmed or running."""
+    with _islands(names) as islands:
+        group = islands.undo(key, user=user)
+    if as_json:
+        print_json(_document(group))
+    else:
+        where = ", ".join(f"{part.record.id} on {part.island}" for part in group.parts)
+        say(f"The group {key} is undone: {where}.")
+
+
+def submit_to_soonest(names: str, options: Mapping[str, Any]) -> Placed:
+    def skipped(error: CcsError) -> None:
+        notice(wording.with_local_times(f"ccs: skipped {error}"))
+
+    with _islands(names) as islands:
+        placed = islands.submit(skipped=skipped, **options)
+    notice(f"ccs: it goes to {placed.island}. Other commands need --island {placed.island}.")
+    return placed
+
+
+def _islands(names: str | None) -> "ccs.Islands":
+    return ccs.Islands(() if names in (None, "all") else str(names).replace(",", " ").split())
+
+
+def _part(text: str, command: list[str]) -> Part:
+    parser = click.Command("", params=[*_OF_PARTS], add_help_option=False)
+    try:
+        words, rest = request.split_at_dashes(shlex.split(text))
+        context = parser.make_context("", words, allow_extra_args=True)
+        if len(context.args) != 1:
+            raise ValueError("It needs one island, as in 'east --nodes 2 -- ./run'.")
+    except (click.UsageError, ValueError) as error:
+        cause = error.format_message() if isinstance(error, click.UsageError) else error
+        raise InvalidInput(f"In the part {text!r}: {cause}") from None
+    return Part(context.args[0], rest[1:] or command, **request.given(context.params))
+
+
+def _tell_start(start: datetime, as_json: bool) -> None:
+    if as_json:
+        print_json({"start": start})
+    else:
+        say(f"All parts could start {wording.when(start, exact=True)}.")
+
+
+def _tell(group: Group, as_json: bool) -> None:
+    if as_json:
+        print_json(_document(group))
+        return
+    waits = group.start and group.state in (GroupState.TENTATIVE, GroupState.PLANNED)
+    start = f", to start {wording.when(group.start, exact=True)}" if group.start and waits else ""
+    standing = f"{count(group.size, 'part')}, {group.state}{start}"
+    say(Styled(f"Group {group.key}", bold=True), f": {standing}")
+    rows = (
+        (
+            part.island,
+            f"{wording.noun(part.record)} {part.record.id}",
+            part.record.state.value,
+            wording.resources(part.record),
+            wording.length(part.record.time_limit),
+            ",".join(dict.fromkeys(part.addresses)),
+        )
+        for part in group.parts
+    )
+    table(("ISLAND", "REQUEST", "STATE", "GETS", "TIME", "ADDRESSES"), rows, indent="  ")
+    if group.flaw:
+        say(f"It is broken because {group.flaw}.")
+    is_over = all(part.record.state.is_final for part in group.parts)
+    if group.state is GroupState.TENTATIVE:
+        say(f"It lapses unless you run `ccs coallocate finish {group.key}`.")
+    elif group.flaw and not is_over:
+        say(f"`ccs coallocate undo {group.key}` frees the rest.")
+
+
+def _document(group: Group) -> dict[str, object]:
+    parts = [
+        {"island": part.island, "addresses": part.addresses} | wording.as_document(part.record)
+        for part in group.parts
+    ]
+    return {"key": group.key, "state": group.state, "start": group.start, "parts": parts}

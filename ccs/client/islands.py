@@ -1,0 +1,43 @@
+"""`Islands`: co-allocation and the choice of an island, blocking."""
+
+import copy
+from collections.abc import Iterable, Mapping
+from typing import Self
+
+from ccs.client.blocking import Blocking, blocking
+from ccs.client.calls.island import IslandCalls
+from ccs.client.client import Client
+from ccs.client.coallocation import Coallocator
+
+
+class Islands(Blocking[Coallocator]):
+    """Several islands: by their names in the client config, by default all, or by their clients."""
+
+    def __init__(
+        self, islands: Iterable[str] | Mapping[str, Client] = (), *, timeout: float = 30
+    ) -> None:
+        clients = islands if isinstance(islands, Mapping) else {}
+
+        def connect(name: str) -> IslandCalls:
+            client = copy.copy(clients[name]) if name in clients else Client(name, timeout=timeout)
+            return client._calls
+
+        super().__init__(Coallocator(islands, connect))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    starts = blocking(Coallocator.starts)
+    submit = blocking(Coallocator.submit)
+
+    common_start = blocking(Coallocator.common_start)
+    coallocate = blocking(Coallocator.coallocate)
+    group = blocking(Coallocator.group)
+    wait = blocking(Coallocator.wait)
+    finish = blocking(Coallocator.finish)
+    undo = blocking(Coallocator.undo)
+
+    close = blocking(Coallocator.close)

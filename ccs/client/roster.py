@@ -1,0 +1,141 @@
+"""Several islands by name, and which of them would start a job soonest."""
+
+import contextlib
+import copy
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import datetime
+from typing import Unpack
+
+from ccs.client.calls.island import IslandCalls
+from ccs.client.command import StrPath
+from ccs.client.groups import Placed
+from ccs.client.locate import known_islands
+from ccs.client.options import JobOptions, Options, of_terms, read_terms, text
+from ccs.client.results import Offer, Refused
+from ccs.model.errors import CcsError, InvalidInput, Unreachable
+from ccs.model.terms import Terms
+
+_KEY_LABEL = "key"
+_OF_ONE_ISLAND = {"after": "--after", "after_any": "--after-any", "inside": "--in"}
+
+
+class Roster:
+    """The islands of `names`, or else all of the client config. `connect` reaches one."""
+
+    def __init__(self, names: Iterable[str], connect: Callable[[str], IslandCalls]) -> None:
+        self._given = [names] if isinstance(names, str) else list(dict.fromkeys(names))
+        self._connect = connect
+        self._islands: dict[str, IslandCalls] = {}
+        self._users: dict[str, str] = {}
+
+    async def close(self) -> None:
+        for island in self._islands.values():
+            await island.close()
+
+    async def starts(self, **options: Unpack[Options]) -> dict[str, datetime | CcsError]:
+        """When such a job would start on each island, or why it would not."""
+        for name in _OF_ONE_ISLAND.keys() & options.keys():
+            raise InvalidInput(f"{_OF_ONE_ISLAND[name]} names a request of one island. Name that.")
+        terms, _ = read_terms(options, Terms())
+        starts: dict[str, datetime | CcsError] = {}
+        for name in self._names():
+            island = self._island(name)
+            try:
+                with naming(name):
+                    offers = await island.offers(job=True, **options)
+                    if not offers or _falls_short(offers[0], terms):
+                        raise Refused("It has no room for all of it. `ccs offers` says more.")
+                starts[name] = offers[0].start
+            except CcsError as error:
+                starts[name] = error
+        return starts
+
+    async def submit(
+        self,
+        command: Sequence[StrPath] = (),
+        *,
+        script: StrPath | bytes | None = None,
+        array: str | Iterable[int] | None = None,
+        hold: bool = False,
+        key: str | None = None,
+        skipped: Callable[[CcsError], object] = lambda error: None,
+        **options: Unpack[JobOptions],
+    ) -> Placed:
+        """Submit to the island that starts it soonest, or of equals the first. Others that refuse
+        or do not answer are `skipped`. An array goes where its first element starts soonest.
+        """
+        array = array if isinstance(array, str | None) else list(array)
+        names, errors = [], []
+        if key:
+            options["label"] = {**(options.get("label") or {}), _KEY_LABEL: key}
+            names = [name for name in self._names() if await self._has_seen(name, key)]
+        if not names:
+            starts = await self.starts(**of_terms(options))
+            errors = [it for it in starts.values() if isinstance(it, CcsError)]
+            possible = {name: it for name, it in starts.items() if isinstance(it, datetime)}
+            names = sorted(possible, key=possible.__getitem__)
+        for name in names:
+            try:
+                with naming(name):
+                    receipt = await self._island(name).submit(
+                        command, script=script, array=array, hold=hold, key=key, **options
+                    )
+            except Refused as refusal:  # After any other error, the job may exist.
+                errors.append(refusal)
+                continue
+            for error in errors:
+                skipped(error)
+            return Placed(name, receipt)
+        kinds = (kind for kind in (Unreachable, InvalidInput) if _all_are(errors, kind))
+        raise next(kinds, Refused)("\n  ".join(["No island takes it.", *map(str, errors)]))
+
+    def _names(self) -> list[str]:
+        names = list(dict.fromkeys([*(self._given or known_islands()), *self._islands]))
+        if not names:
+            raise InvalidInput("The client config names no islands. docs/access.md shows how.")
+        return names
+
+    def _island(self, name: str) -> IslandCalls:
+        if name not in self._islands:
+            self._islands[name] = self._connect(name)
+        return self._islands[name]
+
+    async def _user(self, name: str) -> str:
+        """Anyone can give a request any label, so labels count only with their request's owner."""
+        if name not in self._users:
+            self._users[name] = (await self._island(name).access.whoami()).user
+        return self._users[name]
+
+    async def _has_seen(self, name: str, key: str) -> bool:
+        """An island that cannot be asked is not skipped: it may be the one that has the job."""
+        with naming(name):
+            label, user = {_KEY_LABEL: text(key)}, await self._user(name)
+            return bool(await self._island(name).list(all=True, user=user, label=label))
+
+
+@contextlib.contextmanager
+def naming(island: str) -> Iterator[None]:
+    """Have an error say which island it came from."""
+    try:
+        yield
+    except CcsError as error:
+        named = copy.copy(error)
+        named.args = (f"{island}: {error}",)
+        raise named from None
+
+
+def _all_are(errors: list[CcsError], kind: type[CcsError]) -> bool:
+    return all(isinstance(error, kind) for error in errors)
+
+
+def _falls_short(offer: Offer, terms: Terms) -> bool:
+    """The first offer is the whole request, unless the island has no slot for that."""
+    demand = terms.demand
+    length = (offer.end - offer.start).total_seconds()
+    return (
+        offer.node_count < (demand.nodes or 0)
+        or (offer.tasks or 0) < (demand.tasks or 0)
+        or offer.cpus < (demand.cpus_per_task or 0)
+        or offer.gpus < (demand.gpus or 0)
+        or (length < (terms.duration or 0) and not terms.restartable)
+    )
