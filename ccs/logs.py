@@ -42,8 +42,9 @@ def last_words(path: Path, status: int) -> str:
             if entry["level"] in ("error", "critical"):
                 return str(entry["message"])
         except (ValueError, TypeError, KeyError):
-            if status != os.EX_CONFIG:  # Else it gave up on purpose, and this is a library's noise.
-                return line
+            # One that gave up on purpose said why, perhaps before it had this log. The rest is noise.
+            if " ERROR " in line or status != os.EX_CONFIG:
+                return line.split(" ERROR ", 1)[-1]
         if status != os.EX_CONFIG:
             break
     return f"It ended with status {status}."

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from sqlalchemy import ColumnElement, Executable, bindparam, or_, select
+from sqlalchemy import ColumnElement, Executable, bindparam, func, or_, select
 
 from ccs.model.errors import Unreachable
 from ccs.model.machine import Island, NodeState
@@ -89,6 +89,21 @@ class Reader:
         query = select(requests).where(requests.c.real_state == State.RUNNING.value)
         return self._rows(query.order_by(requests.c.id))
 
+    def unfinished(self) -> dict[str, int]:
+        """How many there are in each state."""
+        state = requests.c.state
+        query = select(state, func.count()).where(state.in_(UNFINISHED)).group_by(state)
+        return {state: count for state, count in self._rows(query)}
+
+    def held(self) -> tuple[int, int, int]:
+        """CPUs, GPUs and MiB. A reservation counts for its jobs, and background jobs only borrow."""
+        cpus = gpus = memory_mib = 0
+        for row in self.holding():
+            terms = terms_from_json(row.terms)
+            if terms.inside is None and not terms.background:
+                cpus, gpus, memory_mib = cpus + row.cpus, gpus + row.gpus, memory_mib + row.memory_mib
+        return cpus, gpus, memory_mib
+
     def last_node(self, id: int) -> str | None:
         """Where a job's command runs, or ran last."""
         rows = self._rows(_LAST_PLACEMENT, id=id)
@@ -109,10 +124,14 @@ class Reader:
                 yield row.user, used, row.end
 
     def failed(self, ids: Collection[int]) -> frozenset[int]:
-        """Those of these requests and arrays that have ended, in whole or part, without success."""
+        """Those of these requests and arrays that have ended, in whole or part, without success.
+
+        What has been purged counts too, since nobody knows any more that it had success.
+        """
         bad = [state for state in State if state.is_final and state is not State.COMPLETED]
         rows = self.requests(states=bad, ids=ids) if ids else ()
-        return frozenset(id for row in rows for id in (row.id, row.array_id) if id in ids)
+        purged = {id for id in ids if not self.exists(id) and id < self.next_id()}
+        return frozenset(id for row in rows for id in (row.id, row.array_id) if id in ids) | purged
 
     def command(self, id: int) -> bytes:
         """Of a request that is in no array, or of an array."""

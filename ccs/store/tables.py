@@ -103,3 +103,19 @@ nodes = Table(
     Column("drained", Text),
     Column("unwell", Text),
 )
+
+# One that has been delivered stays, without its body, so that an array sends no second one.
+notices = Table(
+    "notices",
+    metadata,
+    Column("place", Id, primary_key=True),
+    Column("channel", Text, nullable=False),
+    Column("about", BigInteger, nullable=False),  # A request, or the array that it is in.
+    Column("occasion", Text, nullable=False),
+    Column("number", BigInteger, nullable=False),
+    Column("body", Text, nullable=False),
+    Column("made", BigInteger, nullable=False),
+    Column("due", BigInteger),
+    UniqueConstraint("about", "channel", "occasion", "number", name="one_notice_an_occasion"),
+    Index("notices_by_due", "channel", "due", "place"),
+)

@@ -4,6 +4,7 @@ import threading
 from ccs.config.policy import load_policy
 from ccs.managers.planning.door import Door
 from ccs.managers.planning.loop import PlanningLoop
+from ccs.managers.planning.upkeep import Upkeep
 from ccs.model.errors import CcsError
 from ccs.rpc.internal.planning_pb2_grpc import add_PlanningServicer_to_server
 from ccs.rpc.server import Service, run_manager
@@ -21,7 +22,10 @@ async def main(service: Service) -> None:
     add_PlanningServicer_to_server(door, service.server)
     await service.start()
     database = Database.for_writing(home, "planning")
-    loop = PlanningLoop(island, database, home.address("machine"), door)
+    upkeep = Upkeep(home, island, database)
+    service.on_reload(upkeep.reload)
+    upkeep.start()
+    loop = PlanningLoop(island, database, home.address("machine"), door, upkeep.on_commit)
     # It may be ended at any moment, like the whole process: what matters is committed.
     thread = threading.Thread(target=loop.run, name="planning", daemon=True)
     thread.start()

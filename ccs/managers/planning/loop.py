@@ -8,7 +8,7 @@ is taken in the same way.
 import logging
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from queue import Empty
 
@@ -60,11 +60,13 @@ class PlanningLoop:
         database: Database,
         machine_address: str,
         door: Door,
+        on_commit: Callable[[Decisions, float | None], None],
     ) -> None:
         self._island = island
         self._database = database
         self._machine_address = machine_address
         self._inbox = door.inbox
+        self._on_commit = on_commit
         self._publisher = Publisher()
         self._unanswered: dict[Asked, None] = {}
         """In order of arrival. They have changed nothing yet, so they outlive a lost link."""
@@ -177,7 +179,7 @@ class PlanningLoop:
         return bool(mail)
 
     def _cycle(self) -> None:
-        engine = self._engine
+        engine, began = self._engine, time.monotonic()
         events, questions = self._sort_calls()
         news, self._news = self._news, []
         decisions = engine.cycle([*news, *events.values()], int(time.time()))
@@ -187,7 +189,7 @@ class PlanningLoop:
             for asked, id in answers.items()
             if asked.call.HasField("submit") and isinstance(id, int)
         ]
-        self._commit(decisions, submitted)
+        self._commit(decisions, submitted, began)
 
         refused = {asked: error for asked, error in answers.items() if isinstance(error, CcsError)}
         for asked, answer in answers.items():
@@ -218,12 +220,13 @@ class PlanningLoop:
                 questions.append(asked)
         return events, questions
 
-    def _commit(self, decisions: Decisions, submitted: Sequence[Submission] = ()) -> None:
+    def _commit(self, decisions: Decisions, submitted: Sequence[Submission] = (), began: float | None = None) -> None:
         self._store.commit(decisions, submitted, self._engine.next_id, self._engine.now)
         orders = orders_for(decisions, self._store)
         if decisions.mapping or orders.ListFields():
             self._link.commit(decisions.mapping, orders)
         self._publisher.note(decisions)
+        self._on_commit(decisions, began and time.monotonic() - began)
 
     def _finish_tail(self) -> None:
         if self._engine.tail:

@@ -1,0 +1,97 @@
+"""Works out from the stored events who is to be told of what.
+
+A request is news once when it first starts and once when it ends, however often it runs. An array
+is news when its first element starts, its first one fails, and its last one ends.
+"""
+
+import json
+from collections.abc import Iterable, Iterator
+from functools import cache
+
+from ccs.model.history import Happening
+from ccs.model.machine import Island
+from ccs.model.states import State
+from ccs.model.terms import Terms
+from ccs.model.time import Instant, stamp
+from ccs.store.outbox import Key, Outbox
+from ccs.store.rows import Row, terms_from_json
+
+
+def collect(outbox: Outbox, island: Island, now: Instant) -> None:
+    """Put the notices for the events since the last call into the outbox."""
+    cursor, last = outbox.cursor(), outbox.last_sequence()
+    is_heard = island.operations.mail or island.operations.hook
+    while cursor < last:
+        events, cursor = outbox.news(cursor, last) if is_heard else ((), last)
+        outbox.add(_notices(events, outbox, island), cursor, now)
+
+
+def _notices(events: Iterable[Row], outbox: Outbox, island: Island) -> dict[Key, str]:
+    outcome = cache(outbox.outcome)
+    bodies: dict[Key, str] = {}
+    for event in events:
+        terms = terms_from_json(event.terms)
+        for channel, wanted in _audiences(island, terms):
+            for occasion in _occasions(event, wanted):
+                key = _key(channel, occasion, event)
+                is_summary = occasion == "end" and event.array_id is not None
+                elements = outcome(event.array_id) if is_summary else None
+                if key not in bodies and (elements or not is_summary):
+                    bodies[key] = _body(island, occasion, event, terms, elements)
+    return bodies
+
+
+def _audiences(island: Island, terms: Terms) -> Iterator[tuple[str, frozenset[str]]]:
+    if mail := island.operations.mail:
+        yield "mail", terms.notify | mail.always
+    if hook := island.operations.hook:
+        yield "hook", hook.on
+
+
+def _occasions(event: Row, wanted: frozenset[str]) -> list[str]:
+    if event.what == Happening.STARTED:
+        found = ["start"]
+    elif event.what == Happening.PROMISE_BROKEN:
+        found = ["broken-promise"]
+    else:
+        found = ["failure", "end"] if event.state in (State.FAILED, State.TIMEOUT) else ["end"]
+    found = [occasion for occasion in found if occasion in wanted]
+    return found if event.array_id else found[:1]
+
+
+def _key(channel: str, occasion: str, event: Row) -> Key:
+    if event.array_id:
+        return Key(channel, event.array_id, occasion)
+    is_repeatable = occasion == "broken-promise"
+    return Key(channel, event.request_id, occasion, event.sequence if is_repeatable else 0)
+
+
+def _body(
+    island: Island, occasion: str, event: Row, terms: Terms, elements: dict[str, int] | None
+) -> str:
+    notice = {
+        "occasion": occasion,
+        "island": island.name,
+        "id": event.array_id or event.request_id,
+        "kind": "array" if event.array_id else terms.kind,
+        "name": terms.name,
+        "user": event.user,
+        "account": terms.account,
+        "mail": terms.mail,
+        "asked": occasion in terms.notify,
+        "time": stamp(event.at),
+        "state": event.state,
+        "exit_code": event.exit_code if event.what == Happening.ENDED else None,
+        "text": event.text,
+        "array_index": event.array_index,
+        "elements": elements,
+    }
+    if elements:
+        worst = (State.FAILED, State.TIMEOUT, State.CANCELLED, State.COMPLETED)
+        notice |= {
+            "state": next(state for state in worst if state in elements),
+            "text": ", ".join(f"{count:,} {state}" for state, count in elements.items()) + ".",
+            "exit_code": None,
+            "array_index": None,
+        }
+    return json.dumps(notice)
