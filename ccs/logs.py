@@ -42,7 +42,7 @@ def last_words(path: Path, status: int) -> str:
             if entry["level"] in ("error", "critical"):
                 return str(entry["message"])
         except (ValueError, TypeError, KeyError):
-            # One that gave up on purpose said why, perhaps before it had this log. The rest is noise.
+            # One that gave up on purpose said why, perhaps before it had this log.
             if " ERROR " in line or status != os.EX_CONFIG:
                 return line.split(" ERROR ", 1)[-1]
         if status != os.EX_CONFIG:

@@ -9,6 +9,7 @@ from sqlalchemy.exc import DBAPIError
 
 from ccs.config.home import Home
 from ccs.model.errors import CcsError, Unreachable
+from ccs.model.machine import Island
 from ccs.store.lease import FENCED_APPLICATION, READ_EPOCH, Deposed, epoch_of
 
 _BUSY_SECONDS = 10
@@ -109,6 +110,10 @@ Backend = Sqlite | Postgres
 
 
 def backend_of(home: Home, name: str) -> Backend:
-    if url := home.island().head.database:
+    return backend_for(home, home.island(), name)
+
+
+def backend_for(home: Home, island: Island, name: str) -> Backend:
+    if url := island.head.database:
         return Postgres(url, f"ccs_{name}", epoch_of(home))
     return Sqlite(home.state / f"{name}.sqlite", home.on_network_filesystem)

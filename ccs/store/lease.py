@@ -103,11 +103,11 @@ class _Session:
 
 
 class Lease(_Session):
-    def __init__(self, home: Home, url: str, island: str) -> None:
+    def __init__(self, home: Home, url: str, island: str, least_epoch: int = 0) -> None:
         super().__init__(url, "ccs lease")
         self._home = home
         self._island = island
-        self._epoch = epoch_of(home)
+        self._epoch = max(epoch_of(home), least_epoch)
 
     def take(self) -> int | None:
         """The epoch, unless another holds the lease. Whoever held it last goes on in theirs."""

@@ -57,7 +57,7 @@ class Outbox:
         if self._readable.rows(select(state).where(is_element, state.in_(UNFINISHED)).limit(1)):
             return None
         query = select(state, func.count()).where(is_element).group_by(state).order_by(state)
-        return {state: count for state, count in self._readable.rows(query)}
+        return {row[0]: row[1] for row in self._readable.rows(query)}
 
     def add(self, bodies: dict[Key, str], cursor: int, now: Instant) -> None:
         """Those that have been added before are left out."""

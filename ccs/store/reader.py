@@ -93,15 +93,19 @@ class Reader:
         """How many there are in each state."""
         state = requests.c.state
         query = select(state, func.count()).where(state.in_(UNFINISHED)).group_by(state)
-        return {state: count for state, count in self._rows(query)}
+        return {row[0]: row[1] for row in self._rows(query)}
 
     def held(self) -> tuple[int, int, int]:
-        """CPUs, GPUs and MiB. A reservation counts for its jobs, and background jobs only borrow."""
+        """CPUs, GPUs and MiB. A reservation counts for its jobs, and background jobs borrow."""
         cpus = gpus = memory_mib = 0
         for row in self.holding():
             terms = terms_from_json(row.terms)
             if terms.inside is None and not terms.background:
-                cpus, gpus, memory_mib = cpus + row.cpus, gpus + row.gpus, memory_mib + row.memory_mib
+                cpus, gpus, memory_mib = (
+                    cpus + row.cpus,
+                    gpus + row.gpus,
+                    memory_mib + row.memory_mib,
+                )
         return cpus, gpus, memory_mib
 
     def last_node(self, id: int) -> str | None:

@@ -1,4 +1,4 @@
-"""Deletes old requests with their history. Ids and event numbers have counters, and never return."""
+"""Deletes old requests with their history. Ids come from a counter, so they never return."""
 
 from functools import cache
 
@@ -47,4 +47,6 @@ def _delete(database: Database, ids: list[int], submitted: set[int]) -> None:
         connection.execute(delete(submissions).where(submissions.c.id.in_(submitted), is_empty))
         is_orphan = ~exists().where(submissions.c.id == notices.c.about)
         is_settled = notices.c.due.is_(None)
-        connection.execute(delete(notices).where(notices.c.about.in_(submitted), is_settled, is_orphan))
+        connection.execute(
+            delete(notices).where(notices.c.about.in_(submitted), is_settled, is_orphan)
+        )

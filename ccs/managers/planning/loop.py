@@ -220,7 +220,9 @@ class PlanningLoop:
                 questions.append(asked)
         return events, questions
 
-    def _commit(self, decisions: Decisions, submitted: Sequence[Submission] = (), began: float | None = None) -> None:
+    def _commit(
+        self, decisions: Decisions, submitted: Sequence[Submission] = (), began: float | None = None
+    ) -> None:
         self._store.commit(decisions, submitted, self._engine.next_id, self._engine.now)
         orders = orders_for(decisions, self._store)
         if decisions.mapping or orders.ListFields():

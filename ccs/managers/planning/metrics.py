@@ -90,12 +90,12 @@ class Figures:
         states = {name: _word(state) for name, state in self._store.nodes(island).items()}
         nodes = dict.fromkeys(_NODE_STATES, 0) | Counter(states.values())
         yield _gauge("ccs_nodes", "Nodes.", "state", nodes)
-        sizes = [(n.cpus, len(n.gpus), n.memory_mib, states[n.name]) for n in island.nodes]
+        sizes = {node.name: (node.cpus, len(node.gpus), node.memory_mib) for node in island.nodes}
         held = self._store.held()
         for place, (name, unit) in enumerate([("cpus", 1), ("gpus", 1), ("memory_bytes", _MIB)]):
             amounts = {
-                "configured": unit * sum(size[place] for size in sizes),
-                "up": unit * sum(size[place] for size in sizes if size[-1] == "up"),
+                "configured": unit * sum(size[place] for size in sizes.values()),
+                "up": unit * sum(sizes[node][place] for node in sizes if states[node] == "up"),
                 "allocated": unit * held[place],
             }
             yield _gauge(f"ccs_{name}", "Of all nodes, of those up, and held.", "of", amounts)

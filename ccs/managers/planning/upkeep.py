@@ -126,5 +126,5 @@ class Upkeep:
                 self._serving = settings, Endpoint(settings, self._figures)
             except OSError as error:
                 raise CcsError(
-                    f"Metrics cannot be served on {settings.host}:{settings.port}: {error.strerror}."
+                    f"Metrics cannot listen on {settings.host}:{settings.port}: {error.strerror}."
                 ) from error

@@ -1,0 +1,102 @@
+"""A backup is a zip file: a SQLite file for each database, the keys, the charter and the config."""
+
+import json
+import os
+import tempfile
+import time
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from ccs.config.home import Home
+from ccs.model.errors import CcsError, InvalidInput
+from ccs.model.time import Instant
+from ccs.store import migrations
+from ccs.store.backends import backend_of
+from ccs.store.copying import copy_out
+from ccs.store.lease import epoch_of, load_document
+
+_FORMAT = 1
+_MANIFEST = "manifest.json"
+
+
+@dataclass(frozen=True, slots=True)
+class Manifest:
+    island: str
+    made: Instant
+    epoch: int
+    databases: list[str]
+    config: str | None
+    """Where the config file was."""
+    format: int = _FORMAT
+
+
+def back_up(home: Home, target: Path) -> Manifest:
+    """The file appears whole or not at all, and only its owner can read it."""
+    try:
+        with tempfile.TemporaryDirectory(prefix=".ccs-backup-", dir=target.parent) as work:
+            contents, draft = Path(work, "contents"), Path(work, "draft")
+            contents.mkdir()
+            manifest = _gather(home, contents)
+            with open(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+                with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+                    archive.writestr(_MANIFEST, json.dumps(asdict(manifest)))
+                    for path in sorted(filter(Path.is_file, contents.rglob("*"))):
+                        path.chmod(0o600)
+                        archive.write(path, path.relative_to(contents))
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+    except OSError as error:
+        raise CcsError(f"The backup {target} cannot be written: {error.strerror}.") from error
+    return manifest
+
+
+def _gather(home: Home, contents: Path) -> Manifest:
+    island, made = home.island(), int(time.time())
+    # The others refer to requests and events, so the planning database must be the newest.
+    names = sorted(migrations.names(), key=lambda name: name == "planning")
+    found = [n for n in names if copy_out(backend_of(home, n), n, contents / f"{n}.sqlite")]
+    if "planning" not in found:
+        raise CcsError(f"The island in {home.path} has never run, so there is nothing to save.")
+    for path in (*home.keys.glob("*"), home.charter, home.config_link, home.campaigns_wanted):
+        if path.is_file():
+            copy = contents / path.relative_to(home.state)
+            copy.parent.mkdir(exist_ok=True)
+            copy.write_bytes(path.read_bytes())
+    if island.head.database and (charter := load_document(island.head.database, "charter")):
+        (contents / home.charter.name).write_text(charter)
+    if home.config_link.is_symlink() and not home.config_link.exists():
+        raise CcsError(
+            f"The island's config, {home.config_link.readlink()}, is gone. Put it back, or name "
+            "the new one with `ccs restart --config FILE`."
+        )
+    config = str(home.config_link.readlink()) if home.config_link.is_symlink() else None
+    return Manifest(island.name, made, epoch_of(home), found, config)
+
+
+@contextmanager
+def unpacked(home: Home, backup: Path) -> Iterator[tuple[Manifest, Path]]:
+    """Beside the databases, so that a file can be moved into place."""
+    with tempfile.TemporaryDirectory(prefix="restore-", dir=home.state) as contents:
+        try:
+            with zipfile.ZipFile(backup) as archive:
+                saved = json.loads(archive.read(_MANIFEST))
+                is_newer = saved["format"] > _FORMAT or {*saved["databases"]} - {*migrations.names()}
+                if not is_newer:
+                    manifest = Manifest(**saved)
+                    archive.extractall(contents)
+                    for name in ("planning", *manifest.databases):
+                        archive.getinfo(f"{name}.sqlite")
+        except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, KeyError, TypeError) as error:
+            raise InvalidInput(
+                f"{backup} is damaged, or is not from `ccs admin backup`. Nothing was changed."
+            ) from error
+        except OSError as error:
+            raise InvalidInput(f"{backup} cannot be unpacked: {error.strerror}.") from error
+        if is_newer:
+            raise InvalidInput(f"{backup} is from a newer ccs. Restore it with that version.")
+        yield manifest, Path(contents)

@@ -1,0 +1,99 @@
+"""Copies a database between an island and a SQLite file, whatever the island runs on."""
+
+import sqlite3
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from sqlalchemy import Connection, MetaData, delete, func, insert, select
+
+from ccs.model.errors import CcsError
+from ccs.store import migrations
+from ccs.store.backends import Backend, Postgres, Sqlite
+from ccs.store.database import Database
+
+_ROWS_AT_ONCE = 200  # One may hold a script and an environment of 1 MiB each.
+
+
+def open_copy(path: Path, name: str) -> Database:
+    """Without a write-ahead log, so that the one file is all of it."""
+    return Database(Sqlite(path, on_network_filesystem=True), name, writable=True)
+
+
+def copy_out(source: Backend, name: str, path: Path) -> bool:
+    """One committed state, in the format that it has. False if there is no such database."""
+    if isinstance(source, Sqlite):
+        return source.path.exists() and _copy_file(source.path, path)
+    # Under another name, so that a change of head does not end the session.
+    database = Database(replace(source, application="ccs backup"), name, writable=True)
+    with closing(database), database.reading() as reading:
+        if revision := migrations.current(reading):
+            with closing(open_copy(path, name)) as copy, copy.writing() as writing:
+                migrations.upgrade(writing, name, revision)
+                _copy_rows(reading, writing)
+        return bool(revision)
+
+
+def copy_in(path: Path, name: str, target: Backend) -> None:
+    """Into a database that does not exist yet. The file is of the newest format, and is used up."""
+    if isinstance(target, Sqlite):
+        path.replace(target.path)
+        return
+    with (
+        closing(open_copy(path, name)) as copy,
+        closing(Database(target, name, writable=True)) as database,
+        copy.reading() as reading,
+        database.writing() as writing,
+    ):
+        database.migrate()
+        for table in _copy_rows(reading, writing).tables.values():
+            if (serial := table.autoincrement_column) is not None:
+                sequence = func.pg_get_serial_sequence(table.name, serial.name)
+                writing.execute(select(func.setval(sequence, func.max(serial))))
+
+
+def exists(backend: Backend, name: str) -> bool:
+    if isinstance(backend, Sqlite):
+        return backend.path.exists()
+    with closing(Database(backend, name, writable=True)) as database, database.reading() as reading:
+        return bool(migrations.current(reading))
+
+
+def set_aside(backend: Backend, name: str, suffix: str) -> None:
+    """It may be damaged, so it is only renamed."""
+    if isinstance(backend, Postgres):
+        with closing(Database(backend, name, writable=True)) as database, database.writing() as sql:
+            sql.exec_driver_sql(f"ALTER SCHEMA {backend.schema} RENAME TO {backend.schema}_{suffix}")
+        return
+    for tail in ("-wal", "-shm", "-journal", ""):
+        if (file := Path(f"{backend.path}{tail}")).exists():
+            file.rename(f"{backend.path}_{suffix}{tail}")
+
+
+def _copy_file(source: Path, path: Path) -> bool:
+    try:
+        with (
+            closing(sqlite3.connect(f"{source.as_uri()}?mode=ro", uri=True)) as original,
+            closing(sqlite3.connect(path)) as copy,
+        ):
+            original.backup(copy)
+            (verdict,) = copy.execute("PRAGMA quick_check(1)").fetchone()
+    except sqlite3.Error as error:
+        verdict = str(error)
+    if verdict != "ok":
+        raise CcsError(f"{source} cannot be copied: {' '.join(verdict.split())}.")
+    return True
+
+
+def _copy_rows(reading: Connection, writing: Connection) -> MetaData:
+    """Both have the same tables. Returns those written to."""
+    sources, targets = MetaData(), MetaData()
+    sources.reflect(reading)
+    targets.reflect(writing)
+    for table in reversed(targets.sorted_tables):
+        writing.execute(delete(table))  # What the migrations have put there.
+    for table in targets.sorted_tables:
+        query = select(sources.tables[table.name]).execution_options(yield_per=_ROWS_AT_ONCE)
+        for rows in reading.execute(query).mappings().partitions():
+            writing.execute(insert(table), rows)
+    return targets
