@@ -83,7 +83,7 @@ def restore(
     if done.config:
         say(f"  Its config is {done.config}" + done.config_differs * ", not as in the backup" + ".")
     if outcome.set_aside:
-        say(f"  What was here is kept, under names that end in _{outcome.set_aside}.")
+        say(f"  What was here is kept, with {outcome.set_aside} added to each name.")
     if outcome.running:
         say(f"  {count(len(outcome.running), 'job')} ran then. What no longer runs counts as lost.")
     if outcome.held:

@@ -85,7 +85,9 @@ def unpacked(home: Home, backup: Path) -> Iterator[tuple[Manifest, Path]]:
         try:
             with zipfile.ZipFile(backup) as archive:
                 saved = json.loads(archive.read(_MANIFEST))
-                is_newer = saved["format"] > _FORMAT or {*saved["databases"]} - {*migrations.names()}
+                is_newer = saved["format"] > _FORMAT or {*saved["databases"]} - {
+                    *migrations.names()
+                }
                 if not is_newer:
                     manifest = Manifest(**saved)
                     archive.extractall(contents)

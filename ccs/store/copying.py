@@ -63,11 +63,13 @@ def set_aside(backend: Backend, name: str, suffix: str) -> None:
     """It may be damaged, so it is only renamed."""
     if isinstance(backend, Postgres):
         with closing(Database(backend, name, writable=True)) as database, database.writing() as sql:
-            sql.exec_driver_sql(f"ALTER SCHEMA {backend.schema} RENAME TO {backend.schema}_{suffix}")
+            sql.exec_driver_sql(
+                f"ALTER SCHEMA {backend.schema} RENAME TO {backend.schema}_{suffix}"
+            )
         return
     for tail in ("-wal", "-shm", "-journal", ""):
         if (file := Path(f"{backend.path}{tail}")).exists():
-            file.rename(f"{backend.path}_{suffix}{tail}")
+            file.rename(file.with_name(f"{name}_{suffix}.sqlite{tail}"))
 
 
 def _copy_file(source: Path, path: Path) -> bool:
@@ -95,5 +97,5 @@ def _copy_rows(reading: Connection, writing: Connection) -> MetaData:
     for table in targets.sorted_tables:
         query = select(sources.tables[table.name]).execution_options(yield_per=_ROWS_AT_ONCE)
         for rows in reading.execute(query).mappings().partitions():
-            writing.execute(insert(table), rows)
+            writing.execute(insert(table), [dict(row) for row in rows])
     return targets

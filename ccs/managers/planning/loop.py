@@ -28,6 +28,7 @@ from ccs.rpc.internal.planning_pb2 import Reply
 from ccs.store.database import Database
 from ccs.store.reader import UNFINISHED
 from ccs.store.rows import unfinished_request_from_row
+from ccs.store.runs import latest_runs
 from ccs.store.writer import Submission, Writer
 
 log = logging.getLogger(__name__)
@@ -125,6 +126,8 @@ class PlanningLoop:
         if engine.counts_usage:
             for user, cpu_seconds, at in store.usage(int(time.time()) - _USAGE_SECONDS):
                 engine.charge(user, cpu_seconds, at)
+        if engine.learns:
+            engine.learn(run for *_, run in latest_runs(store))
         schedule = engine.whole_schedule()
         booked = [engine.plan.requests[booking.id] for booking in schedule.bookings]
         self._link.commit(schedule, orders_for(engine.standing_orders(), store), island)
