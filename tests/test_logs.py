@@ -41,7 +41,10 @@ def test_a_log_rotates_while_its_daemon_runs_and_stderr_follows(tmp_path):
         (f"logging.error('No disk.'); os.write(2, b'noise'); sys.exit({os.EX_CONFIG})", "No disk."),
         ("raise ExceptionGroup('', [KeyError('k')])", "KeyError: 'k'"),
         ("os.write(2, b'Out of memory'); os._exit(1)", "Out of memory"),
-        ("logging.error('Long ago.'); logging.info('Ready.'); os._exit(9)", "It ended with status 9."),
+        (
+            "logging.error('Long ago.'); logging.info('Ready.'); os._exit(9)",
+            "It ended with status 9.",
+        ),
     ],
 )
 def test_last_words(tmp_path, code, words):

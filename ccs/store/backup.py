@@ -62,7 +62,13 @@ def _gather(home: Home, contents: Path) -> Manifest:
     found = [n for n in names if copy_out(backend_of(home, n), n, contents / f"{n}.sqlite")]
     if "planning" not in found:
         raise CcsError(f"The island in {home.path} has never run, so there is nothing to save.")
-    for path in (*home.keys.glob("*"), home.charter, home.config_link, home.campaigns_wanted):
+    for path in (
+        *home.keys.glob("*"),
+        home.charter,
+        home.view_file,
+        home.config_link,
+        home.campaigns_wanted,
+    ):
         if path.is_file():
             copy = contents / path.relative_to(home.state)
             copy.parent.mkdir(exist_ok=True)

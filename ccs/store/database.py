@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from pathlib import Path
 from typing import Any
 
 from sqlalchemy import Connection, Executable, Row
@@ -108,7 +107,3 @@ class Database:
                 connection.close()
                 raise Unreachable("The island is starting. Try again in a moment.")
         return connection
-
-
-def open_for_reading(path: Path) -> Database:
-    return Database.for_reading(Home(path.parents[1]), "planning")

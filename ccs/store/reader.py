@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from sqlalchemy import ColumnElement, Executable, bindparam, func, or_, select
 
-from ccs.model.errors import Unreachable
 from ccs.model.machine import Island, NodeState
 from ccs.model.slot import nodes_of
 from ccs.model.states import State
@@ -43,9 +42,8 @@ _BY_KEY = select(submissions.c.id).where(
 
 
 class Reader:
-    def __init__(self, connection: Database | None = None) -> None:
+    def __init__(self, connection: Database) -> None:
         self.connection = connection
-        """A server may have to listen before the store exists."""
 
     def exists(self, id: int) -> bool:
         """As a request or as an array."""
@@ -169,6 +167,4 @@ class Reader:
         return {node.name: seen.get(node.name, _UNSEEN) for node in island.nodes}
 
     def _rows(self, query: Executable, **values: object) -> Sequence[Row]:
-        if self.connection is None:
-            raise Unreachable("The island is starting. Try again in a moment.")
         return self.connection.rows(query, **values)

@@ -143,14 +143,14 @@ def _as_head(home: Home, island: Island, epoch: int) -> Iterator[None]:
 
 
 def _restore_files(home: Home, island: Island, contents: Path, suffix: str) -> None:
-    for path in (home.keys, home.charter, home.campaigns_wanted):
+    for path in (home.keys, home.charter, home.view_file, home.campaigns_wanted):
         if path.exists():
             path.rename(f"{path}_{suffix}")
         if (saved := contents / path.name).is_dir():
             path.mkdir(0o700)
             for file in saved.iterdir():
-                write_atomically(path / file.name, file.read_text())
+                write_atomically(path / file.name, file.read_bytes(), 0o600)
         elif saved.exists():
-            write_atomically(path, saved.read_text())
+            write_atomically(path, saved.read_bytes(), 0o600)
     if island.head.database and home.charter.exists():
         save_document(island.head.database, epoch_of(home), "charter", home.charter.read_text())

@@ -43,7 +43,6 @@ class Writer(Reader):
 
     def __init__(self, database: Database) -> None:
         super().__init__(database)
-        self._database = database
         self._next_id = self.next_id()
         self._sequence = self.last_sequence() + 1
 
@@ -54,7 +53,7 @@ class Writer(Reader):
         if not (decisions.changed or decisions.nodes):
             return
         sequence = self._sequence + len(decisions.notes)
-        with self._database.writing():
+        with self.connection.writing():
             self._run(_NEW_SUBMISSION, (submission._asdict() for submission in submitted))
             self._write_requests(decisions)
             self._write_history(decisions, now)
@@ -105,5 +104,5 @@ class Writer(Reader):
 
     def _run(self, statement: Executable, rows: Iterable[Mapping[str, object]]) -> None:
         if listed := list(rows):
-            with self._database.writing() as connection:
+            with self.connection.writing() as connection:
                 connection.execute(statement, listed)

@@ -38,7 +38,10 @@ def test_the_defaults_are_safe_and_survive_the_snapshot(read):
     ("text", "message"),
     [
         ('[operations.metrics]\nhost = "0.0.0.0"\nport = 1', "Only on loopback"),
-        ('[operations.metrics]\nhost = "::1"\nport = 1\nkey = "secret"', "both certificate and key"),
+        (
+            '[operations.metrics]\nhost = "::1"\nport = 1\nkey = "secret"',
+            "both certificate and key",
+        ),
         ('[operations.metrics]\nport = 1\ncertificate = "open"\nkey = "secret"', "in PEM"),
         (f'{MAIL}host = "smtp.example.org:25"', 'like "example.org"'),
         (f'{MAIL}user = "u"\npassword_file = "open"', "chmod 600"),

@@ -1,6 +1,5 @@
 """A real PostgreSQL server, in a temporary directory."""
 
-import itertools
 import os
 import pwd
 import shutil
@@ -21,7 +20,7 @@ class Postgres:
     def __init__(self, directory: Path, bin: Path, address: str, prefix: Sequence[str]) -> None:
         self.directory, self._bin, self._address, self._prefix = directory, bin, address, prefix
         self._as_owner = []
-        self._numbers = itertools.count(1)
+        self._made = self._used = 0
         if os.geteuid() == 0:  # It refuses to run as root.
             owner = pwd.getpwnam("nobody")
             os.chown(directory, owner.pw_uid, owner.pw_gid)
@@ -52,14 +51,31 @@ class Postgres:
 
     def new_database(self) -> str:
         """The URL of an empty one, whose owner has no other privilege."""
-        name = f"island{next(self._numbers)}"
-        self.sql(f"CREATE ROLE {name} LOGIN", f"CREATE DATABASE {name} OWNER {name}")
+        self._used += 1
+        name = f"island{self._used}"
+        if self._used > self._made:
+            self._made += 1
+            self.sql(f"CREATE ROLE {name} LOGIN", f"CREATE DATABASE {name} OWNER {name}")
         if self._address:
             return f"postgresql://{name}@{self._address}/{name}"
         return f"postgresql://{name}@/{name}?host={self.directory}"
 
-    def sql(self, *statements: str) -> str:
-        command = [self._bin / "psql", "-XAtq", "-h", self.directory, "-U", "postgres"]
+    def recycle(self) -> None:
+        """Empty the databases, to hand them out again. New ones take far longer."""
+        for name in (f"island{number + 1}" for number in range(self._used)):
+            end = f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = '{name}'"
+            self.sql(
+                end,
+                f"DROP OWNED BY {name} CASCADE",
+                f"ALTER ROLE {name} LOGIN",
+                f"GRANT ALL ON DATABASE {name} TO {name}",
+                database=name,
+            )
+        self._used = 0
+
+    def sql(self, *statements: str, database: str = "postgres") -> str:
+        command = [self._bin / "psql", "-XAtq", "-h", self.directory, "-Upostgres", "-d", database]
+        command += ["--set=ON_ERROR_STOP=1", "--command=SET client_min_messages = warning"]
         command += [f"--command={statement}" for statement in statements]
         return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 

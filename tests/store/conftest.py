@@ -24,9 +24,20 @@ def new_home(tmp_path):
     return make
 
 
+@pytest.fixture
+def new_url(postgres):
+    yield postgres.new_database
+    postgres.recycle()
+
+
 @pytest.fixture(params=["sqlite", "postgres"])
 def url(request):
-    return request.getfixturevalue("postgres").new_database() if request.param != "sqlite" else None
+    if request.param == "sqlite":
+        yield None
+        return
+    server = request.getfixturevalue("postgres")
+    yield server.new_database()
+    server.recycle()
 
 
 @pytest.fixture

@@ -35,10 +35,10 @@ def test_a_backup_comes_back_on_either_kind_of_database(
 ):
     rig = StoredRig(home)
     rig.finish(rig.submit(name="né"), exit_code=3)
-    rig.submit(cpus=4, time=100)
+    rig.submit(tasks=4, time=100)
     rig.submit(array=Array((1, 2)))
     rig.reserve(at=500, time=10)
-    notice = dict(channel="mail", about=1, occasion="end", body="{}", made=0)
+    notice = {"channel": "mail", "about": 1, "occasion": "end", "body": "{}", "made": 0}
     with rig.writable.writing() as connection:
         connection.execute(insert(tables.notices).values(number=0, **notice))
     for name in set(migrations.names()) - {"planning"}:
@@ -53,7 +53,7 @@ def test_a_backup_comes_back_on_either_kind_of_database(
     assert stat.S_IMODE(saved.file.stat().st_mode) == 0o600
     assert saved.databases == migrations.names()
 
-    new_url = request.getfixturevalue("postgres").new_database() if target == "postgres" else None
+    new_url = request.getfixturevalue("new_url")() if target == "postgres" else None
     new = new_home(new_url, "new")
     outcome = bring_back(new, saved.file, config_for(tmp_path, new_url)).outcome
 
@@ -91,7 +91,9 @@ def test_a_backup_under_load_holds_one_committed_state(home, tmp_path):
         archive.extract("planning.sqlite", tmp_path / "copy" / "state")
     copy = Home(tmp_path / "copy")
     copy.save_island(rig.island)
-    counters, submitted, requests, events = dump(copy, "counters", "submissions", "requests", "events")
+    counters, submitted, requests, events = dump(
+        copy, "counters", "submissions", "requests", "events"
+    )
     assert dict(counters)["id"] - 1 == len(submitted) == len(requests)
     assert dict(counters)["sequence"] - 1 == len(events)
 

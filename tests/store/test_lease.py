@@ -15,8 +15,8 @@ COUNT = text("UPDATE counters SET value = value + 1 WHERE name = 'id'")
 
 
 @pytest.fixture
-def url(postgres):
-    return postgres.new_database()
+def url(new_url):
+    return new_url()
 
 
 @pytest.fixture

@@ -91,8 +91,8 @@ def test_an_array_sends_one_mail_an_occasion(rig, server):
 
 
 def test_a_broken_promise_is_told_unasked_and_a_second_start_is_no_news(rig, server):
-    rig.submit(cpus=4, time=60, requeue=1, notify={"start"}, name="again")
-    rig.submit(cpus=4, time=60, name="behind")
+    rig.submit(tasks=4, time=60, requeue=1, notify={"start"}, name="again")
+    rig.submit(tasks=4, time=60, name="behind")
     rig.cycle(NodesDown(("n1",), "no power"))
     rig.cycle(NodesUp(("n1",)))
     rig.run_until(200)

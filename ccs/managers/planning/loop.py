@@ -46,8 +46,8 @@ _USAGE_SECONDS = 90 * DAY
 """How far back a policy is told of usage at recovery."""
 
 
-class _Reloaded(Exception):
-    pass
+class _Outdated(Exception):
+    """The engine has another config or other nodes than there are. Calls wait for the next."""
 
 
 class PlanningLoop:
@@ -91,7 +91,7 @@ class PlanningLoop:
                 while True:
                     self._cycle()
                     self._wait()
-            except _Reloaded:
+            except _Outdated:
                 with suppress(LinkLost):
                     self._link.verify(
                         Schedule()
@@ -175,10 +175,12 @@ class PlanningLoop:
             elif item.link is self._link:
                 self._news += events_from(item.news) if item.news else ()
                 is_lost |= item.news is None
+                if item.news and item.news.nodes_down:
+                    self._link.losses.popleft()
         if is_lost:
             raise self._link.lost()
         if self._island is not island:
-            raise _Reloaded
+            raise _Outdated
         return bool(mail)
 
     def _cycle(self) -> None:
@@ -186,6 +188,8 @@ class PlanningLoop:
         events, questions = self._sort_calls()
         news, self._news = self._news, []
         decisions = engine.cycle([*news, *events.values()], int(time.time()))
+        if decisions.mapping.bookings and self._link.losses:
+            raise _Outdated  # Nothing may be confirmed on a node that has gone down meanwhile.
         answers = dict(zip(events, decisions.answers[len(news) :], strict=True))
         submitted = [
             calls.submission(asked.call, id)
@@ -251,7 +255,7 @@ class PlanningLoop:
 
     def _fail(self, error: CcsError) -> None:
         with suppress(
-            LinkLost, _Reloaded
+            LinkLost, _Outdated
         ):  # If recovery itself fails, nothing else reads the mail.
             self._collect(0)
         for asked in list(self._unanswered):

@@ -1,6 +1,7 @@
 """One stream to the machine manager, for as long as it lasts."""
 
 import threading
+from collections import deque
 from collections.abc import Callable
 from queue import SimpleQueue
 
@@ -30,6 +31,8 @@ class MachineLink:
         self._verdicts: SimpleQueue[pb.Verdict | None] = SimpleQueue()
         self._channel = channel(address, internal=True)
         self._why_lost = ""
+        self.losses: deque[News] = deque()
+        """News of nodes that are down, until whoever hears it takes it out."""
         threading.Thread(target=self._listen, name="machine", daemon=True).start()
 
     def verify(self, schedule: Schedule) -> Verdict:
@@ -63,6 +66,8 @@ class MachineLink:
                 if message.HasField("verdict"):
                     self._verdicts.put(message.verdict)
                 else:
+                    if message.news.nodes_down:
+                        self.losses.append(message.news)
                     self._hear(self, message.news)
         except grpc.RpcError as error:
             self._why_lost = error.details() or ""
