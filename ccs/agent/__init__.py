@@ -1,6 +1,7 @@
 """The node daemon, and the shepherds that run its jobs.
 
-    agent -> fork server -> one shepherd for each attempt -> the user's processes
+    agent -> fork server -> one shepherd for each attempt -> the job's command
+                                                          -> one usher for each step -> its tasks
 
 The agent talks to the machine manager and may die at any time. A shepherd outlives it: it keeps the
 job's time limit, ends all its processes, and leaves the result in the spool.

@@ -52,6 +52,7 @@ class ForkServer:
 
 def serve(attempts: Path) -> None:
     _restore_signals()
+    os.chdir("/")
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # Nobody waits for a shepherd.
     agent = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -66,7 +67,7 @@ def serve(attempts: Path) -> None:
                 _be_shepherd(directory, fifos)
         except OSError as error:
             reason = f"its node cannot start another process: {str(error.strerror).lower()}"
-            directory.save_result(Result(126, reason=reason))
+            directory.save_result(Result(126, reason=reason, failure="launch"))
         for fifo in fifos:
             os.close(fifo)
 

@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from ccs.agent.gpus import all_devices, devices_of
 from ccs.config.detect import DetectedGpu, detect_gpus
 from ccs.model.machine import AgentKind, Island, Node
 
@@ -14,6 +15,10 @@ class Hardware:
     """The host's number for each core of the node. Empty if they are only declared."""
     gpus: tuple[str, ...]
     """What CUDA calls each GPU: its UUID, or its index if it is only declared."""
+    gpu_devices: tuple[int, ...] = ()
+    """The number of each GPU's device. Empty if they are not known."""
+    all_gpu_devices: frozenset[int] = frozenset()
+    """Those of the host, as far as jobs are to be kept from the ones that they do not have."""
 
 
 def hardware_of(name: str, island: Island) -> Hardware:
@@ -21,7 +26,11 @@ def hardware_of(name: str, island: Island) -> Hardware:
     if not any(node.name == name for node in local):
         local = [node for node in island.nodes if node.name == name]
     gpus = detect_gpus() if any(node.gpus for node in local) else []
-    return divide(local, sorted(os.sched_getaffinity(0)), gpus)[name]
+    hardware = divide(local, sorted(os.sched_getaffinity(0)), gpus)[name]
+    devices = devices_of(hardware.gpus)
+    if len(devices) < len(hardware.gpus):
+        return hardware
+    return replace(hardware, gpu_devices=devices, all_gpu_devices=frozenset(all_devices().values()))
 
 
 def divide(

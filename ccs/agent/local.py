@@ -6,22 +6,27 @@ import logging
 import os
 import resource
 import shutil
-import signal
 import time
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ccs.agent import processes
+from ccs.agent import handouts, hierarchies, processes
+from ccs.agent.bell import Bell
 from ccs.agent.forkserver import ForkServer
 from ccs.agent.hardware import Hardware
+from ccs.agent.health import Lookout
+from ccs.agent.hierarchies import Confinement
 from ccs.agent.output import Outputs
-from ccs.agent.prepare import node_file, prepare_chore, prepare_job
+from ccs.agent.prepare import Site, node_file
 from ccs.agent.runner import Attempt, Runner
 from ccs.agent.spool import AttemptDirectory, Result
 from ccs.agent.stdin import feed
+from ccs.agent.steps import Steps, read_step
+from ccs.model.machine import Island
 from ccs.model.time import DAY
 from ccs.rpc.internal import work_pb2 as pb
+from ccs.rpc.v1.tasks_pb2 import Inspection, Seat
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +40,8 @@ _SPARE_DESCRIPTORS = 128
 class _Running:
     directory: AttemptDirectory
     watcher: asyncio.Task[None]
+    order: pb.Start | None = None
+    """None for an adopted attempt, until its order has come again."""
     stirred: asyncio.Event = field(default_factory=asyncio.Event)
     """Set when output is to be expected: the job got input, or has ended."""
 
@@ -42,16 +49,33 @@ class _Running:
 class LocalNode(Runner):
     def __init__(self, name: str, spool: Path, chore_log: Path, hardware: Hardware) -> None:
         super().__init__([name])
-        self._chore_log = chore_log
-        self._hardware = hardware
         self._outputs = Outputs(spool / "output")
         self._attempts = spool / "attempts"
         self._attempts.mkdir(exist_ok=True)
         self._running: dict[Attempt, _Running] = {}
         self._descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _SPARE_DESCRIPTORS
+        no_cgroups = Confinement.none("the config has turned cgroups off")
+        self._no_cgroups = no_cgroups
+        self._site = Site(name, hardware, self._outputs, chore_log, self.environment, no_cgroups)
+        self._bell = Bell(spool / "bell", self._on_ring)
+        self._steps = Steps(self._site, self._bell)
+        self._lookout = Lookout(self._site, spool, lambda report: self.on_report(report))
         self._shepherds = ForkServer(self._attempts)
         self._adopt()
         self._prune()
+
+    def configure(self, island: Island) -> None:
+        site = self._site
+        site.scripts, site.isolation = island.scripts, island.isolation
+        site.confinement = hierarchies.discover() if site.isolation.cgroups else self._no_cgroups
+        hierarchies.sweep(site.confinement.hierarchies)
+        self._lookout.check_now()
+
+    def report(self) -> pb.Report:
+        report = self._lookout.report()
+        for attempt in self._running:
+            report.MergeFrom(self._progress(attempt))
+        return report
 
     def close(self) -> None:
         """Jobs go on, and the next agent adopts them."""
@@ -66,29 +90,30 @@ class LocalNode(Runner):
         directory = self._directory(attempt)
         try:
             directory.path.mkdir()
-            os.mkfifo(directory.control)
+            os.mkfifo(directory.control, 0o600)
             if attempt.chore:
-                prepare_chore(order, directory, self._chore_log)
+                self._site.prepare_chore(order, directory)
             else:
-                prepare_job(order, directory, self._hardware, self._outputs)
-            with contextlib.ExitStack() as stack:
-                stdin = directory.stdin if directory.stdin.exists() else Path(os.devnull)
-                paths = [directory.control, *([stdin] if order.command.attached else [])]
-                fifos = [stack.enter_context(open(path, "r+b", 0)).fileno() for path in paths]
-                self._shepherds.fork(directory, fifos)
+                self._site.prepare_job(order, directory)
+            stdin = directory.stdin if directory.stdin.exists() else Path(os.devnull)
+            self._fork(directory, *([stdin] if order.command.attached else []))
         except OSError as error:
             reason = f"{self.nodes[0]} cannot set the job up: {error}"
-            self._report(_finish(attempt, Result(126, reason=reason)))
+            self._finish(attempt, Result(126, reason=reason, failure="launch"))
         else:
-            self._watch(attempt)
+            self._watch(attempt).order = order
 
     def update(self, order: pb.Start) -> None:
-        directory = self._running[Attempt.of(order.attempt)].directory
+        job = self._running[Attempt.of(order.attempt)]
+        job.order = order
         try:
-            directory.save_nodes(node_file(order))
+            job.directory.save_nodes(node_file(order))
         except OSError as error:  # Its new limit must hold all the same.
             log.warning("Job %d keeps its old node file: %s", order.attempt.id, error)
-        directory.tell(f"update {order.limit} {order.grace} {order.gone_by}")
+        lease = " leased" if order.leased else ""
+        job.directory.tell(f"update {order.limit} {order.grace} {order.gone_by}{lease}")
+        if not order.hold:
+            job.directory.tell("go")
 
     def stop(self, attempt: Attempt) -> None:
         self._running[attempt].directory.tell("stop")
@@ -110,7 +135,7 @@ class LocalNode(Runner):
         while True:
             mine = (key for key in self._running if key.id == request.id and not key.chore)
             job = next(map(self._running.get, mine), None)
-            if job and not job.directory.started.exists():
+            if job and not job.directory.launched.exists():
                 chunk = pb.Chunk()  # What the file holds now is from an earlier job.
             else:
                 chunk = await self._outputs.read(request, running=job is not None)
@@ -138,6 +163,72 @@ class LocalNode(Runner):
             job.stirred.set()
         return written
 
+    async def serve(self, call: pb.Call) -> pb.Answer:
+        match call.WhichOneof("request"):
+            case "list_seats":
+                return await self._list_seats(_attempt(call.list_seats.id, call.list_seats.number))
+            case "follow":
+                return await self._follow(call.follow)
+            case "control":
+                directory = self._directory(_attempt(call.control.target.id, call.control.attempt))
+                return pb.Answer(written=await self._steps.control(directory, call.control))
+            case "abandon":
+                self._steps.abandon(self._directory(Attempt.of(call.abandon.attempt)), call.abandon)
+                return pb.Answer()
+            case "inspect":
+                return pb.Answer(inspection=await self._inspect())
+        return pb.Answer(refusal=f"The agent of {call.node} is too old for that. Upgrade it.")
+
+    async def _list_seats(self, attempt: Attempt) -> pb.Answer:
+        job = self._running.get(attempt)
+        if job and not job.directory.launched.exists():
+            await self._bell.wait(job.directory)
+        if not (job and job.order and job.directory.launched.exists()):
+            return pb.Answer(too_early=True)
+        return pb.Answer(seats=map(_seat, job.order.seats))
+
+    async def _follow(self, asked: pb.Follow) -> pb.Answer:
+        attempt = _attempt(asked.step.target.id, asked.step.attempt)
+        directory = self._directory(attempt)
+        if attempt in self.finished:
+            return read_step(directory.step(asked.step.key), asked.offset, is_over=True)
+        if not (job := self._running.get(attempt)) or not job.order:
+            return pb.Answer(too_early=True)
+        try:
+            return await self._steps.follow(job.order, directory, asked)
+        except OSError as error:
+            return pb.Answer(refusal=f"{self.nodes[0]} cannot set the tasks up: {error}.")
+
+    async def _inspect(self) -> Inspection:
+        site = self._site
+        await self._lookout.look_at_gpus()
+        unenforced = dict(site.confinement.unenforced)
+        if not site.hardware.cpus:
+            unenforced["cpus"] = "more are declared than the host has"
+        if not site.hardware.gpus:
+            unenforced.pop("gpus", None)
+        elif not site.hardware.gpu_devices:
+            unenforced["gpus"] = "the driver does not know the declared ones"
+        return Inspection(node=site.node, unenforced=unenforced, busy_gpus=self._lookout.busy_gpus)
+
+    def _fork(self, directory: AttemptDirectory, *stdin: Path) -> None:
+        with contextlib.ExitStack() as stack:
+            fifos = [stack.enter_context(open(f, "r+b", 0)) for f in (directory.control, *stdin)]
+            self._shepherds.fork(directory, [fifo.fileno() for fifo in fifos])
+
+    def _on_ring(self, name: str) -> None:
+        found = AttemptDirectory(self._attempts / name).attempt
+        if found and (job := self._running.get(Attempt(*found))):
+            job.stirred.set()
+            is_alone = job.order and len(job.order.seats) == 1
+            if not is_alone and (report := self._progress(Attempt(*found))).ByteSize():
+                self.on_report(report)
+
+    def _progress(self, attempt: Attempt) -> pb.Report:
+        directory, it = self._running[attempt].directory, [attempt.to_proto()]
+        has_passed = directory.ready.exists() or directory.launched.exists()
+        return pb.Report(ready=it if has_passed else (), over=it if directory.over.exists() else ())
+
     def _adopt(self) -> None:
         """Take over what an earlier agent left."""
         for directory in map(AttemptDirectory, list(self._attempts.iterdir())):
@@ -148,20 +239,24 @@ class LocalNode(Runner):
                 else:  # It never ran, and its order will come again.
                     shutil.rmtree(directory.path, ignore_errors=True)
 
-    def _watch(self, attempt: Attempt) -> None:
+    def _watch(self, attempt: Attempt) -> _Running:
         directory = self._directory(attempt)
         watcher = asyncio.create_task(self._see_out(attempt, directory))
         self._running[attempt] = _Running(directory, watcher)
+        return self._running[attempt]
 
     async def _see_out(self, attempt: Attempt, directory: AttemptDirectory) -> None:
         await self._until_unattended(directory)
         if (result := directory.load_result()) is None:
             log.warning("Job %d has lost its shepherd.", attempt.id)
-            while strays := processes.branded(directory.path):
-                processes.send(strays, signal.SIGKILL)
-                await asyncio.sleep(_LOOK_AGAIN_SECONDS)
+            with contextlib.suppress(OSError):
+                self._fork(directory)  # Another one clears up, and runs the epilog.
+            await self._until_unattended(directory)
+            if not (result := directory.load_result()) or not result.lost:
+                await asyncio.to_thread(processes.exterminate, directory.path, lambda: None, DAY)
+                result = Result.of_loss()
         self._running.pop(attempt).stirred.set()
-        self._report(_finish(attempt, result))
+        self._finish(attempt, result)
 
     async def _until_unattended(self, directory: AttemptDirectory) -> None:
         while self._descriptors <= 0:  # More jobs than `ulimit -n` lets us watch.
@@ -181,25 +276,37 @@ class LocalNode(Runner):
             self._descriptors += 1
 
     def _prune(self) -> None:
+        handouts.sweep()
         self._outputs.prune({str(attempt.id) for attempt in self._running})
         asyncio.get_running_loop().call_later(DAY, self._prune)
 
     def _directory(self, attempt: Attempt) -> AttemptDirectory:
         return AttemptDirectory.of(self._attempts, *attempt)
 
-
-def _finish(attempt: Attempt, result: Result | None) -> pb.Finish:
-    if result is None:
-        return pb.Finish(
+    def _finish(self, attempt: Attempt, result: Result) -> None:
+        outcomes = {
+            pb.OUTCOME_LOST: result.lost,
+            pb.OUTCOME_UNFIT: result.barred,
+            pb.OUTCOME_TIMED_OUT: result.timed_out,
+        }
+        finish = pb.Finish(
             attempt=attempt.to_proto(),
-            outcome=pb.OUTCOME_LOST,
-            ended=int(time.time()),
-            reason="its shepherd was killed, or its node rebooted",
+            outcome=next((outcome for outcome, so in outcomes.items() if so), pb.OUTCOME_EXITED),
+            exit_code=result.exit_code,
+            ended=result.ended,
+            reason=result.reason.encode(errors="backslashreplace").decode(),
+            cpu_time_ms=result.cpu_time_ms,
+            peak_memory_mib=result.peak_memory_mib,
+            failure=result.failure,
+            unfit={self.nodes[0]: result.unfit} if result.unfit else None,
         )
-    return pb.Finish(
-        attempt=attempt.to_proto(),
-        outcome=pb.OUTCOME_TIMED_OUT if result.timed_out else pb.OUTCOME_EXITED,
-        exit_code=result.exit_code,
-        ended=result.ended,
-        reason=result.reason.encode(errors="backslashreplace").decode(),
-    )
+        self._report(finish)
+
+
+def _attempt(id: int, number: int) -> Attempt:
+    return Attempt(id, number, "")
+
+
+def _seat(seat: pb.Seat) -> Seat:
+    cpus, gpus = len(seat.cores), len(seat.gpus)
+    return Seat(node=seat.node, tasks=seat.tasks, cpus=cpus, gpus=gpus, memory_mib=seat.memory_mib)

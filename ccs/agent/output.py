@@ -3,12 +3,12 @@
 import asyncio
 import contextlib
 import os
-import stat
 import time
 from collections.abc import Container
 from pathlib import Path
 
-from ccs.agent.job import shown
+from ccs.agent.job import CannotStart, shown
+from ccs.agent.users import acting_as, look_up, open_to_read
 from ccs.model.time import DAY
 from ccs.rpc.internal import work_pb2 as pb
 
@@ -30,7 +30,7 @@ class Outputs:
             return pb.Chunk()
         path = request.path or bytes(self.kept(request.id, stderr=request.stderr))
         try:
-            return await asyncio.to_thread(_read, path, request.offset)
+            return await asyncio.to_thread(_read, path, request)
         except FileNotFoundError:
             if running or request.wait or request.stderr:
                 return pb.Chunk()
@@ -39,7 +39,7 @@ class Outputs:
             return pb.Chunk(error=f"There is no output. It is kept for {KEEP_DAYS} days.")
         except OSError as error:
             return pb.Chunk(error=f"{shown(path)} cannot be read: {str(error.strerror).lower()}.")
-        except ValueError as error:
+        except (ValueError, CannotStart) as error:
             return pb.Chunk(error=f"{shown(path)} cannot be read: {error}.")
 
     def prune(self, running: Container[str]) -> None:
@@ -53,13 +53,12 @@ class Outputs:
                     file.unlink()
 
 
-def _read(path: bytes, offset: int) -> pb.Chunk:
-    # Merely opening a FIFO or a device has effects, so look first.
-    found = os.stat(path)
-    if not stat.S_ISREG(found.st_mode):
-        return pb.Chunk(error=f"The output went to {shown(path)}, which is not a plain file.")
-    file = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
-    try:
-        return pb.Chunk(data=os.pread(file, _CHUNK, offset))
-    finally:
-        os.close(file)
+def _read(path: bytes, request: pb.Read) -> pb.Chunk:
+    user = look_up(request.user or None, request.node)
+    with acting_as(user if request.path else None):
+        if (file := open_to_read(path, plain=True)) is None:
+            return pb.Chunk(error=f"The output went to {shown(path)}, which is not a plain file.")
+        try:
+            return pb.Chunk(data=os.pread(file, _CHUNK, request.offset))
+        finally:
+            os.close(file)

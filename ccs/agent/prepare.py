@@ -1,17 +1,25 @@
 """Turns an order into the files that a shepherd needs."""
 
-import codecs
+import hashlib
 import os
 import pickle
 import time
-from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from ccs.agent.cgroup import Limits
+from ccs.agent.environment import Environment, Place, changed
+from ccs.agent.handouts import place_of
 from ccs.agent.hardware import Hardware
-from ccs.agent.job import Job
+from ccs.agent.hierarchies import PREFIX, Confinement
+from ccs.agent.job import Hook, Job, Program, Step, Streams, Task
+from ccs.agent.launch import as_unix_text, interpreter
 from ccs.agent.output import Outputs
 from ccs.agent.spool import AttemptDirectory
+from ccs.agent.users import own_name
+from ccs.model.isolation import Isolation
 from ccs.model.output import output_path
+from ccs.model.scripts import Script, Scripts
 from ccs.model.time import stamp
 from ccs.rpc.internal import work_pb2 as pb
 
@@ -20,113 +28,143 @@ def node_file(order: pb.Start) -> str:
     return "".join(f"{seat.node}\n" * seat.tasks for seat in order.seats)
 
 
-def prepare_chore(order: pb.Start, directory: AttemptDirectory, log: Path) -> None:
-    """A site's script runs in place, with the agent's environment, and gets no grace."""
-    script, node, id = order.command.arguments[0], order.seats[0].node, order.attempt.id
-    with log.open("ab") as file:
-        file.write(b"--- %s %s, for %d\n" % (stamp(int(time.time())).encode(), script, id))
-    arguments = [script]
-    if not os.access(script, os.X_OK):
-        arguments[:0] = _interpreter(Path(os.fsdecode(script)).read_bytes())
-    ours = {b"CCS_JOB_ID": id, b"CCS_NODE": node, b"CCS_DEPLOYMENT": order.deployment}
-    job = Job(
-        arguments=arguments,
-        directory=order.command.directory,
-        environment=_with(dict(os.environb) | {b"PWD": order.command.directory}, ours),
-        stdout=bytes(log),
-        append=True,
-        limit=order.limit,
-    )
-    directory.job.write_bytes(pickle.dumps(job))
+@dataclass(slots=True)
+class Site:
+    """All about a node that is the same for each of its jobs."""
+
+    node: str
+    hardware: Hardware
+    outputs: Outputs
+    chore_log: Path
+    environment: dict[str, str]
+    confinement: Confinement
+    scripts: Scripts = field(default_factory=Scripts)
+    isolation: Isolation = field(default_factory=Isolation)
+
+    def prepare_chore(self, order: pb.Start, directory: AttemptDirectory) -> None:
+        """A site's script runs in place, with the agent's environment, and gets no grace."""
+        script, id, where = order.command.arguments[0], order.attempt.id, order.command.directory
+        with self.chore_log.open("ab") as file:
+            file.write(b"--- %s %s, for %d\n" % (stamp(int(time.time())).encode(), script, id))
+        arguments = [script]
+        if not os.access(script, os.X_OK):
+            arguments[:0] = interpreter(Path(os.fsdecode(script)).read_bytes())
+        ours = {"CCS_JOB_ID": id, "CCS_NODE": self.node, "CCS_DEPLOYMENT": order.deployment}
+        program = Program(arguments, where, changed(os.environb, {**ours, "PWD": where}))
+        job = Job(self.node, (program, Streams(bytes(self.chore_log), append=True)), order.limit)
+        directory.job.write_bytes(pickle.dumps(job))
+
+    def prepare_job(self, order: pb.Start, directory: AttemptDirectory) -> None:
+        place = self._place(order, directory)
+        directory.save_nodes(node_file(order))
+        command = None
+        if order.seats[0].node == self.node:
+            command = self._program(place, directory), self._streams(order, directory)
+        devices = enumerate(self.hardware.gpu_devices)
+        own_devices = {device for index, device in devices if index in place.seat.gpus}
+        prolog, epilog = self.scripts.prolog, self.scripts.epilog
+        job = Job(
+            node=self.node,
+            command=command,
+            limit=order.limit,
+            grace=order.grace,
+            gone_by=order.gone_by,
+            leased=order.leased,
+            hold=order.hold,
+            user=_other_user(order),
+            label=_label(directory),
+            hierarchies=self.confinement.hierarchies,
+            limits=Limits(
+                place.cpus,
+                place.seat.memory_mib,
+                self.isolation.processes_per_cpu * max(len(place.seat.cores), 1),
+                sorted(self.hardware.all_gpu_devices - own_devices),
+            ),
+            prolog=prolog and self.hook("prolog", prolog, place.of_hook()),
+            epilog=epilog and self.hook("epilog", epilog, place.of_hook()),
+        )
+        directory.job.write_bytes(pickle.dumps(job))
+
+    def prepare_step(self, order: pb.Start, directory: AttemptDirectory, asked: pb.Follow) -> None:
+        """The tasks share the job's CPUs on this node evenly, or take turns if there are more."""
+        place, step = self._place(order, directory), asked.step
+        cores, tasks = sorted(place.seat.cores), []
+        for index, (rank, task) in enumerate(zip(asked.ranks, step.tasks, strict=True)):
+            first, end = (len(cores) * each // len(step.tasks) for each in (index, index + 1))
+            share = slice(first, max(end, first + 1))
+            program = Program(
+                list(step.arguments),
+                step.directory or order.command.directory,
+                place.of_task(asked, index, len(cores[share])),
+                _umask(order),
+                place.cpus[share],
+            )
+            tasks.append(Task(rank, program, task.stdin))
+        size = (step.terminal.rows, step.terminal.columns) if step.HasField("terminal") else None
+        own = directory.step(step.key)
+        own.path.mkdir(parents=True, exist_ok=True)
+        for fifo in (own.control, own.stdin):
+            if not fifo.exists():
+                os.mkfifo(fifo, 0o600)
+        draft = own.path / "draft"
+        draft.write_bytes(pickle.dumps(Step(tasks, size)))
+        draft.rename(own.job)
+
+    def hook(self, name: str, script: Script, environment: Environment) -> Hook:
+        log = self.chore_log.with_name(f"scripts-{self.node}.log")
+        return Hook(name, script.text.encode(), script.time, environment, bytes(log))
+
+    def _place(self, order: pb.Start, directory: AttemptDirectory) -> Place:
+        seat = next(seat for seat in order.seats if seat.node == self.node)
+        handouts = place_of(directory, _label(directory), _other_user(order))
+        return Place(order, seat, self.hardware, handouts, self.environment)
+
+    def _program(self, place: Place, directory: AttemptDirectory) -> Program:
+        command = place.order.command
+        arguments = list(command.arguments)
+        if command.script:
+            script = as_unix_text(command.script)
+            directory.script.write_bytes(script)
+            directory.script.chmod(0o700)  # For scripts that call "$0".
+            arguments[:0] = [*interpreter(script), bytes(place.handouts.script)]
+        arguments[:0] = command.wrapper
+        mask = _umask(place.order)
+        return Program(arguments, command.directory, place.of_job(), mask, place.cpus)
+
+    def _streams(self, order: pb.Start, directory: AttemptDirectory) -> Streams:
+        command, id = order.command, order.attempt.id
+
+        def path(pattern: bytes) -> bytes:
+            array = order.array_id, order.array_index
+            return output_path(command.directory, pattern, id, *array, self.node)
+
+        streams = Streams(
+            stdout=path(command.output),
+            stderr=path(command.error) if command.error else None,
+            stdin=path(command.input) if command.input else None,
+            append=command.append or order.attempt.number > 1,
+        )
+        if command.attached and not command.output:
+            out, err = (bytes(self.outputs.kept(id, stderr=each)) for each in (False, True))
+            kept = frozenset({out} if streams.stderr else {out, err})
+            streams = replace(streams, stdout=out, stderr=streams.stderr or err, kept=kept)
+        # An earlier attempt has used the input up, and this one would wait for it until its limit.
+        if command.attached and order.attempt.number <= 1 and not command.input:
+            os.mkfifo(directory.stdin, 0o600)
+            if command.HasField("terminal"):
+                return replace(streams, terminal=(command.terminal.rows, command.terminal.columns))
+        return streams
 
 
-def prepare_job(
-    order: pb.Start, directory: AttemptDirectory, hardware: Hardware, outputs: Outputs
-) -> None:
-    command = order.command
-    # An earlier attempt has used the input up, and this one would wait for it until its limit.
-    is_fed = command.attached and order.attempt.number <= 1
-    if is_fed:
-        os.mkfifo(directory.stdin)
-    directory.save_nodes(node_file(order))
-
-    arguments = list(command.arguments)
-    if command.script:
-        script = _as_unix_text(command.script)
-        directory.script.write_bytes(script)
-        directory.script.chmod(0o700)  # For scripts that call "$0".
-        arguments[:0] = [*_interpreter(script), bytes(directory.script)]
-
-    if command.attached and not command.output:
-        stdout, stderr = (bytes(outputs.kept(order.attempt.id, stderr=e)) for e in (False, True))
-    else:
-        array = order.array_id, order.array_index
-        stdout = output_path(command.directory, command.output, order.attempt.id, *array)
-        stderr = None
-
-    size = command.terminal.rows, command.terminal.columns
-    job = Job(
-        arguments=arguments,
-        directory=command.directory,
-        environment=_environment(order, directory, hardware),
-        umask=command.umask & 0o777 if command.HasField("umask") else None,
-        cpus=[cpu for core, cpu in enumerate(hardware.cpus) if core in order.seats[0].cores],
-        stdout=stdout,
-        stderr=stderr,
-        append=order.attempt.number > 1,
-        terminal=size if is_fed and command.HasField("terminal") else None,
-        limit=order.limit,
-        grace=order.grace,
-        gone_by=order.gone_by,
-    )
-    directory.job.write_bytes(pickle.dumps(job))
+def _other_user(order: pb.Start) -> str | None:
+    return None if order.user == own_name() else order.user
 
 
-def _as_unix_text(script: bytes) -> bytes:
-    script = script.removeprefix(codecs.BOM_UTF8)
-    written_on_windows = script.partition(b"\n")[0].endswith(b"\r")
-    return script.replace(b"\r\n", b"\n") if written_on_windows else script
+def _umask(order: pb.Start) -> int | None:
+    return order.command.umask & 0o777 if order.command.HasField("umask") else None
 
 
-def _interpreter(script: bytes) -> list[bytes]:
-    """Read the #! line as the kernel would. Left to the kernel, it fails on a noexec spool."""
-    line = script.partition(b"\n")[0]
-    return (line.startswith(b"#!") and line[2:].strip().split(maxsplit=1)) or [b"/bin/sh"]
-
-
-def _environment(
-    order: pb.Start, directory: AttemptDirectory, hardware: Hardware
-) -> dict[bytes, bytes]:
-    entries = (entry.partition(b"=") for entry in order.command.environment)
-    environment = {name: value for name, equals, value in entries if name and equals}
-    environment[b"PWD"] = order.command.directory
-
-    seat = order.seats[0]
-    in_array = order.HasField("array_id")
-    ours = {
-        b"CCS_JOB_ID": order.attempt.id,
-        b"CCS_ATTEMPT": order.attempt.number,
-        b"CCS_ARRAY_ID": order.array_id if in_array else None,
-        b"CCS_ARRAY_INDEX": order.array_index if in_array else None,
-        b"CCS_NODE": seat.node,
-        b"CCS_NODES": ",".join(each.node for each in order.seats),
-        b"CCS_NODEFILE": directory.nodes,
-        b"CCS_CPUS": sum(len(each.cores) for each in order.seats),
-        b"CCS_TASKS": sum(each.tasks for each in order.seats),
-        b"CCS_GPUS": sum(len(each.gpus) for each in order.seats),
-        b"CCS_TIME_LIMIT": order.limit,
-        b"CCS_DEPLOYMENT": order.deployment or None,
-        b"CUDA_VISIBLE_DEVICES": ",".join(
-            gpu for index, gpu in enumerate(hardware.gpus) if index in seat.gpus
-        ),
-    }
-    return _with(environment, ours)
-
-
-def _with(environment: dict[bytes, bytes], ours: Mapping[bytes, object]) -> dict[bytes, bytes]:
-    for name, value in ours.items():
-        if value is None:
-            environment.pop(name, None)  # Inherited, if one job submitted another.
-        else:
-            environment[name] = os.fsencode(str(value))
-    return environment
+def _label(directory: AttemptDirectory) -> str:
+    """Several nodes and several islands may share a host."""
+    spool = hashlib.blake2b(bytes(directory.path.parent), digest_size=6).hexdigest()
+    return f"{PREFIX}{directory.path.name}-{spool}"

@@ -1,19 +1,21 @@
 """Finds and signals all the processes of a job, without root or cgroups."""
 
 import contextlib
-import ctypes
 import hashlib
 import os
 import resource
+import signal
+import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+
+from ccs.agent.syscalls import libc
 
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
 _RLIMIT_LOCKS = 10
-
-_libc = ctypes.CDLL(None)
+_BRANDS = range(2**62, 2**62 + 2**56)
 
 
 def become_shepherd(attempt: Path) -> None:
@@ -23,10 +25,48 @@ def become_shepherd(attempt: Path) -> None:
     can be left, and environments are cleared. The limit on file locks, which Linux has ignored
     since 2.4, passes to every descendant and does not survive a reboot.
     """
-    _libc.prctl(_PR_SET_NAME, b"ccs-shepherd", 0, 0, 0)
-    _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    adopt_orphans(b"ccs-shepherd")
     with contextlib.suppress(ValueError):  # The hard limit is lower. Jobs must still run.
         resource.setrlimit(_RLIMIT_LOCKS, (_brand(attempt), resource.getrlimit(_RLIMIT_LOCKS)[1]))
+
+
+def adopt_orphans(own_name: bytes) -> None:
+    libc.prctl(_PR_SET_NAME, own_name, 0, 0, 0)
+    libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def close_all_but(*kept: int) -> None:
+    """Apart from stdin, stdout and stderr."""
+    signal.set_wakeup_fd(-1)
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        if descriptor > 2 and descriptor not in kept:
+            with contextlib.suppress(OSError):  # It was the listing's own.
+                os.close(descriptor)
+
+
+def exterminate(attempt: Path, kill_cgroup: Callable[[], None], seconds: float) -> bool:
+    """Kill what an attempt's dead shepherd has left, and say whether all of it went in time."""
+    give_up = time.monotonic() + seconds
+    kill_cgroup()
+    while (strays := branded(attempt)) and time.monotonic() < give_up:
+        send(strays, signal.SIGKILL)
+        time.sleep(0.05)
+    return not strays
+
+
+def is_of_a_job(pid: int) -> bool:
+    try:
+        return resource.prlimit(pid, _RLIMIT_LOCKS)[0] in _BRANDS
+    except OSError:  # It is someone else's, or in another container.
+        return False
+
+
+def resident_bytes(pids: Iterable[int]) -> int:
+    pages = 0
+    for pid in pids:
+        with contextlib.suppress(OSError, IndexError), open(f"/proc/{pid}/statm", "rb") as file:
+            pages += int(file.read().split()[1])
+    return pages * resource.getpagesize()
 
 
 def branded(attempt: Path) -> list[int]:
@@ -69,7 +109,7 @@ def send(pids: Iterable[int], *signals: int) -> None:
 
 
 def _brand(attempt: Path) -> int:
-    return 2**62 + int.from_bytes(hashlib.blake2b(bytes(attempt), digest_size=7).digest())
+    return _BRANDS.start + int.from_bytes(hashlib.blake2b(bytes(attempt), digest_size=7).digest())
 
 
 def _listed_children(pid: int) -> list[int]:

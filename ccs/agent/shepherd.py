@@ -1,145 +1,280 @@
-"""One process for each attempt, which starts it, keeps its time, and sees all of it gone."""
+"""One process for each attempt on each of its nodes, which sees it through.
 
+    prolog -> wait for the other nodes -> the command and its tasks -> all gone -> epilog
+
+It stays the agent's user, outside the job's cgroup, so the job can neither end nor starve it.
+"""
+
+import contextlib
 import math
 import os
 import pickle
-import select
 import signal
 import time
+from dataclasses import replace
+from subprocess import Popen
 
-from ccs.agent import processes
-from ccs.agent.job import CannotStart, Job
-from ccs.agent.launch import launch
+from ccs.agent import processes, usher
+from ccs.agent.cgroup import Cgroup
+from ccs.agent.handouts import Handouts
+from ccs.agent.hooks import run_hook
+from ccs.agent.job import CannotStart, Job, Program, Streams
+from ccs.agent.launch import Launcher, exit_of
+from ccs.agent.meter import Meter
 from ccs.agent.spool import AttemptDirectory, Result
+from ccs.agent.users import look_up
+from ccs.agent.waking import Waker, reap
+from ccs.agent.wiring import Wiring
 
 # What a command leaves behind gets a moment to end by itself, as the `tee` in `exec > >(tee log)`
 # does, and then little grace: the next job is waiting.
 _LEFTOVER_LINGER_SECONDS = 0.2
 _LEFTOVER_GRACE_SECONDS = 1
 _KILL_AGAIN_SECONDS = 0.2
+_UNKILLABLE_SECONDS = 120
+_UNKILLABLE = "a job's processes cannot be killed"
+_LEASE_SECONDS = 5
 
 
 def herd(directory: AttemptDirectory, control: int, stdin: int | None = None) -> None:
     job: Job = pickle.loads(directory.job.read_bytes())
     os.setsid()
-    processes.become_shepherd(directory.path)
-    try:
-        result = _Shepherd(job, directory, control, stdin).run()
-    except CannotStart as error:
-        result = Result(error.exit_code, reason=str(error))
+    waker = Waker(control)
+    cgroup = Cgroup(job.hierarchies, job.label, job.limits)
+    handouts = Handouts(directory, job.label, job.user)
+    if directory.started.exists():
+        result = _clear_up(directory, cgroup)
+    else:
+        directory.mark_started()
+        if job.prolog and (problem := run_hook(job.prolog, directory.path / "prolog")):
+            result = Result(None, reason=f"on {job.node}, {problem}", unfit=problem, barred=True)
+        else:
+            result = _Shepherd(job, directory, waker, cgroup, handouts).run(stdin)
+    cgroup.remove()
+    handouts.remove()
+    if job.epilog:
+        directory.announce(directory.over)
+        code = b"" if result.exit_code is None else b"%d" % result.exit_code
+        job.epilog.environment[b"CCS_EXIT_CODE"] = code
+        problem = run_hook(job.epilog, directory.path / "epilog")
+        result = replace(result, unfit=result.unfit or problem)
     directory.save_result(result)
     os.close(control)
 
 
+def _clear_up(directory: AttemptDirectory, cgroup: Cgroup) -> Result:
+    """After an earlier shepherd of this attempt."""
+    gone = processes.exterminate(directory.path, cgroup.kill, _UNKILLABLE_SECONDS)
+    return replace(Result.of_loss(), unfit="" if gone else _UNKILLABLE)
+
+
 class _Shepherd:
     def __init__(
-        self, job: Job, directory: AttemptDirectory, control: int, stdin: int | None
+        self,
+        job: Job,
+        directory: AttemptDirectory,
+        waker: Waker,
+        cgroup: Cgroup,
+        handouts: Handouts,
     ) -> None:
+        self._job = job
         self._directory = directory
-        self._control = control
+        self._waker = waker
+        self._cgroup = cgroup
+        self._handouts = handouts
+        self._launcher = Launcher(None, cgroup)
         self._nodes = directory.load_nodes()
-        self._wakeup = _wake_on_child_exit()
-        self._wiring, self._command = launch(job, directory, stdin)
+        self._wiring = Wiring()
+        self._command: Popen[bytes] | None = None
+        self._ushers: dict[int, AttemptDirectory] = {}
+        self._put_off: list[list[str]] | None = []
+        """Commands that must wait for the launch. None after that."""
 
-        self._began = time.monotonic()  # The job's clock starts here, however long the launch took.
-        self._set_times(job.limit, job.grace, job.gone_by)
-        self._stop_at = self._most_grace = math.inf
+        self._began = self._stop_at = self._most_grace = math.inf
+        self._set_times(job.limit, job.grace, job.gone_by, job.leased)
+        self._held = job.hold
         self._terminated_at: float | None = None
-        self._timed_out = False
+        self._killed_at = math.inf
+        self._timed_out = self._cut_off = False
 
-    def run(self) -> Result:
-        while self._reap():
-            self._wait(self._enforce())
+    def run(self, stdin: int | None) -> Result:
+        processes.become_shepherd(self._directory.path)
+        meter = Meter(self._cgroup, self._processes)
+        try:
+            self._move_in()
+            if not self._await_others():
+                return self._result()
+            if self._job.command:
+                self._launch(*self._job.command, stdin)
+        except CannotStart as error:
+            return Result(error.exit_code, reason=str(error), failure="launch")
+        self._began = time.monotonic()  # The job's clock starts here, however long the launch took.
+        self._directory.announce(self._directory.launched)
+        put_off, self._put_off = self._put_off or [], None
+        for words in put_off:
+            self._obey(words)
+
+        while self._reap() or not (self._command or self._terminated_at is not None):
+            if time.monotonic() > self._killed_at + _UNKILLABLE_SECONDS:
+                return replace(self._result(), unfit=_UNKILLABLE)
+            pause = min(self._check_lease(), self._enforce(), meter.sample())
+            self._wait(pause if self._command or self._ushers or not self._is_ending else 0)
         self._wiring.flush()
-        status = self._command.returncode
-        if status >= 0:
-            return Result(status, self._timed_out)
-        by_itself = self._terminated_at is None
-        reason = f"it got signal {-status} ({signal.strsignal(-status)})" if by_itself else ""
-        return Result(128 - status, self._timed_out, reason)
+        return self._measured(self._result(), meter)
+
+    @property
+    def _is_ending(self) -> bool:
+        return self._terminated_at is not None
+
+    def _move_in(self) -> None:
+        node = self._job.node
+        self._launcher = Launcher(look_up(self._job.user, node), self._cgroup)
+        try:
+            self._cgroup.create()
+            self._handouts.create(self._launcher.user)
+        except OSError as error:
+            raise CannotStart(f"{node} cannot set the job up: {error}") from error
+
+    def _await_others(self) -> bool:
+        """Says whether to begin. An order to stop may have come during the prolog."""
+        if self._held:
+            self._directory.announce(self._directory.ready)
+        if self._job.prolog:
+            self._wait(0)
+        while (pause := self._check_lease()) and not self._is_ending:
+            if self._stop_at < math.inf or not self._held:
+                return self._stop_at == math.inf
+            self._wait(pause)
+        return False
+
+    def _launch(self, program: Program, streams: Streams, stdin: int | None) -> None:
+        with self._launcher.setting_of(program):
+            ends = self._wiring.connect(streams, stdin, self._launcher.user)
+            try:
+                self._command = self._launcher.spawn(program, ends, streams.terminal is not None)
+            except CannotStart as failure:
+                self._wiring.say(str(failure))
+                raise
+        for end in set(ends):
+            os.close(end)
+
+    def _result(self) -> Result:
+        if self._cut_off:
+            return Result.of_loss("its node lost touch with the head")
+        if self._command is None or self._command.returncode is None:
+            return Result(None, self._timed_out)
+        code, reason = exit_of(self._command.returncode)
+        return Result(code, self._timed_out, "" if self._is_ending else reason)
+
+    def _measured(self, result: Result, meter: Meter) -> Result:
+        if ran_out := self._cgroup.killed_for_memory:
+            reason = (
+                f"it ran out of its {self._job.limits.memory_mib} MiB of memory "
+                f"on {self._job.node}; ask for more with --mem"
+            )
+            self._wiring.say(reason)
+            result = replace(result, reason=reason, failure="memory")
+        peak = meter.peak_memory_mib(ran_out=ran_out)
+        return replace(result, cpu_time_ms=meter.cpu_time_ms(), peak_memory_mib=peak)
+
+    def _processes(self) -> list[int]:
+        return [pid for pid in processes.descendants() if pid not in self._ushers]
 
     def _reap(self) -> bool:
         """Collect the dead, and say whether any process is left."""
         try:
-            while (dead := os.waitpid(-1, os.WNOHANG))[0]:
-                if dead[0] == self._command.pid and self._command.returncode is None:
-                    self._command.returncode = os.waitstatus_to_exitcode(dead[1])
-                    self._stop(after=_LEFTOVER_LINGER_SECONDS, grace=_LEFTOVER_GRACE_SECONDS)
+            for pid, status in reap():
+                if step := self._ushers.pop(pid, None):
+                    step.ring()
+                elif self._command and self._command.returncode is None:
+                    if pid == self._command.pid:
+                        self._command.returncode = status
+                        self._stop(_LEFTOVER_LINGER_SECONDS, _LEFTOVER_GRACE_SECONDS)
         except ChildProcessError:
             return False
         return True
 
-    def _set_times(self, limit: int, grace: int, gone_by: int) -> None:
-        self._limit_at = self._began + limit
+    def _set_times(self, limit: int, grace: int, gone_by: int, leased: bool) -> None:
+        self._limit = limit
         self._grace = grace
         self._gone_by = time.monotonic() + gone_by - time.time()
+        self._leased = leased
 
     def _stop(self, after: float, grace: float) -> None:
         """Bring SIGTERM forward. A grace that has begun is not cut short."""
-        if self._terminated_at is None:
+        if not self._is_ending:
             self._stop_at = min(self._stop_at, time.monotonic() + after)
             self._most_grace = min(self._most_grace, grace)
 
+    def _check_lease(self) -> float:
+        """Says how long it is to the next look."""
+        if not self._leased or self._cut_off:
+            return math.inf
+        if (left := self._directory.lease_left()) <= 0:
+            self._cut_off, self._terminated_at = True, -math.inf
+        return min(max(left, 0), _LEASE_SECONDS)
+
     def _enforce(self) -> float:
         """Send the signals that are due, and say how long it is to the next."""
-        now = time.monotonic()
+        now, limit_at = time.monotonic(), self._began + self._limit
         if self._terminated_at is None:
-            if now < (term_at := min(self._limit_at, self._stop_at)):
+            if now < (term_at := min(limit_at, self._stop_at)):
                 return term_at - now
-            self._timed_out = term_at == self._limit_at and self._command.returncode is None
+            has_ended = self._command and self._command.returncode is not None
+            self._timed_out = term_at == limit_at and not has_ended
             self._terminated_at = now
-            processes.send(processes.descendants(), signal.SIGTERM, signal.SIGCONT)
+            for step in self._ushers.values():
+                step.tell("ending")
+            processes.send(self._processes(), signal.SIGTERM, signal.SIGCONT)
         kill_at = min(self._terminated_at + min(self._grace, self._most_grace), self._gone_by)
         if now < kill_at:
             return kill_at - now
-        processes.send(processes.descendants(), signal.SIGKILL)
+        self._killed_at = min(self._killed_at, now)
+        self._cgroup.kill()
+        processes.send(self._processes(), signal.SIGKILL)
         return _KILL_AGAIN_SECONDS
 
     def _wait(self, seconds: float) -> None:
         pumps = self._wiring.pumps
         sources = [pump.source for pump in pumps if not pump.pending]
         sinks = [pump.sink for pump in pumps if pump.pending]
-        # Linux lets a wait run over by a thousandth of its length, so a long one stops short.
-        seconds = seconds * 0.99 if seconds > 1 else seconds
-        ready, _, _ = select.select([self._control, self._wakeup, *sources], sinks, [], seconds)
-        if self._wakeup in ready:
-            os.read(self._wakeup, 4096)
-        if self._control in ready:
-            for line in os.read(self._control, 2**20).decode().splitlines():
-                self._obey(line)
+        for words in self._waker.wait(seconds, sources, sinks)[0]:
+            self._obey(words)
         for pump in pumps:
             pump.run()
             while pump.last_words is not None and pump.run():
                 pass
 
-    def _obey(self, line: str) -> None:
-        match line.split():
+    def _obey(self, words: list[str]) -> None:
+        match words:
+            case ["go"]:
+                self._held = False
             case ["stop"]:
                 self._stop(after=0, grace=math.inf)
             case ["kill"]:
                 self._terminated_at = -math.inf
-            case ["signal", number]:
-                processes.send(processes.descendants(), int(number))
-            case ["hint", number]:
-                _hint(int(number))
-            case ["update", limit, grace, gone_by]:
-                self._set_times(int(limit), int(grace), int(gone_by))
+            case ["update", limit, grace, gone_by, *more]:
+                self._set_times(int(limit), int(grace), int(gone_by), "leased" in more)
                 before, self._nodes = self._nodes, self._directory.load_nodes()
                 if self._nodes != before:
-                    _hint(signal.SIGUSR2)
+                    with contextlib.suppress(OSError):
+                        self._handouts.renew_nodes(self._launcher.user)
+                    self._hint(signal.SIGUSR2)
+            case _ if self._put_off is not None:
+                self._put_off.append(words)
+            case ["signal", number]:
+                processes.send(self._processes(), int(number))
+            case ["hint", number]:
+                self._hint(int(number))
             case ["eof"]:
                 self._wiring.end_input()
             case ["resize", rows, columns]:
                 self._wiring.resize(int(rows), int(columns))
+            case ["step", key]:
+                step = self._directory.step(key)
+                if pid := usher.start(step, self._launcher, self._grace):
+                    self._ushers[pid] = step
 
-
-def _hint(number: int) -> None:
-    """Most signals kill a process that does not listen for them."""
-    processes.send(processes.catching(processes.descendants(), number), number)
-
-
-def _wake_on_child_exit() -> int:
-    reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-    signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
-    signal.signal(signal.SIGCHLD, lambda *_: None)
-    return reader
+    def _hint(self, number: int) -> None:
+        """Most signals kill a process that does not listen for them."""
+        processes.send(processes.catching(self._processes(), number), number)

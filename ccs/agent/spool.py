@@ -5,19 +5,29 @@
     stdin     A FIFO, for an attached job. `taken` counts the bytes that went into it.
     job       What to run, beside its `script`.
     nodes     The job's node file. The agent replaces it whole, and then says `update`.
-    started   On disk before the command runs. With it, the attempt is never started again.
-    result    Appears at once and whole, when all processes are gone.
+    started   On disk before anything runs. With it, the attempt is never started again.
+    ready     The prolog has passed, and the shepherd waits for `go`.
+    launched  The command runs, and its output has been emptied.
+    steps/    A directory like this one for each step, with a `transcript` in place of a result.
+    over      All processes are gone, and the epilog runs.
+    result    Appears at once and whole, after that.
 
-An upgrade restarts the agent under running shepherds: to change any of this, raise VERSION and go
-on reading the old form.
+Two levels up are the node's `lease`, and its `bell`: a FIFO that takes the name of a directory in
+which something has changed.
+
+An upgrade restarts the agent under running shepherds. A shepherd ignores commands that it does not
+know, and an agent ignores such fields of a result. For any other change, raise VERSION and go on
+reading the old form.
 """
 
+import contextlib
 import errno
 import json
+import math
 import os
 import re
 import time
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from urllib.parse import quote, unquote
 
@@ -26,23 +36,44 @@ VERSION = 1
 
 @dataclass(frozen=True, slots=True)
 class Result:
-    exit_code: int
+    exit_code: int | None
     timed_out: bool = False
     reason: str = ""
     ended: int = field(default_factory=lambda: int(time.time()))
+    failure: str = ""
+    cpu_time_ms: int | None = None
+    peak_memory_mib: int | None = None
+    unfit: str = ""
+    """Why the node should take no more work."""
+    barred: bool = False
+    """The prolog failed, so nothing ran."""
+    lost: bool = False
+
+    @classmethod
+    def of_loss(cls, reason: str = "its shepherd was killed, or its node rebooted") -> "Result":
+        return cls(None, reason=reason, lost=True)
+
+
+class _File:
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, directory: "AttemptDirectory", _: object = None) -> Path:
+        return directory.path / self._name
 
 
 class AttemptDirectory:
-    def __init__(self, path: Path) -> None:
+    control, stdin, taken = _File("control"), _File("stdin"), _File("taken")
+    job, script, nodes, scratch = _File("job"), _File("script"), _File("nodes"), _File("scratch")
+    started, ready, launched = _File("started"), _File("ready"), _File("launched")
+    transcript, over, result = _File("transcript"), _File("over"), _File("result")
+
+    def __init__(self, path: Path, spool: Path | None = None) -> None:
         self.path = path
-        self.control = path / "control"
-        self.stdin = path / "stdin"
-        self.taken = path / "taken"
-        self.job = path / "job"
-        self.script = path / "script"
-        self.nodes = path / "nodes"
-        self.started = path / "started"
-        self.result = path / "result"
+        self._spool = spool or path.parent.parent
+
+    def step(self, key: str) -> "AttemptDirectory":
+        return AttemptDirectory(self.path / "steps" / key, self._spool)
 
     @classmethod
     def of(cls, attempts: Path, id: int, number: int, chore: str) -> "AttemptDirectory":
@@ -65,13 +96,25 @@ class AttemptDirectory:
 
     def tell(self, command: str) -> None:
         """Pass one line to the shepherd, if there still is one."""
-        if (control := self.open_control()) is not None:
-            try:
-                os.write(control, f"{command}\n".encode())
-            except (BrokenPipeError, BlockingIOError):
-                pass
-            finally:
-                os.close(control)
+        _send(self.control, command)
+
+    def ring(self) -> None:
+        _send(self._spool / "bell", self.path.name)
+
+    def announce(self, marker: Path) -> None:
+        with contextlib.suppress(OSError):  # A full disk must not end the job.
+            os.close(os.open(marker, os.O_WRONLY | os.O_CREAT, 0o600))
+        self.ring()
+
+    def lease_left(self) -> float:
+        """In seconds. A node on the head has no lease, and needs none."""
+        try:
+            deadline = float((self._spool / "lease").read_bytes())
+        except FileNotFoundError:
+            return math.inf
+        except (OSError, ValueError):
+            return 0
+        return deadline - time.clock_gettime(time.CLOCK_BOOTTIME)
 
     def save_nodes(self, text: str) -> None:
         draft = self.path / "new-nodes"
@@ -103,7 +146,18 @@ class AttemptDirectory:
             saved = json.loads(self.result.read_bytes())
         except (OSError, ValueError):
             return None
-        return Result(**saved) if saved.pop("version") == VERSION else None
+        known = {each.name: saved[each.name] for each in fields(Result) if each.name in saved}
+        return Result(**known) if saved["version"] == VERSION else None
+
+
+def _send(fifo: Path, line: str) -> None:
+    if (descriptor := open_if_read(fifo)) is not None:
+        try:
+            os.write(descriptor, f"{line}\n".encode())
+        except (BrokenPipeError, BlockingIOError):
+            pass
+        finally:
+            os.close(descriptor)
 
 
 def open_if_read(fifo: Path) -> int | None:

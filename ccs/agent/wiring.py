@@ -6,10 +6,11 @@ import os
 import stat
 import termios
 
-from ccs.agent.job import CannotStart, Job, shown
+from ccs.agent.job import CannotStart, Streams, shown
+from ccs.agent.users import User, acting_as, open_to_read
 
 _CHUNK = 64 * 1024
-_CONTROL_D = b"\x04"
+CONTROL_D = b"\x04"
 
 
 class Pump:
@@ -59,42 +60,56 @@ class Wiring:
     has written, and opening /dev/stdin would hang after the end of input.
     """
 
-    def __init__(self, job: Job, stdin: int | None) -> None:
-        self.terminal: int | None = None
+    def __init__(self) -> None:
+        self._terminal: int | None = None
         self._input: Pump | None = None
         self._outputs: list[Pump] = []
-        stdout = _open_output(job.stdout, job.append)
-        if stdin is None:
-            self.job_ends = os.open(os.devnull, os.O_RDONLY), stdout, stdout
-        elif job.terminal:
-            self.terminal, inner = os.openpty()
-            self.resize(*job.terminal)
-            self._input = Pump(stdin, os.dup(self.terminal))
-            self._outputs.append(Pump(os.dup(self.terminal), stdout))
-            self.job_ends = inner, inner, inner
-        else:
-            inner, outer = os.pipe()
-            self._input = Pump(stdin, outer)
+        self._batch_errors: int | None = None
+
+    def connect(self, streams: Streams, fed: int | None, user: User | None) -> tuple[int, int, int]:
+        """The job's own ends. They are its user's, or it could not open /dev/stdout."""
+
+        def open_output(path: bytes, option: str) -> int:
+            with acting_as(None if path in streams.kept else user):
+                return _open_output(path, streams.append, option)
+
+        stdout = open_output(streams.stdout, "--output")
+        stderr = open_output(streams.stderr, "--error") if streams.stderr else stdout
+        with acting_as(user):
+            if fed is None:
+                self._batch_errors = os.dup(stderr)
+                return _open_input(streams.stdin), stdout, stderr
+            if streams.terminal:
+                self._terminal, inner = open_terminal(streams.terminal)
+                self._input = Pump(fed, os.dup(self._terminal))
+                self._outputs.append(Pump(os.dup(self._terminal), stdout))
+                return inner, inner, inner
+            if streams.stdin:
+                inner = _open_input(streams.stdin)
+            else:
+                inner, outer = os.pipe()
+                self._input = Pump(fed, outer)
             out = self._pipe_to(stdout)
-            err = self._pipe_to(_open_output(job.stderr, job.append)) if job.stderr else out
-            self.job_ends = inner, out, err
+            return inner, out, out if stderr == stdout else self._pipe_to(stderr)
 
     @property
     def pumps(self) -> list[Pump]:
         return [pump for pump in (self._input, *self._outputs) if pump and not pump.closed]
 
-    def close_job_ends(self) -> None:
-        for end in set(self.job_ends):
-            os.close(end)
+    def say(self, text: str) -> None:
+        """In a batch job's output, where people look first."""
+        if self._batch_errors is not None:
+            with contextlib.suppress(OSError):
+                os.set_blocking(self._batch_errors, False)
+                os.write(self._batch_errors, f"ccs: {text}\n".encode(errors="replace"))
 
     def end_input(self) -> None:
         if self._input and self._input.last_words is None:
-            self._input.last_words = b"" if self.terminal is None else _CONTROL_D
+            self._input.last_words = b"" if self._terminal is None else CONTROL_D
 
     def resize(self, rows: int, columns: int) -> None:
-        if self.terminal is not None:
-            with contextlib.suppress(OverflowError):
-                termios.tcsetwinsize(self.terminal, (rows, columns))
+        if self._terminal is not None:
+            resize(self._terminal, (rows, columns))
 
     def flush(self) -> None:
         for pump in self._outputs:
@@ -107,10 +122,34 @@ class Wiring:
         return inner
 
 
-def _open_output(path: bytes, append: bool) -> int:
+def open_terminal(size: tuple[int, int]) -> tuple[int, int]:
+    """Our end, and the job's."""
+    outer, inner = os.openpty()
+    resize(outer, size)
+    return outer, inner
+
+
+def resize(terminal: int, size: tuple[int, int]) -> None:
+    with contextlib.suppress(OverflowError, termios.error):
+        termios.tcsetwinsize(terminal, size)
+
+
+def _open_input(path: bytes | None) -> int:
+    if path is None:
+        return os.open(os.devnull, os.O_RDONLY)
+    try:
+        file = open_to_read(path)
+    except OSError as error:
+        cause = str(error.strerror).lower()
+        raise CannotStart(f"the input {shown(path)} cannot be read ({cause})") from error
+    assert file is not None
+    return file
+
+
+def _open_output(path: bytes, append: bool, option: str) -> int:
     if _is_our_log(path):
         raise CannotStart(
-            f"the output {shown(path)} leads to the agent's log; name another with --output"
+            f"the output {shown(path)} leads to the agent's log; name another with {option}"
         )
     # Without O_NONBLOCK, a FIFO that nobody reads would hold the shepherd here for ever.
     flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY | os.O_NONBLOCK
@@ -122,7 +161,7 @@ def _open_output(path: bytes, append: bool) -> int:
             errno.ENXIO: "nothing reads from it",
         }.get(error.errno or 0, str(error.strerror).lower())
         raise CannotStart(
-            f"the output {shown(path)} cannot be written ({cause}); name another with --output"
+            f"the output {shown(path)} cannot be written ({cause}); name another with {option}"
         ) from error
     os.set_blocking(file, True)
     return file

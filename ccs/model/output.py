@@ -7,14 +7,23 @@ DEFAULT_OUTPUT = b"ccs-%j.out"
 
 
 def output_path(
-    directory: bytes, pattern: bytes, id: int, array_id: int | None, array_index: int | None
+    directory: bytes,
+    pattern: bytes,
+    id: int,
+    array_id: int | None,
+    array_index: int | None,
+    node: str = "",
 ) -> bytes:
-    """Fill in %j (id), %A (array's id), %a (index) and %%. Any other % stays as it is."""
-    values = {
-        b"%j": b"%d" % id,
-        b"%A": b"%d" % (array_id or id),
-        b"%a": b"%d" % (array_index or 0),
-        b"%%": b"%",
-    }
-    name = re.sub(rb"%[jAa%]", lambda match: values[match[0]], pattern or DEFAULT_OUTPUT)
+    """Fill in %j (id), %A (array's id), %a (index), %N (node) and %%. Any other % stays as it is.
+
+    A width, as in %4j, pads a number with zeros.
+    """
+    numbers = {b"j": id, b"A": array_id or id, b"a": array_index or 0}
+
+    def fill(match: re.Match[bytes]) -> bytes:
+        if match[2]:
+            return b"%0*d" % (int(match[1] or 0), numbers[match[2]])
+        return node.encode() if match[0] == b"%N" else b"%"
+
+    name = re.sub(rb"%(\d{0,2})([jAa])|%[N%]", fill, pattern or DEFAULT_OUTPUT)
     return posixpath.join(directory, name)

@@ -37,6 +37,8 @@ class Link:
         """Attempts that start here once the strays are gone."""
         self.strays: set[Key] = set()
         """Attempts that still run although the island is done with them."""
+        self.given_up: set[Key] = set()
+        """The strays, and those of them whose finish has yet to be forgotten."""
         self.closed = False
         self._sent: dict[Key, work.Start] = {}
         self._outbox: deque[pb.ToAgent] = deque()
@@ -53,6 +55,9 @@ class Link:
             self.running.add(key)
             self._batch(start.ByteSize()).orders.starts.append(start)
 
+    def has_order(self, key: Key) -> bool:
+        return key in self._sent
+
     def stop(self, key: Key) -> None:
         self._batch().orders.stops.add(id=key[0], number=key[1], chore=key[2])
 
@@ -63,6 +68,9 @@ class Link:
         self.finished.pop(key, None)
         if key in self.running:
             self.strays.add(key)
+            self.given_up.add(key)
+        else:
+            self.given_up.discard(key)
         self._batch().orders.forgets.add(id=key[0], number=key[1], chore=key[2])
 
     def ping(self) -> None:

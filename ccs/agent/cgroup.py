@@ -1,0 +1,172 @@
+"""One attempt's control group: a directory in each hierarchy, be it of version 1 or 2."""
+
+import contextlib
+import errno
+import fcntl
+import os
+import signal
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ccs.agent import devices, processes
+
+_MOST_PROCESSES = 2**22
+_REMOVE_SECONDS = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Hierarchy:
+    parent: str
+    """The agent's own cgroup, below which those of its jobs are made."""
+    version: int
+    controllers: frozenset[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    """What is empty or 0 is not limited."""
+
+    cpus: Sequence[int] = ()
+    memory_mib: int = 0
+    processes: int = 0
+    denied_devices: Sequence[int] = ()
+
+
+class Cgroup:
+    """With no hierarchies, it holds nothing and knows nothing."""
+
+    def __init__(self, hierarchies: Sequence[Hierarchy], name: str, limits: Limits) -> None:
+        self._limits = limits
+        unneeded = {"cpuset": not limits.cpus, "devices": not limits.denied_devices}
+        self._places = {
+            f"{each.parent}/{name}": each
+            for each in hierarchies
+            if not all(unneeded.get(controller) for controller in each.controllers)
+        }
+        self._locks: list[int] = []
+
+    def __bool__(self) -> bool:
+        return bool(self._places)
+
+    def create(self) -> None:
+        for path, hierarchy in self._places.items():
+            try:
+                os.mkdir(path)
+            except FileExistsError:  # An earlier island in the same place has left it.
+                os.rmdir(path)
+                os.mkdir(path)
+            self._locks.append(os.open(path, os.O_RDONLY))
+            with contextlib.suppress(BlockingIOError):
+                fcntl.flock(self._locks[-1], fcntl.LOCK_SH | fcntl.LOCK_NB)  # Against `sweep`.
+            for controller in hierarchy.controllers:
+                self._limit(path, controller, hierarchy.version)
+
+    def join(self) -> None:
+        """For a process with one thread. `tasks` takes no lock on the whole machine."""
+        for path, hierarchy in self._places.items():
+            write(f"{path}/{'tasks' if hierarchy.version == 1 else 'cgroup.procs'}", 0)
+
+    def members(self) -> list[int]:
+        return sorted({int(pid) for path in self._places for pid in read(f"{path}/cgroup.procs")})
+
+    def kill(self) -> None:
+        """Leaves no way to fork faster than we kill."""
+        for path in self._places:
+            for file, value in (("pids.max", 0), ("cgroup.kill", 1)):
+                with contextlib.suppress(OSError):
+                    write(f"{path}/{file}", value)
+        processes.send(self.members(), signal.SIGKILL)
+
+    def remove(self) -> None:
+        give_up = time.monotonic() + _REMOVE_SECONDS
+        for path in self._places:
+            while _is_busy(path) and time.monotonic() < give_up:
+                self.kill()
+                time.sleep(0.01)
+        while self._locks:
+            os.close(self._locks.pop())
+
+    @property
+    def cpu_time_ms(self) -> int | None:
+        if (nanoseconds := self._number("cpuacct", "cpuacct.usage")) is not None:
+            return nanoseconds // 10**6
+        microseconds = self._number("cpuacct", "cpu.stat", "usage_usec")
+        return None if microseconds is None else microseconds // 10**3
+
+    @property
+    def memory_bytes(self) -> int | None:
+        """Without the cache of files, which the kernel takes back when it must."""
+        if (own := self._number("memory", "memory.stat", "total_rss", "anon")) is None:
+            return None
+        return own + (self._number("memory", "memory.stat", "total_shmem", "shmem") or 0)
+
+    @property
+    def peak_bytes(self) -> int | None:
+        """With that cache."""
+        peak = self._number("memory", "memory.max_usage_in_bytes")
+        return self._number("memory", "memory.peak") if peak is None else peak
+
+    @property
+    def killed_for_memory(self) -> bool:
+        files = "memory.oom_control", "memory.events"
+        return any(self._number("memory", file, "oom_kill") for file in files)
+
+    def _limit(self, path: str, controller: str, version: int) -> None:
+        limits = self._limits
+        if controller == "cpuset" and limits.cpus:
+            if version == 1:
+                write(f"{path}/cpuset.mems", *read(f"{path}/../cpuset.mems"))
+            write(f"{path}/cpuset.cpus", ",".join(map(str, limits.cpus)))
+        elif controller == "memory" and (size := limits.memory_mib * 2**20):
+            write(f"{path}/{'memory.limit_in_bytes' if version == 1 else 'memory.max'}", size)
+            with contextlib.suppress(FileNotFoundError):  # The kernel does not count swap.
+                if version == 1:
+                    write(f"{path}/memory.memsw.limit_in_bytes", size)
+                else:
+                    write(f"{path}/memory.swap.max", 0)
+        elif controller == "pids" and limits.processes:
+            write(f"{path}/pids.max", min(limits.processes, _MOST_PROCESSES))
+        elif controller == "devices" and version == 1:
+            for device in limits.denied_devices:
+                write(f"{path}/devices.deny", f"c {os.major(device)}:{os.minor(device)} rwm")
+        elif controller == "devices" and limits.denied_devices:
+            devices.deny(path, limits.denied_devices)
+
+    def _number(self, controller: str, file: str, *keys: str) -> int | None:
+        """A file's one number, or the one after the first of these keys that it has."""
+        for path, hierarchy in self._places.items():
+            if controller in hierarchy.controllers and (words := read(f"{path}/{file}")):
+                places = [words.index(key) + 1 for key in keys if key in words] if keys else [0]
+                return int(words[places[0]]) if places else None
+        return None
+
+
+def read(file: str) -> list[str]:
+    try:
+        with open(file, "rb", buffering=0) as stream:
+            return stream.read().decode().split()
+    except OSError:
+        return []
+
+
+def write(file: str, value: object) -> None:
+    descriptor = os.open(file, os.O_WRONLY)
+    try:
+        os.write(descriptor, str(value).encode())
+    finally:
+        os.close(descriptor)
+
+
+def _is_busy(path: str) -> bool:
+    """Remove a cgroup, or say that it is in use. A job of root's may have made some below it."""
+    try:
+        os.rmdir(path)
+    except OSError as error:
+        if error.errno != errno.EBUSY:
+            return False
+        for below, _, _ in os.walk(path, topdown=False):
+            with contextlib.suppress(OSError):
+                os.rmdir(below)
+        return os.path.exists(path)
+    return False

@@ -1,0 +1,80 @@
+"""The files that a job is given: its script, its node file, and a directory for scratch.
+
+The agent's own user finds them in the spool. Another user cannot enter that, and gets copies in a
+directory that only root can write to. Nothing is ever read back from there.
+"""
+
+import contextlib
+import fcntl
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+from ccs.agent.hierarchies import PREFIX, abandoned
+from ccs.agent.spool import AttemptDirectory
+from ccs.agent.users import User
+
+_PUBLIC = Path("/var/spool/ccs")
+
+
+def place_of(directory: AttemptDirectory, label: str, user: str | None) -> AttemptDirectory:
+    """`user` is None for the agent's own."""
+    return directory if user is None else AttemptDirectory(_PUBLIC / label)
+
+
+class Handouts:
+    def __init__(self, directory: AttemptDirectory, label: str, user: str | None) -> None:
+        self._private = directory
+        self._place = place_of(directory, label, user)
+
+    def create(self, user: User | None) -> None:
+        if user:
+            _PUBLIC.mkdir(exist_ok=True)
+            _PUBLIC.chmod(0o711)
+            _remove(self._place.path)
+            self._place.path.mkdir(0o700)
+            fcntl.flock(os.open(self._place.path, os.O_RDONLY), fcntl.LOCK_SH)  # Against `sweep`.
+            self._place.path.chmod(0o711)
+            if self._private.script.exists():
+                self._copy(self._private.script, user, 0o500)
+            self.renew_nodes(user)
+        self._place.scratch.mkdir(0o700)
+        if user:
+            os.chown(self._place.scratch, user.uid, user.gid)
+
+    def renew_nodes(self, user: User | None) -> None:
+        if user:
+            self._copy(self._private.nodes, user, 0o400)
+
+    def remove(self) -> None:
+        """Only when no process of the job is left."""
+        _remove(self._place.scratch if self._place is self._private else self._place.path)
+
+    def _copy(self, file: Path, user: User, mode: int) -> None:
+        draft = self._place.path / "draft"
+        draft.unlink(missing_ok=True)
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0), "wb") as copy:
+            copy.write(file.read_bytes())
+            os.fchown(copy.fileno(), user.uid, user.gid)
+            os.fchmod(copy.fileno(), mode)
+        draft.rename(self._place.path / file.name)
+
+
+def sweep() -> None:
+    """Remove what shepherds have left that were killed together with their agent."""
+    with contextlib.suppress(OSError):
+        for path in list(_PUBLIC.glob(f"{PREFIX}*")):
+            with contextlib.suppress(OSError), abandoned(path):
+                _remove(path)
+
+
+def _remove(path: Path) -> None:
+    """Neither of these follows a link. `rm` also copes with any depth, and spares mounts."""
+    with contextlib.suppress(OSError):
+        return path.rmdir()
+    with contextlib.suppress(OSError):
+        (path / "scratch").rmdir()
+        return shutil.rmtree(path, ignore_errors=True)
+    if path.exists():
+        subprocess.run(["rm", "-rf", "--one-file-system", "--", path], env={"PATH": os.defpath})

@@ -1,0 +1,137 @@
+"""Finds out which cgroups an agent may make, and so what it can hold a job to."""
+
+import contextlib
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from ccs.agent import devices
+from ccs.agent.cgroup import Hierarchy, read, write
+
+PREFIX = "ccs-job-"
+_DAEMONS = "ccs-daemons"
+_RESOURCES = {"cpus": "cpuset", "memory": "memory", "processes": "pids", "gpus": "devices"}
+_WANTED = frozenset({*_RESOURCES.values(), "cpuacct"})
+_SETTLED_SECONDS = 60
+
+
+@dataclass(frozen=True, slots=True)
+class Confinement:
+    hierarchies: tuple[Hierarchy, ...]
+    unenforced: dict[str, str]
+    """For each resource that has no controller, why not."""
+
+    @classmethod
+    def none(cls, why: str) -> "Confinement":
+        return cls((), dict.fromkeys(_RESOURCES, why))
+
+
+def discover() -> Confinement:
+    """A controller is in version 1 or in version 2, and a machine may have some in each."""
+    usable: list[Hierarchy] = []
+    missing, why = set(_WANTED), "the kernel offers no such controller to the agent's cgroup"
+    for own in sorted(own_cgroups(), key=lambda each: each.version):
+        if not missing & own.controllers or (own.version == 2 and missing == {"cpuacct"}):
+            continue
+        try:
+            hierarchy = claim(own, frozenset(missing))
+        except OSError as error:
+            why = f"the agent cannot use its cgroup {own.parent} ({str(error.strerror).lower()})"
+        else:
+            usable.append(hierarchy)
+            missing -= hierarchy.controllers
+    unenforced = {name: why for name, controller in _RESOURCES.items() if controller in missing}
+    return Confinement(tuple(usable), unenforced)
+
+
+def own_cgroups() -> Iterator[Hierarchy]:
+    """With the controllers of use to us, which in version 2 may yet turn out to be missing."""
+    own = {}
+    for line in _lines("/proc/self/cgroup"):
+        _, controllers, path = line.split(":", 2)
+        own[frozenset(filter(None, controllers.split(",")))] = Path(path)
+    for line in _lines("/proc/self/mountinfo"):
+        _, _, _, root, point, *_, kind, _, options = line.split(" ")
+        for names, path in list(own.items()):
+            is_it = kind == "cgroup" and names <= set(options.split(",")) if names else None
+            if (is_it or (not names and kind == "cgroup2")) and path.is_relative_to(root):
+                del own[names]
+                parent = Path(point, path.relative_to(root))
+                parent = parent.parent if parent.name == _DAEMONS else parent
+                yield Hierarchy(str(parent), 1 if names else 2, (names or _WANTED) & _WANTED)
+
+
+def claim(own: Hierarchy, wanted: frozenset[str]) -> Hierarchy:
+    """Make sure that cgroups with those controllers can be made there, as far as it has them."""
+    controllers = set(own.controllers & wanted)
+    trial = f"{own.parent}/{PREFIX}trial-{os.getpid()}"
+    os.mkdir(trial)
+    try:
+        if own.version == 2:
+            # Every cgroup of version 2 counts CPU time, and takes a program for devices.
+            offered = controllers.intersection(read(f"{own.parent}/cgroup.controllers"))
+            _hand_down(own.parent, offered)
+            controllers &= {*offered, "cpuacct", "devices"}
+            try:
+                devices.deny(trial, ())
+            except OSError:
+                controllers.discard("devices")
+        elif "devices" in controllers and os.geteuid() != 0:
+            controllers.discard("devices")
+    finally:
+        os.rmdir(trial)
+    return Hierarchy(own.parent, own.version, frozenset(controllers))
+
+
+def sweep(hierarchies: tuple[Hierarchy, ...]) -> None:
+    """Remove the empty cgroups of shepherds that were killed together with their agent."""
+    for hierarchy in hierarchies:
+        for path in Path(hierarchy.parent).glob(f"{PREFIX}*"):
+            with contextlib.suppress(OSError), abandoned(path):
+                path.rmdir()
+
+
+@contextlib.contextmanager
+def abandoned(directory: Path) -> Iterator[None]:
+    """Raises OSError if a shepherd has locked it, or may be about to."""
+    descriptor = os.open(directory, os.O_RDONLY)
+    try:
+        if os.fstat(descriptor).st_mtime > time.time() - _SETTLED_SECONDS:
+            raise BlockingIOError
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _hand_down(parent: str, controllers: set[str]) -> None:
+    """A cgroup that hands controllers down may hold no process itself, unless it is the root."""
+    if controllers <= set(read(f"{parent}/cgroup.subtree_control")):
+        return
+    if os.path.exists(f"{parent}/cgroup.type") and (pids := read(f"{parent}/cgroup.procs")):
+        if not _is_delegated(parent):
+            raise OSError(0, "it is shared, and not delegated")
+        os.makedirs(f"{parent}/{_DAEMONS}", exist_ok=True)
+        for pid in pids:
+            with contextlib.suppress(ProcessLookupError):
+                write(f"{parent}/{_DAEMONS}/cgroup.procs", pid)
+    write(f"{parent}/cgroup.subtree_control", " ".join(f"+{name}" for name in controllers))
+
+
+def _is_delegated(cgroup: str) -> bool:
+    """By systemd, or as the root of a container. systemd marks it only since version 251."""
+    with contextlib.suppress(OSError):
+        if {"trusted.delegate", "user.delegate"}.intersection(os.listxattr(cgroup)):
+            return True
+    name = os.path.basename(cgroup)
+    return os.path.ismount(cgroup) or (name.startswith("ccs") and name.endswith(".service"))
+
+
+def _lines(file: str) -> list[str]:
+    try:
+        return Path(file).read_text(errors="surrogateescape").splitlines()
+    except OSError:
+        return []

@@ -1,0 +1,225 @@
+"""One process for each step on each of its nodes, which starts the tasks and carries their streams.
+
+The shepherd forks it, so the tasks are the job's processes like any others. As it keeps their
+orphans below itself, it can end one step and spare the rest.
+"""
+
+import contextlib
+import math
+import os
+import pickle
+import resource
+import signal
+import time
+import traceback
+from subprocess import Popen
+
+from ccs.agent import processes
+from ccs.agent.job import CannotStart, Step, Task
+from ccs.agent.launch import Launcher, exit_of
+from ccs.agent.spool import AttemptDirectory
+from ccs.agent.transcript import MOST_DATA, Kind, Transcript
+from ccs.agent.users import acting_as
+from ccs.agent.waking import Waker, reap
+from ccs.agent.wiring import CONTROL_D, open_terminal, resize
+
+_LINGER_SECONDS = 0.2
+_LEFTOVER_GRACE_SECONDS = 1
+_MOST_GRACE_SECONDS = 5
+_KILL_AGAIN_SECONDS = 0.2
+
+
+def start(step: AttemptDirectory, launcher: Launcher, grace: int) -> int | None:
+    """In the shepherd. The usher's pid, unless the step has had one, or cannot."""
+    if step.started.exists():
+        return None
+    pid = None
+    with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+        fifos = [stack.enter_context(open(f, "r+b", 0)).fileno() for f in (step.control, step.stdin)]
+        step.started.touch()
+        if (pid := os.fork()) == 0:
+            try:
+                processes.close_all_but(*fifos)
+                _Usher(step, launcher, grace, *fifos).run()
+            except BaseException:
+                traceback.print_exc()
+                processes.send(processes.descendants(), signal.SIGKILL)
+            finally:
+                os._exit(0)
+    step.ring()
+    return pid
+
+
+class _Usher:
+    def __init__(
+        self, step: AttemptDirectory, launcher: Launcher, grace: int, control: int, stdin: int
+    ) -> None:
+        self._directory = step
+        self._launcher = launcher
+        self._grace = min(grace, _MOST_GRACE_SECONDS)
+        self._waker = Waker(control)
+        self._transcript = Transcript(step.transcript)
+        self._running: dict[int, tuple[int, Popen[bytes]]] = {}
+        self._outputs: dict[int, tuple[int, Kind]] = {}
+        self._terminal: int | None = None
+        os.set_blocking(stdin, False)
+        self._stdin: int | None = stdin
+        self._input_has_ended = False
+        self._inputs: dict[int, bytes] = {}
+        """For each task that reads: what it has yet to take of the last chunk."""
+        self._term_at = self._kill_at = math.inf
+        self._job_is_ending = False
+
+    def run(self) -> None:
+        processes.adopt_orphans(b"ccs-usher")
+        step: Step = pickle.loads(self._directory.job.read_bytes())
+        self._directory.job.unlink()
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        needed = 3 * len(step.tasks) + 32
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(max(soft, needed), hard), hard))
+        for task in step.tasks:
+            try:
+                self._launch(task, step.terminal)
+            except CannotStart as error:
+                self._tell_exit(task.rank, error.exit_code, str(error))
+        while self._reap():
+            self._wait(self._enforce())
+        for output in list(self._outputs):
+            self._drain(output)
+
+    def _launch(self, task: Task, terminal: tuple[int, int] | None) -> None:
+        with self._launcher.setting_of(task.program), contextlib.ExitStack() as theirs:
+            with acting_as(self._launcher.user):  # Or it could not open /dev/stdout.
+                if terminal:
+                    self._terminal, inner = open_terminal(terminal)
+                    ends, feed = (inner, inner, inner), os.dup(self._terminal)
+                    outputs = {os.dup(self._terminal): Kind.STDOUT}
+                else:
+                    (stdin, feed), (out, stdout), (err, stderr) = (os.pipe() for _ in range(3))
+                    ends, outputs = (stdin, stdout, stderr), {out: Kind.STDOUT, err: Kind.STDERR}
+            for end in set(ends):
+                theirs.callback(os.close, end)
+            for ours in (feed, *outputs):
+                os.set_blocking(ours, False)
+            self._outputs |= {output: (task.rank, kind) for output, kind in outputs.items()}
+            if task.is_fed:
+                self._inputs[feed] = b""
+            else:
+                os.close(feed)
+            process = self._launcher.spawn(task.program, ends, terminal is not None)
+        self._running[process.pid] = task.rank, process
+
+    def _reap(self) -> bool:
+        try:
+            for pid, status in reap():
+                if pid in self._running:
+                    rank, process = self._running.pop(pid)
+                    process.returncode = status
+                    for output in [o for o, (its, _) in self._outputs.items() if its == rank]:
+                        self._drain(output)
+                    self._tell_exit(rank, *exit_of(status))
+                    if not self._running:
+                        self._wait(0)  # The job's own grace may have begun.
+                        if not self._job_is_ending:
+                            self._stop(_LINGER_SECONDS, _LEFTOVER_GRACE_SECONDS)
+        except ChildProcessError:
+            return False
+        return True
+
+    def _tell_exit(self, rank: int, code: int, reason: str) -> None:
+        if code == 128 + signal.SIGKILL and self._launcher.cgroup.killed_for_memory:
+            reason = "the job ran out of memory"
+        self._transcript.add(rank, Kind.EXIT, bytes([code]) + reason.encode(errors="replace"))
+        self._directory.ring()
+
+    def _stop(self, after: float, grace: float) -> None:
+        if self._kill_at == math.inf:
+            self._term_at = time.monotonic() + after
+            self._kill_at = self._term_at + grace
+
+    def _enforce(self) -> float:
+        now = time.monotonic()
+        if now >= self._term_at:
+            self._term_at = math.inf
+            hang_up = [] if self._terminal is None else [signal.SIGHUP]  # A shell ignores SIGTERM.
+            processes.send(processes.descendants(), *hang_up, signal.SIGTERM, signal.SIGCONT)
+        if now < self._kill_at:
+            return min(self._term_at, self._kill_at) - now
+        processes.send(processes.descendants(), signal.SIGKILL)
+        return _KILL_AGAIN_SECONDS
+
+    def _wait(self, seconds: float) -> None:
+        sources = [] if self._transcript.is_full else list(self._outputs)
+        sinks = [feed for feed, pending in self._inputs.items() if pending]
+        if self._stdin is not None and not sinks:
+            sources.append(self._stdin)
+        commands, ready = self._waker.wait(seconds, sources, sinks)
+        for words in commands:
+            self._obey(words)
+        if [output for output in ready.intersection(self._outputs) if self._copy(output)]:
+            self._directory.ring()
+        while self._feed():
+            pass
+
+    def _copy(self, output: int) -> bool:
+        try:
+            data = os.read(output, MOST_DATA)
+        except BlockingIOError:
+            return False
+        except OSError:  # How a terminal says that nobody has it open.
+            data = b""
+        if data:
+            self._transcript.add(*self._outputs[output], data)
+        else:
+            del self._outputs[output]
+            os.close(output)
+        return bool(data)
+
+    def _drain(self, output: int) -> None:
+        """Bounded, since what a task has left behind may write on and on."""
+        for _ in range(64):
+            if not self._copy(output):
+                return
+
+    def _feed(self) -> bool:
+        """All tasks get the same input, at the pace of the slowest. Says if more can be done."""
+        for feed, pending in list(self._inputs.items()):
+            try:
+                self._inputs[feed] = pending and pending[os.write(feed, pending) :]
+            except BlockingIOError:
+                pass
+            except OSError:  # It has closed its stdin, or ended.
+                del self._inputs[feed]
+                os.close(feed)
+        if any(self._inputs.values()):
+            return False
+        if self._stdin is None:
+            while self._inputs:
+                os.close(self._inputs.popitem()[0])
+            return False
+        try:
+            data = os.read(self._stdin, MOST_DATA) if self._inputs else b""
+        except BlockingIOError:
+            if not self._input_has_ended:
+                return False
+            data = b""
+        if not data:
+            os.close(self._stdin)
+            self._stdin, data = None, b"" if self._terminal is None else CONTROL_D
+        self._inputs = dict.fromkeys(self._inputs, data)
+        return True
+
+    def _obey(self, words: list[str]) -> None:
+        match words:
+            case ["read", offset]:
+                self._transcript.on_read(int(offset))
+            case ["signal", number]:
+                processes.send(processes.descendants(), int(number))
+            case ["stop"]:
+                self._stop(0, self._grace)
+            case ["ending"]:
+                self._job_is_ending = True
+            case ["eof"]:
+                self._input_has_ended = True
+            case ["resize", rows, columns] if self._terminal is not None:
+                resize(self._terminal, (int(rows), int(columns)))
