@@ -99,6 +99,7 @@ class Place:
             "CCS_ARRAY_INDEX": order.array_index if in_array else None,
             "CCS_PARTITION": order.partition or None,
             "CCS_ACCOUNT": order.account or None,
+            "CCS_PYTHON": sys.executable,
             "CCS_NODE": seat.node,
             "CCS_NODES": ",".join(each.node for each in seats),
             "CCS_NODEFILE": self.handouts.nodes,

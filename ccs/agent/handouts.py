@@ -7,7 +7,6 @@ directory that only root can write to. Nothing is ever read back from there.
 import contextlib
 import fcntl
 import os
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -70,11 +69,14 @@ def sweep() -> None:
 
 
 def _remove(path: Path) -> None:
-    """Neither of these follows a link. `rm` also copes with any depth, and spares mounts."""
+    """`rm` follows no link, copes with any depth, and spares mounts. Mostly it is not needed."""
     with contextlib.suppress(OSError):
-        return path.rmdir()
-    with contextlib.suppress(OSError):
-        (path / "scratch").rmdir()
-        return shutil.rmtree(path, ignore_errors=True)
+        place = AttemptDirectory(path)
+        if path.parent == _PUBLIC:
+            place.script.unlink(missing_ok=True)
+            place.nodes.unlink()
+            place.scratch.rmdir()
+        path.rmdir()
     if path.exists():
-        subprocess.run(["rm", "-rf", "--one-file-system", "--", path], env={"PATH": os.defpath})
+        with contextlib.suppress(OSError):
+            subprocess.run(["rm", "-rf", "--one-file-system", path], env={"PATH": os.defpath})

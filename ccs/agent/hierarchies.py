@@ -51,13 +51,13 @@ def own_cgroups() -> Iterator[Hierarchy]:
     """With the controllers of use to us, which in version 2 may yet turn out to be missing."""
     own = {}
     for line in _lines("/proc/self/cgroup"):
-        _, controllers, path = line.split(":", 2)
-        own[frozenset(filter(None, controllers.split(",")))] = Path(path)
+        _, controllers, name = line.split(":", 2)
+        own[frozenset(filter(None, controllers.split(",")))] = Path(name)
     for line in _lines("/proc/self/mountinfo"):
         _, _, _, root, point, *_, kind, _, options = line.split(" ")
         for names, path in list(own.items()):
-            is_it = kind == "cgroup" and names <= set(options.split(",")) if names else None
-            if (is_it or (not names and kind == "cgroup2")) and path.is_relative_to(root):
+            is_it = kind == ("cgroup" if names else "cgroup2") and names <= {*options.split(",")}
+            if is_it and path.is_relative_to(root):
                 del own[names]
                 parent = Path(point, path.relative_to(root))
                 parent = parent.parent if parent.name == _DAEMONS else parent

@@ -80,8 +80,8 @@ class Site:
                 self.isolation.processes_per_cpu * max(len(place.seat.cores), 1),
                 sorted(self.hardware.all_gpu_devices - own_devices),
             ),
-            prolog=prolog and self.hook("prolog", prolog, place.of_hook()),
-            epilog=epilog and self.hook("epilog", epilog, place.of_hook()),
+            prolog=self.hook("prolog", prolog, place.of_hook()) if prolog else None,
+            epilog=self.hook("epilog", epilog, place.of_hook()) if epilog else None,
         )
         directory.job.write_bytes(pickle.dumps(job))
 
@@ -157,7 +157,7 @@ class Site:
 
 
 def _other_user(order: pb.Start) -> str | None:
-    return None if order.user == own_name() else order.user
+    return None if order.user in ("", own_name()) else order.user
 
 
 def _umask(order: pb.Start) -> int | None:

@@ -186,10 +186,11 @@ class _Shepherd:
             for pid, status in reap():
                 if step := self._ushers.pop(pid, None):
                     step.ring()
-                elif self._command and self._command.returncode is None:
-                    if pid == self._command.pid:
-                        self._command.returncode = status
-                        self._stop(_LEFTOVER_LINGER_SECONDS, _LEFTOVER_GRACE_SECONDS)
+                elif (
+                    (command := self._command) and command.pid == pid and command.returncode is None
+                ):
+                    command.returncode = status
+                    self._stop(_LEFTOVER_LINGER_SECONDS, _LEFTOVER_GRACE_SECONDS)
         except ChildProcessError:
             return False
         return True

@@ -82,7 +82,9 @@ def read_step(step: AttemptDirectory, offset: int, is_over: bool) -> pb.Answer:
     except (ValueError, OverflowError):
         return pb.Answer(refusal=f"The tasks' output cannot be resumed at offset {offset}.")
     events = map(_event, entries)
-    return pb.Answer(followed=pb.Followed(events=events, offset=offset, over=is_over and not entries))
+    return pb.Answer(
+        followed=pb.Followed(events=events, offset=offset, over=is_over and not entries)
+    )
 
 
 def _event(entry: Entry) -> TaskEvent:

@@ -35,7 +35,9 @@ def start(step: AttemptDirectory, launcher: Launcher, grace: int) -> int | None:
         return None
     pid = None
     with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
-        fifos = [stack.enter_context(open(f, "r+b", 0)).fileno() for f in (step.control, step.stdin)]
+        fifos = [
+            stack.enter_context(open(f, "r+b", 0)).fileno() for f in (step.control, step.stdin)
+        ]
         step.started.touch()
         if (pid := os.fork()) == 0:
             try:

@@ -106,7 +106,9 @@ class Attempts:
             if health.node in link.nodes and link.health.get(health.node) != health:
                 link.health[health.node] = self.new_health[health.node] = health
                 self._on_news()
-        ready, over = (link.running.intersection(map(key_of, a)) for a in (report.ready, report.over))
+        ready, over = (
+            link.running.intersection(map(key_of, a)) for a in (report.ready, report.over)
+        )
         link.ready |= ready
         link.over |= over
         for key in ready | over:
@@ -117,8 +119,10 @@ class Attempts:
     def _want(self, start: pb.Start) -> None:
         key, nodes = key_of(start.attempt), dict.fromkeys(seat.node for seat in start.seats)
         if (wanted := self._wanted.get(key)) is None:
-            wanted = self._wanted[key] = _Wanted(start, unready=set(nodes))
+            wanted = self._wanted[key] = _Wanted(start, nodes, unready=set(nodes))
         dropped = wanted.nodes.keys() - nodes
+        if wanted.unready:
+            wanted.unready |= nodes.keys() - wanted.nodes.keys()
         wanted.start, wanted.nodes, wanted.sent = start, nodes, None
         wanted.unready -= dropped
         for node in dropped:
@@ -133,6 +137,9 @@ class Attempts:
         for link in links:
             self._observe(key, wanted, link)
         is_new = wanted.sent is None or before != (wanted.stopping, bool(wanted.unready))
+        if len(wanted.finishes) == len(wanted.nodes):
+            self._report(_sum_up(wanted))
+            return
         if is_new:
             wanted.sent = self._order(wanted)
         signals: list[pb.Signal] = []
@@ -146,23 +153,23 @@ class Attempts:
     def _observe(self, key: Key, wanted: _Wanted, link: Link) -> None:
         if key in link.given_up:
             return
-        nodes, finish = self._nodes_at(link, wanted), link.finished.get(key)
-        if finish:
+        nodes = self._nodes_at(link, wanted)
+        if finish := link.finished.get(key):
             wanted.finishes |= dict.fromkeys(nodes, finish)
         if key in link.ready or len(nodes) == len(wanted.nodes):
             wanted.unready.difference_update(nodes)
         if wanted.first in nodes:
-            wanted.stopping |= bool(finish) or key in link.over
+            wanted.stopping |= wanted.first in wanted.finishes or key in link.over
         elif finish:
             wanted.stopping |= _is_fatal(finish) or bool(wanted.unready)
 
     def _order(self, wanted: _Wanted) -> pb.Start | None:
         """None until the address of each node is known."""
-        if len(wanted.nodes) == 1:
+        if len(wanted.nodes) == 1 and not wanted.stopping:
             return wanted.start
         order = pb.Start()
         order.CopyFrom(wanted.start)
-        order.hold = bool(wanted.unready)
+        order.hold = bool(wanted.unready) or wanted.stopping
         for seat in order.seats:
             if link := self._links.get(seat.node):
                 seat.address = link.address
@@ -180,6 +187,9 @@ class Attempts:
             link.queued.add(key)
         elif not has_begun and wanted.stopping:
             wanted.finishes |= dict.fromkeys(nodes, _never_began(wanted.start.attempt))
+        elif not has_begun and wanted.start.only_adopt and wanted.first in nodes:
+            wanted.finishes |= dict.fromkeys(nodes, _forgotten(wanted.start.attempt))
+            self._reconcile(key, wanted, [link])
         else:
             if wanted.sent:
                 link.start(wanted.sent)
@@ -232,6 +242,13 @@ def _sum_up(wanted: _Wanted) -> pb.Finish:
         total.cpu_time_ms = sum(part.cpu_time_ms for part in measured)
         total.peak_memory_mib = max(part.peak_memory_mib for part in measured)
     return total
+
+
+def _forgotten(attempt: pb.Attempt) -> pb.Finish:
+    reason = "it ended after the backup that the island was restored from, and its result is lost"
+    return pb.Finish(
+        attempt=attempt, outcome=pb.OUTCOME_LOST, ended=int(time.time()), reason=reason
+    )
 
 
 def _never_began(attempt: pb.Attempt) -> pb.Finish:

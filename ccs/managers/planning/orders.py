@@ -115,6 +115,7 @@ def _job(start: Start, command: Callable[[int], Command]) -> pb.Start:
         user=job.user,
         account=job.terms.account or "",
         partition=job.terms.demand.partition or "",
+        only_adopt=job.progress.doubtful == job.attempt,
         leased=_may_run_again(job),
     )
 

@@ -99,6 +99,7 @@ class Start(_message.Message):
     PARTITION_FIELD_NUMBER: _builtins.int
     HOLD_FIELD_NUMBER: _builtins.int
     LEASED_FIELD_NUMBER: _builtins.int
+    ONLY_ADOPT_FIELD_NUMBER: _builtins.int
     limit: _builtins.int
     """Seconds from the start of the process to SIGTERM, and from there to SIGKILL."""
     grace: _builtins.int
@@ -121,6 +122,8 @@ class Start(_message.Message):
     """Report when the prolog has passed, and wait for an order without this."""
     leased: _builtins.bool
     """The island may run it again elsewhere, so it must end when its node's lease does."""
+    only_adopt: _builtins.bool
+    """After a restore: it may have run already, so the command must not start."""
     @_builtins.property
     def attempt(self) -> Global___Attempt: ...
     @_builtins.property
@@ -147,10 +150,11 @@ class Start(_message.Message):
         partition: _builtins.str = ...,
         hold: _builtins.bool = ...,
         leased: _builtins.bool = ...,
+        only_adopt: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_array_id", b"_array_id", "_array_index", b"_array_index", "array_id", b"array_id", "array_index", b"array_index", "attempt", b"attempt", "command", b"command"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_array_id", b"_array_id", "_array_index", b"_array_index", "account", b"account", "array_id", b"array_id", "array_index", b"array_index", "attempt", b"attempt", "command", b"command", "deployment", b"deployment", "gone_by", b"gone_by", "grace", b"grace", "hold", b"hold", "leased", b"leased", "limit", b"limit", "name", b"name", "partition", b"partition", "seats", b"seats", "started", b"started", "unfinished", b"unfinished", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_array_id", b"_array_id", "_array_index", b"_array_index", "account", b"account", "array_id", b"array_id", "array_index", b"array_index", "attempt", b"attempt", "command", b"command", "deployment", b"deployment", "gone_by", b"gone_by", "grace", b"grace", "hold", b"hold", "leased", b"leased", "limit", b"limit", "name", b"name", "only_adopt", b"only_adopt", "partition", b"partition", "seats", b"seats", "started", b"started", "unfinished", b"unfinished", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__array_id: _TypeAlias = _typing.Literal["array_id"]  # noqa: Y015
     _WhichOneofArgType__array_id: _TypeAlias = _typing.Literal["_array_id", b"_array_id"]  # noqa: Y015
