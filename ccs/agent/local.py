@@ -66,6 +66,7 @@ class LocalNode(Runner):
 
     def configure(self, island: Island) -> None:
         site = self._site
+        site.environment = self.environment
         site.scripts, site.isolation = island.scripts, island.isolation
         site.confinement = hierarchies.discover() if site.isolation.cgroups else self._no_cgroups
         hierarchies.sweep(site.confinement.hierarchies)

@@ -2,6 +2,7 @@
 
 import os
 import stat
+import sys
 
 import pytest
 
@@ -9,6 +10,8 @@ from ccs.agent.hardware import Hardware, divide
 from ccs.config.detect import DetectedGpu
 from ccs.model.machine import Gpu, Node
 from ccs.rpc.internal import work_pb2 as pb
+
+OTHERS = (b"HYDR", b"OMPI", b"PET_")
 
 
 def test_a_job_has_the_environment_of_its_submit_and_learns_its_place(rig):
@@ -24,7 +27,8 @@ def test_a_job_has_the_environment_of_its_submit_and_learns_its_place(rig):
     )
     rig.finish(order)
     nodefile = rig.attempts / f"{order.attempt.id}.1" / "nodes"
-    assert dict(line.split(b"=", 1) for line in rig.output(order).splitlines()) == {
+    variables = dict(line.split(b"=", 1) for line in rig.output(order).splitlines())
+    assert {name: value for name, value in variables.items() if name[:4] not in OTHERS} == {
         b"LATIN": b"caf\xe9=1",
         b"PWD": bytes(rig.work),
         b"CCS_JOB_ID": b"%d" % order.attempt.id,
@@ -34,6 +38,11 @@ def test_a_job_has_the_environment_of_its_submit_and_learns_its_place(rig):
         b"CCS_NODE": b"n1",
         b"CCS_NODES": b"n1,n2",
         b"CCS_NODEFILE": bytes(nodefile),
+        b"CCS_SCRATCH": bytes(nodefile.with_name("scratch")),
+        b"CCS_HOME": bytes(rig.home.path),
+        b"CCS_PYTHON": sys.executable.encode(),
+        b"CCS_NODE_CPUS": b"2,1",
+        b"CCS_MEMORY": b"0",
         b"CCS_CPUS": b"3",
         b"CCS_TASKS": b"3",
         b"CCS_GPUS": b"3",

@@ -38,7 +38,15 @@ class _Wanted:
 
 
 class Attempts:
-    def __init__(self, links: Mapping[str, Link], on_news: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        links: Mapping[str, Link],
+        on_news: Callable[[], None],
+        may_start: Callable[[Key], bool] = lambda key: True,
+    ) -> None:
+        """Call `retry` when `may_start` would give another answer."""
+        self._may_start = may_start
+        self._kept_back: set[Key] = set()
         self._links = links
         self._on_news = on_news
         self._wanted: dict[Key, _Wanted] = {}
@@ -74,6 +82,12 @@ class Attempts:
 
         touched = [*(s.attempt for s in orders.starts), *(s.attempt for s in orders.signals)]
         for key in dict.fromkeys(map(key_of, [*touched, *orders.stops])):
+            if wanted := self._wanted.get(key):
+                self._reconcile(key, wanted, self._links_of(wanted.nodes))
+
+    def retry(self) -> None:
+        keys, self._kept_back = self._kept_back, set()
+        for key in keys:
             if wanted := self._wanted.get(key):
                 self._reconcile(key, wanted, self._links_of(wanted.nodes))
 
@@ -119,7 +133,7 @@ class Attempts:
     def _want(self, start: pb.Start) -> None:
         key, nodes = key_of(start.attempt), dict.fromkeys(seat.node for seat in start.seats)
         if (wanted := self._wanted.get(key)) is None:
-            wanted = self._wanted[key] = _Wanted(start, nodes, unready=set(nodes))
+            wanted = self._wanted[key] = _Wanted(start, nodes, unready=set())
         dropped = wanted.nodes.keys() - nodes
         if wanted.unready:
             wanted.unready |= nodes.keys() - wanted.nodes.keys()
@@ -190,6 +204,8 @@ class Attempts:
         elif not has_begun and wanted.start.only_adopt and wanted.first in nodes:
             wanted.finishes |= dict.fromkeys(nodes, _forgotten(wanted.start.attempt))
             self._reconcile(key, wanted, [link])
+        elif not has_begun and not self._may_start(key):
+            self._kept_back.add(key)
         else:
             if wanted.sent:
                 link.start(wanted.sent)
