@@ -64,6 +64,8 @@ class EmulatedNodes(Runner):
         finish = pb.Finish(attempt=order.attempt, outcome=outcome, exit_code=0, ended=end)
         timer = asyncio.get_running_loop().call_later(end - time.time(), self._end, finish)
         self._running[Attempt.of(order.attempt)] = _Running(began, timer)
+        if order.hold:  # It has real nodes too.
+            self.on_report(pb.Report(ready=[order.attempt]))
 
     def _die(self, attempt: Attempt, signal_number: int) -> None:
         self._end(

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from ccs.agent import processes
+from ccs.agent.spool import AttemptDirectory
 from ccs.config.home import Home
 from ccs.managers.machine.fleet import Fleet
 from ccs.model.machine import AgentKind, Gpu, Island, Node, Partition, Planning
@@ -40,25 +40,31 @@ def is_alive(pid):
 
 
 class Rig:
-    def __init__(self, path: Path, *, emulated=0, node_timeout=60):
+    """With `local` nodes that run jobs, n1 and so on, and then `emulated` ones."""
+
+    def __init__(self, path: Path, *, local=1, emulated=0, node_timeout=60, **settings):
         self.work = path / "work"
         self.work.mkdir()
         self.home = Home(path / "home")
         self.home.prepare()
         cpus, gpus = len(os.sched_getaffinity(0)), (Gpu("declared", 1024),) * 64
         nodes = [
-            Node(f"n{n + 1}", "main", 1, 1024, agent=AgentKind.EMULATED) for n in range(emulated)
-        ] or [Node("n1", "main", cpus, 1024, gpus, agent=AgentKind.LOCAL)]
+            Node(f"n{n + 1}", "main", cpus, 1024, gpus, agent=AgentKind.LOCAL)
+            if n < local
+            else Node(f"n{n + 1}", "main", 1, 1024, agent=AgentKind.EMULATED)
+            for n in range(local + emulated)
+        ]
         planning = Planning(node_timeout=node_timeout)
-        self.island = Island("rig", (Partition("main"),), tuple(nodes), planning)
+        self.island = Island("rig", (Partition("main"),), tuple(nodes), planning, **settings)
         self.home.save_island(self.island)
         self.attempts = self.home.spool / "n1" / "attempts"
 
         self.finishes: dict[int, work.Finish] = {}
         self.up: set[str] = set()
         self.times_down = 0
-        self.agent: subprocess.Popen | None = None
-        self._role = "--emulated" if emulated else "n1"
+        self.health: dict[str, str] = {}
+        self.agents: dict[str, subprocess.Popen] = {}
+        self._roles = [node.name for node in nodes[:local]] + ["--emulated"] * bool(emulated)
         self._ids = itertools.count(1)
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever)
@@ -72,10 +78,12 @@ class Rig:
         return self
 
     def __exit__(self, *_):
-        if self.agent:
-            self.kill_agent()
-        for attempt in self.attempts.glob("*"):
-            processes.send(processes.branded(attempt), 9)
+        for role in self.agents:
+            self.kill_agent(role)
+        attempts = list(map(AttemptDirectory, self.home.spool.glob("*/attempts/*")))
+        for attempt in attempts:
+            attempt.tell("kill")
+        until(lambda: not any(attempt.is_attended() for attempt in attempts))
         self._channel.close()
         self._await(self._close())
         self._loop.call_soon_threadsafe(self._loop.stop)
@@ -83,16 +91,28 @@ class Rig:
         self._loop.close()
         shutil.rmtree(self.home.runtime)
 
-    def start_agent(self, prelude=":"):
+    @property
+    def agent(self):
+        return self.agents[self._roles[0]]
+
+    def start_agent(self, prelude=":", role=None):
         """`prelude` is a shell command that sets the agent's surroundings."""
-        agent = [sys.executable, "-m", "ccs.agent", self.home.path, self._role]
-        self.agent = subprocess.Popen(
-            ["/bin/sh", "-c", f'{prelude}; exec "$@"', "sh", *agent],
+        role = role or self._roles[0]
+        agent = [sys.executable, "-m", "ccs.agent", self.home.path, role]
+        self.agents[role] = subprocess.Popen(
+            ["/bin/sh", "-c", f'{prelude}; exec "$@"', "sh", *agent]
         )
 
-    def kill_agent(self):
-        self.agent.kill()
-        self.agent.wait()
+    def start_agents(self):
+        for role in self._roles:
+            self.start_agent(role=role)
+        self.until_up()
+        return self
+
+    def kill_agent(self, role=None):
+        agent = self.agents[role or self._roles[0]]
+        agent.kill()
+        agent.wait()
 
     def restart_fleet(self):
         """The new one knows nothing until `resync`."""
@@ -188,5 +208,6 @@ class Rig:
         while True:
             news = await self._fleet.news()
             self.finishes |= {finish.attempt.id: finish for finish in news.finishes}
+            self.health |= {health.node: health.problem for health in news.health}
             self.up = self.up.union(news.nodes_up).difference(news.nodes_down)
             self.times_down += len(news.nodes_down)

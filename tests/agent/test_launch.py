@@ -14,7 +14,8 @@ from ccs.rpc.internal import work_pb2 as pb
 OTHERS = (b"HYDR", b"OMPI", b"PET_")
 
 
-def test_a_job_has_the_environment_of_its_submit_and_learns_its_place(rig):
+def test_a_job_has_the_environment_of_its_submit_and_learns_its_place(new_rig):
+    rig = new_rig(emulated=1).start_agents()
     seats = [
         pb.Seat(node="n1", tasks=2, cores=[0, 1], gpus=[1, 3]),
         pb.Seat(node="n2", tasks=1, cores=[0], gpus=[0]),

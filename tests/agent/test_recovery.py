@@ -113,7 +113,7 @@ def test_a_node_runs_more_jobs_than_it_may_open_files(new_rig):
 
 
 def test_emulated_jobs_take_their_time_and_no_longer_for_a_restart(new_rig):
-    rig = new_rig(emulated=2000)
+    rig = new_rig(local=0, emulated=2000)
     rig.start_agent()
     rig.until_up()
     end = int(time.time()) + 2

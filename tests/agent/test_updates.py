@@ -39,7 +39,8 @@ def test_an_earlier_end_hurries_a_stop_and_never_the_limit(rig):
     assert rig.finish(running).exit_code == 137
 
 
-def test_hints_reach_only_the_processes_that_catch_them(rig):
+def test_hints_reach_only_the_processes_that_catch_them(new_rig):
+    rig = new_rig(emulated=3).start_agents()
     script = """
         trap 'echo $(cat $CCS_NODEFILE)' USR2
         trap 'echo warned' USR1
@@ -68,7 +69,7 @@ def test_a_change_waits_for_an_agent_that_is_away(rig):
 
 
 def test_an_emulated_job_is_extended_too(new_rig):
-    rig = new_rig(emulated=1)
+    rig = new_rig(local=0, emulated=1)
     rig.start_agent()
     rig.until_up()
     now = int(time.time())
