@@ -1,0 +1,101 @@
+"""How the config and the hosts that have joined make an island."""
+
+import pytest
+
+from ccs.config.charter import Charter, view_of
+from ccs.config.file import read_island
+from ccs.config.snapshot import from_json, to_json
+from ccs.model.errors import InvalidInput, Refused
+from ccs.model.head import JoinedGpu, Member
+from ccs.model.machine import Gpu
+
+HEAD = '[head]\naddresses = ["head1"]\ndatabase = "postgresql://db/ccs"\n'
+A100 = JoinedGpu("a100", 81920)
+
+
+@pytest.fixture
+def charter(tmp_path):
+    def read(text=""):
+        (tmp_path / "island.toml").write_text(HEAD + text)
+        return Charter(read_island(tmp_path / "island.toml"))
+
+    return read
+
+
+def node(name, key=None, gpus=()):
+    return Member(name, key or f"key of {name}", 0, cpus=8, memory_mib=4096, gpus=gpus)
+
+
+def sizes(charter):
+    return {n.name: (n.partition, n.cpus, n.memory_mib, n.gpus) for n in charter.island().nodes}
+
+
+def test_nodes_need_no_entry_and_lie_in_natural_order(charter):
+    joined = charter()
+    assert joined.island().nodes == ()
+    for member in (node("n10"), Member("login", "key", 0), node("n2", gpus=(A100,))):
+        joined = joined.with_member(member)
+    assert list(sizes(joined).items()) == [
+        ("n2", ("main", 8, 4096, (Gpu("a100", 81920),))),
+        ("n10", ("main", 8, 4096, ())),
+    ]
+    assert from_json(Charter, to_json(joined)) == joined
+
+
+@pytest.mark.parametrize(
+    ("keys", "expected"),
+    [
+        ("", (8, 4096, (A100, A100))),
+        ("cpus = 6", (6, 4096, (A100, A100))),
+        ('memory = "1G"\ngpus = 0', (8, 1024, ())),
+        ("gpus = 1", (8, 4096, (A100,))),
+        ('gpus = {model = "big", count = 3}', (8, 4096, (("big", 81920),) * 2 + (("big", 0),))),
+    ],
+)
+def test_what_the_config_says_wins_over_what_was_detected(charter, keys, expected):
+    joined = charter(f'[[nodes]]\nnames = "n[1-2]"\n{keys}').with_member(
+        node("n1", gpus=(A100,) * 2)
+    )
+    assert sizes(joined) == {"n1": ("main", *expected)}
+
+
+def test_a_node_that_the_config_describes_whole_is_there_before_it_joins(charter):
+    declared = charter('[[nodes]]\nnames = "n1"\ncpus = 4\nmemory = "1G"')
+    assert sizes(declared) == {"n1": ("main", 4, 1024, ())}
+
+
+def test_a_node_is_refused_if_no_partition_can_take_it(charter):
+    switched = charter('[[partitions]]\nname = "p"\nsharing = "whole-node"\ntopology = "switch"')
+    with pytest.raises(Refused, match="No partition takes n1"):
+        switched.with_member(node("n1"))
+
+
+def test_a_name_and_a_key_belong_together_until_revoked(charter):
+    joined = charter().with_member(node("n1"))
+    assert joined.with_member(node("n1")) == joined
+    with pytest.raises(Refused, match="Another host has joined as n1"):
+        joined.with_member(node("n1", key="another"))
+    with pytest.raises(Refused, match="This host has joined as n1"):
+        joined.with_member(node("n2", key="key of n1"))
+    assert list(sizes(joined.without(["n1"]).with_member(node("n1", key="another")))) == ["n1"]
+
+
+def test_a_standby_adds_its_address_and_may_be_a_node_too(charter):
+    standby = Member("head2", "key of head2", 0, is_head=True, address="10.0.0.2")
+    island = charter().with_member(standby).with_member(node("head2")).island()
+    assert island.head.endpoints() == ["head1:7410", "10.0.0.2:7410"]
+    assert island.head.members[0].roles == ["head", "node"]
+
+
+@pytest.mark.parametrize("name", ["", "../etc", "-n", "a b", "n\n", "emulated", "n" * 65])
+def test_a_name_that_would_be_unsafe_in_a_path_or_a_host_list_is_refused(charter, name):
+    with pytest.raises(InvalidInput, match="A host cannot be called"):
+        charter().with_member(node(name))
+
+
+def test_a_host_is_told_nothing_of_the_database_or_of_other_hosts(charter):
+    island = charter().with_member(node("n1")).with_member(node("other")).island()
+    told = to_json(view_of(island, island.head.members[0], island.nodes[0]))
+    assert "head1" in told
+    assert "postgresql" not in told
+    assert "other" not in told
