@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from xml.etree import ElementTree
 
 from ccs.launchers.jobs import JobState, JobStatus, Order
-from ccs.launchers.script import Options, call, job_script, main, size
+from ccs.launchers.script import Options, call, job_environment, job_script, main, size
 from ccs.model.errors import CcsError
 
 _VARIABLE = re.compile(r"[A-Za-z_]\w*", re.ASCII)
@@ -37,6 +37,7 @@ def start(order: Order, options: Options) -> str:
             options.get("pe", "smp") if order.nodes == 1 else options.get("mpi_pe", "mpi"),
         ]
         flags.append(str(slots))
+    flags += ["-w", "e"] if order.exclude else []  # With no host left, it would wait for ever.
     flags += ["-q", options["queue"]] if "queue" in options else []
     flags += ["-p", _LEAST_PRIORITY] if order.background else []
     saved = _save_environment(order)
@@ -55,7 +56,7 @@ def _save_environment(order: Order) -> str:
     """In a private file, since `qstat -j` shows everybody what `qsub -V` takes along."""
     descriptor, path = tempfile.mkstemp(".env", dir=os.path.dirname(order.output))
     with open(descriptor, "wb") as file:
-        for name, value in {**os.environ, **order.environment}.items():
+        for name, value in job_environment(order).items():
             if _VARIABLE.fullmatch(name) and not _OF_THE_NODE.fullmatch(name):
                 file.write(os.fsencode(f"export {name}={shlex.quote(value)}\n"))
     return path

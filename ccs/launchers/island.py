@@ -41,7 +41,7 @@ def terms_of(order: Order) -> dict[str, Any]:
         terms["cpus"] = f"{order.cpus}-{order.most_cpus}"
     else:
         terms["cpus"] = order.cpus
-    if order.seconds < order.most_seconds:
+    if order.seconds < order.most_seconds and not order.background:
         terms["time"] = (order.seconds, order.most_seconds)
     terms |= {"mem": order.memory_mib, "gpus_per_node": order.gpus, "exclude": order.exclude}
     terms["background"] = order.background

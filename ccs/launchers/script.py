@@ -52,13 +52,19 @@ def call(*command: str, input: str = "", environment: Mapping[str, str] | None =
             command,
             input=os.fsencode(input),
             capture_output=True,
-            env={**os.environ, **(environment or {})},
+            env=environment,
         )
     except FileNotFoundError:
         raise CcsError(f"{command[0]} is not on the PATH.") from None
     if done.returncode:
         raise CcsError((done.stderr + done.stdout).decode(errors="replace").strip())
     return done.stdout.decode(errors="replace")
+
+
+def job_environment(order: Order) -> dict[str, str]:
+    """The caller's token for its island stays here."""
+    own = {name: value for name, value in os.environ.items() if name != "CCS_TOKEN"}
+    return own | dict(order.environment)
 
 
 def size(order: Order, options: Options) -> tuple[int, int]:

@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Sequence
 
 from ccs.launchers.jobs import JobState, JobStatus, Order
-from ccs.launchers.script import Options, call, job_script, main, size
+from ccs.launchers.script import Options, call, job_environment, job_script, main, size
 
 _PENDING = ("PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED")
 # With --time-min, Slurm settles the limit at the start. It is written [D-][H:]M:S.
@@ -40,7 +40,7 @@ def start(order: Order, options: Options) -> str:
         input=job_script(
             order, options, '"$SLURMD_NODENAME"', f'"${{limit:-{order.seconds}}}"', _LIMIT
         ),
-        environment=order.environment,
+        environment=job_environment(order),
     )
     return printed.strip().partition(";")[0]
 
@@ -49,7 +49,7 @@ def status(ids: Sequence[str], options: Options) -> dict[str, JobStatus]:
     # Asking by id fails once Slurm has forgotten the job.
     listed = call(
         *("squeue", "--noheader", "--all", f"--user={os.getuid()}", "--format=%i|%T|%S|%r"),
-        environment={"SLURM_TIME_FORMAT": "%s"},
+        environment=os.environ | {"SLURM_TIME_FORMAT": "%s"},
     )
     jobs = {}
     for id, state, expected, reason in (line.split("|", 3) for line in listed.splitlines()):

@@ -414,8 +414,8 @@ class PilotSettings(_message.Message):
     """By default the node's TMPDIR."""
     @_builtins.property
     def command(self) -> _request_pb2.Command:
-        """The directory, environment and umask of a pilot. The arguments are only the Python that runs
-        it, and the output is a directory, in which each pilot gets a file.
+        """The directory, environment and umask of the tasks. The arguments are only the Python that runs
+        a pilot, and the output is a directory, in which each pilot gets a file.
         """
 
     @_builtins.property
@@ -524,7 +524,6 @@ class TaskSpec(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     VALUES_FIELD_NUMBER: _builtins.int
     INPUTS_FIELD_NUMBER: _builtins.int
-    COMMAND_FIELD_NUMBER: _builtins.int
     PARENTS_FIELD_NUMBER: _builtins.int
     step: _builtins.int
     """The place of its step."""
@@ -534,10 +533,6 @@ class TaskSpec(_message.Message):
     def values(self) -> _containers.ScalarMap[_builtins.str, _builtins.bytes]: ...
     @_builtins.property
     def inputs(self) -> _containers.RepeatedCompositeFieldContainer[Global___File]: ...
-    @_builtins.property
-    def command(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
-        """In place of its step's. It has no placeholders."""
-
     @_builtins.property
     def parents(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The numbers of earlier tasks that must be done first."""
@@ -549,12 +544,11 @@ class TaskSpec(_message.Message):
         name: _builtins.bytes = ...,
         values: _abc.Mapping[_builtins.str, _builtins.bytes] | None = ...,
         inputs: _abc.Iterable[Global___File] | None = ...,
-        command: _abc.Iterable[_builtins.bytes] | None = ...,
         parents: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "inputs", b"inputs", "name", b"name", "parents", b"parents", "step", b"step", "values", b"values"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["inputs", b"inputs", "name", b"name", "parents", b"parents", "step", b"step", "values", b"values"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -938,8 +932,10 @@ class Pilot(_message.Message):
     END_FIELD_NUMBER: _builtins.int
     NODE_FIELD_NUMBER: _builtins.int
     CAPACITY_FIELD_NUMBER: _builtins.int
+    IDLE_FIELD_NUMBER: _builtins.int
     INSTANCE_FIELD_NUMBER: _builtins.int
     SEQUENCE_FIELD_NUMBER: _builtins.int
+    LEASES_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     launcher: _builtins.int
     """The place of its launcher."""
@@ -956,8 +952,8 @@ class Pilot(_message.Message):
     end: _builtins.float
     node: _builtins.str
     instance: _builtins.int
-    """As of its last exchange."""
     sequence: _builtins.int
+    leases: _builtins.int
     @_builtins.property
     def least(self) -> Global___Capacity:
         """What is asked for it."""
@@ -966,6 +962,10 @@ class Pilot(_message.Message):
     def exclude(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def capacity(self) -> Global___Capacity: ...
+    @_builtins.property
+    def idle(self) -> Global___Capacity:
+        """As of its last exchange."""
+
     def __init__(
         self,
         *,
@@ -983,12 +983,14 @@ class Pilot(_message.Message):
         end: _builtins.float = ...,
         node: _builtins.str = ...,
         capacity: Global___Capacity | None = ...,
+        idle: Global___Capacity | None = ...,
         instance: _builtins.int = ...,
         sequence: _builtins.int = ...,
+        leases: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_step", b"_step", "capacity", b"capacity", "least", b"least", "step", b"step"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_step", b"_step", "capacity", b"capacity", "idle", b"idle", "least", b"least", "step", b"step"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_step", b"_step", "capacity", b"capacity", "end", b"end", "exclude", b"exclude", "instance", b"instance", "job", b"job", "launcher", b"launcher", "least", b"least", "most_cpus", b"most_cpus", "most_seconds", b"most_seconds", "node", b"node", "number", b"number", "seconds", b"seconds", "sequence", b"sequence", "start", b"start", "state", b"state", "step", b"step"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_step", b"_step", "capacity", b"capacity", "end", b"end", "exclude", b"exclude", "idle", b"idle", "instance", b"instance", "job", b"job", "launcher", b"launcher", "leases", b"leases", "least", b"least", "most_cpus", b"most_cpus", "most_seconds", b"most_seconds", "node", b"node", "number", b"number", "seconds", b"seconds", "sequence", b"sequence", "start", b"start", "state", b"state", "step", b"step"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__step: _TypeAlias = _typing.Literal["step"]  # noqa: Y015
     _WhichOneofArgType__step: _TypeAlias = _typing.Literal["_step", b"_step"]  # noqa: Y015
@@ -1454,6 +1456,7 @@ class ExchangeRequest(_message.Message):
     SECONDS_LEFT_FIELD_NUMBER: _builtins.int
     REPORTS_FIELD_NUMBER: _builtins.int
     WAIT_SECONDS_FIELD_NUMBER: _builtins.int
+    FULL_FIELD_NUMBER: _builtins.int
     LEAVING_FIELD_NUMBER: _builtins.int
     STOPPED_FIELD_NUMBER: _builtins.int
     UNFIT_FIELD_NUMBER: _builtins.int
@@ -1471,6 +1474,8 @@ class ExchangeRequest(_message.Message):
     seconds_left: _builtins.float
     wait_seconds: _builtins.float
     """Wait so long, up to 10 s, for a task."""
+    full: _builtins.bool
+    """It takes no more tasks."""
     leaving: _builtins.bool
     """This is its last call."""
     stopped: _builtins.bool
@@ -1478,7 +1483,9 @@ class ExchangeRequest(_message.Message):
     unfit: _builtins.str
     """It leaves because its node is unfit, for this reason."""
     @_builtins.property
-    def capacity(self) -> Global___Capacity: ...
+    def capacity(self) -> Global___Capacity:
+        """What is 0 is taken to be the least that was asked for."""
+
     @_builtins.property
     def idle(self) -> Global___Capacity: ...
     @_builtins.property
@@ -1497,13 +1504,14 @@ class ExchangeRequest(_message.Message):
         seconds_left: _builtins.float = ...,
         reports: _abc.Iterable[Global___Report] | None = ...,
         wait_seconds: _builtins.float = ...,
+        full: _builtins.bool = ...,
         leaving: _builtins.bool = ...,
         stopped: _builtins.bool = ...,
         unfit: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["capacity", b"capacity", "idle", b"idle"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["campaign", b"campaign", "capacity", b"capacity", "idle", b"idle", "instance", b"instance", "leaving", b"leaving", "node", b"node", "pilot", b"pilot", "queued", b"queued", "reports", b"reports", "seconds_left", b"seconds_left", "sequence", b"sequence", "stopped", b"stopped", "unfit", b"unfit", "wait_seconds", b"wait_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["campaign", b"campaign", "capacity", b"capacity", "full", b"full", "idle", b"idle", "instance", b"instance", "leaving", b"leaving", "node", b"node", "pilot", b"pilot", "queued", b"queued", "reports", b"reports", "seconds_left", b"seconds_left", "sequence", b"sequence", "stopped", b"stopped", "unfit", b"unfit", "wait_seconds", b"wait_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1517,19 +1525,19 @@ class ExchangeResponse(_message.Message):
     DRAINED_FIELD_NUMBER: _builtins.int
     DISMISSED_FIELD_NUMBER: _builtins.int
     DEFINITION_FIELD_NUMBER: _builtins.int
-    STEP_FIELD_NUMBER: _builtins.int
+    PILOT_FIELD_NUMBER: _builtins.int
     drained: _builtins.bool
     """No task for it is free, and none will be."""
     dismissed: _builtins.bool
     """Its leases are void: it must kill its tasks, and leave."""
-    step: _builtins.int
-    """Set if it serves only this step."""
     @_builtins.property
     def leases(self) -> _containers.RepeatedCompositeFieldContainer[Global___Lease]: ...
     @_builtins.property
     def definition(self) -> Global___Definition:
-        """Without the environment."""
+        """These two are only in the first answer, and the definition is without the environment."""
 
+    @_builtins.property
+    def pilot(self) -> Global___Pilot: ...
     def __init__(
         self,
         *,
@@ -1537,15 +1545,13 @@ class ExchangeResponse(_message.Message):
         drained: _builtins.bool = ...,
         dismissed: _builtins.bool = ...,
         definition: Global___Definition | None = ...,
-        step: _builtins.int | None = ...,
+        pilot: Global___Pilot | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_step", b"_step", "definition", b"definition", "step", b"step"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["definition", b"definition", "pilot", b"pilot"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_step", b"_step", "definition", b"definition", "dismissed", b"dismissed", "drained", b"drained", "leases", b"leases", "step", b"step"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["definition", b"definition", "dismissed", b"dismissed", "drained", b"drained", "leases", b"leases", "pilot", b"pilot"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__step: _TypeAlias = _typing.Literal["step"]  # noqa: Y015
-    _WhichOneofArgType__step: _TypeAlias = _typing.Literal["_step", b"_step"]  # noqa: Y015
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__step) -> _WhichOneofReturnType__step | None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ExchangeResponse: _TypeAlias = ExchangeResponse  # noqa: Y015
 
@@ -1639,6 +1645,7 @@ class DriveRequest(_message.Message):
     NEWS_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
     WAIT_SECONDS_FIELD_NUMBER: _builtins.int
+    MOST_PENDING_FIELD_NUMBER: _builtins.int
     campaign: _builtins.int
     launcher: _builtins.int
     """The place of the launcher."""
@@ -1648,6 +1655,8 @@ class DriveRequest(_message.Message):
     """Why the launcher could not be asked or obeyed."""
     wait_seconds: _builtins.float
     """Wait so long, up to 10 s, for a pilot to start or to end."""
+    most_pending: _builtins.int
+    """How many pilots of one kind may wait in the launcher's queue."""
     @_builtins.property
     def news(self) -> _containers.RepeatedCompositeFieldContainer[Global___PilotNews]: ...
     def __init__(
@@ -1659,10 +1668,11 @@ class DriveRequest(_message.Message):
         news: _abc.Iterable[Global___PilotNews] | None = ...,
         error: _builtins.str = ...,
         wait_seconds: _builtins.float = ...,
+        most_pending: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["campaign", b"campaign", "error", b"error", "launcher", b"launcher", "news", b"news", "since", b"since", "wait_seconds", b"wait_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["campaign", b"campaign", "error", b"error", "launcher", b"launcher", "most_pending", b"most_pending", "news", b"news", "since", b"since", "wait_seconds", b"wait_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

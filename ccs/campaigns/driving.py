@@ -1,0 +1,132 @@
+"""Has a launcher start and end the pilots that the service asks for, and tells it what they do."""
+
+import contextlib
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Protocol
+
+from ccs.launchers import JobState, JobStatus, Order
+from ccs.model.errors import CcsError
+from ccs.rpc.v1 import campaign_pb2 as pb
+
+_STATES = {
+    JobState.PENDING: pb.PILOT_STATE_PENDING,
+    JobState.RUNNING: pb.PILOT_STATE_STARTING,
+    JobState.ENDED: pb.PILOT_STATE_ENDED,
+}
+_LAST_WORDS = 500
+
+
+class Starter(Protocol):
+    """A launcher, or what the service has in place of one."""
+
+    def start(self, order: Order) -> str: ...
+    def status(self, ids: Sequence[str]) -> Mapping[str, JobStatus]: ...
+    def log(self, id: str, output: str) -> str: ...
+    def terminate(self, ids: Sequence[str]) -> None: ...
+
+
+class Driving:
+    def __init__(
+        self,
+        starter: Starter,
+        campaign: int,
+        definition: pb.Definition,
+        environment: Mapping[str, str],
+        python: str = "",
+    ) -> None:
+        self._starter, self._campaign, self._definition = starter, campaign, definition
+        self._environment = environment
+        self._python = python or os.fsdecode(definition.pilots.command.arguments[0])
+
+    def run(
+        self,
+        call: Callable[[pb.DriveRequest], pb.DriveResponse],
+        launcher: int,
+        most_pending: int,
+        poll_seconds: float,
+    ) -> None:
+        """Until the service has no more use for it."""
+        request = pb.DriveRequest(
+            campaign=self._campaign,
+            launcher=launcher,
+            since=time.time(),
+            most_pending=most_pending,
+            wait_seconds=poll_seconds,
+        )
+        due = 0.0
+        while not (answer := call(request)).dismissed:
+            request.ClearField("news")
+            request.error = ""
+            try:
+                request.news.extend(self._start(answer.pilots))
+                request.news.extend(self._end(answer.pilots))
+                if any(each.state == pb.PILOT_STATE_WANTED for each in answer.pilots):
+                    due = 0
+                if time.monotonic() >= due:
+                    request.news.extend(self._look(answer.pilots))
+                    due = time.monotonic() + poll_seconds
+            except CcsError as error:
+                request.error = str(error)
+                time.sleep(poll_seconds)
+
+    def _start(self, pilots: Sequence[pb.Pilot]) -> Iterator[pb.PilotNews]:
+        failure = ""
+        for pilot in (each for each in pilots if each.state == pb.PILOT_STATE_WANTED):
+            try:
+                if not failure:
+                    pilot.job = self._starter.start(self._order(pilot))
+            except CcsError as error:
+                failure = str(error)
+            state = pb.PILOT_STATE_ENDED if failure else pb.PILOT_STATE_PENDING
+            yield pb.PilotNews(number=pilot.number, state=state, job=pilot.job, message=failure)
+
+    def _end(self, pilots: Sequence[pb.Pilot]) -> list[pb.PilotNews]:
+        ending = [each for each in pilots if each.state == pb.PILOT_STATE_ENDING]
+        if jobs := [each.job for each in ending if each.job]:
+            self._starter.terminate(jobs)
+        return [
+            pb.PilotNews(number=each.number, state=pb.PILOT_STATE_ENDED, job=each.job)
+            for each in ending
+        ]
+
+    def _look(self, pilots: Sequence[pb.Pilot]) -> list[pb.PilotNews]:
+        alive = {each.job: each for each in pilots if each.state != pb.PILOT_STATE_ENDING}
+        alive.pop("", None)
+        found = []
+        for job, status in self._starter.status(list(alive)).items() if alive else ():
+            news = pb.PilotNews(
+                number=alive[job].number,
+                state=_STATES[status.state],
+                job=job,
+                start=status.start or 0,
+                cpus=status.cpus,
+                message=status.message,
+            )
+            if status.state is JobState.ENDED and alive[job].state != pb.PILOT_STATE_RUNNING:
+                with contextlib.suppress(CcsError):
+                    self._starter.terminate([job])  # Some clusters keep a job that cannot start.
+                    log = self._starter.log(job, self._order(alive[job]).output)
+                    news.message = f"{news.message} {log.strip()[-_LAST_WORDS:]}".strip()
+            found.append(news)
+        return found
+
+    def _order(self, pilot: pb.Pilot) -> Order:
+        settings, name = self._definition.pilots, f"{self._campaign}-{pilot.number}"
+        return Order(
+            name=f"{self._definition.name}.pilot",
+            command=[self._python, "-P", "-m", "ccs.campaigns.pilot", *name.split("-")],
+            directory="/",  # A node that lacks the campaign's is unfit, and the pilot must say so.
+            output=os.path.join(os.fsdecode(settings.command.output), f"pilot-{name}.log"),
+            seconds=pilot.seconds,
+            most_seconds=pilot.most_seconds,
+            nodes=self._definition.steps[pilot.step].nodes if pilot.HasField("step") else 1,
+            cpus=pilot.least.cpus,
+            most_cpus=pilot.most_cpus,
+            memory_mib=pilot.least.memory_mib,
+            gpus=pilot.least.gpus,
+            exclude=list(pilot.exclude),
+            background=settings.background,
+            environment=self._environment,
+        )

@@ -1,0 +1,138 @@
+"""A pilot's leases: those that wait, the threads that run them, and the reports that are due."""
+
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from ccs.campaigns.pilot.faults import Unfit
+from ccs.campaigns.pilot.wrapper import Outfit, Wrapper
+from ccs.rpc.v1 import campaign_pb2 as pb
+
+_STALE_SECONDS = 2.0
+"""A lease that has waited so long behind other tasks goes back, for a pilot that is idle."""
+_REPORT_BYTES = 2 * 1024 * 1024
+
+
+@dataclass(frozen=True, slots=True)
+class _Need:
+    cpus: int
+    memory_mib: int
+    gpus: int
+
+
+class Bench:
+    def __init__(self, outfit: Outfit, pilot: pb.Pilot) -> None:
+        capacity = pilot.capacity
+        self._outfit, self._has_it_all = outfit, pilot.HasField("step")
+        self._needs = [
+            _Need(capacity.cpus, 0, 0)
+            if step.nodes
+            else _Need(step.cpus, step.memory_mib, step.gpus)
+            for step in outfit.definition.steps
+        ]
+        self._cpus, self._memory_mib = capacity.cpus, capacity.memory_mib
+        visible = os.environb.get(b"CUDA_VISIBLE_DEVICES", b"")
+        numbered = [b"%d" % each for each in range(capacity.gpus)]
+        self._gpus = visible.split(b",")[: capacity.gpus] if visible else numbered
+        self._has_gpus = bool(self._gpus)
+        self._guard = threading.Lock()
+        self._has_work = threading.Condition(self._guard)
+        self._queue: deque[tuple[float, pb.Lease]] = deque()
+        self._reports: deque[pb.Report] = deque()
+        self._running = self._low_water = 0
+        self.wants_more = threading.Event()
+        self.unfit = ""
+        for _ in range(1 if self._has_it_all else capacity.cpus):
+            threading.Thread(target=self._work, args=[Wrapper(outfit)], daemon=True).start()
+
+    @property
+    def is_empty(self) -> bool:
+        with self._guard:
+            return not (self._queue or self._running or self._reports)
+
+    @property
+    def has_reports(self) -> bool:
+        return bool(self._reports)
+
+    @property
+    def has_room(self) -> bool:
+        return self._cpus > 0 and not self._queue
+
+    def add(self, leases: Iterable[pb.Lease]) -> None:
+        with self._guard:
+            self._queue.extend((time.monotonic(), lease) for lease in leases)
+            self._low_water = max(0, len(self._queue) - self._cpus) // 2
+            self._has_work.notify_all()
+
+    def give_back(self, *, everything: bool = False) -> None:
+        with self._guard:
+            stale = time.monotonic() - (0 if everything else _STALE_SECONDS)
+            while self._queue and self._queue[0][0] <= stale:
+                self._reports.append(_returned(self._queue.popleft()[1]))
+
+    def fill_in(self, request: pb.ExchangeRequest) -> None:
+        """Move reports into the request, and say how much room there is."""
+        with self._guard:
+            self.wants_more.clear()
+            size = 0
+            while self._reports and size < _REPORT_BYTES:
+                size += self._reports[0].ByteSize()
+                request.reports.append(self._reports.popleft())
+            if self._reports:
+                self.wants_more.set()
+            request.queued = len(self._queue)
+            request.full |= bool(self.unfit)
+            if not request.full:
+                request.idle.cpus, request.idle.gpus = self._cpus, len(self._gpus)
+                request.idle.memory_mib = self._memory_mib
+
+    def _work(self, wrapper: Wrapper) -> None:
+        while True:
+            lease, need, gpus = self._next()
+            variables = {} if self._has_it_all else {b"CCS_CPUS": b"%d" % need.cpus}
+            if self._has_gpus and not self._has_it_all:
+                variables[b"CUDA_VISIBLE_DEVICES"] = b",".join(gpus)
+            try:
+                report = wrapper.run(lease, variables)
+            except Unfit as error:
+                self.unfit, report = str(error), _returned(lease)
+            with self._guard:
+                self._reports.append(report)
+                self._running -= 1
+                self._cpus += need.cpus
+                self._memory_mib += need.memory_mib
+                self._gpus += gpus
+                if len(self._queue) <= self._low_water or self.unfit:
+                    self.wants_more.set()
+
+    def _next(self) -> tuple[pb.Lease, _Need, list[bytes]]:
+        with self._guard:
+            while not self._can_start():
+                self._has_work.wait()
+            _, lease = self._queue.popleft()
+            need = self._needs[lease.spec.step]
+            self._running += 1
+            self._cpus -= need.cpus
+            self._memory_mib -= need.memory_mib
+            gpus, self._gpus = self._gpus[: need.gpus], self._gpus[need.gpus :]
+            if self._can_start():
+                self._has_work.notify()
+        return lease, need, gpus
+
+    def _can_start(self) -> bool:
+        if not self._queue or self.unfit:
+            return False
+        need = self._needs[self._queue[0][1].spec.step]
+        return (
+            need.cpus <= self._cpus
+            and need.memory_mib <= self._memory_mib
+            and need.gpus <= len(self._gpus)
+        )
+
+
+def _returned(lease: pb.Lease) -> pb.Report:
+    attempt = pb.Try(ending=pb.ENDING_RETURNED)
+    return pb.Report(number=lease.number, serial=lease.serial, attempt=attempt)

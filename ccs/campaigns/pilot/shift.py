@@ -1,0 +1,191 @@
+"""A pilot's talk with the service, from its first call to its last."""
+
+import contextlib
+import logging
+import os
+import secrets
+import subprocess
+import time
+from collections.abc import Iterator
+
+from ccs.campaigns.pilot.bench import Bench
+from ccs.campaigns.pilot.faults import Interrupted, Unfit
+from ccs.campaigns.pilot.processes import Processes
+from ccs.campaigns.pilot.scratch import Scratch
+from ccs.campaigns.pilot.stores import Stores
+from ccs.campaigns.pilot.wrapper import Outfit
+from ccs.client.blocking import BlockingConnection, run
+from ccs.client.campaigns import files
+from ccs.client.campaigns.service import CAMPAIGNS
+from ccs.model.errors import CcsError, Unreachable
+from ccs.rpc.v1 import campaign_pb2 as pb
+
+log = logging.getLogger(__name__)
+
+_LOOK_SECONDS = 0.1
+_REPORT_SECONDS = 0.5
+_LONGEST_SILENCE_SECONDS = 10.0
+_LONGEST_PAUSE_SECONDS = 2.0
+_LINGER_SECONDS = 10.0
+"""How long it stays without a task, while others still run tasks that will make more."""
+_WAIT_SECONDS = 1.0
+_PATIENCE_SECONDS = 15 * 60
+"""With an island that does not answer."""
+_CHECK_SECONDS = 60
+
+
+class Shift:
+    def __init__(self, connection: BlockingConnection, campaign: int, number: int) -> None:
+        self._connection, self._began = connection, time.monotonic()
+        self._processes = Processes()
+        self._limit = float(_number("CCS_TIME_LIMIT"))
+        self._caller = pb.ExchangeRequest(
+            campaign=campaign,
+            pilot=number,
+            instance=secrets.randbits(62),
+            node=os.environ.get("CCS_NODE") or os.uname().nodename,
+            capacity=pb.Capacity(
+                cpus=_number("CCS_CPUS"), memory_mib=_number("CCS_MEMORY"), gpus=_number("CCS_GPUS")
+            ),
+        )
+
+    def work(self) -> None:
+        welcome = self._exchange(pb.ExchangeRequest())
+        if welcome.dismissed:
+            return
+        # Stopping a little early lets it say so, where the limit comes as SIGKILL.
+        self._limit = self._limit or welcome.pilot.seconds
+        self._limit -= min(5, self._limit / 20)
+        last = pb.ExchangeRequest(leaving=True)
+        try:
+            with self._outfit(welcome.definition) as outfit:
+                bench = Bench(outfit, welcome.pilot)
+                try:
+                    self._serve(bench, welcome.definition.pilots.lease_seconds)
+                    last.stopped = self._processes.is_stopped
+                finally:
+                    self._processes.stop()
+                self._clear(bench)
+                last.unfit = bench.unfit
+        except Unfit as error:
+            last.unfit = str(error)
+        except Interrupted:
+            log.warning("The service has dismissed this pilot.")
+            return
+        if last.unfit:
+            log.warning("This node is unfit. %s", last.unfit)
+        self._exchange(last)
+
+    def _serve(self, bench: Bench, lease_seconds: float) -> None:
+        silence = min(lease_seconds / 4, _LONGEST_SILENCE_SECONDS)
+        busy_until = changed = time.monotonic()
+        while not self._must_stop():
+            request, was_empty = pb.ExchangeRequest(), bench.is_empty
+            request.wait_seconds = min(_WAIT_SECONDS, silence) if was_empty else 0
+            bench.fill_in(request)
+            answer = self._exchange(request)
+            if answer.dismissed:
+                raise Interrupted
+            bench.add(answer.leases)
+            now = time.monotonic()
+            busy_until = now if answer.leases or not was_empty else busy_until
+            if bench.is_empty:
+                if answer.drained or bench.unfit or now - busy_until > _LINGER_SECONDS:
+                    return
+                continue
+            # With a task running it cannot wait at the service, so it asks ever more seldom.
+            changed = now if request.reports or answer.leases else changed
+            pause = min((now - changed) / 4, _LONGEST_PAUSE_SECONDS)
+            while not bench.wants_more.wait(_LOOK_SECONDS) and not self._must_stop():
+                bench.give_back(everything=bool(bench.unfit))
+                quiet = time.monotonic() - now
+                if (
+                    quiet >= silence
+                    or (bench.has_reports and quiet >= _REPORT_SECONDS)
+                    or (bench.has_room and quiet >= pause)
+                ):
+                    break
+            bench.give_back(everything=bool(bench.unfit))
+
+    def _clear(self, bench: Bench) -> None:
+        """Report on the tasks that were killed, and give the others back."""
+        kind = "pilot out of time" if self._seconds_left() <= 1 else "pilot stopped"
+        while not bench.is_empty:
+            bench.give_back(everything=True)
+            bench.wants_more.wait(_LOOK_SECONDS)
+            bench.fill_in(request := pb.ExchangeRequest(full=True))
+            for report in request.reports:
+                if report.attempt.ending == pb.ENDING_LOST:
+                    report.attempt.kind = kind
+            self._exchange(request)
+
+    def _must_stop(self) -> bool:
+        return self._processes.is_stopped or self._seconds_left() <= 0
+
+    def _seconds_left(self) -> float:
+        return self._began + self._limit - time.monotonic()
+
+    def _exchange(self, request: pb.ExchangeRequest) -> pb.ExchangeResponse:
+        self._caller.sequence += 1
+        request.MergeFrom(self._caller)
+        give_up = time.monotonic() + _PATIENCE_SECONDS
+        while True:
+            request.seconds_left = max(0, self._seconds_left())
+            try:
+                return run(self._connection.call(CAMPAIGNS.Exchange, request))
+            except CcsError as error:
+                # The base class is a store that cannot be written, which may pass too.
+                is_passing = type(error) in (CcsError, Unreachable)
+                if not is_passing or self._processes.is_stopped or time.monotonic() > give_up:
+                    raise
+                log.warning("%s", error)
+                time.sleep(_WAIT_SECONDS)
+
+    def _holds(self, lease: pb.Lease) -> bool:
+        request = pb.CheckLeaseRequest(
+            campaign=self._caller.campaign, number=lease.number, serial=lease.serial
+        )
+        while not self._processes.is_stopped:
+            with contextlib.suppress(CcsError):
+                return run(self._connection.call(CAMPAIGNS.CheckLease, request)).held
+            time.sleep(_WAIT_SECONDS)
+        return False
+
+    @contextlib.contextmanager
+    def _outfit(self, definition: pb.Definition) -> Iterator[Outfit]:
+        settings, campaign = definition.pilots, self._caller.campaign
+        try:
+            os.chdir(settings.command.directory)
+            os.environb[b"PWD"] = settings.command.directory
+            if settings.command.HasField("umask"):
+                os.umask(settings.command.umask)
+            name = repr((campaign, self._caller.node, definition.stores[0])).encode()
+            scratch = Scratch(settings.scratch, name)
+        except OSError as error:
+            path = os.fsdecode(error.filename or "Its scratch")
+            raise Unfit(f"{path}: {files.cause_of(error)}.") from None
+        with contextlib.closing(scratch):
+            self._check(settings)
+            stores = Stores(definition.stores)
+            yield Outfit(campaign, definition, scratch, stores, self._processes, self._holds)
+
+    def _check(self, settings: pb.PilotSettings) -> None:
+        if not settings.check:
+            return
+        try:
+            done = subprocess.run(
+                list(settings.check),
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=min(_CHECK_SECONDS, 0.75 * settings.lease_seconds),
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise Unfit(f"The check failed: {files.cause_of(error)}.") from None
+        if done.returncode:
+            said = (done.stdout + done.stderr)[-500:].decode(errors="replace").strip()
+            raise Unfit(f"The check exited with {done.returncode}. {said}".strip())
+
+
+def _number(variable: str) -> int:
+    value = os.environ.get(variable, "")
+    return int(value) if value.isdecimal() else 0

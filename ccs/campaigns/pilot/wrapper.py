@@ -1,0 +1,223 @@
+"""One try of a task: stage in, run, stage out. It is done only if all three succeed."""
+
+import contextlib
+import errno
+import os
+import shutil
+import signal
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from ccs.campaigns.pilot import results
+from ccs.campaigns.pilot.faults import Failure, Interrupted, Unfit
+from ccs.campaigns.pilot.processes import Processes
+from ccs.campaigns.pilot.scratch import Scratch, base_name, is_unchanged
+from ccs.campaigns.pilot.stores import Claim, Stores
+from ccs.client.campaigns import files
+from ccs.client.campaigns.placeholders import Template, filled, names_in
+from ccs.rpc.v1 import campaign_pb2 as pb
+
+_STDERR_OF_A_FAILURE = 2_000
+_STDERR_OF_A_SUCCESS = 200
+_NO_PROGRAM = (errno.ENOENT, errno.EACCES)
+
+
+@dataclass(frozen=True, slots=True)
+class Outfit:
+    """What the tasks of one pilot share."""
+
+    campaign: int
+    definition: pb.Definition
+    scratch: Scratch
+    stores: Stores
+    processes: Processes
+    holds: Callable[[pb.Lease], bool]
+
+
+class Wrapper:
+    """For one thread, and one task after another."""
+
+    def __init__(self, outfit: Outfit) -> None:
+        self._outfit, self._scratch = outfit, outfit.scratch
+        self._steps = list(outfit.definition.steps)
+        self._templates = [Template(step.command) for step in self._steps]
+        self._followers = [
+            {at: later for at, later in enumerate(self._steps) if place in later.after}
+            for place in range(len(self._steps))
+        ]
+        self._environment = dict(os.environb) | {b"CCS_CAMPAIGN": b"%d" % outfit.campaign}
+        self._directory = outfit.scratch.new_directory()
+        self._stdout = self._directory + b"/stdout"
+        self._stderr = os.open(self._directory + b"/stderr", os.O_RDWR | os.O_CREAT | os.O_APPEND)
+        self._nothing = os.open(os.devnull, os.O_RDONLY)
+
+    def run(self, lease: pb.Lease, variables: Mapping[bytes, bytes]) -> pb.Report:
+        """Raises Unfit, which is no try."""
+        report = pb.Report(number=lease.number, serial=lease.serial)
+        attempt = report.attempt
+        attempt.start = time.time()
+        try:
+            if not (lease.HasField("earlier") and self._skip(lease, report)):
+                with contextlib.ExitStack() as leftovers:
+                    self._try(lease, variables, report, leftovers)
+        except Interrupted:
+            attempt.ending = pb.ENDING_LOST
+        except Failure as failure:
+            attempt.ending, attempt.kind = pb.ENDING_FAILED, failure.kind
+            attempt.message = str(failure).encode(errors="replace").decode()
+        except OSError as error:
+            raise Unfit(f"Its scratch fails: {files.cause_of(error)}.") from error
+        if attempt.ending not in (pb.ENDING_DONE, pb.ENDING_SKIPPED):
+            report.ClearField("outputs")
+        attempt.end = time.time()
+        return report
+
+    def _skip(self, lease: pb.Lease, report: pb.Report) -> bool:
+        outputs = lease.earlier.outputs
+        try:
+            if not all(is_unchanged(output.file) for output in outputs):
+                return False
+            results.cut(
+                outputs, [each.file.url for each in outputs], self._followers[lease.spec.step]
+            )
+        except OSError:
+            return False
+        report.outputs.extend(outputs)
+        report.attempt.ending, report.attempt.message = (
+            pb.ENDING_SKIPPED,
+            lease.earlier.tries[0].message,
+        )
+        return True
+
+    def _try(
+        self,
+        lease: pb.Lease,
+        variables: Mapping[bytes, bytes],
+        report: pb.Report,
+        leftovers: contextlib.ExitStack,
+    ) -> None:
+        task, attempt = lease.spec, report.attempt
+        step, names = self._steps[task.step], self._templates[task.step].names
+        values = {"task": task.name, **task.values}
+        inputs = self._stage_in(task, attempt, leftovers)
+        stdin = self._nothing
+        if inputs and ("input" in names or "inputs" not in names):
+            values["input"] = inputs[0] if len(inputs) == 1 else self._joined(inputs, leftovers)
+            if "input" not in names:
+                leftovers.callback(os.close, stdin := os.open(values["input"], os.O_RDONLY))
+        for fetch in step.fetch:
+            values[fetch.name] = self._fetch(fetch, values, leftovers)
+        outdir = None
+        if "outdir" in names:
+            os.mkdir(outdir := self._temporary(b"out", leftovers))
+            values["outdir"] = outdir
+        arguments, more = self._templates[task.step].fill(values, inputs)
+        environment = self._environment | more
+        environment.update(variables)
+        environment[b"CCS_STEP"], environment[b"CCS_TASK"] = step.name.encode(), task.name
+        environment[b"CCS_TRY"] = b"%d" % lease.attempt
+        stdout = os.open(self._stdout, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+        leftovers.callback(os.unlink, self._stdout)
+        began = time.monotonic()
+        try:
+            self._execute(step, arguments, environment, stdin, stdout, attempt)
+        finally:
+            attempt.command_seconds = time.monotonic() - began
+            os.close(stdout)
+        self._stage_out(lease, outdir, report)
+        attempt.ending = pb.ENDING_DONE
+
+    def _stage_in(
+        self, task: pb.TaskSpec, attempt: pb.Try, leftovers: contextlib.ExitStack
+    ) -> list[bytes]:
+        paths, is_result = [], bool(self._steps[task.step].after)
+        for number, input in enumerate(task.inputs, 1):
+            name = b"%d-%s" % (number, base_name(input.url))
+            to = self._temporary(name, leftovers)
+            path, was_here = self._scratch.stage_in(input, to, may_be_kept=is_result)
+            paths.append(path)
+            attempt.local |= was_here
+        return paths
+
+    def _joined(self, inputs: Sequence[bytes], leftovers: contextlib.ExitStack) -> bytes:
+        with open(path := self._temporary(b"inputs", leftovers), "wb") as whole:
+            for input in inputs:
+                with open(input, "rb") as part:
+                    shutil.copyfileobj(part, whole)
+        return path
+
+    def _fetch(
+        self, fetch: pb.Fetch, values: Mapping[str, bytes], leftovers: contextlib.ExitStack
+    ) -> bytes:
+        url = filled(fetch.url.encode(), values).removeprefix(b"file://")
+        sha256 = os.fsdecode(filled(fetch.sha256.encode(), values))
+        is_own = bool(names_in(fetch.url.encode()))
+        name = b"%s-%s" % (fetch.name[:50].encode(), base_name(url))
+        try:
+            return self._scratch.fetch(
+                url, sha256, self._temporary(name, leftovers) if is_own else None
+            )
+        except OSError as error:
+            said = f"{os.fsdecode(url)} cannot be fetched: {files.cause_of(error)}."
+            raise Failure("fetch", said) if is_own else Unfit(said) from None
+
+    def _execute(
+        self,
+        step: pb.Step,
+        arguments: Sequence[bytes],
+        environment: Mapping[bytes, bytes],
+        stdin: int,
+        stdout: int,
+        attempt: pb.Try,
+    ) -> None:
+        try:
+            descriptors = (stdin, stdout, self._stderr)
+            code = self._outfit.processes.run(arguments, environment, descriptors, step.seconds)
+        except (OSError, ValueError) as error:
+            said = f"{os.fsdecode(arguments[0])} cannot be run: {files.cause_of(error)}."
+            if getattr(error, "errno", None) in _NO_PROGRAM and arguments[0] == step.command[0]:
+                raise Unfit(said) from None
+            raise Failure("cannot run", said) from None
+        finally:
+            stderr = self._take_stderr()
+        if code:
+            kind = f"exit {code}" if code > 0 else (signal.strsignal(-code) or "signal").lower()
+            raise Failure(kind, stderr)
+        attempt.message = stderr[-_STDERR_OF_A_SUCCESS:]
+
+    def _take_stderr(self) -> str:
+        if not (size := os.lseek(self._stderr, 0, os.SEEK_END)):
+            return ""
+        end = os.pread(self._stderr, _STDERR_OF_A_FAILURE, max(0, size - _STDERR_OF_A_FAILURE))
+        os.ftruncate(self._stderr, 0)
+        return end.decode(errors="replace").strip()
+
+    def _stage_out(self, lease: pb.Lease, outdir: bytes | None, report: pb.Report) -> None:
+        task, outfit = lease.spec, self._outfit
+        paths = results.collect(self._stdout, outdir, report.outputs)
+        followers = self._followers[task.step]
+        results.cut(report.outputs, paths, followers)
+        names = [results.place(self._steps[task.step], task, each) for each in report.outputs]
+        claim = Claim(outfit.campaign, lease.serial, lambda: outfit.holds(lease))
+        store = outfit.stores.stage_out(dict(zip(names, paths, strict=True)), claim)
+        for output, name, path in zip(report.outputs, names, paths, strict=True):
+            output.file.url = b"%s/%s" % (store, name)
+            if not files.is_remote(store):
+                with contextlib.suppress(OSError):
+                    output.file.modified_ns = os.stat(output.file.url).st_mtime_ns
+            if followers:
+                self._scratch.keep(path, output.file)
+
+    def _temporary(self, name: bytes, leftovers: contextlib.ExitStack) -> bytes:
+        leftovers.callback(_remove, path := b"%s/%s" % (self._directory, name))
+        return path
+
+
+def _remove(path: bytes) -> None:
+    try:
+        os.unlink(path)
+    except FileNotFoundError:
+        pass
+    except OSError:
+        shutil.rmtree(path)

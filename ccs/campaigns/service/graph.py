@@ -1,0 +1,177 @@
+"""Makes tasks, and frees those that waited for others. `flow` has the rules."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from sqlalchemy import bindparam, delete, insert, select, update
+
+from ccs.campaigns.service.flow import Gate
+from ccs.campaigns.service.ledger import Ledger, batches
+from ccs.campaigns.service.tables import AnyRow, edges, gates, parts, tasks
+from ccs.client.campaigns.limits import MAX_GATHERED, MAX_TASKS
+from ccs.model.errors import InvalidInput
+from ccs.rpc.v1 import campaign_pb2 as pb
+
+_ALL_KEYS = b""
+_KEY = b"="
+"""In the store this comes before each key, which may be empty itself."""
+
+
+class TooLarge(InvalidInput):
+    pass
+
+
+class Growth:
+    """Collects changes, and writes them together in `settle`."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger, self._db, self._flow = ledger, ledger.db, ledger.flow
+        self._campaign = ledger.campaign
+        self._rows: dict[Any, list[dict[str, object]]] = {tasks: [], edges: [], parts: []}
+        self._holds: Counter[Gate] = Counter()
+        self._finished: list[int] = []
+        self._count = self._campaign.last_task
+        self._added: Counter[tuple[int, bool]] = Counter()
+
+    def add(self, task: pb.TaskSpec, priority: int = 0, near: str | None = None) -> None:
+        self._count += 1
+        if self._count > MAX_TASKS:
+            raise TooLarge(f"A campaign may have at most {MAX_TASKS:,} tasks. Make larger pieces.")
+        id, step, parents = self._ledger.id_of(self._count), task.step, set(task.parents)
+        self._rows[tasks].append(
+            {
+                "id": id,
+                "lane": self._ledger.id_of(step),
+                "state": pb.TASK_STATE_WAITING if parents else pb.TASK_STATE_FREE,
+                "rank": -priority,
+                "blockers": len(parents),
+                "near": near,
+                "spec": task.SerializeToString(),
+            }
+        )
+        self._added[step, bool(parents)] += 1
+        for parent in parents:
+            self._rows[edges].append({"parent": self._ledger.id_of(parent), "child": id})
+        if self._flow.gatherers:
+            self._holds.update(self._flow.held_by(step, task.values))
+
+    def finish(
+        self, id: int, task: pb.TaskSpec, outputs: Sequence[pb.Output], priority: int, node: str
+    ) -> None:
+        self._finished.append(id)
+        for successor in self._flow.successors(task, outputs):
+            if successor.step not in self._flow.gatherers:
+                self.add(successor, priority, node)
+                continue
+            gate = self._flow.gate_of(successor)
+            self._holds[gate] += 0  # It may be new.
+            self._rows[parts].append(
+                {
+                    "lane": self._ledger.id_of(gate.step),
+                    "key": _stored(gate),
+                    "source": task.step,
+                    "name": successor.name,
+                    "node": node,
+                    "spec": successor.SerializeToString(),
+                }
+            )
+        if self._flow.gatherers:
+            self._holds.subtract(self._flow.held_by(task.step, task.values))
+
+    def settle(self) -> None:
+        self._write()
+        if self._finished and any(step.waiting for step in self._campaign.steps):
+            self._unblock()
+        for place in self._flow.gatherers:  # In this order, each affects only later ones.
+            if self._hold(place):
+                self._open(place)
+
+    def _write(self) -> None:
+        for table, rows in self._rows.items():
+            if rows:
+                self._db.execute(insert(table), rows)
+                rows.clear()
+        for (step, waits), number in self._added.items():
+            self._campaign.steps[step].waiting += number if waits else 0
+            self._campaign.steps[step].free += 0 if waits else number
+        self._added.clear()
+        self._campaign.last_task = self._count
+
+    def _unblock(self) -> None:
+        children: Counter[int] = Counter()
+        for ids in batches(self._finished):
+            children.update(self._db.scalars(select(edges.c.child).where(edges.c.parent.in_(ids))))
+        for ids in batches(children):
+            changes = []
+            query = select(tasks.c.id, tasks.c.lane, tasks.c.blockers).where(tasks.c.id.in_(ids))
+            for id, lane, blockers in self._db.execute(query).all():
+                left = blockers - children[id]
+                state = pb.TASK_STATE_WAITING if left else pb.TASK_STATE_FREE
+                changes.append({"which": id, "blockers": left, "state": state})
+                progress = self._campaign.steps[self._ledger.number_of(lane)]
+                progress.waiting -= not left
+                progress.free += not left
+            self._db.execute(update(tasks).where(tasks.c.id == bindparam("which")), changes)
+
+    def _hold(self, place: int) -> bool:
+        """Bring the counts of a step's gates up to date. True if there was any change."""
+        lane = self._ledger.id_of(place)
+        changed = {_stored(gate): gate for gate in self._holds if gate.step == place}
+        for keys in batches(changed):
+            query = select(gates.c.key).where(gates.c.lane == lane, gates.c.key.in_(keys))
+            known = set(self._db.scalars(query))
+            if new := [key for key in keys if key not in known]:
+                rows = [
+                    {"lane": lane, "key": key, "holds": self._holds[changed[key]]} for key in new
+                ]
+                self._db.execute(insert(gates), rows)
+            if known:
+                self._db.execute(
+                    update(gates)
+                    .where(gates.c.lane == lane, gates.c.key == bindparam("which"))
+                    .values(holds=gates.c.holds + bindparam("more")),
+                    [{"which": key, "more": self._holds[changed[key]]} for key in known],
+                )
+            for key in filter(None, new):
+                self._campaign.steps[place].waiting += 1
+                self._holds.update(self._flow.held_by_gate(changed[key]))
+        return bool(changed)
+
+    def _open(self, place: int) -> None:
+        here = gates.c.lane == self._ledger.id_of(place)
+        if self._db.scalar(select(gates.c.holds).where(here, gates.c.key == _ALL_KEYS)):
+            return
+        unheld = self._db.scalars(select(gates.c.key).where(here, gates.c.holds == 0))
+        for keys in batches(sorted(filter(None, unheld))):
+            theirs = (parts.c.lane == self._ledger.id_of(place)) & parts.c.key.in_(keys)
+            rows = self._db.execute(
+                select(parts.c.key, parts.c.node, parts.c.spec)
+                .where(theirs)
+                .order_by(parts.c.key, parts.c.source, parts.c.name)
+            )
+            for key, group in itertools.groupby(rows, lambda row: row.key):
+                sizes: Counter[str] = Counter()
+                task = self._flow.gathered(Gate(place, key[len(_KEY) :]), _specs(group, sizes))
+                self.add(task, near=sizes.most_common(1)[0][0])
+            for key in keys:
+                self._holds.subtract(self._flow.held_by_gate(Gate(place, key[len(_KEY) :])))
+            self._campaign.steps[place].waiting -= len(keys)
+            self._db.execute(delete(parts).where(theirs))
+            self._db.execute(delete(gates).where(here, gates.c.key.in_(keys)))
+            self._write()
+
+
+def _stored(gate: Gate) -> bytes:
+    return _ALL_KEYS if gate.key is None else _KEY + gate.key
+
+
+def _specs(rows: Iterator[AnyRow], sizes: Counter[str]) -> Iterator[pb.TaskSpec]:
+    """Adds up on the way how many bytes each node holds."""
+    for number, row in enumerate(rows):
+        if number >= MAX_GATHERED:
+            raise TooLarge(f"A task may gather at most {MAX_GATHERED:,} files. Gather by a key.")
+        part = pb.TaskSpec.FromString(row.spec)
+        sizes[row.node] += part.inputs[0].size
+        yield part

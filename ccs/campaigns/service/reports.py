@@ -1,0 +1,125 @@
+"""Takes in how tries have ended."""
+
+from collections.abc import Iterable
+
+from sqlalchemy import bindparam, select, update
+
+from ccs.campaigns.service.graph import Growth
+from ccs.campaigns.service.ledger import Ledger, batches
+from ccs.campaigns.service.tables import AnyRow, tasks
+from ccs.rpc.v1 import campaign_pb2 as pb
+
+FREE_LOSSES = 5
+"""How often beyond its retries a task may be lost. Mostly that is not the task's fault."""
+
+_KEPT_TRIES = 20
+_MAX_GROUPS = 200
+_MAX_MESSAGE = 2_000
+_HELD = select(
+    *(tasks.c.id, tasks.c.serial, tasks.c.pilot, tasks.c.rank, tasks.c.failures, tasks.c.losses),
+    *(tasks.c.near, tasks.c.avoid, tasks.c.spec, tasks.c.history),
+).where(tasks.c.id.in_(bindparam("ids", expanding=True)))
+_BY_ID = update(tasks).where(tasks.c.id == bindparam("which"))
+
+
+def take_in(ledger: Ledger, pilot: pb.Pilot, reports: Iterable[pb.Report]) -> None:
+    """Only the holder of a lease is heard, and only once."""
+    by_id = {ledger.id_of(report.number): report for report in reports}
+    holder, growth, changes = ledger.id_of(pilot.number), Growth(ledger), []
+    for ids in batches(by_id):
+        for row in ledger.db.execute(_HELD, {"ids": ids}).all():
+            if row.pilot == holder and row.serial == by_id[row.id].serial:
+                changes.append(_settle(ledger, pilot, row, by_id[row.id], growth))
+    if changes:
+        ledger.db.execute(_BY_ID.values(pilot=None, since=ledger.now), changes)
+        growth.settle()
+        ledger.end_if_finished()
+
+
+def take_back(
+    ledger: Ledger, pilot: pb.Pilot, ending: "pb.Ending.ValueType", message: str = ""
+) -> None:
+    """All that a pilot still holds."""
+    held = select(tasks.c.id, tasks.c.serial, tasks.c.since).where(
+        tasks.c.pilot == ledger.id_of(pilot.number)
+    )
+    reports = [
+        pb.Report(
+            number=ledger.number_of(id),
+            serial=serial,
+            attempt=pb.Try(ending=ending, kind="lost", message=message, start=since),
+        )
+        for id, serial, since in ledger.db.execute(held)
+    ]
+    take_in(ledger, pilot, reports)
+
+
+def _settle(
+    ledger: Ledger, pilot: pb.Pilot, row: AnyRow, report: pb.Report, growth: Growth
+) -> dict[str, object]:
+    id, _, _, rank, failures, losses, near, avoid, spec, history = row
+    task, attempt = pb.TaskSpec.FromString(spec), report.attempt
+    ending, progress = attempt.ending, ledger.campaign.steps[task.step]
+    attempt.node, attempt.pilot = pilot.node, pilot.number
+    seconds = attempt.end - attempt.start if 0 < attempt.end - attempt.start < 1e9 else 0
+    progress.running -= 1
+    if ending in (pb.ENDING_DONE, pb.ENDING_LOST):
+        progress.longest_seconds = max(progress.longest_seconds, seconds)
+    state = pb.TASK_STATE_FREE
+    if ending in (pb.ENDING_DONE, pb.ENDING_SKIPPED):
+        state = pb.TASK_STATE_DONE
+        progress.done += 1
+        ledger.campaign.launchers[pilot.launcher].done += 1
+        if ending == pb.ENDING_SKIPPED:
+            progress.skipped += 1
+        else:
+            progress.seconds += seconds
+            progress.command_seconds += min(seconds, attempt.command_seconds)
+        growth.finish(id, task, report.outputs, -rank, pilot.node)
+        for output in report.outputs:
+            output.ClearField("pieces")
+        history = _extended(history, pb.TaskHistory(tries=[attempt], outputs=report.outputs))
+    elif ending in (pb.ENDING_FAILED, pb.ENDING_LOST):
+        attempt.kind, attempt.message = attempt.kind[:40], attempt.message[-_MAX_MESSAGE:]
+        failures += ending == pb.ENDING_FAILED
+        losses += ending == pb.ENDING_LOST
+        near, avoid, retries = None, pilot.node, ledger.flow.steps[task.step].retries
+        if failures > retries or losses > retries + FREE_LOSSES:
+            state = pb.TASK_STATE_FAILED
+            progress.failed += 1
+        _group(ledger.campaign, task, report, is_final=state == pb.TASK_STATE_FAILED)
+        history = _extended(history, pb.TaskHistory(tries=[attempt]))
+    progress.free += state == pb.TASK_STATE_FREE
+    return {
+        "which": id,
+        "state": state,
+        "failures": failures,
+        "losses": losses,
+        "near": near,
+        "avoid": avoid,
+        "history": history,
+    }
+
+
+def _extended(history: bytes | None, more: pb.TaskHistory) -> bytes:
+    if not history:
+        return more.SerializeToString()
+    whole = pb.TaskHistory.FromString(history)
+    whole.MergeFrom(more)
+    del whole.tries[:-_KEPT_TRIES]
+    return whole.SerializeToString()
+
+
+def _group(campaign: pb.Campaign, task: pb.TaskSpec, report: pb.Report, *, is_final: bool) -> None:
+    """Its example is a task that has failed for good, once there is one."""
+    groups = [group for group in campaign.failures if group.step == task.step]
+    kind = report.attempt.kind
+    if len(campaign.failures) >= _MAX_GROUPS and all(group.kind != kind for group in groups):
+        kind = "other"
+    group = next((each for each in groups if each.kind == kind), None)
+    group = group or campaign.failures.add(step=task.step, kind=kind)
+    if not group.tries or (is_final and not group.tasks):
+        group.example_number, group.example_name = report.number, task.name
+        group.example.CopyFrom(report.attempt)
+    group.tries += 1
+    group.tasks += is_final

@@ -1,0 +1,131 @@
+"""Which tasks fit a pilot, and which pilots the work that is left calls for."""
+
+import math
+from collections.abc import Collection, Iterator
+
+from ccs.campaigns.service.flow import Flow
+from ccs.model.time import HOUR, MINUTE
+from ccs.rpc.v1 import campaign_pb2 as pb
+
+WAITING = (pb.PILOT_STATE_WANTED, pb.PILOT_STATE_PENDING)
+AT_WORK = (pb.PILOT_STATE_STARTING, pb.PILOT_STATE_RUNNING)
+
+_START_UP_SECONDS = 1.0
+"""No pilot is started for work that those at hand will have done before it could call."""
+_TASKS_PER_LIFE = 4
+_MARGIN = 1.25
+
+
+def mean_seconds(progress: pb.StepProgress) -> float | None:
+    timed = progress.done - progress.skipped
+    return progress.seconds / timed if timed else None
+
+
+def needed_seconds(step: pb.Step, progress: pb.StepProgress) -> float:
+    return step.seconds or progress.longest_seconds
+
+
+def slots(step: pb.Step, capacity: pb.Capacity) -> int:
+    """How many of the step's tasks fit side by side."""
+    if step.nodes:
+        return min(1, capacity.cpus)
+    room = capacity.cpus // step.cpus
+    if step.memory_mib:
+        room = min(room, capacity.memory_mib // step.memory_mib)
+    return min(room, capacity.gpus // step.gpus) if step.gpus else room
+
+
+def take(step: pb.Step, capacity: pb.Capacity, tasks: int) -> None:
+    capacity.cpus = 0 if step.nodes else capacity.cpus - tasks * step.cpus
+    if not step.nodes:
+        capacity.memory_mib -= tasks * step.memory_mib
+        capacity.gpus -= tasks * step.gpus
+
+
+def is_for(pilot: pb.Pilot, place: int, step: pb.Step) -> bool:
+    return pilot.step == place if pilot.HasField("step") else not step.nodes
+
+
+def can_run(pilot: pb.Pilot, place: int, flow: Flow, campaign: pb.Campaign, now: float) -> bool:
+    step = flow.steps[place]
+    needed = needed_seconds(step, campaign.steps[place])
+    # No pilot would ever have more time than one that was asked for this task, and is fresh.
+    is_best = not pilot.leases and pilot.seconds >= min(needed, pilot.most_seconds)
+    in_time = is_best or (pilot.state == pb.PILOT_STATE_RUNNING and now + needed <= pilot.end)
+    size = pilot.capacity if pilot.state == pb.PILOT_STATE_RUNNING else pilot.least
+    return is_for(pilot, place, step) and in_time and slots(step, size) > 0
+
+
+def has_work_ahead(pilot: pb.Pilot, flow: Flow, campaign: pb.Campaign, now: float) -> bool:
+    def may_get_tasks(place: int) -> bool:
+        above = (campaign.steps[each] for each in flow.above[place])
+        own = campaign.steps[place]
+        return bool(own.free or own.waiting) or any(each.free or each.running for each in above)
+
+    return campaign.state == pb.CAMPAIGN_STATE_RUNNING and any(
+        may_get_tasks(place) and can_run(pilot, place, flow, campaign, now)
+        for place in range(len(flow.steps))
+    )
+
+
+def more_pilots(
+    flow: Flow,
+    campaign: pb.Campaign,
+    pilots: Collection[pb.Pilot],
+    launcher: int,
+    most_pending: int,
+    now: float,
+) -> Iterator[pb.Pilot]:
+    """What waits in another launcher's queue does not count, since it may never start."""
+    counted = [
+        each
+        for each in pilots
+        if each.state in AT_WORK or (each.state in WAITING and each.launcher == launcher)
+    ]
+    room = flow.definition.pilots.most - sum(each.launcher == launcher for each in counted)
+    for place, progress in enumerate(campaign.steps):
+        while progress.free and room > 0:
+            able = [each for each in counted if can_run(each, place, flow, campaign, now)]
+            short = _uncovered(flow.steps[place], progress, able)
+            if short <= 0 or sum(each.state in WAITING for each in able) >= most_pending:
+                break
+            counted.append(_pilot_for(place, short, flow, campaign, launcher))
+            room -= 1
+            yield counted[-1]
+
+
+def _uncovered(step: pb.Step, progress: pb.StepProgress, able: list[pb.Pilot]) -> int:
+    """Free tasks that none of these pilots is about to take."""
+    idle = total = 0
+    for pilot in able:
+        if pilot.state == pb.PILOT_STATE_RUNNING:
+            idle, total = idle + slots(step, pilot.idle), total + slots(step, pilot.capacity)
+        else:
+            coming = max(1, slots(step, pilot.capacity))
+            idle, total = idle + coming, total + coming
+    mean = mean_seconds(progress)
+    if mean is not None and progress.free * mean < total * _START_UP_SECONDS:
+        return 0
+    return progress.free - idle
+
+
+def _pilot_for(
+    place: int, tasks: int, flow: Flow, campaign: pb.Campaign, launcher: int
+) -> pb.Pilot:
+    step, settings = flow.steps[place], flow.definition.pilots
+    needed = needed_seconds(step, campaign.steps[place])
+    least_seconds = max(MINUTE, math.ceil(_MARGIN * needed))
+    most_seconds = settings.seconds or max(HOUR, math.ceil(_TASKS_PER_LIFE * needed))
+    # Memory and GPUs do not grow with a range of CPUs.
+    is_diffuse = not (step.nodes or step.memory_mib or step.gpus)
+    most_cpus = tasks * step.cpus if is_diffuse else step.cpus
+    return pb.Pilot(
+        launcher=launcher,
+        state=pb.PILOT_STATE_WANTED,
+        step=place if step.nodes else None,
+        least=pb.Capacity(cpus=step.cpus, memory_mib=step.memory_mib, gpus=step.gpus),
+        most_cpus=max(step.cpus, min(most_cpus, settings.cpus or most_cpus, 65_536)),
+        seconds=min(least_seconds, most_seconds),
+        most_seconds=most_seconds,
+        exclude=sorted(campaign.launchers[launcher].unfit),
+    )

@@ -1,0 +1,17 @@
+"""The bounds on a campaign. docs/campaigns.md states them for users."""
+
+from typing import Final
+
+MAX_TASKS: Final = 9_999_999
+MAX_STEPS: Final = 200
+MAX_LAUNCHERS: Final = 16
+MAX_RETRIES: Final = 1_000
+MAX_PILOTS: Final = 10_000
+MAX_PRIORITY: Final = 1_000_000
+MAX_SPEC_BYTES: Final = 64 * 1024
+"""Of a task's name and values."""
+MAX_OUTPUTS: Final = 1_000
+"""Files in one task's {outdir}."""
+MAX_PIECES: Final = 9_999
+"""Of one task's results, for all later steps together."""
+MAX_GATHERED: Final = 1_000_000

@@ -1,0 +1,10 @@
+"""What all parties to a campaign share."""
+
+from ccs.client.connection import methods
+from ccs.rpc.v1 import campaign_pb2 as pb
+from ccs.rpc.v1.campaign_pb2_grpc import CampaignServiceStub
+
+CAMPAIGNS = methods(CampaignServiceStub)
+FINAL = (pb.CAMPAIGN_STATE_DONE, pb.CAMPAIGN_STATE_FAILED, pb.CAMPAIGN_STATE_CANCELLED)
+WAY_HOME = "CCS_PILOT_ISLAND"
+"""The variable that tells a pilot from a launcher where its campaign is: server, ca and token."""

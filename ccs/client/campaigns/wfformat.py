@@ -1,0 +1,107 @@
+"""Reads the record of a workflow's run, in WfCommons' WfFormat 1.2 to 1.5."""
+
+import graphlib
+import json
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ccs.client.campaigns import limits
+from ccs.client.campaigns.definition import Blueprint, draw_up
+from ccs.config.document import decoded
+from ccs.model.errors import InvalidInput
+from ccs.rpc.v1.campaign_pb2 import TaskSpec
+
+_MAX_BYTES = 512 * 1024 * 1024
+
+
+@dataclass(frozen=True, slots=True)
+class Workflow:
+    name: str
+    steps: list[str]
+    tasks: list[TaskSpec]
+    """Parents come first. The values are `item`, which is the task's id, and `seconds`."""
+
+
+def replaying(
+    path: Path,
+    scale: float,
+    command: Sequence[str],
+    description: Mapping[str, Any],
+    directory: Path,
+) -> Blueprint:
+    """Nothing is skipped, since a task's parents are not among its inputs."""
+    workflow = read_workflow(path, scale)
+    steps = [{"name": name, "command": list(command)} for name in workflow.steps]
+    whole = {"name": workflow.name, **description, "force": True, "steps": steps}
+    return replace(draw_up(whole, directory, "seconds"), tasks=iter(workflow.tasks))
+
+
+def read_workflow(path: Path, scale: float) -> Workflow:
+    if not 0 <= scale < math.inf:
+        raise InvalidInput("The scale must be 0 or more.")
+    try:
+        if path.stat().st_size > _MAX_BYTES:
+            raise InvalidInput("it is over 512 MiB")
+        document = json.loads(decoded(path.read_bytes()))
+        return _workflow(str(document.get("name") or path.stem), document["workflow"], scale)
+    except OSError as error:
+        raise InvalidInput(f"{path} cannot be read: {error.strerror}.") from None
+    except graphlib.CycleError as error:
+        raise InvalidInput(f"{path}: the task {error.args[1][0]} depends on itself.") from None
+    except KeyError as error:
+        raise InvalidInput(f"{path} is not in WfFormat: the key {error} is missing.") from None
+    except (AttributeError, TypeError, ValueError, RecursionError) as error:
+        raise InvalidInput(f"{path} is not in WfFormat: {error}.") from None
+
+
+def _workflow(name: str, workflow: dict[str, Any], scale: float) -> Workflow:
+    tasks = _tasks(workflow)
+    parents = {id: set(task.get("parents", ())) for id, task in tasks.items()}
+    for id, task in tasks.items():
+        if unknown := {*parents[id], *task.get("children", ())} - tasks.keys():
+            raise InvalidInput(f"{id} names {min(unknown)}, which is no task")
+        for child in task.get("children", ()):
+            parents[child].add(id)
+    graph = graphlib.TopologicalSorter({id: sorted(each) for id, each in parents.items()})
+    numbers = {id: number for number, id in enumerate(graph.static_order(), 1)}
+    steps: dict[str, int] = {}
+    specs = []
+    for id, number in numbers.items():
+        task = tasks[id]
+        kind = _safe(task.get("category") or re.sub(r"[_-]?(ID)?\d+$", "", task["name"]))[-100:]
+        if kind not in steps and len(steps) >= limits.MAX_STEPS - 1:
+            kind = "others"
+        seconds = float(task.get("runtimeInSeconds", task.get("runtime", 0)))
+        if not 0 <= seconds < math.inf:
+            raise InvalidInput(f"{id} has a run time of {seconds}")
+        specs.append(
+            TaskSpec(
+                step=steps.setdefault(kind.lstrip(".-") or "tasks", len(steps)),
+                name=f"{number:07}-{_safe(id)[-150:]}".encode(),
+                values={"item": id.encode(), "seconds": b"%.3f" % (seconds * scale)},
+                parents=sorted(numbers[parent] for parent in parents[id]),
+            )
+        )
+    return Workflow(name[:100], list(steps), specs)
+
+
+def _tasks(workflow: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """By what others call them: 1.5 keeps the graph apart from the run, and refers to ids."""
+    if "specification" in workflow:
+        runs = {run["id"]: run for run in workflow.get("execution", {}).get("tasks", ())}
+        listed = [runs.get(task["id"], {}) | task for task in workflow["specification"]["tasks"]]
+        key = "id"
+    else:
+        listed, key = workflow["jobs"] if "jobs" in workflow else workflow["tasks"], "name"
+    tasks = {task[key]: task for task in listed}
+    if not tasks or len(tasks) < len(listed):
+        raise InvalidInput(f"two tasks share their {key}" if tasks else "it has no tasks")
+    return tasks
+
+
+def _safe(name: str) -> str:
+    return re.sub(r"[^\w.-]", "_", name, flags=re.ASCII)
