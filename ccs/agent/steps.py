@@ -33,7 +33,7 @@ class Steps:
         step = directory.step(key)
         self._followers[key] = max(self._followers.get(key, 0), asked.follower)
         # In this order: the usher removes the file once the step has started.
-        if not step.job.exists() and not step.started.exists():
+        if asked.step.tasks and not step.job.exists() and not step.started.exists():
             self._site.prepare_step(order, directory, asked)
         if not step.started.exists():
             directory.tell(f"step {key}")

@@ -6,10 +6,8 @@ import queue
 import shutil
 import signal
 import sys
-import termios
 import threading
 import time
-import tty
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from signal import Signals
@@ -19,13 +17,14 @@ import click
 
 import ccs
 from ccs.cli import request, wording
-from ccs.cli.choice import is_attended, is_ours
+from ccs.cli.choice import is_attended
 from ccs.cli.follow import copy_output
 from ccs.cli.offers import offering
 from ccs.cli.options import island_option, json_option
 from ccs.cli.output import Styled, notice, print_json, printable
 from ccs.cli.script import job_options
 from ccs.cli.submit import connect, facts
+from ccs.cli.terminal import raw_terminal, read_stdin
 from ccs.client.results import Event, Record
 from ccs.model.errors import CcsError, InvalidInput, Refused, Unreachable
 from ccs.model.states import State
@@ -132,7 +131,7 @@ class _Attendant:
                 match self._news.get():
                     case Record(state=State.RUNNING):
                         if self._on_terminal and not cancelled_by:
-                            terminal.enter_context(_raw_terminal())
+                            terminal.enter_context(raw_terminal())
                             self._news.put(Signals.SIGWINCH)  # It may have waited for hours.
                         self._spawn(self._feed, job)
                     case Record() as ended:
@@ -223,7 +222,7 @@ class _Attendant:
     def _feed(self, job: Record) -> None:
         # The job may end at any moment, and `_watch` reports an island that is gone.
         with contextlib.suppress(CcsError, EOFError):
-            self._client.write_input(job, self._keys() if self._on_terminal else _stdin())
+            self._client.write_input(job, self._keys() if self._on_terminal else read_stdin())
 
     def _end_input(self, job: Record) -> None:
         """Nobody will feed it any more. A terminal stays open, as its end would end a shell."""
@@ -238,7 +237,7 @@ class _Attendant:
     def _keys(self) -> Iterator[bytes]:
         typed = False
         presses: list[float] = []
-        for keys in _stdin():
+        for keys in read_stdin():
             typed = typed or bool(keys.strip(_CTRL_C + b"\r\n"))
             now = time.monotonic()
             presses = [at for at in presses if at > now - 1] + [now] * keys.count(_CTRL_C)
@@ -247,25 +246,6 @@ class _Attendant:
                 break
             yield keys
         raise EOFError  # Leaves the job's terminal open: ours has only hung up.
-
-
-def _stdin() -> Iterator[bytes]:
-    if sys.stdin is None or (os.isatty(0) and not is_ours(0)):
-        return  # Reading a terminal from the background would suspend us.
-    with contextlib.suppress(OSError):
-        while data := os.read(0, 64 * 1024):
-            yield data
-
-
-@contextlib.contextmanager
-def _raw_terminal() -> Iterator[None]:
-    before = termios.tcgetattr(0)
-    tty.setraw(0, termios.TCSADRAIN)
-    try:
-        yield
-    finally:
-        with contextlib.suppress(termios.error):  # It may have hung up.
-            termios.tcsetattr(0, termios.TCSADRAIN, before)
 
 
 def _status(job: Record) -> int:

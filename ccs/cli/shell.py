@@ -1,0 +1,46 @@
+"""`shell`: a terminal on a node."""
+
+import os
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from ccs.cli import request
+from ccs.cli.choice import is_attended
+from ccs.cli.options import ID, island_option
+from ccs.cli.run import run
+from ccs.cli.steps import Companion
+from ccs.cli.tasks import seats_on, status_of
+from ccs.client.tasks import Task
+from ccs.model.errors import InvalidInput
+
+
+@click.command(cls=request.JobCommand, params=[*request.ATTACHED])
+@click.argument("job", type=ID, required=False, metavar="[ID]")
+@island_option
+@click.pass_context
+def shell(context: click.Context, /, job: str | None, island: str | None, **values: Any) -> int:
+    """Open your shell on a node: in a new job, or in a running one of yours.
+
+    A new job takes the options of `ccs run`, and ends with the shell. A running job goes on, and
+    shares its CPUs, memory and GPUs with the shell.
+
+    \b
+    Examples:
+      ccs shell --gpus 1 --time 2h
+      ccs shell 7              on the first node of job 7
+      ccs shell 7 --on n3
+    """
+    program = os.environ.get("SHELL") or "/bin/sh"
+    if job is None:
+        values["name"] = values.get("name") or "shell"
+        return int(context.invoke(run, words=("--", program), island=island, **values))
+    for option in context.command.params:
+        is_given = context.get_parameter_source(option.name or "") is ParameterSource.COMMANDLINE
+        if is_given and option.name in values.keys() - {"on"}:
+            raise InvalidInput(f"{option.opts[-1]} is for a new job. Leave out that, or the ID.")
+    companion = Companion(island, job)
+    node = seats_on(island, job, values["on"] or None)[0].node
+    tasks = [Task(node, {"TERM": os.environ.get("TERM", "dumb")}, stdin=True)]
+    return status_of(companion.run([program], tasks, terminal=is_attended()), tasks)

@@ -1,0 +1,215 @@
+"""`client.tasks`: start processes on the nodes of a running job."""
+
+import contextlib
+import os
+import secrets
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ccs.client import command as commands
+from ccs.client import encode
+from ccs.client.blocking import Blocking, blocking, blocking_context, blocking_stream
+from ccs.client.calls.base import Calls
+from ccs.client.command import StrPath
+from ccs.client.connection import Connection, methods
+from ccs.client.options import Ref
+from ccs.rpc.v1 import tasks_pb2 as pb
+from ccs.rpc.v1.tasks_pb2_grpc import TaskServiceStub
+
+TASKS = methods(TaskServiceStub)
+
+_INPUT_BYTES = 64 * 1024
+_LOST = 125
+
+
+@dataclass(frozen=True, slots=True)
+class Seat:
+    """What a job has on one node."""
+
+    node: str
+    tasks: int
+    cpus: int
+    gpus: int
+    memory_mib: int
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    node: str
+    env: Mapping[str, str] = field(default_factory=dict)
+    """These win over all other variables."""
+    stdin: bool = False
+    """It reads what `write` sends."""
+
+
+@dataclass(frozen=True, slots=True)
+class Output:
+    task: int
+    stderr: bool
+    data: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Exit:
+    task: int
+    code: int
+    """As for a job, or 125 if the task was lost."""
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Inspection:
+    node: str
+    unenforced: dict[str, str]
+    """Of cpus, memory, processes and gpus, those that no cgroup holds a job to, and why."""
+    busy_gpus: tuple[int, ...]
+    """In use by processes outside all jobs."""
+
+
+class AsyncStep:
+    """Tasks that have begun. Iterating gives their output and one exit for each."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        request: pb.RunTasksRequest,
+        responses: AsyncIterator[pb.RunTasksResponse],
+    ) -> None:
+        self._connection = connection
+        self._request = request
+        self._responses = responses
+        self._unfinished = set(range(len(request.tasks)))
+
+    async def __aiter__(self) -> AsyncIterator[Output | Exit]:
+        async for response in self._responses:
+            for event in response.events:
+                if event.HasField("exit_code"):
+                    self._unfinished.discard(event.rank)
+                    yield Exit(event.rank, event.exit_code, event.reason)
+                else:
+                    yield Output(event.rank, event.HasField("stderr"), event.stdout or event.stderr)
+        for rank in sorted(self._unfinished):
+            self._unfinished.discard(rank)
+            yield Exit(rank, _LOST, "it was lost, or its job has left its node")
+
+    async def write(self, pieces: Iterable[bytes] | AsyncIterable[bytes]) -> None:
+        """Make `pieces` the whole stdin of the tasks that have asked for it."""
+        order = self._order(task for task in self._request.tasks if task.stdin)
+        async for piece in pieces if isinstance(pieces, AsyncIterable) else _each(pieces):
+            rest = memoryview(piece)
+            while rest:
+                order.data = bytes(rest[:_INPUT_BYTES])
+                taken = await self._send(order)
+                if taken.closed:
+                    return
+                rest, order.offset = rest[taken.offset - order.offset :], taken.offset
+        order.data, order.close = b"", True
+        await self._send(order)
+
+    async def signal(self, number: int) -> None:
+        """To all processes of all tasks."""
+        await self._send(self._order(self._request.tasks, signal=number))
+
+    async def resize(self, size: os.terminal_size) -> None:
+        await self._send(self._order(self._request.tasks, resize=encode.terminal(size)))
+
+    def _order(self, tasks: Iterable[pb.StepTask], **fields: Any) -> pb.ControlTasksRequest:
+        step, nodes = self._request, {task.node for task in tasks}
+        return pb.ControlTasksRequest(
+            target=step.target, key=step.key, attempt=step.attempt, nodes=nodes, **fields
+        )
+
+    async def _send(self, order: pb.ControlTasksRequest) -> pb.ControlTasksResponse:
+        return await self._connection.call(TASKS.ControlTasks, order, patient=True)
+
+
+class AsyncTasks(Calls):
+    async def seats(self, job: Ref) -> list[Seat]:
+        """The nodes of a running job, once its prologs have passed. Its command is on the first."""
+        seats = (await self._seats(job)).seats
+        return [Seat(s.node, s.tasks, s.cpus, s.gpus, s.memory_mib) for s in seats]
+
+    @contextlib.asynccontextmanager
+    async def launch(
+        self,
+        job: Ref,
+        command: Sequence[StrPath],
+        tasks: Sequence[Task],
+        *,
+        env: Mapping[str, str] | None = None,
+        chdir: StrPath | None = None,
+        terminal: os.terminal_size | None = None,
+    ) -> AsyncIterator[AsyncStep]:
+        """Run `command` once for each task. A task's rank is its place in `tasks`.
+
+        `env` is the whole environment, and like `chdir` by default the job's. Tasks that still run
+        when the block is left, or when this process dies, are ended a few seconds later.
+        """
+        request = pb.RunTasksRequest(
+            target=encode.target(job),
+            key=secrets.token_hex(8),
+            attempt=(await self._seats(job)).attempt,
+            arguments=commands.arguments(command),
+            directory=b"" if chdir is None else commands.directory(chdir),
+            environment=_entries(env or {}),
+            tasks=[pb.StepTask(node=t.node, environment=_entries(t.env), stdin=t.stdin) for t in tasks],
+            terminal=encode.terminal(terminal) if terminal else None,
+        )
+
+        def advance(response: pb.RunTasksResponse) -> None:
+            request.offsets[response.node or tasks[0].node] += 0
+            if response.node:
+                request.offsets[response.node] = response.offset
+
+        responses = self._connection.stream(TASKS.RunTasks, request, advance)
+        async with contextlib.aclosing(responses):
+            await anext(responses, None)
+            yield AsyncStep(self._connection, request, responses)
+
+    async def inspect_nodes(self) -> list[Inspection]:
+        """What each real node whose agent answers can hold a job to."""
+        found = (await self._call(TASKS.InspectNodes, pb.InspectNodesRequest())).inspections
+        return [Inspection(each.node, dict(each.unenforced), (*each.busy_gpus,)) for each in found]
+
+    async def _seats(self, job: Ref) -> pb.ListSeatsResponse:
+        return await self._call(TASKS.ListSeats, pb.ListSeatsRequest(target=encode.target(job)))
+
+
+class Step(Blocking[AsyncStep]):
+    """Other threads may write, signal and resize while one iterates."""
+
+    __iter__ = blocking_stream(AsyncStep.__aiter__)
+    write = blocking(AsyncStep.write)
+    signal = blocking(AsyncStep.signal)
+    resize = blocking(AsyncStep.resize)
+
+
+class Tasks(Blocking[AsyncTasks]):
+    seats = blocking(AsyncTasks.seats)
+    inspect_nodes = blocking(AsyncTasks.inspect_nodes)
+    _launch = blocking_context(AsyncTasks.launch)
+
+    @contextlib.contextmanager
+    def launch(
+        self,
+        job: Ref,
+        command: Sequence[StrPath],
+        tasks: Sequence[Task],
+        *,
+        env: Mapping[str, str] | None = None,
+        chdir: StrPath | None = None,
+        terminal: os.terminal_size | None = None,
+    ) -> Iterator[Step]:
+        """As `AsyncTasks.launch`."""
+        with self._launch(job, command, tasks, env=env, chdir=chdir, terminal=terminal) as step:
+            yield Step(step)
+
+
+def _entries(variables: Mapping[str, str]) -> list[bytes]:
+    return [os.fsencode(f"{name}={value}") for name, value in variables.items()]
+
+
+async def _each(pieces: Iterable[bytes]) -> AsyncIterator[bytes]:
+    for piece in pieces:
+        yield piece

@@ -1,0 +1,247 @@
+"""ccs.v1.TaskService. It keeps nothing: a step lives on its nodes, and its caller can resume it."""
+
+import asyncio
+import contextlib
+import re
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING
+
+import grpc
+
+from ccs.managers.access.records import Records
+from ccs.model import limits
+from ccs.model.access import Caller
+from ccs.model.errors import CcsError, InvalidInput, Refused, Unreachable
+from ccs.model.machine import AgentKind, Island
+from ccs.model.states import State
+from ccs.model.terms import Kind
+from ccs.rpc.errors import error_from
+from ccs.rpc.internal import work_pb2 as work
+from ccs.rpc.v1 import tasks_pb2 as pb
+from ccs.rpc.v1.island_pb2 import Target
+from ccs.rpc.v1.request_pb2 import Terminal
+from ccs.store.reader import Reader
+from ccs.store.rows import terms_from_json
+
+if TYPE_CHECKING:
+    from ccs.rpc.internal.agent_pb2_grpc import FleetAsyncStub
+
+_MOST_TASKS_ON_A_NODE = 1_024
+_MOST_INPUT_BYTES = 64 * 1024
+_AGENT_SECONDS = 30
+_INSPECTION_SECONDS = 3
+_AGAIN_SECONDS = 0.2
+_STOPPING_SECONDS = 1
+"""A manager that stops ends its streams too, and is gone by then. That abandons no step."""
+
+
+class Tasks:
+    def __init__(
+        self, island: Island, store: Reader, records: Records, fleet: "FleetAsyncStub"
+    ) -> None:
+        self._island = island
+        self._store = store
+        self._records = records
+        self._fleet = fleet
+        self._farewells: set[asyncio.Task[None]] = set()
+
+    def configure(self, island: Island) -> None:
+        self._island = island
+
+    async def ListSeats(self, request: pb.ListSeatsRequest, caller: Caller) -> pb.ListSeatsResponse:
+        attempt, nodes = self._running(request.target)
+        answer = await self._ask(attempt, work.Call(node=nodes[0], list_seats=attempt))
+        if answer is None:
+            raise Refused(f"{attempt.id} is not running any more.")
+        return pb.ListSeatsResponse(seats=answer.seats, attempt=attempt.number)
+
+    async def RunTasks(
+        self, request: pb.RunTasksRequest, caller: Caller
+    ) -> AsyncIterator[pb.RunTasksResponse]:
+        _check_step(request)
+        attempt = work.Attempt(id=self._records.resolve(request.target), number=request.attempt)
+        calls = _split(request, attempt)
+        if not request.offsets:
+            nodes = self._running(request.target)[1]
+            if foreign := {call.node for call in calls}.difference(nodes):
+                raise InvalidInput(f"{min(foreign)[:100]!r} is not a node of job {attempt.id}.")
+        # An item is a response, a node's error, or None when a node has no more.
+        news: asyncio.Queue[pb.RunTasksResponse | Exception | None] = asyncio.Queue(8)
+        followers: list[asyncio.Task[None]] = []
+        try:
+            followers += (asyncio.create_task(self._begin(attempt, call)) for call in calls)
+            await asyncio.gather(*followers)
+            yield pb.RunTasksResponse()
+            followers += (asyncio.create_task(self._follow(attempt, call, news)) for call in calls)
+            for _ in calls:
+                while (item := await news.get()) is not None:
+                    if isinstance(item, Exception):
+                        raise item
+                    yield item
+        finally:
+            for follower in followers:
+                follower.cancel()
+            farewell = asyncio.create_task(self._abandon(attempt, calls))
+            self._farewells.add(farewell)
+            farewell.add_done_callback(self._farewells.discard)
+
+    async def ControlTasks(
+        self, request: pb.ControlTasksRequest, caller: Caller
+    ) -> pb.ControlTasksResponse:
+        _check_control(request)
+        request.target.CopyFrom(Target(id=self._records.resolve(request.target)))
+        attempt = work.Attempt(id=request.target.id, number=request.attempt)
+        nodes = set(request.nodes).intersection(self._nodes_of(attempt))
+        request.ClearField("nodes")
+        calls = (work.Call(node=node, control=request) for node in nodes)
+        answers = await asyncio.gather(*(self._ask(attempt, call) for call in calls))
+        offsets = [a.written.offset for a in answers if a and not a.written.closed]
+        return pb.ControlTasksResponse(offset=min(offsets, default=0), closed=not offsets)
+
+    async def InspectNodes(
+        self, request: pb.InspectNodesRequest, caller: Caller
+    ) -> pb.InspectNodesResponse:
+        async def inspect(node: str) -> pb.Inspection | None:
+            with contextlib.suppress(CcsError):
+                call = work.Call(node=node, inspect=request)
+                return (await self._relay(call, _INSPECTION_SECONDS)).inspection
+            return None
+
+        nodes = (node.name for node in self._island.nodes if node.agent is not AgentKind.EMULATED)
+        inspections = await asyncio.gather(*map(inspect, nodes))
+        return pb.InspectNodesResponse(inspections=filter(None, inspections))
+
+    async def _begin(self, attempt: work.Attempt, call: work.Call) -> None:
+        await self._ask(attempt, call)
+        call.follow.wait = True
+        step = call.follow.step  # From now on the key is enough.
+        step.CopyFrom(pb.RunTasksRequest(target=step.target, key=step.key, attempt=step.attempt))
+
+    async def _follow(
+        self,
+        attempt: work.Attempt,
+        call: work.Call,
+        news: "asyncio.Queue[pb.RunTasksResponse | Exception | None]",
+    ) -> None:
+        try:
+            while (answer := await self._ask(attempt, call)) and not answer.followed.over:
+                offset = call.follow.offset = answer.followed.offset
+                if events := answer.followed.events:
+                    await news.put(pb.RunTasksResponse(node=call.node, offset=offset, events=events))
+        except Exception as error:
+            await news.put(error)
+        await news.put(None)
+
+    async def _abandon(self, attempt: work.Attempt, calls: list[work.Call]) -> None:
+        await asyncio.sleep(_STOPPING_SECONDS)
+        follow = calls[0].follow
+        abandon = work.Abandon(attempt=attempt, key=follow.step.key, follower=follow.follower)
+        nodes = {call.node for call in calls}.intersection(self._nodes_of(attempt))
+        asks = (self._ask(attempt, work.Call(node=node, abandon=abandon)) for node in nodes)
+        await asyncio.gather(*asks, return_exceptions=True)
+
+    async def _ask(self, attempt: work.Attempt, call: work.Call) -> work.Answer | None:
+        """Waits for an agent that is away or not ready. None if the attempt has left that node."""
+        while True:
+            with contextlib.suppress(Unreachable):
+                if not (answer := await self._relay(call, _AGENT_SECONDS)).too_early:
+                    return answer
+            if call.node not in self._nodes_of(attempt):
+                return None
+            await asyncio.sleep(_AGAIN_SECONDS)
+
+    async def _relay(self, call: work.Call, seconds: float) -> work.Answer:
+        try:
+            answer = await self._fleet.Relay(call, timeout=seconds)
+        except grpc.aio.AioRpcError as error:
+            raise error_from(error) from error
+        if answer.refusal:
+            raise Refused(answer.refusal)
+        return answer
+
+    def _running(self, target: Target) -> tuple[work.Attempt, list[str]]:
+        id = self._records.resolve(target)
+        if (row := self._store.request(id)) is None:
+            raise InvalidInput(f"{id} is an array. Name one of its elements, as in {id}_1.")
+        if terms_from_json(row.terms).kind is Kind.RESERVATION:
+            raise InvalidInput(f"{id} is a reservation. Run a job in it, with --in {id}.")
+        attempt = work.Attempt(id=id, number=row.attempt)
+        if not (nodes := self._nodes_of(attempt)):
+            raise Refused(f"{id} is not running. Its state is {row.state}.")
+        return attempt, nodes
+
+    def _nodes_of(self, attempt: work.Attempt) -> list[str]:
+        row = self._store.request(attempt.id)
+        runs = row and row.state == State.RUNNING and row.attempt == attempt.number
+        return list(self._records.of(row).nodes) if row and runs else []
+
+
+def _split(request: pb.RunTasksRequest, attempt: work.Attempt) -> list[work.Call]:
+    """One call for each node."""
+    ranks: dict[str, list[int]] = defaultdict(list)
+    for rank, task in enumerate(request.tasks):
+        ranks[task.node].append(rank)
+    if max(map(len, ranks.values())) > _MOST_TASKS_ON_A_NODE:
+        raise InvalidInput(f"A step may have at most {_MOST_TASKS_ON_A_NODE:,} tasks on a node.")
+    follower = time.time_ns()
+    return [
+        work.Call(
+            node=node,
+            follow=work.Follow(
+                step=pb.RunTasksRequest(
+                    target=Target(id=attempt.id),
+                    key=request.key,
+                    attempt=attempt.number,
+                    arguments=request.arguments,
+                    directory=request.directory,
+                    environment=request.environment,
+                    tasks=[request.tasks[rank] for rank in own],
+                    terminal=request.terminal if request.HasField("terminal") else None,
+                ),
+                ranks=own,
+                all_tasks=len(request.tasks),
+                node_rank=node_rank,
+                all_nodes=len(ranks),
+                first_node=request.tasks[0].node,
+                offset=request.offsets.get(node, 0),
+                follower=follower,
+            ),
+        )
+        for node_rank, (node, own) in enumerate(ranks.items())
+    ]
+
+
+def _check_step(step: pb.RunTasksRequest) -> None:
+    _check_shared(step.key, step.terminal)
+    if not (step.tasks and step.arguments and step.arguments[0]):
+        raise InvalidInput("A step needs a command, and at least one task.")
+    if step.HasField("terminal") and len(step.tasks) > 1:
+        raise InvalidInput("Only a step of one task can have a terminal.")
+    if step.directory[:1] not in (b"", b"/"):
+        raise InvalidInput("A step's directory must be an absolute path.")
+    variables = [*step.environment, *(entry for task in step.tasks for entry in task.environment)]
+    if any(b"\0" in text for text in (*step.arguments, *variables, step.directory)):
+        raise InvalidInput("Arguments, paths and the environment cannot hold a NUL byte.")
+    if any(b"=" not in entry[1:] for entry in variables):
+        raise InvalidInput("Each entry of the environment must be NAME=VALUE.")
+    if sum(map(len, step.environment)) > limits.MAX_ENVIRONMENT_BYTES:
+        raise InvalidInput("The environment may have at most 1 MiB.")
+    if any(offset < 0 for offset in step.offsets.values()):
+        raise InvalidInput("An offset cannot be negative.")
+
+
+def _check_control(control: pb.ControlTasksRequest) -> None:
+    _check_shared(control.key, control.resize)
+    if len(control.data) > _MOST_INPUT_BYTES or control.offset < 0:
+        raise InvalidInput("Input goes in pieces of at most 64 KiB, at an offset from 0.")
+    if not 0 <= control.signal <= 64:
+        raise InvalidInput("A signal's number is from 1 to 64.")
+
+
+def _check_shared(key: str, terminal: Terminal) -> None:
+    if not re.fullmatch(r"[A-Za-z0-9]{8,32}", key):
+        raise InvalidInput("A step's key must be 8 to 32 letters and digits.")
+    if max(terminal.rows, terminal.columns) > 0xFFFF:
+        raise InvalidInput("A terminal has at most 65,535 rows and columns.")
