@@ -41,6 +41,6 @@ def shell(context: click.Context, /, job: str | None, island: str | None, **valu
         if is_given and option.name in values.keys() - {"on"}:
             raise InvalidInput(f"{option.opts[-1]} is for a new job. Leave out that, or the ID.")
     companion = Companion(island, job)
-    node = seats_on(island, job, values["on"] or None)[0].node
+    node = seats_on(island, job, ",".join(values["on"]) or None)[0].node
     tasks = [Task(node, {"TERM": os.environ.get("TERM", "dumb")}, stdin=True)]
     return status_of(companion.run([program], tasks, terminal=is_attended()), tasks)

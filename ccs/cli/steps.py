@@ -52,7 +52,9 @@ class Companion:
         printer, failures = _Printer(len(tasks) if label else 0), []
         with (
             ccs.Client(self._island, timeout=_OUTAGE_SECONDS, patient=True) as client,
-            client.tasks.launch(self._job, command, tasks, env=env, chdir=chdir, terminal=size) as step,
+            client.tasks.launch(
+                self._job, command, tasks, env=env, chdir=chdir, terminal=size
+            ) as step,
             raw_terminal() if terminal else contextlib.nullcontext(),
         ):
             self._step, self._on_terminal = step, terminal
@@ -137,7 +139,9 @@ def _is_shepherd(pid: int) -> bool:
 
 def _in_background(work: Callable[..., object], *arguments: object) -> None:
     def guarded() -> None:
-        with contextlib.suppress(CcsError, ValueError):  # The stream reports an island that is gone.
+        with contextlib.suppress(
+            CcsError, ValueError
+        ):  # The stream reports an island that is gone.
             work(*arguments)
 
     threading.Thread(target=guarded, daemon=True).start()

@@ -153,7 +153,9 @@ class AsyncTasks(Calls):
             arguments=commands.arguments(command),
             directory=b"" if chdir is None else commands.directory(chdir),
             environment=_entries(env or {}),
-            tasks=[pb.StepTask(node=t.node, environment=_entries(t.env), stdin=t.stdin) for t in tasks],
+            tasks=[
+                pb.StepTask(node=t.node, environment=_entries(t.env), stdin=t.stdin) for t in tasks
+            ],
             terminal=encode.terminal(terminal) if terminal else None,
         )
 
@@ -173,7 +175,10 @@ class AsyncTasks(Calls):
         return [Inspection(each.node, dict(each.unenforced), (*each.busy_gpus,)) for each in found]
 
     async def _seats(self, job: Ref) -> pb.ListSeatsResponse:
-        return await self._call(TASKS.ListSeats, pb.ListSeatsRequest(target=encode.target(job)))
+        query = pb.ListSeatsRequest(target=encode.target(job))
+        while not (listed := await self._call(TASKS.ListSeats, query)).seats:
+            pass  # The island has waited a while.
+        return listed
 
 
 class Step(Blocking[AsyncStep]):

@@ -3,7 +3,6 @@
 from ccs.engine.events import Attempt, Chore, Decisions
 from ccs.managers.planning.orders import orders_for
 from ccs.rpc.internal import work_pb2 as pb
-from ccs.store.reader import Reader
 from tests.agent.rig import until
 
 
@@ -11,7 +10,7 @@ def order_chore(rig, id, text, limit=60):
     script = rig.work / f"chore-{id}.sh"
     script.write_text(text)
     chore = Chore(Attempt(id, 1, "setup n1/a.b"), "n1", "image", str(script), limit)
-    (order,) = orders_for(Decisions(chores=[chore]), Reader()).starts
+    (order,) = orders_for(Decisions(chores=[chore]), None).starts
     rig.apply(starts=[order])
     return order
 

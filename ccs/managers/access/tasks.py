@@ -32,6 +32,7 @@ _MOST_TASKS_ON_A_NODE = 1_024
 _MOST_INPUT_BYTES = 64 * 1024
 _AGENT_SECONDS = 30
 _INSPECTION_SECONDS = 3
+_SEATS_SECONDS = 3
 _AGAIN_SECONDS = 0.2
 _STOPPING_SECONDS = 1
 """A manager that stops ends its streams too, and is gone by then. That abandons no step."""
@@ -52,7 +53,11 @@ class Tasks:
 
     async def ListSeats(self, request: pb.ListSeatsRequest, caller: Caller) -> pb.ListSeatsResponse:
         attempt, nodes = self._running(request.target)
-        answer = await self._ask(attempt, work.Call(node=nodes[0], list_seats=attempt))
+        try:
+            async with asyncio.timeout(_SEATS_SECONDS):
+                answer = await self._ask(attempt, work.Call(node=nodes[0], list_seats=attempt))
+        except TimeoutError:
+            return pb.ListSeatsResponse()
         if answer is None:
             raise Refused(f"{attempt.id} is not running any more.")
         return pb.ListSeatsResponse(seats=answer.seats, attempt=attempt.number)
@@ -129,7 +134,9 @@ class Tasks:
             while (answer := await self._ask(attempt, call)) and not answer.followed.over:
                 offset = call.follow.offset = answer.followed.offset
                 if events := answer.followed.events:
-                    await news.put(pb.RunTasksResponse(node=call.node, offset=offset, events=events))
+                    await news.put(
+                        pb.RunTasksResponse(node=call.node, offset=offset, events=events)
+                    )
         except Exception as error:
             await news.put(error)
         await news.put(None)

@@ -10,11 +10,13 @@ finished when all have.
 """
 
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from ccs.managers.machine.link import Key, Link, key_of
 from ccs.rpc.internal import work_pb2 as pb
+
+_FORGOTTEN = "it ended after the backup that the island was restored from, and its result is lost"
 
 
 @dataclass(slots=True)
@@ -29,6 +31,9 @@ class _Wanted:
     unready: set[str] = field(default_factory=set)
     finishes: dict[str, pb.Finish] = field(default_factory=dict)
     """By node."""
+    may_have_run: bool = False
+    verdict: pb.Finish | None = None
+    """Its end, if that was settled without the agents."""
     sent: pb.Start | None = None
     """The order as the agents get it. None if it must be made anew."""
 
@@ -61,7 +66,10 @@ class Attempts:
         self.new_finishes.clear()
         for link in set(self._links.values()):
             self.new_health |= link.health
+        known = set(self._wanted)
         self.apply(orders)
+        for key in self._wanted.keys() - known:
+            self._wanted[key].may_have_run = True
 
     def apply(self, orders: pb.Orders) -> None:
         for key in map(key_of, orders.forgets):
@@ -75,7 +83,7 @@ class Attempts:
             if wanted := self._wanted.get(key_of(attempt)):
                 wanted.stopping = True
             else:
-                self._report(_never_began(attempt))
+                self._report(_by_decree(attempt))
         for signal in orders.signals:
             if wanted := self._wanted.get(key_of(signal.attempt)):
                 wanted.unsent_signals.append(signal)
@@ -84,6 +92,16 @@ class Attempts:
         for key in dict.fromkeys(map(key_of, [*touched, *orders.stops])):
             if wanted := self._wanted.get(key):
                 self._reconcile(key, wanted, self._links_of(wanted.nodes))
+
+    def on_lost(self, nodes: Collection[str]) -> None:
+        """A job that these nodes have surely kept from beginning loses nothing but time."""
+        for key, wanted in self._wanted.items():
+            if wanted.may_have_run or wanted.stopping or wanted.start.attempt.chore:
+                continue
+            if lost := next((node for node in wanted.nodes if node in nodes), None):
+                reason = f"{lost} went down before it began"
+                wanted.verdict = _by_decree(wanted.start.attempt, pb.OUTCOME_UNFIT, reason)
+                self._reconcile(key, wanted, [])
 
     def retry(self) -> None:
         keys, self._kept_back = self._kept_back, set()
@@ -147,6 +165,9 @@ class Attempts:
 
     def _reconcile(self, key: Key, wanted: _Wanted, links: Iterable[Link]) -> None:
         """Only these agents have news, so an attempt's cost is linear in its nodes."""
+        if wanted.verdict:
+            self._report(wanted.verdict)
+            return
         before = wanted.stopping, bool(wanted.unready)
         for link in links:
             self._observe(key, wanted, link)
@@ -195,20 +216,22 @@ class Attempts:
         nodes = self._nodes_at(link, wanted)
         if not nodes or nodes[0] in wanted.finishes:
             return
+        attempt = wanted.start.attempt
         has_begun = key in link.running and key not in link.given_up
         # No node is handed on before what the island has given up there is gone, epilog and all.
         if not has_begun and link.strays and (not wanted.stopping or key in link.strays):
             link.queued.add(key)
         elif not has_begun and wanted.stopping:
-            wanted.finishes |= dict.fromkeys(nodes, _never_began(wanted.start.attempt))
+            wanted.finishes |= dict.fromkeys(nodes, _by_decree(attempt))
         elif not has_begun and wanted.start.only_adopt and wanted.first in nodes:
-            wanted.finishes |= dict.fromkeys(nodes, _forgotten(wanted.start.attempt))
+            wanted.finishes |= dict.fromkeys(nodes, _by_decree(attempt, pb.OUTCOME_LOST, _FORGOTTEN))
             self._reconcile(key, wanted, [link])
         elif not has_begun and not self._may_start(key):
             self._kept_back.add(key)
         else:
             if wanted.sent:
                 link.start(wanted.sent)
+                wanted.may_have_run |= wanted.first in nodes and not wanted.sent.hold
             for signal in signals:
                 link.signal(signal)
             if wanted.stopping:
@@ -260,12 +283,8 @@ def _sum_up(wanted: _Wanted) -> pb.Finish:
     return total
 
 
-def _forgotten(attempt: pb.Attempt) -> pb.Finish:
-    reason = "it ended after the backup that the island was restored from, and its result is lost"
-    return pb.Finish(
-        attempt=attempt, outcome=pb.OUTCOME_LOST, ended=int(time.time()), reason=reason
-    )
-
-
-def _never_began(attempt: pb.Attempt) -> pb.Finish:
-    return pb.Finish(attempt=attempt, outcome=pb.OUTCOME_EXITED, ended=int(time.time()))
+def _by_decree(
+    attempt: pb.Attempt, outcome: "pb.Outcome.ValueType" = pb.OUTCOME_EXITED, reason: str = ""
+) -> pb.Finish:
+    """The end of a part that no agent has."""
+    return pb.Finish(attempt=attempt, outcome=outcome, ended=int(time.time()), reason=reason)

@@ -62,7 +62,8 @@ class TaskServiceServicer:
     """
 
     def ListSeats(self, request, context):
-        """What a running job has on each node. Waits until its command has begun.
+        """What a running job has on each node. Until its command has begun, this waits a few seconds and
+        lists nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -34,7 +34,9 @@ class TaskServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> TaskServiceAsyncStub: ...
     ListSeats: _grpc.UnaryUnaryMultiCallable[_tasks_pb2.ListSeatsRequest, _tasks_pb2.ListSeatsResponse]
-    """What a running job has on each node. Waits until its command has begun."""
+    """What a running job has on each node. Until its command has begun, this waits a few seconds and
+    lists nothing.
+    """
     RunTasks: _grpc.UnaryStreamMultiCallable[_tasks_pb2.RunTasksRequest, _tasks_pb2.RunTasksResponse]
     """Start a step, which is one command run as several tasks, and follow it until all are gone. The
     first response is empty, and says that all have begun. If the stream breaks, repeat the call at
@@ -51,7 +53,9 @@ class TaskServiceAsyncStub(TaskServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     ListSeats: _aio.UnaryUnaryMultiCallable[_tasks_pb2.ListSeatsRequest, _tasks_pb2.ListSeatsResponse]  # type: ignore[assignment]
-    """What a running job has on each node. Waits until its command has begun."""
+    """What a running job has on each node. Until its command has begun, this waits a few seconds and
+    lists nothing.
+    """
     RunTasks: _aio.UnaryStreamMultiCallable[_tasks_pb2.RunTasksRequest, _tasks_pb2.RunTasksResponse]  # type: ignore[assignment]
     """Start a step, which is one command run as several tasks, and follow it until all are gone. The
     first response is empty, and says that all have begun. If the stream breaks, repeat the call at
@@ -71,7 +75,9 @@ class TaskServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _tasks_pb2.ListSeatsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_tasks_pb2.ListSeatsResponse, _abc.Awaitable[_tasks_pb2.ListSeatsResponse]]:
-        """What a running job has on each node. Waits until its command has begun."""
+        """What a running job has on each node. Until its command has begun, this waits a few seconds and
+        lists nothing.
+        """
 
     @_abc_1.abstractmethod
     def RunTasks(
