@@ -1,5 +1,7 @@
 """`ls` and `nodes`."""
 
+import os
+import pwd
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
@@ -9,6 +11,7 @@ import click
 import ccs
 from ccs.cli import wording
 from ccs.cli.conditions import tags
+from ccs.cli.islands import ask_each, islands_option, several
 from ccs.cli.options import ID, island_option, json_option
 from ccs.cli.output import Styled, notice, print_json, table
 from ccs.client.results import Island, Node, Record
@@ -19,6 +22,7 @@ from ccs.model.states import State
 from ccs.model.terms import Kind
 
 _NODES_LISTED_SINGLY = 32
+_INCOMPLETE = 4  # The exit status for an island that is unreachable.
 
 
 @click.command()
@@ -32,7 +36,7 @@ _NODES_LISTED_SINGLY = 32
     help="Only those in this state.",
 )
 @click.option("-u", "--user", metavar="NAME", help="Only this user's.")
-@island_option
+@islands_option
 @json_option
 def ls(
     ids: tuple[str, ...],
@@ -41,7 +45,7 @@ def ls(
     user: str | None,
     island: str | None,
     as_json: bool,
-) -> None:
+) -> int:
     """List the requests that wait or run. An array is one row, unless you name it.
 
     \b
@@ -50,30 +54,60 @@ def ls(
       ccs ls --state failed --state timeout
       ccs ls 9                  each element of array 9
       ccs ls --all --json
+      ccs ls --island all       on each island of the client config
     """
-    with ccs.Client(island) as client:
-        records = client.list(*ids, all=all or bool(ids), states=states, user=user)
+
+    def ask(client: "ccs.Client") -> list[Record]:
+        return client.list(*ids, all=all or bool(ids), states=states, user=user)
+
+    if names := several(island):
+        if ids:
+            raise click.UsageError("Each island has ids of its own. With an id, name one island.")
+        found = ask_each(names, ask)
+    else:
+        with ccs.Client(island) as client:
+            found = {"": ask(client)}
     if as_json:
-        print_json([wording.as_document(record) for record in records])
-    elif records:
-        record_table(records, fold=not ids)
+        print_json(
+            [
+                ({"island": name} if name else {}) | wording.as_document(record)
+                for name, records in found.items()
+                for record in records
+            ]
+        )
+    elif any(found.values()):
+        _table_of(found, fold=not ids)
     elif all or ids or states or user:
         notice("No requests.")
     else:
         notice("Nothing waits or runs. `ccs ls --all` lists what has finished.")
+    return _INCOMPLETE if len(found) < len(names) else 0
 
 
 def record_table(records: Sequence[Record], *, fold: bool = True, indent: str = "") -> None:
-    groups: dict[int, list[Record]] = {}
-    for record in records:
-        groups.setdefault((fold and record.array_id) or record.id, []).append(record)
-    with_users = len({record.user for record in records}) > 1
+    _table_of({"": records}, fold=fold, indent=indent)
+
+
+def _table_of(by_island: Mapping[str, Sequence[Record]], *, fold: bool, indent: str = "") -> None:
+    groups: dict[tuple[str, int], list[Record]] = {}
+    for island, records in by_island.items():
+        for record in records:
+            groups.setdefault((island, (fold and record.array_id) or record.id), []).append(record)
+    users = {group[0].user for group in groups.values()}
+    with_users = len(users) > 1 or (bool(users) and users != {_login_name()})
     table(
-        ("ID", "NAME", "USER", "STATE", "START", "END", "GETS", "NODES", "NOTE"),
-        (_record_row(group, with_users) for group in groups.values()),
+        ("ISLAND", "ID", "NAME", "USER", "STATE", "START", "END", "GETS", "NODES", "NOTE"),
+        ((island, *_record_row(group, with_users)) for (island, _), group in groups.items()),
         indent=indent,
         spare=("END", "NODES", "GETS"),
     )
+
+
+def _login_name() -> str:
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return str(os.getuid())
 
 
 def _record_row(group: list[Record], with_user: bool) -> tuple[str, ...]:
@@ -149,6 +183,8 @@ def nodes(partition: str | None, island: str | None, as_json: bool) -> None:
         found = nodes_in(client, partition)
         if as_json:
             return print_json([_node_document(node) for node in found])
+        if not found:
+            return notice("The island has no nodes yet. `ccs admin invite` says how to join one.")
         ids = list({id: None for node in found for id in node.request_ids})[:MAX_PAGE_SIZE]
         running = client.list(*ids, states=[State.RUNNING]) if ids else []
         site = client.island()

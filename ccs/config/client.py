@@ -1,6 +1,7 @@
 """The client config: the islands that a host or a user knows, and how each is reached."""
 
 import os
+import re
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 
@@ -74,19 +75,24 @@ def write_entry(path: Path, name: str, entry: Entry, *, make_default: bool = Tru
     entries, default = read_entries(path)
     entries[name] = entry
     default = default or (name if make_default else None)
-    lines = [f"default = {_quoted(default)}", ""] if default else []
-    for each, it in entries.items():
-        lines += f"[islands.{_quoted(each)}]", f"addresses = [{_listed(it.addresses)}]"
-        lines += (f"{key} = {_quoted(text)}" for key in _KEYS[1:] if (text := getattr(it, key)))
-        lines.append("")
     mask = os.umask(0o077 if any(it.token for it in entries.values()) else 0o022)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, "\n".join(lines))
+        write_atomically(path, as_toml(entries, default))
     except OSError as error:
         raise CcsError(f"{path.parent} cannot be made: {error.strerror}.") from error
     finally:
         os.umask(mask)
+
+
+def as_toml(entries: dict[str, Entry], default: str | None) -> str:
+    lines = [f"default = {_quoted(default)}", ""] if default else []
+    for name, it in entries.items():
+        key = name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _quoted(name)
+        lines += f"[islands.{key}]", f"addresses = [{_listed(it.addresses)}]"
+        lines += (f"{key} = {_quoted(text)}" for key in _KEYS[1:] if (text := getattr(it, key)))
+        lines.append("")
+    return "\n".join(lines)
 
 
 def is_pem(text: str) -> bool:
@@ -118,4 +124,6 @@ def _listed(texts: tuple[str, ...]) -> str:
 def _quoted(text: str) -> str:
     import json  # Its escapes are TOML's too.
 
+    if is_pem(text) and "'" not in text:
+        return f"'''\n{text}'''"
     return json.dumps(text, ensure_ascii=False)

@@ -252,8 +252,9 @@ class Api:
     async def ListNodes(self, request: pb.ListNodesRequest, caller: Caller) -> pb.ListNodesResponse:
         size, first = checks.page(request.page_size, request.page_token)
         nodes, end = self._island.nodes, first + size
+        addresses = await self._streams.addresses() if self._island.head.addresses else {}
         return pb.ListNodesResponse(
-            nodes=describe_nodes(self._island, nodes[first:end], self._store),
+            nodes=describe_nodes(self._island, nodes[first:end], self._store, addresses),
             next_page_token=str(end) if end < len(nodes) else "",
         )
 

@@ -1,7 +1,7 @@
 """What goes on for a while: events, and the output and input of jobs."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, TypeVar
 
@@ -15,6 +15,7 @@ from ccs.model.states import State
 from ccs.model.terms import Kind
 from ccs.rpc.errors import error_from
 from ccs.rpc.internal import work_pb2
+from ccs.rpc.internal.agent_pb2 import ListAgentsRequest
 from ccs.rpc.v1 import island_pb2 as pb
 from ccs.rpc.v1.request_pb2 import Command
 from ccs.store.reader import Reader
@@ -104,6 +105,13 @@ class Streams:
         )
         written = await _relayed(self._fleet.WriteInput(write, timeout=_AGENT_SECONDS))
         return pb.WriteInputResponse(offset=written.offset, closed=written.closed)
+
+    async def addresses(self) -> Mapping[str, str]:
+        """From where each node's agent has dialled in."""
+        try:
+            return (await self._fleet.ListAgents(ListAgentsRequest(), timeout=2)).hosts
+        except grpc.aio.AioRpcError:
+            return {}
 
     async def _read(self, read: work_pb2.Read, *, between_attempts: bool) -> work_pb2.Chunk:
         try:

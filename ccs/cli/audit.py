@@ -1,0 +1,55 @@
+"""`admin audit`."""
+
+from datetime import datetime
+
+import click
+
+import ccs
+from ccs.cli import wording
+from ccs.cli.options import island_option, json_option
+from ccs.cli.output import Styled, notice, print_json, table
+from ccs.cli.past import PAST
+
+_DEFAULT_LAST = 50
+
+
+@click.command()
+@click.option("--since", type=PAST, help="A time, or how long ago.")
+@click.option("-u", "--user", metavar="NAME", help="Only what this user did.")
+@click.option(
+    "--last",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help=f"Only so many. Without --since: {_DEFAULT_LAST}.",
+)
+@island_option
+@json_option
+def audit(
+    since: datetime | None, user: str | None, last: int | None, island: str | None, as_json: bool
+) -> None:
+    """List what operators and administrators have done, and who has made or revoked tokens.
+
+    \b
+    Examples:
+      ccs admin audit
+      ccs admin audit --since 7d --user ada --json
+    """
+    last = last or (None if since else _DEFAULT_LAST)
+    with ccs.Client(island) as client:
+        entries = client.access.audit(since=since, user=user, last=last)
+    if as_json:
+        return print_json(entries)
+    if not entries:
+        return notice("No entries.")
+    return table(
+        ("TIME", "USER", "BY", "ACTION", "DETAILS", "FAILURE"),
+        (
+            (
+                *(wording.clock(it.time, exact=True), it.user, it.via, it.action),
+                wording.with_local_times(it.details),
+                Styled("" if it.outcome == "done" else it.outcome or "cut off", fg="red"),
+            )
+            for it in entries
+        ),
+        spare=("BY",),
+    )

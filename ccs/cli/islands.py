@@ -1,0 +1,93 @@
+"""`--island a,b` and `--island all`: one question to several islands at once."""
+
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
+from datetime import datetime
+from typing import Any, TypeVar
+
+import click
+
+import ccs
+from ccs.cli.choice import Proposal, lines
+from ccs.cli.output import notice, print_json, say
+from ccs.client.locate import known_islands, locate
+from ccs.client.results import Offer
+from ccs.model.errors import CcsError, InvalidInput, Refused, Unreachable
+
+T = TypeVar("T")
+
+_PATIENCE_SECONDS = 10
+
+islands_option = click.option(
+    "--island", metavar="NAMES", help="Islands from the client config: a, or a,b, or all."
+)
+
+
+def several(island: str | None) -> list[str]:
+    """Empty unless the option names more than one island, or all."""
+    if island == "all":
+        if not (names := known_islands()):
+            raise InvalidInput("No client config names an island. Leave out --island all.")
+        return names
+    if "," not in (island or ""):
+        return []
+    names = list(dict.fromkeys(filter(None, map(str.strip, (island or "").split(",")))))
+    for name in names:
+        locate(name)
+    return names
+
+
+def ask_each(names: list[str], ask: Callable[["ccs.Client"], T]) -> dict[str, T]:
+    """The answers of those that give one. The others are named on stderr."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    def one(name: str) -> T | CcsError:
+        try:
+            with ccs.Client(name, timeout=_PATIENCE_SECONDS) as client:
+                return ask(client)
+        except CcsError as error:
+            return error
+
+    with ThreadPoolExecutor(len(names)) as pool:
+        outcomes = dict(zip(names, pool.map(one, names), strict=True))
+    failures = {name: it for name, it in outcomes.items() if isinstance(it, CcsError)}
+    if len(failures) == len(names):
+        text = "\n".join(f"{name}: {failure}" for name, failure in failures.items())
+        kinds = (Unreachable, Refused, InvalidInput, CcsError)
+        raise next(k for k in kinds if any(isinstance(it, k) for it in failures.values()))(text)
+    for name, failure in failures.items():
+        notice(f"ccs: {name}: {failure}")
+    return {name: it for name, it in outcomes.items() if not isinstance(it, CcsError)}
+
+
+def offers_across(
+    names: list[str],
+    between: tuple[datetime, datetime] | None,
+    options: Mapping[str, Any],
+    as_json: bool,
+) -> None:
+    """The island that can start the whole request soonest comes first."""
+    from ccs.cli.offers import propose, without
+
+    words = without(without(sys.argv[2:], ["--between"], values=2), ["--island"])
+
+    def ask(client: "ccs.Client") -> tuple[list[Offer], list[Proposal]]:
+        found = client.offers(between=between, **options)
+        return found, propose(client, found, options, ["reserve", *words])
+
+    answers = ask_each(names, ask)
+    order = sorted((name for name in answers if answers[name][0]), key=lambda name: answers[name][0][0].start)
+    if as_json:
+        return print_json([{"island": n} | asdict(it) for n in order for it in answers[n][0]])
+    if not order:
+        return notice("No island has anything to offer.")
+    width = max(map(len, order))
+    proposals = [
+        Proposal(f"{name:{width}}  {summary}", [verb, "--island", name, *rest])
+        for name in order
+        for summary, (verb, *rest) in answers[name][1]
+    ]
+    for line in lines(proposals):
+        say(line)
+    return None
