@@ -77,7 +77,9 @@ def offers_across(
         return found, propose(client, found, options, ["reserve", *words])
 
     answers = ask_each(names, ask)
-    order = sorted((name for name in answers if answers[name][0]), key=lambda name: answers[name][0][0].start)
+    order = sorted(
+        (name for name in answers if answers[name][0]), key=lambda name: answers[name][0][0].start
+    )
     if as_json:
         return print_json([{"island": n} | asdict(it) for n in order for it in answers[n][0]])
     if not order:
