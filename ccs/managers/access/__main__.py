@@ -13,6 +13,7 @@ from ccs.managers.access.planning import PlanningLink
 from ccs.managers.access.records import Records
 from ccs.managers.access.reports import ReportCalls
 from ccs.managers.access.streams import Streams
+from ccs.managers.access.tasks import Tasks
 from ccs.managers.access.tokens import TokenCalls
 from ccs.rpc.channels import aio_channel
 from ccs.rpc.internal.agent_pb2_grpc import FleetStub
@@ -42,14 +43,15 @@ async def main(service: Service) -> None:
     token_calls = TokenCalls(island, keys, tokens, authenticator)
     account_calls = AccountCalls(island, accounts, budgets, authenticator)
     reports = ReportCalls(home, bookkeeper, trail)
-    for part in (authenticator, budgets, api, token_calls, account_calls):
+    task_calls = Tasks(island, store, records, fleet)
+    for part in (authenticator, budgets, api, token_calls, account_calls, task_calls):
         service.on_reload(part.configure)
 
     gate = Gate(service.server, authenticator, owners, trail)
     gate.serve(island_pb2.DESCRIPTOR, api)
     gate.serve(access_pb2.DESCRIPTOR, token_calls, account_calls, reports)
     gate.serve(campaign_pb2.DESCRIPTOR, Campaigns(home))
-    gate.serve(tasks_pb2.DESCRIPTOR)
+    gate.serve(tasks_pb2.DESCRIPTOR, task_calls)
     service.listen_publicly()
     await service.start(gate.services)
     async with asyncio.TaskGroup() as tasks:

@@ -105,7 +105,7 @@ class Api:
             record=record,
             history=map(records.event, self._store.history(id, _MOST_HISTORY)),
             command=command if command.directory else None,
-            output_path=output_file(row, command) if row else b"",
+            output_path=output_file(row, command, self._store.last_node(id)) if row else b"",
         )
 
     async def ListRecords(

@@ -75,7 +75,8 @@ class Streams:
             more_may_come = asked.follow and not State(job.state).is_final
             is_running = job.state == State.RUNNING
             if node := self._store.last_node(id):
-                read.node, read.path, read.wait = node, output_file(job, command), more_may_come
+                read.node, read.wait = node, more_may_come
+                read.path = output_file(job, command, node)
                 chunk = await self._read(read, between_attempts=more_may_come and not is_running)
                 if chunk.data:
                     yield pb.ReadOutputResponse(data=chunk.data, offset=read.offset)
@@ -135,11 +136,13 @@ def command_of(row: Row, store: Reader) -> Command:
     return Command.FromString(store.command(row.array_id or row.id))
 
 
-def output_file(job: Row, command: Command) -> bytes:
+def output_file(job: Row, command: Command, node: str | None = None) -> bytes:
     """Empty if the island keeps the output, or there is none."""
     if not command.directory or (command.attached and not command.output):
         return b""
-    return output_path(command.directory, command.output, job.id, job.array_id, job.array_index)
+    return output_path(
+        command.directory, command.output, job.id, job.array_id, job.array_index, node or ""
+    )
 
 
 def _never_ran(job: Row) -> str | None:
