@@ -26,9 +26,10 @@ RIVALS = {
     "queue": {"scheduler": Method.QUEUE},
     "easy": {"scheduler": Method.EASY},
     "easy-sjbf": {"scheduler": Method.EASY_SJBF},
-    "conservative": {"scheduler": Method.CONSERVATIVE},
+    "conservative": {"scheduler": Method.CONSERVATIVE, "policy": "fcfs"},
     "plan": {},
-    "plan, no promises": {"guaranteed_per_user": 0},
+    "plan, fcfs": {"policy": "fcfs"},
+    "plan, no promises, fcfs": {"guaranteed_per_user": 0, "policy": "fcfs"},
     "plan, no promises, sjf": {"guaranteed_per_user": 0, "policy": "sjf"},
 }
 COLUMNS = {

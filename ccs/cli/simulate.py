@@ -24,7 +24,7 @@ from ccs.simulator import comparison
 from ccs.simulator.experiment import Run, simulate_all
 from ccs.simulator.machine import processors_of
 from ccs.simulator.report.files import write_charts, write_jobs, write_page
-from ccs.simulator.scenario import SETTINGS, SHARES, Scenario
+from ccs.simulator.scenario import SETTINGS, SHARES, Method, Scenario
 
 
 def _setting(text: str) -> tuple[str, object]:
@@ -137,7 +137,13 @@ def simulate(
     workload, live = load(logs, limit, skip_broken, seed, processors)
     island = island or (None if "processors" in choices else live)
     base = _base(processors or processors_of(workload), island, "guaranteed" in choices)
-    scenarios = _with_options(base.variations(choices), dict(settings), base)
+    scenarios = base.variations(choices)
+    if "policy" not in choices and not config:  # As in the literature, whatever the default is.
+        scenarios = [
+            replace(one, policy="fcfs") if one.scheduler is Method.CONSERVATIVE else one
+            for one in scenarios
+        ]
+    scenarios = _with_options(scenarios, dict(settings), base)
     _mention_unused(choices, scenarios)
     runs: list[Run] = []
     for each in range(seed, seed + repeats):

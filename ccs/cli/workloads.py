@@ -50,7 +50,11 @@ def load(
     if not names(logs, ISLAND):
         return read_log(logs, limit, skip_broken), None
     with ccs.Client() as client:
-        records, listed = client.list(all=True), client.nodes()
+        return history_of(client, limit)
+
+
+def history_of(client: "ccs.Client", limit: int | None = None) -> tuple[Workload, Island]:
+    records, listed = client.list(all=True), client.nodes()
     name, remarks = "the island's history", Remarks()
     jobs = usable(name, history.jobs_of(map(as_document, records), remarks), remarks, limit)
     nodes = [

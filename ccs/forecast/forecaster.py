@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Final, NamedTuple
 
 from ccs.forecast.calibration import Calibration
@@ -17,7 +18,7 @@ from ccs.model.time import FOREVER, Instant, Seconds
 MOST_PLAYED: Final = 1_000
 """Of the waiting requests. Those behind them are taken to gain as much on their slots."""
 _MOST_TOLD: Final = 10_000
-_SMALLEST_FIRST: Final = ("balanced", "balanced-fairshare")
+_SHORTEST_FIRST: Final = ("balanced", "balanced-fairshare")
 
 
 class Forecast(NamedTuple):
@@ -81,12 +82,10 @@ class Forecaster:
         reservations = {it.id: it for it in everything if it.is_reservation}
         if self._resources.update(reservations, out):
             self._running.clear()
-        if self._planning.policy in _SMALLEST_FIRST:
-            waiting.sort(key=lambda each: each[0].size.cpus * each[0].duration)
-        else:
-            waiting.sort(key=lambda each: each[1])
         pieces = [self._piece(request, start, now) for request, start in waiting]
         pieces = [piece for piece in pieces if piece.claims]
+        shortest_first = self._planning.policy in _SHORTEST_FIRST
+        pieces.sort(key=attrgetter("runs" if shortest_first else "start"))
         planned = {piece.id: piece.start for piece in pieces if piece.start != FOREVER}
         under_way = self._under_way(running, now)
         preview = Preview(under_way, pieces, now)

@@ -1,4 +1,4 @@
-"""The policy `balanced`: small jobs go first, but only for as long as the others can afford.
+"""The policy `balanced`: short jobs go first, but only for as long as the others can afford.
 
 Every time here is a multiple of the island's pace, which is how long the work that fills the
 machine runs. So one set of constants suits minute-long jobs and week-long ones. They were fitted
@@ -22,11 +22,10 @@ _CONTENDERS: Final = 64
 """Of each user's jobs, only so many can overtake. A flood then costs the others no planning."""
 _MOST_KINDS: Final = 20_000
 
-_PATIENCE_BY_SHARE: Final = -0.09
-_PATIENCE_BY_LIMIT: Final = 0.13
-_PATIENCE_BY_BACKLOG: Final = 0.45
-_MOST_PATIENCE: Final = 4.75
-_ORDER_BY_SHARE: Final = 0.35
+_MOST_PACES: Final = 10
+_LARGE: Final = 1 / 8
+"""A job is large if its limit would keep the whole island busy for this part of a pace."""
+_ORDER_BY_SHARE: Final = 0.1
 _ORDER_BY_USE: Final = 3
 
 _Kind: TypeAlias = tuple[str, Size, Seconds]
@@ -61,7 +60,7 @@ class Balanced:
         self._work = self._work * fade + work
         self._work_seconds = self._work_seconds * fade + work * ran
         trust = min(self._runs / _ENOUGH_RUNS, 1)
-        self._pace = self._factor * trust * self._work_seconds / self._work
+        self._pace = trust * self._work_seconds / self._work
 
         kind, length = (run.user, run.size, run.duration), math.log(ran)
         self._lengths[kind] = (self._lengths.pop(kind, length) + length) / 2
@@ -70,7 +69,7 @@ class Balanced:
             del self._lengths[next(iter(self._lengths))]
 
     def order(self, waiting: Sequence[W], now: Instant) -> Iterable[W]:
-        """Who has run out of patience, oldest first; then the others, smallest first."""
+        """Who has run out of patience, oldest first; then the others, shortest first."""
         contenders, rest = _oldest_of_each_user(waiting)
         if self._has_news:
             self._has_news = False
@@ -84,13 +83,14 @@ class Balanced:
         return sorted(contenders, key=urgency) + rest
 
     def patience(self, request: Waiting) -> Seconds:
-        """A little more for a long job, less for a wide one, and more when many wait."""
+        """About one pace, and more when many wait. The largest jobs get less: they wait longest."""
         if not (pace := self._pace):
             return 0
-        own = self._share(request.size) ** _PATIENCE_BY_SHARE
-        own *= (request.duration / pace) ** _PATIENCE_BY_LIMIT
-        crowd = self._factor * _PATIENCE_BY_BACKLOG * self._backlog
-        return int(min(own * pace + crowd, _MOST_PATIENCE * pace))
+        share, length = self._share(request.size), request.duration / pace
+        own = 1.15 * length**0.15 / share**0.09
+        crowd = 0.55 * self._backlog / pace * (1 - 0.4 * share)
+        relief = max(share * length / _LARGE, 1) ** (1 / 3)
+        return int(self._factor * pace * min(own + crowd, _MOST_PACES) / relief)
 
     def _bulk(self, request: Waiting) -> float:
         """On a logarithmic scale. What its like have run says more than its limit."""

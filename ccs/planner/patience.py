@@ -1,7 +1,7 @@
 """The slack in a promise: until a request is due, it starts right now or keeps out of the way.
 
 An earliest slot would lie just ahead, where it stops every job that cannot end before it, and it
-could never be given to a smaller job that comes a minute later.
+could never be given to a shorter job that comes a minute later.
 """
 
 from itertools import pairwise

@@ -127,7 +127,7 @@ def _why_deferred(plan: Plan, request: Request, now: Instant, sooner: Instant) -
     """Its slot is later than it need be, so the cause is what keeps it from starting now."""
     start, length = plan.booked[request.id].slot.start, want_of(plan, request).length
     rule = (
-        f"It starts as soon as it can. Smaller jobs may go first, so its slot is only at "
+        f"It starts as soon as it can. Shorter jobs may go first, so its slot is only at "
         f"{stamp(start + request.progress.lead)}."
     )
     if parents := [parent.id for parent in plan.awaited(request)]:

@@ -16,20 +16,20 @@ from ccs.planner.plan import Plan
 class Forecasts:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self._forecaster = Forecaster(plan.island)
+        self.forecaster = Forecaster(plan.island)
 
     def follow(self, decisions: Decisions) -> None:
         for note in decisions.notes:
             if note.what is Happening.STARTED:
-                self._forecaster.started(note.request_id, note.at)
+                self.forecaster.started(note.request_id, note.at)
             elif note.what is Happening.ENDED and (
                 run := run_of(decisions.changed[note.request_id])
             ):
-                self._forecaster.run_times.learn(run)
+                self.forecaster.run_times.learn(run)
 
     def tell(self, newcomers: Sequence[Request], now: Instant) -> dict[int, Forecast]:
         """For those that wait with a slot."""
-        plan, forecaster = self._plan, self._forecaster
+        plan, forecaster = self._plan, self.forecaster
         asked = {
             it.id: _slotted(it, it.window[0])
             for it in newcomers

@@ -9,7 +9,8 @@ from ccs.engine.events import Alter, Attempt, Finished, Outcome, Submit
 from ccs.mapper import Mapper
 from ccs.model.errors import CcsError
 from ccs.model.machine import Island, Node, Partition, Planning, Sharing, Topology
-from ccs.model.slot import nodes_of
+from ccs.model.run import Run
+from ccs.model.slot import Size, nodes_of
 from ccs.model.terms import Demand, Kind, Terms
 from ccs.model.time import FOREVER
 
@@ -34,6 +35,11 @@ def island_of(nodes, partition=Partition("main"), site=(), **planning):  # noqa:
     """`site` has the island's limits, licences and deployments."""
     planning = Planning(**{"policy": "fcfs", "kill_grace": 0, "launch": 0} | planning)
     return Island("test", (partition,), tuple(nodes), planning, **dict(site))
+
+
+def past(seconds, user="u1", nodes=1, limit=None):
+    """Enough runs on `whole_nodes` for a policy to trust them."""
+    return [Run(user, Size(nodes, 2 * nodes, 2048 * nodes), limit or seconds, seconds)] * 200
 
 
 def with_options(terms, **options):

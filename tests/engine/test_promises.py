@@ -6,9 +6,9 @@ from ccs.engine.events import Finished, Hold, NodesDown, NodesUp, Release
 from ccs.model.errors import Refused
 from ccs.model.states import State
 from ccs.model.terms import Array
-from tests.engine.rig import Rig, whole_nodes
+from tests.engine.rig import Rig, past, whole_nodes
 
-POLICIES = pytest.mark.parametrize("policy", ["fcfs", "sjf", "ljf"])
+POLICIES = pytest.mark.parametrize("policy", ["fcfs", "sjf", "ljf", "balanced"])
 
 
 def test_guaranteed_requests_move_up_one_at_a_time():
@@ -26,7 +26,7 @@ def test_guaranteed_requests_move_up_one_at_a_time():
 
 @POLICIES
 def test_a_stream_of_small_jobs_does_not_starve_a_wide_one(policy):
-    island = Rig(whole_nodes(policy=policy))
+    island = Rig(whole_nodes(policy=policy), past(600))
     for minute in range(4):
         island.run_until(minute * 60)
         island.submit(time=600)

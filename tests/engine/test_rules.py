@@ -24,13 +24,12 @@ from ccs.engine.events import (
 from ccs.model.errors import CcsError, Refused
 from ccs.model.history import Happening
 from ccs.model.machine import Gpu, Node, Partition, Sharing, Topology
-from ccs.model.run import Run
-from ccs.model.slot import Size, nodes_of
+from ccs.model.slot import nodes_of
 from ccs.model.states import State
 from ccs.model.terms import Array, Kind, Terms
 from ccs.planner.pool import pool_name
 from tests.engine import brute_force
-from tests.engine.rig import Rig, island_of, with_options
+from tests.engine.rig import Rig, island_of, past, with_options
 
 A, B = Gpu("a", 16), Gpu("b", 32)
 ALIKE = [Node(f"n{i}", "main", 2, 8, switch=f"s{i // 3}") for i in range(1, 5)]
@@ -72,7 +71,7 @@ CONDITIONS += ["array", "hold", "requeue", "reserve", "window"]
 TIMES = st.integers(1, 12)
 USERS = st.sampled_from(["u1", "u2"])
 PICK = st.integers(0, 50)
-PAST = [Run("u1", Size(1, 2, 8), 12, 3)] * 200
+PAST = past(3, limit=12)
 """It gives `balanced` a patience of about as long as these jobs are."""
 
 

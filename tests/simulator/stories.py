@@ -29,6 +29,7 @@ def replayed(
     check: bool = True,
     **knobs: Any,
 ) -> Result:
+    knobs.setdefault("policy", "fcfs")
     knobs.setdefault("processors", sum(n.cpus for n in island.nodes) if island else log.processors)
     return simulate(Run(log, Scenario(scheduler=Method(scheduler), **knobs), island, check))
 

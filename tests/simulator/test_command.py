@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from ccs.model.machine import Planning
 from tests.harness import CCS, FOUR_NODES
 from tests.simulator.stories import swf_line
 
@@ -35,7 +36,10 @@ def test_json_and_csv_hold_the_figures_and_where_they_came_from(ccs, tmp_path):
     assert result.items() >= (expected | {"broken_promises": 0}).items()
     assert result["mean_bounded_slowdown"] == pytest.approx((1 + 1.6 + 8) / 3)
     assert result["log"]["sha256"] == hashlib.sha256(LOG.encode()).hexdigest()
-    assert result["parameters"].items() >= {"policy": "fcfs", "guaranteed_per_user": 16}.items()
+    assert (
+        result["parameters"].items()
+        >= {"policy": Planning().policy, "guaranteed_per_user": 16}.items()
+    )
     assert result["version"] in ccs("--version").stdout
     assert "1 job skipped: no run time (job 14)" in done.stderr
     assert (tmp_path / "jobs.csv").read_text() == (

@@ -1,0 +1,101 @@
+from random import Random
+
+import pytest
+
+from ccs.forecast.advice import shorter_limits
+from ccs.forecast.calibration import Calibration
+from ccs.forecast.run_times import RunTimes
+from ccs.model.run import Run
+from ccs.model.slot import Size
+from ccs.model.terms import Array
+from ccs.model.time import HOUR, MINUTE
+from ccs.simulator.forecasts import Forecasts
+from tests.engine.rig import Rig, past, whole_nodes
+
+ONE = Size(1, 2, 2048)
+
+
+def expected(island, *jobs, runs=None):
+    """Unless `runs` say otherwise, jobs use a tenth of their limits."""
+    forecasts = Forecasts(island.engine.plan)
+    for run in past(100, limit=1000) if runs is None else runs:
+        forecasts.forecaster.run_times.learn(run)
+    requests = [island.engine.plan.requests[job.id] for job in jobs]
+    return list(forecasts.tell(requests, island.now).values())
+
+
+def test_jobs_are_expected_when_those_before_them_usually_end():
+    island = Rig(whole_nodes())
+    _, second, third = (island.submit(nodes=4, time=1000) for _ in range(3))
+    forecasts = expected(island, second, third)
+    assert [(it.start, it.end) for it in forecasts] == [(100, 200), (200, 300)]
+    assert all(0 <= it.earliest < it.start < it.latest for it in forecasts)
+    assert (second.start, third.start) == (1000, 2000)
+
+
+def test_with_no_history_the_plan_is_the_forecast_and_the_promise_bounds_the_range():
+    island = Rig(whole_nodes())
+    _, job = (island.submit(nodes=4, time=1000) for _ in range(2))
+    (forecast,) = expected(island, job, runs=[])
+    assert (forecast.start, forecast.end, forecast.latest) == (1000, 2000, 1000)
+
+
+def test_a_job_is_not_expected_in_a_gap_that_its_limit_does_not_fit():
+    island = Rig(whole_nodes())
+    island.submit(nodes=4, time=1000)
+    island.reserve(nodes=4, time=500, at=1000)
+    fits, too_long = (island.submit(time=time) for time in (800, 1000))
+    assert [it.start for it in expected(island, fits, too_long)] == [100, 1500]
+
+
+def test_conditions_bind_a_forecast_too():
+    island = Rig(whole_nodes())
+    parent = island.submit(time=1000)
+    jobs = [
+        island.submit(time=1000, after=[parent.id]),
+        island.submit(time=1000, not_before=700),
+        island.submit(time=1000, at=5000),
+        island.submit(time=1000, array=Array((1, 2, 3), 1))[2],
+    ]
+    forecasts = expected(island, *jobs)
+    assert [it.start for it in forecasts] == [100, 700, 5000, 200]
+    assert forecasts[2].earliest == forecasts[2].latest == 5000
+
+
+def test_behind_a_deep_backlog_a_job_gains_as_much_as_those_before_it():
+    island = Rig(whole_nodes())
+    last = island.submit(nodes=4, time=1000, array=Array(tuple(range(1500))))[-1]
+    assert expected(island, last)[0].start == last.start // 10
+
+
+def test_a_run_time_comes_from_the_most_similar_jobs_that_got_this_far():
+    times, run = RunTimes(), Run("ada", ONE, 1000, 10)
+    for each in run._replace(ran=400), run, run._replace(size=Size(2), ran=700):
+        times.learn(each)
+    assert [times.expect("ada", ONE, 1000, elapsed) for elapsed in (0, 10, 400, 700)] == [
+        205,
+        400,
+        700,
+        1000,
+    ]
+    assert times.expect("new", ONE, 2000) == 740
+
+
+@pytest.mark.parametrize("spread", [0.05, 1])
+def test_the_range_comes_to_hold_four_waits_in_five(spread):
+    random, calibration, hits = Random(1), Calibration(), 0
+    for _ in range(2000):
+        wait = random.randint(100, 10_000)
+        low, high = calibration.range(wait, 3 * wait)
+        waited = round(wait * random.lognormvariate(0, spread))
+        hits += low <= waited <= high
+        calibration.learn(wait, 3 * wait, waited)
+    assert 0.77 < hits / 2000 < 0.85
+
+
+def test_advice_names_a_round_limit_that_all_the_runs_would_have_kept():
+    runs = [69 * MINUTE, *[HOUR] * 8]
+    safe, tight = shorter_limits(runs, 12 * HOUR)
+    assert str(safe) == "with --time 2h this starts now; your last 9 such jobs took under 1h10m"
+    assert tight.limit == 90 * MINUTE
+    assert shorter_limits(runs, 90 * MINUTE) == shorter_limits(runs[:2], 12 * HOUR) == []

@@ -1,0 +1,77 @@
+"""Expected starts, advice and the recommendation, from an island's own history."""
+
+import json
+import os
+import signal
+from datetime import timedelta
+
+import pytest
+
+from tests.harness import FOUR_NODES, wait_for
+
+HOUR = timedelta(hours=1)
+
+
+@pytest.fixture(scope="module")
+def island(start_module_island):
+    """Jobs of one and of four nodes have asked for 5 h, and have ended at once."""
+    island = start_module_island(FOUR_NODES.replace("fcfs", "balanced"))
+    client = island.client()
+    for nodes in 1, 1, 1, 4:
+        job = client.submit(["true"], nodes=nodes, time="5h", chdir=island.workdir)
+        client.wait(job.id, timeout=60)
+    return island
+
+
+@pytest.fixture
+def client(island):
+    yield (client := island.client())
+    for record in reversed(client.list()):
+        client.cancel(record.id)
+    wait_for(lambda: not client.list())
+
+
+def test_a_job_is_expected_long_before_its_promise(island, client):
+    reservation = client.reserve(nodes=4, time="1h")
+    first, second = (client.submit(["true"], nodes=4, time="5h") for _ in range(2))
+    assert second.promised_start > reservation.end + 5 * HOUR
+
+    def has_a_forecast():
+        record = client.get(second.id)
+        return record if record.expected_start < reservation.end + HOUR / 4 else None
+
+    record = wait_for(has_a_forecast)
+    assert first.expected_start
+    assert record.expected_start >= reservation.end
+    earliest, latest = record.expected_range
+    assert earliest <= record.expected_start <= latest <= record.promised_start
+    assert record.expected_start < record.expected_end < record.expected_start + HOUR / 4
+    assert "likely between" in island.ccs("show", second.id).stdout
+    assert client.get(reservation.id).expected_start is None
+
+    before = island.pids()["access"]
+    os.kill(before, signal.SIGKILL)
+    wait_for(lambda: island.pids().get("access", before) != before)
+    wait_for(has_a_forecast)
+
+
+def test_advice_is_given_when_a_shorter_limit_starts_the_job_and_is_true(island, client):
+    client.reserve(nodes=4, time="1h", at="+2h")
+
+    def advised():
+        job = client.submit(["true"], nodes=1, time="5h", chdir=island.workdir)
+        return job if job.advice else client.cancel(job.id) and None
+
+    job = wait_for(advised)
+    assert "your last 3 such jobs took under" in job.advice
+    assert client.submit(["true"], nodes=2, time="5h").advice is None
+    client.alter(job.id, time=job.advice.split()[2])
+    assert client.get(job.id).state != "planned"
+
+
+def test_the_history_is_replayed_under_each_policy(island):
+    answer = json.loads(island.ccs("admin", "recommend", "--json").stdout)
+    assert (answer["policy"], answer["present"]) == ("balanced", "balanced")
+    assert "finished jobs" in answer["reason"]
+    assert answer["scores"].keys() >= {"balanced", "fcfs", "sjf", "fairshare"}
+    assert all(replay["jobs"] >= 4 for replay in answer["replays"])
