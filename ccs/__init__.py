@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from ccs.client.access import Account, AuditEntry, Budget, Identity, Token
     from ccs.client.accounting import Total, Usage
     from ccs.client.aio import AsyncClient, AsyncIslands
+    from ccs.client.campaigns.results import Campaign, CampaignState, Task, TaskState
     from ccs.client.client import Client
     from ccs.client.executor import Executor, JobFuture
     from ccs.client.groups import Group, GroupState, Part, Placed
@@ -51,6 +52,8 @@ __all__ = [
     "Bar",
     "BarPart",
     "Budget",
+    "Campaign",
+    "CampaignState",
     "CcsError",
     "Client",
     "Denied",
@@ -81,6 +84,8 @@ __all__ = [
     "Refused",
     "State",
     "Story",
+    "Task",
+    "TaskState",
     "Token",
     "Total",
     "Unreachable",
@@ -92,6 +97,7 @@ _SOURCES = {  # Of the names that are not in client.results.
     "client.access": ("Account", "AuditEntry", "Budget", "Identity", "Token"),
     "client.accounting": ("Total", "Usage"),
     "client.aio": ("AsyncClient", "AsyncIslands"),
+    "client.campaigns.results": ("Campaign", "CampaignState", "Task", "TaskState"),
     "client.client": ("Client",),
     "client.executor": ("Executor", "JobFuture"),
     "client.groups": ("Group", "GroupState", "Part", "Placed"),

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Any
+from typing import Any, cast
 
 import click
 
@@ -11,7 +11,8 @@ import ccs
 from ccs.cli import request, wording
 from ccs.cli.options import DURATION, TIME, json_option
 from ccs.cli.output import Styled, notice, print_json, say, table
-from ccs.client.groups import Group, GroupState, Part, Placed, new_key
+from ccs.client.groups import Group, GroupState, Part, new_key
+from ccs.client.results import Receipt
 from ccs.model.errors import CcsError, InvalidInput
 from ccs.model.notation import count
 
@@ -122,14 +123,14 @@ def undo(key: str, names: str | None, user: str | None, as_json: bool) -> None:
         say(f"The group {key} is undone: {where}.")
 
 
-def submit_to_soonest(names: str, options: Mapping[str, Any]) -> Placed:
+def submit_to_soonest(names: str, options: Mapping[str, Any]) -> tuple[str, Receipt]:
     def skipped(error: CcsError) -> None:
         notice(wording.with_local_times(f"ccs: skipped {error}"))
 
     with _islands(names) as islands:
         placed = islands.submit(skipped=skipped, **options)
     notice(f"ccs: it goes to {placed.island}. Other commands need --island {placed.island}.")
-    return placed
+    return placed.island, cast(Receipt, placed.record)
 
 
 def _islands(names: str | None) -> "ccs.Islands":

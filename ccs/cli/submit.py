@@ -41,6 +41,7 @@ def submit(words: tuple[str, ...], island: str | None, as_json: bool, **values: 
       ccs submit --time 2h --gpus 1 train.sh
       ccs submit train.sh -- --rate 0.01        arguments for the script
       ccs submit --nodes 2-max --work 16h solve.sh     as wide as ends soonest
+      ccs submit --island east,west train.sh           where it starts soonest; or --island all
       ccs submit -t 10m --after 7 -- python report.py
       ccs submit -t 5m --array 1-100%10 -- sh -c 'work $CCS_ARRAY_INDEX'
     """
@@ -50,6 +51,12 @@ def submit(words: tuple[str, ...], island: str | None, as_json: bool, **values: 
         notice(
             f"ccs: there is no directory {directory} here. The job fails unless its node has it."
         )
+    if island and (island == "all" or "," in island):
+        from ccs.cli.coallocate import submit_to_soonest  # Most calls never need it.
+
+        island, receipt = submit_to_soonest(island, options)
+        _report(receipt, options, as_json, island=island)
+        return
     with connect(island) as client, offering(client, options):
         _report(client.submit(**options), options, as_json)
 
@@ -159,12 +166,12 @@ def _limit(receipt: Receipt) -> str:
     return limit + (end and f" ({end})") + (" at the earliest" if may_go_on else "")
 
 
-def _report(receipt: Receipt, asked: Mapping[str, Any], as_json: bool) -> None:
+def _report(receipt: Receipt, asked: Mapping[str, Any], as_json: bool, **more: str) -> None:
     is_old = receipt.repeated and "key" in asked  # Without one, only a lost reply repeats.
     if is_old:
         notice(f"ccs: that key has already made {wording.noun(receipt)} {receipt.id}.")
     if as_json:
-        print_json(wording.as_document(receipt))
+        print_json(wording.as_document(receipt) | more)
     elif is_old:
         say(wording.standing(receipt))
     else:

@@ -16,6 +16,7 @@ from ccs.client.locate import locate
 
 if TYPE_CHECKING:
     from ccs.client.access import Access
+    from ccs.client.campaigns.api import Campaigns
 
 
 class Client(Blocking[IslandCalls]):
@@ -63,6 +64,12 @@ class Client(Blocking[IslandCalls]):
         from ccs.client.access import Access  # Most calls never need it.
 
         return Access(self._calls.access)
+
+    @property
+    def campaigns(self) -> "Campaigns":
+        from ccs.client.campaigns.api import Campaigns
+
+        return Campaigns(self._calls.campaigns)
 
     submit = blocking(IslandCalls.submit)
     reserve = blocking(IslandCalls.reserve)

@@ -8,6 +8,7 @@ from ccs.client.calls.operating import Operating
 
 if TYPE_CHECKING:
     from ccs.client.access import AsyncAccess
+    from ccs.client.campaigns.api import AsyncCampaigns
 
 
 class IslandCalls(Booking, Operating, UsageCalls):
@@ -16,6 +17,12 @@ class IslandCalls(Booking, Operating, UsageCalls):
         from ccs.client.access import AsyncAccess  # Most calls never need it.
 
         return AsyncAccess(self._connection)
+
+    @property
+    def campaigns(self) -> "AsyncCampaigns":
+        from ccs.client.campaigns.api import AsyncCampaigns
+
+        return AsyncCampaigns(self._connection)
 
     async def ensure_island(self) -> bool:
         """Start a personal island, unless one runs or another is named. True if it did."""
