@@ -125,7 +125,7 @@ class Limit:
 
 @dataclass(frozen=True, slots=True)
 class Planning:
-    policy: str = "fcfs"
+    policy: str = "balanced"
     policy_options: dict[str, object] = field(default_factory=dict)
     guaranteed_per_user: int | None = 16
     """How many of a user's oldest waiting jobs get a promise without asking. None is all."""

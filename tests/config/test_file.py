@@ -13,7 +13,7 @@ LAB = Island(
     "lab",
     (Partition("main", Sharing.WHOLE_NODE),),
     tuple(Node(f"n{n}", "main", 2, 2048, agent=AgentKind.LOCAL) for n in (1, 2, 3, 4)),
-    Planning(kill_grace=1),
+    Planning(policy="fcfs", kill_grace=1),
 )
 MORE_NODES = '[[nodes]]\ncpus = 1\nmemory = "1G"\n'
 
