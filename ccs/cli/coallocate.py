@@ -9,6 +9,7 @@ import click
 
 import ccs
 from ccs.cli import request, wording
+from ccs.cli.islands import several
 from ccs.cli.options import DURATION, TIME, json_option
 from ccs.cli.output import Styled, notice, print_json, say, table
 from ccs.client.groups import Group, GroupState, Part, new_key
@@ -16,6 +17,7 @@ from ccs.client.results import Receipt
 from ccs.model.errors import CcsError, InvalidInput
 from ccs.model.notation import count
 
+_PATIENCE_SECONDS = 10
 _FIT = (
     *("time", "nodes", "exclusive", "tasks", "tasks_per_node", "cpus", "mem", "mem_per_cpu"),
     *("gpus", "gpus_per_node", "gpu_mem", "licence", "partition", "feature", "on", "exclude"),
@@ -123,18 +125,18 @@ def undo(key: str, names: str | None, user: str | None, as_json: bool) -> None:
         say(f"The group {key} is undone: {where}.")
 
 
-def submit_to_soonest(names: str, options: Mapping[str, Any]) -> tuple[str, Receipt]:
+def submit_to_soonest(names: list[str], options: Mapping[str, Any]) -> tuple[str, Receipt]:
     def skipped(error: CcsError) -> None:
         notice(wording.with_local_times(f"ccs: skipped {error}"))
 
-    with _islands(names) as islands:
+    with ccs.Islands(names, timeout=_PATIENCE_SECONDS) as islands:
         placed = islands.submit(skipped=skipped, **options)
     notice(f"ccs: it goes to {placed.island}. Other commands need --island {placed.island}.")
     return placed.island, cast(Receipt, placed.record)
 
 
 def _islands(names: str | None) -> "ccs.Islands":
-    return ccs.Islands(() if names in (None, "all") else str(names).replace(",", " ").split())
+    return ccs.Islands(several(names) or names or ())
 
 
 def _part(text: str, command: list[str]) -> Part:

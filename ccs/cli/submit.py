@@ -13,6 +13,7 @@ import ccs
 from ccs.cli import request, wording
 from ccs.cli.choice import lines
 from ccs.cli.conditions import conditions
+from ccs.cli.islands import islands_option, offers_across, several
 from ccs.cli.offers import offering, propose, without
 from ccs.cli.options import TIME, island_option, json_option
 from ccs.cli.output import Styled, notice, print_json, say
@@ -28,7 +29,7 @@ from ccs.model.terms import Kind
 
 @click.command(cls=request.JobCommand, params=[*request.JOB])
 @click.argument("words", nargs=-1, type=click.Path(), metavar="SCRIPT | -- COMMAND...")
-@island_option
+@islands_option
 @json_option
 def submit(words: tuple[str, ...], island: str | None, as_json: bool, **values: Any) -> None:
     """Put a job into the plan, and learn when it starts.
@@ -51,10 +52,10 @@ def submit(words: tuple[str, ...], island: str | None, as_json: bool, **values: 
         notice(
             f"ccs: there is no directory {directory} here. The job fails unless its node has it."
         )
-    if island and (island == "all" or "," in island):
+    if names := several(island):
         from ccs.cli.coallocate import submit_to_soonest  # Most calls never need it.
 
-        island, receipt = submit_to_soonest(island, options)
+        island, receipt = submit_to_soonest(names, options)
         _report(receipt, options, as_json, island=island)
         return
     with connect(island) as client, offering(client, options):
@@ -90,7 +91,7 @@ def reserve(island: str | None, as_json: bool, **values: Any) -> None:
     metavar="T1 T2",
     help="List instead the starts that can be had between two times.",
 )
-@island_option
+@islands_option
 @json_option
 def offers(
     between: tuple[datetime, datetime] | None, island: str | None, as_json: bool, **values: Any
@@ -103,10 +104,14 @@ def offers(
     \b
     Examples:
       ccs offers --nodes 4 --time 2h
+      ccs offers --nodes 4 --time 2h --island all
       ccs offers --nodes 2-8 --work 16h --tentative 10m
       ccs offers --gpus 2 --time 3h --between 'tomorrow 8am' 'tomorrow 6pm'
     """
     options = request.given(values)
+    if names := several(island):
+        offers_across(names, between, options, as_json)
+        return
     words = ["reserve", *without(sys.argv[2:], ["--between"], values=2)]
     with ccs.Client(island) as client:
         found = client.offers(between=between, **options)

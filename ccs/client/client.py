@@ -17,6 +17,7 @@ from ccs.client.locate import locate
 if TYPE_CHECKING:
     from ccs.client.access import Access
     from ccs.client.campaigns.api import Campaigns
+    from ccs.client.tasks import Tasks
 
 
 class Client(Blocking[IslandCalls]):
@@ -70,6 +71,12 @@ class Client(Blocking[IslandCalls]):
         from ccs.client.campaigns.api import Campaigns
 
         return Campaigns(self._calls.campaigns)
+
+    @property
+    def tasks(self) -> "Tasks":
+        from ccs.client.tasks import Tasks
+
+        return Tasks(self._calls.tasks)
 
     submit = blocking(IslandCalls.submit)
     reserve = blocking(IslandCalls.reserve)

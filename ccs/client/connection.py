@@ -92,14 +92,18 @@ class Connection(ABC):
         request: _Request,
         advance: Callable[[_Response], None],
         timeout: float | None = None,
+        *,
+        renew: bool = True,
     ) -> AsyncGenerator[_Response]:
-        """`advance` moves `request` past a response, so that sending it again resumes."""
+        """`advance` moves `request` past a response, so that sending it again resumes.
+
+        Without `renew`, a stream is opened anew only when it has broken.
+        """
         end = math.inf if timeout is None else time.monotonic() + timeout
         give_up, reached = time.monotonic() + self._timeout, False
         while (opened := time.monotonic()) < end:
-            responses = await self._send(
-                method, request, min(_STREAM_SECONDS, end - opened), reached
-            )
+            life = min(_STREAM_SECONDS if renew else math.inf, end - opened)
+            responses = await self._send(method, request, life, reached)
             heard = False
             try:
                 async for response in self._each(responses):
@@ -152,7 +156,9 @@ class Connection(ABC):
                 self._channel = self._dial()
             bound = method.bind(self._channel)
         try:
-            return bound(request, timeout=timeout, metadata=metadata)
+            return bound(
+                request, timeout=None if math.isinf(timeout) else timeout, metadata=metadata
+            )
         except ValueError:
             if not self._closed:  # Or else another thread has closed the channel just now.
                 raise

@@ -349,26 +349,5 @@ class Island:
     """Set if the island ends then."""
 
 
-@dataclass(frozen=True, slots=True)
-class Total:
-    """What one user has started under one account, and how their agreements ended."""
-
-    user: str
-    account: str | None
-    jobs: int
-    reservations: int
-    cpu_hours: float
-    gpu_hours: float
-    met: int
-    violated: int
-
-
-@dataclass(frozen=True, slots=True)
-class Usage:
-    totals: tuple[Total, ...]
-    agreements: tuple[Record, ...]
-    """The requests with a deadline that have ended."""
-
-
 def label(id: int, array_id: int | None, array_index: int | None) -> str:
     return str(id) if array_index is None else f"{array_id}_{array_index}"

@@ -9,6 +9,7 @@ from ccs.client.calls.operating import Operating
 if TYPE_CHECKING:
     from ccs.client.access import AsyncAccess
     from ccs.client.campaigns.api import AsyncCampaigns
+    from ccs.client.tasks import AsyncTasks
 
 
 class IslandCalls(Booking, Operating, UsageCalls):
@@ -23,6 +24,12 @@ class IslandCalls(Booking, Operating, UsageCalls):
         from ccs.client.campaigns.api import AsyncCampaigns
 
         return AsyncCampaigns(self._connection)
+
+    @property
+    def tasks(self) -> "AsyncTasks":
+        from ccs.client.tasks import AsyncTasks
+
+        return AsyncTasks(self._connection)
 
     async def ensure_island(self) -> bool:
         """Start a personal island, unless one runs or another is named. True if it did."""
