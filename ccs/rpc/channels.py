@@ -25,6 +25,11 @@ SERVER_KEEPALIVE = (
     ("grpc.http2.min_ping_interval_without_data_ms", 1000),
     ("grpc.http2.max_ping_strikes", 0),
 )
+PROBING_CALLERS = (
+    ("grpc.keepalive_time_ms", 5000),
+    ("grpc.keepalive_timeout_ms", 10_000),
+    ("grpc.http2.ping_timeout_ms", 10_000),
+)
 UNLIMITED_MESSAGES = ("grpc.max_receive_message_length", -1)
 _LARGE_MESSAGES = ("grpc.max_receive_message_length", 256 * 1024 * 1024)
 

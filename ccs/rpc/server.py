@@ -39,7 +39,8 @@ class Service:
         self.home = home
         self.config = ConfigWatch(home, name)
         self._servers: list[grpc.aio.Server] = []
-        self.server = self.new_server(bounded=name == "access")
+        # Only the public API bounds what it takes.
+        self.server = self.new_server() if name == "access" else self.new_server(UNLIMITED_MESSAGES)
         self._health: Any = health.aio.HealthServicer()
         self._services = [""]
 
@@ -51,10 +52,9 @@ class Service:
         """Have `callback` told of each new config, and of each host that joins or is revoked."""
         self.config.callbacks.append(callback)
 
-    def new_server(self, *, bounded: bool = True) -> grpc.aio.Server:
-        """One that ends with the manager. Only managers may send messages of any size."""
-        options = [("grpc.so_reuseport", 0), *SERVER_KEEPALIVE]
-        options += [] if bounded else [UNLIMITED_MESSAGES]
+    def new_server(self, *more: tuple[str, int]) -> grpc.aio.Server:
+        """One that ends with the manager."""
+        options = [("grpc.so_reuseport", 0), *SERVER_KEEPALIVE, *more]
         server = grpc.aio.server(interceptors=[_ErrorsAsStatus(self.name)], options=options)
         self._servers.append(server)
         return server

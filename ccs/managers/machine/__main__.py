@@ -2,6 +2,7 @@ from ccs.managers.machine.fleet import Fleet
 from ccs.managers.machine.mapping import Mapping
 from ccs.managers.machine.remote import RemoteFleet
 from ccs.model.head import Port
+from ccs.rpc.channels import PROBING_CALLERS, UNLIMITED_MESSAGES
 from ccs.rpc.internal.agent_pb2_grpc import (
     add_FleetServicer_to_server,
     add_RemoteFleetServicer_to_server,
@@ -20,7 +21,7 @@ async def main(service: Service) -> None:
     if island.head.addresses:
         remote = RemoteFleet(home, island, fleet, epoch_of(home))
         service.on_reload(remote.configure)
-        public = service.new_server(bounded=False)
+        public = service.new_server(UNLIMITED_MESSAGES, *PROBING_CALLERS)
         add_RemoteFleetServicer_to_server(remote, public)
         service.listen_publicly(public, Port.AGENTS)
         await public.start()

@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Iterable
 
 from ccs.managers.machine.attempts import Attempts
 from ccs.managers.machine.link import Key, Link, key_of
+from ccs.managers.machine.unheard import Unheard
 from ccs.model.errors import Refused, Unreachable
 from ccs.model.hosts import fold_hosts
 from ccs.model.machine import Island
@@ -22,8 +23,8 @@ _PINGS_PER_TIMEOUT = 20
 
 class Fleet(FleetServicer):
     def __init__(self, island: Island) -> None:
-        self.hosts: dict[str, Link] = {}
-        """The links over the network, by the name in the certificate."""
+        self._hosts: dict[str, Link] = {}
+        """The newest link of each joined host, by the name in the certificate."""
         self._nodes: frozenset[str] = frozenset()
         self._links: dict[str, Link] = {}
         self._synced = False
@@ -37,7 +38,9 @@ class Fleet(FleetServicer):
 
         self._changed_nodes: set[str] = set()
         self._has_news = asyncio.Event()
-        self._attempts = Attempts(self._links, self._has_news.set)
+        self._unheard = Unheard(island)
+        self._attempts = Attempts(self._links, self._has_news.set, self._may_start)
+        self.busy_gpus = self._attempts.busy_gpus
         self.configure(island)
 
     def configure(self, island: Island) -> None:
@@ -55,6 +58,7 @@ class Fleet(FleetServicer):
         self._down = set(down)
         self._changed_nodes.clear()
         self._synced = True
+        self._unheard.drop_unknown(self._down)
         self._attempts.resync(orders)
         for link in self._deadlines:
             self._review(link, [*link.running, *link.finished])
@@ -65,15 +69,18 @@ class Fleet(FleetServicer):
 
     async def news(self) -> pb.News:
         """Wait for something to tell, and hand over all of it."""
-        while not (self._attempts.new_finishes or self._changed_nodes):
+        attempts = self._attempts
+        while not (attempts.new_finishes or attempts.new_health or self._changed_nodes):
             self._has_news.clear()
             await self._has_news.wait()
         news = pb.News(
-            finishes=self._attempts.new_finishes.values(),
+            finishes=attempts.new_finishes.values(),
+            health=attempts.new_health.values(),
             nodes_up=sorted(self._changed_nodes - self._down),
             nodes_down=sorted(self._changed_nodes & self._down),
         )
-        self._attempts.new_finishes.clear()
+        attempts.new_finishes.clear()
+        attempts.new_health.clear()
         self._changed_nodes.clear()
         return news
 
@@ -91,6 +98,8 @@ class Fleet(FleetServicer):
             for node in lost:
                 del self._away[node]
             self._lose(lost & self._nodes)
+            self._unheard.drop(lost)
+            self._attempts.retry()
 
     def _deadline(self) -> float:
         """The clock may be up to one pause behind."""
@@ -107,17 +116,22 @@ class Fleet(FleetServicer):
             async for batch in batches:
                 yield batch
 
-    def attach(self, first: pb.FromAgent, address: str = "") -> Link:
+    def attach(self, first: pb.FromAgent, host: str = "", address: str = "") -> Link:
         check_agent_version(first.hello.version)
         if unknown := set(first.hello.nodes) - self._nodes:
             raise Refused(f"The island has no node {min(unknown)}. Add it to the config.")
         link = Link(first.hello)
         link.address = address
+        if host:
+            if older := self._hosts.get(host):
+                self.detach(older)
+            self._hosts[host] = link
         for node in link.nodes:
             if older := self._links.get(node):
                 self.detach(older)
             self._links[node] = link
             self._away.pop(node, None)
+        self._unheard.drop(link.nodes)
         self._hear(link, first)
         self._review(link, [*link.running, *link.finished, *self._attempts.due_at(link)])
         return link
@@ -140,6 +154,7 @@ class Fleet(FleetServicer):
             for node in link.nodes:
                 del self._links[node]
                 self._away[node] = deadline
+            self._unheard.add(link)
 
     async def _listen(self, link: Link, messages: AsyncIterator[pb.FromAgent]) -> None:
         try:
@@ -158,6 +173,8 @@ class Fleet(FleetServicer):
             link.on_answer(answer)
         for finish in message.finishes:
             link.on_finish(finish)
+        if message.HasField("report"):
+            self._attempts.on_report(link, message.report)
 
     # Between the two.
 
@@ -166,14 +183,26 @@ class Fleet(FleetServicer):
         if not self._synced:
             return
         self._attempts.review(link, keys)
+        self._attempts.retry()
         if self._down and not link.strays:
             back = self._down.intersection(link.nodes)
             self._down -= back
             self._announce(back)
 
+    def _may_start(self, key: Key) -> bool:
+        """Not beside an earlier attempt. An operator can have one given up while it still runs."""
+        id, number, chore = key
+        if chore or number <= 1:
+            return True
+        links = (link for link in self._hosts.values() if not link.closed)
+        running = (other for link in links for other in link.running)
+        is_doubled = any(other[0] == id and other[1] < number for other in running)
+        return not (is_doubled or self._unheard.may_run(id))
+
     def _lose(self, nodes: Iterable[str]) -> None:
         if lost := set(nodes) - self._down:
             log.warning("No word for %d s from %s.", self._timeout, fold_hosts(sorted(lost)))
+            self._attempts.on_lost(lost)
             self._down |= lost
             self._announce(lost)
 
@@ -195,7 +224,7 @@ class Fleet(FleetServicer):
     async def ListAgents(
         self, request: pb.ListAgentsRequest, context: object
     ) -> pb.ListAgentsResponse:
-        hosts = {name: link.address for name, link in self.hosts.items()}
+        hosts = {name: link.address for name, link in self._hosts.items() if not link.closed}
         return pb.ListAgentsResponse(attached=self._links, hosts=hosts)
 
     def _link(self, node: str) -> Link:

@@ -25,7 +25,7 @@ class Mapping(MachineServicer):
         check_version("planning", first.version)
         for task in self._tasks:  # An earlier stream may not have noticed yet that it is over.
             task.cancel()
-        mapper = Mapper(from_json(Island, first.island))
+        mapper = Mapper(from_json(Island, first.island), self._fleet.busy_gpus)
         mapper.adopt(schedule_from_proto(first.commit.schedule))
         self._fleet.resync(first.commit.orders, first.commit.schedule.silent)
 

@@ -1,6 +1,7 @@
 """The door for agents on other hosts. Each speaks for the host in its certificate, and no other."""
 
 import contextlib
+import ipaddress
 import logging
 from collections.abc import AsyncIterator
 from typing import Any
@@ -53,10 +54,8 @@ class RemoteFleet(RemoteFleetServicer):
         if others := set(first.hello.nodes) - {name}:
             raise Denied(f"The host {name} cannot speak for {min(others)[:100]}.")
         first.hello.nodes[:] = self._nodes.keys() & first.hello.nodes
-        if older := self._fleet.hosts.get(name):
-            self._fleet.detach(older)
-        link = self._fleet.attach(guest.vetted(first), address_of(context))
-        self._fleet.hosts[name], self._guests[link] = link, guest
+        link = self._fleet.attach(guest.vetted(first), name, self._address(member, context))
+        self._guests[link] = guest
         log.info("%s has attached, from %s.", name, link.address)
         link.ping()
         messages = (guest.vetted(message) async for message in request_iterator)
@@ -67,8 +66,6 @@ class RemoteFleet(RemoteFleetServicer):
         finally:
             log.info("%s has gone.", name)
             del self._guests[link]
-            if self._fleet.hosts.get(name) is link:
-                del self._fleet.hosts[name]
 
     def _stamped(self, batch: pb.ToAgent, guest: "_Guest") -> pb.ToAgent:
         """The lease runs from when the agent spoke, and the time-out from when it was heard."""
@@ -83,6 +80,13 @@ class RemoteFleet(RemoteFleetServicer):
         """The next head counts its time-outs from its own start, and knows of no later lease."""
         if self._home.term_is_over():
             raise Unreachable("This host is no longer the head.")
+
+    def _address(self, member: Member, context: Any) -> str:
+        """Where other nodes find it. A head's own name may lead its agent over loopback."""
+        address = address_of(context)
+        if member.is_head and ipaddress.ip_address(address).is_loopback:
+            return member.address or self._island.head.addresses[0]
+        return address
 
     def _view(self, member: Member) -> str:
         node = self._nodes.get(member.name) if member.cpus else None

@@ -1,0 +1,135 @@
+"""What happens to jobs when an agent or the head falls silent. None of it needs root."""
+
+import signal
+import subprocess
+
+import psutil
+import pytest
+
+from tests.cluster.loopback import Loopback
+from tests.harness import CCS, wait_for
+
+pytestmark = pytest.mark.slow
+
+# Each attempt holds the lock while it lives, so one that finds it taken has a twin.
+ALONE = "flock -n lock sh -c 'echo $CCS_NODE $$ >> began; exec sleep 600' || touch twins"
+
+
+def config(node_timeout, more=""):
+    return f'[planning]\nnode_timeout = "{node_timeout}s"\nkill_grace = "1s"\n{more}'
+
+
+def freeze(host):
+    """Its daemons, and not its jobs."""
+    daemons = [psutil.Process(pid) for pid in host.pids().values()]
+    for daemon in daemons:
+        daemon.suspend()
+    return daemons
+
+
+def attempts(cluster):
+    file = cluster.head.workdir / "began"
+    return [line.split() for line in file.read_text().splitlines()] if file.exists() else []
+
+
+def submit_alone(cluster, *options):
+    id = cluster.head.json("submit", *options, "--", "sh", "-c", ALONE)["id"]
+    wait_for(lambda: attempts(cluster))
+    return id
+
+
+@pytest.mark.parametrize("operator", [False, True])
+def test_a_job_is_run_again_only_once_the_shepherd_has_ended_it(start_island, operator):
+    cluster = Loopback(start_island, config(8))
+    nodes = {name: cluster.add_node(name) for name in ("n1", "n2")}
+    id = submit_alone(cluster, "--requeue", 1)
+    ((first, _),) = attempts(cluster)
+    daemons = freeze(nodes.pop(first))
+    if operator:  # The planner then gives the attempt up at once.
+        cluster.head.ccs("admin", "down", first, "--reason", "it does not answer")
+
+    twins = cluster.head.workdir / "twins"
+    wait_for(lambda: len(attempts(cluster)) == 2 or twins.exists())
+    for daemon in daemons:
+        daemon.resume()
+    assert [node for node, _ in attempts(cluster)] == [first, *nodes]
+    wait_for(lambda: not cluster.nodes()[first]["silent"])
+    record = cluster.head.json("show", id)
+    assert (record["state"], record["attempt"]) == ("running", 2)
+
+
+def test_an_outage_of_the_head_kills_only_what_could_run_twice_and_only_if_long(start_island):
+    cluster = Loopback(start_island, config(600, '[[nodes]]\nnames = "n1"\ncpus = 2'))
+    head, node = cluster.head, cluster.add_node("n1")
+    again = submit_alone(cluster, "--requeue", 1, "--mem", "100M")
+    once = head.json("submit", "--mem", "100M", "--", "sleep", "601")["id"]
+    wait_for(lambda: head.json("show", once)["state"] == "running")
+    first = psutil.Process(int(attempts(cluster)[0][1]))
+
+    def kill_head():
+        for daemon in freeze(head):
+            daemon.send_signal(signal.SIGKILL)
+        wait_for(lambda: not node.home.contact.read_text())
+
+    kill_head()
+    cluster.write_config(config(5, '[[nodes]]\nnames = "n1"\ncpus = 2'))
+    head.ccs("up")
+    wait_for(lambda: node.home.view().planning.node_timeout == 5)
+    assert first.is_running()
+
+    kill_head()
+    wait_for(lambda: not first.is_running())
+    cluster.write_config(config(600, '[[nodes]]\nnames = "n1"\ncpus = 2'))
+    head.ccs("up")
+    wait_for(lambda: len(attempts(cluster)) == 2)
+    records = [head.json("show", id) for id in (again, once)]
+    assert [(r["state"], r["attempt"]) for r in records] == [("running", 2), ("running", 1)]
+
+
+def test_an_agent_takes_nothing_from_a_head_of_an_older_epoch(start_island):
+    cluster = Loopback(start_island)
+    node = cluster.add_node("n1")
+    node.ccs("down")
+    node.home.newest_epoch.write_text("7")
+    id = cluster.head.json("submit", "--", "touch", "ran")["id"]
+    node.ccs("up")
+    wait_for(lambda: node.home.log("agent").read_text().count("is of epoch 0") >= 2)
+    assert not (cluster.head.workdir / "ran").exists()
+
+    node.env["CCS_INVITATION"] = cluster.invitation
+    node.ccs("agent", "join")
+    cluster.head.ccs("wait", id)
+    assert (cluster.head.workdir / "ran").exists()
+
+
+PAUSING_POLICY = """
+import pathlib, time
+
+class Pausing:
+    def order(self, waiting, now):
+        here = pathlib.Path(__file__).parent
+        while waiting and (here / "pause").exists():
+            (here / "paused").touch()
+            time.sleep(0.05)
+        return list(waiting)
+"""
+
+
+def test_a_request_is_never_confirmed_on_a_node_that_dies_between_planning_and_commit(
+    start_island, tmp_path
+):
+    (tmp_path / "policy.py").write_text(PAUSING_POLICY)
+    cluster = Loopback(start_island, config(5, f'policy = "{tmp_path}/policy.py:Pausing"'))
+    head, n1 = cluster.head, cluster.add_node("n1")
+    cluster.add_node("n2")
+    (tmp_path / "pause").touch()
+    command = [CCS, "submit", "--time", "1m", "--", "sh", "-c", "echo $CCS_NODE >> began"]
+    with subprocess.Popen(command, env=head.env, cwd=head.workdir) as submit:
+        wait_for((tmp_path / "paused").exists)
+        freeze(n1)
+        wait_for(lambda: "No word for 5 s from n1" in head.home.log("machine").read_text())
+        (tmp_path / "pause").unlink()
+    assert submit.returncode == 0
+
+    head.ccs("wait", 1)
+    assert (attempts(cluster), head.json("show", 1)["attempt"]) == ([["n2"]], 1)
