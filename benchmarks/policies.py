@@ -39,11 +39,11 @@ def stretch(log: str, skip: int, jobs: int) -> Workload:
 
 
 def workstation(jobs: int) -> tuple[Workload, None]:
-    """16 CPUs, and all times a hundredth."""
+    """16 CPUs, with jobs a hundredth as long. They arrive so that it is three quarters busy."""
 
     def quick(job: Job) -> Job:
         run, estimate = (max(seconds // 100, 1) for seconds in (job.run, job.estimate))
-        return job._replace(submit=job.submit // 100, run=run, estimate=estimate)
+        return job._replace(submit=job.submit // 75, run=run, estimate=estimate)
 
     drawn = synthetic(jobs, 16)
     return replace(drawn, name="workstation", jobs=Jobs(map(quick, drawn.jobs))), None

@@ -30,7 +30,7 @@ class RunTimes:
         """Of the most similar jobs that got further than this one has. Failing those, its limit."""
         for group in _groups(user, size, duration):
             if runs := self._runs.get(group):
-                lengths = (max(run.ran, 1) * duration // run.duration for run in runs)
+                lengths = (max(run.ran * duration // run.duration, 1) for run in runs)
                 if longer := list(islice((it for it in lengths if it > elapsed), _AVERAGED)):
                     return min(sum(longer) // len(longer), duration)
         return duration

@@ -79,6 +79,7 @@ def test_a_run_time_comes_from_the_most_similar_jobs_that_got_this_far():
         1000,
     ]
     assert times.expect("new", ONE, 2000) == 740
+    assert times.expect("ada", ONE, 2) == 1
 
 
 @pytest.mark.parametrize("spread", [0.05, 1])
