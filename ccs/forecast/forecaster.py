@@ -57,13 +57,17 @@ class Outlook:
 class Forecaster:
     def __init__(self, island: Island) -> None:
         self.run_times = RunTimes()
-        self._planning = island.planning
-        self._resources = Resources(island)
         self._calibration = Calibration()
         self._told: dict[int, tuple[Instant, Seconds, Seconds]] = {}
         """When, and the expected and the planned wait."""
         self._running: dict[int, tuple[Slot, Piece]] = {}
         """An expected end stands until it has passed, or the slot changes."""
+        self.configure(island)
+
+    def configure(self, island: Island) -> None:
+        """What it has learned stays."""
+        self._planning = island.planning
+        self._resources = Resources(island)
 
     def look_ahead(
         self,

@@ -42,6 +42,10 @@ class Forecasts:
         self._heard = 0
         self._made = self._paid_until = float("-inf")
 
+    def configure(self, island: Island) -> None:
+        self._island = island
+        self._forecaster.configure(island)
+
     def of(
         self, row: Row, start: Instant, size: Size, duration: Seconds, *, new: bool = False
     ) -> Forecast:

@@ -41,6 +41,10 @@ class Records:
         self._slots = slots
         self._forecasts = Forecasts(island, store, slots)
         self.adviser = Adviser(self._forecasts)
+        self.configure(island)
+
+    def configure(self, island: Island) -> None:
+        self._forecasts.configure(island)
         homes = {node.partition for node in island.nodes if node.agent is AgentKind.EMULATED}
         self._emulated = {each.name for each in island.partitions if each.home in homes}
 
