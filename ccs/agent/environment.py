@@ -64,7 +64,7 @@ class Place:
             stale += (*_OF_TASKS, *_OF_TORCH)
         alone = self._torchrun(1, 0, "127.0.0.1", self._port(""))
         changes = {"PWD": self.order.command.directory, **self._ours(), **self._mpi(), **alone}
-        return changed(inherited, dict.fromkeys(stale) | changes)
+        return changed(inherited, dict.fromkeys(stale) | changes | self._mpi_defaults(inherited))
 
     def of_task(self, follow: pb.Follow, local_rank: int, cpus: int) -> Environment:
         step, rank = follow.step, follow.ranks[local_rank]
@@ -79,6 +79,11 @@ class Place:
             **dict(zip(_OF_TASKS, ours, strict=True)),
             **dict(zip(_OF_TORCH, torch, strict=True)),
         }
+        if sum(seat.address == self.seat.address for seat in self.order.seats) > 1:
+            # Nodes on one host would give their shared memory one name. Only the daemons may
+            # have this, since mpirun passes its own settings on to all ranks.
+            changes["OMPI_MCA_btl_vader_backing_directory"] = self.handouts.scratch
+            changes["OMPI_MCA_btl_sm_backing_directory"] = self.handouts.scratch
         inherited = parse(step.environment) or self.of_job()
         return changed(inherited, changes) | parse(step.tasks[local_rank].environment)
 
@@ -119,7 +124,6 @@ class Place:
 
         Open MPI 5 translates the names of version 4.
         """
-        is_spread = len(self.order.seats) > 1
         return {
             "HYDRA_HOST_FILE": self.handouts.nodes,
             "HYDRA_RMK": "user",
@@ -128,8 +132,6 @@ class Place:
             "HYDRA_LAUNCHER_EXTRA_ARGS": "rsh",
             # `ccs rsh` brings the environment along. Hydra would bring the first node's GPUs too.
             "HYDRA_ENV": "none",
-            # The way back to mpirun, whose host's name may not resolve.
-            "HYDRA_IFACE": _interface(self._address(self.seat.node)) if is_spread else "lo",
             "OMPI_MCA_orte_default_hostfile": self.handouts.nodes,
             "OMPI_MCA_orte_set_default_slots": 1,
             "OMPI_MCA_orte_keep_fqdn_hostnames": 1,
@@ -139,6 +141,18 @@ class Place:
             "OMPI_MCA_plm": "^slurm",
             "OMPI_MCA_ras": "^slurm",
         }
+
+    def _mpi_defaults(self, inherited: Environment) -> dict[str, object]:
+        """The user's own choice stands, unless it is only that of the job that submitted this."""
+        has_all_cpus = len(self.cpus) == os.cpu_count()
+        defaults = {
+            # The way back to mpirun, whose host's name may not resolve.
+            "HYDRA_IFACE": _interface(self._address(self.seat.node)),
+            # Open MPI would bind the ranks of all jobs to the host's first cores.
+            "OMPI_MCA_hwloc_base_binding_policy": None if has_all_cpus else "none",
+        }
+        chosen = () if b"CCS_JOB_ID" in inherited else inherited
+        return {name: value for name, value in defaults.items() if name.encode() not in chosen}
 
     def _torchrun(self, nodes: int, node_rank: int, address: str, port: int) -> Changes:
         return {

@@ -8,16 +8,17 @@ import shlex
 import shutil
 import sqlite3
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from ccs.client import lifecycle
 from ccs.client.client import Client
+from ccs.client.tasks import Inspection
 from ccs.config.detect import detect_gpus
 from ccs.config.home import Home
-from ccs.config.locks import holder
+from ccs.config.locks import holder, holders
 from ccs.model.errors import CcsError
 from ccs.model.hosts import fold_hosts
 from ccs.model.machine import AgentKind, Node
@@ -25,6 +26,8 @@ from ccs.model.notation import count, format_size, listing
 
 _LOW_DISK_MIB = 200
 _CALL_SECONDS = 5
+_RESOURCES = {"cpus": "CPUs", "memory": "memory", "processes": "processes", "gpus": "GPUs"}
+_AS_DECLARED = "Fine for a rehearsal. Otherwise declare only what is there."
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,16 +114,20 @@ def logout_finding(cgroup: str, settings: str, user: str, lingers: bool) -> Find
 
 
 def _config(home: Home) -> Iterator[Finding]:
+    if home.view_file.exists() and not home.snapshot.exists():
+        yield Finding("config", "ok", "The head's")
+        return
     file = lifecycle.remembered_config(home)
     island = lifecycle.read_config(file)
-    if holder(home, "island") and island != home.island():
+    if holder(home, "island") and not lifecycle.is_in_force(home, file):
         text = f"{file or 'This machine'} has changed since the island started."
-        yield Finding("config", "warning", text, "Run: ccs restart")
+        yield Finding("config", "warning", text, "Run: ccs admin reload")
     else:
         yield Finding("config", "ok", str(file or "None: this machine is the one node"))
     local = [node for node in island.nodes if node.agent is AgentKind.LOCAL]
-    yield _pinning(local)
-    yield _gpus(local)
+    if local:
+        yield _pinning(local)
+        yield _gpus(local)
 
 
 def _pinning(local: list[Node]) -> Finding:
@@ -157,10 +164,11 @@ def _daemons(home: Home) -> Iterator[Finding]:
 
 
 def _nodes(home: Home) -> Iterator[Finding]:
-    if not holder(home, "access"):
+    if not (holder(home, "access") or (home.view_file.exists() and holders(home))):
         return
     with Client(home=home.path, timeout=_CALL_SECONDS) as client:
-        nodes = client.nodes()
+        nodes, inspections = client.nodes(), client.tasks.inspect_nodes()
+    yield from isolation_findings(inspections)
     down: dict[tuple[str | None, bool], list[str]] = {}
     for node in nodes:
         if not node.up:
@@ -172,6 +180,27 @@ def _nodes(home: Home) -> Iterator[Finding]:
         yield Finding("nodes", "problem", f"Down: {hosts} ({reason}).", mend if drained else start)
     if not down:
         yield Finding("nodes", "ok", f"{count(len(nodes), 'node')}, and none is down")
+
+
+def isolation_findings(inspections: Sequence[Inspection]) -> Iterator[Finding]:
+    gaps: dict[tuple[str, str], list[str]] = {}
+    for each in inspections:
+        for why in dict.fromkeys(each.unenforced.values()):
+            which = [name for key, name in _RESOURCES.items() if each.unenforced.get(key) == why]
+            gaps.setdefault((listing(which), why), []).append(each.node)
+    for (what, why), nodes in gaps.items():
+        text = f"Jobs on {fold_hosts(nodes)} are not held to their {what}: {why}."
+        fix = "Fine if they are all yours. Otherwise run the agent as root, with Delegate=yes."
+        is_declared = "declared" in why
+        yield Finding("cgroups", "warning", text, _AS_DECLARED if is_declared else fix)
+    if inspections and not gaps:
+        yield Finding("cgroups", "ok", "Jobs are held to their CPUs, memory, processes and GPUs")
+    for each in inspections:
+        if each.busy_gpus:
+            which_gpus = listing([str(index) for index in each.busy_gpus])
+            text = f"Processes outside all jobs use GPU {which_gpus} of {each.node}."
+            fix = "`nvidia-smi` there names them. Jobs get such a GPU only when no other is free."
+            yield Finding("gpus", "warning", text, fix)
 
 
 def _text(file: Path) -> str:

@@ -164,7 +164,7 @@ class AsyncTasks(Calls):
             if response.node:
                 request.offsets[response.node] = response.offset
 
-        responses = self._connection.stream(TASKS.RunTasks, request, advance)
+        responses = self._connection.stream(TASKS.RunTasks, request, advance, renew=False)
         async with contextlib.aclosing(responses):
             await anext(responses, None)
             yield AsyncStep(self._connection, request, responses)
