@@ -54,7 +54,7 @@ class Outputs:
 
 
 def _read(path: bytes, request: pb.Read) -> pb.Chunk:
-    user = look_up(request.user or None, request.node)
+    user = look_up(request.user, request.node) if request.user or request.path else None
     with acting_as(user if request.path else None):
         if (file := open_to_read(path, plain=True)) is None:
             return pb.Chunk(error=f"The output went to {shown(path)}, which is not a plain file.")

@@ -147,7 +147,7 @@ class AttemptDirectory:
         except (OSError, ValueError):
             return None
         known = {each.name: saved[each.name] for each in fields(Result) if each.name in saved}
-        return Result(**known) if saved["version"] == VERSION else None
+        return Result(**known) if saved["version"] <= VERSION else None
 
 
 def _send(fifo: Path, line: str) -> None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import select
 import signal
 import threading
 import time
@@ -11,7 +10,7 @@ from pathlib import Path
 from signal import SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH
 
 import ccs
-from ccs.cli.terminal import raw_terminal, read_stdin
+from ccs.client.terminal import raw_terminal, read_stdin, write_all
 from ccs.client.tasks import Exit, Output, Step, Task
 from ccs.model.errors import CcsError
 
@@ -97,7 +96,7 @@ class _Printer:
 
     def add(self, output: Output) -> None:
         if not self._width:
-            _write(output.stderr, output.data)
+            write_all(2 if output.stderr else 1, output.data)
             return
         source = output.task, output.stderr
         *lines, rest = (self._partial.pop(source, b"") + output.data).split(b"\n")
@@ -112,16 +111,8 @@ class _Printer:
             self._label(*source, [rest])
 
     def _label(self, task: int, stderr: bool, lines: list[bytes]) -> None:
-        _write(stderr, b"".join(b"%*d: %s\n" % (self._width, task, line) for line in lines))
-
-
-def _write(stderr: bool, data: bytes) -> None:
-    descriptor, rest = 2 if stderr else 1, memoryview(data)
-    while rest:
-        try:
-            rest = rest[os.write(descriptor, rest) :]
-        except BlockingIOError:
-            select.select([], [descriptor], [])
+        text = b"".join(b"%*d: %s\n" % (self._width, task, line) for line in lines)
+        write_all(2 if stderr else 1, text)
 
 
 def _end(step: Step) -> None:

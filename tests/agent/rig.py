@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 
 from ccs.agent.spool import AttemptDirectory
+from ccs.agent.users import own_name
 from ccs.config.home import Home
 from ccs.managers.machine.fleet import Fleet
 from ccs.model.machine import AgentKind, Gpu, Island, Node, Partition, Planning
@@ -172,6 +173,7 @@ class Rig:
         return [int(word) for word in self.output(order).split()[:count]]
 
     def read(self, order, **fields):
+        fields.setdefault("user", order.user or own_name())
         return self.stub.ReadOutput(work.Read(node="n1", id=order.attempt.id, **fields))
 
     def write(self, order, **fields):
