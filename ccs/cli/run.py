@@ -24,8 +24,8 @@ from ccs.cli.options import island_option, json_option
 from ccs.cli.output import Styled, notice, print_json, printable
 from ccs.cli.script import job_options
 from ccs.cli.submit import connect, facts
-from ccs.client.terminal import raw_terminal, read_stdin
 from ccs.client.results import Event, Record
+from ccs.client.terminal import raw_terminal, read_stdin
 from ccs.model.errors import CcsError, InvalidInput, Refused, Unreachable
 from ccs.model.states import State
 

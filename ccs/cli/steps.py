@@ -10,8 +10,8 @@ from pathlib import Path
 from signal import SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH
 
 import ccs
-from ccs.client.terminal import raw_terminal, read_stdin, write_all
 from ccs.client.tasks import Exit, Output, Step, Task
+from ccs.client.terminal import raw_terminal, read_stdin, write_all
 from ccs.model.errors import CcsError
 
 _OUTAGE_SECONDS = 3600
