@@ -7,12 +7,12 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any, TypeAlias
 
 import grpc
-from google.protobuf import text_format
 from google.protobuf.descriptor import FileDescriptor, MethodDescriptor
 from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
 from ccs.managers.access.authentication import Authenticator, Credential
+from ccs.managers.access.details import in_words
 from ccs.managers.access.owners import Owners, not_yours
 from ccs.managers.access.rules import RULES, Rule, Whose
 from ccs.model.access import SCOPES_OF, Caller, Role, Scope
@@ -144,7 +144,7 @@ class Gate:
     @contextlib.contextmanager
     def _audited(self, caller: Caller, action: str, occasion: str, request: Any) -> Iterator[None]:
         """The entry comes first: what cannot be recorded is not done."""
-        details = occasion + _described(request)
+        details = occasion + in_words(request)
         id = self._trail.add(int(time.time()), caller.user, caller.via, action, details)
         outcome = None
         try:
@@ -179,11 +179,3 @@ async def _chained(first: Message, rest: AsyncIterator[Message]) -> AsyncIterato
     yield first
     async for message in rest:
         yield message
-
-
-def _described(request: Message) -> str:
-    """Without a job's command, which is its owner's secret."""
-    fields = {field.name: value for field, value in request.ListFields() if field.name != "command"}
-    return text_format.MessageToString(
-        type(request)(**fields), as_one_line=True, use_short_repeated_primitives=True
-    )
