@@ -1,4 +1,4 @@
-"""What a job runs: a command, or a script with options in its `#CCS` lines."""
+"""What a job runs: a command, or a script with options in its `#CCS` and `#SBATCH` lines."""
 
 import itertools
 import os
@@ -9,17 +9,21 @@ from typing import Any
 
 import click
 
+import ccs
 from ccs.cli.output import notice
 from ccs.cli.request import given, overridden, split_at_dashes
 from ccs.client.command import read_script
 from ccs.model.errors import InvalidInput
 
 _DIRECTIVE = re.compile(r"#(?:CCS(?=\s|-|$)|(?i:ccs)(?=\s+-))(.*)")
-_LOOKALIKE = re.compile(r"#(SBATCH|PBS|BSUB|\s+CCS)\s+-")
+_LOOKALIKE = re.compile(r"#(PBS|BSUB|\s+CCS)\s+-")
 
 
 def job_options(
-    words: Sequence[str], values: Mapping[str, Any], known: list[click.Option]
+    words: Sequence[str],
+    values: Mapping[str, Any],
+    known: list[click.Option],
+    island: str | None = None,
 ) -> dict[str, Any]:
     """The keywords of `Client.submit`, from `SCRIPT [ARGUMENT]...` or `-- COMMAND...`."""
     before, rest = split_at_dashes(words)
@@ -35,9 +39,25 @@ def job_options(
             f"There is no script {path!r}. For a command, write: -- {shlex.join(before)}"
         )
     script = read_script(path)
-    defaults = {"name": os.path.basename(path)[:64]} | read_directives(path, script, known)
-    arguments = before[1:] + rest[1:]
-    return overridden(defaults, given(values)) | {"script": script, "command": arguments}
+    name = os.path.basename(path)[:64]
+    asked = overridden(read_directives(path, script, known), given(values))
+    if re.search(rb"^#SBATCH\s", script, re.MULTILINE):
+        asked = overridden(_for_slurm(path, script, asked.get("name"), island), asked)
+    return {"name": name} | asked | {"script": script, "command": before[1:] + rest[1:]}
+
+
+def _for_slurm(path: str, script: bytes, name: str | None, island: str | None) -> dict[str, Any]:
+    """As sbatch would read it. The job gets the SLURM_ variables too, and finds `srun`."""
+    from ccs.compat.slurm import directives
+    from ccs.compat.slurm.request import batch_request
+
+    def tell(text: str) -> None:
+        notice(f"ccs: {text}")
+
+    options = {"job-name": os.path.basename(path)[:64]}
+    options |= directives.read_directives(path, script, tell) | ({"job-name": name} if name else {})
+    with ccs.Client(island) as client:
+        return batch_request(options, client, tell)
 
 
 def read_directives(path: str, script: bytes, known: list[click.Option]) -> dict[str, Any]:

@@ -71,7 +71,9 @@ def test_a_mistake_names_its_line(read, line, cause):
         read(f"#!/bin/sh\n#CCS {line}\ntrue\n".encode())
 
 
-@pytest.mark.parametrize("script", [b"set -e\n#CCS --time 1h\n", b"#!/bin/sh\n#SBATCH -t 60\n"])
+@pytest.mark.parametrize(
+    "script", [b"set -e\n#CCS --time 1h\n", b"#!/bin/sh\n#PBS -l walltime=60\n"]
+)
 def test_a_line_that_does_not_count_is_pointed_out(read, capsys, script):
     assert "time" not in read(script)
     assert "line 2 is ignored" in capsys.readouterr().err

@@ -55,8 +55,8 @@ class Slurm:
 
     def __init__(self, directory: Path, nodes: int = 2, cpus: int = 2) -> None:
         for program in ("/usr/sbin/slurmctld", "/usr/sbin/slurmd", "/usr/bin/sbatch"):
-            need(os.path.exists(program), "needs Debian's slurmctld, slurmd and slurm-client")
-        need(os.geteuid() == 0, "needs root, for a network namespace")
+            need(os.path.exists(program), "Debian's slurmctld, slurmd and slurm-client")
+        need(os.geteuid() == 0, "root, for a network namespace")
         self.home, self.workdir = directory / "slurm", directory / "work"
         self.home.mkdir()
         self.workdir.mkdir(exist_ok=True)

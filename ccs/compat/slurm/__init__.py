@@ -1,0 +1,5 @@
+"""Slurm's commands as a translation onto the SDK, and the ways to move over from Slurm.
+
+Each command is a module with a `main`, which `commands.run` calls. Programs parse what these
+print, so stdout holds only Slurm's words, in Slurm's layout; all that ccs adds goes to stderr.
+"""

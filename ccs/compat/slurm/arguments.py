@@ -1,0 +1,113 @@
+"""Command lines as `getopt_long` reads them: abbreviated, bundled, and after operands.
+
+Python's `getopt` has neither optional values (before 3.14) nor several names for one option.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypeAlias
+
+from ccs.model.errors import InvalidInput
+
+Given: TypeAlias = dict[str, str]
+"""Values by the options' first long names. That of a flag is empty."""
+
+_SPEC = re.compile(r"(?:(\w),)?([\w|-]+)([=+?]?)")
+
+
+class _Option(NamedTuple):
+    name: str
+    takes: str
+
+
+class HelpWanted(Exception):
+    """Carries the text."""
+
+
+class Grammar:
+    """Made from words such as `H,hold`, `J,job-name=` and `clusters|cluster=`.
+
+    `=` takes a value, `+` one that a repeat adds to, and `?` one that must be attached, if any.
+    """
+
+    def __init__(self, specs: str, *, quietly: str = "") -> None:
+        """Options in `quietly` are read like the others, and left out of the help."""
+        self._short: dict[str, _Option] = {}
+        self._long: dict[str, _Option] = {}
+        self._help = []
+        for spec in f"{quietly} help|usage V,version {specs}".split():
+            match = _SPEC.fullmatch(spec)
+            assert match, spec
+            letter, names, takes = match[1], match[2].split("|"), match[3]
+            option = _Option(names[0], takes)
+            self._long |= dict.fromkeys(names, option)
+            if letter:
+                self._short[letter] = option
+            if spec in specs.split():
+                value = {"": "", "?": "[=VALUE]"}.get(takes, "=VALUE")
+                self._help.append(f"  {f'-{letter},' if letter else '':3} --{names[0]}{value}")
+
+    def read(self, words: Sequence[str], *, mixed: bool = True) -> tuple[Given, list[str]]:
+        """The options and the operands. Unless `mixed`, the first operand ends the options."""
+        given: Given = {}
+        operands: list[str] = []
+        rest = iter(words)
+        for word in rest:
+            if word == "--":
+                operands += rest
+            elif word == "-" or not word.startswith("-"):
+                operands += [word] if mixed else [word, *rest]
+            else:
+                for option, value in self._options(word, rest):
+                    given.setdefault(option.name, "")
+                    earlier = given.pop(option.name) if option.takes == "+" else ""
+                    given[option.name] = f"{earlier},{value}" if earlier else value
+        if "help" in given:
+            raise HelpWanted("\n".join(["Options, as in Slurm:", *self._help]))
+        if "version" in given:
+            raise HelpWanted(f"slurm {VERSION}")
+        return given, operands
+
+    def _options(self, word: str, rest: Iterator[str]) -> Iterator[tuple[_Option, str]]:
+        if word.startswith("--"):
+            name, equals, value = word[2:].partition("=")
+            option = self._complete(name)
+            if equals and not option.takes:
+                raise InvalidInput(f"--{option.name} takes no value.")
+            yield option, value if equals else _next_value(option, rest)
+            return
+        for place, letter in enumerate(word[1:], 2):
+            if letter not in self._short:
+                raise InvalidInput(f"unrecognized option '-{letter}'. --help lists the options.")
+            option = self._short[letter]
+            if option.takes:
+                yield option, word[place:] or _next_value(option, rest)
+                return
+            yield option, ""
+
+    def _complete(self, start: str) -> _Option:
+        if start in self._long:
+            return self._long[start]
+        found = {option for name, option in self._long.items() if name.startswith(start)}
+        if len(found) > 1:
+            names = ", ".join(sorted(f"--{option.name}" for option in found))
+            raise InvalidInput(f"option '--{start}' is ambiguous: it could be {names}.")
+        if not found:
+            raise InvalidInput(f"unrecognized option '--{start}'. --help lists the options.")
+        return found.pop()
+
+
+VERSION = "22.05.8"
+"""The Slurm that the commands are compared with. Clients choose their options by it."""
+
+
+def _next_value(option: _Option, rest: Iterator[str]) -> str:
+    value = next(rest, None) if option.takes in ("=", "+") else ""
+    if value is None:
+        raise InvalidInput(f"--{option.name} needs a value.")
+    return value
+
+
+def items(text: str | None) -> list[str]:
+    """Of a list with commas."""
+    return (text or "").replace(",", " ").split()

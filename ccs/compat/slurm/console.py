@@ -1,0 +1,16 @@
+"""What the commands say beside their results."""
+
+import os
+import sys
+
+
+def printable(text: str) -> str:
+    """A job's name must not steer a terminal, or forge a row for whoever parses it."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else "?" for char in text)
+
+
+def notice(text: str) -> None:
+    sys.stdout.flush()
+    print(f"{os.path.basename(sys.argv[0])}: {printable(text)}", file=sys.stderr, flush=True)

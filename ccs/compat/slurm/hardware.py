@@ -1,0 +1,119 @@
+"""The nodes that slurm.conf, gres.conf and topology.conf describe."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from ccs.compat.slurm.arguments import items
+from ccs.compat.slurm.conf import Line, Setting
+from ccs.model.errors import InvalidInput
+from ccs.model.hosts import expand_hosts
+from ccs.model.limits import MAX_HOSTS
+
+Miss = Callable[[Setting, str], None]
+"""Reports a setting that is not carried, and why."""
+
+_GRES = re.compile(r"([\w-]+)(?::(?!\d+$)([^:]+))?(?::no_consume)?(?::(\d{1,9})[kKmMgG]?)?")
+_ASSUMED_MIB_PER_CPU = 1024
+
+
+@dataclass(frozen=True, slots=True)
+class Hardware:
+    cpus: int
+    memory_mib: int
+    gpus: tuple[tuple[str | None, int], ...]
+    """Models, and how many of each."""
+    features: tuple[str, ...]
+    switch: str | None = None
+
+
+def with_defaults(lines: Sequence[Line], kind: str) -> Iterator[Line]:
+    """The lines that begin with `kind`, each with what the DEFAULT lines above it give."""
+    defaults: dict[str, Setting] = {}
+    for line in lines:
+        if line.first.key.lower() != kind:
+            continue
+        if (line.take(kind) or "").upper() == "DEFAULT":
+            defaults |= line
+            for setting in line.values():
+                setting.used = True
+        else:
+            inherited = {key: replace(each, used=False) for key, each in defaults.items()}
+            line |= {key: each for key, each in inherited.items() if key not in line}
+            yield line
+
+
+def hosts(setting: Setting) -> list[str]:
+    setting.used = True
+    try:
+        return expand_hosts(setting.value)
+    except InvalidInput as error:
+        raise InvalidInput(f"{setting.place}: {error}") from None
+
+
+def read_nodes(
+    main: Sequence[Line], gres: Sequence[Line], topology: Sequence[Line], miss: Miss
+) -> dict[str, Hardware]:
+    devices = _devices(gres)
+    switches = {
+        node: line.take("switchname")
+        for line in topology
+        if "nodes" in line
+        for node in hosts(line["nodes"])
+    }
+    nodes = {}
+    for line in with_defaults(main, "nodename"):
+        hardware = _hardware(line, miss)
+        for name in hosts(line.first):
+            found = devices.get(name) or devices.get("")
+            gpus = hardware.gpus
+            # slurm.conf says how many count; gres.conf may know their models where it does not.
+            if found and gpus == ((None, found.total()),):
+                gpus = tuple(found.items())
+            nodes[name] = replace(hardware, gpus=gpus, switch=switches.get(name))
+        if len(nodes) > MAX_HOSTS:
+            raise InvalidInput(f"{line.first.place}: An island has at most {MAX_HOSTS:,} nodes.")
+    return nodes
+
+
+def _hardware(line: Line, miss: Miss) -> Hardware:
+    per_board = line.number("boards", 1) * line.number("socketsperboard")
+    sockets, threads = line.number("sockets", per_board or 1), line.number("threadspercore", 1)
+    cpus = line.number(
+        "cpus", line.number("procs", sockets * line.number("corespersocket", 1) * threads)
+    )
+    cpus -= line.number("corespeccount") * threads
+    memory = line.number("realmemory") - line.number("memspeclimit")
+    if "realmemory" not in line:
+        memory = cpus * _ASSUMED_MIB_PER_CPU
+        miss(line.first, "it has no RealMemory, so 1G for each CPU is assumed: correct `memory`")
+    if cpus < 1 or memory < 1:
+        raise InvalidInput(f"{line.first.place}: {line.first} has no CPU or no memory for jobs.")
+    if line.get("state") and line["state"].value.upper() in ("UNKNOWN", "IDLE", "UP"):
+        line.take("state")
+    gpus: Counter[str | None] = Counter()
+    for each in items(re.sub(r"\(.*?\)", "", line.take("gres") or "")):
+        if (match := _GRES.fullmatch(each)) and match[1].lower() == "gpu":
+            gpus[match[2]] += int(match[3] or 1)
+        else:
+            miss(replace(line["gres"], value=each), "of generic resources, ccs has only GPUs")
+    features = items(line.take("features")) + items(line.take("feature"))
+    return Hardware(cpus, memory, tuple((+gpus).items()), tuple(features))
+
+
+def _devices(gres: Sequence[Line]) -> dict[str, Counter[str | None]]:
+    """The GPUs of each node by model. Those of lines that name no node are under ""."""
+    devices: dict[str, Counter[str | None]] = {}
+    for line in gres:
+        line.take("autodetect")  # An agent always does.
+        if "name" not in line:
+            line.take("nodename")
+        elif line["name"].value.lower() == "gpu":
+            line.take("name")
+            files = line.take("file") or ""
+            number = len(hosts(replace(line.first, value=files.replace("/", "_")))) if files else 1
+            for node in hosts(line["nodename"]) if "nodename" in line else [""]:
+                found = devices.setdefault(node, Counter())
+                found[line.take("type")] += line.number("count", number)
+    return devices

@@ -1,0 +1,111 @@
+"""Durations, times, sizes and lists as Slurm reads and prints them."""
+
+import itertools
+import math
+import re
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+from fractions import Fraction
+
+from ccs.client.times import parse_time
+from ccs.model.errors import InvalidInput
+from ccs.model.time import DAY, HOUR, MINUTE, Seconds
+
+_DURATION = re.compile(r"(?:(\d{1,9})-)?(\d{1,9})(?::(\d{1,9}))?(?::(\d{1,9}))?", re.ASCII)
+_SIZE = re.compile(r"(\d{1,15}(?:\.\d{1,9})?)(?:([kmgt])i?b?)?", re.ASCII)
+_OFFSET = re.compile(r"now(?:([-+])(\d{1,9})([a-z]*))?", re.ASCII)
+_US_DATE = re.compile(r"(\d\d)[/.]?(\d\d)(?:[/.]?(\d\d))?(?:-(.+))?", re.ASCII)
+_UNITS = {"seconds": 1, "minutes": MINUTE, "hours": HOUR, "days": DAY, "weeks": 7 * DAY}
+_TIMES_OF_DAY = {"midnight": "00:00", "elevenses": "11:00", "fika": "15:00", "teatime": "16:00"}
+_SIZE_UNITS = "KMGTP"
+
+
+def parse_duration(text: str) -> Seconds | None:
+    """None for no limit. Slurm rounds up to whole minutes, and so do we: scripts count on it."""
+    if text.upper() in ("UNLIMITED", "INFINITE", "-1"):
+        return None
+    match = _DURATION.fullmatch(text.strip())
+    if not match:
+        raise InvalidInput(f"{text!r} is not a time limit. Write minutes, H:MM:SS or D-HH:MM:SS.")
+    days, *clock = match.groups()
+    units = (HOUR, MINUTE, 1) if days or clock[-1] else (MINUTE, 1, 0)
+    seconds = sum(int(part or 0) * unit for part, unit in zip(clock, units, strict=True))
+    return -(-(int(days or 0) * DAY + seconds) // MINUTE) * MINUTE or None
+
+
+def parse_size(text: str) -> int:
+    """Into MiB, which is also what a bare number counts."""
+    if match := _SIZE.fullmatch(text.strip().lower()):
+        power = _SIZE_UNITS.index((match[2] or "m").upper()) - 1
+        return math.ceil(Fraction(match[1]) * Fraction(1024) ** power)
+    raise InvalidInput(f"{text!r} is not a size. Write 4000, 500M or 4G.")
+
+
+def parse_number(text: str, least: int = 1) -> int:
+    if not re.fullmatch(r"\d{1,9}", text.strip(), re.ASCII) or int(text) < least:
+        raise InvalidInput(f"{text!r} is not a number of {least} or more.")
+    return int(text)
+
+
+def parse_instant(text: str, *, past: bool = False) -> datetime:
+    """A time without a date is the next such time; with `past`, that of today."""
+    plain, now = text.strip().lower(), datetime.now(UTC).replace(microsecond=0)
+    plain = _TIMES_OF_DAY.get(plain, plain)
+    if offset := _OFFSET.fullmatch(plain):
+        unit = next((n for name, n in _UNITS.items() if name.startswith(offset[3] or "s")), None)
+        if unit and (seconds := int(offset[2] or 0) * unit) < 1000 * 365 * DAY:
+            return now + timedelta(seconds=-seconds if offset[1] == "-" else seconds)
+    elif date := _US_DATE.fullmatch(plain):
+        year = f"20{date[3]}" if date[3] else now.astimezone().year
+        plain = f"{year}-{date[1]}-{date[2]} {date[4] or ''}"
+    try:
+        return parse_time(plain, midnight() if past and plain != "now" else now)
+    except InvalidInput as error:
+        if "clock change" in str(error):
+            raise
+        raise InvalidInput(
+            f"{text!r} is not a time. Write 16:00, now+1hour or 2027-03-01T14:00:00."
+        ) from None
+
+
+def midnight() -> datetime:
+    """At which today began."""
+    return datetime.now().replace(hour=0, minute=0, second=0, microsecond=0).astimezone()
+
+
+def format_duration(length: timedelta, *, full: bool = False) -> str:
+    """`5:00` or `1-02:00:00`; in `full`, never shorter than `00:05:00`."""
+    days, seconds = divmod(max(int(length.total_seconds()), 0), DAY)
+    hours, minutes, seconds = seconds // HOUR, seconds % HOUR // MINUTE, seconds % MINUTE
+    if days or full:
+        return f"{f'{days}-' if days else ''}{hours:02}:{minutes:02}:{seconds:02}"
+    return f"{hours}:{minutes:02}:{seconds:02}" if hours else f"{minutes}:{seconds:02}"
+
+
+def format_instant(instant: datetime | None, unknown: str = "N/A") -> str:
+    return unknown if instant is None else f"{instant.astimezone():%Y-%m-%dT%H:%M:%S}"
+
+
+def format_size(mib: int, unit: str | None = None) -> str:
+    """In `unit`, or else in the largest that divides it."""
+    if unit is None:
+        unit = next((u for u in "TG" if mib and not mib % 1024 ** (_SIZE_UNITS.index(u) - 1)), "M")
+    number = mib / 1024 ** (_SIZE_UNITS.index(unit) - 1)
+    return f"{number:.0f}{unit}" if number == int(number) else f"{number:.2f}{unit}"
+
+
+def format_counts(counts: Iterable[int]) -> str:
+    """One for each node: `4(x2),1`."""
+    runs = ((count, len(list(run))) for count, run in itertools.groupby(counts))
+    return ",".join(f"{count}(x{times})" if times > 1 else str(count) for count, times in runs)
+
+
+def format_indices(indices: Iterable[int]) -> str:
+    """`1-5,9`, or `1-9:2` if all keep one step."""
+    numbers = sorted(indices)
+    steps = {later - earlier for earlier, later in itertools.pairwise(numbers)}
+    if len(numbers) > 2 and len(steps) == 1 and steps != {1}:
+        return f"{numbers[0]}-{numbers[-1]}:{steps.pop()}"
+    groups = itertools.groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])
+    runs = ([number for _, number in run] for _, run in groups)
+    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)

@@ -1,0 +1,104 @@
+"""The options of sbatch, srun and salloc: those that ccs honours, ignores, and refuses."""
+
+import os
+from collections.abc import Callable
+
+from ccs.compat.slurm.arguments import Given, Grammar
+from ccs.model.errors import InvalidInput
+
+_HONOURED = """
+    A,account= b,begin= C,constraint= c,cpus-per-task= D,chdir|workdir= d,dependency= F,nodefile=
+    G,gpus= H,hold J,job-name= L,licenses= M,clusters|cluster= N,nodes= n,ntasks= p,partition=
+    Q,quiet q,qos= t,time= w,nodelist= x,exclude= comment= cpus-per-gpu= deadline= exclusive?
+    gpus-per-node= gpus-per-task= gres= mail-type= mail-user= mem= mem-per-cpu= mem-per-gpu=
+    ntasks-per-gpu= ntasks-per-node|tasks-per-node= priority= reservation= signal= time-min= wckey=
+"""
+_STREAMS = "e,error= i,input= o,output= export= open-mode="
+
+_BINDING = "ccs pins a job to its CPUs, and not each task"
+_IGNORED = {
+    "hint= cpu-bind|cpu_bind= mem-bind= gpu-bind= accel-bind= gres-flags=": _BINDING,
+    "ntasks-per-core= ntasks-per-socket= threads-per-core=": _BINDING,
+    "nice? switches= spread-job use-min-nodes": "the plan decides when and where a job runs",
+    "s,oversubscribe": "ccs never books a CPU twice",
+    "cpu-freq= gpu-freq= power= acctg-freq= profile=": "ccs leaves clocks and profiling alone",
+    "get-user-env? propagate?": "a job has the environment of its submit, and its node's limits",
+    "k,no-kill? kill-on-invalid-dep=": "a job that cannot go on, or cannot start, always ends",
+    "v,verbose ignore-pbs wait-all-nodes= delay-boot= mcs-label=": "it has no bearing on ccs",
+}
+_REFUSED = {
+    "B,extra-node-info= sockets-per-node= cores-per-socket= gpus-per-socket= mincpus=": (
+        "choose nodes by --constraint or --cpus-per-task"
+    ),
+    "S,core-spec= thread-spec=": "ccs sets no cores aside",
+    "contiguous": 'use a partition with topology = "adjacent"',
+    "tmp= bb= bbf=": "ccs does not plan storage",
+    "reboot container=": "use `ccs submit --deploy`, or start the container in the script",
+    "uid= gid=": "submit as that user",
+    "prefer= cluster-constraint= batch= network= export-file=": "ccs has nothing like it",
+}
+_REFUSED_OF_SRUN = {
+    "multi-prog het-group= bcast? prolog= epilog= task-prolog= task-epilog= Z,no-allocate": (
+        "do that in a script that srun starts"
+    )
+}
+_OTHERS = " ".join([*_IGNORED, *_REFUSED, "m,distribution= O,overcommit"])
+
+SBATCH = Grammar(
+    f"{_HONOURED} {_STREAMS} a,array= W,wait parsable requeue no-requeue test-only wrap= h,help",
+    quietly=_OTHERS,
+)
+SALLOC = Grammar(
+    f"{_HONOURED} I,immediate? no-shell h,help", quietly=f"{_OTHERS} bell no-bell K,kill-command?"
+)
+SRUN = Grammar(
+    f"""{_HONOURED} {_STREAMS} I,immediate? K,kill-on-bad-exit? l,label r,relative= jobid=
+    m,distribution= O,overcommit overlap pty mpi= h,help""",
+    quietly=f"""{_OTHERS} {" ".join(_REFUSED_OF_SRUN)} u,unbuffered E,preserve-env W,wait= exact
+    X,disable-status quit-on-interrupt external-launcher whole""",
+)
+
+_RIVALS = (
+    {"mem", "mem-per-cpu", "mem-per-gpu"},
+    {"requeue", "no-requeue"},
+    {"cpus-per-task", "cpus-per-gpu"},
+    {"nodelist", "nodefile"},
+)
+_VARIABLES = {
+    **{name: name.upper() for name in ("account", "partition", "qos", "reservation", "export")},
+    **{name: name.upper() for name in ("constraint", "gres", "gpus", "output", "error", "wckey")},
+    "time": "TIMELIMIT",
+    "job-name": "JOB_NAME",
+    "clusters": "CLUSTERS",
+    "mem": "MEM_PER_NODE",
+    "mem-per-cpu": "MEM_PER_CPU",
+}
+
+
+def overridden(weak: Given, strong: Given) -> Given:
+    """Both. `strong` also beats an option that cannot go with one of its own."""
+    beaten = {name for rivals in _RIVALS if rivals & strong.keys() for name in rivals}
+    return {name: value for name, value in weak.items() if name not in beaten} | strong
+
+
+def from_environment(prefix: str) -> Given:
+    """What variables such as SBATCH_ACCOUNT say."""
+    values = {name: os.environ.get(f"{prefix}_{suffix}") for name, suffix in _VARIABLES.items()}
+    return {name: value for name, value in values.items() if value}
+
+
+def vet(given: Given, notice: Callable[[str], None]) -> None:
+    """Refuse what would change the job and cannot be had, and say what is harmless to ignore."""
+    for specs, way_out in (_REFUSED | _REFUSED_OF_SRUN).items():
+        for name in _among(given, specs):
+            raise InvalidInput(f"--{name} cannot be honoured: {way_out}.")
+    for specs, why in _IGNORED.items():
+        for name in _among(given, specs):
+            # Launchers pass these to switch binding off, or to keep it quiet.
+            if "quiet" not in given and given[name] not in ("none", "q", "quiet"):
+                notice(f"--{name} is ignored: {why}.")
+
+
+def _among(given: Given, specs: str) -> list[str]:
+    names = (spec.rpartition(",")[2].rstrip("=?").partition("|")[0] for spec in specs.split())
+    return [name for name in names if name in given]

@@ -1,0 +1,41 @@
+"""`salloc`."""
+
+import os
+import signal
+import subprocess
+from collections.abc import Sequence
+
+from ccs.compat.slurm.allocation import Allocation, granted
+from ccs.compat.slurm.console import notice
+from ccs.compat.slurm.island import connect_for_long
+from ccs.compat.slurm.options import SALLOC, from_environment, overridden
+from ccs.compat.slurm.request import request
+
+
+def main(words: Sequence[str]) -> int:
+    given, command = SALLOC.read(words, mixed=False)
+    name = os.path.basename(command[0]) if command else "interactive"
+    given = {"job-name": name} | overridden(from_environment("SALLOC"), given)
+    tell = (lambda text: None) if "quiet" in given else notice
+    with connect_for_long(given, start=True) as client:
+        if "no-shell" in given:
+            options = request(given, client, notice)
+            job = client.submit(["sleep", "infinity"], output=os.devnull, **options)
+            try:
+                tell(f"Granted job allocation {granted(client, job, given).id}")
+            except BaseException:
+                client.cancel(job)
+                raise
+            return 0
+        with Allocation(client, given) as allocation:
+            tell(f"Granted job allocation {allocation.job.id}")
+            # Ctrl-C is for the command. A handler, since it would inherit SIG_IGN.
+            signal.signal(signal.SIGINT, lambda number, frame: None)
+            status = subprocess.call(
+                command or [os.environ.get("SHELL") or "/bin/sh"],
+                env=os.environ | allocation.variables(),
+                cwd=given.get("chdir"),
+            )
+            allocation.status = status = status if status >= 0 else 128 - status
+            tell(f"Relinquishing job allocation {allocation.job.id}")
+        return allocation.status or status

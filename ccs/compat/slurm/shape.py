@@ -1,0 +1,144 @@
+"""The resources that Slurm's options ask for, as keywords of the SDK."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ccs.compat.slurm.arguments import Given, items
+from ccs.compat.slurm.notation import parse_number, parse_size
+from ccs.model.errors import InvalidInput
+from ccs.model.hosts import expand_hosts
+
+T = TypeVar("T")
+
+_GPUS = re.compile(r"(?:([^:,]+):)?(\d{1,9})", re.ASCII)
+_GRES = re.compile(r"(?:gres[:/])?gpu(?::(?!\d+$)([^:,]+))?(?::(\d{1,9}))?", re.ASCII)
+
+
+def read(given: Given, name: str, parse: Callable[[str], T]) -> T | None:
+    """An option's value. A mistake in it names the option."""
+    try:
+        return parse(given[name]) if name in given else None
+    except InvalidInput as error:
+        raise InvalidInput(f"--{name}: {error}") from None
+
+
+def node_range(text: str) -> tuple[int, int]:
+    least, dash, most = text.partition("-")
+    return parse_number(least), parse_number(most if dash else least)
+
+
+def named_hosts(given: Given, name: str = "nodelist") -> list[str]:
+    """A value with a slash names a file of them."""
+    if name == "nodelist" and "nodefile" in given:
+        return read(given, "nodefile", _hosts_in) or []
+    if not given.get(name):
+        return []
+    return read(given, name, _hosts_in if "/" in given[name] else expand_hosts) or []
+
+
+def _hosts_in(path: str) -> list[str]:
+    return expand_hosts(Path(path).read_text("utf-8-sig", "replace"))
+
+
+def shape(given: Given) -> dict[str, Any]:
+    """A value of None stands for an option that is left out."""
+    tasks, per_node, cpus, per_gpu = (
+        read(given, name, parse_number)
+        for name in ("ntasks", "ntasks-per-node", "cpus-per-task", "ntasks-per-gpu")
+    )
+    on = list(dict.fromkeys(named_hosts(given)))
+    least, most = read(given, "nodes", node_range) or (len(on), len(on))
+    if tasks:
+        least, most = min(least, tasks), min(most, tasks)
+    if tasks and per_node:
+        # With --ntasks it is only a most. Spread over more nodes than needed, they keep within it.
+        needed = -(-tasks // per_node)
+        if most and needed > most:
+            raise InvalidInput(f"--ntasks={tasks} is more than --nodes times --ntasks-per-node.")
+        least = most = max(least, needed)
+        tasks, per_node = (None, per_node) if tasks == least * per_node else (tasks, None)
+    elif per_node and not least:
+        least = most = 1
+
+    model, where, gpus = gpus_asked(given)
+    nodes = least if least == most else 0
+    sure_nodes = nodes or int(not least and (tasks or 1) == 1)
+    sure_tasks = tasks or sure_nodes * (per_node or 1)
+    all_gpus = gpus * {"gpus": 1, "gpus_per_node": sure_nodes, "gpus_per_task": sure_tasks}[where]
+
+    def total(option: str, among: int = 1) -> int:
+        """What an option that counts by GPUs comes to, for each of `among`."""
+        each = read(given, option, parse_size if option == "mem-per-gpu" else parse_number)
+        if not (each and all_gpus and among):
+            raise InvalidInput(f"--{option} needs GPUs, and one number for --nodes.")
+        return -(-each * all_gpus // among)
+
+    if per_gpu and not (tasks or per_node):
+        tasks = sure_tasks = total("ntasks-per-gpu")
+    if "cpus-per-gpu" in given:
+        cpus = total("cpus-per-gpu", sure_tasks)
+    memory = read(given, "mem", parse_size)
+    if "mem-per-gpu" in given:
+        memory = total("mem-per-gpu", sure_nodes or int(where == "gpus"))
+    if given.get("exclusive") in ("user", "mcs", "topo"):
+        raise InvalidInput(f"--exclusive={given['exclusive']} cannot be honoured: use --exclusive.")
+    if where == "gpus_per_task":
+        if not (per_node or sure_tasks):
+            raise InvalidInput("--gpus-per-task needs --ntasks, or one number for --nodes.")
+        where, gpus = ("gpus_per_node", gpus * per_node) if per_node else ("gpus", all_gpus)
+    return {
+        "nodes": f"{least}-{most}" if least != most else _text(least),
+        "tasks": _text(tasks),
+        "tasks_per_node": per_node,
+        # To ccs, nodes and nothing else are whole nodes. To Slurm they are one CPU on each.
+        "cpus": _text(cpus or int(not gpus)),
+        "mem": memory or None,
+        "mem_per_cpu": read(given, "mem-per-cpu", parse_size) or None,
+        "exclusive": "exclusive" in given or memory == 0 or None,
+        where: f"{model}:{gpus}" if model and gpus else _text(gpus),
+        "on": on or None,
+        "exclude": named_hosts(given, "exclude") or None,
+        "feature": read(given, "constraint", _features),
+        "licence": items(given.get("licenses", "").replace("*", ":")) or None,
+    }
+
+
+def _text(number: int | None) -> str | None:
+    return str(number) if number else None
+
+
+def gpus_asked(given: Given) -> tuple[str | None, str, int]:
+    """Their model, the keyword that counts them, and their number."""
+    asked = {"gpus_per_node": found} if (found := read(given, "gres", _gres)) else {}
+    for name in ("gpus", "gpus-per-node", "gpus-per-task"):
+        if name in given:
+            if not (match := _GPUS.fullmatch(given[name])):
+                raise InvalidInput(f"--{name}: {given[name]!r} is not N or MODEL:N.")
+            asked[name.replace("-", "_")] = match[1], int(match[2])
+    asked = {where: each for where, each in asked.items() if each[1]}
+    if len(asked) > 1:
+        raise InvalidInput(
+            "Count GPUs in one way: by --gpus, by --gpus-per-task, or by --gres or --gpus-per-node."
+        )
+    where, (model, number) = next(iter(asked.items()), ("gpus", (None, 0)))
+    return model, where, number
+
+
+def _gres(text: str) -> tuple[str | None, int] | None:
+    if text.lower() in ("", "none"):
+        return None
+    if match := _GRES.fullmatch(text):
+        return match[1], int(match[2] or 1)
+    raise InvalidInput(f"{text!r} cannot be honoured: ccs has GPUs, of one model for a job.")
+
+
+def _features(text: str) -> list[str] | None:
+    """`a&b`, `a|b` and `a&(b|c)`."""
+    groups = [group.removeprefix("(").removesuffix(")") for group in re.split("[&,]", text)]
+    if re.search(r"[][()*!]", "".join(groups)) or re.search(r"\([^)]*[&,]", text):
+        raise InvalidInput(f"{text!r} cannot be honoured: ccs reads a&b, a|b and a&(b|c).")
+    if len(groups) > 1 and "|" in re.sub(r"\(.*?\)", "", text):
+        raise InvalidInput(f"{text!r} needs brackets, as in a&(b|c).")
+    return groups if text else None

@@ -1,0 +1,82 @@
+"""Where the output of a step's tasks goes."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+
+from ccs.compat.slurm.arguments import Given
+
+_MOST_HELD_BYTES = 64 * 1024
+_LETTERS = {
+    "j": "SLURM_JOB_ID",
+    "s": "SLURM_STEP_ID",
+    "t": "SLURM_PROCID",
+    "n": "SLURM_NODEID",
+    "A": "SLURM_ARRAY_JOB_ID",
+    "a": "SLURM_ARRAY_TASK_ID",
+    "x": "SLURM_JOB_NAME",
+    "N": "SLURMD_NODENAME",
+    "u": "SLURM_JOB_USER",
+}
+
+
+def file_name(pattern: str, variables: Mapping[str, str]) -> str:
+    if pattern.lower() == "none":
+        return os.devnull
+    if "\\" in pattern:
+        return pattern.replace("\\", "")
+    values = {letter: variables.get(name) for letter, name in _LETTERS.items()}
+    values |= {"J": f"{values['j']}.{values['s']}", "A": values["A"] or values["j"], "%": "%"}
+    values["a"] = values["a"] or "0"
+
+    def fill(match: re.Match[str]) -> str:
+        value = values.get(match[2]) or match[0]
+        return value.zfill(int(match[1] or 0)) if value.isdecimal() else value
+
+    return re.sub(r"%(\d{0,2})(.)", fill, pattern)
+
+
+class Streams:
+    """Tasks that share a stream are kept from cutting into each other's lines."""
+
+    def __init__(self, given: Given, tasks: Sequence[Mapping[str, str]]) -> None:
+        """`tasks` holds the variables of each."""
+        mode = given.get("open-mode") or os.environ.get("SLURM_OPEN_MODE", "")
+        # The job's own output file may be among them, so we always write at the end.
+        self._flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+        self._flags |= 0 if mode.lower().startswith("a") else os.O_TRUNC
+        self._directory = given.get("chdir", "")
+        self._opened: dict[str, int] = {}
+        self._files = {}
+        for rank, variables in enumerate(tasks):
+            output, error = given.get("output"), given.get("error", given.get("output"))
+            self._files[rank, False] = self._open(output, variables) if output else 1
+            self._files[rank, True] = self._open(error, variables) if error else 2
+        self._label = b"%%%dd: " % len(str(len(tasks) - 1)) if "label" in given else None
+        self._by_line = bool(self._label) or (len(tasks) > 1 and "unbuffered" not in given)
+        self._held: dict[tuple[int, bool], bytes] = {}
+
+    def write(self, rank: int, stderr: bool, data: bytes) -> None:
+        if self._by_line:
+            data = self._held.pop((rank, stderr), b"") + data
+            end = data.rfind(b"\n") + 1
+            if len(data) - end < _MOST_HELD_BYTES:
+                data, self._held[rank, stderr] = data[:end], data[end:]
+        self._put(rank, stderr, data)
+
+    def finish(self, rank: int) -> None:
+        for stderr in (False, True):
+            self._put(rank, stderr, self._held.pop((rank, stderr), b""))
+
+    def _put(self, rank: int, stderr: bool, data: bytes) -> None:
+        if self._label and data:
+            lines = data.removesuffix(b"\n").split(b"\n")
+            data = b"".join(self._label % rank + line + b"\n" for line in lines)
+        while data:
+            data = data[os.write(self._files[rank, stderr], data) :]
+
+    def _open(self, pattern: str, variables: Mapping[str, str]) -> int:
+        path = os.path.join(self._directory, file_name(pattern, variables))
+        if path not in self._opened:
+            self._opened[path] = os.open(path, self._flags, 0o666)
+        return self._opened[path]

@@ -1,0 +1,51 @@
+import pytest
+
+from ccs import State
+
+pytestmark = pytest.mark.slow
+
+CHECKPOINTING = """
+import time
+
+import submitit
+
+
+class Patient(submitit.helpers.Checkpointable):
+    begun = 0
+
+    def __call__(self):
+        self.begun += 1
+        open(f"begun-{self.begun}", "w").close()
+        if self.begun == 1:
+            time.sleep(600)
+        return self.begun
+
+
+executor = submitit.AutoExecutor(folder="logs", cluster="slurm")
+executor.update_parameters(timeout_min=1, slurm_signal_delay_s=40)
+job = executor.submit(Patient())
+print(job.job_id, job.result())
+"""
+
+
+def test_submitit_maps_over_an_array(example, shell):
+    assert example("python", "submitit_map.py") == "[1024, 9, 64]"
+    client = shell.island.client()
+    jobs = [client.wait(job) for job in client.list(all=True, label={"wckey": "submitit"})]
+    assert [(job.array_index, job.state) for job in jobs if job.array_id] == [
+        (index, State.COMPLETED) for index in range(3)
+    ]
+
+
+def test_submitit_checkpoints_and_requeues_before_the_time_limit(example, shell):
+    id, runs = example("python", "-c", CHECKPOINTING).split()
+    job = shell.island.client().wait(id)
+    assert (runs, job.attempt, job.state) == ("2", 2, State.COMPLETED)
+
+
+def test_psij_sees_jobs_complete_fail_and_be_cancelled(example, shell):
+    assert example("python", "psij_jobs.py") == "COMPLETED FAILED CANCELED"
+    assert sorted((shell.workdir / "ranks.txt").read_text().split()) == ["0", "1"]
+    client = shell.island.client()
+    states = [client.wait(job).state for job in client.list(all=True)[-3:]]
+    assert states == [State.COMPLETED, State.FAILED, State.CANCELLED]

@@ -1,0 +1,145 @@
+"""Slurm's words as the SDK's, with no island."""
+
+import itertools
+from collections import Counter
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ccs import InvalidInput
+from ccs.client.notation import parse_array
+from ccs.compat.slurm import notation
+from ccs.compat.slurm.directives import read_directives
+from ccs.compat.slurm.options import SBATCH
+from ccs.compat.slurm.request import request
+from ccs.compat.slurm.steps import Room, Step
+
+
+def translated(line: str, notices: list[str] | None = None):
+    return request(
+        SBATCH.read(line.split())[0], None, [].append if notices is None else notices.append
+    )
+
+
+@pytest.mark.parametrize(
+    ("line", "keywords"),
+    [
+        ("", {}),
+        ("-N2", {"nodes": "2"}),
+        ("-N 1-15", {"nodes": "1-15"}),
+        ("-N4 -n2", {"nodes": "2", "tasks": "2"}),
+        ("-n8 -c4 --mem-per-cpu 500", {"tasks": "8", "cpus": "4", "mem_per_cpu": 500}),
+        ("-N2 --tasks-per-node=16", {"nodes": "2", "tasks_per_node": 16}),
+        ("-n8 --ntasks-per-node=4", {"nodes": "2", "tasks_per_node": 4}),
+        ("-n7 --ntasks-per-node=4", {"nodes": "2", "tasks": "7"}),
+        ("--mem=64GB", {"mem": 65536}),
+        ("--mem=1048577K", {"mem": 1025}),
+        ("--mem=0", {"exclusive": True}),
+        ("--gres=gpu", {"gpus_per_node": "1", "cpus": None}),
+        ("--gres=gpu:4090:2 -c8", {"gpus_per_node": "4090:2", "cpus": "8"}),
+        ("--gres=gpu:0", {}),
+        ("-G2 --cpus-per-gpu=3 --mem-per-gpu=1G", {"gpus": "2", "cpus": "6", "mem": 2048}),
+        ("-n3 --gpus-per-task=2", {"tasks": "3", "gpus": "6", "cpus": None}),
+        ("-G2 --ntasks-per-gpu=2", {"tasks": "4", "gpus": "2", "cpus": None}),
+        ("-w n[1-2] -x n3", {"nodes": "2", "on": ["n1", "n2"], "exclude": ["n3"]}),
+        ("--constrain=a&(b|c)", {"feature": ["a", "b|c"]}),
+        ("-L a*2,b", {"licence": ["a:2", "b"]}),
+        ("-t 1:00:00 --time-min=20", {"time": (1200, 3600)}),
+        ("-t UNLIMITED", {}),
+        ("--signal=B:SIGUSR1@600", {"signal": "10@600s", "if_caught": True}),
+        ("-d afterok:1:2_3,afterany:4", {"after": ("1", "2_3"), "after_any": ("4",)}),
+        ("--mail-type=begin,FAIL", {"notify": ["failure", "start"]}),
+        ("-HJx --comment=why", {"hold": True, "name": "x", "label": {"comment": "why"}}),
+    ],
+)
+def test_options_become_keywords(line, keywords):
+    expected = {"cpus": "1"} | keywords
+    assert translated(line) == {name: value for name, value in expected.items() if value}
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        *("--gres=shard:9", "--gres=gpu:1,tmp:5", "--tmp=10G", "--contiguous", "--exclusive=user"),
+        *("--constraint=[a|b]", "--constraint=a*2", "--dependency=afternotok:1", "--uid=ada"),
+        *("--dependency=afterok:1?afterok:2", "--partition=a,b", "--ear=off", "--time=soon"),
+        *("--mem=$MEM", "--ntasks=0", "--begin=whenever", "--cpus-per-gpu=2", "--signal=NOPE"),
+    ],
+)
+def test_what_cannot_be_honoured_is_refused_by_name(option):
+    with pytest.raises(InvalidInput, match=option.partition("=")[0]):
+        translated(option)
+
+
+@pytest.mark.parametrize("option", ["--hint=nomultithread", "--nice", "--qos=long"])
+def test_what_is_harmless_gets_a_notice(option):
+    notices = []
+    translated(option, notices)
+    assert [text.split()[0] for text in notices] == [option.partition("=")[0]]
+
+
+def test_directives_are_read_as_slurm_reads_them():
+    notices = []
+    script = b"""#! /bin/bash -l
+#SBATCH -N1 -t16:00:00\t--mem 4G   # why
+##SBATCH -N9
+#
+#SBATCH --job-name="two words" --begin=2027-10-20T09:00:00# no blank
+   #SBATCH -N8
+#SBATCH --mem-per-cpu=1G --mail-type=begin
+#SBATCH --mail-type=end
+set -e
+#SBATCH -N7
+"""
+    assert read_directives("x.sh", script, notices.append) == {
+        "nodes": "1",
+        "time": "16:00:00",
+        "job-name": "two words",
+        "begin": "2027-10-20T09:00:00",
+        "mem-per-cpu": "1G",
+        "mail-type": "end,begin",
+    }
+    assert notices == ["x.sh, line 6 is ignored: #SBATCH counts only at the start of a line."]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [("--n=1", "ambiguous"), ("-J two words", "stray"), ("-J 'open", "left open"), ("-t", "needs")],
+)
+def test_a_mistake_in_a_directive_names_its_line(line, cause):
+    with pytest.raises(InvalidInput, match=f"x.sh, line 2: .*{cause}"):
+        read_directives("x.sh", f"#!/bin/sh\n#SBATCH {line}\n".encode(), print)
+
+
+@settings(derandomize=True)
+@given(st.sets(st.integers(0, 40), min_size=1))
+def test_folded_indices_read_back_the_same(indices):
+    assert set(parse_array(notation.format_indices(indices)).indices) == indices
+
+
+@settings(derandomize=True, max_examples=300)
+@given(
+    st.lists(st.tuples(st.integers(0, 6), st.integers(0, 3)), min_size=1, max_size=4),
+    st.builds(
+        Step,
+        tasks=st.integers(1, 9),
+        nodes=st.none() | st.integers(1, 4).map(lambda count: (count, count)),
+        tasks_per_node=st.none() | st.integers(1, 3),
+        cpus_per_task=st.integers(1, 3),
+        gpus_per_task=st.integers(0, 1),
+    ),
+)
+def test_a_step_is_placed_if_and_only_if_some_placement_fits(free, step):
+    rooms = {f"n{place}": Room(1, *each) for place, each in enumerate(free)}
+
+    def fits(counts: Counter) -> bool:
+        return (not step.nodes or len(counts) == min(step.nodes[0], step.tasks)) and all(
+            count <= (step.tasks_per_node or count)
+            and count * step.cpus_per_task <= rooms[node].cpus
+            and count * step.gpus_per_task <= rooms[node].gpus
+            for node, count in counts.items()
+        )
+
+    every = map(Counter, itertools.combinations_with_replacement(rooms, step.tasks))
+    assert step.spread(rooms) in (list(filter(fits, every)) or [None])
