@@ -151,7 +151,7 @@ class Attempts:
     def _want(self, start: pb.Start) -> None:
         key, nodes = key_of(start.attempt), dict.fromkeys(seat.node for seat in start.seats)
         if (wanted := self._wanted.get(key)) is None:
-            wanted = self._wanted[key] = _Wanted(start, nodes, unready=set())
+            wanted = self._wanted[key] = _Wanted(start, nodes, unready=set(nodes))
         dropped = wanted.nodes.keys() - nodes
         if wanted.unready:
             wanted.unready |= nodes.keys() - wanted.nodes.keys()
@@ -224,7 +224,9 @@ class Attempts:
         elif not has_begun and wanted.stopping:
             wanted.finishes |= dict.fromkeys(nodes, _by_decree(attempt))
         elif not has_begun and wanted.start.only_adopt and wanted.first in nodes:
-            wanted.finishes |= dict.fromkeys(nodes, _by_decree(attempt, pb.OUTCOME_LOST, _FORGOTTEN))
+            wanted.finishes |= dict.fromkeys(
+                nodes, _by_decree(attempt, pb.OUTCOME_LOST, _FORGOTTEN)
+            )
             self._reconcile(key, wanted, [link])
         elif not has_begun and not self._may_start(key):
             self._kept_back.add(key)

@@ -1,0 +1,150 @@
+"""What a job is held to, and what is measured of it."""
+
+import os
+import stat
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from ccs.agent import hierarchies
+from ccs.agent.cgroup import Cgroup, Hierarchy, Limits
+from ccs.client.checkup import isolation_findings
+from ccs.client.tasks import Inspection
+from ccs.model.isolation import Isolation
+from ccs.rpc.internal import work_pb2 as pb
+from ccs.rpc.v1.tasks_pb2 import InspectNodesRequest
+from tests.agent.rig import Rig, is_alive, until
+from tests.needs import need
+
+# 60 MiB for a second, of which 0.3 s are work, after 150 MiB have passed through the page cache.
+WORK = """
+import time
+with open("big", "wb") as file:
+    for _ in range(150):
+        file.write(bytes(2**20))
+held = b"x" * 60 * 2**20
+while time.process_time() < 0.3:
+    pass
+print(time.process_time())
+"""
+
+
+@pytest.fixture(scope="module")
+def rig(tmp_path_factory):
+    need(os.geteuid() == 0 and not hierarchies.discover().unenforced, "root, and cgroups")
+    with Rig(tmp_path_factory.mktemp("rig"), isolation=Isolation(processes_per_cpu=16)) as rig:
+        yield rig.start_agents()
+
+
+def seat(memory_mib=0):
+    return [pb.Seat(node="n1", tasks=1, cores=[0], memory_mib=memory_mib)]
+
+
+def python(code):
+    return [os.fsencode(sys.executable), b"-S", b"-c", code.encode()]
+
+
+def test_a_job_killed_for_memory_says_so_even_if_its_script_goes_on(rig):
+    finish, output = rig.run('"$@"; true', arguments=python("b'x' * 10**8"), seats=seat(40))
+    assert (finish.exit_code, finish.failure) == (0, "memory")
+    assert finish.reason == "it ran out of its 40 MiB of memory on n1; ask for more with --mem"
+    assert output.endswith(f"ccs: {finish.reason}\n".encode())
+    assert 38 <= finish.peak_memory_mib <= 41
+
+
+def test_a_job_cannot_leave_its_cpus(rig):
+    code = "import os; os.sched_setaffinity(0, range(1024)); print(*os.sched_getaffinity(0))"
+    assert int(rig.run(arguments=python(code))[1]) == min(os.sched_getaffinity(0))
+
+
+def test_a_job_has_only_so_many_processes(rig):
+    _, output = rig.run("for n in $(seq 50); do sleep 600 & echo $n; done 2>&-")
+    assert output.split()[-1] == b"15"
+
+
+def test_a_job_lies_below_its_agent_and_leaves_nothing_though_it_hides(rig):
+    hide = "prlimit --locks=5 setsid sh -c 'echo $$; exec sleep 600' & echo $PPID; wait"
+    order = rig.start(hide, seats=seat(100))
+    until(lambda: len(rig.output(order).split()) == 2)
+    shepherd, hidden = sorted(rig.pids(order, 2), key=lambda pid: "shepherd" not in name_of(pid))
+    own = {line.rpartition("/")[2] for line in Path(f"/proc/{hidden}/cgroup").read_text().split()}
+    (label,) = (name for name in own if name.startswith("ccs-job-"))
+    places = [Path(each.parent, label) for each in hierarchies.own_cgroups()]
+    assert any(place.exists() for place in places)
+    os.kill(shepherd, 9)
+    assert rig.finish(order).outcome == pb.OUTCOME_LOST
+    assert not is_alive(hidden)
+    assert not any(place.exists() for place in places)
+
+
+def name_of(pid):
+    return Path(f"/proc/{pid}/comm").read_text()
+
+
+def check_measures(rig):
+    finish, output = rig.run(arguments=python(WORK), seats=seat(1000))
+    (rig.work / "big").unlink()
+    assert 0 <= finish.cpu_time_ms - 1000 * float(output) + 20 < 250
+    assert 60 <= finish.peak_memory_mib < 90
+
+
+def test_cpu_time_and_peak_memory_are_measured_without_cached_files(rig):
+    check_measures(rig)
+
+
+def test_without_cgroups_use_is_measured_too_and_doctor_says_what_is_not_enforced(new_rig):
+    rig = new_rig(isolation=Isolation(cgroups=False)).start_agents()
+    check_measures(rig)
+    found = rig.stub.Relay(pb.Call(node="n1", inspect=InspectNodesRequest())).inspection
+    findings = isolation_findings([Inspection("n1", dict(found.unenforced), (1,))])
+    assert [finding.text for finding in findings if finding.level == "warning"] == [
+        "Jobs on n1 are not held to their CPUs, memory and processes: "
+        "the config has turned cgroups off.",
+        "Jobs on n1 are not held to their GPUs: the driver does not know the declared ones.",
+        "Processes outside all jobs use GPU 1 of n1.",
+    ]
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_job_can_open_only_its_own_devices(tmp_path, version):
+    need(os.geteuid() == 0, "root")
+    own = (h for h in hierarchies.own_cgroups() if h.version == version)
+    if (hierarchy := next((h for h in own if "devices" in h.controllers), None)) is None:
+        pytest.skip(f"This machine has no cgroups of version {version}.")
+    hierarchy = hierarchies.claim(hierarchy, frozenset({"devices", "cpuacct"}))
+    zero, full = (os.stat(f"/dev/{name}").st_rdev for name in ("zero", "full"))
+    for file, device in (("ours", zero), ("theirs", full)):
+        os.mknod(tmp_path / file, stat.S_IFCHR | 0o666, device)
+    name = f"ccs-job-test-{os.getpid()}"
+    cgroup = Cgroup([hierarchy], name, Limits(denied_devices=[full]))
+    cgroup.create()
+    try:
+        join = f"echo 0 >{hierarchy.parent}/{name}/cgroup.procs"
+        script = f"{join}; head -c1 ours && ! head -c1 theirs; echo $?; exec sleep 600"
+        with subprocess.Popen(["sh", "-c", script], cwd=tmp_path, stdout=subprocess.PIPE) as job:
+            said = job.stdout.readline()
+            cgroup.kill()
+        assert (said, job.returncode) == (b"\x000\n", -9)
+        assert version == 1 or cgroup.cpu_time_ms is not None
+    finally:
+        cgroup.remove()
+
+
+def test_version_2_gets_its_limits_in_its_own_files(tmp_path, monkeypatch):
+    """On plain files, since a hybrid machine's version 2 has none of these controllers."""
+    group = tmp_path / "job"
+    expected = {"cpuset.cpus": "2,3", "memory.max": "5242880", "memory.swap.max": "0"}
+    expected["pids.max"] = "7"
+    group.mkdir()
+    for file in expected:
+        (group / file).touch()
+    (group / "memory.events").write_text("low 0\nhigh 0\nmax 9\noom 1\noom_kill 1\n")
+    (group / "memory.stat").write_text("anon 100\nfile 5000\nshmem 20\n")
+    monkeypatch.setattr(os, "mkdir", lambda path: None)
+    hierarchy = Hierarchy(str(tmp_path), 2, frozenset({"cpuset", "memory", "pids"}))
+    cgroup = Cgroup([hierarchy], "job", Limits([2, 3], 5, 7))
+    cgroup.create()
+    assert {file: (group / file).read_text() for file in expected} == expected
+    assert (cgroup.killed_for_memory, cgroup.memory_bytes) == (True, 120)

@@ -1,0 +1,106 @@
+"""Under a root agent, a job has its user's rights and no others."""
+
+import grp
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from ccs.agent import users
+from ccs.agent.job import CannotStart
+from ccs.rpc.internal import work_pb2 as pb
+from ccs.rpc.v1.request_pb2 import Terminal
+from tests.agent.rig import until
+
+
+def start(rig, user, shell, **command):
+    command = {"directory": os.fsencode(user.pw_dir), **command}
+    return rig.start(shell, start={"user": user.pw_name}, **command)
+
+
+def output_of(user, order):
+    return Path(user.pw_dir, f"ccs-{order.attempt.id}.out")
+
+
+@pytest.fixture
+def secret(unix_users):
+    """Readable by its mode, in a directory that only the second user can enter."""
+    owner = unix_users[1]
+    os.chmod(owner.pw_dir, 0o700)
+    file = Path(owner.pw_dir, "secret")
+    file.write_text("secret")
+    return file
+
+
+def test_a_job_has_its_users_ids_groups_and_files(rig, unix_users):
+    ada = unix_users[0]
+    script = """id -u; id -ru; id -G; grep CapEff /proc/self/status; echo $HOME; cat $CCS_NODEFILE
+        mkdir -p $CCS_SCRATCH/a/b && ln -s $HOME $CCS_SCRATCH/link; kill -0 $PPID 2>&- || echo $0"""
+    order = start(rig, ada, script)
+    assert rig.finish(order).exit_code == 0
+    *lines, script = output_of(ada, order).read_text().splitlines()
+    groups = f"{ada.pw_gid} {grp.getgrnam(ada.pw_name[:-1]).gr_gid}"
+    assert lines == [*[str(ada.pw_uid)] * 2, groups, f"CapEff:\t{0:016}", ada.pw_dir, "n1"]
+    assert output_of(ada, order).stat()[4:6] == (ada.pw_uid, ada.pw_gid)
+    assert not Path(script).parent.exists()
+
+
+def test_no_other_user_can_read_a_jobs_script_or_environment(rig, unix_users):
+    ada, bob = unix_users
+    order = start(rig, ada, "echo $0 $CCS_NODEFILE /proc/$$/environ $CCS_SCRATCH/.; sleep 600")
+    file = output_of(ada, order)
+    paths = until(lambda: file.exists() and file.read_text().split())
+    for user, status in ((ada, 0), (bob, 1)):
+        ids = [f"--reuid={user.pw_uid}", f"--regid={user.pw_gid}", "--init-groups"]
+        tries = [subprocess.run(["setpriv", *ids, "test", "-r", path]) for path in paths]
+        assert [each.returncode for each in tries] == [status] * 4
+
+
+@pytest.mark.parametrize("field", ["output", "error", "input", "directory"])
+def test_a_jobs_files_are_opened_as_its_user(rig, unix_users, secret, field):
+    ada = unix_users[0]
+    link = Path(ada.pw_dir, f"link-{field}")
+    link.symlink_to(secret.parent if field == "directory" else secret)
+    finish = rig.finish(start(rig, ada, "cat", **{field: bytes(link)}))
+    assert (finish.exit_code, finish.failure) == (126, "launch")
+    assert "permission denied" in finish.reason
+    assert secret.read_text() == "secret"
+
+
+def test_output_is_read_back_as_its_user(rig, unix_users, secret):
+    ada, bob = unix_users
+    order = rig.order("true")
+    assert rig.read(order, path=bytes(secret), user=bob.pw_name).data == b"secret"
+    for user, path in ((ada.pw_name, secret), (ada.pw_name, "/proc/self/maps"), ("", secret)):
+        chunk = rig.read(order, path=os.fsencode(path), user=user)
+        assert (chunk.data, "cannot be read" in chunk.error) == (b"", True)
+
+
+def test_what_root_has_open_is_not_within_a_users_reach(unix_users, secret):
+    ada = users.look_up(unix_users[0].pw_name, "n1")
+    with secret.open() as held, users.acting_as(ada), pytest.raises(PermissionError):
+        users.open_to_read(b"/proc/self/fd/%d" % held.fileno())
+    assert os.geteuid() == 0
+
+
+@pytest.mark.parametrize("terminal", [None, Terminal(rows=24, columns=80)])
+def test_an_attached_job_can_open_its_own_streams(rig, unix_users, terminal):
+    script = "echo out >/dev/stdout; head -c0 /dev/stdin"
+    order = start(rig, unix_users[0], script, attached=True, terminal=terminal)
+    assert rig.finish(order).exit_code == 0
+    assert rig.read(order).data.strip() == b"out"
+
+
+def test_an_unknown_user_fails_the_job_and_not_the_node(rig):
+    finish = rig.finish(rig.start("true", start={"user": "no-such-user"}))
+    assert (finish.outcome, finish.exit_code, finish.unfit) == (pb.OUTCOME_EXITED, 126, {})
+    assert ("knows no user" if os.getuid() == 0 else "is not root") in finish.reason
+
+
+def test_an_agent_that_is_not_root_serves_only_its_own_user(monkeypatch):
+    own = users.own_name()
+    monkeypatch.setattr(os, "getuid", lambda: 1000)
+    assert users.look_up(own, "n1") is None
+    with pytest.raises(CannotStart, match=f"not root, and serves only {own}"):
+        users.look_up("nobody", "n1")
