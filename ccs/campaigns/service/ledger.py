@@ -24,7 +24,7 @@ class Ledger:
         self.db = db
         self.now = 0.0
         rows = select(tables.campaigns.c.status, tables.definitions.c.definition).where(
-            tables.campaigns.c.id == id, tables.definitions.c.campaign == id
+            tables.campaigns.c.id == id, tables.definitions.c.campaign == tables.campaigns.c.id
         )
         if not 0 < id < 2**31 or (row := db.execute(rows).first()) is None:
             raise NotFound(f"There is no campaign {id}. `ccs campaign ls --all` lists yours.")

@@ -1,0 +1,270 @@
+"""`campaign`, and its commands."""
+
+import csv
+import itertools
+import json
+import shlex
+import sys
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+import ccs
+from ccs.cli import progress, wording
+from ccs.cli.farm import campaign_options, described, launch
+from ccs.cli.options import COUNT, DURATION, Parsed, island_option, json_option
+from ccs.cli.output import Styled, notice, print_json, say, table
+from ccs.client.campaigns.limits import MAX_TASKS
+from ccs.client.campaigns.results import Campaign, Task, TaskState
+from ccs.client.notation import parse_count
+from ccs.model.errors import InvalidInput
+
+_id_argument = click.argument("id", type=COUNT)
+_step_option = click.option("--step", metavar="NAME", help="Only this step's.")
+_STATE = click.Choice([state.value for state in TaskState])
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_COLUMNS = (
+    *("number", "step", "name", "state", "tries", "node", "start", "end", "kind"),
+    *("command", "values", "inputs", "input_sha256", "outputs", "output_sha256"),
+)
+
+
+@click.group()
+def campaign() -> None:
+    """Run many tasks, with dependencies, until all have succeeded. `ccs map` is the short form.
+
+    \b
+    Examples:
+      ccs campaign run enzymes.toml
+      ccs campaign status 3
+      ccs campaign retry 3
+    """
+
+
+@campaign.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@campaign_options
+def run(file: Path, **values: Any) -> int:
+    """Start the campaign that a TOML file describes.
+
+    What is done and unchanged is skipped. Options take the place of the file's keys.
+    """
+    from ccs.config.document import read_toml
+
+    try:
+        description = described(values, {"name": file.stem[:100]} | read_toml(file))
+        return launch(lambda it: it.campaigns.create(description, directory=file.parent), values)
+    except InvalidInput as error:
+        raise InvalidInput(f"{file}: {error}") from None
+
+
+@campaign.command()
+@click.argument("file", type=click.Path())
+@click.option("--scale", type=float, default=1.0, help="Multiplies each run time. Default: 1.")
+@campaign_options
+@click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
+def replay(file: str, scale: float, command: tuple[str, ...], **values: Any) -> int:
+    """Import a WfFormat file, and run its graph.
+
+    Each task sleeps for its run time, or runs COMMAND with its {item} and {seconds}.
+    """
+    keys = described(values, {}) | ({"command": command} if command else {})
+    return launch(lambda client: client.campaigns.replay(file, scale=scale, **keys), values)
+
+
+@campaign.command()
+@click.option("-a", "--all", is_flag=True, help="Also those that have ended.")
+@island_option
+@json_option
+def ls(all: bool, island: str | None, as_json: bool) -> None:
+    """List campaigns."""
+    with ccs.Client(island) as client:
+        campaigns = client.campaigns.list(all=all)
+    if as_json:
+        print_json(campaigns)
+    elif campaigns:
+        table(("ID", "NAME", "USER", "STATE", "TASKS", "END"), map(_row, campaigns))
+    else:
+        notice("No campaigns." if all else "No campaign is under way. --all lists the others.")
+
+
+def _row(each: Campaign) -> tuple[str, ...]:
+    state = Styled(each.state, fg=progress.COLOURS.get(each.state))
+    end = each.ended or each.expected_end
+    tasks = progress.tally(each.tasks)
+    return str(each.id), each.name, each.user, state, tasks, wording.when(end) if end else ""
+
+
+@campaign.command()
+@_id_argument
+@island_option
+@json_option
+def status(id: int, island: str | None, as_json: bool) -> None:
+    """Show progress, the expected end, and failures by kind."""
+    with ccs.Client(island) as client:
+        (print_json if as_json else progress.show)(client.campaigns.get(id))
+
+
+@campaign.command()
+@_id_argument
+@click.option("--timeout", type=DURATION, help="Give up after this long.")
+@island_option
+@json_option
+def wait(id: int, timeout: int | None, island: str | None, as_json: bool) -> int:
+    """Wait for the end. The exit status is 0 if all is done."""
+    with ccs.Client(island) as client:
+        return progress.follow(client, client.campaigns.get(id), timeout, as_json=as_json)
+
+
+@campaign.command()
+@_id_argument
+@click.option("--state", type=_STATE, help="Only those in this state.")
+@_step_option
+@click.option("--limit", type=COUNT, help="The first so many. Default: 100, and all with --json.")
+@island_option
+@json_option
+def tasks(
+    id: int,
+    state: str | None,
+    step: str | None,
+    limit: int | None,
+    island: str | None,
+    as_json: bool,
+) -> None:
+    """List tasks, with the last try of each."""
+    with ccs.Client(island) as client:
+        found = client.campaigns.tasks(id, state=state, step=step)
+        if as_json:
+            return print_json(list(itertools.islice(found, limit)))
+        if not (rows := [_task_row(task) for task in itertools.islice(found, limit or 100)]):
+            return notice("No such tasks.")
+        heads = ("TASK", "STEP", "NAME", "STATE", "TRIES", "NODE", "TIME", "PRIORITY", "LAST WORDS")
+        table(heads, rows, spare=("STEP", "NODE"))
+        return notice("There are more: see --limit.") if next(found, None) else None
+
+
+def _task_row(task: Task) -> tuple[str, ...]:
+    state = Styled(task.state, fg=progress.COLOURS.get(task.state))
+    tries = node = took = words = ""
+    if task.tries:
+        last = task.tries[-1]
+        tries, node = str(len(task.tries)), last.node
+        took = progress.seconds(last.end and last.end - last.start)
+        words = ": ".join(filter(None, [last.kind, *last.message.splitlines()[-1:]]))
+    priority = str(task.priority or "")
+    return str(task.number), task.step, task.name, state, tries, node, took, priority, words
+
+
+@campaign.command()
+@_id_argument
+@_step_option
+@click.option("--csv", "as_csv", is_flag=True, help="A table, with only the last try of each.")
+@island_option
+def export(id: int, step: str | None, as_csv: bool, island: str | None) -> None:
+    """Print the provenance of each task, as a line of JSON."""
+    with ccs.Client(island) as client:
+        found = client.campaigns.tasks(id, step=step)
+        if as_csv:
+            first = list(itertools.islice(found, 1))  # An error comes before the header.
+            rows = map(_csv_row, itertools.chain(first, found))
+            csv.writer(sys.stdout).writerows(itertools.chain([_COLUMNS], rows))
+        else:
+            for task in found:
+                print(json.dumps(asdict(task)))
+
+
+def _csv_row(task: Task) -> tuple[object, ...]:
+    last = task.tries[-1] if task.tries else None
+    cells = (
+        *(task.number, task.step, task.name, task.state, len(task.tries)),
+        *((last.node, last.start, last.end, last.kind) if last else ("",) * 4),
+        shlex.join(task.command),
+        json.dumps(task.values),
+        *(
+            text
+            for files in (task.inputs, task.outputs)
+            for text in (
+                shlex.join(it.url for it in files),
+                " ".join(it.sha256 or "" for it in files),
+            )
+        ),
+    )
+    # A spreadsheet would take these for formulas.
+    return tuple(f"'{it}" if str(it).startswith(_FORMULA_STARTS) else it for it in cells)
+
+
+def _numbers(text: str) -> list[int]:
+    numbers: list[int] = []
+    for part in text.split(","):
+        first, _, last = part.partition("-")
+        span = range(parse_count(first), parse_count(last or first) + 1)
+        if not span or len(numbers) + len(span) > MAX_TASKS:
+            raise InvalidInput(f"Write the numbers of up to {MAX_TASKS:,} tasks, such as 5,20-30.")
+        numbers += span
+    return numbers
+
+
+@campaign.command(context_settings={"ignore_unknown_options": True})
+@_id_argument
+@click.argument("priority", type=int)
+@click.option("--step", metavar="NAME", help="Of this step.")
+@click.option("--tasks", type=Parsed("5,20-30", _numbers), help="Of the tasks with these numbers.")
+@island_option
+@json_option
+def priority(
+    id: int,
+    priority: int,
+    step: str | None,
+    tasks: list[int] | None,
+    island: str | None,
+    as_json: bool,
+) -> None:
+    """Set the priority of a step or of tasks. Higher goes first, and all begin at 0."""
+    with ccs.Client(island) as client:
+        changed = client.campaigns.prioritize(id, priority, step=step, tasks=tasks or ())
+    if as_json:
+        return print_json(changed)
+    return say(f"The priority of {f'step {step}' if step else 'those tasks'} is now {priority}.")
+
+
+def _changing(name: str, summary: str) -> None:
+    @campaign.command(name, help=summary)
+    @_id_argument
+    @island_option
+    @json_option
+    def command(id: int, island: str | None, as_json: bool) -> None:
+        with ccs.Client(island) as client:
+            change: Callable[[int], Campaign | None] = getattr(client.campaigns, name)
+            changed = change(id)
+        if as_json:
+            print_json(changed)
+        else:
+            say(progress.standing(changed) if changed else f"Campaign {id} is forgotten.")
+
+
+_changing("pause", "Let running tasks finish, and begin no more.")
+_changing("resume", "Go on after a pause or a cancel.")
+_changing("cancel", "Kill the running tasks, and end the pilots.")
+_changing("retry", "Run the failed tasks again, and what waits for them.")
+_changing("delete", "Forget a campaign that has ended. Its results stay.")
+
+
+@campaign.command("launchers")
+@json_option
+def launchers_(as_json: bool) -> None:
+    """List the launchers that can start pilots."""
+    from ccs import launchers
+
+    found = [launchers.find(name) for name in launchers.names()]
+    if as_json:
+        return print_json(
+            [
+                {"name": it.name, "description": it.description, "options": it.options}
+                for it in found
+            ]
+        )
+    rows = ((each.name, each.description, ", ".join(each.options)) for each in found)
+    return table(("NAME", "DESCRIPTION", "OPTIONS"), rows, spare=("OPTIONS",))

@@ -1,0 +1,122 @@
+import json
+import re
+
+import pytest
+
+from ccs.client.campaigns.definition import draw_up, read_file
+from ccs.client.campaigns.wfformat import read_workflow
+from ccs.model.errors import InvalidInput
+
+
+@pytest.fixture(autouse=True)
+def own_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("CCS_HOME", str(tmp_path / "home"))
+
+
+def tasks_of(directory, **step):
+    description = {"steps": [{"name": "s", "command": ["true"]} | step]}
+    return [(task.name, dict(task.values)) for task in draw_up(description, directory).tasks]
+
+
+def test_a_glob_names_tasks_by_what_follows_its_fixed_part(tmp_path):
+    for name in ("in[1]/data/b/x.txt", "in[1]/data/a/x.txt", "in[1]/data/a/y.dat"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text("1\n2\n")
+    names = [name for name, _ in tasks_of(tmp_path / "in[1]", glob="data/**/*.txt")]
+    assert names == [b"a/x.txt", b"b/x.txt"]
+    assert tasks_of(tmp_path / "in[1]", glob="data/a/*.dat", lines=1) == [
+        (b"y.dat.0000001", {"item": b"y.dat"}),
+        (b"y.dat.0000002", {"item": b"y.dat"}),
+    ]
+
+
+def test_a_range_includes_its_end(tmp_path):
+    assert [it["item"] for _, it in tasks_of(tmp_path, range="0-10:5")] == [b"0", b"5", b"10"]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        'name,rate\n"Zoë, A",0.1\nb,2\n'.encode(),
+        "\ufeffname;rate\r\nZoë, A;0.1\r\n;\r\nb;2".encode(),
+        "\nname\trate\t\nZoë, A\t0.1\t\nb\t2\t\n".encode("utf-16"),
+        'sep=,\nname , rate\n"Zoë, A", 0.1\nb, 2\n\n'.encode("cp1252"),
+    ],
+)
+def test_a_csv_reads_the_same_however_it_was_saved(tmp_path, data):
+    (tmp_path / "runs.csv").write_bytes(data)
+    assert tasks_of(tmp_path, csv="runs.csv") == [
+        (b"0000001", {"item": b"1", "name": "Zoë, A".encode(), "rate": b"0.1"}),
+        (b"0000002", {"item": b"2", "name": b"b", "rate": b"2"}),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("steps", "message"),
+    [
+        ('input = "none.txt"', "The input none.txt cannot be used: No such file"),
+        ('input = "empty"\nlines = 1', "The input empty is empty"),
+        ('glob = "*.tif"', "No file matches *.tif"),
+        ('range = "9-1"', "is not a range"),
+        ('range = "1-999999999999"', "at most 9,999,999 tasks"),
+        ('csv = "ragged.csv"', "ragged.csv, line 3: it has 3 fields, and the header has 2"),
+        ('range = "1-2"\nglob = "*"', "not from both"),
+        ("line = 1", 'Did you mean "lines"?'),
+        ('range = "1-2"\nlines = 2', "nothing to split"),
+        ('after = "s"', "No step above it is called 's'"),
+        ('time = "2h"\n[pilots]\ntime = "1h"', "A task of 2h is too long for a pilot of 1h"),
+        ('[[steps]]\nname = "t"\ncommand = "cat {inptu}"\nafter = "s"', "have no {inptu}"),
+        ('[[steps]]\nname = "t"\ncommand = "cat {input}"\nrange = "1-2"', "have no {input}"),
+        ('[[steps]]\nname = "t"\ncommand = "cat {inputs}"\nafter = "s"', "argument by itself"),
+        ('[[steps]]\nname = "t"\ncommand = "cat"\nafter = "s"\nby = "size"', "gather by 'size'"),
+    ],
+)
+def test_a_mistake_is_named(tmp_path, steps, message):
+    (tmp_path / "empty").write_text("\n")
+    (tmp_path / "ragged.csv").write_text("a,b\n1,2\n1,2,3\n")
+    (tmp_path / "c.toml").write_text(f'[[steps]]\nname = "s"\ncommand = "true"\n{steps}')
+    with pytest.raises(InvalidInput, match=re.escape(message)):
+        list(read_file(tmp_path / "c.toml").tasks)
+
+
+def workflow(directory, document):
+    (directory / "w.json").write_text(json.dumps({"workflow": document}))
+    return read_workflow(directory / "w.json", 0.5)
+
+
+def test_each_version_of_wfformat_gives_the_same_graph(tmp_path):
+    late, early = {"name": "b_ID02", "parents": ["a_ID01"]}, {"name": "a_ID01"}
+    forms = [
+        {"jobs": [late | {"runtime": 4}, early]},
+        {"tasks": [late | {"runtimeInSeconds": 4}, early]},
+        {
+            "specification": {
+                "tasks": [
+                    {"name": "b", "id": "b_ID02"},
+                    {"name": "a", "id": "a_ID01", "children": ["b_ID02"]},
+                ]
+            },
+            "execution": {"tasks": [{"id": "b_ID02", "runtimeInSeconds": 4}]},
+        },
+    ]
+    for read in (workflow(tmp_path, form) for form in forms):
+        assert read.steps == ["a", "b"]
+        assert [(it.parents, it.values["seconds"]) for it in read.tasks] == [
+            ([], b"0.000"),
+            ([1], b"2.000"),
+        ]
+
+
+@pytest.mark.parametrize(
+    ("tasks", "message"),
+    [
+        ([{"name": "a", "parents": ["a"]}], "a depends on itself"),
+        ([{"name": "a", "parents": ["b"]}], "a names b, which is no task"),
+        ([{"name": "a"}, {"name": "a"}], "two tasks share their name"),
+        ([{"id": "a"}], "'name' is missing"),
+        (7, "not in WfFormat"),
+    ],
+)
+def test_a_broken_workflow_is_refused(tmp_path, tasks, message):
+    with pytest.raises(InvalidInput, match=message):
+        workflow(tmp_path, {"tasks": tasks})

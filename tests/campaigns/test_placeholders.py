@@ -1,0 +1,41 @@
+import os
+import subprocess
+
+import pytest
+
+from ccs.client.campaigns.placeholders import Template
+
+NASTY = b"""a  b'; touch pwned; '" $(touch pwned) `touch pwned` * \\ {item} \xff\n-x"""
+
+
+def run(command, directory, **values):
+    arguments, variables = Template([word.encode() for word in command]).fill(values)
+    environment = dict(os.environb) | variables
+    return subprocess.run(arguments, env=environment, cwd=directory, capture_output=True).stdout
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["printf", "%s", "<{item}>"],
+        ["sh", "-c", "printf %s '<'{item}'>'"],
+        ["sh", "-c", 'printf %s "<{item}>"'],
+        ["sh", "-c", "printf %s '<{item}>'"],
+        ["sh", "-c", """: "it's" \\' # don't\nprintf %s "<$(printf %s {item})>" """],
+        ["sh", "-c", 'printf %s "<$1>"', "sh", "{item}"],
+        ["env", "A=1", "/bin/bash", "-o", "pipefail", "-ec", "printf '<%s>' {item} | cat"],
+    ],
+)
+def test_a_value_reaches_the_command_as_data(command, tmp_path):
+    assert run(command, tmp_path, item=NASTY) == b"<" + NASTY + b">"
+    assert not list(tmp_path.iterdir())
+
+
+def test_other_braces_belong_to_the_command(tmp_path):
+    command = ["sh", "-c", "item=own; echo {item} | awk '{print $1}'; echo ${item} {{item}} {}"]
+    assert run(command, tmp_path, item=b"7") == b"7\nown {item} {}\n"
+
+
+def test_inputs_become_one_argument_each():
+    template = Template([b"cat", b"{inputs}", b"-"])
+    assert template.fill({}, [b"a b", b"c"])[0] == [b"cat", b"a b", b"c", b"-"]

@@ -1,0 +1,99 @@
+import pytest
+
+from ccs.rpc.v1 import campaign_pb2 as pb
+from ccs.store.database import Database
+from tests.campaigns.rig import Rig, items, step
+from tests.store.conftest import new_home  # noqa: F401
+
+
+@pytest.fixture
+def rig(new_home):  # noqa: F811
+    return Rig(Database.for_writing(new_home(), "campaigns"))
+
+
+def news(pilot, state, **more):
+    return [pb.PilotNews(number=pilot.number, state=f"PILOT_STATE_{state}", job="7", **more)]
+
+
+def test_the_number_and_size_of_pilots_follow_the_work_left(rig):
+    rig.start([step("s")], items(10))
+    sizes = []
+    wanted = rig.wanted()
+    while wanted:
+        sizes.append((wanted[0].least.cpus, wanted[0].most_cpus))
+        wanted = rig.wanted(news=news(wanted[0], "STARTING", cpus=4))
+    assert sizes == [(1, 10), (1, 6), (1, 2)]
+
+
+def test_on_a_full_island_one_pilot_waits_and_is_withdrawn_when_the_work_is_gone(rig):
+    rig.start([step("s")], items(3))
+    worker = rig.pilot()
+    (spare,) = rig.wanted()
+    assert rig.wanted(news=news(spare, "PENDING")) == []
+    worker.lease(cpus=3)
+    assert [each.state for each in rig.drive()] == [pb.PILOT_STATE_RUNNING, pb.PILOT_STATE_ENDING]
+
+
+def test_pilots_are_asked_to_last_for_the_longest_task_seen(rig):
+    rig.start([step("s")], items(50))
+    pilot = rig.pilot()
+    pilot.lease()
+    pilot.report(seconds=960)
+    (wanted,) = rig.wanted()
+    assert (wanted.seconds, wanted.most_seconds) == (1200, 3840)
+
+
+def test_a_step_of_several_nodes_gets_pilots_of_its_own(rig):
+    rig.start([step("small"), step("wide", nodes=3)], items(1) + items(1, 1))
+    shared, wide = rig.wanted()
+    assert (shared.HasField("step"), wide.step) == (False, 1)
+    pilot = rig.pilot(cpus=6, wanted=wide)
+    pilot.lease()
+    assert list(pilot.held) == [2]
+
+
+def test_a_stuck_launcher_holds_up_no_other(rig):
+    rig.start([step("s")], items(1), launchers=["slurm", "gridengine"])
+    (stuck,) = rig.wanted(launcher=0)
+    rig.drive(launcher=0, news=news(stuck, "PENDING"))
+    assert len(rig.wanted(launcher=1)) == 1
+
+
+def test_a_campaign_fails_only_when_every_launcher_has_failed_again_and_again(rig):
+    rig.start([step("s")], items(1), launchers=["slurm", "gridengine"])
+    for launcher in (0, 0, 0, 1, 1, 1):
+        assert rig.state == "running"
+        (pilot,) = rig.wanted(launcher=launcher)
+        assert not rig.drive(launcher, news(pilot, "ENDED", message="No sbatch."))
+        rig.pass_time(5)
+    assert rig.state == "failed"
+    assert "No sbatch." in rig.campaign.reason
+    rig.change("RETRY")
+    assert rig.wanted()
+
+
+def test_the_expected_end_counts_the_tasks_that_are_yet_to_be_made(rig):
+    rig.start([step("a"), step("b", after=[0])], items(10))
+    pilot = rig.pilot(cpus=2)
+    assert not rig.campaign.expected_end
+    pilot.lease()
+    pilot.report(seconds=10)
+    assert rig.campaign.expected_end == rig.now + (8 + 10) * 10 / 2
+
+
+@pytest.mark.parametrize(
+    ("attempt", "expected"),
+    [
+        ({"seconds": 0.002}, "Tasks take only 2.0 ms, so overhead dominates."),
+        ({"seconds": 1, "command_seconds": 0.2}, "Tasks spend 80% of their time on staging"),
+        ({"seconds": 400}, "Tasks take up to 6m40s, which is too long for pilots of 10m."),
+        ({"seconds": 10}, None),
+    ],
+)
+def test_status_warns_of_pieces_that_are_too_short_or_too_long(rig, attempt, expected):
+    rig.start([step("s")], items(30), seconds=600)
+    pilot = rig.pilot(cpus=20)
+    pilot.lease()
+    pilot.report(**attempt)
+    warnings = rig.campaign.warnings
+    assert warnings[0].startswith(expected) if expected else not warnings
