@@ -71,11 +71,10 @@ def _change_users(*command: str) -> None:
 @pytest.fixture(scope="session")
 def public_bin(unix_users: list[pwd.struct_passwd]) -> Iterator[Path]:
     """A directory with `python` and `ccs` that every user can run, unlike one in root's home."""
-    with contextlib.suppress(OSError):
-        probe = subprocess.run([CCS, "--version"], user=unix_users[0].pw_uid, capture_output=True)
-        if probe.returncode == 0:
-            yield Path(CCS).parent
-            return
+    as_user = ["setpriv", f"--reuid={unix_users[0].pw_uid}"]
+    if subprocess.run([*as_user, CCS, "--version"], capture_output=True).returncode == 0:
+        yield Path(CCS).parent
+        return
     need(os.path.exists("/usr/bin/python3"), "/usr/bin/python3")
     with tempfile.TemporaryDirectory(prefix="ccs-public-") as directory:
         os.chmod(directory, 0o755)
