@@ -1,9 +1,11 @@
 """The client config: the islands that a host or a user knows, and how each is reached."""
 
+import contextlib
 import os
 import re
 from dataclasses import dataclass, field, fields
 from pathlib import Path
+from typing import Any
 
 from ccs.config.home import write_atomically
 from ccs.model.errors import CcsError, InvalidInput
@@ -52,12 +54,7 @@ def read_entries(*paths: Path) -> tuple[dict[str, Entry], str | None]:
     entries: dict[str, Entry] = {}
     default = None
     for path in filter(os.path.exists, paths):
-        import tomllib  # Most calls have no config, and need not pay for this.
-
-        try:
-            config = tomllib.loads(path.read_text("utf-8-sig"))
-        except (OSError, ValueError, RecursionError) as error:
-            raise InvalidInput(f"{path} cannot be read: {error}.") from None
+        config = _document(path)
         default, named = config.pop("default", default), config.pop("islands", {})
         if config:
             raise InvalidInput(f"{path} has the key {min(config)!r}. It takes default and islands.")
@@ -75,14 +72,12 @@ def write_entry(path: Path, name: str, entry: Entry, *, make_default: bool = Tru
     entries, default = read_entries(path)
     entries[name] = entry
     default = default or (name if make_default else None)
-    mask = os.umask(0o077 if any(it.token for it in entries.values()) else 0o022)
+    is_secret = any(it.token for it in entries.values())
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, as_toml(entries, default))
     except OSError as error:
         raise CcsError(f"{path.parent} cannot be made: {error.strerror}.") from error
-    finally:
-        os.umask(mask)
+    write_atomically(path, as_toml(entries, default), 0o600 if is_secret else 0o644)
 
 
 def as_toml(entries: dict[str, Entry], default: str | None) -> str:
@@ -97,6 +92,19 @@ def as_toml(entries: dict[str, Entry], default: str | None) -> str:
 
 def is_pem(text: str) -> bool:
     return "-----BEGIN" in text
+
+
+def _document(path: Path) -> dict[str, Any]:
+    import tomllib  # Most calls have no config, and need not pay for this.
+
+    with contextlib.suppress(OSError, ValueError, RecursionError):
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    from ccs.config.document import read_toml  # It takes more and explains more, but loads slowly.
+
+    try:
+        return read_toml(path)
+    except (InvalidInput, RecursionError) as error:
+        raise InvalidInput(f"{path} cannot be read. {error}") from None
 
 
 def _entry(table: object, where: str, directory: Path) -> Entry:

@@ -14,7 +14,6 @@ from ccs.agent.identity import sign
 from ccs.rpc.certificates import new_authority, new_key
 from ccs.rpc.keys import Keys
 from tests.access.site import word_of
-from tests.harness import wait_for
 
 
 @pytest.fixture(scope="module")
@@ -25,6 +24,15 @@ def login(site):
 def test_a_user_of_a_joined_host_has_nothing_to_set_up(login):
     me = login.json("whoami")
     assert (me["user"], me["via"]) == (pwd.getpwuid(os.getuid()).pw_name, "host login")
+
+
+def test_a_laptop_needs_only_the_config_that_comes_with_its_token(site, start_island, tmp_path):
+    laptop = start_island(up=False)
+    del laptop.env["CCS_HOME"]
+    laptop.env["CCS_CLIENT_CONFIG"] = str(tmp_path / "client.toml")
+    config = site.head.ccs("token", "create", "laptop", "--user", site.bob, "--config").stdout
+    (tmp_path / "client.toml").write_text(config.replace("\n", "\r\n"), "utf-16")
+    assert laptop.json("whoami")["user"] == site.bob
 
 
 def test_a_client_finds_the_head_among_addresses_that_are_closed_or_mute(site):
@@ -45,6 +53,7 @@ def test_a_head_with_another_authority_gets_no_token(site):
         client.list()
 
 
+@pytest.mark.slow
 def test_a_token_is_stored_only_as_a_digest_and_outlasts_a_restart(site):
     kept, gone = site.token(site.ada), site.owner.access.create_token("gone")
     site.owner.access.revoke_token(gone.id)
@@ -193,4 +202,4 @@ def test_the_audit_trail_has_what_took_an_operator_and_no_command(site):
     assert (trail[1].details, trail[1].outcome) == (f"for {site.ada}: target={job.id}", "done")
     assert "has ended" in trail[3].outcome
     assert "secret" not in str(trail)
-    assert wait_for(lambda: "DrainNodes" in site.head.ccs("admin", "audit").stdout)
+    assert "names=n8 reason=fan" in site.head.ccs("admin", "audit").stdout

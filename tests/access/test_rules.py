@@ -38,6 +38,7 @@ MAY = [
     ("Release", OWNER_OR_STAFF),
     ("Alter", OWNER_OR_STAFF),
     ("Alter", STAFF, PRIORITY | {"update_mask": {"paths": ["priority"]}}),
+    ("Alter", OWNER, {"update_mask": {"paths": ["mail"]}}),
     ("Retry", OWNER),
     ("Requeue", OWNER_OR_STAFF),
     ("Signal", OWNER_OR_STAFF),
@@ -133,6 +134,13 @@ def test_who_may_call(tls, callers, job, row):
     expected = {caller: "in" if caller in allowed.split() else "denied" for caller in CALLERS}
     found = {caller: outcome(tls, method, fields, callers[caller]) for caller in CALLERS}
     assert found == expected | {"anonymous": "unknown"}
+
+
+@pytest.mark.parametrize("call", ["Planning/Attach", "Fleet/ListAgents", "Fleet/ReadOutput"])
+def test_the_public_port_leads_to_no_manager(tls, callers, call):
+    with pytest.raises(grpc.RpcError) as error:
+        tls.unary_unary(f"/ccs.internal.{call}")(b"", 60, callers["admin"])
+    assert error.value.code() is grpc.StatusCode.UNIMPLEMENTED
 
 
 def outcome(tls, method, fields, metadata):

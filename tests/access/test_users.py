@@ -109,3 +109,12 @@ def test_nobody_else_learns_a_jobs_program_or_directory_not_even_root(cluster, u
         environment = b"".join(ada.output(shown)).decode().splitlines()
     assert "A=1" in environment
     assert token not in str(environment)
+
+
+def test_a_user_cannot_open_the_socket_of_any_manager(cluster, public_bin, unix_users):
+    dial = "import socket, sys; socket.socket(socket.AF_UNIX).connect(sys.argv[1])"
+    for manager in ("access", "planning", "machine"):
+        command = [public_bin / "python", "-c", dial, cluster.head.home.socket(manager)]
+        subprocess.run(command, check=True)
+        tried = subprocess.run(command, user=unix_users[0].pw_uid, capture_output=True, cwd="/")
+        assert b"PermissionError" in tried.stderr

@@ -44,7 +44,7 @@ async def main(service: Service) -> None:
     account_calls = AccountCalls(island, accounts, budgets, authenticator)
     reports = ReportCalls(home, bookkeeper, trail)
     task_calls = Tasks(island, store, records, fleet)
-    for part in (authenticator, budgets, api, token_calls, account_calls, task_calls):
+    for part in (authenticator, budgets, records, api, token_calls, account_calls, task_calls):
         service.on_reload(part.configure)
 
     gate = Gate(service.server, authenticator, owners, trail)

@@ -182,8 +182,11 @@ class Api:
 
     async def Alter(self, request: pb.AlterRequest, caller: Caller) -> pb.AlterResponse:
         checks.check_alter(request)
+        owner = self._owners.of(request.target.id) or caller.user
+        if "mail" in request.update_mask.paths and owner != caller.user:
+            raise not_yours(request.target.id, owner, operators_may=False)
         if "account" in request.update_mask.paths:
-            self._charge(request.terms, self._owners.of(request.target.id) or caller.user)
+            self._charge(request.terms, owner)
         self._check_parents(request.terms)
         request.target.CopyFrom(self._id(request.target))
         return pb.AlterResponse(record=await self._change(caller, UserCall(alter=request)))
@@ -227,6 +230,8 @@ class Api:
             self._store, self._records.resolve(request.target), request.only_failed
         )
         submit.idempotency_key = request.idempotency_key
+        if not caller.operates:
+            submit.terms.priority = 0  # An operator gave it to that run.
         return pb.RetryResponse(record=(await self.Submit(submit, caller)).record)
 
     async def WatchEvents(

@@ -124,14 +124,15 @@ class Budgets:
 
 def _growth(call: UserCall, row: Row, now: Instant) -> Cost:
     """Of an extension, a resize or a requeue."""
-    if call.HasField("extend"):
-        return each_second(row) * max(call.extend.duration.seconds - row.duration, 0)
     if call.HasField("resize"):
         added = max(call.resize.nodes - row.nodes, 0)
         return each_second(row) * (added / max(row.nodes, 1) * time_left(row, now))
+    if terms_from_json(row.terms).restartable:
+        return Cost()  # All its pieces together have its --time.
+    if call.HasField("extend"):
+        return each_second(row) * max(call.extend.duration.seconds - row.duration, 0)
     is_over = call.requeue.attempt not in (0, row.attempt)
-    keeps_its_time = terms_from_json(row.terms).restartable
-    return Cost() if is_over or keeps_its_time else each_second(row) * time_run(row, now)
+    return Cost() if is_over else each_second(row) * time_run(row, now)
 
 
 def _alike(rows: Sequence[Row]) -> list[tuple[Row, int]]:

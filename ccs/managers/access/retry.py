@@ -31,7 +31,6 @@ def submit_again(store: Reader, id: int, only_failed: bool) -> pb.SubmitRequest:
         not_before=None,
         tentative=None,
         deadline=None,
-        priority=0,  # An operator gave it to that run.
         spare_nodes=0,
         spare_time=None,
         after=frozenset(),

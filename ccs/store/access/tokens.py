@@ -52,7 +52,8 @@ class Tokens:
 
     def valid(self, now: Instant) -> list[Token]:
         """In the order of their ids."""
-        return [token for token in self._by_digest.values() if token.expires > now]
+        self._by_digest = {key: it for key, it in self._by_digest.items() if it.expires > now}
+        return list(self._by_digest.values())
 
     def add(self, token: Token) -> tuple[Token, str]:
         """The token with its id, and its secret."""
