@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from ccs.client.lifecycle import exclusive, read_config
-from ccs.config.home import Home
+from ccs.client.lifecycle import exclusive, read_config, remember_config
+from ccs.config.charter import Charter
+from ccs.config.snapshot import from_json
+from ccs.config.home import Home, make_public, write_atomically
 from ccs.config.locks import holders
 from ccs.model.errors import CcsError, InvalidInput, Refused
 from ccs.store import backup, restore
@@ -60,24 +62,33 @@ def bring_back(
             saved = contents / home.config_link.name
             if config is None and manifest.config:
                 config = _config_from(home, saved, Path(manifest.config))
-            island = read_config(config)
+            charter = _charter(contents / home.charter.name, config)
             differs = bool(config and saved.exists() and config.read_bytes() != saved.read_bytes())
             outcome = restore.restore(
-                home, island, manifest, contents, replace=replace, hold=hold, next_id=next_id
+                home, charter, manifest, contents, replace=replace, hold=hold, next_id=next_id
             )
-        home.config_link.unlink(missing_ok=True)
-        if config is not None:
-            home.config_link.symlink_to(config.absolute())
+        remember_config(home, config)
     return Restoration(_described(file, manifest), config, differs, outcome)
+
+
+def _charter(saved: Path, config: Path | None) -> Charter:
+    """The hosts of the backup, under this config."""
+    declared = read_config(config)
+    if saved.exists() != bool(declared.head.addresses):
+        kind, needs = ("a cluster", "") if saved.exists() else ("no cluster", "no ")
+        raise InvalidInput(f"The backup is of {kind}, so its config needs {needs}addresses in [head].")
+    if config and saved.exists():
+        return from_json(Charter, saved.read_bytes()).with_config(declared, config.read_bytes())
+    return Charter(declared)
 
 
 def _config_from(home: Home, saved: Path, original: Path) -> Path:
     """Where it was, since it names scripts from there. A file that is there is left alone."""
-    config = original if original.parent.is_dir() else home.settings / original.name
+    config = original if original.parent.is_dir() else home.config_file
     try:
         if not config.exists():
-            config.parent.mkdir(exist_ok=True)
-            config.write_bytes(saved.read_bytes())
+            make_public(config.parent)
+            write_atomically(config, saved.read_bytes(), 0o600)
     except OSError as error:
         raise CcsError(
             f"The config cannot be put back as {config}: {error.strerror}. Name one with --config."

@@ -159,6 +159,12 @@ class Reader:
     def last_sequence(self) -> int:
         return int(self._rows(_COUNTER, name="sequence")[0].value) - 1
 
+    def sequence_after(self, sequence: int, count: int) -> int:
+        """That of the event so many further on, or the last. Restores and purges leave gaps."""
+        last, column = self.last_sequence(), events.c.sequence
+        query = select(column).where(column > sequence, column <= last).order_by(column)
+        return next((row.sequence for row in self._rows(query.offset(count - 1).limit(1))), last)
+
     def nodes(self, island: Island) -> dict[str, NodeState]:
         rows = self._rows(select(nodes))
         seen = {

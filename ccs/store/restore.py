@@ -12,6 +12,8 @@ from pathlib import Path
 
 from sqlalchemy import update
 
+from ccs.config.charter import Charter
+from ccs.config.snapshot import to_json
 from ccs.config.home import Home, write_atomically
 from ccs.engine.events import Decisions
 from ccs.model.errors import CcsError, InvalidInput, Refused
@@ -47,7 +49,7 @@ class Restored:
 
 def restore(
     home: Home,
-    island: Island,
+    charter: Charter,
     manifest: Manifest,
     contents: Path,
     *,
@@ -55,8 +57,8 @@ def restore(
     hold: bool,
     next_id: int | None,
 ) -> Restored:
-    """No daemon may run. `contents` is the unpacked backup, and `island` what it is to become."""
-    age = max(int(time.time()) - manifest.made, 0)
+    """No daemon may run. `contents` is the unpacked backup, and `charter` what it is to become."""
+    island, age = charter.island(), max(int(time.time()) - manifest.made, 0)
     for name in manifest.databases:
         with closing(copying.open_copy(contents / f"{name}.sqlite", name)) as copy:
             copy.migrate()
@@ -76,7 +78,7 @@ def restore(
     with _as_head(home, island, max(manifest.epoch + age + 1, epoch_of(home))):
         for name in present:
             copying.set_aside(backend_for(home, island, name), name, suffix)
-        _restore_files(home, island, contents, suffix)
+        _restore_files(home, charter, contents, suffix)
         for name in manifest.databases:
             copying.copy_in(contents / f"{name}.sqlite", name, backend_for(home, island, name))
     return Restored(next_id, held, running, suffix if present else None)
@@ -142,7 +144,7 @@ def _as_head(home: Home, island: Island, epoch: int) -> Iterator[None]:
             lease.renew(0)
 
 
-def _restore_files(home: Home, island: Island, contents: Path, suffix: str) -> None:
+def _restore_files(home: Home, charter: Charter, contents: Path, suffix: str) -> None:
     for path in (home.keys, home.charter, home.view_file, home.campaigns_wanted):
         if path.exists():
             path.rename(f"{path}_{suffix}")
@@ -152,5 +154,6 @@ def _restore_files(home: Home, island: Island, contents: Path, suffix: str) -> N
                 write_atomically(path / file.name, file.read_bytes(), 0o600)
         elif saved.exists():
             write_atomically(path, saved.read_bytes(), 0o600)
-    if island.head.database and home.charter.exists():
-        save_document(island.head.database, epoch_of(home), "charter", home.charter.read_text())
+    charter.save(home)
+    if charter.members and (url := charter.declared.head.database):
+        save_document(url, epoch_of(home), "charter", to_json(charter))

@@ -12,7 +12,7 @@ from ccs.model.terms import Array
 from ccs.store import migrations, tables
 from ccs.store.backends import backend_of
 from ccs.store.database import Database
-from ccs.store.lease import Lease, epoch_of, load_document, save_document
+from ccs.store.lease import Lease, epoch_of
 from ccs.store.reader import Reader
 from ccs.store.rows import progress_from_json
 from tests.store.stored import StoredRig
@@ -45,10 +45,6 @@ def test_a_backup_comes_back_on_either_kind_of_database(
         Database.for_writing(home, name).close()
     home.keys.mkdir()
     (home.keys / "authority.key").write_text("secret")
-    if url:
-        save_document(url, epoch_of(home), "charter", "hosts")
-    else:
-        home.charter.write_text("hosts")
     saved = back_up(home, tmp_path)
     assert stat.S_IMODE(saved.file.stat().st_mode) == 0o600
     assert saved.databases == migrations.names()
@@ -69,7 +65,6 @@ def test_a_backup_comes_back_on_either_kind_of_database(
     assert epoch_of(new) > epoch_of(home)
     key = new.keys / "authority.key"
     assert (key.read_text(), stat.S_IMODE(key.stat().st_mode)) == ("secret", 0o600)
-    assert (load_document(new_url, "charter") if new_url else new.charter.read_text()) == "hosts"
     with Database.for_writing(new, "planning").writing() as connection:  # Its key is a new one.
         connection.execute(insert(tables.notices).values(number=1, **notice))
 

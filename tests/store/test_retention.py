@@ -31,6 +31,8 @@ def test_what_is_old_goes_and_an_array_only_as_a_whole(rig):
     assert purge(rig, before=30) == [3, 5, 6, 7]
     assert purge(rig, before=31) == [3]
     assert rig.writer.command(running.id)
+    first = rig.writer.history(running.id, 99)[0].sequence
+    assert [rig.writer.sequence_after(0, n) for n in (1, 99)] == [first, len(rig.notes)]
 
     rig.finish(running)
     assert purge(rig, before=31) == []
