@@ -8,9 +8,9 @@ from pathlib import Path
 
 from ccs.client.lifecycle import exclusive, read_config, remember_config
 from ccs.config.charter import Charter
-from ccs.config.snapshot import from_json
 from ccs.config.home import Home, make_public, write_atomically
 from ccs.config.locks import holders
+from ccs.config.snapshot import from_json
 from ccs.model.errors import CcsError, InvalidInput, Refused
 from ccs.store import backup, restore
 
@@ -38,6 +38,7 @@ def back_up(home: Home, target: Path) -> Backup:
             f"There is no island of yours in {home.path}. Run this on the head, as the user "
             "that the island runs as."
         )
+    home.prepare()  # Another user or host would leave files that the island cannot open.
     if os.path.isdir(target):
         target /= time.strftime("ccs-%Y%m%dT%H%M%SZ.zip", time.gmtime())
     if os.path.lexists(target):
@@ -76,7 +77,9 @@ def _charter(saved: Path, config: Path | None) -> Charter:
     declared = read_config(config)
     if saved.exists() != bool(declared.head.addresses):
         kind, needs = ("a cluster", "") if saved.exists() else ("no cluster", "no ")
-        raise InvalidInput(f"The backup is of {kind}, so its config needs {needs}addresses in [head].")
+        raise InvalidInput(
+            f"The backup is of {kind}, so its config needs {needs}addresses in [head]."
+        )
     if config and saved.exists():
         return from_json(Charter, saved.read_bytes()).with_config(declared, config.read_bytes())
     return Charter(declared)

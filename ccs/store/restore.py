@@ -13,8 +13,8 @@ from pathlib import Path
 from sqlalchemy import update
 
 from ccs.config.charter import Charter
-from ccs.config.snapshot import to_json
 from ccs.config.home import Home, write_atomically
+from ccs.config.snapshot import to_json
 from ccs.engine.events import Decisions
 from ccs.model.errors import CcsError, InvalidInput, Refused
 from ccs.model.history import Happening, Note
@@ -29,6 +29,7 @@ from ccs.store.lease import LEASE_SECONDS, Lease, epoch_of, save_document, save_
 from ccs.store.reader import UNFINISHED, Reader
 from ccs.store.rows import unfinished_request_from_row
 from ccs.store.tables import counters
+from ccs.store.whereabouts import save_whereabouts
 from ccs.store.writer import Writer
 
 _LEAP = 1_000_000
@@ -81,6 +82,7 @@ def restore(
         _restore_files(home, charter, contents, suffix)
         for name in manifest.databases:
             copying.copy_in(contents / f"{name}.sqlite", name, backend_for(home, island, name))
+    save_whereabouts(home, island)
     return Restored(next_id, held, running, suffix if present else None)
 
 

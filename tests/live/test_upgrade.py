@@ -73,7 +73,11 @@ def test_jobs_run_on_through_an_upgrade(start_island, tmp_path):
     for code in "340":
         (work / f"gate{code}").touch()
     island.ccs("wait", *ids, check=False)
-    assert [(client.get(id).exit_code, client.get(id).attempt) for id in ids] == [(3, 1), (4, 1), (0, 1)]
+    assert [(client.get(id).exit_code, client.get(id).attempt) for id in ids] == [
+        (3, 1),
+        (4, 1),
+        (0, 1),
+    ]
     assert sorted((work / "marks").read_text().split()) == ["0", "3", "4"]
     store = Database.for_reading(island.home, "planning")
     assert store.rows(text("SELECT DISTINCT colour FROM requests")) == [("red",)]

@@ -9,6 +9,7 @@ from ccs.model.errors import CcsError
 from ccs.rpc.internal.planning_pb2_grpc import add_PlanningServicer_to_server
 from ccs.rpc.server import Service, run_manager
 from ccs.store.database import Database
+from ccs.store.whereabouts import check_whereabouts, save_whereabouts
 
 _HUNG_SECONDS = 300
 
@@ -21,7 +22,9 @@ async def main(service: Service) -> None:
     service.on_reload(door.inbox.put)
     add_PlanningServicer_to_server(door, service.server)
     await service.start()
+    check_whereabouts(home, island)
     database = Database.for_writing(home, "planning")
+    save_whereabouts(home, island)
     upkeep = Upkeep(home, island, database)
     service.on_reload(upkeep.reload)
     upkeep.start()

@@ -1,0 +1,18 @@
+from dataclasses import replace
+
+import pytest
+
+from ccs.model.errors import CcsError
+from ccs.model.head import Head
+from ccs.store.database import Database
+from ccs.store.whereabouts import check_whereabouts, save_whereabouts
+
+
+def test_a_changed_config_starts_no_empty_island(home, url, new_url):
+    island = home.island()
+    Database.for_writing(home, "planning")
+    save_whereabouts(home, island)
+    for other in {None, new_url()} - {url}:
+        with pytest.raises(CcsError, match="ccs admin restore"):
+            check_whereabouts(home, replace(island, head=Head(database=other)))
+    check_whereabouts(home, replace(island, head=Head(database=url and f"{url}&connect_timeout=9")))
