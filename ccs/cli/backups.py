@@ -81,7 +81,8 @@ def restore(
     made = wording.with_local_times(f"{source.made:%Y-%m-%dT%H:%M:%SZ}")
     say(f"Restored the island {source.island} as of {made}. Ids go on from {outcome.next_id}.")
     if done.config:
-        say(f"  Its config is {done.config}" + done.config_differs * ", not as in the backup" + ".")
+        differs = ", which differs from the backup's" if done.config_differs else ""
+        say(f"  Its config is {done.config}{differs}.")
     if outcome.set_aside:
         say(f"  What was here is kept, with {outcome.set_aside} added to each name.")
     if outcome.running:

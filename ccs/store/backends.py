@@ -76,6 +76,8 @@ class Postgres:
         def connect() -> postgres.Connection:
             raw = postgres.connect(self.url, self.application)
             raw.execute(f"SET search_path = {self.schema}")
+            # A plan that was cached while a table was small would scan it once for each row.
+            raw.execute("SET plan_cache_mode = force_custom_plan")
             # What is acknowledged must be on disk. Every other setting waits for at least that.
             raw.execute(
                 "SELECT set_config('synchronous_commit', 'on', false) "

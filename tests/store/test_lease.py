@@ -1,4 +1,6 @@
 import asyncio
+import subprocess
+import sys
 import time
 from urllib.parse import urlsplit
 
@@ -68,6 +70,12 @@ def test_documents_are_shared_and_fenced(home, spare, url):
 def test_two_islands_cannot_share_a_database(home, spare, url):
     with pytest.raises(CcsError, match='holds the island "lab", and this is "other"'):
         Lease(spare, url, "other").take()
+
+
+def test_without_the_driver_the_error_says_how_to_get_it():
+    code = "import sys; sys.modules['psycopg'] = None; import ccs.store.lease as lease; "
+    command = [sys.executable, "-c", code + "lease.load_document('postgresql://', 'charter')"]
+    assert "ccs-planner[postgres]" in subprocess.run(command, capture_output=True, text=True).stderr
 
 
 def test_connections_come_back_after_a_restart(home, postgres):

@@ -86,7 +86,7 @@ def test_an_array_sends_one_mail_an_occasion(rig, server):
     rig.cycle(Cancel(1))
     rig.cycle(*(Finished(job.id, 1) for job in rig.running_jobs()))
     notify(rig, mailing(server))
-    assert server.subjects[2:] == ["[lab] Array 1 (a) has failed"]
+    assert server.subjects[2:] == ["[lab] Array 1 (a) has ended"]
     assert "6 cancelled, 3 completed, 3 failed." in server.mails[2].get_content()
 
 

@@ -66,6 +66,8 @@ def _mail(island: Island, notice: dict[str, Any]) -> None:
             news = "has started"
         case "broken-promise":
             news = "cannot start as promised"
+        case _ if len(notice["elements"] or ()) > 1:
+            news = "has ended"
         case _:
             news = _ENDINGS[notice["state"]]
     name = f" ({notice['name']})" if notice["name"] else ""

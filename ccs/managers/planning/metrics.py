@@ -38,6 +38,7 @@ class Figures:
     ) -> None:
         self._island, self._store, self._outbox, self._epoch = island, store, outbox, epoch
         self._version = version("ccs-planner")
+        prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = registry = prometheus.CollectorRegistry()
         self._events = prometheus.Counter(
             "ccs_events", "Lines added to the history of requests.", ["what"], registry=registry
