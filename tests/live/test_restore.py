@@ -1,9 +1,12 @@
 import json
 import shutil
 
+import psutil
 import pytest
 
+from tests.cluster.loopback import Loopback
 from tests.harness import FOUR_NODES, wait_for
+from tests.peers.postgres import running_postgres
 
 pytestmark = pytest.mark.slow
 
@@ -13,7 +16,7 @@ def test_a_restore_runs_nothing_twice_and_gives_no_id_again(start_island):
     client, work = island.client(), island.workdir
 
     def submit(name, **options):
-        script = f"echo {name} >> marks; until [ -e {name} ]; do sleep 0.1; done"
+        script = f"echo $$ > {name}.pid; echo {name} >> marks; until [ -e {name} ]; do sleep 0.1; done"
         return client.submit(["sh", "-c", script], chdir=work, nodes=1, **options).id
 
     def marks():
@@ -30,6 +33,7 @@ def test_a_restore_runs_nothing_twice_and_gives_no_id_again(start_island):
     island.ccs("wait", waiting)
     later = submit("later")
     wait_for(lambda: "later" in marks())
+    stray = psutil.Process(int((work / "later.pid").read_text()))
     assert "ccs down" in island.ccs("admin", "restore", file, check=False).stderr
     island.ccs("down", "--keep")
     shutil.rmtree(island.home.state)
@@ -40,8 +44,26 @@ def test_a_restore_runs_nothing_twice_and_gives_no_id_again(start_island):
     wait_for(lambda: client.get(ending).state == "failed")
     assert "backup" in client.get(ending).reason
     assert client.get(waiting).state in ("held", "cancelled")
-    wait_for(lambda: not any("later" in " ".join(p.cmdline()) for p in island.processes()))
+    wait_for(lambda: not stray.is_running())
     (work / "lasting").touch()
     island.ccs("wait", lasting)
     assert submit("new", hold=True) > later
     assert marks() == ["ending", "lasting", "later", "waiting"]
+
+
+def test_a_cluster_moves_to_a_bare_head_and_to_postgres_under_a_running_job(start_island, tmp_path):
+    cluster, gate = Loopback(start_island), tmp_path / "gate"
+    cluster.add_node("n1")
+    old, new = cluster.head, start_island(up=False)
+    job = old.json("submit", "--", "sh", "-c", f"until [ -e {gate} ]; do sleep 0.1; done")["id"]
+    wait_for(lambda: old.json("show", job)["state"] == "running")
+    old.ccs("down", "--keep")
+    old.ccs("admin", "backup", tmp_path / "lab.zip")
+    with running_postgres() as postgres:
+        cluster.write_config(f'database = "{postgres.new_database()}"')
+        new.ccs("admin", "restore", tmp_path / "lab.zip", "--config", old.config, "--no-hold")
+        new.ccs("up")
+        gate.touch()
+        new.ccs("wait", job)
+        assert new.ccs("run", "--", "printenv", "CCS_NODE").stdout == "n1\n"
+        assert "postgresql://" in old.config.read_text()
