@@ -1,11 +1,16 @@
 """What a joined host keeps of its island, beside its key."""
 
-from ccs.config.client import Entry, write_entry
+import logging
+
+from ccs.config.client import Entry, read_entries, write_entry
 from ccs.config.home import Home, make_public, write_atomically
 from ccs.config.snapshot import from_json
+from ccs.model.errors import InvalidInput
 from ccs.model.machine import Island
 from ccs.rpc.internal.joining_pb2 import RenewRequest
 from ccs.rpc.keys import Keys, read
+
+log = logging.getLogger(__name__)
 
 
 def save_view(home: Home, text: str) -> Island:
@@ -14,7 +19,12 @@ def save_view(home: Home, text: str) -> Island:
     write_atomically(home.view_file, text)
     make_public(home.settings)
     write_atomically(home.public_authority, read(Keys(home).authority), 0o644)
-    write_entry(home.client_config, view.name, client_entry(home, view))
+    entry = client_entry(home, view)
+    try:
+        if read_entries(home.client_config)[0].get(view.name) != entry:
+            write_entry(home.client_config, view.name, entry)
+    except InvalidInput as error:  # A slip in editing it must not take the node down.
+        log.error("%s", error)
     return view
 
 

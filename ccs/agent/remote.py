@@ -45,7 +45,7 @@ class Remote:
         self._runner = runner
         self._on_view = on_view
         self._view = home.view()
-        self._epoch = membership.newest_epoch(home)
+        self._epoch = 0
         self._lease_until = 0.0
         self._contact = ""
         self._note_contact("")
@@ -55,6 +55,7 @@ class Remote:
         while True:
             try:
                 async with self._dial(handicapped=tried) as (tried, channel):
+                    self._epoch = membership.newest_epoch(self._home)  # A new join resets it.
                     uplink = Uplink(self._runner)
                     stream = RemoteFleetStub(channel).Attach(uplink.batches())
                     await uplink.serve(stream, functools.partial(self._admit, tried))

@@ -61,6 +61,8 @@ def up(
             f"The island is up, but not as {file or 'this machine alone'} describes it. "
             f"`ccs restart{option}` changes that, and running jobs go on."
         )
+        if home.charter.exists():
+            differs = f"{file} is not in force. `ccs admin reload` on the head changes that."
         if named:
             raise CcsError(differs)
         notice(differs)

@@ -51,8 +51,9 @@ def join(
         check_host_name(name := name or host_name())
         make_private(home.keys)
         if _is_revoked(keys, endpoint, authority):  # The old key may be in other hands.
-            keys.certificate.unlink()
-            keys.key.unlink()
+            lifecycle.stop_daemons(home)
+            for file in (keys.certificate, keys.key, keys.authority_key, home.charter, home.snapshot, home.config_link):
+                file.unlink(missing_ok=True)
         if not keys.key.exists():  # Kept from now on, so that a lost answer can be asked for again.
             write_atomically(keys.key, certificates.new_key(), 0o600)
         asked = pb.JoinRequest(
@@ -76,17 +77,19 @@ def join(
         write_atomically(keys.authority, authority)
         write_atomically(keys.certificate, answer.certificate)
         home.newest_epoch.unlink(missing_ok=True)
-        if answer.charter and not home.charter.exists():
+        was_a_head = home.charter.exists()
+        if answer.charter and not was_a_head:
             _become_standby(home, answer)
         view = membership.save_view(home, answer.view)
-        if holders(home):  # They have read what has just been replaced.
+        if holders(home) and not was_a_head:  # They start afresh. A head must not stumble.
             lifecycle.stop_daemons(home)
+        if not holder(home, "agent"):
+            home.contact.unlink(missing_ok=True)
         return view
 
 
 def start(home: Home) -> None:
     """Start this host's daemons, and return when its agent has reached the head."""
-    home.contact.unlink(missing_ok=True)
     lifecycle.up(home, lifecycle.remembered_config(home))
     deadline = time.monotonic() + _ATTACH_SECONDS
     while not contact(home):

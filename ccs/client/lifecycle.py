@@ -74,6 +74,8 @@ def up(home: Home, config: Path | None) -> bool:
             _save(home, config, _charter(home, config))
         home.lease.unlink(missing_ok=True)
         _start(home)
+        if cold:
+            _share(home, config)
         return cold
 
 
@@ -89,17 +91,20 @@ def revive(home: Home) -> bool:
 def restart(home: Home, config: Path | None) -> None:
     """New daemons under the running jobs. A mistake in `config` leaves the old ones alone."""
     with exclusive(home):
-        charter = None if _is_only_a_member(home, config) else _charter(home, config)
-        if charter:
+        if _is_only_a_member(home, config):
+            stop_daemons(home)
+        else:
+            charter = _charter(home, config)
             _spare_running_work(home, charter.island())
-            if charter.members and charter.declared.head.database:
-                with contextlib.suppress(Refused, Unreachable):  # The shared copy would win.
-                    _send(home, charter)
-        stop_daemons(home)
-        if charter:
+            if home.charter.exists():
+                with contextlib.suppress(Refused, Unreachable):  # A standby may take over now.
+                    _share(home, config)
+            stop_daemons(home)
+            # A host may have joined meanwhile.
             _save(home, config, _charter(home, config) if charter.members else charter)
         home.lease.unlink(missing_ok=True)
         _start(home)
+        _share(home, config)
 
 
 def reload(home: Home) -> list[str]:
@@ -207,6 +212,8 @@ def stop_daemons(home: Home) -> None:
 
 def _spare_running_work(home: Home, island: Island) -> None:
     """Recovery ends work whose nodes have gone, shrunk, left their partition or changed sharing."""
+    if not holder(home, "access"):
+        return
     try:
         with Client(home=home.path, timeout=_CALL_SECONDS) as client:
             busy = [node for node in client.nodes() if node.request_ids]
@@ -267,6 +274,12 @@ def _charter(home: Home, config: Path | None) -> Charter:
     return Charter.load(home).with_config(declared, config.read_bytes())
 
 
+def _share(home: Home, config: Path | None) -> None:
+    """Put an edit of the file in force for all heads, if this one leads."""
+    if home.charter.exists() and role(home)[0] == "head" and not is_in_force(home, config):
+        _send(home, _charter(home, config))
+
+
 def _send(home: Home, charter: Charter) -> list[str]:
     file = charter.file.encode("latin-1")
     asked = supervisor_pb2.ReloadRequest(declared=to_json(charter.declared), file=file)
@@ -275,6 +288,8 @@ def _send(home: Home, charter: Charter) -> list[str]:
 
 
 def _save(home: Home, config: Path | None, charter: Charter) -> None:
+    if charter.shared_in:  # Another head may lead, so `_share` sees to the rest.
+        charter = Charter.load(home).on_host_of(charter)
     charter.save(home)
     remember_config(home, config)
 

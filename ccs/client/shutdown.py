@@ -1,6 +1,7 @@
 """Stopping the island of a home on this machine, whatever is left of it."""
 
 import contextlib
+import time
 from collections.abc import Iterator
 
 import psutil
@@ -31,17 +32,21 @@ def down(home: Home, *, kill: bool) -> list[int]:
     Waiting jobs stay in the store, and are planned again at the next start.
     """
     with exclusive(home):
+        if kill and home.charter.exists():
+            _see_cancelled(home)
+        elsewhere = {job.id for job in _listed(home)} if home.charter.exists() else set()
         if kill:
             # With the agents frozen no job is seen to end, so none that waits takes its place.
             with _agents_frozen(home):
-                _cancel_running(home)
+                if not home.charter.exists():
+                    _cancel_running(home)
                 stop_daemons(home)
             for directory in _attended(home):
                 directory.tell("stop")
         else:
             stop_daemons(home)
             if kept := _attended(home):
-                return sorted(set(kept.values()))
+                return sorted({*kept.values(), *elsewhere})
         if shepherds := processes.find_shepherds(home):
             patience = home.island().planning.kill_grace + _CALL_SECONDS
             if stuck := processes.outlasting(shepherds, patience):
@@ -50,7 +55,7 @@ def down(home: Home, *, kill: bool) -> list[int]:
                     f"{listing(shepherd.pid for shepherd in stuck)} will not die. "
                     "Is a file system hanging?"
                 )
-        return []
+        return sorted(elsewhere)
 
 
 def _listed(home: Home) -> list[Record]:
@@ -65,6 +70,15 @@ def _cancel_running(home: Home) -> None:
     """If the managers cannot record this, the jobs end all the same, and count as failed."""
     with contextlib.suppress(CcsError), Client(home=home.path, timeout=_CALL_SECONDS) as client:
         client.withdraw(*_listed(home))
+
+
+def _see_cancelled(home: Home) -> None:
+    """Only the managers can reach other hosts, so they must live until those jobs have ended."""
+    ids = {job.id for job in _listed(home)}
+    deadline = time.monotonic() + home.island().planning.overhead + _CALL_SECONDS
+    _cancel_running(home)
+    while ids.intersection(job.id for job in _listed(home)) and time.monotonic() < deadline:
+        time.sleep(0.1)
 
 
 @contextlib.contextmanager

@@ -67,6 +67,17 @@ class Charter:
     def with_config(self, declared: Island, file: bytes) -> Self:
         return replace(self, declared=declared, file=file.decode("latin-1"))
 
+    def on_host_of(self, other: "Charter") -> Self:
+        """With the keys that each head takes from its own file, and not from the database."""
+        its = other.declared.head
+        head = replace(self.declared.head, database=its.database, port=its.port, listen=its.listen)
+        return replace(self, declared=replace(self.declared, head=head))
+
+    @property
+    def shared_in(self) -> str | None:
+        """The database in which a cluster's heads keep the copy that counts."""
+        return self.declared.head.database if self.members else None
+
     def needs_restart_for(self, new: Island) -> str | None:
         """The first key in which `new` differs, and which daemons read only as they start."""
         old = self.declared

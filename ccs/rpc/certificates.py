@@ -100,8 +100,14 @@ def verified(certificate: bytes, authority: bytes) -> tuple[str, str]:
     return name, _fingerprint(parsed.public_key())
 
 
+def holder_of(certificate: bytes) -> tuple[str, str]:
+    """Like `verified`, for this host's own."""
+    parsed = _parsed(certificate)
+    return _name_in(parsed.subject), _fingerprint(parsed.public_key())
+
+
 def name_of(certificate: bytes) -> str:
-    return _name_in(_parsed(certificate).subject)
+    return holder_of(certificate)[0]
 
 
 def fingerprint_of(certificate: bytes) -> str:

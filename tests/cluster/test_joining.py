@@ -176,6 +176,22 @@ def test_a_certificate_renews_by_itself_even_after_it_has_run_out(start_island):
 
 
 @pytest.mark.slow
+def test_the_head_may_be_a_node_and_takes_all_jobs_down_with_it(start_island):
+    cluster = Loopback(start_island)
+    head, n1 = cluster.head, cluster.add_node("n1")
+    planner = head.pids()["planning"]
+    head.env["CCS_INVITATION"] = cluster.invitation
+    name = json.loads(head.ccs("agent", "join", "--json").stdout)["name"]
+    assert head.ccs("run", "--on", name, "--", "printenv", "CCS_NODE").stdout == f"{name}\n"
+    assert head.pids()["planning"] == planner
+
+    head.ccs("submit", "--on", "n1", "--", "sleep", "600")
+    (process,) = wait_for(lambda: [p for p in n1.processes() if p.name() == "sleep"])
+    assert head.json("down", "--kill") == {"killed": [2], "running": []}
+    assert not process.is_running()
+
+
+@pytest.mark.slow
 def test_250_nodes_join_at_once(start_island):
     cluster = Loopback(start_island)
     authority = Keys(cluster.head.home).authority.read_bytes()

@@ -86,6 +86,16 @@ def test_an_outage_of_the_head_kills_only_what_could_run_twice_and_only_if_long(
     assert [(r["state"], r["attempt"]) for r in records] == [("running", 2), ("running", 1)]
 
 
+def test_a_job_that_never_reached_its_dead_node_is_planned_anew(start_island):
+    cluster = Loopback(start_island, config(8))
+    head, n1 = cluster.head, cluster.add_node("n1")
+    n1.ccs("down")
+    id = head.json("submit", "--", "sh", "-c", "echo $CCS_NODE >> began")["id"]
+    cluster.add_node("n2")
+    head.ccs("wait", id)
+    assert attempts(cluster) == [["n2"]]
+
+
 def test_an_agent_takes_nothing_from_a_head_of_an_older_epoch(start_island):
     cluster = Loopback(start_island)
     node = cluster.add_node("n1")

@@ -1,5 +1,7 @@
 """How the config and the hosts that have joined make an island."""
 
+from pathlib import Path
+
 import pytest
 
 from ccs.config.charter import Charter, view_of
@@ -91,6 +93,12 @@ def test_a_standby_adds_its_address_and_may_be_a_node_too(charter):
 def test_a_name_that_would_be_unsafe_in_a_path_or_a_host_list_is_refused(charter, name):
     with pytest.raises(InvalidInput, match="A host cannot be called"):
         charter().with_member(node(name))
+
+
+def test_the_example_says_what_it_means():
+    example = Charter(read_island(Path(__file__).parents[2] / "config" / "cluster.toml"))
+    joined = example.with_member(node("gpu2", gpus=(A100,))).with_member(node("n1"))
+    assert sizes(joined) == {"gpu2": ("gpu", 8, 480 * 1024, (A100,)), "n1": ("main", 8, 4096, ())}
 
 
 def test_a_host_is_told_nothing_of_the_database_or_of_other_hosts(charter):

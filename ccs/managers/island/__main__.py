@@ -129,7 +129,8 @@ async def _keep_in_step(home: Home, crew: Crew, registry: Registry) -> NoReturn:
             island = registry.island
             crew.keep(needed := services(island))
             await crew.dismiss(lambda name: name.startswith("agent-") and name not in needed)
-        if wanted and home.campaigns_wanted.exists():
+        # It waits for the managers, which a takeover needs first.
+        if wanted and home.campaigns_wanted.exists() and crew.runs("access"):
             crew.keep(wanted)
             wanted.clear()
 

@@ -21,6 +21,9 @@ class Crew:
     def reports(self) -> list[Daemon]:
         return [keeper.report for keeper, _ in self._kept.values()]
 
+    def runs(self, name: str) -> bool:
+        return self._kept[name][0].report.state == "running"
+
     def keep(self, services: dict[str, list[str]]) -> None:
         timeout = self._home.island().planning.node_timeout
         for name in [name for name in services if name not in self._kept]:

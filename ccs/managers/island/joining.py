@@ -30,6 +30,7 @@ class Joining(JoiningServicer):
         self._home = home
         self._registry = registry
         self._keys = keys = Keys(home)
+        self._member(*certificates.holder_of(read(keys.certificate)))  # A revoked head stays out.
         self._authority = certificates.Authority(read(keys.authority), read(keys.authority_key))
         own = self._authority.for_server(read(keys.key), registry.island.head.addresses)
         write_atomically(keys.server_certificate, own)

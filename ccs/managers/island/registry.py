@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from typing import NoReturn, TypeAlias
 
 from ccs.config.charter import Charter
@@ -30,8 +29,7 @@ class Registry:
         self._stirred = asyncio.Event()
         self.charter = Charter.load(home)
         self.island = self.charter.island()
-        head = self.island.head
-        self._database = head.database if head.addresses else None
+        self._database = self.charter.shared_in
 
     def take_over(self) -> None:
         """What another head has changed meanwhile wins over this host's copy. Blocks."""
@@ -41,12 +39,7 @@ class Registry:
             self._commit(self.charter)
             return
         own, shared = self.charter, from_json(Charter, text)
-        # Only a restart changes these, and each head's own config says how.
-        mine = own.declared.head
-        head = replace(
-            shared.declared.head, database=mine.database, port=mine.port, listen=mine.listen
-        )
-        self._adopt(replace(shared, declared=replace(shared.declared, head=head)))
+        self._adopt(shared.on_host_of(own))
         if shared.file != own.file:
             _update_config(self._home, own.file.encode("latin-1"), shared.file.encode("latin-1"))
 

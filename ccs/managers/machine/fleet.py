@@ -19,6 +19,7 @@ from ccs.rpc.internal.agent_pb2_grpc import FleetServicer
 log = logging.getLogger(__name__)
 
 _PINGS_PER_TIMEOUT = 20
+_LONGEST_PAUSE_SECONDS = 3
 
 
 class Fleet(FleetServicer):
@@ -45,6 +46,7 @@ class Fleet(FleetServicer):
 
     def configure(self, island: Island) -> None:
         self._timeout = island.planning.node_timeout
+        self._pause = min(self._timeout / _PINGS_PER_TIMEOUT, _LONGEST_PAUSE_SECONDS)
         before, self._nodes = self._nodes, frozenset(node.name for node in island.nodes)
         self._away |= dict.fromkeys(self._nodes - before, self._deadline())
         for node in before - self._nodes:
@@ -87,7 +89,7 @@ class Fleet(FleetServicer):
     async def watch(self) -> None:
         """Ping the agents, and take down the nodes of those that are away or silent too long."""
         while True:
-            await asyncio.sleep(pause := self._timeout / _PINGS_PER_TIMEOUT)
+            await asyncio.sleep(pause := self._pause)
             self._now += pause
             for link, deadline in list(self._deadlines.items()):
                 if deadline <= self._now:
@@ -103,7 +105,7 @@ class Fleet(FleetServicer):
 
     def _deadline(self) -> float:
         """The clock may be up to one pause behind."""
-        return self._now + self._timeout * (1 + 1 / _PINGS_PER_TIMEOUT)
+        return self._now + self._timeout + self._pause
 
     # The agents' side.
 
@@ -130,7 +132,7 @@ class Fleet(FleetServicer):
             if older := self._links.get(node):
                 self.detach(older)
             self._links[node] = link
-            self._away.pop(node, None)
+            self._deadlines[link] = self._away.pop(node, 0)
         self._unheard.drop(link.nodes)
         self._hear(link, first)
         self._review(link, [*link.running, *link.finished, *self._attempts.due_at(link)])
@@ -168,6 +170,7 @@ class Fleet(FleetServicer):
             self.detach(link)
 
     def _hear(self, link: Link, message: pb.FromAgent) -> None:
+        # A reload may have lowered the time-out, but a lease that was given stands.
         self._deadlines[link] = max(self._deadline(), self._deadlines.get(link, 0))
         for answer in message.answers:
             link.on_answer(answer)

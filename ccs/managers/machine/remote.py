@@ -71,7 +71,8 @@ class RemoteFleet(RemoteFleetServicer):
         """The lease runs from when the agent spoke, and the time-out from when it was heard."""
         self._check_term()
         batch.epoch = self._epoch
-        batch.lease_until = guest.sent_at + _LEASE_SHARE * self._island.planning.node_timeout
+        earned = guest.sent_at + _LEASE_SHARE * self._island.planning.node_timeout
+        batch.lease_until = guest.lease_until = max(earned, guest.lease_until)
         if guest.view != guest.told:
             batch.view = guest.told = guest.view
         return batch
@@ -98,7 +99,7 @@ class _Guest:
         self.member = member
         self.view = view
         self.told = ""
-        self.sent_at = 0.0
+        self.sent_at = self.lease_until = 0.0
 
     def vetted(self, message: pb.FromAgent) -> pb.FromAgent:
         """Drops what it says of other nodes. Attempts and answers count only on their own link."""
