@@ -128,7 +128,7 @@ def down(kill: bool, keep: bool, island: str | None, as_json: bool) -> None:
 @island_option
 @json_option
 def status(island: str | None, as_json: bool) -> int:
-    """Show the island's daemons. Exits with 4 if none runs.
+    """Show the island's daemons. Exits with 4 if none runs, or if the database is away.
 
     \b
     Example:
@@ -154,7 +154,7 @@ def status(island: str | None, as_json: bool) -> int:
             notice("Without the island manager, nothing is restarted. `ccs up` mends that.")
         elif home.lease.exists():
             notice("It started by itself, and ends when it has long been empty. `ccs up` keeps it.")
-    return 0 if daemons else 4
+    return 0 if daemons and lifecycle.role(home)[0] != "waiting" else 4
 
 
 @click.command()
@@ -261,15 +261,18 @@ def _introduce(home: Home, news: str) -> None:
     from ccs.client import lifecycle
 
     island, (role, detail) = home.island(), lifecycle.role(home)
-    if role == "head" or not island.head.addresses:
+    if role == "waiting":
+        say("This host waits for the database of ", Styled(island.name, bold=True), f". {detail}")
+    elif role == "head" or not (island.head.addresses or role):
         describe(island, news)
     elif home.snapshot.exists():
+        detail = detail or "Its island manager does not say who leads."
         say("This host stands by for the island ", Styled(island.name, bold=True), f". {detail}")
     else:
         from ccs.client.joining import contact
 
         head = contact(home)
-        state = f"is attached to {head}" if head else "has yet to reach the head"
+        state = f"is attached to {head}" if head else "is not attached to a head"
         say("This host has joined ", Styled(island.name, bold=True), f". Its agent {state}.")
 
 

@@ -52,7 +52,14 @@ def join(
         make_private(home.keys)
         if _is_revoked(keys, endpoint, authority):  # The old key may be in other hands.
             lifecycle.stop_daemons(home)
-            for file in (keys.certificate, keys.key, keys.authority_key, home.charter, home.snapshot, home.config_link):
+            for file in (
+                keys.certificate,
+                keys.key,
+                keys.authority_key,
+                home.charter,
+                home.snapshot,
+                home.config_link,
+            ):
                 file.unlink(missing_ok=True)
         if not keys.key.exists():  # Kept from now on, so that a lost answer can be asked for again.
             write_atomically(keys.key, certificates.new_key(), 0o600)
