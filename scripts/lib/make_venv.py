@@ -32,6 +32,8 @@ def main(use: str) -> None:
         install = [*pip(), "install", "-qq", "--no-user", "--editable", project]
         if subprocess.run(install, cwd=ROOT).returncode:
             sys.exit("ccs: pip failed, as it says above. Mend that, and run this again.")
+        # pip compiles no editable install, and PYTHONDONTWRITEBYTECODE is common in containers.
+        works(PYTHON, "-I", "-m", "compileall", "-q", ROOT / "ccs")
         for included in USES[: USES.index(use) + 1]:
             (VENV / f"ready-{included}").write_text(wanted)
         UNFINISHED.unlink(missing_ok=True)
