@@ -58,6 +58,7 @@ def guarded(
     own = {"CCS_GROUP": key, "CCS_PART": str(number), _CONTACTS: json.dumps(contacts)}
     options = options.copy()
     options["env"] = {**(options.get("env") or {}), **own}
+    options.setdefault("output", f"ccs-{key}-{number}.out")  # Two islands may give the same id.
     options["wrapper"] = (*_WRAPPER, *options.get("wrapper", ()))
     return options
 

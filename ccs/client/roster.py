@@ -92,7 +92,9 @@ class Roster:
     def _names(self) -> list[str]:
         names = list(dict.fromkeys([*(self._given or known_islands()), *self._islands]))
         if not names:
-            raise InvalidInput("The client config names no islands. docs/access.md shows how.")
+            raise InvalidInput(
+                "No client config names an island. `ccs token create --config` prints one."
+            )
         return names
 
     def _island(self, name: str) -> IslandCalls:

@@ -5,8 +5,7 @@ import signal
 import pytest
 
 import ccs
-from ccs import State
-from ccs.client.aio import AsyncClient
+from ccs import AsyncClient, State
 from tests.harness import FOUR_NODES
 
 
@@ -28,6 +27,7 @@ def test_both_clients_have_the_same_methods():
         return {name for name in dir(client) if not name.startswith("_")}
 
     assert public(AsyncClient) == public(ccs.Client)
+    assert public(ccs.AsyncIslands) == public(ccs.Islands)
 
 
 def test_tasks_wait_side_by_side_and_carry_on_across_a_restart(island):

@@ -142,13 +142,13 @@ def test_parts_start_together_and_know_each_others_nodes(site, islands, clients)
         "print(json.dumps([time.time(), os.environ['CCS_NODES'], seen]))\n"
     )
     clients["west"].reserve(on="west1", time="1h")  # So the nodes cannot be guessed.
-    book = ("coallocate", "book", "--json", "-t", "1m", "--notice", "2s", "-o", "/dev/null")
-    parts = ("east -N 2 -o east.out", "west -o west.out", "north -o north.out")
+    book = ("coallocate", "book", "--json", "-t", "1m", "--notice", "2s")
+    parts = ("east -N 2", "west", "north")
     group = json.loads(site.ccs(*book, *parts, "--", sys.executable, "meet.py").stdout)
     for part in group["parts"]:
         assert clients[part["island"]].wait(part["id"], 60).state is State.COMPLETED
 
-    told = [json.loads(Path(f"{name}.out").read_text()) for name in NAMES]
+    told = [json.loads(Path(f"ccs-{group['key']}-{n}.out").read_text()) for n in (1, 2, 3)]
     ended = islands.group(group["key"])
     assert ended.state is GroupState.ENDED
     assert (
@@ -160,7 +160,9 @@ def test_parts_start_together_and_know_each_others_nodes(site, islands, clients)
         assert "CCS_GROUP_CONTACTS" not in seen
         for other, part in enumerate(ended.parts, 1):
             assert seen[f"CCS_PART_{other}_NODES"] == told[other - 1][1]
-            assert seen[f"CCS_PART_{other}_ADDRESSES"] == ",".join(part.addresses)
+            assert seen[f"CCS_PART_{other}_ADDRESSES"].split(",") == ["127.0.0.1"] * len(
+                part.record.nodes
+            )
     assert "3 parts, ended" in site.ccs("coallocate", "show", group["key"]).stdout
 
 
@@ -347,15 +349,25 @@ else:
 """
 
 
-@pytest.mark.slow
-def test_parts_on_sites_that_share_no_config_meet_over_the_network(start_island, tmp_path):
-    clients = {}
-    for name in ("east", "west"):
-        head = Loopback(start_island, CONFIG.format(name)).head
-        keys = head.client().access.create_token("laptop", scopes="submit,tokens").environment
-        clients[name] = ccs.Client(
-            server=keys["CCS_SERVER"], ca=keys["CCS_CA"], token=keys["CCS_TOKEN"]
+@pytest.fixture(scope="module")
+def heads(start_module_island):
+    names = ("east", "west")
+    return {name: Loopback(start_module_island, CONFIG.format(name)).head for name in names}
+
+
+def over_tls(heads, scopes, user=None):
+    def connect(head):
+        keys = head.client().access.create_token("laptop", scopes=scopes).environment
+        return ccs.Client(
+            server=keys["CCS_SERVER"], ca=keys["CCS_CA"], token=keys["CCS_TOKEN"], user=user
         )
+
+    return {name: connect(head) for name, head in heads.items()}
+
+
+@pytest.mark.slow
+def test_parts_on_sites_that_share_no_config_meet_over_the_network(heads, tmp_path):
+    clients = over_tls(heads, "submit,tokens")
     command = [sys.executable, "-c", MEET, str(free_ports())]
     parts = [Part(name, command) for name in clients]
     with ccs.Islands(clients) as islands:
@@ -364,3 +376,40 @@ def test_parts_on_sites_that_share_no_config_meet_over_the_network(start_island,
     job = clients["east"].wait(group.parts[0].record, 60)
     assert b"".join(clients["east"].output(job)).startswith(b"hello from west")
     assert clients["west"].access.tokens()[-1].scopes == ("read",)
+
+
+@pytest.mark.slow
+def test_a_key_is_of_use_only_to_the_owner_and_to_operators(heads, unix_users):
+    owner, other = (user.pw_name for user in unix_users)
+    own, others = (over_tls(heads, "submit,delegate", name) for name in (owner, other))
+    with ccs.Islands(own) as islands, ccs.Islands(others) as intruder:
+        group = islands.coallocate([Part("east"), Part("west")], time="1m", notice="1h")
+        labels = {**group.parts[0].record.labels, "group.place": "1 of 1, try 9"}
+        lookalike = others["east"].reserve(time="1m", at="+5h", label=labels)
+        with pytest.raises(ccs.Denied):
+            intruder.undo(group.key, user=owner)
+        assert islands.group(group.key) == group
+
+    with ccs.Islands(over_tls(heads, "submit,operate")) as operator:
+        undone = operator.undo(group.key, user=owner)
+    assert [part.record.state for part in undone.parts] == [State.CANCELLED] * 2
+    assert others["east"].get(lookalike).state is State.PLANNED
+
+
+@pytest.mark.slow
+def test_a_job_inherits_no_token_of_another_island_and_nothing_of_a_portal(
+    heads, unix_users, monkeypatch
+):
+    def variables(client):
+        job = client.submit(["env"], time="1m", chdir="/", attached=True)
+        return b"".join(client.output(job, follow=True)).decode()
+
+    own = over_tls(heads, "submit")["east"]
+    portal = over_tls(heads, "submit,delegate", unix_users[0].pw_name)["east"]
+    monkeypatch.setenv("CCS_TOKEN", "for-elsewhere")
+    monkeypatch.setenv("PASSWORD", "of-the-portal")
+    seen = variables(own)
+    assert ("for-elsewhere" in seen, "of-the-portal" in seen) == (False, True)
+    seen = variables(portal)
+    assert ("PATH=" in seen, "of-the-portal" in seen) == (True, False)
+    assert f"HOME={unix_users[0].pw_dir}\n" in seen

@@ -11,10 +11,8 @@ from pathlib import Path
 import pytest
 
 import ccs
-from ccs import State
+from ccs import Executor, JobFailed, State
 from ccs.client import parcels
-from ccs.client.executor import Executor
-from ccs.client.results import JobFailed
 from tests.harness import FOUR_NODES, wait_for
 
 
@@ -143,7 +141,7 @@ def test_a_script_uses_its_own_modules_and_waits_for_its_jobs_at_exit(island, tm
     (tmp_path / "neighbour.py").write_text("def double(n): return 2 * n")
     (tmp_path / "main.py").write_text(
         "import neighbour\n"
-        "from ccs.client.executor import Executor\n"
+        "from ccs import Executor\n"
         "future = Executor(time='1m').submit(neighbour.double, 21)\n"
         "future.add_done_callback(lambda future: print(future.result()))\n"
     )

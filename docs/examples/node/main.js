@@ -6,7 +6,7 @@ import { Island, offersOf } from "./island.js";
 const { CCS_SERVER: servers, CCS_CA: ca, CCS_TOKEN: token } = process.env;
 const [nodes = "1", user] = process.argv.slice(2);
 if (!servers || !ca || !token) {
-  console.error("Set CCS_SERVER, CCS_CA and CCS_TOKEN. `ccs token create` tells all three.");
+  console.error("Set CCS_SERVER, CCS_CA and CCS_TOKEN. `ccs token create NAME --env` tells all three.");
   process.exit(2);
 }
 const island = new Island({ server: servers.split(",")[0], ca, token, user });
