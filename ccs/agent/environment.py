@@ -88,7 +88,7 @@ class Place:
         return changed(inherited, changes) | parse(step.tasks[local_rank].environment)
 
     def of_hook(self) -> Environment:
-        """The agent's own, and nothing that the job's user has chosen but the job's name."""
+        """The agent's own, with nothing of the job's, which its user has chosen."""
         ours = {"CCS_USER": self.order.user, "CCS_NODEFILE": None, "CCS_SCRATCH": None}
         return changed(os.environb, {**self._ours(), **ours})
 

@@ -3,6 +3,7 @@
 Starting Python for each job would cost 30 ms, and the agent cannot fork, since gRPC has threads.
 """
 
+import gc
 import os
 import signal
 import socket
@@ -53,6 +54,7 @@ class ForkServer:
 def serve(attempts: Path) -> None:
     _restore_signals()
     os.chdir("/")
+    gc.freeze()  # Or a collection in a shepherd would copy every page.
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # Nobody waits for a shepherd.
     agent = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

@@ -29,7 +29,7 @@ class Handouts:
 
     def create(self, user: User | None) -> None:
         if user:
-            _PUBLIC.mkdir(exist_ok=True)
+            _PUBLIC.mkdir(parents=True, exist_ok=True)
             _PUBLIC.chmod(0o711)
             _remove(self._place.path)
             self._place.path.mkdir(0o700)

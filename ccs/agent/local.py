@@ -34,6 +34,7 @@ _PATIENCE_SECONDS = 3
 """How long a read or write may wait for the job."""
 _LOOK_AGAIN_SECONDS = 0.1
 _SPARE_DESCRIPTORS = 128
+_NO_CGROUPS = Confinement.none("the config has turned cgroups off")
 
 
 @dataclass(slots=True)
@@ -54,9 +55,7 @@ class LocalNode(Runner):
         self._attempts.mkdir(exist_ok=True)
         self._running: dict[Attempt, _Running] = {}
         self._descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _SPARE_DESCRIPTORS
-        no_cgroups = Confinement.none("the config has turned cgroups off")
-        self._no_cgroups = no_cgroups
-        self._site = Site(name, hardware, self._outputs, chore_log, self.environment, no_cgroups)
+        self._site = Site(name, hardware, self._outputs, chore_log, self.environment, _NO_CGROUPS)
         self._bell = Bell(spool / "bell", self._on_ring)
         self._steps = Steps(self._site, self._bell)
         self._lookout = Lookout(self._site, spool, lambda report: self.on_report(report))
@@ -68,7 +67,7 @@ class LocalNode(Runner):
         site = self._site
         site.environment = self.environment
         site.scripts, site.isolation = island.scripts, island.isolation
-        site.confinement = hierarchies.discover() if site.isolation.cgroups else self._no_cgroups
+        site.confinement = hierarchies.discover() if site.isolation.cgroups else _NO_CGROUPS
         hierarchies.sweep(site.confinement.hierarchies)
         self._lookout.check_now()
 
@@ -250,8 +249,9 @@ class LocalNode(Runner):
         await self._until_unattended(directory)
         if (result := directory.load_result()) is None:
             log.warning("Job %d has lost its shepherd.", attempt.id)
-            with contextlib.suppress(OSError):
-                self._fork(directory)  # Another one clears up, and runs the epilog.
+            if directory.started.exists():
+                with contextlib.suppress(OSError):
+                    self._fork(directory)  # Another one clears up, and runs the epilog.
             await self._until_unattended(directory)
             if not (result := directory.load_result()) or not result.lost:
                 await asyncio.to_thread(processes.exterminate, directory.path, lambda: None, DAY)

@@ -114,11 +114,13 @@ class _Shepherd:
         for words in put_off:
             self._obey(words)
 
-        while self._reap() or not (self._command or self._terminated_at is not None):
+        while (is_busy := self._reap()) or not self._command:
+            pause = min(self._check_lease(), self._enforce(), meter.sample())
+            if self._is_ending and not is_busy:
+                break
             if time.monotonic() > self._killed_at + _UNKILLABLE_SECONDS:
                 return replace(self._result(), unfit=_UNKILLABLE)
-            pause = min(self._check_lease(), self._enforce(), meter.sample())
-            self._wait(pause if self._command or self._ushers or not self._is_ending else 0)
+            self._wait(pause)
         self._wiring.flush()
         return self._measured(self._result(), meter)
 

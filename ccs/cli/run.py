@@ -252,6 +252,10 @@ def _status(job: Record) -> int:
     if job.state is State.COMPLETED:
         return 0
     # A command that merely exits with an error has said so itself.
-    if job.state is not State.FAILED or not 0 < (job.exit_code or 0) < 126:
+    if (
+        job.state is not State.FAILED
+        or job.failure == "memory"
+        or not 0 < (job.exit_code or 0) < 126
+    ):
         notice(f"ccs: {wording.standing(job)}")
     return _TIMED_OUT if job.state is State.TIMEOUT else job.exit_code or _NEVER_RAN

@@ -16,7 +16,7 @@ from ccs.client.tasks import Task
 from ccs.model.errors import InvalidInput
 
 
-@click.command(cls=request.JobCommand, params=[*request.ATTACHED])
+@click.command(cls=request.RequestCommand, params=[*request.ATTACHED])
 @click.argument("job", type=ID, required=False, metavar="[ID]")
 @island_option
 @click.pass_context

@@ -1,6 +1,7 @@
 """`exec`, and the `rsh` through which `mpirun` reaches a job's nodes."""
 
 import os
+import signal
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -85,6 +86,8 @@ def rsh(node: str, words: tuple[str, ...]) -> int:
     """Run a shell command on one of this job's nodes, as rsh would. mpirun calls this."""
     job, command = _own_job("It is for mpirun."), ["/bin/sh", "-c", " ".join(words)]
     if node == os.environ.get("CCS_NODE"):
+        for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(ignored_by_python, signal.SIG_DFL)
         os.execv(command[0], command)
 
     from ccs.cli.steps import Companion

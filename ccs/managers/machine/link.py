@@ -43,6 +43,8 @@ class Link:
         self._sent: dict[Key, work.Start] = {}
         self._outbox: deque[pb.ToAgent] = deque()
         self._batch_bytes = 0
+        self._forgets: set[Key] = set()
+        """Those in the last message."""
         self._stirred = asyncio.Event()
         self._numbers = itertools.count(1)
         self._calls: dict[int, asyncio.Future[work.Answer | None]] = {}
@@ -53,6 +55,8 @@ class Link:
         if self._sent.get(key) != start:
             self._sent[key] = start
             self.running.add(key)
+            if key in self._forgets:  # An agent obeys the starts of a message before its forgets.
+                self._batch_bytes = _BATCH_BYTES
             self._batch(start.ByteSize()).orders.starts.append(start)
 
     def has_order(self, key: Key) -> bool:
@@ -72,6 +76,7 @@ class Link:
         else:
             self.given_up.discard(key)
         self._batch().orders.forgets.add(id=key[0], number=key[1], chore=key[2])
+        self._forgets.add(key)
 
     def ping(self) -> None:
         self._batch().ping = True
@@ -121,6 +126,7 @@ class Link:
         if not self._outbox or self._batch_bytes + size > _BATCH_BYTES:
             self._outbox.append(pb.ToAgent())
             self._batch_bytes = 0
+            self._forgets.clear()
         self._batch_bytes += size
         self._stirred.set()
         return self._outbox[-1]
