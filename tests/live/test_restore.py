@@ -16,7 +16,9 @@ def test_a_restore_runs_nothing_twice_and_gives_no_id_again(start_island):
     client, work = island.client(), island.workdir
 
     def submit(name, **options):
-        script = f"echo $$ > {name}.pid; echo {name} >> marks; until [ -e {name} ]; do sleep 0.1; done"
+        script = (
+            f"echo $$ > {name}.pid; echo {name} >> marks; until [ -e {name} ]; do sleep 0.1; done"
+        )
         return client.submit(["sh", "-c", script], chdir=work, nodes=1, **options).id
 
     def marks():
