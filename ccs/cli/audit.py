@@ -7,7 +7,7 @@ import click
 import ccs
 from ccs.cli import wording
 from ccs.cli.options import island_option, json_option
-from ccs.cli.output import Styled, notice, print_json, table
+from ccs.cli.output import Styled, notice, print_json, say
 from ccs.cli.past import PAST
 
 _DEFAULT_LAST = 50
@@ -41,15 +41,14 @@ def audit(
         return print_json(entries)
     if not entries:
         return notice("No entries.")
-    return table(
-        ("TIME", "USER", "BY", "ACTION", "DETAILS", "FAILURE"),
-        (
-            (
-                *(wording.clock(it.time, exact=True), it.user, it.via, it.action),
-                wording.with_local_times(it.details),
-                Styled("" if it.outcome == "done" else it.outcome or "cut off", fg="red"),
-            )
-            for it in entries
-        ),
-        spare=("BY",),
-    )
+    for it in entries:  # A table would cut the details short.
+        failure = "" if it.outcome == "done" else f"  {it.outcome or 'It was cut off.'}"
+        say(
+            Styled(f"{it.time.astimezone():%Y-%m-%d %H:%M:%S}  ", dim=True),
+            f"{it.user}  ",
+            Styled(it.action, bold=True),
+            f"  {wording.with_local_times(it.details)}",
+            Styled(f"  ({it.via})", dim=True),
+            Styled(failure, fg="red"),
+        )
+    return None

@@ -11,6 +11,9 @@ import pytest
 import ccs
 from ccs import Denied, InvalidInput
 from ccs.agent.identity import sign
+from ccs.client.locate import locate
+from ccs.client.route import Route
+from ccs.model.access import IDENTITY_LIFETIME
 from ccs.rpc.certificates import new_authority, new_key
 from ccs.rpc.keys import Keys
 from tests.access.site import word_of
@@ -24,6 +27,14 @@ def login(site):
 def test_a_user_of_a_joined_host_has_nothing_to_set_up(login):
     me = login.json("whoami")
     assert (me["user"], me["via"]) == (pwd.getpwuid(os.getuid()).pw_name, "host login")
+
+
+def test_a_client_keeps_its_hosts_word_for_a_while_and_renews_it_in_time(login, monkeypatch):
+    route = Route(locate(home=login.home.path))
+    first, later = route.metadata(), time.time() + IDENTITY_LIFETIME / 2
+    assert route.metadata() == first
+    monkeypatch.setattr(time, "time", lambda: later)
+    assert route.metadata() not in (first, ())
 
 
 def test_a_laptop_needs_only_the_config_that_comes_with_its_token(site, start_island, tmp_path):
@@ -75,6 +86,9 @@ def test_revoking_a_token_ends_its_streams_and_the_tokens_made_with_it(site):
     with pytest.raises(Denied, match="another user's"):
         site.as_user(site.bob).access.revoke_token(parent.id)
     ada.access.revoke_token(parent.id)
+    made, revoked = site.owner.access.audit(user=site.ada, last=3)[::2]
+    assert (made.via, made.details.split()[0]) == (f"token {parent.id}", f"id={child.id}")
+    assert (revoked.action, revoked.outcome) == ("RevokeToken", "done")
     with pytest.raises(Denied, match="was revoked"):
         list(events)
     assert not {parent.id, child.id} & {token.id for token in ada.access.tokens()}

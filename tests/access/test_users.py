@@ -49,7 +49,9 @@ def ccs_as(cluster, public_bin):
                 extra_groups=[],
                 cwd=user.pw_dir,
                 env={
-                    "PATH": os.defpath, "HOME": user.pw_dir, "CCS_CLIENT_CONFIG": str(config),
+                    "PATH": os.defpath,
+                    "HOME": user.pw_dir,
+                    "CCS_CLIENT_CONFIG": str(config),
                     "USER": "root",  # Nobody asks the environment.
                 },
                 capture_output=True,

@@ -40,7 +40,7 @@ async def main(service: Service) -> None:
     records = Records(island, store, planning.slots)
     streams = Streams(store, records, planning, fleet)
     api = Api(island, store, records, planning, streams, owners, accounts, budgets)
-    token_calls = TokenCalls(island, keys, tokens, authenticator)
+    token_calls = TokenCalls(island, keys, tokens, authenticator, trail)
     account_calls = AccountCalls(island, accounts, budgets, authenticator)
     reports = ReportCalls(home, bookkeeper, trail)
     task_calls = Tasks(island, store, records, fleet)

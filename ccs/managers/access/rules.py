@@ -79,7 +79,7 @@ RULES: Final[dict[str, dict[str, Rule]]] = {
     },
     "ccs.v1.AccessService": {
         "WhoAmI": _LOOK,
-        "CreateToken": Rule(Scope.TOKENS, audited=True),
+        "CreateToken": Rule(Scope.TOKENS),  # It makes its own entry, with the token's id.
         "ListTokens": Rule(Scope.TOKENS),
         "RevokeToken": Rule(Scope.TOKENS, audited=True),
         "SetAccount": _ADMINISTER,

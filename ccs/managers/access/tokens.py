@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from ccs.managers.access import checks
 from ccs.managers.access.authentication import Authenticator
+from ccs.managers.access.details import in_words
 from ccs.managers.access.people import island_owner, uid_of
 from ccs.model.access import DELEGATED, SCOPES_OF, Caller, Scope
 from ccs.model.errors import Denied, InvalidInput, NotFound, Refused, Unauthenticated
@@ -15,6 +16,7 @@ from ccs.model.time import DAY, Instant
 from ccs.rpc.convert import timestamp
 from ccs.rpc.keys import Keys, read
 from ccs.rpc.v1 import access_pb2 as pb
+from ccs.store.access.audit import DONE, Trail
 from ccs.store.access.tokens import Token, Tokens
 
 _DEFAULT_LIFETIME = 30 * DAY
@@ -24,10 +26,11 @@ _MAX_PER_USER = 1_000
 
 class TokenCalls:
     def __init__(
-        self, island: Island, keys: Keys, tokens: Tokens, authenticator: Authenticator
+        self, island: Island, keys: Keys, tokens: Tokens, authenticator: Authenticator, trail: Trail
     ) -> None:
         self._keys = keys
         self._tokens = tokens
+        self._trail = trail
         self._authenticator = authenticator
         self.configure(island)
 
@@ -68,8 +71,10 @@ class TokenCalls:
                 host_key=self._authenticator.host_key(host) if host else None,
             )
         )
+        described = _described(token)
+        self._trail.add(now, caller.user, caller.via, "CreateToken", in_words(described), DONE)
         return pb.CreateTokenResponse(
-            token=_described(token),
+            token=described,
             secret=secret,
             addresses=self._endpoints,
             authority=read(self._keys.authority).decode() if self._endpoints else "",
