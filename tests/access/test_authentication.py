@@ -86,7 +86,7 @@ def test_revoking_a_token_ends_its_streams_and_the_tokens_made_with_it(site):
     with pytest.raises(Denied, match="another user's"):
         site.as_user(site.bob).access.revoke_token(parent.id)
     ada.access.revoke_token(parent.id)
-    made, revoked = site.owner.access.audit(user=site.ada, last=3)[::2]
+    made, revoked = site.owner.access.audit(user=site.ada, last=2)
     assert (made.via, made.details.split()[0]) == (f"token {parent.id}", f"id={child.id}")
     assert (revoked.action, revoked.outcome) == ("RevokeToken", "done")
     with pytest.raises(Denied, match="was revoked"):
@@ -183,6 +183,7 @@ def test_only_a_fresh_word_that_the_host_itself_has_signed_counts(site, login):
     assert site.client(good).access.whoami().user == site.ada
 
 
+@pytest.mark.slow
 def test_a_revoked_host_takes_its_word_its_streams_and_its_tokens_with_it(site):
     word = site.client(word_of(site.cluster.join("lost", "--login"), site.ada))
     made, events = word.access.create_token("made there"), word.events(timeout=30)

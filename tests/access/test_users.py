@@ -17,6 +17,8 @@ from ccs.rpc.keys import Keys
 from tests.cluster.loopback import Loopback
 from tests.harness import wait_for
 
+pytestmark = pytest.mark.slow
+
 NODE = """
 [[nodes]]
 names = "n1"

@@ -89,9 +89,10 @@ class Bookkeeper:
     def _up_to_date(self) -> Iterator[None]:
         """The block sees each request once: in the ledger, or else as unfinished."""
         with self._lock, self._planning.reading():
-            last = Reader(self._planning).last_sequence()
+            store = Reader(self._planning)
+            last = store.last_sequence()
             while self._booked != last:  # It goes down after a restore.
-                until = min(self._booked + _EVENTS_AT_ONCE, last)
+                until = store.sequence_after(self._booked, _EVENTS_AT_ONCE)
                 ended = charges.ended(self._planning, self._booked, until)
                 ledger.book(self._writer, ended, until)
                 self._booked = until

@@ -49,7 +49,7 @@ class Streams:
         yield pb.WatchEventsResponse(sequence=sequence)
         while True:
             changed = self._planning.changed
-            until = min(self._store.last_sequence(), sequence + _EVENTS_AT_ONCE)
+            until = self._store.sequence_after(sequence, _EVENTS_AT_ONCE)
             if until == sequence:
                 await changed.wait()
                 continue
