@@ -36,6 +36,7 @@ _SECTIONS = {
     },
     "Look": {
         "plan": ("plan", "Draw the future: nodes against time."),
+        "web": ("web", "See the plan in a browser."),
         "ls": ("listings", "List requests."),
         "show": ("story", "Tell a request's whole story."),
         "why": ("story", "Say why a request does not start sooner."),
