@@ -79,5 +79,6 @@ def run() -> None:
 def _become_agent(home: Home) -> NoReturn:
     if not home.view_file.exists():
         raise Refused("This host has joined no cluster. `ccs agent join` does that.")
+    os.chdir("/")
     sys.stdout.flush()
     os.execv(sys.executable, [sys.executable, "-P", "-m", "ccs.agent", str(home.path), "--joined"])

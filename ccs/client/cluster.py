@@ -1,6 +1,5 @@
 """A cluster's head: founding it, inviting and revoking hosts, and taking in a new config."""
 
-import getpass
 import json
 import socket
 import time
@@ -10,6 +9,7 @@ from pathlib import Path
 import grpc
 
 from ccs.agent.membership import save_view
+from ccs.agent.users import own_name
 from ccs.client import lifecycle
 from ccs.config.charter import Charter, check_host_name, view_of
 from ccs.config.detect import host_name
@@ -66,10 +66,11 @@ def init(
             config = written = _write_config(home, name, address, port, database)
         try:
             _found(home, config, host or host_name())
-        except CcsError:
-            if written:
-                written.unlink()
-            raise
+        except InvalidInput as error:
+            if not written:
+                raise
+            written.unlink()  # The mistake is in an option.
+            raise InvalidInput(str(error).removeprefix(f"{written}: ")) from None
     try:
         lifecycle.up(home, config)
     except CcsError as error:
@@ -90,7 +91,7 @@ def invite(home: Home, valid: Seconds = HOUR, *, standby: bool = False) -> str:
         )
     secret = new_secret(keys, charter.revocations, int(time.time()) + valid, standby=standby)
     fingerprint = certificates.fingerprint_of(read(keys.authority))[:FINGERPRINT_DIGITS]
-    audit.report(home, getpass.getuser(), "invite", "a standby" if standby else "hosts")
+    audit.report(home, own_name(), "invite", "a standby" if standby else "hosts")
     return str(Invitation(island.head, fingerprint, secret))
 
 
@@ -109,7 +110,7 @@ def revoke(home: Home, names: list[str]) -> None:
     """Their jobs lose them, as if they had gone down."""
     with lifecycle.supervisor(home) as stub:
         stub.Revoke(supervisor_pb2.RevokeRequest(names=names), timeout=lifecycle.AMEND_SECONDS)
-    audit.report(home, getpass.getuser(), "revoke", fold_hosts(names))
+    audit.report(home, own_name(), "revoke", fold_hosts(names))
 
 
 def _charter(home: Home) -> Charter:

@@ -1,7 +1,6 @@
 """Starting, restarting and looking at the island of a home on this machine."""
 
 import contextlib
-import getpass
 import os
 import subprocess
 import sys
@@ -14,6 +13,7 @@ from pathlib import Path
 import grpc
 import psutil
 
+from ccs.agent.users import own_name
 from ccs.client.client import Client
 from ccs.config.charter import Charter
 from ccs.config.detect import this_machine
@@ -118,7 +118,7 @@ def reload(home: Home) -> list[str]:
         charter = _charter(home, config)
         _spare_running_work(home, charter.island())
         late = _send(home, charter)
-    audit.report(home, getpass.getuser(), "reload", str(config))
+    audit.report(home, own_name(), "reload", str(config))
     return late
 
 
@@ -148,6 +148,8 @@ def status(home: Home) -> list[Daemon]:
     running = holders(home) if sys.platform == "linux" else {}
     if not running:
         return []
+    if list(running) == ["agent"] and not home.snapshot.exists():  # As `ccs agent run`.
+        return [Daemon("agent", running["agent"], "running")]
     if "island" not in running:
         own = Daemon("island", None, "stopped")
     elif answer := _ask(home):

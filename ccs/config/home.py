@@ -51,7 +51,7 @@ class Home:
         """CCS_HOME, the system's, or else a directory for each host, since hosts share homes."""
         if named := os.environ.get("CCS_HOME"):
             return cls(named)
-        if os.access(SYSTEM_HOME / "state", os.W_OK):
+        if os.access(SYSTEM_HOME / "state" / "view.json", os.W_OK):
             return cls(SYSTEM_HOME)
         state = os.environ.get("XDG_STATE_HOME", "")
         return cls(Path(state if os.path.isabs(state) else "~/.local/state", "ccs", _host()))

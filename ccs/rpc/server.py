@@ -146,6 +146,10 @@ def run_daemon(name: str, main: Callable[[Home], Coroutine[Any, Any, None]]) -> 
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     # gRPC's fork handlers can deadlock. Its C core sees this, and os.environ does not.
     os.putenv("GRPC_ENABLE_FORK_SUPPORT", "0")
+    # What nohup or a shell's & ignores would stay ignored in every job. A handler does not last.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGCHLD):
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
     status = 0
     try:
         home = Home(sys.argv[1])

@@ -7,7 +7,6 @@ import asyncio
 import contextlib
 import logging
 import os
-import signal
 from collections.abc import AsyncIterator
 from typing import NoReturn
 
@@ -136,7 +135,4 @@ async def _keep_in_step(home: Home, crew: Crew, registry: Registry) -> NoReturn:
 
 
 if __name__ == "__main__":
-    # What nohup or a shell's & has set to be ignored would stay so in every daemon and job.
-    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGCHLD):
-        signal.signal(number, signal.SIG_DFL)
     run_manager("island", main)

@@ -158,3 +158,24 @@ def test_a_daemon_that_cannot_start_fails_up_with_its_message(start_island):
     assert "daemon cannot start" in result.stderr
     assert "not a database" in result.stderr
     wait_for(lambda: not island.processes())
+
+
+@pytest.mark.slow
+def test_a_reload_adds_and_removes_local_nodes_under_a_job_and_a_waiting_call(start_island):
+    island = start_island(ONE_NODE)
+    job, process = start_job(island, "until [ -e gate ]; do sleep 0.1; done")
+    before = island.pids()
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(island.ccs, "wait", job.id)
+        island.config.write_text(FOUR_NODES.replace("n[1-4]", "n[1-2]"))
+        island.ccs("admin", "reload")
+        assert island.ccs("run", "--", "printenv", "CCS_NODE").stdout == "n2\n"
+
+        island.config.write_text(FOUR_NODES.replace("n[1-4]", "n2"))
+        assert "would end what runs" in island.ccs("admin", "reload", check=False).stderr
+        island.config.write_text(ONE_NODE)
+        island.ccs("admin", "reload")
+        wait_for(lambda: island.pids() == before)
+        assert is_alive(process)
+        (island.workdir / "gate").touch()
+        waiting.result()
