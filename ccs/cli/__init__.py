@@ -28,6 +28,7 @@ _SECTIONS = {
         "reserve": ("submit", "Book resources for later, to run jobs in."),
         "offers": ("submit", "See what could be had, and book nothing."),
         "shell": ("shell", "Open a terminal on a node."),
+        "session": ("session", "Start JupyterLab or a terminal, to use in a browser."),
         "exec": ("tasks:exec_", "Start a job's tasks on its nodes."),
         "map": ("farm:map_", "Run a command on each piece of an input."),
         "campaign": ("campaign", "Task farms and workflows."),
@@ -75,7 +76,7 @@ _SECTIONS = {
         "completion": ("completion", "Set up tab completion for your shell."),
     },
 }
-_GROUPS = ("admin", "campaign", "coallocate", "token")
+_GROUPS = ("admin", "campaign", "coallocate", "session", "token")
 _EXIT_STATUS = {InvalidInput: 2, click.UsageError: 2, Refused: 3, Unreachable: 4}
 _RUN_FAILED = 125  # The lower statuses of these belong to the job.
 
