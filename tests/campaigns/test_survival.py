@@ -1,0 +1,98 @@
+import contextlib
+import os
+import random
+import signal
+
+import psutil
+import pytest
+
+from tests.campaigns.jobs import AWAIT, results, running
+from tests.harness import wait_for
+
+PILOT = "ccs.campaigns.pilot"
+# One try in ten fails, after it has written half a result.
+FLAKY_SUM = """BEGIN { printf "sum "; srand(seed); if (rand() < 0.1) exit 1 }
+{ sum += $1 } END { print sum }"""
+
+
+def farm_under_fire(island, ids, victims):
+    """Each victim is killed when its share of the tasks is done."""
+    (island.workdir / "ids.txt").write_text("".join(f"{id}\n" for id in range(1, ids + 1)))
+    (island.workdir / "sum.awk").write_text(FLAKY_SUM)
+    script = "exec awk -v seed=$$ -f sum.awk {input}"
+    line = ["--input", "ids.txt", "--lines", 10, "--retries", 10, "--", "sh", "-c", script]
+    id, campaigns, tasks = island.json("map", *line)["id"], island.client().campaigns, ids // 10
+    luck, kills = random.Random(1), 0
+    for number, victim in enumerate(victims):
+        wait_for(lambda: campaigns.get(id).tasks.done > 0.8 * tasks * number / len(victims), 170)  # noqa: B023
+        pids = (
+            [it.pid for it in running(island, PILOT)]
+            if victim == PILOT
+            else [island.pids()[victim]]
+        )
+        with contextlib.suppress(ProcessLookupError, IndexError):
+            os.kill(luck.choice(pids), signal.SIGKILL)
+            kills += 1
+    ended = campaigns.wait(id)
+
+    assert (ended.state, ended.tasks.done) == ("done", tasks)
+    sums = {f"{n + 1:07}.out": f"sum {sum(range(10 * n + 1, 10 * n + 11))}\n" for n in range(tasks)}
+    assert results(island) == sums
+    return kills, {group.kind: group.tries for group in ended.failures}
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+def test_100030_ids_give_exactly_10003_right_results_through_failures_and_kills(island):
+    victims = [PILOT, PILOT, "campaigns", PILOT, "access", PILOT, "planning", PILOT]
+    kills, failures = farm_under_fire(island, 100_030, victims)
+    assert kills == len(victims)
+    assert 900 < failures["exit 1"] < 1400
+    assert failures["lost"]
+
+
+def test_a_late_duplicate_never_overwrites_a_result(island):
+    campaigns = island.client().campaigns
+    # The first try is ready to stage out while its pilot is frozen, and outlives its job's end.
+    script = f"if mkdir first; then {AWAIT}; echo late; touch ready; else echo timely; fi"
+    id = campaigns.create(
+        {"pilots": {"lease": "3s"}, "steps": [{"name": "s", "command": script}]},
+        directory=island.workdir,
+    ).id
+    wait_for((island.workdir / "first").exists, 90)
+    (pilot,) = running(island, PILOT)
+    shepherd = pilot.parent()
+    for process in (shepherd, pilot):
+        process.suspend()
+    (island.workdir / "go").touch()
+    wait_for((island.workdir / "ready").exists)
+    assert campaigns.wait(id).state == "done"
+
+    pilot.resume()
+    wait_for(lambda: pilot.status() == psutil.STATUS_ZOMBIE)
+    shepherd.resume()
+    assert results(island) == {"s.out": "timely\n"}
+    (task,) = campaigns.tasks(id)
+    assert [each.ending for each in task.tries][-2:] == ["lost", "done"]
+
+
+def test_running_tasks_go_on_through_the_death_of_the_service_and_a_restart(island):
+    script = f"echo {{item}} >>begun; {AWAIT}; echo {{item}}"
+    id = island.json("map", "--range", "1-3", "--pilots", 1, "--", "sh", "-c", script)["id"]
+    campaigns = island.client().campaigns
+    wait_for((island.workdir / "begun").exists, 90)
+    os.kill(island.pids()["campaigns"], signal.SIGKILL)
+    island.ccs("restart")
+    (island.workdir / "go").touch()
+    assert campaigns.wait(id).state == "done"
+    assert sorted((island.workdir / "begun").read_text().split()) == ["1", "2", "3"]
+
+
+def test_a_task_that_is_stopped_with_its_pilot_leaves_no_half_result(island):
+    script = f"trap 'exit 0' TERM; echo begin; if mkdir first; then {AWAIT}; fi; echo end"
+    id = island.json("map", "--range", "1-1", "--retries", 0, "--", "sh", "-c", script)["id"]
+    client = island.client()
+    wait_for((island.workdir / "first").exists, 90)
+    client.cancel(client.campaigns.get(id).pilots[0].job)
+    assert client.campaigns.wait(id).state == "done"
+    assert results(island) == {"0000001.out": "begin\nend\n"}

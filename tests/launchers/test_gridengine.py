@@ -1,0 +1,25 @@
+import pytest
+
+from tests.harness import wait_for
+from tests.launchers.clusters import check_contract, farm_on
+from tests.peers.gridengine import gridengine  # noqa: F401
+
+pytestmark = pytest.mark.slow
+
+
+def test_the_scripts_keep_the_contract_and_show_nobody_the_environment(gridengine):  # noqa: F811
+    def while_running(id):
+        assert "s3cret" not in gridengine.run("qstat", "-j", id).stdout
+        assert not list(gridengine.workdir.glob("*.env"))
+
+    check_contract(gridengine, "gridengine", "localhost", while_running)
+
+
+def test_a_campaign_runs_on_grid_engine(gridengine, start_island):  # noqa: F811
+    island = start_island()
+    id = farm_on(gridengine, island, "gridengine,cpus=2", script="echo {item} $QUEUE")
+    assert island.client().campaigns.wait(id, 120).launchers == {"gridengine": 12}
+    texts = [path.read_text() for path in sorted((gridengine.workdir / "results").iterdir())]
+    assert texts == [f"{number} main\n" for number in range(1, 13)]
+    assert not island.client().list(all=True)
+    wait_for(lambda: not gridengine.run("qstat").stdout, 90)
