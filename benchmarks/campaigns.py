@@ -40,7 +40,8 @@ from distributed import Client
 def true(number): subprocess.run(["true"])
 if __name__ == "__main__":
     tasks, cores = map(int, sys.argv[1:])
-    with Client(n_workers=cores, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as client:
+    where = {"host": "127.0.0.1", "dashboard_address": None}
+    with Client(n_workers=cores, threads_per_worker=1, **where) as client:
         began = time.monotonic()
         client.gather(client.map(true, range(tasks)))
         print(time.monotonic() - began)
@@ -131,7 +132,7 @@ def million() -> None:
         status = Path(f"/proc/{service.pid}/status").read_text()
         peak = int(status.partition("VmHWM:")[2].split()[0]) / 1024
     print(
-        f"A million tasks: {seconds:.1f} s ({cpu:.1f} s of CPU); the service's peak is {peak:.0f} MiB"
+        f"A million tasks: {seconds:.1f} s, {cpu:.1f} s of CPU; the service's peak: {peak:.0f} MiB"
     )
 
 
@@ -175,9 +176,7 @@ def pipeline() -> None:
             seconds, bound = time.monotonic() - began, lower_bound(split=split)
             assert done.state == "done"
             shape = ", ".join(str(step.tasks.done) for step in done.steps)
-            print(
-                f"{shape} tasks: {seconds:.1f} s, {seconds / bound - 1:.1%} over its bound of {bound:.1f} s"
-            )
+            print(f"{shape} tasks: {seconds:.1f} s, {seconds / bound - 1:.1%} over {bound:.1f} s")
 
 
 if __name__ == "__main__":

@@ -3,10 +3,10 @@
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any
 
-from sqlalchemy import bindparam, delete, insert, select, update
+from sqlalchemy import Table, bindparam, delete, insert, select, update
 
+from ccs.campaigns.service.bulk import Rows, insert_many, update_many
 from ccs.campaigns.service.flow import Gate
 from ccs.campaigns.service.ledger import Ledger, batches
 from ccs.campaigns.service.tables import AnyRow, edges, gates, parts, tasks
@@ -14,6 +14,12 @@ from ccs.client.campaigns.limits import MAX_GATHERED, MAX_TASKS
 from ccs.model.errors import InvalidInput
 from ccs.rpc.v1 import campaign_pb2 as pb
 
+_WAITING, _FREE = pb.TASK_STATE_WAITING, pb.TASK_STATE_FREE
+_COLUMNS = {
+    tasks: ("id", "lane", "state", "rank", "blockers", "near", "spec"),
+    edges: ("parent", "child"),
+    parts: ("lane", "key", "source", "name", "node", "spec"),
+}
 _ALL_KEYS = b""
 _KEY = b"="
 """In the store this comes before each key, which may be empty itself."""
@@ -29,31 +35,32 @@ class Growth:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger, self._db, self._flow = ledger, ledger.db, ledger.flow
         self._campaign = ledger.campaign
-        self._rows: dict[Any, list[dict[str, object]]] = {tasks: [], edges: [], parts: []}
+        self._rows: dict[Table, Rows] = {table: [] for table in _COLUMNS}
         self._holds: Counter[Gate] = Counter()
         self._finished: list[int] = []
         self._count = self._campaign.last_task
-        self._added: Counter[tuple[int, bool]] = Counter()
+        self._added: Counter[tuple[int, int]] = Counter()
+        self._base = ledger.id_of(0)
 
     def add(self, task: pb.TaskSpec, priority: int = 0, near: str | None = None) -> None:
         self._count += 1
         if self._count > MAX_TASKS:
             raise TooLarge(f"A campaign may have at most {MAX_TASKS:,} tasks. Make larger pieces.")
-        id, step, parents = self._ledger.id_of(self._count), task.step, set(task.parents)
-        self._rows[tasks].append(
-            {
-                "id": id,
-                "lane": self._ledger.id_of(step),
-                "state": pb.TASK_STATE_WAITING if parents else pb.TASK_STATE_FREE,
-                "rank": -priority,
-                "blockers": len(parents),
-                "near": near,
-                "spec": task.SerializeToString(),
-            }
+        step, parents = task.step, set(task.parents) if task.parents else ()
+        id, state = self._base + self._count, _WAITING if parents else _FREE
+        row = (
+            id,
+            self._base + step,
+            state,
+            -priority,
+            len(parents),
+            near,
+            task.SerializeToString(),
         )
-        self._added[step, bool(parents)] += 1
+        self._rows[tasks].append(row)
+        self._added[step, state] += 1
         for parent in parents:
-            self._rows[edges].append({"parent": self._ledger.id_of(parent), "child": id})
+            self._rows[edges].append((self._base + parent, id))
         if self._flow.gatherers:
             self._holds.update(self._flow.held_by(step, task.values))
 
@@ -67,16 +74,8 @@ class Growth:
                 continue
             gate = self._flow.gate_of(successor)
             self._holds[gate] += 0  # It may be new.
-            self._rows[parts].append(
-                {
-                    "lane": self._ledger.id_of(gate.step),
-                    "key": _stored(gate),
-                    "source": task.step,
-                    "name": successor.name,
-                    "node": node,
-                    "spec": successor.SerializeToString(),
-                }
-            )
+            where = (self._base + gate.step, _stored(gate), task.step, successor.name, node)
+            self._rows[parts].append((*where, successor.SerializeToString()))
         if self._flow.gatherers:
             self._holds.subtract(self._flow.held_by(task.step, task.values))
 
@@ -90,12 +89,11 @@ class Growth:
 
     def _write(self) -> None:
         for table, rows in self._rows.items():
-            if rows:
-                self._db.execute(insert(table), rows)
-                rows.clear()
-        for (step, waits), number in self._added.items():
-            self._campaign.steps[step].waiting += number if waits else 0
-            self._campaign.steps[step].free += 0 if waits else number
+            insert_many(self._db, table, _COLUMNS[table], rows)
+            rows.clear()
+        for (step, state), number in self._added.items():
+            self._campaign.steps[step].waiting += number if state == _WAITING else 0
+            self._campaign.steps[step].free += number if state == _FREE else 0
         self._added.clear()
         self._campaign.last_task = self._count
 
@@ -104,16 +102,15 @@ class Growth:
         for ids in batches(self._finished):
             children.update(self._db.scalars(select(edges.c.child).where(edges.c.parent.in_(ids))))
         for ids in batches(children):
-            changes = []
+            changes: Rows = []
             query = select(tasks.c.id, tasks.c.lane, tasks.c.blockers).where(tasks.c.id.in_(ids))
             for id, lane, blockers in self._db.execute(query).all():
                 left = blockers - children[id]
-                state = pb.TASK_STATE_WAITING if left else pb.TASK_STATE_FREE
-                changes.append({"which": id, "blockers": left, "state": state})
+                changes.append((left, _WAITING if left else _FREE, id))
                 progress = self._campaign.steps[self._ledger.number_of(lane)]
                 progress.waiting -= not left
                 progress.free += not left
-            self._db.execute(update(tasks).where(tasks.c.id == bindparam("which")), changes)
+            update_many(self._db, tasks, ("blockers", "state"), changes)
 
     def _hold(self, place: int) -> bool:
         """Bring the counts of a step's gates up to date. True if there was any change."""

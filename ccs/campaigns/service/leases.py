@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import bindparam, select, update
+from sqlalchemy import bindparam, select
 
 from ccs.campaigns.service import staffing
+from ccs.campaigns.service.bulk import Rows, update_many
 from ccs.campaigns.service.ledger import Ledger, batches
 from ccs.campaigns.service.tables import IS_FREE, AnyRow, tasks
 from ccs.rpc.v1 import campaign_pb2 as pb
@@ -32,7 +33,7 @@ _FREE = (
 _NEAR = _FREE.where(tasks.c.near == bindparam("node"))
 _NOT_FAILED_HERE = _FREE.where(tasks.c.avoid.is_distinct_from(bindparam("node")))
 _LONG_FREE = _FREE.where(tasks.c.avoid == bindparam("node"), tasks.c.since < bindparam("since"))
-_BY_ID = update(tasks).where(tasks.c.id == bindparam("which"))
+_OF_A_LEASE = ("state", "pilot", "batch", "since", "serial", "fingerprint")
 _EARLIER = (
     select(tasks.c.fingerprint, tasks.c.id, tasks.c.history)
     .where(tasks.c.fingerprint.in_(bindparam("prints", expanding=True)))
@@ -47,17 +48,12 @@ def lease(ledger: Ledger, pilot: pb.Pilot, queued: int) -> list[pb.Lease]:
     if not rows:
         return []
     leases, prints = _leases(ledger, rows, 1)
-    changes = [
-        {"which": row.id, "serial": row.serial + 1, "fingerprint": fingerprint}
-        for row, fingerprint in zip(rows, prints, strict=True)
+    same = (pb.TASK_STATE_RUNNING, ledger.id_of(pilot.number), pilot.sequence, ledger.now)
+    changes: Rows = [
+        (*same, lease.serial, fingerprint, row[0])
+        for row, lease, fingerprint in zip(rows, leases, prints, strict=True)
     ]
-    holder = ledger.id_of(pilot.number)
-    ledger.db.execute(
-        _BY_ID.values(
-            state=pb.TASK_STATE_RUNNING, pilot=holder, batch=pilot.sequence, since=ledger.now
-        ),
-        changes,
-    )
+    update_many(ledger.db, tasks, _OF_A_LEASE, changes)
     for each in leases:
         progress = ledger.campaign.steps[each.spec.step]
         progress.free -= 1

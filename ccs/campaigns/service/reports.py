@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 
-from sqlalchemy import bindparam, select, update
+from sqlalchemy import bindparam, select
 
+from ccs.campaigns.service.bulk import update_many
 from ccs.campaigns.service.graph import Growth
 from ccs.campaigns.service.ledger import Ledger, batches
 from ccs.campaigns.service.tables import AnyRow, tasks
@@ -19,7 +20,7 @@ _HELD = select(
     *(tasks.c.id, tasks.c.serial, tasks.c.pilot, tasks.c.rank, tasks.c.failures, tasks.c.losses),
     *(tasks.c.near, tasks.c.avoid, tasks.c.spec, tasks.c.history),
 ).where(tasks.c.id.in_(bindparam("ids", expanding=True)))
-_BY_ID = update(tasks).where(tasks.c.id == bindparam("which"))
+_SETTLED = ("pilot", "since", "state", "failures", "losses", "near", "avoid", "history")
 
 
 def take_in(ledger: Ledger, pilot: pb.Pilot, reports: Iterable[pb.Report]) -> None:
@@ -31,7 +32,7 @@ def take_in(ledger: Ledger, pilot: pb.Pilot, reports: Iterable[pb.Report]) -> No
             if row.pilot == holder and row.serial == by_id[row.id].serial:
                 changes.append(_settle(ledger, pilot, row, by_id[row.id], growth))
     if changes:
-        ledger.db.execute(_BY_ID.values(pilot=None, since=ledger.now), changes)
+        update_many(ledger.db, tasks, _SETTLED, changes)
         growth.settle()
         ledger.end_if_finished()
 
@@ -56,7 +57,7 @@ def take_back(
 
 def _settle(
     ledger: Ledger, pilot: pb.Pilot, row: AnyRow, report: pb.Report, growth: Growth
-) -> dict[str, object]:
+) -> tuple[object, ...]:
     id, _, _, rank, failures, losses, near, avoid, spec, history = row
     task, attempt = pb.TaskSpec.FromString(spec), report.attempt
     ending, progress = attempt.ending, ledger.campaign.steps[task.step]
@@ -90,15 +91,7 @@ def _settle(
         _group(ledger.campaign, task, report, is_final=state == pb.TASK_STATE_FAILED)
         history = _extended(history, pb.TaskHistory(tries=[attempt]))
     progress.free += state == pb.TASK_STATE_FREE
-    return {
-        "which": id,
-        "state": state,
-        "failures": failures,
-        "losses": losses,
-        "near": near,
-        "avoid": avoid,
-        "history": history,
-    }
+    return None, ledger.now, state, failures, losses, near, avoid, history, id
 
 
 def _extended(history: bytes | None, more: pb.TaskHistory) -> bytes:

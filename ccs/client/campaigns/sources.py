@@ -17,7 +17,7 @@ from ccs.client.campaigns import files, limits
 from ccs.client.campaigns.schema import StepTable
 from ccs.config.document import decoded
 from ccs.model.errors import InvalidInput
-from ccs.rpc.v1.campaign_pb2 import File, Split, TaskSpec
+from ccs.rpc.v1.campaign_pb2 import Split, TaskSpec
 
 _RANGE = re.compile(r"\s*(\d{1,18})\s*(?:-|\.\.)\s*(\d{1,18})\s*(?::\s*([1-9]\d{0,17})\s*)?", re.A)
 
@@ -50,10 +50,9 @@ class Source:
                 yield TaskSpec(name=item, values={"item": item}, inputs=[files.describe(url)])
                 return
             number = 0
-            for number, piece in enumerate(self._pieces(url), 1):
-                yield TaskSpec(
-                    name=b"%07d" % number, values={"item": b"%d" % number}, inputs=[piece]
-                )
+            for number, task in enumerate(self._pieces(url), 1):
+                task.name, task.values["item"] = b"%07d" % number, b"%d" % number
+                yield task
         except (OSError, InvalidInput) as error:
             raise _unusable(name, error) from None
         if not number:
@@ -72,9 +71,9 @@ class Source:
                 if not self._split:
                     yield TaskSpec(name=item, values={"item": item}, inputs=[files.describe(url)])
                     continue
-                for number, piece in enumerate(self._pieces(url), 1):
-                    part = b"%s.%07d" % (item, number)
-                    yield TaskSpec(name=part, values={"item": item}, inputs=[piece])
+                for number, task in enumerate(self._pieces(url), 1):
+                    task.name, task.values["item"] = b"%s.%07d" % (item, number), item
+                    yield task
             except (OSError, InvalidInput) as error:
                 raise _unusable(str(root / name), error) from None
 
@@ -92,11 +91,13 @@ class Source:
         self.names.update(filter(None, columns))
         return _of_rows(rows, columns, name)
 
-    def _pieces(self, url: bytes) -> Iterator[File]:
+    def _pieces(self, url: bytes) -> Iterator[TaskSpec]:
         assert self._split
         with files.open_url(url) as file:
             for offset, size, sha256 in files.pieces(file, self._split):
-                yield File(url=url, offset=offset, size=size, sha256=sha256)
+                task = TaskSpec()
+                task.inputs.add(url=url, offset=offset, size=size, sha256=sha256)
+                yield task
 
     def _open(self, name: str) -> IO[bytes]:
         return sys.stdin.buffer if name == "-" else files.open_url(located(name, self._directory))
