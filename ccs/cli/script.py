@@ -56,6 +56,10 @@ def _for_slurm(path: str, script: bytes, name: str | None, island: str | None) -
 
     options = {"job-name": os.path.basename(path)[:64]}
     options |= directives.read_directives(path, script, tell) | ({"job-name": name} if name else {})
+    for option in sorted(options.keys() & {"test-only", "wait", "wrap"}):
+        raise InvalidInput(f"{path} has #SBATCH --{option}, which only sbatch honours.")
+    if "clusters" in options and not island:
+        raise InvalidInput(f"{path} has #SBATCH --clusters. Name the island with --island.")
     with ccs.Client(island) as client:
         return batch_request(options, client, tell)
 

@@ -35,7 +35,7 @@ def submit(words: tuple[str, ...], island: str | None, as_json: bool, **values: 
     """Put a job into the plan, and learn when it starts.
 
     It runs in this directory, with this environment, and writes ccs-ID.out. A script is copied now,
-    and may carry options in lines such as `#CCS --time 2h`; the command line wins.
+    and may carry options in lines such as `#CCS --time 2h` or #SBATCH; the command line wins.
 
     \b
     Examples:
@@ -46,7 +46,7 @@ def submit(words: tuple[str, ...], island: str | None, as_json: bool, **values: 
       ccs submit -t 10m --after 7 -- python report.py
       ccs submit -t 5m --array 1-100%10 -- sh -c 'work $CCS_ARRAY_INDEX'
     """
-    options = job_options(words, values, request.JOB)
+    options = job_options(words, values, request.JOB, None if several(island) else island)
     directory = os.path.join(options.get("chdir", "."), os.path.dirname(options.get("output", "")))
     if "%" not in directory and not os.path.isdir(os.path.expanduser(directory)):
         notice(

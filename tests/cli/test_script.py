@@ -77,3 +77,9 @@ def test_a_mistake_names_its_line(read, line, cause):
 def test_a_line_that_does_not_count_is_pointed_out(read, capsys, script):
     assert "time" not in read(script)
     assert "line 2 is ignored" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("option", ["--test-only", "--clusters=other", "--tmp=1G"])
+def test_an_sbatch_line_that_cannot_be_honoured_is_refused(read, option):
+    with pytest.raises(InvalidInput, match=option.partition("=")[0]):
+        read(f"#!/bin/sh\n#SBATCH {option}\ntrue\n".encode())

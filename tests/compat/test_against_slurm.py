@@ -40,6 +40,11 @@ CASES = {
             squeue -h -j "$(held -t $time)" -o %l
         done
     """,
+    "start times": """
+        for time in 2030-03-01T14:00 2030-03-01 03/01/30; do
+            squeue -h -j "$(sbatch --parsable -b $time --wrap true)" -o %S
+        done
+    """,
     "a waiting job": """
         id=$(held -J 'a long name' -t 90 -N2 -n4 --mem=512 --comment=why)
         squeue | anonymous $id

@@ -64,6 +64,8 @@ def test_sacct_tells_how_jobs_ended(shell):
         f"{bad}.batch|FAILED|3:0",
         f"{array}_[4-9]|PENDING|0:0",
     ]
+    array = shell.submit("-H", "-a1-3", "-Jraw", "--wrap=true")
+    assert shell.out("sacct", "-nPS2020-01-01T10:00", "-Enow", "--name=raw", "-oJobIdRaw") == array
     said = shell.run("sacct", "-X", "--format=jobname,State%-8,timelimit", "--state=F").stdout
     assert said.splitlines() == [
         "   JobName State     Timelimit ",

@@ -79,6 +79,22 @@ def test_what_is_harmless_gets_a_notice(option):
     assert [text.split()[0] for text in notices] == [option.partition("=")[0]]
 
 
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("2027-03-01T14:00", "2027-03-01T14:00:00"),
+        ("2027-03-01T14:00:05", "2027-03-01T14:00:05"),
+        ("2027-03-01", "2027-03-01T00:00:00"),
+        ("03/01/27", "2027-03-01T00:00:00"),
+        ("030127-9:30", "2027-03-01T09:30:00"),
+        ("teatime", "T16:00:00"),
+        ("4:15pm", "T16:15:00"),
+    ],
+)
+def test_times_are_read_in_slurms_forms(text, shown):
+    assert notation.format_instant(notation.parse_instant(text)).endswith(shown)
+
+
 def test_directives_are_read_as_slurm_reads_them():
     notices = []
     script = b"""#! /bin/bash -l

@@ -4,16 +4,14 @@ import contextlib
 import os
 import shutil
 import signal
-import sys
-import termios
 import threading
-import tty
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import FrameType
 
 import ccs
 from ccs.client.results import Record
 from ccs.client.tasks import Exit, Task
+from ccs.client.terminal import raw_terminal, read_stdin
 from ccs.compat.slurm.arguments import Given
 from ccs.compat.slurm.console import notice
 from ccs.compat.slurm.notation import parse_duration
@@ -35,9 +33,8 @@ def attend(
     """The highest exit status of a task."""
     streams = Streams(given, [{**env, **task.env} for task in tasks])
     name = given.get("input", "all")
-    source = (
-        0 if name.lower() in ("all", "none") or name.isdecimal() else os.open(name, os.O_RDONLY)
-    )
+    is_file = name.lower() not in ("all", "none") and not name.isdecimal()
+    source = _pieces(os.open(name, os.O_RDONLY)) if is_file else read_stdin()
     terminal = shutil.get_terminal_size() if "pty" in given and os.isatty(0) else None
     directory, limit = os.path.abspath(given.get("chdir", ".")), read(given, "time", parse_duration)
     impatient = given.get("kill-on-bad-exit", os.environ.get("SLURM_KILL_BAD_EXIT", "0")) != "0"
@@ -46,7 +43,7 @@ def attend(
         client.tasks.launch(
             job, command, tasks, env=env, chdir=directory, terminal=terminal
         ) as step,
-        _raw_terminal() if terminal else contextlib.nullcontext(),
+        raw_terminal() if terminal else contextlib.nullcontext(),
     ):
         _pass_on_signals(step.signal)
         if terminal:
@@ -56,7 +53,7 @@ def attend(
             signal.signal(signal.SIGALRM, lambda *_: _spawn(lambda: step.signal(signal.SIGTERM)))
             signal.alarm(limit)
         if any(task.stdin for task in tasks):
-            _spawn(lambda: step.write(_chunks(source)))
+            _spawn(lambda: step.write(source))
         for news in step:
             if not isinstance(news, Exit):
                 streams.write(news.task, news.stderr, news.data)
@@ -93,18 +90,5 @@ def _spawn(work: Callable[[], object]) -> None:
     threading.Thread(target=guarded, daemon=True).start()
 
 
-def _chunks(source: int) -> Iterator[bytes]:
-    """In the background of a terminal there is no input: reading would stop us."""
-    with contextlib.suppress(OSError):
-        if not os.isatty(source) or os.tcgetpgrp(source) == os.getpgrp():
-            yield from iter(lambda: os.read(source, _CHUNK_BYTES), b"")
-
-
-@contextlib.contextmanager
-def _raw_terminal() -> Iterator[None]:
-    former = termios.tcgetattr(sys.stdin)
-    tty.setraw(sys.stdin)
-    try:
-        yield
-    finally:
-        termios.tcsetattr(sys.stdin, termios.TCSADRAIN, former)
+def _pieces(file: int) -> Iterator[bytes]:
+    return iter(lambda: os.read(file, _CHUNK_BYTES), b"")

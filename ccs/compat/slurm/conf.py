@@ -80,7 +80,7 @@ def _logical_lines(path: Path) -> Iterator[tuple[int, str]]:
         raise InvalidInput(f"{path} is over 16 MiB, which no config of Slurm's is.")
     parts: list[str] = []
     for number, text in enumerate([*data.decode("utf-8-sig", "replace").splitlines(), ""], 1):
-        text = _COMMENT.sub("", text).replace("\\#", "#")
+        text = _COMMENT.sub("", text).replace("\\#", "#").replace("\N{NO-BREAK SPACE}", " ")
         parts.append(text.rstrip().removesuffix("\\"))
         if not text.rstrip().endswith("\\"):
             if whole := "".join(parts).strip():

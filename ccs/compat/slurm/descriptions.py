@@ -7,8 +7,9 @@ from typing import TypeAlias
 import ccs
 from ccs.client.results import Node
 from ccs.compat.slurm.arguments import VERSION
-from ccs.compat.slurm.jobs import MIN_JOB_AGE, NULL, Job, chosen, find, folded, tres
+from ccs.compat.slurm.jobs import MIN_JOB_AGE, NULL, Job, tres
 from ccs.compat.slurm.notation import format_duration, format_instant
+from ccs.compat.slurm.selection import chosen, find, folded
 from ccs.compat.slurm.sinfo import gres, is_unlimited, members, state
 from ccs.model.hosts import expand_hosts, fold_hosts
 from ccs.model.limits import MAX_ARRAY_SIZE

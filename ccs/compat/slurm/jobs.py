@@ -3,29 +3,22 @@
 import contextlib
 import grp
 import pwd
-import re
 import shlex
-from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cache, cached_property
 
 import ccs
-from ccs.client.notation import parse_array
 from ccs.client.results import Record, Story
-from ccs.compat.slurm.arguments import Given, items
 from ccs.compat.slurm.notation import format_indices, format_size
-from ccs.model.errors import InvalidInput
-from ccs.model.hosts import expand_hosts, fold_hosts
-from ccs.model.limits import MAX_PAGE_SIZE
+from ccs.model.hosts import fold_hosts
 from ccs.model.states import State
-from ccs.model.terms import Kind
 
 MIN_JOB_AGE = timedelta(minutes=5)
 """How long squeue lists a job after its end."""
 NULL = "(null)"
 
-_CODES = {
+CODES = {
     "PENDING": "PD",
     "RUNNING": "R",
     "COMPLETING": "CG",
@@ -48,8 +41,6 @@ _CODES = {
 }
 _FAILURES = {"memory": "OUT_OF_MEMORY", "node-lost": "NODE_FAIL"}
 _REASONS = {"node-lost": "NodeDown", "launch": "JobLaunchFailure"}
-_ID = re.compile(r"(\d{1,18})(?:_(?:\*|\[?([\d,:%-]+)\]?))?(?:\.\w+)?", re.ASCII)
-_ID_IN_LIST = re.compile(r"(?:[^\s,\[]|\[[^\]]*\]?)+")
 
 
 class Lookups:
@@ -88,6 +79,13 @@ class Job:
         return self.record.label
 
     @property
+    def raw_id(self) -> int:
+        """In Slurm an array's last element has the array's id, and clients watch that row."""
+        indices = map(str, self.indices or [self.record.array_index])
+        is_last = self.label("last-index") in indices
+        return self.record.array_id if is_last and self.record.array_id else self.record.id
+
+    @property
     def index(self) -> str:
         if len(self.indices) > 1:
             limit = self.label("at-once", "")
@@ -106,7 +104,7 @@ class Job:
 
     @property
     def code(self) -> str:
-        return _CODES[self.state].replace("OOM", "F")  # Several clients' tables lack it.
+        return CODES[self.state].replace("OOM", "F")  # Several clients' tables lack it.
 
     @property
     def reason(self) -> str:
@@ -225,92 +223,3 @@ def tres(cpus: int, memory_mib: int, gpus: int, nodes: int = 0) -> str:
 def exit_status(record: Record) -> int:
     """For a command that has waited for it."""
     return 0 if record.state is State.COMPLETED else record.exit_code or 1
-
-
-def find(client: "ccs.Client", ids: Iterable[str]) -> list[Record]:
-    """The jobs of `7`, `7_3`, `7_[1-5]` or `7.0`, each once. An id that names none is left out."""
-    wanted: dict[int, set[int] | None] = {}
-    for text in (each for listed in ids for each in _ID_IN_LIST.findall(listed)):
-        if not (match := _ID.fullmatch(text)):
-            raise InvalidInput(f"Invalid job id: {text}")
-        id = int(match[1])
-        earlier = wanted.get(id, set())
-        is_whole = earlier is None or not match[2]
-        wanted[id] = None if is_whole else {*(earlier or ()), *parse_array(match[2]).indices}
-
-    def is_wanted(record: Record) -> bool:
-        indices = wanted.get(record.array_id or 0, set())
-        return wanted.get(record.id, ()) is None or indices is None or record.array_index in indices
-
-    numbers = list(wanted)
-    found = {
-        record.id: record
-        for start in range(0, len(numbers), MAX_PAGE_SIZE)
-        for record in client.list(*numbers[start : start + MAX_PAGE_SIZE], all=True)
-    }
-    return [record for record in found.values() if record.kind is Kind.JOB and is_wanted(record)]
-
-
-def parse_states(text: str) -> set[str]:
-    names = {code: name for name, code in _CODES.items()}
-    asked = {names.get(word, word) for word in items(text.upper())}
-    if unknown := asked - _CODES.keys() - {"ALL"}:
-        raise InvalidInput(f"Invalid job state specified: {min(unknown)}")
-    return set(_CODES) if "ALL" in asked else asked
-
-
-def chosen(client: "ccs.Client", records: Iterable[Record], given: Given) -> list[Job]:
-    """The jobs that pass the filters which squeue, sacct and scancel have in common."""
-    lookups = Lookups(client)
-    jobs = [Job(record, lookups) for record in records if record.kind is Kind.JOB]
-    allowed: dict[str, Collection[str]] = {
-        name: given[name].split(",")
-        for name in ("name", "partition", "account", "qos", "wckey")
-        if given.get(name)
-    }
-    if given.get("user"):
-        allowed["user"] = users(given)
-    if "states" in given:
-        allowed["states"] = parse_states(given["states"])
-    for name, values in allowed.items():
-        jobs = [job for job in jobs if _value(job, name) in values]
-    if given.get("nodelist"):
-        nodes = set(expand_hosts(given["nodelist"]))
-        jobs = [job for job in jobs if nodes.intersection(job.record.nodes)]
-    if reservation := given.get("reservation"):
-        ids = {r.id for r in client.list() if reservation in (r.name, str(r.id), str(r.array_id))}
-        jobs = [job for job in jobs if job.record.inside in ids]
-    return jobs
-
-
-def _value(job: Job, name: str) -> object:
-    if name == "states":
-        return job.state
-    return job.label(name) if name in ("qos", "wckey") else getattr(job.record, name)
-
-
-def users(given: Given) -> list[str]:
-    """By name, also where a uid is given."""
-    names = items(given.get("user"))
-    for place, name in enumerate(names):
-        with contextlib.suppress(KeyError, ValueError, OverflowError):
-            names[place] = pwd.getpwuid(int(name)).pw_name
-    return names
-
-
-def only_user(given: Given) -> str | None:
-    """For the island to filter by."""
-    return names[0] if len(names := users(given)) == 1 else None
-
-
-def folded(jobs: Sequence[Job]) -> list[Job]:
-    """An array's waiting elements as one row."""
-    rows: dict[object, list[Job]] = {}
-    for job in jobs:
-        record = job.record
-        key = (record.array_id, job.reason) if record.array_id and job.is_pending else record.id
-        rows.setdefault(key, []).append(job)
-    return [
-        Job(row[0].record, row[0].lookups, tuple(job.record.array_index or 0 for job in row))
-        for row in rows.values()
-    ]

@@ -14,7 +14,7 @@ from ccs.model.time import DAY, HOUR, MINUTE, Seconds
 _DURATION = re.compile(r"(?:(\d{1,9})-)?(\d{1,9})(?::(\d{1,9}))?(?::(\d{1,9}))?", re.ASCII)
 _SIZE = re.compile(r"(\d{1,15}(?:\.\d{1,9})?)(?:([kmgt])i?b?)?", re.ASCII)
 _OFFSET = re.compile(r"now(?:([-+])(\d{1,9})([a-z]*))?", re.ASCII)
-_US_DATE = re.compile(r"(\d\d)[/.]?(\d\d)(?:[/.]?(\d\d))?(?:-(.+))?", re.ASCII)
+_US_DATE = re.compile(r"(\d\d)[/.]?(\d\d)(?:[/.]?(\d\d))?(?:-(\d\d?:.+))?", re.ASCII)
 _UNITS = {"seconds": 1, "minutes": MINUTE, "hours": HOUR, "days": DAY, "weeks": 7 * DAY}
 _TIMES_OF_DAY = {"midnight": "00:00", "elevenses": "11:00", "fika": "15:00", "teatime": "16:00"}
 _SIZE_UNITS = "KMGTP"

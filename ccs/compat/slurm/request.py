@@ -82,8 +82,10 @@ def batch_request(
         raise InvalidInput("--open-mode is append or truncate.")
     if "array" in given:
         options["array"] = _array(given)
-        if at_once := parse_array(options["array"]).at_once:  # For squeue.
-            options["label"] = options.get("label", {}) | {"at-once": str(at_once)}
+        array = parse_array(options["array"])
+        facts = {"at-once": array.at_once, "last-index": max(array.indices)}  # For the listings.
+        labels = {name: str(fact) for name, fact in facts.items() if fact is not None}
+        options["label"] = options.get("label", {}) | labels
     for name in given.keys() & {"output", "error", "input"}:
         options[name] = _file(given[name], given.get("job-name", ""))
     if given.get("open-mode", "").lower().startswith("a"):

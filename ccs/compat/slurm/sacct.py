@@ -9,7 +9,7 @@ import ccs
 from ccs.compat.slurm.arguments import Given, Grammar, items
 from ccs.compat.slurm.console import printable
 from ccs.compat.slurm.island import connect
-from ccs.compat.slurm.jobs import Job, chosen, find, folded, only_user
+from ccs.compat.slurm.jobs import Job
 from ccs.compat.slurm.notation import (
     format_duration,
     format_instant,
@@ -17,6 +17,7 @@ from ccs.compat.slurm.notation import (
     midnight,
     parse_instant,
 )
+from ccs.compat.slurm.selection import chosen, find, folded, only_user
 from ccs.compat.slurm.shape import read
 from ccs.model.errors import InvalidInput
 
@@ -55,7 +56,7 @@ def _fields(unit: str | None) -> dict[str, tuple[int, Callable[[Job], object]]]:
     """With their widths. A negative one aligns to the left."""
     return {
         "JobID": (-12, lambda job: job.id),
-        "JobIDRaw": (-12, lambda job: job.record.id),
+        "JobIDRaw": (-12, lambda job: job.raw_id),
         "JobName": (10, lambda job: job.record.name),
         "State": (10, lambda job: job.state),
         "Reason": (22, lambda job: job.reason),

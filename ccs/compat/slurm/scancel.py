@@ -7,7 +7,7 @@ from ccs.client.notation import parse_signal
 from ccs.compat.slurm.arguments import Given, Grammar
 from ccs.compat.slurm.console import notice
 from ccs.compat.slurm.island import connect
-from ccs.compat.slurm.jobs import chosen, find, only_user
+from ccs.compat.slurm.selection import chosen, find, only_user
 from ccs.compat.slurm.shape import read
 from ccs.model.errors import CcsError, Denied, InvalidInput, NotFound, Refused
 

@@ -1,6 +1,7 @@
 """`scontrol`: what clients and job scripts use, and an operator's commonest changes."""
 
 import os
+import signal
 import time
 from collections.abc import Callable, Iterable, Sequence
 from datetime import timedelta
@@ -12,9 +13,9 @@ from ccs.compat.slurm import descriptions
 from ccs.compat.slurm.arguments import Given, Grammar
 from ccs.compat.slurm.console import notice, printable
 from ccs.compat.slurm.island import connect
-from ccs.compat.slurm.jobs import find
 from ccs.compat.slurm.notation import parse_duration
 from ccs.compat.slurm.request import request
+from ccs.compat.slurm.selection import find
 from ccs.model.errors import CcsError, InvalidInput, NotFound
 from ccs.model.hosts import expand_hosts, fold_hosts
 from ccs.model.notation import listing
@@ -49,7 +50,7 @@ def main(words: Sequence[str]) -> int:
         "ping": _ping,
         **dict.fromkeys(("hold", "uhold"), _hold),
         "release": lambda given, ids: _each(given, ids, ccs.Client.release, _is_held),
-        "requeue": lambda given, ids: _each(given, ids, ccs.Client.requeue, _is_running),
+        "requeue": _requeue,
     }
     return _pick(verbs, operands)(given, operands[1:])
 
@@ -138,6 +139,13 @@ def _hold(given: Given, ids: list[str]) -> int:
     for error in errors:
         notice(f"error: {error}")
     return int(bool(errors))
+
+
+def _requeue(given: Given, ids: list[str]) -> int:
+    # A job that requeues itself is told to stop before we have the answer, and takes our death for
+    # a failure.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    return _each(given, ids, ccs.Client.requeue, _is_running)
 
 
 def _each(

@@ -11,9 +11,10 @@ import ccs
 from ccs.compat.slurm import layout
 from ccs.compat.slurm.arguments import Given, Grammar, items
 from ccs.compat.slurm.island import connect
-from ccs.compat.slurm.jobs import MIN_JOB_AGE, NULL, Job, chosen, find, folded, only_user
+from ccs.compat.slurm.jobs import MIN_JOB_AGE, NULL, Job
 from ccs.compat.slurm.layout import Field
 from ccs.compat.slurm.notation import format_duration, format_instant, parse_number
+from ccs.compat.slurm.selection import chosen, find, folded, only_user
 from ccs.model.errors import InvalidInput, NotFound
 from ccs.model.hosts import fold_hosts
 

@@ -48,7 +48,8 @@ def main(words: Sequence[str]) -> int:
             return _run_step(client, client.get(id), given, command)
         if "overcommit" in given:
             raise InvalidInput("--overcommit cannot be honoured for a job: use it under salloc.")
-        asked = overridden(from_environment("SLURM"), given)
+        # Under a real Slurm, these variables describe its job, and ask nothing of ours.
+        asked = overridden({} if "SLURM_JOB_ID" in os.environ else from_environment("SLURM"), given)
         with Allocation(client, {"job-name": os.path.basename(command[0])} | asked) as allocation:
             os.environ.update(allocation.variables())
             own = {name: given[name] for name in given.keys() - _OF_THE_JOB}

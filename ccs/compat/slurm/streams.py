@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
+from ccs.client.terminal import write_all
 from ccs.compat.slurm.arguments import Given
 
 _MOST_HELD_BYTES = 64 * 1024
@@ -72,8 +73,7 @@ class Streams:
         if self._label and data:
             lines = data.removesuffix(b"\n").split(b"\n")
             data = b"".join(self._label % rank + line + b"\n" for line in lines)
-        while data:
-            data = data[os.write(self._files[rank, stderr], data) :]
+        write_all(self._files[rank, stderr], data)
 
     def _open(self, pattern: str, variables: Mapping[str, str]) -> int:
         path = os.path.join(self._directory, file_name(pattern, variables))
