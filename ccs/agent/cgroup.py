@@ -89,8 +89,6 @@ class Cgroup:
 
     @property
     def cpu_time_ms(self) -> int | None:
-        if (nanoseconds := self._number("cpuacct", "cpuacct.usage")) is not None:
-            return nanoseconds // 10**6
         microseconds = self._number("cpuacct", "cpu.stat", "usage_usec")
         return None if microseconds is None else microseconds // 10**3
 

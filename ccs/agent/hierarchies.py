@@ -34,7 +34,8 @@ def discover() -> Confinement:
     usable: list[Hierarchy] = []
     missing, why = set(_WANTED), "the kernel offers no such controller to the agent's cgroup"
     for own in sorted(own_cgroups(), key=lambda each: each.version):
-        if not missing & own.controllers or (own.version == 2 and missing == {"cpuacct"}):
+        # CPU time alone is not worth a cgroup: the shepherd can add it up too.
+        if not missing & own.controllers - {"cpuacct"}:
             continue
         try:
             hierarchy = claim(own, frozenset(missing))

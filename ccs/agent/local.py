@@ -182,7 +182,7 @@ class LocalNode(Runner):
     async def _list_seats(self, attempt: Attempt) -> pb.Answer:
         job = self._running.get(attempt)
         if job and not job.directory.launched.exists():
-            await self._bell.wait(job.directory)
+            await asyncio.sleep(_LOOK_AGAIN_SECONDS / 2)
         if not (job and job.order and job.directory.launched.exists()):
             return pb.Answer(too_early=True)
         return pb.Answer(seats=map(_seat, job.order.seats))

@@ -1,7 +1,6 @@
 """Finds and signals all the processes of a job, without root or cgroups."""
 
 import contextlib
-import hashlib
 import os
 import resource
 import signal
@@ -15,6 +14,7 @@ from ccs.agent.syscalls import libc
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
 _RLIMIT_LOCKS = 10
+_PRIME = 54_043_195_528_445_869
 _BRANDS = range(2**62, 2**62 + 2**56)
 
 
@@ -109,7 +109,8 @@ def send(pids: Iterable[int], *signals: int) -> None:
 
 
 def _brand(attempt: Path) -> int:
-    return _BRANDS.start + int.from_bytes(hashlib.blake2b(bytes(attempt), digest_size=7).digest())
+    """Without hashlib, whose OpenSSL would make each fork dearer."""
+    return _BRANDS.start + int.from_bytes(bytes(attempt)) % _PRIME
 
 
 def _listed_children(pid: int) -> list[int]:

@@ -109,7 +109,7 @@ class _Shepherd:
         except CannotStart as error:
             return Result(error.exit_code, reason=str(error), failure="launch")
         self._began = time.monotonic()  # The job's clock starts here, however long the launch took.
-        self._directory.announce(self._directory.launched)
+        self._directory.announce(self._directory.launched, ring=not self._command)
         put_off, self._put_off = self._put_off or [], None
         for words in put_off:
             self._obey(words)

@@ -101,10 +101,14 @@ class AttemptDirectory:
     def ring(self) -> None:
         _send(self._spool / "bell", self.path.name)
 
-    def announce(self, marker: Path) -> None:
+    def announce(self, marker: Path, *, ring: bool = True) -> None:
         with contextlib.suppress(OSError):  # A full disk must not end the job.
-            os.close(os.open(marker, os.O_WRONLY | os.O_CREAT, 0o600))
-        self.ring()
+            try:
+                os.link(self.started, marker)  # That is cheaper than a new file.
+            except OSError:
+                marker.touch()
+        if ring:
+            self.ring()
 
     def lease_left(self) -> float:
         """In seconds. A node on the head has no lease, and needs none."""

@@ -142,6 +142,16 @@ def test_a_first_attempt_empties_the_output_and_a_later_one_adds_to_it(rig):
     assert (rig.work / "log-900").read_text() == "1\n2\n"
 
 
+def test_a_job_can_have_a_wrapper_and_a_file_for_each_stream(rig):
+    (rig.work / "in").write_text("read\n")
+    (rig.work / "out-n1").write_text("kept\n")
+    files = {"input": b"in", "output": b"out-%N", "error": b"err-%6j-%%-%x", "append": True}
+    order = rig.start("cat; echo $A >&2", wrapper=[b"env", b"A=wrapped"], **files)
+    assert rig.finish(order).exit_code == 0
+    assert (rig.work / "out-n1").read_text() == "kept\nread\n"
+    assert (rig.work / f"err-{order.attempt.id:06}-%-%x").read_text() == "wrapped\n"
+
+
 def test_local_nodes_share_the_host_out_only_if_they_all_fit():
     small, large = Gpu("t4", 1), Gpu("a100-sxm4", 1)
     found = [DetectedGpu("GPU-small", small), DetectedGpu("GPU-large", large)]

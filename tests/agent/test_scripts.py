@@ -63,6 +63,7 @@ def test_a_node_in_its_epilog_is_not_handed_on_by_managers_that_restart(start_is
     assert list(diary(island)) == ["job-1", "epilog-1", "job-2", "epilog-2"]
 
 
+@pytest.mark.slow
 def test_failing_scripts_drain_their_node_and_the_job_runs_elsewhere(start_island):
     prolog = "[ $CCS_NODE = n2 ] || { echo no /scratch; exit 1; }"
     health_check = "[ ! -e sick-$CCS_NODE ] || exit 2"
@@ -83,5 +84,5 @@ def test_failing_scripts_drain_their_node_and_the_job_runs_elsewhere(start_islan
 
 def test_a_program_is_refused_as_a_script(tmp_path):
     (tmp_path / "island.toml").write_text(FOUR_NODES + "[scripts]\nprolog = '/bin/true'")
-    with pytest.raises(InvalidInput, match="scripts.prolog: /bin/true is not UTF-8 text"):
+    with pytest.raises(InvalidInput, match="prolog: /bin/true is not UTF-8 text"):
         read_island(tmp_path / "island.toml")

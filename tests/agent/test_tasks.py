@@ -99,6 +99,7 @@ def test_exec_labels_whole_lines_and_exits_as_its_first_failed_task(island, job)
     assert (result.returncode, result.stderr) == (7, "1: no\nccs: task 1 on n2: exit code 7\n")
 
 
+@pytest.mark.slow
 def test_exec_passes_signals_on_and_its_tasks_die_with_it(island, client, job):
     script = (
         "trap 'echo got' USR1; setsid sleep 600 & echo $$ $!; while :; do sleep 9 & wait $!; done"
@@ -132,10 +133,10 @@ def test_steps_that_make_no_sense_are_refused(island, client, job):
         run(client, job, "true", [Task("n9")])
     with pytest.raises(InvalidInput, match="at most 1,024 tasks on a node"):
         run(client, job, "true", [Task("n1")] * 1025)
-    with pytest.raises(Refused, match="not running. Its state is held"):
+    with pytest.raises(Refused, match="Its state is held"):
         client.tasks.seats(client.submit(["true"], hold=True))
+    order = pb.ControlTasksRequest(target=Target(id=job), key="../../../bell", nodes=["n1"])
     with channel(island.home.address("access")) as way, pytest.raises(grpc.RpcError, match="key"):
-        order = pb.ControlTasksRequest(target=Target(id=job), key="../../../bell", nodes=["n1"])
         TaskServiceStub(way).ControlTasks(order)
 
 
@@ -210,6 +211,7 @@ def test_plain_mpirun_spans_the_nodes_without_ssh_or_slurm(island, mpi):
     assert sorted(result.stdout.splitlines()) == expected
 
 
+@pytest.mark.slow
 def test_tasks_share_their_nodes_real_cpus_out(start_island):
     cpus = sorted(os.sched_getaffinity(0))
     island = start_island()

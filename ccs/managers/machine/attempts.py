@@ -144,8 +144,7 @@ class Attempts:
         link.ready |= ready
         link.over |= over
         for key in ready | over:
-            # One that has yet to get its order is left to `review`, which tells strays first.
-            if (wanted := self._wanted.get(key)) and link.has_order(key):
+            if wanted := self._wanted.get(key):
                 self._reconcile(key, wanted, [link])
 
     def _want(self, start: pb.Start) -> None:

@@ -59,9 +59,6 @@ class Link:
                 self._batch_bytes = _BATCH_BYTES
             self._batch(start.ByteSize()).orders.starts.append(start)
 
-    def has_order(self, key: Key) -> bool:
-        return key in self._sent
-
     def stop(self, key: Key) -> None:
         self._batch().orders.stops.add(id=key[0], number=key[1], chore=key[2])
 
