@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from ccs.config.document import decoded
 from ccs.config.values import Duration, Table, script_path
 from ccs.model.errors import InvalidInput
 from ccs.model.limits import MAX_SCRIPT_BYTES
@@ -34,12 +35,10 @@ def _text(name: str, key: str, directory: Path) -> str:
     try:
         with open(path, "rb") as file:
             data = file.read(MAX_SCRIPT_BYTES + 1)
-        if len(data) <= MAX_SCRIPT_BYTES and b"\0" not in data:
-            return data.decode("utf-8-sig")
     except OSError as error:
         raise InvalidInput(f"{key}: {path} cannot be read: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        pass
-    raise InvalidInput(
-        f"{key}: {path} is not UTF-8 text of at most 1 MiB. To run a program, call it in a script."
-    )
+    if len(data) > MAX_SCRIPT_BYTES or "\0" in (text := decoded(data)):
+        raise InvalidInput(
+            f"{key}: {path} is not text of at most 1 MiB. To run a program, call it in a script."
+        )
+    return text

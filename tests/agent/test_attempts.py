@@ -130,8 +130,9 @@ def test_a_command_runs_once_after_all_prologs_and_its_end_waits_for_all_epilogs
         for agent in world.agents.values():
             agent.listen()
             agent.advance()
-    assert KEY in world.attempts.new_finishes
-    assert world.commands == 1 or (world.stopping and not world.commands)
+    finish = world.attempts.new_finishes[KEY]
+    runs_again = world.resized and finish.outcome == pb.OUTCOME_UNFIT
+    assert world.commands == 1 or (not world.commands and (world.stopping or runs_again))
     assert all(agent.phase in (None, "done") for agent in world.agents.values())
 
 

@@ -84,5 +84,5 @@ def test_failing_scripts_drain_their_node_and_the_job_runs_elsewhere(start_islan
 
 def test_a_program_is_refused_as_a_script(tmp_path):
     (tmp_path / "island.toml").write_text(FOUR_NODES + "[scripts]\nprolog = '/bin/true'")
-    with pytest.raises(InvalidInput, match="prolog: /bin/true is not UTF-8 text"):
+    with pytest.raises(InvalidInput, match="prolog: /bin/true is not text"):
         read_island(tmp_path / "island.toml")

@@ -10,7 +10,9 @@ import pytest
 from ccs.agent import users
 from ccs.agent.job import CannotStart
 from ccs.rpc.internal import work_pb2 as pb
+from ccs.rpc.v1.island_pb2 import Target
 from ccs.rpc.v1.request_pb2 import Terminal
+from ccs.rpc.v1.tasks_pb2 import RunTasksRequest, StepTask
 from tests.agent.rig import until
 
 
@@ -90,6 +92,23 @@ def test_an_attached_job_can_open_its_own_streams(rig, unix_users, terminal):
     order = start(rig, unix_users[0], script, attached=True, terminal=terminal)
     assert rig.finish(order).exit_code == 0
     assert rig.read(order).data.strip() == b"out"
+
+
+def test_a_task_runs_as_its_jobs_user_on_a_terminal_of_that_users(rig, unix_users):
+    ada = unix_users[0]
+    order = start(rig, ada, "sleep 600")
+    step = RunTasksRequest(
+        target=Target(id=order.attempt.id),
+        key="12345678",
+        attempt=1,
+        arguments=[b"sh", b"-c", b"echo $(id -un) $(stat -c %U $(tty)) $PWD"],
+        tasks=[StepTask(node="n1")],
+        terminal=Terminal(rows=24, columns=80),
+    )
+    call = pb.Call(node="n1", follow=pb.Follow(step=step, ranks=[0], wait=True))
+    until(lambda: rig.stub.Relay(call).followed.events)
+    said = rig.stub.Relay(call).followed.events[0].stdout
+    assert said.decode().split() == [ada.pw_name, ada.pw_name, ada.pw_dir]
 
 
 def test_an_unknown_user_fails_the_job_and_not_the_node(rig):

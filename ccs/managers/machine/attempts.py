@@ -270,6 +270,8 @@ def _sum_up(wanted: _Wanted) -> pb.Finish:
         total.CopyFrom(fatal[0])
         if has_run and total.outcome == pb.OUTCOME_UNFIT:  # On a node that it was to grow onto.
             total.outcome = pb.OUTCOME_LOST
+    elif not has_run and first.outcome == pb.OUTCOME_EXITED:  # That must not pass for success.
+        total.outcome, total.reason = pb.OUTCOME_UNFIT, "one of its nodes left before it began"
     elif starved := next((part for part in parts if part.failure == "memory"), None):
         total.failure, total.reason = starved.failure, starved.reason
     elif first.exit_code and any(
