@@ -62,7 +62,9 @@ def run(
       ccs run --gpus 1 --time 2h -- bash
       sort data | ccs run --mem 32G -- ./analyse > result
     """
-    options = job_options(("--", *words) if _is_bare_command(words) else words, values, request.JOB)
+    options = job_options(
+        ("--", *words) if _is_bare_command(words) else words, values, request.JOB, island
+    )
     if "array" in options:
         raise InvalidInput("`ccs run` runs one job. For the script's --array, use `ccs submit`.")
     on_terminal = not as_json and is_attended()
