@@ -10,8 +10,8 @@ import pytest
 from ccs import State
 from ccs.compat.slurm.commands import NAMES
 from ccs.compat.slurm.notation import format_instant
-from tests.compat.conftest import Shell
-from tests.harness import wait_for
+from tests.compat.conftest import TWO_NODES, Shell
+from tests.harness import CCS, wait_for
 from tests.needs import need
 
 SCRIPT = """\
@@ -187,3 +187,11 @@ def test_the_ranks_of_an_mpi_program_find_each_other_under_srun(shell, mpi):
     script = f"srun -n3 ./{mpi} | sort > ranks"
     shell.run("sbatch", "-W", "-N2", "-n4", "-t5", "--wrap", script, env=as_root)
     assert (shell.workdir / "ranks").read_text() == "0 n1 3\n1 n1 3\n2 n2 3\n"
+
+
+@pytest.mark.slow
+def test_salloc_does_not_wait_for_an_island_that_is_down(start_island):
+    shell = Shell(start_island(TWO_NODES))
+    result = shell.run("salloc", "-t5", CCS, "down", "--kill", check=False)
+    assert result.returncode == 1
+    assert "Unable to contact slurm controller" in result.stderr

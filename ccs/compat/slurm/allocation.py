@@ -15,6 +15,7 @@ from ccs.compat.slurm import commands
 from ccs.compat.slurm.arguments import Given
 from ccs.compat.slurm.console import notice
 from ccs.compat.slurm.enter import Seat, allocation_variables, on_path
+from ccs.compat.slurm.island import connect
 from ccs.compat.slurm.notation import format_instant, parse_number
 from ccs.compat.slurm.request import job_variables, request
 from ccs.model.errors import CcsError, Refused
@@ -48,19 +49,19 @@ class Allocation:
             self._client.cancel(self.job)
             raise
         self._scratch = tempfile.TemporaryDirectory(prefix="ccs-")
-        self._beating = threading.Thread(target=self._beat, daemon=True)
-        self._beating.start()
+        threading.Thread(target=self._beat, daemon=True).start()
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._scratch.cleanup()
-        if self.status is None:
-            with contextlib.suppress(Refused):  # It has ended already.
-                self._client.cancel(self.job)
-            return
-        self._last_word.put(self.status)
-        self._beating.join()
-        ended = self._client.wait(self.job)
+        # Our own client would wait for an island that is down. The job lapses without us.
+        with connect(self._given) as client:
+            if self.status is None:
+                client.withdraw(self.job)
+                return
+            client.get(self.job)
+            self._last_word.put(self.status)
+            ended = client.wait(self.job)
         if ended.state in (State.TIMEOUT, State.CANCELLED) or ended.failure:
             notice(f"Job {ended.id} has ended: {ended.reason or 'it was cancelled'}.")
             self.status = self.status or 1
