@@ -150,7 +150,7 @@ def _status_of(arguments: list[str]) -> int:
 
 
 def _report(error: Exception, as_json: bool) -> None:
-    from ccs.cli.wording import with_local_times
+    from ccs.client.wording import with_local_times
 
     message = error.format_message() if isinstance(error, click.ClickException) else str(error)
     notes = list(getattr(error, "__notes__", ()))

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 import click
 
 import ccs
-from ccs.cli import wording
 from ccs.cli.accounts import account_table
 from ccs.cli.options import DURATION, island_option, json_option
 from ccs.cli.output import notice, print_json, say, table
+from ccs.client import wording
 from ccs.config.client import Entry, as_toml
 
 if TYPE_CHECKING:

@@ -5,10 +5,10 @@ from datetime import datetime
 import click
 
 import ccs
-from ccs.cli import wording
 from ccs.cli.options import island_option, json_option
 from ccs.cli.output import Styled, notice, print_json, say
 from ccs.cli.past import PAST
+from ccs.client import wording
 
 _DEFAULT_LAST = 50
 

@@ -5,10 +5,9 @@ from pathlib import Path
 
 import click
 
-from ccs.cli import wording
 from ccs.cli.options import json_option
 from ccs.cli.output import print_json, say
-from ccs.client import backups
+from ccs.client import backups, wording
 from ccs.config.home import Home
 from ccs.model.notation import count, listing
 

@@ -13,10 +13,11 @@ from typing import Any
 import click
 
 import ccs
-from ccs.cli import progress, wording
+from ccs.cli import progress
 from ccs.cli.farm import campaign_options, described, launch
 from ccs.cli.options import COUNT, DURATION, Parsed, island_option, json_option
 from ccs.cli.output import Styled, notice, print_json, say, table
+from ccs.client import wording
 from ccs.client.campaigns.limits import MAX_TASKS
 from ccs.client.campaigns.results import Campaign, Task, TaskState
 from ccs.client.notation import parse_count

@@ -8,10 +8,11 @@ from typing import Any
 import click
 
 import ccs
-from ccs.cli import request, wording
+from ccs.cli import request
 from ccs.cli.offers import offering
 from ccs.cli.options import ID, island_option, json_option
 from ccs.cli.output import print_json, say
+from ccs.client import wording
 from ccs.client.results import Record
 from ccs.model.errors import CcsError, InvalidInput, Refused
 from ccs.model.states import State

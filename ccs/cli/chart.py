@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from rich.text import Text
 
-from ccs.cli import wording
 from ccs.cli.grid import Row, Window, lay_out
 from ccs.cli.output import printable, shorten, width_of
+from ccs.client import wording
 from ccs.client.results import Bar, Firmness, Node, Plan
 from ccs.model.hosts import fold_hosts
 from ccs.model.notation import count

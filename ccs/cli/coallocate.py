@@ -8,10 +8,11 @@ from typing import Any, cast
 import click
 
 import ccs
-from ccs.cli import request, wording
+from ccs.cli import request
 from ccs.cli.islands import several
 from ccs.cli.options import DURATION, TIME, json_option
 from ccs.cli.output import Styled, notice, print_json, say, table
+from ccs.client import wording
 from ccs.client.groups import Group, GroupState, Part, new_key
 from ccs.client.results import Receipt
 from ccs.model.errors import CcsError, InvalidInput

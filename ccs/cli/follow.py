@@ -9,9 +9,9 @@ from collections.abc import Iterable
 import click
 
 import ccs
-from ccs.cli import wording
 from ccs.cli.options import DURATION, ID, island_option, json_option
 from ccs.cli.output import notice, print_json, say
+from ccs.client import wording
 from ccs.model.errors import CcsError
 from ccs.model.states import State
 from ccs.model.terms import Kind

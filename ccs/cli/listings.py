@@ -9,11 +9,11 @@ from dataclasses import asdict, replace
 import click
 
 import ccs
-from ccs.cli import wording
-from ccs.cli.conditions import tags
 from ccs.cli.islands import ask_each, islands_option, several
 from ccs.cli.options import ID, island_option, json_option
 from ccs.cli.output import Styled, notice, print_json, table
+from ccs.client import wording
+from ccs.client.conditions import tags
 from ccs.client.results import Island, Node, Record
 from ccs.model.hosts import fold_hosts
 from ccs.model.limits import MAX_PAGE_SIZE

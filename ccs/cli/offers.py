@@ -10,9 +10,9 @@ from typing import Any
 import ccs
 from ccs.cli.choice import Counteroffer, Proposal
 from ccs.cli.request import OPTIONS, ranged, split_at_dashes
-from ccs.cli.wording import clock, distance, is_repeated, length
 from ccs.client.notation import split_gpus
 from ccs.client.results import Offer, Refused
+from ccs.client.wording import clock, distance, is_repeated, length
 from ccs.model.notation import count
 from ccs.model.time import MINUTE
 

@@ -6,8 +6,8 @@ import time
 from collections import Counter
 
 import ccs
-from ccs.cli import wording
 from ccs.cli.output import Styled, notice, print_json, say, shorten, table
+from ccs.client import wording
 from ccs.client.campaigns.results import Campaign, CampaignState, Step, Tally
 from ccs.model.errors import CcsError
 from ccs.model.notation import count, format_duration

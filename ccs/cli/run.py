@@ -16,7 +16,7 @@ from typing import Any
 import click
 
 import ccs
-from ccs.cli import request, wording
+from ccs.cli import request
 from ccs.cli.choice import is_attended
 from ccs.cli.follow import copy_output
 from ccs.cli.offers import offering
@@ -24,6 +24,7 @@ from ccs.cli.options import island_option, json_option
 from ccs.cli.output import Styled, notice, print_json, printable
 from ccs.cli.script import job_options
 from ccs.cli.submit import connect, facts
+from ccs.client import wording
 from ccs.client.results import Event, Record
 from ccs.client.terminal import raw_terminal, read_stdin
 from ccs.model.errors import CcsError, InvalidInput, Refused, Unreachable

@@ -5,11 +5,11 @@ from datetime import timedelta
 import click
 
 import ccs
-from ccs.cli import wording
 from ccs.cli.choice import Counteroffer, Proposal
-from ccs.cli.conditions import signal_name
 from ccs.cli.options import DURATION, HOSTS, ID, Parsed, checked, island_option, json_option
 from ccs.cli.output import print_json, say
+from ccs.client import wording
+from ccs.client.conditions import signal_name
 from ccs.client.notation import parse_count, parse_signal
 from ccs.client.results import Offer, Record, Refused
 from ccs.model.hosts import fold_hosts

@@ -11,9 +11,9 @@ from pathlib import Path
 import click
 
 import ccs
-from ccs.cli import wording
 from ccs.cli.options import json_option
 from ccs.cli.output import notice, print_json, say
+from ccs.client import wording
 from ccs.compat.slurm import commands
 from ccs.model.errors import InvalidInput
 from ccs.model.hosts import fold_hosts

@@ -10,14 +10,15 @@ from typing import Any
 import click
 
 import ccs
-from ccs.cli import request, wording
+from ccs.cli import request
 from ccs.cli.choice import lines
-from ccs.cli.conditions import conditions
 from ccs.cli.islands import islands_option, offers_across, several
 from ccs.cli.offers import offering, propose, without
 from ccs.cli.options import TIME, island_option, json_option
 from ccs.cli.output import Styled, notice, print_json, say
 from ccs.cli.script import job_options
+from ccs.client import wording
+from ccs.client.conditions import conditions
 from ccs.client.notation import parse_period
 from ccs.client.results import Receipt
 from ccs.client.times import local_zone_name

@@ -5,10 +5,10 @@ from datetime import UTC, datetime
 import click
 
 import ccs
-from ccs.cli import wording
 from ccs.cli.choice import ask, is_attended
 from ccs.cli.options import DURATION, HOSTS, TIME, island_option, json_option
 from ccs.cli.output import notice, print_json, say
+from ccs.client import wording
 from ccs.client.options import hosts
 from ccs.client.results import Loss
 from ccs.model.errors import Refused

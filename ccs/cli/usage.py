@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Literal
 import click
 
 import ccs
-from ccs.cli import wording
 from ccs.cli.options import island_option, json_option
 from ccs.cli.output import Styled, notice, print_json, printable, say, table
 from ccs.cli.past import PAST
+from ccs.client import wording
 from ccs.model.notation import format_size
 from ccs.model.time import stamp
 

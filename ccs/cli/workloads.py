@@ -9,7 +9,7 @@ import click
 
 import ccs
 from ccs.cli.output import notice, say
-from ccs.cli.wording import as_document
+from ccs.client.wording import as_document
 from ccs.model.machine import Island, Node, Partition
 from ccs.simulator.logs import history, swf
 from ccs.simulator.logs.reading import read_log, usable

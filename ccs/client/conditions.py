@@ -2,8 +2,8 @@
 
 from signal import Signals
 
-from ccs.cli.wording import clock, length, when, with_local_times
 from ccs.client.results import Record
+from ccs.client.wording import clock, length, when, with_local_times
 from ccs.model.notation import count, listing
 from ccs.model.states import State
 
