@@ -1,0 +1,96 @@
+"""How many real jobs, and how many submits, an island takes in a second."""
+
+import asyncio
+import os
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from benchmarks import sites
+from benchmarks.figure import Figure, rate, times
+from benchmarks.sites import Job
+from ccs import AsyncClient, Client, State
+
+_CLIENTS = 32
+
+
+def jobs(scale: float) -> Iterator[Figure]:
+    count, others = sites.scaled(2000, scale), sites.scaled(10_000, scale, step=10)
+    with sites.live_island(sites.WORKSTATION) as island:
+        client = island.client()
+        run_true(client, sites.DECLARED_CPUS)
+        alone = count / sites.timed(lambda: run_true(client, count))
+        add_backlog(client, others)
+        crowded = count / sites.timed(lambda: run_true(client, count))
+
+    what = f"{count:,} real `true` jobs, submit to finish"
+    command, lines = ["xargs", "-P", str(sites.CORES), "-n", "1", "true"], b"x\n" * count
+    xargs = count / sites.timed(lambda: subprocess.run(command, input=lines, check=True))
+    peer, ratio = f"`xargs -P {sites.CORES}`: {rate(xargs)}", alone / xargs
+    yield Figure(what, "a third of `xargs`", rate(alone), peer, times(ratio), 1 / 3 / ratio)
+    yield _beside_slurm("The same", 5, alone, _slurm_jobs, sites.scaled(400, scale))
+    what, ratio = f"The same with {others:,} others waiting", crowded / alone
+    yield Figure(what, "half of that rate", rate(crowded), "", times(ratio), 0.5 / ratio)
+
+
+def submits(scale: float) -> Iterator[Figure]:
+    nodes = sites.scaled(1024, scale, step=128)
+    work = sites.mixed_jobs(sites.scaled(4000, scale))
+    with sites.live_island(sites.centre(nodes)) as island:
+        island.client().submit(["true"], nodes=nodes, time="1h")
+        ours = asyncio.run(submit_all(island.home.path, work))
+    what = f"Durable submits, one a call, from {_CLIENTS} clients"
+    yield _beside_slurm(what, 10, ours, _slurm_submits, nodes, work[: len(work) // 4])
+
+
+def run_true(client: Client, count: int) -> None:
+    array = client.submit(["true"], array=range(count), time="1m", output=os.devnull)
+    assert client.wait(array).elements == {State.COMPLETED: count}
+
+
+def add_backlog(client: Client, count: int) -> None:
+    """Jobs that need the whole node, of which one CPU is taken for a day."""
+    client.wait(client.submit(["sleep", "1d"], time="1d", output=os.devnull), start=True)
+    for hours in range(1, 11):
+        wide = {"cpus": sites.DECLARED_CPUS, "time": f"{hours}h"}
+        last = client.submit(["true"], array=range(count // 10), **wide)
+    client.why(last)
+
+
+async def submit_all(home: Path, work: list[Job]) -> float:
+    """Each client has a connection of its own, and waits for each receipt. Returns the rate."""
+
+    async def submit(share: list[Job]) -> None:
+        async with AsyncClient(home=home) as client:
+            for job in share:
+                await client.submit(["true"], nodes=job.nodes, time=f"{job.minutes}m")
+
+    began = time.perf_counter()
+    await asyncio.gather(*(submit(work[first::_CLIENTS]) for first in range(_CLIENTS)))
+    return len(work) / (time.perf_counter() - began)
+
+
+def _beside_slurm(
+    what: str, factor: int, ours: float, measure: Callable[..., float], *arguments: object
+) -> Figure:
+    target = f"{factor} times Slurm"
+    if absent := sites.without_slurm():
+        return Figure(what, target, rate(ours), absent)
+    theirs = measure(*arguments)
+    ratio = ours / theirs
+    return Figure(what, target, rate(ours), f"Slurm: {rate(theirs)}", times(ratio), factor / ratio)
+
+
+def _slurm_jobs(count: int) -> float:
+    with sites.live_slurm() as slurm:
+        began = time.perf_counter()
+        slurm.run("sbatch", "-a", f"1-{count}", "-t", 1, "-o", os.devnull, "--wrap", "true")
+        sites.until_slurm_is_empty(slurm)
+        return count / (time.perf_counter() - began)
+
+
+def _slurm_submits(nodes: int, work: list[Job]) -> float:
+    with sites.live_slurm(nodes, "defer") as slurm:
+        sites.sbatch_all(slurm, [Job(nodes, 60)])
+        return len(work) / sites.timed(lambda: sites.sbatch_all(slurm, work, at_once=8))
