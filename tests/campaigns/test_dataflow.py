@@ -80,6 +80,7 @@ def test_an_input_moves_on_while_another_is_still_in_the_first_step(island):
     assert [task["tries"][0]["local"] for task in provenance(island, done)] == [0, 0, 1, 1]
 
 
+@pytest.mark.slow
 def test_a_step_can_be_a_job_of_several_nodes(island):
     run_file(
         island,
@@ -110,6 +111,7 @@ def test_real_workflows_replay_in_a_right_order(island, name):
     check_replay(island, path, {task[key]: task["parents"] for task in listed})
 
 
+@pytest.mark.slow
 def test_a_workflow_replays_in_a_right_order(island):
     parents = {f"t{n}": [f"t{p}" for p in range(n + 1, 31) if p % n == 0] for n in range(1, 31)}
     listed = [{"name": id, "parents": parents[id], "runtimeInSeconds": 100} for id in parents]

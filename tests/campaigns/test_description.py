@@ -30,6 +30,18 @@ def test_a_glob_names_tasks_by_what_follows_its_fixed_part(tmp_path):
     ]
 
 
+def test_the_files_that_a_command_names_are_part_of_what_it_does(tmp_path):
+    for name in ("fit.py", "model", "log", "a b"):
+        (tmp_path / name).touch()
+    for command, expected in (
+        ("python fit.py --model='model' 2>> log", ["fit.py", "model"]),
+        (["./fit.py", "a b"], ["fit.py", "a b"]),
+    ):
+        (step,) = draw_up({"steps": [{"name": "s", "command": command}]}, tmp_path).definition.steps
+        names = [file.url.decode().rpartition("/")[2] for file in step.programs]
+        assert [name for name in names if name != "sh"] == expected
+
+
 def test_a_range_includes_its_end(tmp_path):
     assert [it["item"] for _, it in tasks_of(tmp_path, range="0-10:5")] == [b"0", b"5", b"10"]
 

@@ -2,6 +2,8 @@ import csv
 import json
 import os
 
+import pytest
+
 from tests.campaigns.jobs import AWAIT, campaign_json, provenance, results
 from tests.harness import wait_for
 
@@ -44,6 +46,7 @@ def test_names_of_files_are_data(island):
     assert "'=1+1" in [row["name"] for row in csv.DictReader(table.splitlines(keepends=True))]
 
 
+@pytest.mark.slow
 def test_failures_are_grouped_and_only_they_are_retried(island):
     script = """read n; echo $n >>tries; [ -e mended ] || case $n in
         2|3) echo "no $n" >&2; exit 3;; 4) kill -SEGV $$;; 5) exec sleep 60;; esac; echo $n"""
@@ -64,6 +67,7 @@ def test_failures_are_grouped_and_only_they_are_retried(island):
     assert [len(task["tries"]) for task in provenance(island, campaign)] == [1, 3, 3, 3, 3]
 
 
+@pytest.mark.slow
 def test_pilots_are_diffuse_and_go_when_the_campaign_is_cancelled(island):
     client = island.client()
     campaign = island.json("map", "--range", "1-50", "--", "sh", "-c", AWAIT)["id"]

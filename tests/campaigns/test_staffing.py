@@ -1,5 +1,6 @@
 import pytest
 
+from benchmarks.campaigns import lower_bound, scaffolds
 from ccs.rpc.v1 import campaign_pb2 as pb
 from ccs.store.database import Database
 from tests.campaigns.rig import Rig, items, step
@@ -97,3 +98,31 @@ def test_status_warns_of_pieces_that_are_too_short_or_too_long(rig, attempt, exp
     pilot.report(**attempt)
     warnings = rig.campaign.warnings
     assert warnings[0].startswith(expected) if expected else not warnings
+
+
+def enzyme_pipeline(rig, *, split):
+    """When it ends on four nodes, by the rig's clock."""
+    inputs = scaffolds()
+    last = step("design", [1], split=pb.Split(count=1) if split else None)
+    rig.start([step("match"), step("clean", [0]), last], items(len(inputs)))
+    began, pilots, ends = rig.now, [rig.pilot(f"n{number}") for number in range(4)], {}
+    while rig.state == "running":
+        for pilot in (each for each in pilots if each not in ends):
+            if pilot.held or pilot.lease():
+                task = next(iter(pilot.held.values()))
+                *first, designs = inputs[int(task.spec.values["item"]) - 1]
+                design = designs[task.spec.inputs[0].offset] if task.spec.step == 2 else 0
+                seconds = [*first, design if split else sum(designs)][task.spec.step]
+                ends[pilot] = rig.now + seconds, seconds, task.number, len(designs)
+        pilot = min(ends, key=ends.get)
+        rig.now, seconds, number, designs = ends.pop(pilot)
+        pieces = pb.Pieces(pieces=[pb.File(offset=at) for at in range(designs)])
+        pilot.report(number, seconds=seconds, outputs=[pb.Output(pieces={2: pieces})])
+    return rig.now - began
+
+
+def test_the_enzyme_pipeline_ends_near_its_bound_and_sooner_if_its_last_step_is_split(rig):
+    whole, split = enzyme_pipeline(rig, split=False), enzyme_pipeline(rig, split=True)
+    assert [progress.done for progress in rig.campaign.steps] == [10, 10, 286]
+    assert lower_bound(split=True) <= split < 1.05 * lower_bound(split=True)
+    assert split < 0.8 * whole

@@ -9,6 +9,8 @@ import pytest
 from tests.campaigns.jobs import AWAIT, results, running
 from tests.harness import wait_for
 
+pytestmark = pytest.mark.slow
+
 PILOT = "ccs.campaigns.pilot"
 # One try in ten fails, after it has written half a result.
 FLAKY_SUM = """BEGIN { printf "sum "; srand(seed); if (rand() < 0.1) exit 1 }
@@ -41,7 +43,6 @@ def farm_under_fire(island, ids, victims):
     return kills, {group.kind: group.tries for group in ended.failures}
 
 
-@pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_100030_ids_give_exactly_10003_right_results_through_failures_and_kills(island):
     victims = [PILOT, PILOT, "campaigns", PILOT, "access", PILOT, "planning", PILOT]

@@ -34,6 +34,7 @@ def web(tmp_path):
         server.shutdown()
 
 
+@pytest.mark.slow
 def test_programs_and_inputs_are_fetched_and_results_go_to_the_first_store_that_works(island, web):
     (island.workdir / "broken").write_text("This is no directory.")
     rows = f"url,sum\n{web}/one,{sha256(b'one' + bytes([10]))}\n{web}/two,{sha256(b'forged')}\n"
@@ -67,6 +68,7 @@ def test_programs_and_inputs_are_fetched_and_results_go_to_the_first_store_that_
     ]
 
 
+@pytest.mark.slow
 def test_a_task_whose_result_cannot_be_stored_is_not_done(island):
     (island.workdir / "results").write_text("This is no directory.")
     ended = run_file(island, '[[steps]]\nname = "s"\ncommand = "echo fine"', check=False)
@@ -74,6 +76,7 @@ def test_a_task_whose_result_cannot_be_stored_is_not_done(island):
     assert [(each["kind"], each["tries"]) for each in ended["failures"]] == [("stage-out", 4)]
 
 
+@pytest.mark.slow
 def test_pilots_leave_unfit_nodes_without_costing_a_try(island):
     done = run_file(
         island,
@@ -142,4 +145,6 @@ def test_the_service_starts_on_first_use_and_mails_a_link_at_the_end(start_islan
         server.stop()
     ((to, message),) = inbox
     assert (to, message["Subject"]) == (["ada@example.org"], "Campaign 1 (true) is done")
-    assert f"file://{island.workdir}/my%20results" in message.get_payload(decode=True).decode()
+    text = message.get_payload(decode=True).decode()
+    assert f"file://{island.workdir}/my%20results" in text
+    assert "http://127.0.0.1:7480/campaigns/1/results.zip" in text

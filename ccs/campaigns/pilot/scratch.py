@@ -90,6 +90,8 @@ class Scratch:
                 raise Unfit(f"The directory of {name} is not there.") from None
             raise Failure("input", f"{name}: {files.cause_of(error)}.") from None
         if not is_right:
+            with contextlib.suppress(OSError):
+                os.unlink(self._copy_of(input.url))  # The next try downloads it anew.
             raise Failure("input changed", f"{os.fsdecode(input.url)} is no longer what it was.")
         return to, False
 

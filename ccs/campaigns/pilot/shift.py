@@ -32,6 +32,7 @@ _WAIT_SECONDS = 1.0
 _PATIENCE_SECONDS = 15 * 60
 """With an island that does not answer."""
 _CHECK_SECONDS = 60
+_LAST_SECONDS = 5
 
 
 class Shift:
@@ -55,7 +56,7 @@ class Shift:
             return
         # Stopping a little early lets it say so, where the limit comes as SIGKILL.
         self._limit = self._limit or welcome.pilot.seconds
-        self._limit -= min(5, self._limit / 20)
+        self._limit -= min(_LAST_SECONDS, self._limit / 20)
         last = pb.ExchangeRequest(leaving=True)
         try:
             with self._outfit(welcome.definition) as outfit:
@@ -109,7 +110,7 @@ class Shift:
 
     def _clear(self, bench: Bench) -> None:
         """Report on the tasks that were killed, and give the others back."""
-        kind = "pilot out of time" if self._seconds_left() <= 1 else "pilot stopped"
+        kind = "pilot out of time" if self._seconds_left() < _LAST_SECONDS else "pilot stopped"
         while not bench.is_empty:
             bench.give_back(everything=True)
             bench.wants_more.wait(_LOOK_SECONDS)

@@ -6,6 +6,7 @@ begins. A draft that was approved either has been renamed by then, or can never 
 """
 
 import contextlib
+import hashlib
 import os
 import shutil
 import time
@@ -28,7 +29,8 @@ class Claim:
     def draft(self, path: bytes, serial: int | None = None) -> bytes:
         directory, slash, name = path.rpartition(b"/")
         number = self.serial if serial is None else serial
-        return b"%s%s.%s.ccs-%d-%d" % (directory, slash, name, self.campaign, number)
+        short = hashlib.sha256(name).hexdigest()[:16].encode()  # The name may be as long as any.
+        return b"%s%s.ccs-%d-%d-%s" % (directory, slash, self.campaign, number, short)
 
     def earlier_drafts(self, path: bytes) -> list[bytes]:
         serials = range(max(1, self.serial - _EARLIER_DRAFTS), self.serial)

@@ -1,6 +1,7 @@
 """What the service demands of a definition and of tasks. The SDK has friendlier checks before."""
 
 import math
+import re
 
 from ccs.client.campaigns import limits
 from ccs.model.errors import InvalidInput
@@ -25,6 +26,8 @@ def check_definition(definition: pb.Definition) -> None:
     _within("the number of a pilot's arguments", len(pilots.command.arguments), 1, 1)
     convert.terms_from_proto(pilots.terms)
     Terms(mail=definition.mail or None)
+    if not re.fullmatch(limits.WEB_ADDRESS, definition.web):
+        raise InvalidInput("A campaign's web address must be one short http or https URL.")
     for place, step in enumerate(definition.steps):
         _within("the length of a step's name", len(step.name), 1, MAX_NAME_LENGTH)
         _within("the length of a command", len(step.command), 1, 100_000)

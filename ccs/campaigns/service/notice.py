@@ -10,12 +10,12 @@ from ccs.rpc.v1 import campaign_pb2 as pb
 _MOST_GROUPS = 10
 
 
-def link_to_results(campaign: pb.Campaign) -> str:
+def _link_to_results(campaign: pb.Campaign) -> str:
     store = campaign.stores[0]
     return os.fsdecode(store) if is_remote(store) else f"file://{quote_from_bytes(store)}"
 
 
-def compose(campaign: pb.Campaign) -> tuple[str, str]:
+def compose(campaign: pb.Campaign, web: str) -> tuple[str, str]:
     """The subject and the text."""
     is_done = campaign.state == pb.CAMPAIGN_STATE_DONE
     title = f"Campaign {campaign.id} ({' '.join(campaign.name.split())})"
@@ -27,7 +27,9 @@ def compose(campaign: pb.Campaign) -> tuple[str, str]:
         counts = (step.done, "done"), (step.failed, "failed"), (left, "not run")
         tally = ", ".join(f"{number:,} {what}" for number, what in counts if number)
         lines.append(f"{step.name}: {tally or 'no tasks'}")
-    lines += ["", f"Results: {link_to_results(campaign)}"]
+    lines += ["", f"Results: {_link_to_results(campaign)}"]
+    if web:
+        lines.append(f"Download, while `ccs web` runs: {web}/campaigns/{campaign.id}/results.zip")
     if len(campaign.stores) > 1:
         lines.append(f"Some may be in other stores: see `ccs campaign export {campaign.id}`.")
     if failures := [group for group in campaign.failures if group.tasks]:

@@ -70,7 +70,7 @@ class Rounds:
             if campaign.state == pb.CAMPAIGN_STATE_RUNNING or campaign.pilots:
                 self._keep_driving(campaign, definition)
             if campaign.owes_mail and id not in self._mails:
-                self._mails[id] = asyncio.create_task(self._mail(campaign, definition.mail))
+                self._mails[id] = asyncio.create_task(self._mail(campaign, definition))
 
     def _mark(self, *, is_wanted: bool) -> None:
         """Tells the island manager to start this service again, and not to end an idle island."""
@@ -100,7 +100,7 @@ class Rounds:
                 self._drivers[campaign.id, place] = thread
                 thread.start()
 
-    async def _mail(self, campaign: pb.Campaign, address: str) -> None:
+    async def _mail(self, campaign: pb.Campaign, definition: pb.Definition) -> None:
         def settle(ledger: Ledger) -> None:
             if ledger.campaign.ended == campaign.ended:
                 ledger.campaign.owes_mail = False
@@ -108,8 +108,9 @@ class Rounds:
         island = self._home.island()
         try:
             if island.operations.mail:
-                to = address or campaign.user
-                await asyncio.to_thread(mail.send, island, to, *notice.compose(campaign))
+                to = definition.mail or campaign.user
+                subject, text = notice.compose(campaign, definition.web)
+                await asyncio.to_thread(mail.send, island, to, subject, text)
         except CcsError as error:
             log.warning("The mail of campaign %d was not sent: %s", campaign.id, error)
             if isinstance(error, Unreachable) and time.time() - campaign.ended < DAY:

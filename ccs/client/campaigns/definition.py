@@ -4,9 +4,11 @@ import contextlib
 import difflib
 import itertools
 import os
+import re
 import shutil
 import sys
 import tempfile
+import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +26,7 @@ from ccs.config.values import suggestion
 from ccs.model.errors import InvalidInput
 from ccs.model.notation import format_duration, listing
 from ccs.model.terms import Terms
+from ccs.model.time import DAY
 from ccs.rpc import convert
 from ccs.rpc.v1 import campaign_pb2 as pb
 from ccs.rpc.v1.request_pb2 import Command
@@ -31,6 +34,8 @@ from ccs.rpc.v1.request_pb2 import Terms as TermsMessage
 
 _NOT_PASSED_ON = (b"CCS_TOKEN=",)
 _HEADERS = {"pilots": "[pilots]", "launchers": "[launchers.slurm]"}
+_WORD = re.compile(r"""[^\s'"=;|&<()]+""")
+_KEEP_LOGS_SECONDS = 30 * DAY
 _OURS = {"input", "inputs", "item", "file", "key"}
 _MAX_HASHED_PROGRAM_BYTES = 256 * 1024 * 1024
 
@@ -71,6 +76,7 @@ def draw_up(description: Mapping[str, Any], directory: Path, *more: str) -> Blue
         or [pb.LauncherChoice()],
         pilots=_pilots(table.pilots, chdir, directory / (table.pilots.logs or workspace)),
         force=table.force,
+        web=table.web.rstrip("/"),
         mail={True: "", False: None}[table.mail] if isinstance(table.mail, bool) else table.mail,
     )
     sources: dict[int, Source] = {}
@@ -106,8 +112,16 @@ def _workspace() -> Path:
         with contextlib.suppress(OSError):
             (directory := home / "campaigns").mkdir(0o700, parents=True, exist_ok=True)
             if directory.stat().st_uid == os.geteuid():
+                _prune(directory)
                 return directory
     return Path(tempfile.mkdtemp(prefix=".ccs-", dir=".")).absolute()
+
+
+def _prune(workspace: Path) -> None:
+    for log in workspace.glob("*.log"):
+        with contextlib.suppress(OSError):
+            if time.time() - log.stat().st_mtime > _KEEP_LOGS_SECONDS:
+                log.unlink()
 
 
 def _pilots(table: PilotsTable, directory: Path, logs: Path) -> pb.PilotSettings:
@@ -175,12 +189,12 @@ def _step(step: StepTable, table: CampaignTable, so_far: pb.Definition, director
 
 def _programs(step: StepTable, directory: Path) -> list[pb.File]:
     """The program, and each argument that names a file: `python fit.py --model=big.bin`."""
-    program = shutil.which(step.command[0]) if "/" not in step.command[0] else step.command[0]
-    words = [program or "", *(word.rpartition("=")[2] for word in step.command[1:])]
-    if step.command[1:2] == ["-c"] and step.command[2:]:
-        words += step.command[2].split()[:1]
+    program = "/" not in step.command[0] and shutil.which(step.command[0])
+    words = [program or "", *step.command]
+    for argument in step.command:  # It may be a script. What that writes to is no program.
+        words += _WORD.findall(re.sub(r">\s*\S+", "", argument))
     found = []
-    for path in dict.fromkeys(os.fsencode(directory / word) for word in words):
+    for path in dict.fromkeys(os.fsencode(directory / os.path.expanduser(word)) for word in words):
         with contextlib.suppress(OSError):
             if os.path.isfile(path) and (stat := os.stat(path)).st_size > _MAX_HASHED_PROGRAM_BYTES:
                 found.append(pb.File(url=path, size=stat.st_size, modified_ns=stat.st_mtime_ns))

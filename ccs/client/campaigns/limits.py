@@ -15,3 +15,4 @@ MAX_OUTPUTS: Final = 1_000
 MAX_PIECES: Final = 9_999
 """Of one task's results, for all later steps together."""
 MAX_GATHERED: Final = 1_000_000
+WEB_ADDRESS: Final = r"^(https?://[!-~]{1,200})?$"

@@ -106,6 +106,7 @@ class CampaignTable(Table):
     chdir: Text = "."
     retries: Retries = 3
     mail: bool | str = True
+    web: str = Field(default="http://127.0.0.1:7480", pattern=limits.WEB_ADDRESS)
     force: bool = False
     pilots: PilotsTable = PilotsTable()
     launchers: dict[Name, dict[str, str | int]] = Field(

@@ -458,11 +458,14 @@ class Definition(_message.Message):
     PILOTS_FIELD_NUMBER: _builtins.int
     FORCE_FIELD_NUMBER: _builtins.int
     MAIL_FIELD_NUMBER: _builtins.int
+    WEB_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     force: _builtins.bool
     """Run even what an earlier campaign has done."""
     mail: _builtins.str
     """Where the last mail goes: an address, or if empty the user's. If absent, there is no mail."""
+    web: _builtins.str
+    """The address of the user's `ccs web`, for the link in that mail."""
     @_builtins.property
     def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___Step]: ...
     @_builtins.property
@@ -483,10 +486,11 @@ class Definition(_message.Message):
         pilots: Global___PilotSettings | None = ...,
         force: _builtins.bool = ...,
         mail: _builtins.str | None = ...,
+        web: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_mail", b"_mail", "mail", b"mail", "pilots", b"pilots"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_mail", b"_mail", "force", b"force", "launchers", b"launchers", "mail", b"mail", "name", b"name", "pilots", b"pilots", "steps", b"steps", "stores", b"stores"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_mail", b"_mail", "force", b"force", "launchers", b"launchers", "mail", b"mail", "name", b"name", "pilots", b"pilots", "steps", b"steps", "stores", b"stores", "web", b"web"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__mail: _TypeAlias = _typing.Literal["mail"]  # noqa: Y015
     _WhichOneofArgType__mail: _TypeAlias = _typing.Literal["_mail", b"_mail"]  # noqa: Y015
