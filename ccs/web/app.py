@@ -1,0 +1,47 @@
+"""Puts the parts together, and turns errors into pages."""
+
+from pathlib import Path
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import BaseRoute, Mount
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp
+
+from ccs.client.access import Identity
+from ccs.client.aio import AsyncClient
+from ccs.model.errors import CcsError, Denied, InvalidInput, NotFound, Refused, Unreachable
+from ccs.web import plan
+from ccs.web.guard import Door, Guard
+from ccs.web.pages import html, page
+
+MAX_FORM_BYTES = 1024 * 1024
+
+_PARTS = (plan,)
+_STATUS = {NotFound: 404, InvalidInput: 400, Denied: 403, Refused: 409, Unreachable: 503}
+
+
+def make_app(client: AsyncClient, identity: Identity, door: Door) -> ASGIApp:
+    routes: list[BaseRoute] = [route for part in _PARTS for route in part.ROUTES]
+    routes.append(Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))))
+    app = Starlette(
+        routes=routes,
+        exception_handlers={CcsError: _error, HTTPException: _error},
+        max_body_size=MAX_FORM_BYTES,  # A route that takes files states its own.
+    )
+    app.state.client, app.state.identity, app.state.door = client, identity, door
+    return Guard(app, door)
+
+
+async def _error(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        status = error.status_code
+        message = "There is no such page." if status == 404 else error.detail
+    else:
+        status = next((code for kind, code in _STATUS.items() if isinstance(error, kind)), 500)
+        message = str(error)
+    if request.method == "POST":
+        return html("answer.html", status, message=message, choices=())
+    return page(request, "error.html", status, message=message, code=status)

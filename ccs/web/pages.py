@@ -1,0 +1,83 @@
+"""What every handler uses: the client, templates, the fields of a form, and its answers.
+
+`static/app.js` sends each `<form method="post">` by itself, with the key that `guard` asks for. The
+handler returns `done`, or returns `html` for the form's `.answer`, or raises a `CcsError`, whose
+message appears there. The form keeps what was typed in any case.
+"""
+
+from typing import Any, cast
+
+import jinja2
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, JSONResponse, Response
+
+from ccs.client import wording
+from ccs.client.access import Identity
+from ccs.client.aio import AsyncClient
+from ccs.model.errors import InvalidInput
+from ccs.model.hosts import fold_hosts
+from ccs.model.notation import count, format_size
+
+
+def _as_text(value: object) -> object:
+    """None shows as nothing, and the bytes of a file name that are not UTF-8 as `?`."""
+    if value is None:
+        return ""
+    if hasattr(value, "__html__"):
+        return value
+    return str(value).encode(errors="replace").decode()
+
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("ccs.web"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    finalize=_as_text,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.globals |= {"wording": wording, "count": count}
+_TEMPLATES.filters |= {
+    "clock": wording.clock,
+    "when": wording.when,
+    "duration": wording.length,
+    "local": wording.with_local_times,
+    "hosts": fold_hosts,
+    "size": format_size,
+    "number": "{:,.0f}".format,
+}
+
+
+def client_of(request: Request) -> AsyncClient:
+    return cast(AsyncClient, request.app.state.client)
+
+
+def identity_of(request: Request) -> Identity:
+    return cast(Identity, request.app.state.identity)
+
+
+def html(template: str, /, status: int = 200, **values: Any) -> Response:
+    return HTMLResponse(_TEMPLATES.get_template(template).render(values), status)
+
+
+def page(request: Request, template: str, /, status: int = 200, **values: Any) -> Response:
+    """A template that extends base.html."""
+    section = request.url.path.split("/")[1]
+    return html(template, status, me=identity_of(request), section=section, **values)
+
+
+def done(say: str, go: str | None = None) -> Response:
+    """A form has done its work. The browser says so, and goes to a path or refreshes its page."""
+    return JSONResponse({"say": _as_text(say), "go": go})
+
+
+async def fields(request: Request) -> dict[str, str]:
+    """The texts of a form that are not blank."""
+    form = await request.form(max_files=1, max_fields=200)
+    return {name: it.strip() for name, it in form.items() if isinstance(it, str) and it.strip()}
+
+
+def required(given: dict[str, str], name: str, complaint: str) -> str:
+    if name not in given:
+        raise InvalidInput(complaint)
+    return given[name]

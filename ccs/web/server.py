@@ -1,0 +1,86 @@
+"""Listens: on loopback, or anywhere with TLS."""
+
+import asyncio
+import contextlib
+import errno
+import ipaddress
+import socket
+from collections.abc import Callable
+from pathlib import Path
+
+import uvicorn
+
+from ccs.client.aio import AsyncClient
+from ccs.model.errors import InvalidInput
+from ccs.web.app import make_app
+from ccs.web.guard import Door
+
+DEFAULT_PORT = 7480
+
+_ISLAND_SECONDS = 20
+
+
+def serve(
+    island: str | None,
+    host: str,
+    port: int | None,
+    tls: tuple[Path, Path] | None,
+    on_ready: Callable[[Door], None],
+) -> None:
+    """Until a signal ends it. `tls` is the files of a certificate and of its key."""
+    with _listen(host, port, has_tls=tls is not None) as listener:
+        address, port = listener.getsockname()[:2]
+        name = socket.getfqdn() if ipaddress.ip_address(address).is_unspecified else host
+        door = Door(f"[{name}]" if ":" in name else name, port, has_tls=tls is not None)
+        asyncio.run(_run(island, listener, door, tls, on_ready))
+
+
+async def _run(
+    island: str | None,
+    listener: socket.socket,
+    door: Door,
+    tls: tuple[Path, Path] | None,
+    on_ready: Callable[[Door], None],
+) -> None:
+    async with AsyncClient(island, timeout=_ISLAND_SECONDS) as client:
+        certificate, key = tls or (None, None)
+        config = uvicorn.Config(
+            make_app(client, await client.access.whoami(), door),
+            ssl_certfile=certificate,
+            ssl_keyfile=key,
+            log_level="warning",  # An access log would hold the key.
+            proxy_headers=False,
+            server_header=False,
+            timeout_graceful_shutdown=1,
+        )
+        try:
+            config.load()
+        except OSError:
+            raise InvalidInput(
+                f"{certificate} and {key} are not a certificate and its key, in PEM format."
+            ) from None
+        on_ready(door)
+        await uvicorn.Server(config).serve([listener])
+
+
+def _listen(host: str, port: int | None, *, has_tls: bool) -> socket.socket:
+    if port is None:
+        with contextlib.suppress(InvalidInput):
+            return _listen(host, DEFAULT_PORT, has_tls=has_tls)
+    try:
+        family, *_, address = socket.getaddrinfo(host, port or 0, type=socket.SOCK_STREAM)[0]
+        if not has_tls and not ipaddress.ip_address(address[0]).is_loopback:
+            raise InvalidInput(
+                "Beyond loopback it needs TLS: give --cert and --key. Or leave --host out, and "
+                f"forward the port: ssh -L {port or DEFAULT_PORT}:localhost:{port or DEFAULT_PORT}"
+                f" {socket.gethostname()}"
+            )
+        listener = socket.create_server(address, family=family)
+    except UnicodeError:
+        raise InvalidInput(f"{host!r} is not a host's name or address.") from None
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise InvalidInput(f"Port {port} is taken. Give another, or --port 0.") from None
+        raise InvalidInput(f"Cannot listen on {host}: {error.strerror}.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
