@@ -46,7 +46,9 @@ def visit(browser):
         page.set_default_timeout(60_000)
         page.on("dialog", lambda dialog: dialog.accept())
         page.on("pageerror", faults.append)
-        page.on("console", lambda line: "Content Security" in line.text and faults.append(line.text))
+        page.on(
+            "console", lambda line: "Content Security" in line.text and faults.append(line.text)
+        )
         page.goto(f"{path}{'&' if '?' in path else '?'}key={site.key}")
         return page
 
