@@ -20,6 +20,7 @@ from ccs.cli.output import Styled, notice, print_json, say, table
 from ccs.client import wording
 from ccs.client.campaigns.limits import MAX_TASKS
 from ccs.client.campaigns.results import Campaign, Task, TaskState
+from ccs.client.campaigns.wording import seconds, standing, tally
 from ccs.client.notation import parse_count
 from ccs.model.errors import InvalidInput
 
@@ -95,7 +96,7 @@ def ls(all: bool, island: str | None, as_json: bool) -> None:
 def _row(each: Campaign) -> tuple[str, ...]:
     state = Styled(each.state, fg=progress.COLOURS.get(each.state))
     end = each.ended or each.expected_end
-    tasks = progress.tally(each.tasks)
+    tasks = tally(each.tasks)
     return str(each.id), each.name, each.user, state, tasks, wording.when(end) if end else ""
 
 
@@ -153,7 +154,7 @@ def _task_row(task: Task) -> tuple[str, ...]:
     if task.tries:
         last = task.tries[-1]
         tries, node = str(len(task.tries)), last.node
-        took = progress.seconds(last.end and last.end - last.start)
+        took = seconds(last.end and last.end - last.start)
         words = ": ".join(filter(None, [last.kind, *last.message.splitlines()[-1:]]))
     priority = str(task.priority or "")
     return str(task.number), task.step, task.name, state, tries, node, took, priority, words
@@ -243,7 +244,7 @@ def _changing(name: str, summary: str) -> None:
         if as_json:
             print_json(changed)
         else:
-            say(progress.standing(changed) if changed else f"Campaign {id} is forgotten.")
+            say(standing(changed) if changed else f"Campaign {id} is forgotten.")
 
 
 _changing("pause", "Let running tasks finish, and begin no more.")

@@ -3,14 +3,14 @@
 import shutil
 import sys
 import time
-from collections import Counter
 
 import ccs
 from ccs.cli.output import Styled, notice, print_json, say, shorten, table
 from ccs.client import wording
 from ccs.client.campaigns.results import Campaign, CampaignState, Step, Tally
+from ccs.client.campaigns.wording import pilots, seconds, standing, tally
 from ccs.model.errors import CcsError
-from ccs.model.notation import count, format_duration
+from ccs.model.notation import count
 
 COLOURS = {"running": "green", "paused": "yellow", "failed": "red", "cancelled": "bright_black"}
 
@@ -26,37 +26,11 @@ def heading(campaign: Campaign) -> str:
     return f"Campaign {campaign.id} ({campaign.name}) has {tasks}{steps}. {results}"
 
 
-def tally(tasks: Tally) -> str:
-    skipped = f" ({tasks.skipped:,} skipped)" if tasks.skipped else ""
-    others = (
-        f", {n:,} {what}" for n, what in ((tasks.running, "running"), (tasks.failed, "failed")) if n
-    )
-    return f"{tasks.done:,} of {tasks.total:,} done{skipped}{''.join(others)}"
-
-
-def seconds(value: float | None) -> str:
-    if value is None:
-        return ""
-    if value < 1:
-        return f"{value * 1000:.3g}ms"
-    return f"{value:.1f}s" if value < 60 else format_duration(round(value))
-
-
-def standing(campaign: Campaign) -> str:
-    state = campaign.state
-    verb = {state.FAILED: "has failed", state.DRAFT: "is being made"}.get(state, f"is {state}")
-    when = ""
-    if campaign.ended:
-        when = f", after {seconds((campaign.ended - campaign.created).total_seconds())}"
-    line = f"Campaign {campaign.id} ({campaign.name}) {verb}{when}: {tally(campaign.tasks)}."
-    return f"{line} {campaign.reason or ''}".strip()
-
-
 def show(campaign: Campaign) -> None:
     say(standing(campaign))
     facts = [
         ("Expected end", wording.when(campaign.expected_end) if campaign.expected_end else ""),
-        ("Pilots", _pilots(campaign)),
+        ("Pilots", pilots(campaign)),
         ("Done through", ", ".join(f"{it} {n:,}" for it, n in campaign.launchers.items())),
         ("Results", ", or ".join(campaign.stores)),
     ]
@@ -129,7 +103,7 @@ def _live_line(campaign: Campaign) -> str:
     outlook = f"ends {wording.distance(campaign.expected_end)}" if campaign.expected_end else ""
     if not any(pilot.state == "running" for pilot in campaign.pilots):
         outlook = (
-            "paused" if campaign.state is CampaignState.PAUSED else f"pilots: {_pilots(campaign)}"
+            "paused" if campaign.state is CampaignState.PAUSED else f"pilots: {pilots(campaign)}"
         )
     return f"{_bar(campaign.tasks)} {tally(campaign.tasks)}{outlook and '; '}{outlook}"
 
@@ -137,22 +111,6 @@ def _live_line(campaign: Campaign) -> str:
 def _bar(tasks: Tally) -> str:
     filled = _BAR * tasks.done // (tasks.total or 1)
     return "█" * filled + "·" * (_BAR - filled)
-
-
-def _pilots(campaign: Campaign) -> str:
-    if campaign.state.is_final:
-        return ""
-    states = Counter(pilot.state for pilot in campaign.pilots)
-    cpus = sum(pilot.cpus for pilot in campaign.pilots if pilot.state == "running")
-    words = [f"{states['running']} running with {count(cpus, 'CPU')}"] if cpus else []
-    if states["starting"]:
-        words.append(f"{states['starting']} starting")
-    if waiting := states["wanted"] + states["pending"]:
-        starts = [each.start for each in campaign.pilots if each.state == "pending" and each.start]
-        words.append(
-            f"{waiting} waiting" + (f" until {wording.clock(min(starts))}" if starts else "")
-        )
-    return ", ".join(words) or "none"
 
 
 def _step_row(step: Step) -> tuple[str, ...]:

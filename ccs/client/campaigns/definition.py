@@ -192,7 +192,7 @@ def _programs(step: StepTable, directory: Path) -> list[pb.File]:
     program = "/" not in step.command[0] and shutil.which(step.command[0])
     words = [program or "", *step.command]
     for argument in step.command:  # It may be a script. What that writes to is no program.
-        words += _WORD.findall(re.sub(r">\s*\S+", "", argument))
+        words += _WORD.findall(re.sub(r">+\s*\S+", "", argument))
     found = []
     for path in dict.fromkeys(os.fsencode(directory / os.path.expanduser(word)) for word in words):
         with contextlib.suppress(OSError):
