@@ -4,6 +4,7 @@ import subprocess
 import pytest
 
 from ccs.client.campaigns.placeholders import Template
+from ccs.model.errors import InvalidInput
 
 NASTY = b"""a  b'; touch pwned; '" $(touch pwned) `touch pwned` * \\ {item} \xff\n-x"""
 
@@ -29,6 +30,14 @@ def run(command, directory, **values):
 def test_a_value_reaches_the_command_as_data(command, tmp_path):
     assert run(command, tmp_path, item=NASTY) == b"<" + NASTY + b">"
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("shell", ["sh", "bash"])
+def test_arithmetic_takes_only_numbers(shell, tmp_path):
+    command = [shell, "-c", 'echo $(({item} * ({item} + 1))) "$(({item} - 1))" {other}']
+    assert run(command, tmp_path, item=b"7", other=b"a  b") == b"56 6 a  b\n"
+    with pytest.raises(InvalidInput, match="no whole number"):
+        run(command, tmp_path, item=b"x[$(touch pwned)]", other=b"")
 
 
 def test_other_braces_belong_to_the_command(tmp_path):

@@ -1,4 +1,8 @@
-"""On a cluster of several users. Its nodes are emulated, so pilots start but never call."""
+"""On clusters of several users. At `site` the nodes are emulated, so its pilots never call."""
+
+import contextlib
+import json
+from pathlib import Path
 
 import pytest
 
@@ -7,7 +11,9 @@ from ccs.client.blocking import run
 from ccs.client.campaigns.service import CAMPAIGNS
 from ccs.rpc.v1 import campaign_pb2 as pb
 from tests.access.conftest import site  # noqa: F401
+from tests.cluster.hosts import Network, can_be_made
 from tests.harness import wait_for
+from tests.needs import need
 
 pytestmark = pytest.mark.slow
 
@@ -45,3 +51,27 @@ def test_a_campaign_is_its_owners_alone(site, tmp_path, monkeypatch):  # noqa: F
     for user, scope in ((site.ada, second), (site.bob, first)):
         with pytest.raises(ccs.Denied):
             check_lease(user, scope, first)
+
+
+@pytest.fixture
+def network(tmp_path, public_bin):
+    need(can_be_made(), "root, and a kernel with namespaces and bridges")
+    with contextlib.closing(Network(tmp_path, ["head", "n1"], public_bin)) as network:
+        for name in network.addresses:
+            network.switch_on(name)
+        yield network
+        print(network.logs())  # pytest shows this if the test has failed.
+        network.run("root", "n1", "ccs down --kill")  # Cgroups outlive their hosts.
+
+
+def test_under_a_root_island_tasks_and_launchers_run_as_their_user(network, unix_users):
+    founded = json.loads(network.run("root", "head", "ccs admin init --json").stdout)
+    joined = network.run("root", "n1", f"CCS_INVITATION={founded['invitation']} ccs agent join")
+    assert not joined.returncode, joined
+    wait_for(lambda: json.loads(network.run("root", "head", "ccs nodes --json").stdout))
+    user = unix_users[0]
+    for options in ("--out direct", "--out driven --launcher ccs"):
+        done = network.run(user.pw_name, "n1", f"ccs map --range 1-1 {options} --wait -- id -un")
+        assert not done.returncode, done
+        result = Path(user.pw_dir, options.split()[1], "0000001.out")
+        assert (result.read_text(), result.owner()) == (f"{user.pw_name}\n", user.pw_name)

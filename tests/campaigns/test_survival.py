@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from tests.campaigns.jobs import AWAIT, results, running
-from tests.harness import wait_for
+from tests.harness import FOUR_NODES, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -97,3 +97,33 @@ def test_a_task_that_is_stopped_with_its_pilot_leaves_no_half_result(island):
     client.cancel(client.campaigns.get(id).pilots[0].job)
     assert client.campaigns.wait(id).state == "done"
     assert results(island) == {"0000001.out": "begin\nend\n"}
+
+
+def test_background_pilots_give_way_and_keep_to_their_partitions_limit(start_island):
+    island = start_island(
+        FOUR_NODES.replace("n[1-4]", "n1").replace("sharing", 'max_time = "5m"\nsharing')
+    )
+    line = [
+        "--range",
+        "1-2",
+        "--background",
+        "--retries",
+        0,
+        "--",
+        "sh",
+        "-c",
+        f"touch up; {AWAIT}",
+    ]
+    id, client = island.json("map", *line)["id"], island.client()
+    wait_for((island.workdir / "up").exists, 90)
+    island.ccs("run", "--time", "1m", "--", "touch", "go")
+    done = client.campaigns.wait(id)
+    assert (done.state, done.failures[0].example.ending) == ("done", "lost")
+    wait_for(lambda: not client.list())
+
+
+def test_status_says_so_when_tasks_are_too_long_for_their_pilots(island):
+    id = island.json("map", "--range", "1-1", "--pilot-time", "8s", "--", "sleep", "600")["id"]
+    campaigns = island.client().campaigns
+    warnings = wait_for(lambda: campaigns.get(id).warnings, 120)
+    assert "too long for" in warnings[0]

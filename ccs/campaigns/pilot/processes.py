@@ -15,6 +15,7 @@ STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
 signalled along with the pilot has been judged, and a half-written result taken for a whole one."""
 
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
+_BY_A_SIGNAL = (-signal.SIGTERM, -signal.SIGKILL, 128 + signal.SIGTERM, 128 + signal.SIGKILL)
 _SIGNAL_LAG_SECONDS = 0.2
 _BUSY_PAUSES = (0.01, 0.1, 1, 0)
 
@@ -55,11 +56,12 @@ class Processes:
         _kill(pid)  # What it has left behind. Until it is reaped, the id is no other's.
         self._groups.discard(pid)
         code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-        if code in (-signal.SIGTERM, 128 + signal.SIGTERM):
+        is_late = code == -signal.SIGKILL and 0 < seconds <= time.monotonic() - began
+        if code in _BY_A_SIGNAL and not (is_late or self.is_stopped):
             time.sleep(_SIGNAL_LAG_SECONDS)  # The pilot's own may be on its way.
         if self.is_stopped:
             raise Interrupted
-        if code == -signal.SIGKILL and 0 < seconds <= time.monotonic() - began:
+        if is_late:
             raise Failure("timeout", f"It was killed after {seconds:g} s.")
         return code
 

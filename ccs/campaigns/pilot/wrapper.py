@@ -16,6 +16,7 @@ from ccs.campaigns.pilot.scratch import Scratch, base_name, is_unchanged
 from ccs.campaigns.pilot.stores import Claim, Stores
 from ccs.client.campaigns import files
 from ccs.client.campaigns.placeholders import Template, filled, names_in
+from ccs.model.errors import InvalidInput
 from ccs.rpc.v1 import campaign_pb2 as pb
 
 _STDERR_OF_A_FAILURE = 2_000
@@ -112,7 +113,10 @@ class Wrapper:
         if "outdir" in names:
             os.mkdir(outdir := self._temporary(b"out", leftovers))
             values["outdir"] = outdir
-        arguments, more = self._templates[task.step].fill(values, inputs)
+        try:
+            arguments, more = self._templates[task.step].fill(values, inputs)
+        except InvalidInput as error:
+            raise Failure("cannot run", str(error)) from None
         environment = self._environment | more
         environment.update(variables)
         environment[b"CCS_STEP"], environment[b"CCS_TASK"] = step.name.encode(), task.name

@@ -185,5 +185,7 @@ def view(ledger: Ledger, caller: Caller | None = None) -> pb.Campaign:
         return campaign
     campaign.stores.extend(ledger.flow.definition.stores)
     if campaign.state != pb.CAMPAIGN_STATE_DONE:
-        campaign.warnings.extend(outlook.troubles(campaign))
+        campaign.warnings.extend(
+            it for it in outlook.troubles(campaign) if it not in campaign.reason
+        )
     return campaign

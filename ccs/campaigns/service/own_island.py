@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import timedelta
 from typing import cast
 
 from ccs.client import decode
@@ -32,7 +33,13 @@ class OwnIsland:
 
     def start(self, order: Order) -> str:
         base = convert.terms_from_proto(self._settings.terms)
-        order = replace(order, exclude=[*order.exclude, *base.demand.exclude])
+        allowed = self._longest_allowed(base.demand.partition) or order.most_seconds
+        order = replace(
+            order,
+            seconds=min(order.seconds, allowed),
+            most_seconds=min(order.most_seconds, allowed),
+            exclude=[*order.exclude, *base.demand.exclude],
+        )
         terms, _ = read_terms(cast(Options, terms_of(order)), base)
         terms = replace(terms, labels=frozenset({("campaign", str(self._campaign.id))}))
         request = SubmitRequest(
@@ -60,6 +67,11 @@ class OwnIsland:
 
     def terminate(self, ids: Sequence[str]) -> None:
         run(self._calls.withdraw(*ids))
+
+    def _longest_allowed(self, partition: str | None) -> int:
+        partitions = run(self._calls.island()).partitions
+        limits = (each.max_time for each in partitions if partition in (None, each.name))
+        return int(max(limits, default=timedelta()).total_seconds())
 
     def close(self) -> None:
         run(self._connection.close())

@@ -12,6 +12,8 @@ from ccs.rpc.v1 import campaign_pb2 as pb
 
 FREE_LOSSES = 5
 """How often beyond its retries a task may be lost. Mostly that is not the task's fault."""
+_FREE_EVICTIONS = 100
+"""In its place for background pilots, which are meant to be evicted."""
 
 _KEPT_TRIES = 20
 _MAX_GROUPS = 200
@@ -85,7 +87,8 @@ def _settle(
         failures += ending == pb.ENDING_FAILED
         losses += ending == pb.ENDING_LOST
         near, avoid, retries = None, pilot.node, ledger.flow.steps[task.step].retries
-        if failures > retries or losses > retries + FREE_LOSSES:
+        spared = _FREE_EVICTIONS if ledger.flow.definition.pilots.background else FREE_LOSSES
+        if failures > retries or losses > retries + spared:
             state = pb.TASK_STATE_FAILED
             progress.failed += 1
         _group(ledger.campaign, task, report, is_final=state == pb.TASK_STATE_FAILED)

@@ -8,15 +8,14 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
+from ccs.model.errors import InvalidInput
+
 _PLACEHOLDER = re.compile(rb"\{\{([^{}]+)\}\}|(?<!\$)\{([^{}]+)\}")
 _SHELLS = {b"sh", b"bash", b"dash", b"ash", b"ksh", b"mksh", b"zsh", b"csh", b"tcsh", b"fish"}
 _TAKES_A_SCRIPT = re.compile(rb"-[a-zA-Z]*c[a-zA-Z]*")
-_TOKEN = {
-    b"'": re.compile(rb"'"),
-    b'"': re.compile(rb'\\.|\$\(|"', re.DOTALL),
-}
-_UNQUOTED_TOKEN = re.compile(rb"""\\.|['"()]|(?<!\S)#[^\n]*""", re.DOTALL)
-_CLOSES = {b"'": b"'", b'"': b'"', b"(": b")", b"$(": b")"}
+_TOKEN = {b"'": re.compile(rb"'"), b'"': re.compile(rb'\\.|\$\(\(?|"', re.DOTALL)}
+_UNQUOTED_TOKEN = re.compile(rb"""\\.|\(\(?|['")]|(?<!\S)#[^\n]*""", re.DOTALL)
+_CLOSES = {b"'": b"'", b'"': b'"', b"(": b")", b"((": b")"}
 
 
 class Template:
@@ -35,7 +34,7 @@ class Template:
         def refer(name: str, before: bytes) -> bytes:
             variable = b"CCS_VALUE_%d" % len(variables)
             variables[variable] = values[name]
-            return _reference(variable, before)
+            return _reference(variable, values[name], before)
 
         for place, word in enumerate(self._command):
             if word == b"{inputs}":
@@ -79,14 +78,20 @@ def _scripts(command: Sequence[bytes]) -> Iterator[int]:
             after_shell = True
 
 
-def _reference(variable: bytes, before: bytes) -> bytes:
+def _reference(variable: bytes, value: bytes, before: bytes) -> bytes:
     """One word with the variable's value, in whatever quotes the script has open."""
     opened, place = [b""], 0
     while found := _TOKEN.get(opened[-1], _UNQUOTED_TOKEN).search(before, place):
-        place = found.end()
-        if found[0] == _CLOSES.get(opened[-1]):
+        token, place = found[0].removeprefix(b"$"), found.end()
+        if token == _CLOSES.get(opened[-1]):
             opened.pop()
-        elif found[0] in _CLOSES:
-            opened.append(found[0])
-    forms = {b'"': b"${%s}", b"'": b"'\"${%s}\"'"}
-    return forms.get(opened[-1], b'"${%s}"') % variable
+        elif token in _CLOSES:
+            opened += [token] * len(token)
+    if b"((" in opened and opened[-1] in (b"(", b"(("):
+        # Arithmetic takes no quotes, and bash would run what it finds in a subscript.
+        if not re.fullmatch(rb"[-+]?\d+", value):
+            raise InvalidInput(
+                f"{os.fsdecode(value)[:80]!r} is no whole number, as $((...)) needs."
+            )
+        return b"${%s}" % variable
+    return {b'"': b"${%s}", b"'": b"'\"${%s}\"'"}.get(opened[-1], b'"${%s}"') % variable
