@@ -57,10 +57,13 @@ def wait_for(condition: Callable[[], T], timeout: float = 30) -> T:
 def install_into(directory: Path, python: str) -> Path:
     """Install this checkout as a user would, and return the directory of its programs."""
     root, source, venv = Path(__file__).parents[1], directory / "source", directory / "venv"
-    shutil.copytree(root, source, ignore=shutil.ignore_patterns(".*", "__pycache__", "build"))
+    shutil.copytree(
+        root, source, ignore=shutil.ignore_patterns(".*", "__pycache__", "build", "compiled")
+    )
     subprocess.run([python, "-m", "venv", "--without-pip", venv], check=True, umask=0o022)
+    plain = os.environ | {"CCS_KERNEL": "python"}  # Compiling would only take time.
     pip = [sys.executable, "-m", "pip", "--python", venv / "bin" / "python"]
-    subprocess.run([*pip, "install", "--quiet", source], check=True, umask=0o022)
+    subprocess.run([*pip, "install", "--quiet", source], check=True, umask=0o022, env=plain)
     return venv / "bin"
 
 
