@@ -1,10 +1,14 @@
 """Forks the shepherds, and ends with its agent.
 
 Starting Python for each job would cost 30 ms, and the agent cannot fork, since gRPC has threads.
+Even a fork costs more than a short job, so a shepherd that is done stays for a moment as a spare,
+and is given the next attempt.
 """
 
+import contextlib
 import gc
 import os
+import select
 import signal
 import socket
 import subprocess
@@ -13,8 +17,12 @@ import traceback
 from pathlib import Path
 from typing import NoReturn
 
+from ccs.agent import processes
 from ccs.agent.shepherd import herd
 from ccs.agent.spool import AttemptDirectory, Result
+
+_MOST_SPARES = 64
+_SPARE_SECONDS = 1
 
 
 class ForkServer:
@@ -58,20 +66,48 @@ def serve(attempts: Path) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # Nobody waits for a shepherd.
     agent = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    spares = _Spares()
     while True:
+        spares.gather_until_readable(agent)
         name, fifos, _, _ = socket.recv_fds(agent, 512, 2)
         if not name:
             return
-        directory = AttemptDirectory(attempts / name.decode())
         try:
-            if os.fork() == 0:
-                agent.close()
-                _be_shepherd(directory, fifos)
+            if not spares.hand_over(name, fifos) and os.fork() == 0:
+                _be_shepherd(attempts, name, fifos, spares.door)
         except OSError as error:
             reason = f"its node cannot start another process: {str(error.strerror).lower()}"
+            directory = AttemptDirectory(attempts / name.decode())
             directory.save_result(Result(126, reason=reason, failure="launch"))
         for fifo in fifos:
             os.close(fifo)
+
+
+class _Spares:
+    """Each sends a socket through the `door`, and ends when that is closed."""
+
+    def __init__(self) -> None:
+        self._arrivals, self.door = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._lines: list[socket.socket] = []
+
+    def gather_until_readable(self, agent: socket.socket) -> None:
+        while True:
+            patience = _SPARE_SECONDS if self._lines else None
+            ready = select.select([self._arrivals, agent], [], [], patience)[0]
+            if self._arrivals in ready:
+                lines = socket.recv_fds(self._arrivals, 1, 1)[1]
+                self._lines += (socket.socket(fileno=line) for line in lines)
+            elif ready:
+                return
+            while len(self._lines) > (_MOST_SPARES if ready else 0):
+                self._lines.pop(0).close()
+
+    def hand_over(self, name: bytes, fifos: list[int]) -> bool:
+        while self._lines:
+            with self._lines.pop() as line, contextlib.suppress(OSError):  # Someone killed it.
+                socket.send_fds(line, [name], fifos)
+                return True
+        return False
 
 
 def _restore_signals() -> None:
@@ -83,13 +119,31 @@ def _restore_signals() -> None:
             signal.signal(number, signal.SIG_DFL)
 
 
-def _be_shepherd(directory: AttemptDirectory, fifos: list[int]) -> NoReturn:
+def _be_shepherd(attempts: Path, name: bytes, fifos: list[int], door: socket.socket) -> NoReturn:
     try:
-        herd(directory, *fifos)
+        os.setsid()
+        processes.close_all_but(door.fileno(), *fifos)
+        cpus = os.sched_getaffinity(0)
+        while name and herd(AttemptDirectory(attempts / name.decode()), *fifos):
+            processes.close_all_but(door.fileno())
+            os.chdir("/")
+            os.sched_setaffinity(0, cpus)
+            name, fifos = _wait_as_spare(door)
     except BaseException:
         traceback.print_exc()
     finally:
         os._exit(0)
+
+
+def _wait_as_spare(door: socket.socket) -> tuple[bytes, list[int]]:
+    """The name is empty if there is no more work."""
+    with contextlib.suppress(OSError):
+        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with ours:
+            with theirs:
+                socket.send_fds(door, [b"."], [theirs.fileno()])
+            return socket.recv_fds(ours, 512, 2)[:2]
+    return b"", []
 
 
 if __name__ == "__main__":

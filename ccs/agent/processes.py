@@ -16,6 +16,8 @@ _PR_SET_CHILD_SUBREAPER = 36
 _RLIMIT_LOCKS = 10
 _PRIME = 54_043_195_528_445_869
 _BRANDS = range(2**62, 2**62 + 2**56)
+_UNBRANDED = resource.getrlimit(_RLIMIT_LOCKS)
+_NOISE_KIB = 512
 
 
 def become_shepherd(attempt: Path) -> None:
@@ -28,6 +30,21 @@ def become_shepherd(attempt: Path) -> None:
     adopt_orphans(b"ccs-shepherd")
     with contextlib.suppress(ValueError):  # The hard limit is lower. Jobs must still run.
         resource.setrlimit(_RLIMIT_LOCKS, (_brand(attempt), resource.getrlimit(_RLIMIT_LOCKS)[1]))
+
+
+def resign() -> bool:
+    """Undo `become_shepherd`, unless the job has left a trace that would count for the next."""
+    with contextlib.suppress(ChildProcessError):
+        os.waitpid(-1, os.WNOHANG)
+        return False
+    # The peak of the children never goes down. It is at least ours, since they begin as copies.
+    own, theirs = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    if theirs.ru_maxrss > own.ru_maxrss + _NOISE_KIB:
+        return False
+    libc.prctl(_PR_SET_NAME, b"ccs-spare", 0, 0, 0)
+    libc.prctl(_PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)
+    resource.setrlimit(_RLIMIT_LOCKS, _UNBRANDED)
+    return True
 
 
 def adopt_orphans(own_name: bytes) -> None:

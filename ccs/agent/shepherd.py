@@ -36,9 +36,9 @@ _UNKILLABLE = "a job's processes cannot be killed"
 _LEASE_SECONDS = 5
 
 
-def herd(directory: AttemptDirectory, control: int, stdin: int | None = None) -> None:
+def herd(directory: AttemptDirectory, control: int, stdin: int | None = None) -> bool:
+    """Says whether this process is fit for another attempt. A site's script may have changed it."""
     job: Job = pickle.loads(directory.job.read_bytes())
-    os.setsid()
     waker = Waker(control)
     cgroup = Cgroup(job.hierarchies, job.label, job.limits)
     handouts = Handouts(directory, job.label, job.user)
@@ -59,7 +59,9 @@ def herd(directory: AttemptDirectory, control: int, stdin: int | None = None) ->
         problem = run_hook(job.epilog, directory.path / "epilog")
         result = replace(result, unfit=result.unfit or problem)
     directory.save_result(result)
+    is_fit = not (job.prolog or job.epilog) and processes.resign()
     os.close(control)
+    return is_fit
 
 
 def _clear_up(directory: AttemptDirectory, cgroup: Cgroup) -> Result:

@@ -27,7 +27,7 @@ import math
 import os
 import re
 import time
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from urllib.parse import quote, unquote
 
@@ -59,7 +59,8 @@ class _File:
         self._name = name
 
     def __get__(self, directory: "AttemptDirectory", _: object = None) -> Path:
-        return directory.path / self._name
+        path = vars(directory)[self._name] = directory.path / self._name  # It is made once.
+        return path
 
 
 class AttemptDirectory:
@@ -141,7 +142,7 @@ class AttemptDirectory:
 
     def save_result(self, result: Result) -> None:
         draft = self.path / "draft"
-        draft.write_text(json.dumps({"version": VERSION, **asdict(result)}))
+        draft.write_text(json.dumps({"version": VERSION, **_fields_of(result)}))
         draft.rename(self.result)
 
     def load_result(self) -> Result | None:
@@ -152,6 +153,10 @@ class AttemptDirectory:
             return None
         known = {each.name: saved[each.name] for each in fields(Result) if each.name in saved}
         return Result(**known) if saved["version"] <= VERSION else None
+
+
+def _fields_of(result: Result) -> dict[str, object]:
+    return {each.name: getattr(result, each.name) for each in fields(Result)}
 
 
 def _send(fifo: Path, line: str) -> None:

@@ -18,6 +18,8 @@ from ccs.rpc.internal.agent_pb2_grpc import FleetStub
 log = logging.getLogger(__name__)
 
 _REDIAL_SECONDS = 0.1
+_GATHER_SECONDS, _MANY = 0.04, 64
+"""After a finish, a node that runs many jobs at once gathers the next ones, which then share a cycle."""
 
 
 async def stay_attached(address: str, runner: Runner) -> NoReturn:
@@ -47,6 +49,7 @@ class Uplink:
         self._batch = pb.FromAgent(
             hello=hello, finishes=runner.finished.values(), report=runner.report()
         )
+        self._most_jobs = 0
         self._due = asyncio.Event()
         self._due.set()
         self._answering: set[asyncio.Task[None]] = set()
@@ -59,6 +62,8 @@ class Uplink:
             batch, self._batch = self._batch, pb.FromAgent()
             batch.sent_at = boot_time()
             yield batch
+            if batch.finishes:
+                await asyncio.sleep(_GATHER_SECONDS * min(self._most_jobs / _MANY, 1))
 
     async def serve(
         self,
@@ -71,6 +76,8 @@ class Uplink:
                 admit(message)
                 if message.ping:
                     self._due.set()
+                jobs = len(self._runner.running) + len(message.orders.starts)
+                self._most_jobs = max(self._most_jobs, jobs)
                 await self._runner.obey(message.orders)
                 for call in message.calls:
                     task = asyncio.create_task(self._answer(call))

@@ -1,0 +1,40 @@
+"""A shepherd that is done takes the next job, which must not be able to tell."""
+
+import os
+import signal
+import sys
+
+from tests.agent.rig import Rig, is_alive, until
+
+SURROUNDINGS = "echo $PPID; pwd; umask; ls /proc/self/fd; grep Cpus_allowed: /proc/self/status"
+
+
+def run_in_one_shepherd(rig, first, second):
+    """The output of `second`. A spare waits only for a moment, so this may take a few tries."""
+
+    def try_once():
+        before, after = (rig.run(**job)[1].partition(b"\n") for job in (first, second))
+        return before[0] == after[0] and after[2]
+
+    return until(try_once)
+
+
+def test_a_job_inherits_nothing_from_the_one_before(tmp_path):
+    with Rig(tmp_path) as rig:
+        rig.start_agents()
+        usual = {"shell": SURROUNDINGS}
+        fresh = rig.run(**usual)[1].partition(b"\n")[2]
+        (other := rig.work / "other").mkdir()
+        odd = {"shell": f"cd {other}; echo $PPID; (sleep 0.01 &)", "umask": 0o77}
+        assert run_in_one_shepherd(rig, odd, usual) == fresh
+
+        large, _ = rig.run(f"{sys.executable} -c 'b\"x\" * 100 * 2**20'")
+        small, shepherd = rig.run("echo $PPID")
+        assert small.peak_memory_mib < 50 < large.peak_memory_mib
+
+        if is_alive(int(shepherd)):
+            os.kill(int(shepherd), signal.SIGKILL)
+        until(lambda: not is_alive(int(shepherd)))
+        finish, shepherd = rig.run("echo $PPID")
+        assert (finish.exit_code, finish.reason) == (0, "")
+        until(lambda: not is_alive(int(shepherd)))
