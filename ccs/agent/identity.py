@@ -14,6 +14,7 @@ import ssl
 import struct
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NoReturn
 
@@ -22,10 +23,13 @@ from ccs.model.errors import CcsError
 
 _UCRED = struct.Struct("iII")
 _BACKLOG = 1024
+_THREADS = 8
 
 
 async def serve_identity(path: Path, credentials: Callable[[], tuple[bytes, bytes]]) -> NoReturn:
     """`credentials` gives the host's current certificate and key, as PEM."""
+    # The loop's own threads may all be reading output from a file system that hangs.
+    threads = ThreadPoolExecutor(_THREADS, "identity")
 
     def answer(uid: int) -> str:
         try:
@@ -44,7 +48,8 @@ async def serve_identity(path: Path, credentials: Callable[[], tuple[bytes, byte
                 peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _UCRED.size)
             )
             # A slow directory service must not hold up the agent's heartbeat.
-            writer.write(f"{await asyncio.to_thread(answer, uid)}\n".encode(errors="replace"))
+            line = await asyncio.get_running_loop().run_in_executor(threads, answer, uid)
+            writer.write(f"{line}\n".encode(errors="replace"))
 
     try:
         server = await asyncio.start_unix_server(greet, path, backlog=_BACKLOG)

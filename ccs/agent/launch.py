@@ -23,7 +23,7 @@ class Launcher:
 
     @contextlib.contextmanager
     def setting_of(self, program: Program) -> Iterator[None]:
-        """Take its directory, and for a while its umask: the spool must stay readable."""
+        """Take its directory and its umask, neither of which is safe for the shepherd to keep."""
         ours = None if program.umask is None else os.umask(program.umask)
         try:
             with acting_as(self.user):
@@ -32,6 +32,7 @@ class Launcher:
         except (OSError, ValueError, SubprocessError) as error:
             raise CannotStart(f"it cannot be started: {error}") from error
         finally:
+            os.chdir("/")
             if ours is not None:
                 os.umask(ours)
 

@@ -4,10 +4,10 @@ import ctypes
 import errno
 import os
 
-_GENERIC = {"setgroups": 159, "setresuid": 147, "setresgid": 149, "bpf": 280}
+_GENERIC = {"setgroups": 159, "setresuid": 147, "setresgid": 149, "bpf": 280, "keyctl": 219}
 _NUMBERS = {
-    "x86_64": {"setgroups": 116, "setresuid": 117, "setresgid": 119, "bpf": 321},
-    "ppc64le": {"setgroups": 81, "setresuid": 164, "setresgid": 169, "bpf": 361},
+    "x86_64": {"setgroups": 116, "setresuid": 117, "setresgid": 119, "bpf": 321, "keyctl": 250},
+    "ppc64le": {"setgroups": 81, "setresuid": 164, "setresgid": 169, "bpf": 361, "keyctl": 271},
     "aarch64": _GENERIC,
     "riscv64": _GENERIC,
 }.get(os.uname().machine, {})

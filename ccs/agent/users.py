@@ -8,10 +8,13 @@ import stat
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
 
 from ccs.agent.job import CannotStart
 from ccs.agent.syscalls import syscall
+from ccs.config.owner import own_name as own_name
+
+# From linux/keyctl.h.
+_JOIN_NEW_SESSION, _LINK, _SESSION_KEYRING, _USER_KEYRING = 1, 8, -3, -4
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,18 +26,14 @@ class User:
     home: str
 
     def become(self) -> None:
-        """For good."""
+        """For good. A session keyring passes through that, and the agent's may be a login's."""
+        with contextlib.suppress(OSError):  # Keyrings are shut off, for the job too.
+            syscall("keyctl", _JOIN_NEW_SESSION, 0)  # Still as root: a user's quota is 200 keys.
         os.setgroups(self.groups)
         os.setresgid(self.gid, self.gid, self.gid)
         os.setresuid(self.uid, self.uid, self.uid)
-
-
-@cache
-def own_name() -> str:
-    try:
-        return pwd.getpwuid(os.getuid()).pw_name
-    except KeyError:  # In a container, often.
-        return str(os.getuid())
+        with contextlib.suppress(OSError):
+            syscall("keyctl", _LINK, _USER_KEYRING, _SESSION_KEYRING)
 
 
 def look_up(name: str | None, node: str) -> User | None:
@@ -47,6 +46,8 @@ def look_up(name: str | None, node: str) -> User | None:
         entry = pwd.getpwnam(name)
     except (KeyError, ValueError):
         raise CannotStart(f"{node} knows no user {name}") from None
+    if entry.pw_uid == 0:  # The head may have taken the name for a plain user's.
+        raise CannotStart(f"{name} is root on {node}")
     groups = os.getgrouplist(name, entry.pw_gid)
     return User(name, entry.pw_uid, entry.pw_gid, groups, entry.pw_dir)
 
@@ -81,14 +82,18 @@ def open_to_read(path: bytes, *, plain: bool = False) -> int | None:
         found, link = os.fstat(handle), f"/proc/self/fd/{handle}"
         if plain and not stat.S_ISREG(found.st_mode):
             return None
-        in_proc = found.st_dev == os.stat("/proc/self").st_dev
-        if in_proc or not os.path.samestat(found, os.stat(os.readlink(link))):
+        if is_in_proc(found) or not os.path.samestat(found, os.stat(os.readlink(link))):
             raise OSError(errno.EACCES, os.strerror(errno.EACCES))
         file = os.open(link, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
     finally:
         os.close(handle)
     os.set_blocking(file, True)
     return file
+
+
+def is_in_proc(file: os.stat_result) -> bool:
+    """There a process may open what is its own, whoever it is acting as."""
+    return file.st_dev == os.stat("/proc/self").st_dev
 
 
 def _set_groups(gid: int, groups: list[int]) -> None:

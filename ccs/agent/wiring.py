@@ -7,9 +7,12 @@ import stat
 import termios
 
 from ccs.agent.job import CannotStart, Streams, shown
-from ccs.agent.users import User, acting_as, open_to_read
+from ccs.agent.users import User, acting_as, is_in_proc, open_to_read
 
 _CHUNK = 64 * 1024
+_LOOK_AT_DISK_BYTES = 2**20
+_LEAST_FREE_BYTES = 256 * 2**20
+_DISK_IS_FULL = b"\nccs: the node has no room to keep more of this; name a file with --output\n"
 CONTROL_D = b"\x04"
 
 
@@ -32,7 +35,7 @@ class Pump:
         try:
             self.pending = self.pending or self._read()
             if self.pending:
-                self.pending = self.pending[os.write(self.sink, self.pending) :]
+                self.pending = self.pending[self._write(self.pending) :]
                 return True
         except BlockingIOError:
             return False
@@ -52,6 +55,36 @@ class Pump:
             words, self.last_words = self.last_words, b""
             return words
 
+    def _write(self, data: bytes) -> int:
+        return os.write(self.sink, data)
+
+
+class _ToUsersFile(Pump):
+    """The kernel asks again at each write who is writing: root would be above the user's quota."""
+
+    def __init__(self, source: int, sink: int, user: User) -> None:
+        super().__init__(source, sink)
+        self._user = user
+
+    def _write(self, data: bytes) -> int:
+        with acting_as(self._user):
+            return super()._write(data)
+
+
+class _ToSharedSpool(Pump):
+    """One user's output must leave room for the node to run the others' jobs."""
+
+    _unchecked = 0
+
+    def _write(self, data: bytes) -> int:
+        if self._unchecked >= _LOOK_AT_DISK_BYTES:
+            self._unchecked, disk = 0, os.fstatvfs(self.sink)
+            if disk.f_blocks and disk.f_bavail * disk.f_frsize < _LEAST_FREE_BYTES:
+                super()._write(_DISK_IS_FULL)
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        self._unchecked += len(data)
+        return super()._write(data)
+
 
 class Wiring:
     """A batch job writes straight to its file. An attached one gets pipes or a terminal.
@@ -65,13 +98,19 @@ class Wiring:
         self._input: Pump | None = None
         self._outputs: list[Pump] = []
         self._batch_errors: int | None = None
+        self._user: User | None = None
+        self._kept: set[int] = set()
 
     def connect(self, streams: Streams, fed: int | None, user: User | None) -> tuple[int, int, int]:
         """The job's own ends. They are its user's, or it could not open /dev/stdout."""
+        self._user = user
 
         def open_output(path: bytes, option: str) -> int:
             with acting_as(None if path in streams.kept else user):
-                return _open_output(path, streams.append, option)
+                file = _open_output(path, streams.append, option)
+            if path in streams.kept:
+                self._kept.add(file)
+            return file
 
         stdout = open_output(streams.stdout, "--output")
         stderr = open_output(streams.stderr, "--error") if streams.stderr else stdout
@@ -82,7 +121,7 @@ class Wiring:
             if streams.terminal:
                 self._terminal, inner = open_terminal(streams.terminal)
                 self._input = Pump(fed, os.dup(self._terminal))
-                self._outputs.append(Pump(os.dup(self._terminal), stdout))
+                self._pump(os.dup(self._terminal), stdout)
                 return inner, inner, inner
             if streams.stdin:
                 inner = _open_input(streams.stdin)
@@ -99,7 +138,7 @@ class Wiring:
     def say(self, text: str) -> None:
         """In a batch job's output, where people look first."""
         if self._batch_errors is not None:
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError), acting_as(self._user):
                 os.set_blocking(self._batch_errors, False)
                 os.write(self._batch_errors, f"ccs: {text}\n".encode(errors="replace"))
 
@@ -118,8 +157,16 @@ class Wiring:
 
     def _pipe_to(self, file: int) -> int:
         outer, inner = os.pipe()
-        self._outputs.append(Pump(outer, file))
+        self._pump(outer, file)
         return inner
+
+    def _pump(self, source: int, file: int) -> None:
+        if self._user is None:
+            self._outputs.append(Pump(source, file))
+        elif file in self._kept:
+            self._outputs.append(_ToSharedSpool(source, file))
+        else:
+            self._outputs.append(_ToUsersFile(source, file, self._user))
 
 
 def open_terminal(size: tuple[int, int]) -> tuple[int, int]:
@@ -155,6 +202,9 @@ def _open_output(path: bytes, append: bool, option: str) -> int:
     flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY | os.O_NONBLOCK
     try:
         file = os.open(path, flags if append else flags | os.O_TRUNC, 0o666)
+        if is_in_proc(os.fstat(file)):
+            os.close(file)
+            raise OSError(errno.EACCES, os.strerror(errno.EACCES))
     except OSError as error:
         cause = {
             errno.ENOENT: "its directory does not exist",

@@ -2,7 +2,12 @@
 
 import grp
 import os
+import pwd
+import re
+import signal
+import stat
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -14,6 +19,7 @@ from ccs.rpc.v1.island_pb2 import Target
 from ccs.rpc.v1.request_pb2 import Terminal
 from ccs.rpc.v1.tasks_pb2 import RunTasksRequest, StepTask
 from tests.agent.rig import until
+from tests.needs import need
 
 
 def start(rig, user, shell, **command):
@@ -123,3 +129,71 @@ def test_an_agent_that_is_not_root_serves_only_its_own_user(monkeypatch):
     assert users.look_up(own, "n1") is None
     with pytest.raises(CannotStart, match=f"not root, and serves only {own}"):
         users.look_up("nobody", "n1")
+
+
+@pytest.mark.parametrize("attached", [False, True])
+def test_output_is_written_as_its_user_and_not_only_opened_so(rig, unix_users, attached):
+    """The kernel clears a set-uid bit at a write, unless it is root's. Quotas go the same way."""
+    ada = unix_users[0]
+    file = Path(ada.pw_dir, f"marked-{attached}")
+    file.touch()
+    os.chown(file, ada.pw_uid, ada.pw_gid)
+    file.chmod(0o4700)
+    # A batch job writes for itself, unless it cannot be started.
+    program = b"date" if attached else b"no-such-program"
+    streams = {"output": bytes(file), "append": True, "attached": attached}
+    rig.finish(start(rig, ada, None, arguments=[program], **streams))
+    assert file.read_text()
+    assert stat.S_IMODE(file.stat().st_mode) == 0o700
+
+
+def test_output_cannot_go_into_proc(rig, unix_users):
+    ada = unix_users[0]
+    link = Path(ada.pw_dir, "link-proc")
+    link.symlink_to("/proc/thread-self/comm")
+    finish = rig.finish(start(rig, ada, "true", output=bytes(link)))
+    assert (finish.exit_code, "permission denied" in finish.reason) == (126, True)
+
+
+def test_output_that_is_kept_does_not_fill_the_nodes_disk(rig, unix_users):
+    kept = rig.attempts.parent / "output"
+    mount = subprocess.run(["mount", "-t", "tmpfs", "-o", "size=16m", "small", kept])
+    need(mount.returncode == 0, "the right to mount")
+    try:
+        flood = start(rig, unix_users[0], "exec yes", attached=True)
+        assert rig.finish(flood).exit_code == 128 + signal.SIGPIPE
+        assert (kept / f"{flood.attempt.id}.out").read_text().endswith("with --output\n")
+        modest = start(rig, unix_users[1], "echo still", attached=True)
+        assert (rig.finish(modest).exit_code, rig.read(modest).data) == (0, b"still\n")
+    finally:
+        subprocess.run(["umount", "--lazy", kept], check=True)
+
+
+def test_root_does_not_stay_in_a_users_directory(rig, unix_users):
+    order = start(rig, unix_users[0], "echo $PPID; sleep 600")
+    file = output_of(unix_users[0], order)
+    shepherd = int(until(lambda: file.exists() and file.read_text()))
+    until(lambda: os.readlink(f"/proc/{shepherd}/cwd") == "/")
+
+
+def test_a_job_does_not_inherit_the_keyring_of_the_login_that_started_its_agent(unix_users):
+    program = """if True:
+        import sys
+        from ccs.agent import syscalls, users
+        roots = syscalls.syscall("keyctl", 1, 0)  # As pam_keyinit does at a login.
+        users.look_up(sys.argv[1], "n1").become()
+        print(syscalls.syscall("keyctl", 0, -3, 0) == roots)
+    """
+    ran = subprocess.run(
+        [sys.executable, "-c", program, unix_users[0].pw_name], capture_output=True, text=True
+    )
+    if not ran.stdout and re.search(r"\[Errno (1|38)\]", ran.stderr):
+        pytest.skip("Keyrings are shut off here, as in most containers.")
+    assert ran.stdout == "False\n", ran.stderr
+
+
+def test_another_name_for_root_gets_no_job(monkeypatch):
+    monkeypatch.setattr(os, "getuid", lambda: 0)
+    monkeypatch.setattr(pwd, "getpwnam", lambda name: pwd.getpwuid(0))
+    with pytest.raises(CannotStart, match="toor is root"):
+        users.look_up("toor", "n1")
