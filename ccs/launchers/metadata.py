@@ -1,5 +1,6 @@
 """Reads metadata.ini. configparser cannot: it knows no `key[]` lists, and no keys on top."""
 
+import re
 from pathlib import Path
 from typing import TypeAlias
 
@@ -25,11 +26,12 @@ def read_metadata(path: Path) -> dict[str, Section]:
     sections: dict[str, Section] = {"": {}}
     section = sections[""]
     for number, line in enumerate(map(str.strip, text.splitlines()), 1):
-        key, equals, value = map(str.strip, line.partition("="))
+        key, equals, value = line.partition("=")
+        key, value = key.strip().lower(), _plain(value)
         if not line or line.startswith(("#", ";")):
             continue
         if line.startswith("[") and line.endswith("]"):
-            section = sections.setdefault(line[1:-1].strip(), {})
+            section = sections.setdefault(line[1:-1].strip().lower(), {})
         elif not key or not equals:
             raise InvalidInput(f"{path}, line {number}: write `key = value` or `[section]`.")
         elif not key.endswith("[]"):
@@ -39,3 +41,10 @@ def read_metadata(path: Path) -> dict[str, Section]:
         else:
             raise InvalidInput(f"{path}, line {number}: {key[:-2]} already has a single value.")
     return sections
+
+
+def _plain(value: str) -> str:
+    """Without quotes around all of it, and without a comment after it."""
+    if found := re.fullmatch(r'\s*"([^"]*)"(?:\s+#.*)?|([^"\']*?)\s#.*', value):
+        return found[1] or (found[2] or "").strip()
+    return value.strip()

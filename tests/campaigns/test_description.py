@@ -72,6 +72,7 @@ def test_a_csv_reads_the_same_however_it_was_saved(tmp_path, data):
         ('range = "9-1"', "is not a range"),
         ('range = "1-999999999999"', "at most 9,999,999 tasks"),
         ('csv = "ragged.csv"', "ragged.csv, line 3: it has 3 fields, and the header has 2"),
+        ('csv = "titled.csv"', "titled.csv, line 2: a value has no column"),
         ('range = "1-2"\nglob = "*"', "not from both"),
         ("line = 1", 'Did you mean "lines"?'),
         ('range = "1-2"\nlines = 2', "nothing to split"),
@@ -85,6 +86,7 @@ def test_a_csv_reads_the_same_however_it_was_saved(tmp_path, data):
 )
 def test_a_mistake_is_named(tmp_path, steps, message):
     (tmp_path / "empty").write_text("\n")
+    (tmp_path / "titled.csv").write_text("My runs,\na,b\n1,2\n")
     (tmp_path / "ragged.csv").write_text("a,b\n1,2\n1,2,3\n")
     (tmp_path / "c.toml").write_text(f'[[steps]]\nname = "s"\ncommand = "true"\n{steps}')
     with pytest.raises(InvalidInput, match=re.escape(message)):

@@ -51,8 +51,8 @@ def test_pieces_larger_than_a_chunk_come_out_whole():
     assert cut(data, count=5000) == grouped([line + b"\n" for line in lines], 5000)
 
 
-def test_blank_lines_at_the_end_make_no_task():
-    assert cut(b"a\nb\n\n \n", count=1) == [b"a\n", b"b\n"]
+def test_blank_lines_at_the_end_are_left_out():
+    assert cut(b"a\n\nb\n\n \n", count=2) == [b"a\n\n", b"b\n"]
 
 
 @pytest.mark.parametrize(

@@ -43,6 +43,11 @@ def test_a_campaign_is_its_owners_alone(site, tmp_path, monkeypatch):  # noqa: F
         lambda: f"campaign {first} of {site.ada}: pause" in site.head.ccs("admin", "audit").stdout
     )
 
+    for scope in ("read", "submit"):
+        query = pb.GetCampaignRequest(campaign=first, with_definition=True)
+        answer = run(site.as_user(site.ada, scope)._connection.call(CAMPAIGNS.GetCampaign, query))
+        assert bool(answer.definition.pilots.command.environment) == (scope == "submit")
+
     def check_lease(user, scope, campaign):
         connection = site.as_user(user, f"campaign:{scope}")._connection
         return run(connection.call(CAMPAIGNS.CheckLease, pb.CheckLeaseRequest(campaign=campaign)))

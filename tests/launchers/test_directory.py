@@ -36,7 +36,14 @@ def test_a_site_overrides_file_by_file_and_a_user_overrides_the_site(write):
 
 
 def test_a_launcher_can_extend_another_and_its_scripts_get_the_options(write):
-    lines = ["\ufeff; Ours", "extends = slurm", "forms[] = a=1", "forms[]=b", "[options]", "cpus=8"]
+    lines = [
+        "\ufeff; Ours",
+        "extends = slurm",
+        "forms[] = a=1",
+        "forms[]=b",
+        "[options]",
+        'CPUS="8" # Ours',
+    ]
     write("site", "big/metadata.ini", "\r\n".join(lines))
     write("site", "big/transform", "cat")
     big = launchers.find("big").with_options({"partition": "long"})

@@ -11,7 +11,7 @@ from ccs.campaigns.service.graph import TooLarge
 from ccs.campaigns.service.ledger import Ledger
 from ccs.client.campaigns.service import FINAL
 from ccs.config.home import Home
-from ccs.model.access import Caller
+from ccs.model.access import Caller, Scope
 from ccs.model.errors import Denied, InvalidInput, NotFound
 from ccs.rpc import audit
 from ccs.rpc.callers import caller_of
@@ -70,7 +70,10 @@ class Api(CampaignServiceServicer):
 
         def work(ledger: Ledger) -> pb.GetCampaignResponse:
             definition = ledger.flow.definition if request.with_definition else None
-            return pb.GetCampaignResponse(campaign=view(ledger, caller), definition=definition)
+            answer = pb.GetCampaignResponse(campaign=view(ledger, caller), definition=definition)
+            if definition and Scope.SUBMIT not in caller.scopes:  # It may hold keys to more.
+                answer.definition.pilots.command.ClearField("environment")
+            return answer
 
         return await self._desk.until(
             request.campaign,

@@ -90,6 +90,8 @@ def draw_up(description: Mapping[str, Any], directory: Path, *more: str) -> Blue
             else:
                 values, has_input = _inherited(made, handed_on), True
             _check_placeholders(made, values | ({"input", "inputs"} if has_input else set()))
+        except UnicodeEncodeError:
+            raise InvalidInput(f"Step {step.name} needs a UTF-8 locale: LC_ALL=C.UTF-8") from None
         except InvalidInput as error:
             raise InvalidInput(
                 f"Step {step.name}: {error}" if len(table.steps) > 1 else str(error)
@@ -222,8 +224,9 @@ def _check_placeholders(step: pb.Step, values: set[str]) -> None:
     template = Template(step.command)
     known = values | {"task", "outdir", *(fetch.name for fetch in step.fetch)}
     fetched = names_in("".join(fetch.url + fetch.sha256 for fetch in step.fetch).encode())
+    folded = [name.lower() for name in known]
     for name in sorted((template.names | fetched) - known):
-        if name in _OURS | fetched or difflib.get_close_matches(name.lower(), known, cutoff=0.8):
+        if name in _OURS | fetched or difflib.get_close_matches(name.lower(), folded, cutoff=0.8):
             there = listing((f"{{{each}}}" for each in sorted(known)), 20)
             raise InvalidInput(f"These tasks have no {{{name}}}. They have {there}.")
     if any("inputs" in names_in(word) and word != b"{inputs}" for word in step.command):

@@ -67,7 +67,7 @@ def pieces(file: IO[bytes], split: Split) -> Iterator[tuple[int, int, bytes]]:
         raise InvalidInput("Its lines end in bare carriage returns. Make them line feeds.")
     first += b"" if first.endswith(b"\n") else file.readline()
     offset = len(codecs.BOM_UTF8) if first.startswith(codecs.BOM_UTF8) else 0
-    lines = itertools.chain([first[offset:]], file)
+    lines = _without_blank_end(itertools.chain([first[offset:]], file))
     for chunks in _records(lines, split.count) if split.fasta else _lines(lines, split.count):
         size, digest, is_blank = 0, hashlib.sha256(), True
         for chunk in chunks:
@@ -88,6 +88,18 @@ def read_piece(file: IO[bytes], piece: File) -> Iterator[bytes]:
             chunk += file.readline(left - len(chunk))
         left -= len(chunk)
         yield _tidied(chunk)
+
+
+def _without_blank_end(lines: Iterable[bytes]) -> Iterator[bytes]:
+    blank: list[bytes] = []
+    for line in lines:
+        if line.isspace():
+            blank.append(line)
+            continue
+        if blank:
+            yield from blank
+            blank.clear()
+        yield line
 
 
 def _tidied(lines: bytes) -> bytes:

@@ -168,6 +168,11 @@ def _of_rows(
                 f"{name}, line {line}: it has {len(row)} fields, and the header has {named}. "
                 "The first row must name the columns."
             )
+        # A first column without a name is an index, as pandas and R write it.
+        if any(value for key, value in zip(columns[1:], row[1:], strict=False) if not key):
+            raise InvalidInput(
+                f"{name}, line {line}: a value has no column. The first row must name the columns."
+            )
         values = {key: value.encode() for key, value in zip(columns, row, strict=False) if key}
         yield TaskSpec(name=b"%07d" % number, values={"item": b"%d" % number} | values)
     if not number:
