@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import click
 
@@ -18,6 +18,7 @@ from ccs.model.errors import CcsError, InvalidInput, Refused, Unreachable
 T = TypeVar("T")
 
 _PATIENCE_SECONDS = 10
+_SIZES = {"nodes", "on", "tasks", "cpus", "gpus", "time"}
 
 islands_option = click.option(
     "--island", metavar="NAMES", help="Islands from the client config: a, or a,b, or all."
@@ -77,9 +78,8 @@ def offers_across(
         return found, propose(client, found, options, ["reserve", *words])
 
     answers = ask_each(names, ask)
-    order = sorted(
-        (name for name in answers if answers[name][0]), key=lambda name: answers[name][0][0].start
-    )
+    firsts = {name: found[0] for name, (found, _) in answers.items() if found}
+    order = sorted(firsts, key=lambda name: (_is_less(firsts[name], options), firsts[name].start))
     if as_json:
         return print_json([{"island": n} | asdict(it) for n in order for it in answers[n][0]])
     if not order:
@@ -93,3 +93,20 @@ def offers_across(
     for line in lines(proposals):
         say(line)
     return None
+
+
+def _is_less(offer: Offer, options: Mapping[str, Any]) -> bool:
+    """An island that cannot hold the whole request begins with a part of it."""
+    from ccs.client.options import Options, read_terms
+    from ccs.model.terms import Terms
+
+    sizes = {name: options[name] for name in options.keys() & _SIZES}
+    terms, _ = read_terms(cast(Options, sizes), Terms())
+    demand, seconds = terms.demand, (offer.end - offer.start).total_seconds()
+    return (
+        offer.node_count < (demand.nodes or len(demand.on))
+        or (offer.tasks or 0) < (demand.tasks or 0)
+        or offer.cpus < (demand.cpus_per_task or 0)
+        or offer.gpus < (demand.gpus or 0)
+        or (seconds < (terms.duration or 0) and "restartable" not in options)
+    )

@@ -1,7 +1,5 @@
 """`ls` and `nodes`."""
 
-import os
-import pwd
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
@@ -15,6 +13,7 @@ from ccs.cli.output import Styled, notice, print_json, table
 from ccs.client import wording
 from ccs.client.conditions import tags
 from ccs.client.results import Island, Node, Record
+from ccs.config.owner import own_name
 from ccs.model.hosts import fold_hosts
 from ccs.model.limits import MAX_PAGE_SIZE
 from ccs.model.notation import count, format_size, listing
@@ -94,20 +93,13 @@ def _table_of(by_island: Mapping[str, Sequence[Record]], *, fold: bool, indent: 
         for record in records:
             groups.setdefault((island, (fold and record.array_id) or record.id), []).append(record)
     users = {group[0].user for group in groups.values()}
-    with_users = len(users) > 1 or (bool(users) and users != {_login_name()})
+    with_users = len(users) > 1 or (bool(users) and users != {own_name()})
     table(
         ("ISLAND", "ID", "NAME", "USER", "STATE", "START", "END", "GETS", "NODES", "NOTE"),
         ((island, *_record_row(group, with_users)) for (island, _), group in groups.items()),
         indent=indent,
         spare=("END", "NODES", "GETS"),
     )
-
-
-def _login_name() -> str:
-    try:
-        return pwd.getpwuid(os.getuid()).pw_name
-    except KeyError:
-        return str(os.getuid())
 
 
 def _record_row(group: list[Record], with_user: bool) -> tuple[str, ...]:

@@ -9,12 +9,12 @@ from pathlib import Path
 import grpc
 
 from ccs.agent.membership import save_view
-from ccs.agent.users import own_name
 from ccs.client import lifecycle
 from ccs.config.charter import Charter, check_host_name, view_of
 from ccs.config.detect import host_name
 from ccs.config.home import Home, make_private, make_public, write_atomically
 from ccs.config.locks import holders
+from ccs.config.owner import own_name
 from ccs.config.snapshot import to_json
 from ccs.model.errors import CcsError, InvalidInput, Refused, Unreachable
 from ccs.model.head import DEFAULT_PORT, Member, Port

@@ -13,12 +13,12 @@ from pathlib import Path
 import grpc
 import psutil
 
-from ccs.agent.users import own_name
 from ccs.client.client import Client
 from ccs.config.charter import Charter
 from ccs.config.detect import this_machine
 from ccs.config.home import Home, write_atomically
 from ccs.config.locks import StartMutex, holder, holders
+from ccs.config.owner import own_name
 from ccs.config.snapshot import to_json
 from ccs.logs import last_words
 from ccs.managers.island import processes

@@ -108,6 +108,7 @@ def test_a_token_expires_even_in_a_stream(site):
         ("ada", "submit,tokens", {"user": "root"}, "Only an administrator"),
         ("operator", "tokens,operate", {"scopes": "delegate"}, "role operator"),
         ("admin", "tokens,operate", {"scopes": "admin"}, "lack the scope admin"),
+        ("admin", "submit,tokens,admin", {"user": "root"}, "Only root"),
     ],
 )
 def test_nobody_passes_on_more_than_they_have(site, who, has, options, cause):
@@ -218,3 +219,16 @@ def test_the_audit_trail_has_what_took_an_operator_and_no_command(site):
     assert "has ended" in trail[3].outcome
     assert "secret" not in str(trail)
     assert "names=n8 reason=fan" in site.head.ccs("admin", "audit").stdout
+
+
+def test_the_audit_trail_has_denials_but_cannot_be_flooded_with_them(site):
+    ada, bob = site.as_user(site.ada), site.as_user(site.bob)
+    job = ada.submit(["true"], hold=True)
+    mark = site.owner.access.audit(last=1)[0].id
+    for _ in range(5):
+        with pytest.raises(Denied):
+            bob.release(job)
+    trail = [it for it in site.owner.access.audit() if it.id > mark]
+    assert len(trail) in (1, 2)  # A new period may have begun.
+    assert (trail[0].user, trail[0].action, trail[0].details) == (site.bob, "Release", "denied")
+    assert f"{job.id} is {site.ada}'s" in trail[0].outcome

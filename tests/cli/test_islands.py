@@ -36,3 +36,8 @@ def test_offers_begin_with_the_island_that_is_free_soonest(here):
     assert [offer["island"] for offer in offers] == ["idle", "busy"]
     first = here.ccs("offers", "--island", "busy,idle", "-N", 2, "-t", "1h").stdout.splitlines()[0]
     assert "ccs reserve --island idle " in first
+
+
+def test_an_island_that_is_too_small_comes_last_though_it_is_free(here):
+    offers = here.json("offers", "--island", "idle,busy", "--nodes", 4, "--time", "1h")
+    assert [(it["island"], it["node_count"]) for it in offers] == [("busy", 4), ("idle", 2)]

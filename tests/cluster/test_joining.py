@@ -9,6 +9,7 @@ import grpc
 import pytest
 
 from ccs.config.detect import this_machine
+from ccs.config.owner import own_name
 from ccs.rpc import certificates
 from ccs.rpc.channels import HEAD_NAME, channel
 from ccs.rpc.internal import agent_pb2, joining_pb2
@@ -18,7 +19,7 @@ from ccs.rpc.internal.machine_pb2_grpc import MachineStub
 from ccs.rpc.invitation import Invitation, new_secret
 from ccs.rpc.keys import Keys
 from tests.cluster.loopback import Loopback
-from tests.harness import wait_for
+from tests.harness import CCS, wait_for
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +62,12 @@ def test_a_node_joins_with_its_own_hardware_and_runs_jobs(cluster, n1):
     node, here = cluster.nodes()["n1"], this_machine()
     assert (node["cpus"], node["memory_mib"]) == (here.cpus, here.memory_mib)
     assert cluster.head.ccs("run", "--on", "n1", "--", "printenv", "CCS_NODE").stdout == "n1\n"
-    assert hosts(cluster)["n1"]["address"] == "127.0.0.1"
+    assert hosts(cluster)["n1"]["address"] == node["address"] == "127.0.0.1"
+
+
+def test_a_job_is_known_as_its_user_by_the_word_of_its_node(cluster, n1):
+    me = json.loads(cluster.head.ccs("run", "--on", "n1", "--", CCS, "whoami", "--json").stdout)
+    assert (me["user"], me["via"]) == (own_name(), "host n1")
 
 
 def test_each_key_stays_on_its_host(cluster, n1):

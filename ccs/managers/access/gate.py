@@ -68,14 +68,20 @@ class Gate:
                 if (first := await anext(request, None)) is None:
                     raise InvalidInput(f"{method.name} needs at least one message.")
                 request = _chained(first, request)
-            with contextlib.ExitStack() as stack:
-                if (occasion := self._authorize(rule, caller, first)) is not None:
-                    stack.enter_context(self._audited(caller, method.name, occasion, first))
-                is_stream = method.client_streaming or method.server_streaming
-                if is_stream and (caller.token or caller.host):
-                    watch = _end_when_void(credential, caller, context, asyncio.current_task())
-                    stack.callback(asyncio.create_task(watch).cancel)
-                yield request, caller
+            occasion = None
+            try:
+                with contextlib.ExitStack() as stack:
+                    if (occasion := self._authorize(rule, caller, first)) is not None:
+                        stack.enter_context(self._audited(caller, method.name, occasion, first))
+                    is_stream = method.client_streaming or method.server_streaming
+                    if is_stream and (caller.token or caller.host):
+                        watch = _end_when_void(credential, caller, context, asyncio.current_task())
+                        stack.callback(asyncio.create_task(watch).cancel)
+                    yield request, caller
+            except Denied as denial:
+                if occasion is None:
+                    self._trail.add_denial(int(time.time()), caller, method.name, str(denial))
+                raise
 
         async def call(request: Any, context: _Context) -> Any:
             async with admitted(request, context) as (request, caller):

@@ -5,17 +5,18 @@ import os
 import pwd
 import time
 from collections.abc import Collection
-from functools import cache, lru_cache
+from functools import lru_cache
+
+from ccs.config.owner import own_name
 
 _FRESH_SECONDS = 30
 
+island_owner = own_name
 
-@cache
-def island_owner() -> str:
-    try:
-        return pwd.getpwuid(os.getuid()).pw_name
-    except KeyError:  # In a container, often.
-        return str(os.getuid())
+
+def is_almighty(user: str) -> bool:
+    """A job of this user's could read the island's keys."""
+    return user == island_owner() or uid_of(user) == 0
 
 
 def uid_of(user: str) -> int | None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ccs.managers.access import checks
 from ccs.managers.access.authentication import Authenticator
 from ccs.managers.access.details import in_words
-from ccs.managers.access.people import island_owner, uid_of
+from ccs.managers.access.people import is_almighty, island_owner, uid_of
 from ccs.model.access import DELEGATED, SCOPES_OF, Caller, Scope
 from ccs.model.errors import Denied, InvalidInput, NotFound, Refused, Unauthenticated
 from ccs.model.machine import Island
@@ -114,6 +114,8 @@ class TokenCalls:
     def _check_rights(self, caller: Caller, user: str, scopes: frozenset[Scope]) -> None:
         if user != caller.user and not caller.administers:
             raise Denied("Only an administrator may make a token for another user.")
+        if is_almighty(user) and not is_almighty(caller.user):
+            raise Denied(f"Only {user} may make a token for {user}, whose jobs can do anything.")
         if user != island_owner() and uid_of(user) is None:
             raise InvalidInput(f"The head knows no Unix user {user[:80]!r}.")
         role = self._authenticator.role_of(user)

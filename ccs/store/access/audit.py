@@ -1,21 +1,28 @@
 """The audit trail. Entries are never deleted."""
 
+import contextlib
 from collections.abc import Sequence
 
 from sqlalchemy import insert, select, update
 
-from ccs.model.time import Instant
+from ccs.model.access import Caller
+from ccs.model.errors import CcsError
+from ccs.model.time import MINUTE, Instant
 from ccs.store.access.tables import audit
 from ccs.store.database import Database
 from ccs.store.rows import Row
 
 DONE = "done"
 _MOST_CHARACTERS = 500
+_DENIALS_PERIOD = 10 * MINUTE
+_MOST_DENIALS = 1_000
 
 
 class Trail:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._period = 0
+        self._denied: set[tuple[str, str]] = set()
 
     def add(
         self, at: Instant, user: str, via: str, action: str, details: str, outcome: str = ""
@@ -25,6 +32,15 @@ class Trail:
             added = connection.execute(insert(audit), row | {"details": _fit(details)})
         assert added.inserted_primary_key is not None
         return int(added.inserted_primary_key.id)
+
+    def add_denial(self, at: Instant, caller: Caller, action: str, why: str) -> None:
+        """Anybody can cause these, so few are kept. Nor is what was asked, which may be private."""
+        if self._period != at // _DENIALS_PERIOD:
+            self._period, self._denied = at // _DENIALS_PERIOD, set()
+        if (caller.user, action) not in self._denied and len(self._denied) < _MOST_DENIALS:
+            self._denied.add((caller.user, action))
+            with contextlib.suppress(CcsError):
+                self.add(at, caller.user, caller.via, action, "denied", why)
 
     def conclude(self, id: int, outcome: str) -> None:
         with self._database.writing() as connection:
