@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 _REDIAL_SECONDS = 0.1
 _GATHER_SECONDS, _MANY = 0.04, 64
-"""After a finish, a node that runs many jobs at once gathers the next ones, which then share a cycle."""
+"""After a finish, a node that runs many jobs gathers the next ones, so that they share a cycle."""
 
 
 async def stay_attached(address: str, runner: Runner) -> NoReturn:

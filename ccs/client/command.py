@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import TypeAlias
 
 from ccs.model.errors import InvalidInput
@@ -73,7 +72,8 @@ def environment(
 def umask() -> int | None:
     """`os.umask` reads only by setting, which another thread could notice."""
     try:
-        found = re.search(rb"Umask:\s*(\d+)", Path("/proc/self/status").read_bytes())
+        with open("/proc/self/status", "rb", buffering=0) as status:
+            found = re.search(rb"Umask:\s*(\d+)", status.read(256))
     except OSError:
         return None
     return int(found[1], 8) if found else None

@@ -26,6 +26,7 @@ _PLAIN = (
 _OPTIONAL = ("inside", "account", "deploy", "efficiency", "prefer", "warning_signal", "mail")
 _OF_TASKS = ("tasks", "tasks_per_node", "cpus_per_task")
 _LENGTHS = ("work", "extend", "warning", "min_slice", "spare_time", "release_idle")
+_NO_TIME = timedelta()
 
 
 def record(message: pb.Record) -> results.Record:
@@ -83,7 +84,7 @@ def _record_fields(message: pb.Record) -> dict[str, Any]:
     }
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=4096)
 def _asked(serialised: bytes) -> dict[str, Any]:
     """Most of a long listing has the same few terms, so each is read only once."""
     terms = pb.Terms.FromString(serialised)
@@ -261,9 +262,11 @@ def _partition(message: api.Partition) -> results.Partition:
 
 
 def _length(message: Message, field: str) -> timedelta:
-    return timedelta(seconds=getattr(message, field).seconds)
+    is_set = message.HasField(field)
+    return timedelta(0, getattr(message, field).seconds) if is_set else _NO_TIME
 
 
+@functools.lru_cache(maxsize=4096)
 def _time(seconds: int) -> datetime:
     return datetime.fromtimestamp(seconds, UTC)
 

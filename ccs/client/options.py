@@ -211,6 +211,7 @@ def _into(path: str, read: Callable[[Any], object]) -> Callable[[Any], _Fields]:
     return lambda value: {path: None if value is None else read(value)}
 
 
+_NO_DEMAND, _NO_TERMS = Demand(), Terms()
 _READERS: dict[str, Callable[[Any], _Fields]] = {
     "time": _time,
     "nodes": _into("demand.nodes", _width),
@@ -279,8 +280,8 @@ def read_terms(options: Options, base: Terms) -> tuple[Terms, list[str]]:
 
     own = {path: value for path, value in fields.items() if "." not in path}
     demand = {path.removeprefix("demand."): fields[path] for path in fields.keys() - own.keys()}
-    own["demand"] = replace(base.demand, **_or_defaults(demand, Demand()))
-    return replace(base, **_or_defaults(own, Terms())), list(fields)
+    own["demand"] = replace(base.demand, **_or_defaults(demand, _NO_DEMAND))
+    return replace(base, **_or_defaults(own, _NO_TERMS)), list(fields)
 
 
 def _separate_range(fields: _Fields, base: Terms) -> None:

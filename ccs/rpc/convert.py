@@ -66,7 +66,7 @@ def _fields_to_proto(value: Terms | Demand | Range, message: Descriptor) -> dict
     converted: dict[str, Any] = {}
     for field in message.fields:
         item = getattr(value, field.name)
-        if item is None:
+        if item is None or not (item or field.has_presence):
             continue
         if field.name == "kind":
             item = KIND_TO_PROTO[item]

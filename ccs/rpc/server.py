@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import inspect
 import logging
 import os
@@ -150,6 +151,9 @@ def run_daemon(name: str, main: Callable[[Home], Coroutine[Any, Any, None]]) -> 
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGCHLD):
         if signal.getsignal(number) is signal.SIG_IGN:
             signal.signal(number, lambda *_: None)
+    # A plan is millions of long-lived objects, and each full collection stops the daemon.
+    gc.freeze()
+    gc.set_threshold(50_000)
     status = 0
     try:
         home = Home(sys.argv[1])

@@ -1,17 +1,20 @@
 """Any of the island's databases: one connection, which outlives a restart of the server."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections import namedtuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import cache, partial
 from typing import Any
 
-from sqlalchemy import Connection, Executable, Row
+from sqlalchemy import Connection, Executable, Result
 from sqlalchemy.exc import DBAPIError, IntegrityError
 
 from ccs.config.home import Home
 from ccs.model.errors import CcsError, Unreachable
 from ccs.store import migrations
 from ccs.store.backends import Backend, backend_of
+from ccs.store.rows import Row
 
 
 class Database:
@@ -47,9 +50,18 @@ class Database:
         """The block sees one committed state."""
         return self._transaction(writing=False)
 
-    def rows(self, query: Executable, **values: object) -> Sequence[Row[*tuple[Any, ...]]]:
-        with self.reading() as connection:
-            return connection.execute(query, values).all()
+    def rows(self, query: Executable, **values: object) -> Sequence[Row]:
+        """One statement sees one committed state anyway, so this begins no transaction."""
+        with self._lock:
+            if (connection := self._connection) is not None and not connection.in_transaction():
+                try:
+                    with connection.begin():
+                        return _named(connection.execute(query, values))
+                except DBAPIError as error:
+                    if not error.connection_invalidated:
+                        raise self._backend.failure(error, writing=False) from error
+            with self.reading() as connection:
+                return _named(connection.execute(query, values))
 
     def migrate(self) -> None:
         newest = migrations.newest(self._name)
@@ -107,3 +119,13 @@ class Database:
                 connection.close()
                 raise Unreachable("The island is starting. Try again in a moment.")
         return connection
+
+
+def _named(result: Result[*tuple[Any, ...]]) -> list[Row]:
+    """A field of a named tuple is read ten times as fast as one of SQLAlchemy's rows."""
+    return list(map(_maker(*result.keys()), result.all()))
+
+
+@cache
+def _maker(*columns: str) -> Callable[[Iterable[object]], Row]:
+    return partial(tuple.__new__, namedtuple("Row", columns, rename=True))

@@ -7,15 +7,14 @@ from dataclasses import fields
 from functools import lru_cache
 from typing import Any, TypeAlias
 
-from sqlalchemy import Row as SqlRow
-
 from ccs.model.machine import Gpu
 from ccs.model.request import Progress, Request
 from ccs.model.slot import Place, Placement, Share, Size, Slot
 from ccs.model.states import State
 from ccs.model.terms import Demand, Dimension, Kind, Prefer, Range, Terms
 
-Row: TypeAlias = SqlRow[*tuple[Any, ...]]
+Row: TypeAlias = Any
+"""A named tuple with the columns of its query."""
 
 _FRESH = Progress()
 _READERS: dict[str, Callable[[Any], object]] = {
@@ -83,13 +82,13 @@ def unfinished_request_from_row(row: Row) -> Request:
     )
 
 
-@lru_cache(maxsize=1024)  # The elements of an array share their terms.
+@lru_cache(maxsize=4096)  # The elements of an array share their terms.
 def terms_to_json(terms: Terms) -> str:
     """Defaults are left out, so that a new field needs no migration."""
     return json.dumps(terms, default=_plain)
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=4096)
 def terms_from_json(text: str) -> Terms:
     return Terms(**_read(json.loads(text)))
 
@@ -101,7 +100,7 @@ def labels_pattern(key: str, value: str) -> str:
 
 
 def progress_from_json(text: str) -> Progress:
-    return Progress(**json.loads(text))
+    return Progress() if text == "{}" else Progress(**json.loads(text))
 
 
 def slot_from_json(text: str) -> Slot:
@@ -111,7 +110,7 @@ def slot_from_json(text: str) -> Slot:
 
 
 def placement_from_json(text: str | None) -> Placement:
-    return tuple(Place._make(map(tuple, place)) for place in json.loads(text or "[]"))
+    return tuple(Place._make(map(tuple, place)) for place in json.loads(text)) if text else ()
 
 
 def _progress_to_json(progress: Progress) -> str:

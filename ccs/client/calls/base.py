@@ -12,6 +12,7 @@ from ccs.rpc.v1 import request_pb2 as pb
 from ccs.rpc.v1.island_pb2_grpc import IslandServiceStub
 
 ISLAND = methods(IslandServiceStub)
+_BLANK = {kind: Terms(kind=kind) for kind in Kind}
 
 
 class Calls:
@@ -33,7 +34,7 @@ class Calls:
         return [await self._id(request) for request in requests]
 
     async def _terms(self, options: Options, kind: Kind) -> pb.Terms:
-        terms, _ = await self._read_terms(options, Terms(kind=kind))
+        terms, _ = await self._read_terms(options, _BLANK[kind])
         return convert.terms_to_proto(terms)
 
     async def _read_terms(self, options: Options, base: Terms) -> tuple[Terms, list[str]]:

@@ -6,7 +6,6 @@ the last outlook serves.
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache
 from typing import Final
 
 from ccs.forecast.forecaster import MOST_PLAYED, Forecast, Forecaster, Outlook, Slotted
@@ -25,8 +24,6 @@ _SHARE_OF_TIME: Final = 0.03
 _BURST_SECONDS: Final = 0.1
 """So much time can be saved up, which lets a few submits in a row each have a new outlook."""
 _FRESH_SECONDS: Final = 1.0
-
-_terms = lru_cache(maxsize=4096)(terms_from_json)
 
 
 class Forecasts:
@@ -50,7 +47,7 @@ class Forecasts:
         self, row: Row, start: Instant, size: Size, duration: Seconds, *, new: bool = False
     ) -> Forecast:
         """Of a request that waits with a slot. If it is `new`, the range learns from this."""
-        clock, now, terms = time.monotonic(), int(time.time()), _terms(row.terms)
+        clock, now, terms = time.monotonic(), int(time.time()), terms_from_json(row.terms)
         played = len(self._planned) < MOST_PLAYED or row.id in self._planned
         is_stale = new or (played and self._planned.get(row.id) != start)
         if (is_stale or clock > self._made + _FRESH_SECONDS) and clock > self._paid_until:
@@ -117,7 +114,7 @@ def _request(row: Row) -> Request:
         row.id,
         row.user,
         row.submitted,
-        _terms(row.terms),
+        terms_from_json(row.terms),
         row.duration,
         Size(row.nodes, row.cpus, row.memory_mib, row.gpus),
         row.array_id,

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
-from ccs.forecast.forecaster import Forecast
 from ccs.managers.access.advice import Adviser
 from ccs.managers.access.forecasts import Forecasts
 from ccs.managers.access.planning import OrdinarySlot
@@ -33,6 +32,9 @@ _TELLING = (
     State.COMPLETED,
 )
 """An array is in the first of these states that any of its elements is in."""
+_FORECAST = frozenset({State.PLANNED, State.TENTATIVE})
+_SMALL = 1_000
+"""Characters of a row that is worth caching."""
 
 
 class Records:
@@ -66,47 +68,28 @@ class Records:
         return self.of(row, new) if row else self._summary(id, self._store.elements(id))
 
     def of(self, row: Row, new: bool = False) -> pb.Record:
-        start, end, size, limit = self._slot(row)
-        terms, progress = _terms(row.terms), progress_from_json(row.progress)
-        cpu_seconds, gpu_seconds = _held(row, progress)
-        return pb.Record(
-            id=row.id,
-            user=row.user,
-            terms=terms,
-            state=STATE_TO_PROTO[row.state],
-            reason=row.reason,
-            submitted=timestamp(row.submitted),
-            start=timestamp(start),
-            end=timestamp(end),
-            promised_start=timestamp(None if row.promise is None else row.promise + progress.lead),
-            expected=_expected(self._forecast(row, new)),
-            duration=duration(limit),
-            node_count=size.nodes,
-            cpus=size.cpus,
-            memory_mib=size.memory_mib,
-            gpus=size.gpus,
-            nodes=_nodes(row),
-            attempt=row.attempt,
-            exit_code=row.exit_code,
-            array_id=row.array_id,
-            array_index=row.array_index,
-            emulated=terms.demand.partition in self._emulated,
-            lapses=timestamp(progress.lapses if row.state == State.TENTATIVE else None),
-            extensions=progress.extensions,
-            used=duration(progress.used if terms.restartable else None),
-            agreement=_agreement(terms, row.state, [progress]),
-            cpu_seconds=cpu_seconds,
-            gpu_seconds=gpu_seconds,
-            cpu_time_ms=progress.cpu_time_ms,
-            peak_memory_mib=progress.peak_memory_mib,
-            failure=(row.state == State.FAILED and progress.failure) or "",
-        )
+        record = pb.Record()
+        self.fill(record, row, new)
+        return record
 
-    def _forecast(self, row: Row, new: bool = False) -> Forecast | None:
-        if row.state not in (State.PLANNED, State.TENTATIVE):
-            return None
-        start, _, size, limit = self._slot(row)
-        return None if start is None else self._forecasts.of(row, start, size, limit, new=new)
+    def fill(self, record: pb.Record, row: Row, new: bool = False) -> None:
+        """What the row says, and then what changes without it: the slot, and all that is timed."""
+        stored = _stored if len(row.terms) + len(row.placement or "") < _SMALL else _from_row
+        serialised, partition = stored(row)
+        record.MergeFromString(serialised)
+        start, end, size, limit = self._slot(row)
+        if start is not None:
+            record.start.seconds = start
+        if end is not None:
+            record.end.seconds = end
+        record.duration.seconds = limit
+        record.node_count, record.cpus, record.memory_mib, record.gpus = size
+        record.emulated = partition in self._emulated
+        if row.progress != "{}":
+            record.cpu_seconds, record.gpu_seconds = _held(row, progress_from_json(row.progress))
+        if start is not None and row.state in _FORECAST:
+            forecast, it = self._forecasts.of(row, start, size, limit, new=new), record.expected
+            it.start.seconds, it.end.seconds, it.earliest.seconds, it.latest.seconds = forecast
 
     def _slot(self, row: Row) -> tuple[Instant | None, Instant | None, Size, Seconds]:
         size = Size(row.nodes, row.cpus, row.memory_mib, row.gpus)
@@ -131,9 +114,8 @@ class Records:
         if ends := [end for _, end, *_ in slots if end is not None]:
             record.end.seconds = max(ends)
         if record.HasField("expected"):
-            last = next(row for row in reversed(rows) if row.state == state)
-            if forecast := self._forecast(last):
-                record.expected.end.seconds = max(forecast.end, record.expected.end.seconds)
+            last = self.of(next(row for row in reversed(rows) if row.state == state)).expected
+            record.expected.end.seconds = max(last.end.seconds, record.expected.end.seconds)
         begun = [row for row in rows if row.progress != "{}"]
         progress = [progress_from_json(row.progress) for row in begun]
         held = list(map(_held, begun, progress))
@@ -150,10 +132,34 @@ class Records:
         return record
 
 
-def _expected(forecast: Forecast | None) -> pb.Forecast | None:
-    if forecast is None:
-        return None
-    return pb.Forecast(**{name: timestamp(at) for name, at in forecast._asdict().items()})
+def _from_row(row: Row) -> tuple[bytes, str]:
+    """The part of a record that changes only with its row, and its partition."""
+    terms, progress = _terms(row.terms), progress_from_json(row.progress)
+    record = pb.Record(
+        id=row.id,
+        user=row.user,
+        terms=terms,
+        state=STATE_TO_PROTO[row.state],
+        reason=row.reason,
+        submitted=timestamp(row.submitted),
+        promised_start=timestamp(None if row.promise is None else row.promise + progress.lead),
+        nodes=_nodes(row),
+        attempt=row.attempt,
+        exit_code=row.exit_code,
+        array_id=row.array_id,
+        array_index=row.array_index,
+        lapses=timestamp(progress.lapses if row.state == State.TENTATIVE else None),
+        extensions=progress.extensions,
+        used=duration(progress.used if terms.restartable else None),
+        agreement=_agreement(terms, row.state, [progress]),
+        cpu_time_ms=progress.cpu_time_ms,
+        peak_memory_mib=progress.peak_memory_mib,
+        failure=(row.state == State.FAILED and progress.failure) or "",
+    )
+    return record.SerializeToString(), terms.demand.partition
+
+
+_stored = lru_cache(maxsize=16_384)(_from_row)
 
 
 def _held(row: Row, progress: Progress) -> tuple[int, int]:
@@ -190,6 +196,6 @@ def event(row: Row) -> pb.Event:
     )
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=4096)
 def _terms(text: str) -> pb.Terms:
     return terms_to_proto(terms_from_json(text))
