@@ -1,6 +1,7 @@
 """A cluster's head: founding it, inviting and revoking hosts, and taking in a new config."""
 
 import json
+import random
 import socket
 import time
 from dataclasses import dataclass
@@ -166,23 +167,25 @@ def _found(home: Home, config: Path, name: str) -> None:
     write_atomically(keys.key, key, 0o600)
     write_atomically(keys.certificate, certificate)
     member = Member(name, certificates.requester(request)[1], int(time.time()), is_head=True)
-    charter = Charter(declared, members=(member,))
+    charter = Charter(declared, members=(member,)).with_config(declared, config.read_bytes())
     charter.save(home)
     lifecycle.remember_config(home, config)
     save_view(home, to_json(view_of(charter.island(), member, None)))
 
 
 def free_ports() -> int:
-    """The first of as many in a row as a head needs."""
+    """The first of as many in a row as a head needs.
+
+    They lie below those of outgoing connections, any of which could take one while the head is down.
+    """
     while True:
+        first = random.SystemRandom().randrange(10_000, 19_990)
         probes = [socket.socket() for _ in Port]
         try:
-            probes[0].bind(("", 0))
-            first: int = probes[0].getsockname()[1]
-            for offset, probe in enumerate(probes[1:], 1):
+            for offset, probe in enumerate(probes):
                 probe.bind(("", first + offset))
             return first
-        except (OSError, OverflowError):
+        except OSError:
             continue
         finally:
             for probe in probes:
