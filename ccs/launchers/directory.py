@@ -54,9 +54,9 @@ class Launcher:
     def file(self, name: str) -> Path | None:
         return _first(self.directories, name)
 
-    def start(self, order: Order) -> str:
+    def start(self, order: Order, more: Mapping[str, object] | None = None) -> str:
         """The id by which the other scripts know the job."""
-        id = self.run("start", asdict(order)).get("id")
+        id = self.run("start", {**(more or {}), **asdict(order)}).get("id")
         if not isinstance(id, str | int) or id == "":
             raise self._error("start", 'gave no "id"')
         return str(id)

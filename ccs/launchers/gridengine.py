@@ -6,6 +6,7 @@ import pwd
 import re
 import shlex
 import tempfile
+import time
 from collections.abc import Sequence
 from xml.etree import ElementTree
 
@@ -27,7 +28,9 @@ def start(order: Order, options: Options) -> str:
         limits.append(f"{options.get('mem_resource', 'mem_free')}={math.ceil(memory_mib / cpus)}M")
     if order.gpus:
         limits.append(f"{options.get('gpu_resource', 'gpu')}={order.gpus}")
-    if order.exclude:
+    if order.on:
+        limits.append(f"hostname={'|'.join(order.on)}")
+    elif order.exclude:
         limits.append(f"hostname=!({'|'.join(order.exclude)})")
     flags = ["-N", re.sub(r"[^\w.-]|^\d", "_", order.name), "-l", ",".join(limits)]
     flags += ["-o", f":{order.output}", "-j", "y", "-S", "/bin/sh", "-r", "n", "-b", "n", "-C", ""]
@@ -37,7 +40,10 @@ def start(order: Order, options: Options) -> str:
             options.get("pe", "smp") if order.nodes == 1 else options.get("mpi_pe", "mpi"),
         ]
         flags.append(str(slots))
-    flags += ["-w", "e"] if order.exclude else []  # With no host left, it would wait for ever.
+    if order.on or order.exclude:
+        flags += ["-w", "e"]  # With no host left, it would wait for ever.
+    if order.at:
+        flags += ["-a", time.strftime("%Y%m%d%H%M.%S", time.localtime(order.at))]
     flags += ["-q", options["queue"]] if "queue" in options else []
     flags += ["-p", _LEAST_PRIORITY] if order.background else []
     saved = _save_environment(order)

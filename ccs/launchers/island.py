@@ -44,7 +44,7 @@ def terms_of(order: Order) -> dict[str, Any]:
     if order.seconds < order.most_seconds and not order.background:
         terms["time"] = (order.seconds, order.most_seconds)
     terms |= {"mem": order.memory_mib, "gpus_per_node": order.gpus, "exclude": order.exclude}
-    terms["background"] = order.background
+    terms |= {"background": order.background, "on": order.on, "at": order.at}
     return {option: value for option, value in terms.items() if value}
 
 
@@ -73,5 +73,31 @@ def log(id: str, options: Options) -> str:
         return b"".join(collections.deque(client.output(id), _LOG_PIECES)).decode(errors="replace")
 
 
+def nodes(options: Options) -> list[dict[str, Any]]:
+    with _client(options) as client:
+        return nodes_of(client)
+
+
+def nodes_of(client: Client) -> list[dict[str, Any]]:
+    return [
+        {
+            "name": node.name,
+            "partitions": [node.partition, *node.also_in],
+            "features": list(node.features),
+            "up": node.up and not node.drained,
+            "cpus": node.cpus,
+            "free_cpus": node.cpus - node.cpus_used,
+            "memory_mib": node.memory_mib,
+            "gpus": len(node.gpus),
+        }
+        for node in client.nodes()
+    ]
+
+
+def extend(id: str, seconds: int, options: Options) -> None:
+    with _client(options) as client:
+        client.extend(id, seconds)
+
+
 if __name__ == "__main__":
-    main(start, status, terminate, log)
+    main(start, status, terminate, log, nodes=nodes, extend=extend)

@@ -21,7 +21,10 @@ class Order:
     most_cpus: int = 1
     memory_mib: int = 0
     gpus: int = 0
+    on: Sequence[str] = ()
     exclude: Sequence[str] = ()
+    at: int | None = None
+    """When to start, in Unix time. A cluster that cannot promise that starts it no earlier."""
     background: bool = False
     environment: Mapping[str, str] = field(default_factory=dict)
     """Added to the caller's. It may hold secrets, so it must reach no command line."""

@@ -23,6 +23,9 @@ def main(
     status: Callable[[Sequence[str], Options], Mapping[str, JobStatus]],
     terminate: Callable[[Sequence[str], Options], None],
     log: Callable[[str, Options], str] | None = None,
+    *,
+    nodes: Callable[[Options], Sequence[Mapping[str, Any]]] | None = None,
+    extend: Callable[[str, int, Options], None] | None = None,
 ) -> NoReturn:
     request = json.load(sys.stdin)
     options = {key: value for key, value in request.get("options", {}).items() if value}
@@ -39,6 +42,10 @@ def main(
                 answer["text"] = log(request["id"], options) if log else _tail(request["output"])
             case "terminate":
                 terminate(request["ids"], options)
+            case "nodes" if nodes:
+                answer["nodes"] = nodes(options)
+            case "extend" if extend:
+                extend(request["id"], request["seconds"], options)
     except (CcsError, OSError, ValueError) as error:
         sys.exit(str(error))
     print(json.dumps(answer))

@@ -3,8 +3,11 @@
 import contextlib
 import math
 import os
+import re
 import shlex
+import time
 from collections.abc import Sequence
+from typing import Any
 
 from ccs.launchers.jobs import JobState, JobStatus, Order
 from ccs.launchers.script import Options, call, job_environment, job_script, main, size
@@ -29,6 +32,8 @@ def start(order: Order, options: Options) -> str:
         "gres": order.gpus and f"gpu:{order.gpus}",
         "time": math.ceil(order.most_seconds / 60),
         "time-min": math.ceil(order.seconds / 60),
+        "begin": order.at and f"now+{max(0, order.at - int(time.time()))}",
+        "nodelist": ",".join(order.on),
         "exclude": ",".join(order.exclude),
         "partition": options.get("partition"),
         "account": options.get("account"),
@@ -68,5 +73,29 @@ def terminate(ids: Sequence[str], options: Options) -> None:
         call("scancel", *left)
 
 
+def nodes(options: Options) -> list[dict[str, Any]]:
+    found: dict[str, dict[str, Any]] = {}
+    for line in call("sinfo", "--noheader", "--Node", "--format=%N|%R|%C|%m|%G|%f").splitlines():
+        name, partition, cpus, memory, gres, features = line.split("|", 5)
+        _, idle, unavailable, total = map(int, cpus.split("/"))
+        node = {
+            "name": name,
+            "partitions": [],
+            "features": [] if features == "(null)" else features.split(","),
+            "up": not unavailable,
+            "cpus": total,
+            "free_cpus": idle,
+            "memory_mib": int(memory),
+            "gpus": sum(map(int, re.findall(r"\bgpu:(?:[^:,(]+:)?(\d+)", gres))),
+        }
+        found.setdefault(name, node)["partitions"].append(partition)
+    return list(found.values())
+
+
+def extend(id: str, seconds: int, options: Options) -> None:
+    """Slurm lets only its operators do this."""
+    call("scontrol", "update", f"JobId={id}", f"TimeLimit=+{math.ceil(seconds / 60)}")
+
+
 if __name__ == "__main__":
-    main(start, status, terminate)
+    main(start, status, terminate, nodes=nodes, extend=extend)

@@ -1,0 +1,151 @@
+"""A session's job: runs the app on a private socket, and registers once that answers."""
+
+import asyncio
+import contextlib
+import json
+import os
+import secrets
+import signal
+import socket
+import sys
+import tempfile
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from ccs.sessions import streams
+from ccs.sessions.registration import MARK, REPEAT_BYTES, Registration
+
+VARIABLE = "CCS_SESSION"
+ARGUMENTS = ("-P", "-m", "ccs.sessions.host")
+
+
+@dataclass(frozen=True, slots=True)
+class Brief:
+    """It travels in the job's environment, since a command line is for all on the node to see."""
+
+    script: str
+    document: dict[str, Any]
+    path: str
+    patience: int
+    """Seconds for the app to come up."""
+    identity: str = ""
+    """If set, a port with TLS leads to the socket."""
+    starter: str = ""
+    """The host of the gateway. If the job runs there too, that port is on loopback."""
+
+    def variables(self) -> dict[str, str]:
+        return {VARIABLE: json.dumps(asdict(self))}
+
+
+class _Log:
+    """The app's output, without its secret, and with the registration never far from the end."""
+
+    def __init__(self, secret: str) -> None:
+        self._secret = secret.encode()
+        self._registration = b""
+        self._since = 0
+
+    def register(self, registration: Registration) -> None:
+        self._registration, self._since = registration.line().encode(), 0
+        self._write(self._registration)
+
+    async def take_from(self, output: asyncio.StreamReader) -> None:
+        while not output.at_eof():
+            try:
+                line = await output.readuntil()
+            except asyncio.IncompleteReadError as end:
+                line = end.partial
+            except asyncio.LimitOverrunError:
+                line = await output.read(REPEAT_BYTES)
+            if line:
+                self._add(line.removesuffix(b"\n") + b"\n")
+
+    def _add(self, line: bytes) -> None:
+        self._write(line.replace(self._secret, b"...").replace(MARK.encode(), b"... "))
+        self._since += len(line)
+        if self._since > REPEAT_BYTES:
+            self._write(self._registration)
+            self._since = 0
+
+    def _write(self, data: bytes) -> None:
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()
+
+
+async def _serve(brief: Brief, directory: Path) -> int:
+    secret, address = secrets.token_hex(32), str(directory / "app.sock")
+    (directory / "run").write_bytes(os.fsencode(brief.script))
+    (directory / "input").write_text(json.dumps(brief.document))
+    variables = {"CCS_SESSION_SOCKET": address, "CCS_SESSION_SECRET": secret}
+    with (directory / "input").open() as document:
+        app = await asyncio.create_subprocess_exec(
+            *_interpreter(brief.script),
+            directory / "run",
+            stdin=document,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.STDOUT,
+            env=os.environ | variables | {"CCS_PYTHON": sys.executable},
+            limit=REPEAT_BYTES,
+        )
+    assert app.stdout
+    log, stopped = _Log(secret), asyncio.Event()
+    logging = asyncio.create_task(log.take_from(app.stdout))
+    # The cluster signals the app too. We stay to clear up after it.
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopped.set)
+    deadline, is_up = asyncio.get_running_loop().time() + brief.patience, False
+    while app.returncode is None:  # `wait` would also wait for whatever has inherited its output.
+        if not is_up and (is_up := _answers(address)):
+            host, port = await _listen(brief, address) if brief.identity else ("", 0)
+            python, attempt = sys.executable, int(os.environ.get("CCS_ATTEMPT", 1))
+            log.register(Registration(secret, address, brief.path, python, attempt, host, port))
+        if not is_up and asyncio.get_running_loop().time() > deadline:
+            app.kill()
+            print(f"The app did not listen on $CCS_SESSION_SOCKET within {brief.patience} s.")
+            return 1
+        await asyncio.sleep(0.5 if is_up and not stopped.is_set() else 0.05)
+    await asyncio.wait([logging], timeout=1)
+    return app.returncode if app.returncode >= 0 else 128 - app.returncode
+
+
+def _interpreter(script: str) -> list[str]:
+    """As the kernel would find it, were /tmp not often mounted `noexec`."""
+    first = script.partition("\n")[0]
+    return (first.startswith("#!") and first[2:].strip().split(None, 1)) or ["/bin/sh"]
+
+
+def _answers(address: str) -> bool:
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        return probe.connect_ex(address) == 0
+
+
+async def _listen(brief: Brief, address: str) -> tuple[str, int]:
+    async def pass_on(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with contextlib.suppress(OSError, asyncio.CancelledError), contextlib.closing(writer):
+            from_app, to_app = await asyncio.open_unix_connection(address)
+            with contextlib.closing(to_app):
+                await streams.until_one_ends(
+                    streams.copy(reader, to_app), streams.copy(from_app, writer)
+                )
+
+    host = socket.gethostname()
+    host, interface = ("127.0.0.1",) * 2 if host == brief.starter else (host, "0.0.0.0")
+    context = streams.tls(brief.identity, server=True)
+    server = await asyncio.start_server(pass_on, interface, 0, ssl=context)
+    return host, server.sockets[0].getsockname()[1]
+
+
+def main() -> int:
+    brief = Brief(**json.loads(os.environ.pop(VARIABLE)))
+    # Not TMPDIR, which may be too long for a socket's name.
+    with tempfile.TemporaryDirectory(prefix="ccs-session-", dir="/tmp") as directory:
+        try:
+            return asyncio.run(_serve(brief, Path(directory)))
+        except OSError as error:
+            print(f"The app cannot run: {error}.")
+            return 126
+
+
+if __name__ == "__main__":
+    sys.exit(main())
