@@ -206,7 +206,7 @@ def _as_data(asked: Mapping[str, Any]) -> dict[str, str | int]:
 def _interview(
     sessions: Sessions, wish: Wish, given: Sequence[tuple[str, str]], *, asks: bool
 ) -> Wish:
-    unused, known = {name for name, _ in given}, set()
+    known: set[str] = set()
     while isinstance(step := sessions.prepare(wish), Form):
         answers: Answers = {}
         for each in step.fields:
@@ -220,7 +220,7 @@ def _interview(
                 raise InvalidInput(f"{error} Give it as --answer {each.name}=VALUE.") from None
         known |= answers.keys()
         wish = replace(wish, answers={**wish.answers, step.name: answers})
-    if unused := unused - known:
+    if unused := {name for name, _ in given} - known:
         there = listing(sorted(known), 20) or "none"
         raise InvalidInput(f"No form that was asked has a field {min(unused)!r}. There is {there}.")
     return step
@@ -242,7 +242,7 @@ def _ask(field: Field) -> str | list[str]:
 
 def _serve(sessions: Sessions, current: Session, port: int) -> None:
     """Until the session ends, or the user has had enough."""
-    said, link, pause = "", None, 0.1
+    said, link, pause = "", "", 0.1
     try:
         with Gateway(port) as gateway:
             while current.phase is not Phase.FAILED:
@@ -251,7 +251,9 @@ def _serve(sessions: Sessions, current: Session, port: int) -> None:
                     said = news
                 if current.phase is Phase.ENDED:
                     return
-                if current.registration and link != (link := gateway.link(sessions.way_to(current))):
+                if current.registration and link != (
+                    link := gateway.link(sessions.way_to(current))
+                ):
                     say(link)
                     notice("The link is yours alone, and works while this command runs.")
                 time.sleep(pause := min(pause * 1.3, 3))
@@ -259,7 +261,9 @@ def _serve(sessions: Sessions, current: Session, port: int) -> None:
                     current = sessions.get(current.id)
     except KeyboardInterrupt:
         id = current.id
-        notice(f"Session {id} goes on. `ccs session open {id}` returns to it, and `cancel` ends it.")
+        notice(
+            f"Session {id} goes on. `ccs session open {id}` returns to it, and `cancel` ends it."
+        )
         sys.exit(130)
     raise CcsError(f"{standing(current)}\n`ccs session log {current.id}` has all that it wrote.")
 

@@ -128,7 +128,9 @@ class Gateway:
                 if request.upgrades:
                     return await streams.copy(reader, to_app)
                 for done in range(0, request.length, streams.PIECE):
-                    to_app.write(await reader.readexactly(min(streams.PIECE, request.length - done)))
+                    to_app.write(
+                        await reader.readexactly(min(streams.PIECE, request.length - done))
+                    )
                     await to_app.drain()
                 request = self._admit(*await _read_head(reader))
             return None
@@ -183,7 +185,7 @@ async def _read_head(reader: asyncio.StreamReader) -> tuple[str, str, list[tuple
 
 
 def _listen(port: int) -> list[socket.socket]:
-    """On both loopbacks. A browser tries ::1 first, where another user could wait for its cookie."""
+    """On both loopbacks: a browser tries ::1 first, where another user could take its cookie."""
     while True:
         listeners = []
         try:

@@ -34,7 +34,9 @@ class OnIsland:
         options = _options(wish)
         options.pop("chdir", None)
         offers = self._client.offers(job=True, **options)
-        if "at" in options and not any(abs(it.start.timestamp() - options["at"]) < 5 for it in offers[:1]):
+        if "at" in options and not any(
+            abs(it.start.timestamp() - options["at"]) < 5 for it in offers[:1]
+        ):
             raise Refused("It is not free then.", offers)
         return offers[0].start if offers else None
 
@@ -115,7 +117,9 @@ class OnIsland:
             return replace(session, phase=Phase.STARTING, message="Its node is only emulated.")
         attempt = (record.id, record.submitted, record.attempt)
         try:
-            found = self._registered.get(attempt) or registration.split(self._output(session.job))[0]
+            found = (
+                self._registered.get(attempt) or registration.split(self._output(session.job))[0]
+            )
         except CcsError as error:  # One silent node must not hide all sessions.
             return replace(session, phase=Phase.UNKNOWN, message=str(error))
         # An earlier attempt has left its registration in the output, but not its socket.

@@ -1,4 +1,4 @@
-"""From what the user wishes to what is started: forms, `transform`, `node-filter`, `node-select`."""
+"""From a user's wish to what is started: forms, `transform`, `node-filter`, `node-select`."""
 
 import getpass
 import json
@@ -65,7 +65,9 @@ def preprocess(wish: Wish, nodes: Callable[[], Nodes]) -> Form | Wish:
 def may_ask(app: App) -> bool:
     """Whether a form may come before the start."""
     presets = app.section("answers")
-    return bool(app.scripts.file("preprocess")) or any(name not in presets for name, _ in _forms(app))
+    return bool(app.scripts.file("preprocess")) or any(
+        name not in presets for name, _ in _forms(app)
+    )
 
 
 def with_defaults(wish: Wish) -> Wish:

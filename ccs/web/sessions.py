@@ -86,7 +86,9 @@ def new(request: Request, desk: _Desk, _: FormData) -> Response:
     app = find_app(request.path_params["app"])
     values = dict.fromkeys(_FIELDS, "") | app.section("request")
     places = [(name, "This island" if name == "ccs" else name) for name in launchers.names()]
-    return page(request, "session_new.html", app=app, values=values, places=places, asks=may_ask(app))
+    return page(
+        request, "session_new.html", app=app, values=values, places=places, asks=may_ask(app)
+    )
 
 
 def preview(request: Request, desk: _Desk, given: FormData) -> Response:
@@ -110,8 +112,12 @@ def form(request: Request, desk: _Desk, _: FormData) -> Response:
 
 def answer(request: Request, desk: _Desk, given: FormData) -> Response:
     wish, asked = desk.draft(request)
-    values = {it.name: [str(each) for each in given.getlist(PREFIX + it.name)] for it in asked.fields}
-    response = _proceed(desk, replace(wish, answers={**wish.answers, asked.name: asked.read(values)}))
+    values = {
+        it.name: [str(each) for each in given.getlist(PREFIX + it.name)] for it in asked.fields
+    }
+    response = _proceed(
+        desk, replace(wish, answers={**wish.answers, asked.name: asked.read(values)})
+    )
     desk.drafts.pop(request.path_params["key"], None)
     return response
 
@@ -167,7 +173,11 @@ def _choice(offer: Offer) -> dict[str, Any]:
     time = wording.length(offer.end - offer.start)
     size = count(offer.gpus, "GPU") if offer.gpus else count(offer.cpus, "CPU")
     fields = {"time": time, "gpus": offer.gpus or "", "at": offer.start.astimezone().isoformat()}
-    return {"text": f"From {wording.when(offer.start)}", "note": f"{size} for {time}", "fields": fields}
+    return {
+        "text": f"From {wording.when(offer.start)}",
+        "note": f"{size} for {time}",
+        "fields": fields,
+    }
 
 
 ROUTES = [
