@@ -1,11 +1,14 @@
 """One possible choice of nodes for every slot, to draw the plan by. It binds nobody."""
 
+import heapq
+from collections import defaultdict
 from collections.abc import Iterable
 
 from ccs.mapper.floor import Floor, Nodes
 from ccs.model.machine import Island, Sharing
 from ccs.model.schedule import Booking
 from ccs.model.slot import Slot, nodes_of
+from ccs.model.time import FOREVER, Instant
 
 
 def sketch(
@@ -19,7 +22,7 @@ def sketch(
     }
     homes = {partition.name: partition.home for partition in island.partitions}
     up = {name: floor.all & ~floor.bits(down) for name, floor in floors.items()}
-    drawn: dict[tuple[int | None, str], list[tuple[Slot, Nodes]]] = {}
+    sheets: dict[tuple[int | None, str], _Sheet] = defaultdict(_Sheet)
     result: dict[int, list[tuple[str, ...]]] = {}
     for booking in sorted(bookings, key=_most_certain_first):
         home = homes[booking.partition]
@@ -30,13 +33,10 @@ def sketch(
         if floor is None:
             result[booking.id] = [(share.pool,) for share in slot.shares]
             continue
-        others = drawn.setdefault((booking.inside, home), [])
-        free = usable = up[home]
+        sheet, usable = sheets[booking.inside, home], up[home]
         if booking.inside is not None:
-            free = usable = floor.bits(n for nodes in result.get(booking.inside, ()) for n in nodes)
-        for other, nodes in others:
-            if other.start < slot.end and slot.start < other.end:
-                free &= ~nodes
+            usable = floor.bits(n for nodes in result.get(booking.inside, ()) for n in nodes)
+        free = usable & ~sheet.taken_during(slot)
         # An ordinary slot is unverified. If it has a conflict ahead, draw it where it is wanted.
         nodes = (
             floor.bits(nodes_of(booking.placement))
@@ -44,9 +44,58 @@ def sketch(
             or floor.pick(booking, usable, free)
         )
         if nodes:
-            others.append((slot, nodes))
+            sheet.draw(slot, nodes)
             result[booking.id] = [place.nodes for place in floor.placement(booking, nodes)]
     return result
+
+
+class _Sheet:
+    """What has been drawn. Slots come in a few runs of rising starts, and it sweeps along each."""
+
+    def __init__(self) -> None:
+        self._drawn: list[tuple[Instant, Instant, Nodes]] = []
+        self._now = FOREVER
+        self._ahead: list[tuple[Instant, Instant, Nodes]] = []
+        """What starts after `_now`, the latest first."""
+        self._current: list[tuple[Instant, Nodes]] = []
+        """A heap by end."""
+        self._busy = self._overdrawn = 0
+
+    def taken_during(self, slot: Slot) -> Nodes:
+        self._sweep_to(slot.start)
+        taken = self._busy
+        for start, _, nodes in reversed(self._ahead):
+            if start >= slot.end:
+                break
+            taken |= nodes
+        return taken
+
+    def draw(self, slot: Slot, nodes: Nodes) -> None:
+        """The slot that was last asked about."""
+        self._drawn.append((slot.start, slot.end, nodes))
+        self._enter(slot.end, nodes)
+
+    def _sweep_to(self, now: Instant) -> None:
+        if now < self._now:
+            self._ahead, self._current = sorted(self._drawn, reverse=True), []
+            self._busy = self._overdrawn = 0
+        self._now = now
+        while self._ahead and self._ahead[-1][0] <= now:
+            self._enter(*self._ahead.pop()[1:])
+        left = 0
+        while self._current and self._current[0][0] <= now:
+            left |= heapq.heappop(self._current)[1]
+        self._busy &= ~left
+        if left & self._overdrawn:  # Another slot may still have some of them.
+            self._busy = self._overdrawn = 0
+            for _, nodes in self._current:
+                self._overdrawn |= self._busy & nodes
+                self._busy |= nodes
+
+    def _enter(self, end: Instant, nodes: Nodes) -> None:
+        heapq.heappush(self._current, (end, nodes))
+        self._overdrawn |= self._busy & nodes
+        self._busy |= nodes
 
 
 def _most_certain_first(booking: Booking) -> tuple[bool, bool, bool, int, int]:

@@ -1,5 +1,7 @@
 """Questions to the store. Each sees one committed state."""
 
+import json
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from sqlalchemy import ColumnElement, Executable, bindparam, func, or_, select
@@ -64,7 +66,10 @@ class Reader:
         user: str = "",
         ended_after: Instant | None = None,
         labels: Iterable[tuple[str, str]] = (),
+        name: str = "",
         after_id: int = 0,
+        before_id: int | None = None,
+        newest_first: bool = False,
         limit: int | None = None,
     ) -> Sequence[Row]:
         """In the order of their ids. An empty filter lets everything through."""
@@ -80,7 +85,12 @@ class Reader:
             conditions.append(or_(column.state.in_(UNFINISHED), column.end >= ended_after))
         for label in labels:
             conditions.append(column.terms.regexp_match(labels_pattern(*label)))
-        return self._rows(select(requests).where(*conditions).order_by(column.id).limit(limit))
+        if name:
+            conditions.append(column.terms.regexp_match(_name_pattern(name)))
+        if before_id is not None:
+            conditions.append(column.id < before_id)
+        order = column.id.desc() if newest_first else column.id
+        return self._rows(select(requests).where(*conditions).order_by(order).limit(limit))
 
     def holding(self) -> Sequence[Row]:
         """All that has nodes now, whatever state it is shown in."""
@@ -174,3 +184,8 @@ class Reader:
 
     def _rows(self, query: Executable, **values: object) -> Sequence[Row]:
         return self.connection.rows(query, **values)
+
+
+def _name_pattern(part: str) -> str:
+    """A regular expression for stored terms that have this in their name."""
+    return rf'(?i)[{{ ]"name": "(?:[^"\\]|\\u.{{4}}|\\[^u])*{re.escape(json.dumps(part)[1:-1])}'

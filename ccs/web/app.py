@@ -13,17 +13,18 @@ from starlette.types import ASGIApp
 from ccs.client.access import Identity
 from ccs.client.aio import AsyncClient
 from ccs.model.errors import CcsError, Denied, InvalidInput, NotFound, Refused, Unreachable
-from ccs.web import plan
+from ccs.web import booking, campaigns, downloads, farming, nodes, plan, requests, usage
+from ccs.web.feed import Feed
 from ccs.web.guard import Door, Guard
 from ccs.web.pages import html, page
 
 MAX_FORM_BYTES = 1024 * 1024
 
-_PARTS = (plan,)
+_PARTS = (plan, booking, requests, farming, campaigns, downloads, nodes, usage)
 _STATUS = {NotFound: 404, InvalidInput: 400, Denied: 403, Refused: 409, Unreachable: 503}
 
 
-def make_app(client: AsyncClient, identity: Identity, door: Door) -> ASGIApp:
+def make_app(island: str | None, client: AsyncClient, identity: Identity, door: Door) -> ASGIApp:
     routes: list[BaseRoute] = [route for part in _PARTS for route in part.ROUTES]
     routes.append(Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))))
     app = Starlette(
@@ -32,6 +33,7 @@ def make_app(client: AsyncClient, identity: Identity, door: Door) -> ASGIApp:
         max_body_size=MAX_FORM_BYTES,  # A route that takes files states its own.
     )
     app.state.client, app.state.identity, app.state.door = client, identity, door
+    app.state.island, app.state.feed = island, Feed(client)
     return Guard(app, door)
 
 

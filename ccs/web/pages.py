@@ -5,6 +5,8 @@ handler returns `done`, or returns `html` for the form's `.answer`, or raises a 
 message appears there. The form keeps what was typed in any case.
 """
 
+import re
+from datetime import datetime
 from typing import Any, cast
 
 import jinja2
@@ -45,6 +47,7 @@ _TEMPLATES.filters |= {
     "hosts": fold_hosts,
     "size": format_size,
     "number": "{:,.0f}".format,
+    "titled": lambda names: [(name, name.capitalize()) for name in names],
 }
 
 
@@ -63,7 +66,10 @@ def html(template: str, /, status: int = 200, **values: Any) -> Response:
 def page(request: Request, template: str, /, status: int = 200, **values: Any) -> Response:
     """A template that extends base.html."""
     section = request.url.path.split("/")[1]
-    return html(template, status, me=identity_of(request), section=section, **values)
+    zone = datetime.now().astimezone().tzname()
+    return html(
+        template, status, me=identity_of(request), section=section, zone_name=zone, **values
+    )
 
 
 def done(say: str, go: str | None = None) -> Response:
@@ -81,3 +87,9 @@ def required(given: dict[str, str], name: str, complaint: str) -> str:
     if name not in given:
         raise InvalidInput(complaint)
     return given[name]
+
+
+def number(text: str, what: str) -> int:
+    if not re.fullmatch(r"[+-]?[0-9]{1,15}", text):
+        raise InvalidInput(f"{what} must be a whole number, not {text[:40]!r}.")
+    return int(text)

@@ -45,7 +45,7 @@ async def _run(
     async with AsyncClient(island, timeout=_ISLAND_SECONDS) as client:
         certificate, key = tls or (None, None)
         config = uvicorn.Config(
-            make_app(client, await client.access.whoami(), door),
+            make_app(island, client, await client.access.whoami(), door),
             ssl_certfile=certificate,
             ssl_keyfile=key,
             log_level="warning",  # An access log would hold the key.

@@ -9,6 +9,7 @@ from ccs.client import decode, encode, results
 from ccs.client.calls.base import ISLAND, Calls
 from ccs.client.options import Ref, Time, instant, text
 from ccs.client.results import Event, Explanation, Node, Plan, Record, Story
+from ccs.model.limits import MAX_PAGE_SIZE
 from ccs.model.states import State
 from ccs.rpc import convert
 from ccs.rpc.v1 import island_pb2 as api
@@ -33,8 +34,14 @@ class Reading(Calls):
         user: str | None = None,
         label: Mapping[str, str] | None = None,
         ended_after: Time | None = None,
+        name: str | None = None,
+        before: Ref | None = None,
+        newest: int | None = None,
     ) -> builtins.list[Record]:
-        """Unfinished requests, or `all`, in the order of their ids. Array elements come singly."""
+        """Unfinished requests, or `all`, in the order of their ids. Array elements come singly.
+
+        `name` is a part of the name. With `newest`, only so many, and the newest comes first.
+        """
         query = api.ListRecordsRequest(
             include_finished=all,
             states=[convert.STATE_TO_PROTO[State(state)] for state in states],
@@ -42,23 +49,31 @@ class Reading(Calls):
             user=text(user or ""),
             labels={text(key): text(value) for key, value in (label or {}).items()},
             ended_after=convert.timestamp(None if ended_after is None else instant(ended_after)),
+            name=text(name or ""),
+            before_id=None if before is None else await self._id(before),
+            newest_first=newest is not None,
+            page_size=min(newest or 0, MAX_PAGE_SIZE),
         )
         records: builtins.list[Record] = []
         while True:
             page = await self._call(ISLAND.ListRecords, query)
             records += map(decode.record, page.records)
             query.page_token = page.next_page_token
-            if not query.page_token:
-                return records
+            if not query.page_token or (newest is not None and len(records) >= newest):
+                return records[:newest]
 
     async def why(self, request: Ref) -> Explanation:
         query = api.ExplainRequest(target=encode.target(request))
         return decode.explanation(await self._call(ISLAND.Explain, query))
 
-    async def plan(self, until: Time | None = None, partition: str | None = None) -> Plan:
+    async def plan(
+        self, until: Time | None = None, partition: str | None = None, *, most_bars: int = 0
+    ) -> Plan:
+        """The first 2,000 slots, or `most_bars`, up to 20,000."""
         query = api.GetPlanRequest(
             until=convert.timestamp(None if until is None else instant(until)),
             partition=text(partition or ""),
+            most_bars=min(most_bars, 2**31 - 1),
         )
         return decode.plan(await self._call(ISLAND.GetPlan, query))
 

@@ -112,7 +112,10 @@ class Api:
         self, request: pb.ListRecordsRequest, caller: Caller
     ) -> pb.ListRecordsResponse:
         checks.check_ids(request.ids)
-        size, after_id = checks.page(request.page_size, request.page_token)
+        size, last_id = checks.page(request.page_size, request.page_token)
+        after_id, before_id = last_id, request.before_id if request.HasField("before_id") else None
+        if request.newest_first and last_id:
+            after_id, before_id = 0, last_id
         if unknown := set(request.states) - STATE_FROM_PROTO.keys():
             raise InvalidInput(f"This island knows no state numbered {min(unknown)}.")
         states = [STATE_FROM_PROTO[state] for state in request.states]
@@ -123,7 +126,10 @@ class Api:
             user=request.user,
             ended_after=seconds_in(request, "ended_after"),
             labels=request.labels.items(),
+            name=request.name,
             after_id=after_id,
+            before_id=before_id,
+            newest_first=request.newest_first,
             limit=size + 1,
         )
         room = _MOST_PAGE_BYTES

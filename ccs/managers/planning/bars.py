@@ -11,8 +11,8 @@ from ccs.planner.plan import Plan
 from ccs.rpc.convert import KIND_TO_PROTO, duration, seconds_in, timestamp
 from ccs.rpc.v1 import island_pb2 as pb
 
-_MOST_BARS = 2_000
-_MOST_NAMES = 200_000  # Keeps the answer within gRPC's usual 4 MiB.
+_USUAL_BARS, _MOST_BARS = 2_000, 20_000
+_NAMES_PER_BAR = 100  # Keeps the usual answer within gRPC's usual 4 MiB.
 
 
 def plan_as_bars(plan: Plan, now: Instant, asked: pb.GetPlanRequest) -> pb.GetPlanResponse:
@@ -21,6 +21,10 @@ def plan_as_bars(plan: Plan, now: Instant, asked: pb.GetPlanRequest) -> pb.GetPl
             f"The island has no partition {asked.partition!r}. "
             f"It has {listing(plan.partitions, 20)}."
         )
+    if asked.most_bars < 0:
+        raise InvalidInput("most_bars cannot be negative.")
+    most_bars = min(asked.most_bars or _USUAL_BARS, _MOST_BARS)
+    most_names = max(most_bars, _USUAL_BARS) * _NAMES_PER_BAR
     # Where partitions overlap, the nodes of one may be taken by the requests of another.
     shown = {
         name
@@ -40,7 +44,7 @@ def plan_as_bars(plan: Plan, now: Instant, asked: pb.GetPlanRequest) -> pb.GetPl
         names += request.size.nodes
         if slot.start >= until:
             break
-        if len(bookings) == _MOST_BARS or names > _MOST_NAMES:
+        if len(bookings) == most_bars or names > most_names:
             complete_until = slot.start
             break
         is_running = request.state is State.RUNNING

@@ -327,6 +327,9 @@ class ListRecordsRequest(_message.Message):
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     ENDED_AFTER_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
+    NEWEST_FIRST_FIELD_NUMBER: _builtins.int
+    BEFORE_ID_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
     include_finished: _builtins.bool
     """By default only unfinished requests are listed."""
     user: _builtins.str
@@ -334,6 +337,12 @@ class ListRecordsRequest(_message.Message):
     """At most 1,000, which is the default."""
     page_token: _builtins.str
     """From the previous page, with the other fields unchanged."""
+    newest_first: _builtins.bool
+    """In falling order of ids."""
+    before_id: _builtins.int
+    """Only requests with lower ids than this."""
+    name: _builtins.str
+    """Only requests with this text in their names. The letters A to Z match in either case."""
     @_builtins.property
     def states(self) -> _containers.RepeatedScalarFieldContainer[_request_pb2.State.ValueType]:
         """Only these states, finished or not."""
@@ -361,12 +370,17 @@ class ListRecordsRequest(_message.Message):
         page_token: _builtins.str = ...,
         ended_after: _timestamp_pb2.Timestamp | None = ...,
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        newest_first: _builtins.bool = ...,
+        before_id: _builtins.int | None = ...,
+        name: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["ended_after", b"ended_after"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_before_id", b"_before_id", "before_id", b"before_id", "ended_after", b"ended_after"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ended_after", b"ended_after", "ids", b"ids", "include_finished", b"include_finished", "labels", b"labels", "page_size", b"page_size", "page_token", b"page_token", "states", b"states", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_before_id", b"_before_id", "before_id", b"before_id", "ended_after", b"ended_after", "ids", b"ids", "include_finished", b"include_finished", "labels", b"labels", "name", b"name", "newest_first", b"newest_first", "page_size", b"page_size", "page_token", b"page_token", "states", b"states", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__before_id: _TypeAlias = _typing.Literal["before_id"]  # noqa: Y015
+    _WhichOneofArgType__before_id: _TypeAlias = _typing.Literal["_before_id", b"_before_id"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__before_id) -> _WhichOneofReturnType__before_id | None: ...
 
 Global___ListRecordsRequest: _TypeAlias = ListRecordsRequest  # noqa: Y015
 
@@ -1326,7 +1340,10 @@ class GetPlanRequest(_message.Message):
 
     UNTIL_FIELD_NUMBER: _builtins.int
     PARTITION_FIELD_NUMBER: _builtins.int
+    MOST_BARS_FIELD_NUMBER: _builtins.int
     partition: _builtins.str
+    most_bars: _builtins.int
+    """By default 2,000, and at most 20,000. Above the default, the answer may exceed 4 MiB."""
     @_builtins.property
     def until(self) -> _timestamp_pb2.Timestamp:
         """Leave out what starts at or after this."""
@@ -1336,10 +1353,11 @@ class GetPlanRequest(_message.Message):
         *,
         until: _timestamp_pb2.Timestamp | None = ...,
         partition: _builtins.str = ...,
+        most_bars: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["until", b"until"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["partition", b"partition", "until", b"until"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["most_bars", b"most_bars", "partition", b"partition", "until", b"until"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1360,7 +1378,7 @@ class GetPlanResponse(_message.Message):
     def now(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
     def bars(self) -> _containers.RepeatedCompositeFieldContainer[Global___Bar]:
-        """In the order of their starts: the first 2,000, or fewer if they name very many nodes."""
+        """In the order of their starts: the first `most_bars`, or fewer if they name very many nodes."""
 
     @_builtins.property
     def end(self) -> _timestamp_pb2.Timestamp:

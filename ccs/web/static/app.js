@@ -107,6 +107,7 @@ async function send(form, submitter) {
     return answer.scrollIntoView({ block: "nearest" });
   }
   const { say, go } = await response.json();
+  if (go && form.target) return open(go, "_blank", "noopener");
   if (go) {
     sessionStorage.setItem(TOAST, say);
     return location.assign(go);

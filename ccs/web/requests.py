@@ -1,0 +1,139 @@
+"""Lists of requests, one request's story and output, and changes to it."""
+
+import codecs
+from collections.abc import AsyncIterator
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response, StreamingResponse
+from starlette.routing import Route
+
+from ccs.client import wording
+from ccs.client.facts import facts
+from ccs.client.results import Refused
+from ccs.model.states import State
+from ccs.web.booking import Choice
+from ccs.web.pages import client_of, done, fields, html, identity_of, number, page, required
+
+PAGE_SIZE = 100
+
+_STATES = {
+    "active": [state for state in State if not state.is_final],
+    "running": [State.RUNNING],
+    "waiting": [State.PLANNED, State.TENTATIVE, State.BLOCKED, State.HELD],
+    "ended": [state for state in State if state.is_final],
+    "failed": [State.FAILED, State.TIMEOUT],
+    "all": list(State),
+}
+_OUTPUT_BYTES = 1024 * 1024
+
+
+async def _list(request: Request) -> Response:
+    query = {name: text.strip() for name, text in request.query_params.items() if text.strip()}
+    shown = query["show"] if query.get("show") in _STATES else "active"
+    records = await client_of(request).list(
+        *([query["array"]] if "array" in query else []),
+        states=_STATES[shown],
+        user=identity_of(request).user if "mine" in query else query.get("user"),
+        name=query.get("name"),
+        before=number(query["before"], "before") if "before" in query else None,
+        newest=PAGE_SIZE + 1,
+    )
+    older = len(records) > PAGE_SIZE and query | {"before": str(records[PAGE_SIZE - 1].id)}
+    return page(
+        request,
+        "requests.html",
+        records=records[:PAGE_SIZE],
+        query=query,
+        shown=shown,
+        groups=_STATES,
+        older=older,
+    )
+
+
+async def _story(request: Request) -> Response:
+    client, me = client_of(request), identity_of(request)
+    story = await client.story(request.path_params["id"])
+    record = story.record
+    waits = record.state is not State.RUNNING and not record.state.is_final
+    return page(
+        request,
+        "request.html",
+        story=story,
+        record=record,
+        facts=facts(story) | {"elements": None},
+        why=await client.why(record.label) if waits else None,
+        is_own=record.user == me.user,
+        may_change=record.user == me.user or "operate" in me.scopes,
+    )
+
+
+async def _output(request: Request) -> Response:
+    """The next piece, as text that ends on a whole character, and the offset after it."""
+    offset = max(0, number(request.query_params.get("offset", "0"), "offset"))
+    client, data = client_of(request), b""
+    record = await client.get(request.path_params["id"])
+    if record.attempt:
+        async for piece in client.output(record.label, offset=offset):
+            if len(data := data + piece) >= _OUTPUT_BYTES:
+                break
+    is_all = len(data) < _OUTPUT_BYTES
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    text = decoder.decode(data, final=is_all and record.state.is_final)
+    headers = {
+        "X-CCS-Offset": str(offset + len(data) - len(decoder.getstate()[0])),
+        "X-CCS-Attempt": str(record.attempt),
+        "X-CCS-More": "now" if not is_all else "never" if record.state.is_final else "later",
+    }
+    return Response(text, headers=headers, media_type="text/plain")
+
+
+async def _whole_output(request: Request) -> Response:
+    client = client_of(request)
+    record = await client.get(request.path_params["id"])
+    rest = client.output(record.label)
+    first = await anext(rest, b"")  # An error must come before the answer begins.
+
+    async def pieces() -> AsyncIterator[bytes]:
+        yield first
+        async for piece in rest:
+            yield piece
+
+    headers = {"Content-Disposition": f'attachment; filename="ccs-{record.label}.out"'}
+    return StreamingResponse(pieces(), headers=headers, media_type="application/octet-stream")
+
+
+async def _extend(request: Request) -> Response:
+    client, id = client_of(request), request.path_params["id"]
+    by = required(await fields(request), "by", "Say by how much, such as 30m.")
+    try:
+        record = await client.extend(id, by)
+    except Refused as refusal:
+        end = (await client.get(id)).end
+        choices = [
+            Choice(f"By {more}", f"until {wording.clock(offer.end)}", {"by": more})
+            for offer in refusal.offers
+            if end and offer.end > end and (more := wording.length(offer.end - end))
+        ]
+        return html("answer.html", 409, message=str(refusal), choices=choices)
+    return done(f"{wording.title(record)} now has {wording.length(record.time_limit)}.")
+
+
+async def _change(request: Request) -> Response:
+    client, verb = client_of(request), request.path_params["verb"]
+    if verb not in ("cancel", "confirm", "hold", "release", "retry"):
+        raise HTTPException(404)
+    record = await getattr(client, verb)(request.path_params["id"])
+    if verb == "cancel" and record.state is State.RUNNING:
+        return done(f"{wording.title(record)} is being stopped.")
+    return done(wording.standing(record), f"/requests/{record.id}" if verb == "retry" else None)
+
+
+ROUTES = [
+    Route("/requests", _list),
+    Route("/requests/{id}", _story),
+    Route("/requests/{id}/output", _output),
+    Route("/requests/{id}/output.txt", _whole_output),
+    Route("/requests/{id}/extend", _extend, methods=["POST"]),
+    Route("/requests/{id}/{verb}", _change, methods=["POST"]),
+]
