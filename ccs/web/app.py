@@ -13,14 +13,14 @@ from starlette.types import ASGIApp
 from ccs.client.access import Identity
 from ccs.client.aio import AsyncClient
 from ccs.model.errors import CcsError, Denied, InvalidInput, NotFound, Refused, Unreachable
-from ccs.web import booking, campaigns, downloads, farming, nodes, plan, requests, usage
+from ccs.web import booking, campaigns, downloads, farming, nodes, plan, requests, sessions, usage
 from ccs.web.feed import Feed
 from ccs.web.guard import Door, Guard
 from ccs.web.pages import html, page
 
 MAX_FORM_BYTES = 1024 * 1024
 
-_PARTS = (plan, booking, requests, farming, campaigns, downloads, nodes, usage)
+_PARTS = (plan, booking, requests, farming, campaigns, downloads, sessions, nodes, usage)
 _STATUS = {NotFound: 404, InvalidInput: 400, Denied: 403, Refused: 409, Unreachable: 503}
 
 
