@@ -16,7 +16,7 @@ from ccs.agent.job import Hook, Job, Program, Step, Streams, Task
 from ccs.agent.launch import as_unix_text, interpreter
 from ccs.agent.output import Outputs
 from ccs.agent.spool import AttemptDirectory
-from ccs.agent.users import own_name
+from ccs.config.owner import own_name
 from ccs.model.isolation import Isolation
 from ccs.model.output import output_path
 from ccs.model.scripts import Script, Scripts
@@ -148,6 +148,9 @@ class Site:
             out, err = (bytes(self.outputs.kept(id, stderr=each)) for each in (False, True))
             kept = frozenset({out} if streams.stderr else {out, err})
             streams = replace(streams, stdout=out, stderr=streams.stderr or err, kept=kept)
+            # After a new store the id may have been another user's, and this job may never begin.
+            for old in (out, err) if order.attempt.number <= 1 else ():
+                Path(os.fsdecode(old)).unlink(missing_ok=True)
         # An earlier attempt has used the input up, and this one would wait for it until its limit.
         if command.attached and order.attempt.number <= 1 and not command.input:
             os.mkfifo(directory.stdin, 0o600)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from ccs.agent.job import CannotStart
 from ccs.agent.syscalls import syscall
-from ccs.config.owner import own_name as own_name
+from ccs.config.owner import own_name
 
 # From linux/keyctl.h.
 _JOIN_NEW_SESSION, _LINK, _SESSION_KEYRING, _USER_KEYRING = 1, 8, -3, -4

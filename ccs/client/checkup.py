@@ -1,14 +1,14 @@
 """What `ccs doctor` looks at. Each check yields findings, and each trouble comes with its fix."""
 
-import getpass
 import os
 import platform
 import re
 import shlex
 import shutil
 import sqlite3
+import stat
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -19,6 +19,7 @@ from ccs.client.tasks import Inspection
 from ccs.config.detect import detect_gpus
 from ccs.config.home import Home
 from ccs.config.locks import holder, holders
+from ccs.config.owner import own_name
 from ccs.model.errors import CcsError
 from ccs.model.hosts import fold_hosts
 from ccs.model.machine import AgentKind, Node
@@ -44,7 +45,7 @@ def examine(home: Home) -> list[Finding]:
     if sys.platform != "linux":
         fix = "Run it in a Linux machine or container. `ccs simulate` works here."
         return [*findings, Finding("system", "problem", "An island needs Linux.", fix)]
-    checks = {"home": _home, "config": _config, "island": _daemons, "nodes": _nodes}
+    checks = {"home": _home, "config": _config, "root": _root, "island": _daemons, "nodes": _nodes}
     for topic, check in checks.items():
         try:
             findings += check(home)
@@ -82,10 +83,7 @@ def _logout(home: Home) -> Finding:
         (f for r in roots for f in r.glob("logind.conf.d/*.conf")), key=lambda f: f.name
     )
     settings = "\n".join(map(_text, [*(root / "logind.conf" for root in roots), *extras]))
-    try:
-        user = getpass.getuser()
-    except (KeyError, OSError):  # A container's user may have no name.
-        user = str(os.getuid())
+    user = own_name()
     cgroup = _text(Path(f"/proc/{holder(home, 'island') or 'self'}/cgroup"))
     return logout_finding(cgroup, settings, user, Path("/var/lib/systemd/linger", user).exists())
 
@@ -128,6 +126,38 @@ def _config(home: Home) -> Iterator[Finding]:
     if local:
         yield _pinning(local)
         yield _gpus(local)
+
+
+def _root(home: Home) -> Iterator[Finding]:
+    if os.geteuid() != 0 or not home.view_file.exists():
+        return
+    island = home.island()
+    hook = island.operations.hook
+    scripts = [script for each in island.deployments for script in (each.setup, each.restore)]
+    code = [sys.executable, __file__, home.path, home.config_link, hook and hook.script, *scripts]
+    yield from exposure_findings(Path(each) for each in code if each)
+
+
+def exposure_findings(trusted: Iterable[Path]) -> Iterator[Finding]:
+    """Whoever can change one of these files, or a directory above it, can become root."""
+    ways = (way for path in trusted for way in (path.absolute(), path.resolve()))
+    above = {step for way in ways for step in (way, *way.parents)}
+    exposed = set(filter(_is_open_to_others, above))
+    for path in sorted(it for it in exposed if exposed.isdisjoint(it.parents)):
+        text = f"Others can change {path}, and root runs what it finds there."
+        yield Finding("root", "warning", text, "Move it, or let only root own it and write to it.")
+    if not exposed:
+        yield Finding("root", "ok", "Only root can change ccs, its config and its deployments")
+
+
+def _is_open_to_others(path: Path) -> bool:
+    try:
+        found = path.stat()
+    except OSError:  # On this host, nothing needs it.
+        return False
+    is_like_tmp = stat.S_ISDIR(found.st_mode) and found.st_mode & stat.S_ISVTX
+    writers = stat.S_IWOTH | (stat.S_IWGRP if found.st_gid else 0)
+    return bool(found.st_uid or (found.st_mode & writers and not is_like_tmp))
 
 
 def _pinning(local: list[Node]) -> Finding:

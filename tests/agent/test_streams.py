@@ -112,3 +112,11 @@ def test_kept_output_is_deleted_when_it_is_old(new_rig):
     rig.start_agent()
     rig.until_up()
     assert os.listdir(kept) == ["2.out"]
+
+
+def test_a_job_that_never_begins_does_not_show_what_its_id_once_wrote(rig):
+    order = rig.order("true", attached=True, directory=b"/no/such/place")
+    (rig.attempts.parent / "output" / f"{order.attempt.id}.out").write_text("another user's")
+    rig.apply(starts=[order])
+    assert rig.finish(order).exit_code == 127
+    assert rig.read(order).data == b""

@@ -1,8 +1,11 @@
 import json
+import os
+from pathlib import Path
 
 import pytest
 
-from ccs.client.checkup import logout_finding
+from ccs.client.checkup import exposure_findings, logout_finding
+from tests.needs import need
 
 SESSION = "0::/user.slice/user-1000.slice/session-3.scope"
 DESKTOP = "0::/user.slice/user-1000.slice/user@1000.service/app.slice/terminal.scope"
@@ -35,3 +38,21 @@ def test_doctor_reports_a_broken_config_and_starts_nothing(start_island):
     [problem] = [f for f in json.loads(result.stdout)["findings"] if f["level"] == "problem"]
     assert (result.returncode, problem["topic"], island.pids()) == (1, "config", {})
     assert 'Did you mean "name"?' in problem["text"]
+
+
+def test_doctor_names_the_place_where_others_can_change_what_root_runs(tmp_path):
+    need(os.geteuid() == 0, "root, to own files")
+    script, link = tmp_path / "site" / "setup.sh", tmp_path / "link"
+    script.parent.mkdir(0o755)
+    script.touch(0o755)
+    link.symlink_to(script)
+
+    def exposed():
+        return [it.text for it in exposure_findings([link, Path("/nothing")]) if it.level != "ok"]
+
+    assert exposed() == []
+    script.chmod(0o757)
+    assert [str(link) in text or str(script) in text for text in exposed()] == [True, True]
+    script.chmod(0o755)
+    os.chown(script.parent, 1, 0)
+    assert exposed() == [f"Others can change {script.parent}, and root runs what it finds there."]
