@@ -46,7 +46,7 @@ def campaign_options(command: Callable[..., int]) -> Callable[..., int]:
                 "--launcher",
                 type=Parsed("name[,k=v]", _launcher),
                 multiple=True,
-                help="Start pilots through it: slurm,partition=short.",
+                help="Start pilots through it: slurm,cpus=8. Again: several.",
             ),
             click.option("--wait", is_flag=True, help="Until the end. Exit with 0 if all is done."),
             island_option,
@@ -59,12 +59,9 @@ def campaign_options(command: Callable[..., int]) -> Callable[..., int]:
 
 def described(values: Mapping[str, Any], base: Mapping[str, Any]) -> dict[str, Any]:
     """A campaign's keys: `base`, as the options change it."""
-    given = {
-        key: value for key, value in values.items() if value or (value == 0 and value is not False)
-    }
-    description = dict(base) | {
-        k: given[k] for k in ("out", "retries", "force", "name") if k in given
-    }
+    given = {key: it for key, it in values.items() if it not in (None, ()) and it is not False}
+    description = dict(base)
+    description |= {key: given[key] for key in ("retries", "force", "name") if key in given}
     if "out" in given:
         description["out"] = [out if "://" in out else os.path.abspath(out) for out in given["out"]]
     if "mail" in given:
@@ -77,13 +74,21 @@ def described(values: Mapping[str, Any], base: Mapping[str, Any]) -> dict[str, A
     if pilots and isinstance(before := description.get("pilots", {}), dict):
         description["pilots"] = before | pilots
     if "launcher" in given:
-        description["launchers"] = dict(given["launcher"])
+        description["launchers"] = {}
+        for name, options in given["launcher"]:
+            description["launchers"].setdefault(name, []).append(options)
     if isinstance(chosen := description.get("launchers"), dict):
-        from ccs import launchers
-
-        for name, options in chosen.items():
-            launchers.find(name).with_options(options if isinstance(options, dict) else {})
+        _check_launchers(chosen)
     return description
+
+
+def _check_launchers(chosen: Mapping[str, object]) -> None:
+    """The SDK cannot, and would hear of a mistake only from the failing campaign."""
+    from ccs import launchers
+
+    for name, settings in chosen.items():
+        for options in settings if isinstance(settings, list) else [settings]:
+            launchers.find(name).with_options(options if isinstance(options, dict) else {})
 
 
 def launch(create: "Callable[[ccs.Client], Campaign]", values: Mapping[str, Any]) -> int:

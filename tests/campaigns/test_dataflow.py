@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.campaigns.jobs import campaign_json, provenance, results, run_file
+from tests.harness import FOUR_NODES
 
 WORKFLOWS = Path(__file__).parents[3] / "shared" / "workflows"
 
@@ -96,6 +97,15 @@ def test_a_step_can_be_a_job_of_several_nodes(island):
         """.replace("ccs exec", f"{Path(sys.executable).with_name('ccs')} exec"),
     )
     assert results(island)["solve/mesh.out"] == "mesh\n3\n"
+
+
+@pytest.mark.slow
+def test_tasks_side_by_side_get_different_gpus(start_island):
+    island = start_island(FOUR_NODES.replace("n[1-4]", "n1").replace("gpus = 0", "gpus = 2"))
+    script = "touch {item}; until [ -e 1 -a -e 2 ]; do sleep 0.05; done; echo $CUDA_VISIBLE_DEVICES"
+    options = ["--range", "1-2", "--gpus", 1, "--mem", "1G", "--wait"]
+    island.ccs("map", *options, "--", "sh", "-c", script)
+    assert sorted(results(island).values()) == ["0\n", "1\n"]
 
 
 @pytest.mark.slow

@@ -14,11 +14,9 @@ def test_the_scripts_keep_the_contract(slurm):  # noqa: F811
 
 def test_a_campaign_uses_several_launchers_and_outlives_one_and_its_driver(slurm, start_island):  # noqa: F811
     island = start_island(FOUR_NODES.replace("n[1-4]", "here"))
-    broken = island.home.path.parent / "config/ccs/launchers/broken"
-    broken.mkdir(parents=True)
-    (broken / "metadata.ini").write_text("extends = slurm\n[options]\npartition = none")
+    launchers = ("slurm,cpus=2", "ccs", "slurm,partition=none")
     campaigns = island.client().campaigns
-    id = farm_on(slurm, island, "slurm,cpus=2", "ccs", "broken", script=f"{AWAIT}; echo {{item}}")
+    id = farm_on(slurm, island, *launchers, script=f"{AWAIT}; echo {{item}}")
 
     wait_for(lambda: campaigns.get(id).tasks.running == 6, 120)
     wait_for(lambda: "invalid partition" in " ".join(campaigns.get(id).warnings))
@@ -28,7 +26,7 @@ def test_a_campaign_uses_several_launchers_and_outlives_one_and_its_driver(slurm
     (slurm.workdir / "go").touch()
 
     done = campaigns.wait(id, 120)
-    assert (done.state, done.launchers["broken"]) == ("done", 0)
+    assert done.state == "done"
     assert min(done.launchers["slurm"], done.launchers["ccs"]) >= 2
     texts = [path.read_text() for path in sorted((slurm.workdir / "results").iterdir())]
     assert texts == [f"{number}\n" for number in range(1, 13)]

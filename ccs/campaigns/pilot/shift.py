@@ -17,6 +17,7 @@ from ccs.campaigns.pilot.wrapper import Outfit
 from ccs.client.blocking import BlockingConnection, run
 from ccs.client.campaigns import files
 from ccs.client.campaigns.service import CAMPAIGNS
+from ccs.client.options import text
 from ccs.model.errors import CcsError, Unreachable
 from ccs.rpc.v1 import campaign_pb2 as pb
 
@@ -67,9 +68,9 @@ class Shift:
                 finally:
                     self._processes.stop()
                 self._clear(bench)
-                last.unfit = bench.unfit
+                last.unfit = text(bench.unfit)
         except Unfit as error:
-            last.unfit = str(error)
+            last.unfit = text(str(error))
         except Interrupted:
             log.warning("The service has dismissed this pilot.")
             return

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import logging
 import os
 import shutil
 import signal
@@ -16,8 +17,11 @@ from ccs.campaigns.pilot.scratch import Scratch, base_name, is_unchanged
 from ccs.campaigns.pilot.stores import Claim, Stores
 from ccs.client.campaigns import files
 from ccs.client.campaigns.placeholders import Template, filled, names_in
+from ccs.client.options import text
 from ccs.model.errors import InvalidInput
 from ccs.rpc.v1 import campaign_pb2 as pb
+
+log = logging.getLogger(__name__)
 
 _STDERR_OF_A_FAILURE = 2_000
 _STDERR_OF_A_SUCCESS = 200
@@ -66,9 +70,13 @@ class Wrapper:
             attempt.ending = pb.ENDING_LOST
         except Failure as failure:
             attempt.ending, attempt.kind = pb.ENDING_FAILED, failure.kind
-            attempt.message = str(failure).encode(errors="replace").decode()
+            attempt.message = text(str(failure))
         except OSError as error:
             raise Unfit(f"Its scratch fails: {files.cause_of(error)}.") from error
+        except Exception as error:  # Unreported, its lease would be renewed for ever.
+            log.exception("Task %d met an error.", lease.number)
+            attempt.ending, attempt.kind = pb.ENDING_FAILED, "error"
+            attempt.message = text(repr(error))
         if attempt.ending not in (pb.ENDING_DONE, pb.ENDING_SKIPPED):
             report.ClearField("outputs")
         attempt.end = time.time()

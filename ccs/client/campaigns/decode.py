@@ -29,7 +29,7 @@ def campaign(message: pb.Campaign) -> results.Campaign:
             for group in sorted(message.failures, key=lambda it: (-it.tasks, -it.tries))
         ),
         pilots=tuple(_pilot(each, message.launchers[each.launcher]) for each in message.pilots),
-        launchers={each.name: each.done for each in message.launchers if each.name},
+        launchers=_done_through(message.launchers),
         warnings=tuple(message.warnings),
         stores=tuple(map(os.fsdecode, message.stores)),
     )
@@ -71,6 +71,11 @@ def _time(seconds: float) -> datetime | None:
 def _tally(steps: Sequence[pb.StepProgress]) -> results.Tally:
     counts = {state.value: sum(getattr(it, state) for it in steps) for state in results.TaskState}
     return results.Tally(sum(counts.values()), **counts, skipped=sum(it.skipped for it in steps))
+
+
+def _done_through(launchers: Sequence[pb.LauncherProgress]) -> dict[str, int]:
+    names = (each.name for each in launchers if each.name)
+    return {name: sum(each.done for each in launchers if each.name == name) for name in names}
 
 
 def _step(step: pb.StepProgress) -> results.Step:

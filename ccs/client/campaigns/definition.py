@@ -71,7 +71,8 @@ def draw_up(description: Mapping[str, Any], directory: Path, *more: str) -> Blue
         stores=[located(store, directory).rstrip(b"/") or b"/" for store in table.out],
         launchers=[
             pb.LauncherChoice(name=name, options={key: str(options[key]) for key in options})
-            for name, options in table.launchers.items()
+            for name, settings in table.launchers.items()
+            for options in settings
         ]
         or [pb.LauncherChoice()],
         pilots=_pilots(table.pilots, chdir, directory / (table.pilots.logs or workspace)),

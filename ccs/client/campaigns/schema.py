@@ -38,6 +38,7 @@ Text = Annotated[str, BeforeValidator(_text)]
 Texts = Annotated[list[Text], BeforeValidator(_one_or_more)]
 Name = Annotated[str, AfterValidator(_name)]
 Command = Annotated[list[Text], BeforeValidator(_command), Field(min_length=1)]
+Settings = Annotated[list[dict[str, str | int]], BeforeValidator(_one_or_more)]
 Size = Annotated[int, Field(ge=1, le=10**9)]
 Width = Annotated[int, Field(ge=1, le=65_536)]
 Retries = Annotated[int, Field(ge=0, le=limits.MAX_RETRIES)]
@@ -109,7 +110,5 @@ class CampaignTable(Table):
     web: str = Field(default="http://127.0.0.1:7480", pattern=limits.WEB_ADDRESS)
     force: bool = False
     pilots: PilotsTable = PilotsTable()
-    launchers: dict[Name, dict[str, str | int]] = Field(
-        default_factory=dict, max_length=limits.MAX_LAUNCHERS
-    )
+    launchers: dict[Name, Settings] = Field(default_factory=dict)
     steps: list[StepTable] = Field(min_length=1, max_length=limits.MAX_STEPS)
