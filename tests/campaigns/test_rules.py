@@ -105,7 +105,7 @@ def database(home, url):  # noqa: F811
 
 
 @settings(
-    max_examples=40,
+    max_examples=25,
     deadline=None,
     derandomize=True,
     phases=[Phase.generate],

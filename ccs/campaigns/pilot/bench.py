@@ -13,6 +13,7 @@ from ccs.rpc.v1 import campaign_pb2 as pb
 
 _STALE_SECONDS = 2.0
 """A lease that has waited so long behind other tasks goes back, for a pilot that is idle."""
+_TIDY_SECONDS = 10
 _REPORT_BYTES = 2 * 1024 * 1024
 
 
@@ -73,6 +74,13 @@ class Bench:
             while self._queue and self._queue[0][0] <= stale:
                 self._reports.append(_returned(self._queue.popleft()[1]))
 
+    def stop(self) -> None:
+        """Kill the tasks, and let those that are staging out take their drafts away."""
+        self._outfit.processes.stop()
+        give_up = time.monotonic() + _TIDY_SECONDS
+        while self._running and time.monotonic() < give_up:
+            time.sleep(0.01)
+
     def fill_in(self, request: pb.ExchangeRequest) -> None:
         """Move reports into the request, and say how much room there is."""
         with self._guard:
@@ -96,7 +104,8 @@ class Bench:
             if self._has_gpus and not self._has_it_all:
                 variables[b"CUDA_VISIBLE_DEVICES"] = b",".join(gpus)
             try:
-                report = wrapper.run(lease, variables)
+                is_stopped = self._outfit.processes.is_stopped
+                report = _returned(lease) if is_stopped else wrapper.run(lease, variables)
             except Unfit as error:
                 self.unfit, report = str(error), _returned(lease)
             with self._guard:

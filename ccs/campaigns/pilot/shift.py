@@ -66,7 +66,7 @@ class Shift:
                     self._serve(bench, welcome.definition.pilots.lease_seconds)
                     last.stopped = self._processes.is_stopped
                 finally:
-                    self._processes.stop()
+                    bench.stop()
                 self._clear(bench)
                 last.unfit = text(bench.unfit)
         except Unfit as error:
