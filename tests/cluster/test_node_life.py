@@ -86,14 +86,26 @@ def test_an_outage_of_the_head_kills_only_what_could_run_twice_and_only_if_long(
     assert [(r["state"], r["attempt"]) for r in records] == [("running", 2), ("running", 1)]
 
 
-def test_a_job_that_never_reached_its_dead_node_is_planned_anew(start_island):
-    cluster = Loopback(start_island, config(8))
+def test_a_job_that_never_reached_its_silent_node_runs_elsewhere_and_one_that_did_does_not(
+    start_island,
+):
+    cluster = Loopback(start_island, config(8, '[[nodes]]\nnames = "n1"\ncpus = 2'))
     head, n1 = cluster.head, cluster.add_node("n1")
-    n1.ccs("down")
-    id = head.json("submit", "--", "sh", "-c", "echo $CCS_NODE >> began")["id"]
+    lost = submit_alone(cluster, "--mem", "100M")
+    survivor = psutil.Process(int(attempts(cluster)[0][1]))
+    n1.ccs("down", "--keep")
+    late = head.json("submit", "--mem", "100M", "--", "sh", "-c", "echo $CCS_NODE > late")["id"]
     cluster.add_node("n2")
-    head.ccs("wait", id)
-    assert attempts(cluster) == [["n2"]]
+    head.ccs("wait", late)
+    assert (head.workdir / "late").read_text() == "n2\n"
+
+    wait_for(lambda: head.json("show", lost)["failure"] == "node-lost")
+    assert "may still run on n1" in head.ccs("retry", lost, check=False).stderr
+    n1.ccs("up")
+    wait_for(lambda: cluster.nodes()["n1"]["up"])
+    assert not survivor.is_running()
+    head.ccs("retry", lost)
+    wait_for(lambda: len(attempts(cluster)) == 2)
 
 
 def test_an_agent_takes_nothing_from_a_head_of_an_older_epoch(start_island):
