@@ -4,6 +4,7 @@ import contextlib
 import time
 from collections.abc import Iterator
 
+import grpc
 import psutil
 
 from ccs.agent.spool import AttemptDirectory
@@ -17,6 +18,9 @@ from ccs.model.errors import CcsError
 from ccs.model.notation import listing
 from ccs.model.states import State
 from ccs.model.terms import Kind
+from ccs.rpc.channels import channel
+from ccs.rpc.internal.agent_pb2 import ListAgentsRequest, WindDownRequest
+from ccs.rpc.internal.agent_pb2_grpc import FleetStub
 
 _CALL_SECONDS = 5
 
@@ -32,9 +36,9 @@ def down(home: Home, *, kill: bool) -> list[int]:
     Waiting jobs stay in the store, and are planned again at the next start.
     """
     with exclusive(home):
-        if kill and home.charter.exists():
-            _see_cancelled(home)
-        elsewhere = {job.id for job in _listed(home)} if home.charter.exists() else set()
+        elsewhere: set[int] = set()
+        if home.charter.exists():
+            elsewhere = _wind_down(home) if kill else {job.id for job in _listed(home)}
         if kill:
             # With the agents frozen no job is seen to end, so none that waits takes its place.
             with _agents_frozen(home):
@@ -72,13 +76,28 @@ def _cancel_running(home: Home) -> None:
         client.withdraw(*_listed(home))
 
 
-def _see_cancelled(home: Home) -> None:
-    """Only the managers can reach other hosts, so they must live until those jobs have ended."""
-    ids = {job.id for job in _listed(home)}
-    deadline = time.monotonic() + home.island().planning.overhead + _CALL_SECONDS
-    _cancel_running(home)
-    while ids.intersection(job.id for job in _listed(home)) and time.monotonic() < deadline:
-        time.sleep(0.1)
+def _wind_down(home: Home) -> set[int]:
+    """Stop a cluster's head, once the jobs have ended. Returns those that may not have."""
+    patience = home.island().planning.overhead + _CALL_SECONDS
+    with channel(home.address("machine")) as machine:
+        stub = FleetStub(machine)
+        reports = stub.WindDown(WindDownRequest())
+        jobs: dict[int, tuple[str, ...]] = {}
+        try:
+            attached = set(stub.ListAgents(ListAgentsRequest(), timeout=_CALL_SECONDS).attached)
+            next(reports)
+            jobs = {job.id: job.nodes for job in _listed(home)}
+            _cancel_running(home)
+            deadline = time.monotonic() + patience
+            for report in reports:
+                if not report.running or time.monotonic() > deadline:
+                    break
+            out_of_reach = {id for id, nodes in jobs.items() if not attached.issuperset(nodes)}
+            left = {*report.running, *out_of_reach}
+        except grpc.RpcError:
+            left = {*jobs, *(job.id for job in _listed(home))}
+        stop_daemons(home)
+        return left
 
 
 @contextlib.contextmanager

@@ -193,8 +193,13 @@ def test_the_head_may_be_a_node_and_takes_all_jobs_down_with_it(start_island):
 
     head.ccs("submit", "--on", "n1", "--", "sleep", "600")
     (process,) = wait_for(lambda: [p for p in n1.processes() if p.name() == "sleep"])
+    waiting = head.json("submit", "--after-any", 2, "--on", "n1", "--", "touch", "ran")["id"]
     assert head.json("down", "--kill") == {"killed": [2], "running": []}
     assert not process.is_running()
+    assert not (head.workdir / "ran").exists()
+    head.ccs("up")
+    head.ccs("wait", waiting)
+    assert head.json("show", 2)["state"] == "cancelled"
 
 
 @pytest.mark.slow

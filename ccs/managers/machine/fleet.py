@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 _PINGS_PER_TIMEOUT = 20
 _LONGEST_PAUSE_SECONDS = 3
+_WIND_DOWN_SECONDS = 0.1
 
 
 class Fleet(FleetServicer):
@@ -39,6 +40,7 @@ class Fleet(FleetServicer):
 
         self._changed_nodes: set[str] = set()
         self._has_news = asyncio.Event()
+        self._winding_down = 0
         self._unheard = Unheard(island)
         self._attempts = Attempts(self._links, self._has_news.set, self._may_start)
         self.busy_gpus = self._attempts.busy_gpus
@@ -72,7 +74,9 @@ class Fleet(FleetServicer):
     async def news(self) -> pb.News:
         """Wait for something to tell, and hand over all of it."""
         attempts = self._attempts
-        while not (attempts.new_finishes or attempts.new_health or self._changed_nodes):
+        while self._winding_down or not (
+            attempts.new_finishes or attempts.new_health or self._changed_nodes
+        ):
             self._has_news.clear()
             await self._has_news.wait()
         news = pb.News(
@@ -213,7 +217,7 @@ class Fleet(FleetServicer):
         self._changed_nodes |= nodes
         self._has_news.set()
 
-    # The access manager's side.
+    # The side of the access manager, and of the commands on this host.
 
     async def ReadOutput(self, request: work.Read, context: object) -> work.Chunk:
         return (await self._link(request.node).call(work.Call(read=request))).chunk
@@ -229,6 +233,19 @@ class Fleet(FleetServicer):
     ) -> pb.ListAgentsResponse:
         hosts = {name: link.address for name, link in self._hosts.items() if not link.closed}
         return pb.ListAgentsResponse(attached=self._links, hosts=hosts)
+
+    async def WindDown(
+        self, request: pb.WindDownRequest, context: object
+    ) -> AsyncIterator[pb.WindDownResponse]:
+        self._winding_down += 1
+        try:
+            while True:
+                ids = {key[0] for link in self._deadlines for key in link.running}
+                yield pb.WindDownResponse(running=ids)
+                await asyncio.sleep(_WIND_DOWN_SECONDS)
+        finally:
+            self._winding_down -= 1
+            self._has_news.set()
 
     def _link(self, node: str) -> Link:
         if node not in self._links:

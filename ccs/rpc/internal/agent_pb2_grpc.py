@@ -61,6 +61,11 @@ class FleetStub:
                 request_serializer=ccs_dot_internal_dot_agent__pb2.ListAgentsRequest.SerializeToString,
                 response_deserializer=ccs_dot_internal_dot_agent__pb2.ListAgentsResponse.FromString,
                 _registered_method=True)
+        self.WindDown = channel.unary_stream(
+                '/ccs.internal.Fleet/WindDown',
+                request_serializer=ccs_dot_internal_dot_agent__pb2.WindDownRequest.SerializeToString,
+                response_deserializer=ccs_dot_internal_dot_agent__pb2.WindDownResponse.FromString,
+                _registered_method=True)
 
 
 class FleetServicer:
@@ -98,6 +103,14 @@ class FleetServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def WindDown(self, request, context):
+        """While this stream is open, the planning manager hears of no end, so it gives no node to a
+        waiting job. Its orders still go out.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_FleetServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -125,6 +138,11 @@ def add_FleetServicer_to_server(servicer, server):
                     servicer.ListAgents,
                     request_deserializer=ccs_dot_internal_dot_agent__pb2.ListAgentsRequest.FromString,
                     response_serializer=ccs_dot_internal_dot_agent__pb2.ListAgentsResponse.SerializeToString,
+            ),
+            'WindDown': grpc.unary_stream_rpc_method_handler(
+                    servicer.WindDown,
+                    request_deserializer=ccs_dot_internal_dot_agent__pb2.WindDownRequest.FromString,
+                    response_serializer=ccs_dot_internal_dot_agent__pb2.WindDownResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -263,6 +281,33 @@ class Fleet:
             '/ccs.internal.Fleet/ListAgents',
             ccs_dot_internal_dot_agent__pb2.ListAgentsRequest.SerializeToString,
             ccs_dot_internal_dot_agent__pb2.ListAgentsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def WindDown(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/ccs.internal.Fleet/WindDown',
+            ccs_dot_internal_dot_agent__pb2.WindDownRequest.SerializeToString,
+            ccs_dot_internal_dot_agent__pb2.WindDownResponse.FromString,
             options,
             channel_credentials,
             insecure,

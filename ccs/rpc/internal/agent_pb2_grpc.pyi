@@ -40,6 +40,10 @@ class FleetStub:
     WriteInput: _grpc.UnaryUnaryMultiCallable[_work_pb2.Write, _work_pb2.Written]
     Relay: _grpc.UnaryUnaryMultiCallable[_work_pb2.Call, _work_pb2.Answer]
     ListAgents: _grpc.UnaryUnaryMultiCallable[_agent_pb2.ListAgentsRequest, _agent_pb2.ListAgentsResponse]
+    WindDown: _grpc.UnaryStreamMultiCallable[_agent_pb2.WindDownRequest, _agent_pb2.WindDownResponse]
+    """While this stream is open, the planning manager hears of no end, so it gives no node to a
+    waiting job. Its orders still go out.
+    """
 
 @_typing.type_check_only
 class FleetAsyncStub(FleetStub):
@@ -52,6 +56,10 @@ class FleetAsyncStub(FleetStub):
     WriteInput: _aio.UnaryUnaryMultiCallable[_work_pb2.Write, _work_pb2.Written]  # type: ignore[assignment]
     Relay: _aio.UnaryUnaryMultiCallable[_work_pb2.Call, _work_pb2.Answer]  # type: ignore[assignment]
     ListAgents: _aio.UnaryUnaryMultiCallable[_agent_pb2.ListAgentsRequest, _agent_pb2.ListAgentsResponse]  # type: ignore[assignment]
+    WindDown: _aio.UnaryStreamMultiCallable[_agent_pb2.WindDownRequest, _agent_pb2.WindDownResponse]  # type: ignore[assignment]
+    """While this stream is open, the planning manager hears of no end, so it gives no node to a
+    waiting job. Its orders still go out.
+    """
 
 class FleetServicer(metaclass=_abc_1.ABCMeta):
     """Served by the machine manager, on its Unix socket."""
@@ -91,6 +99,16 @@ class FleetServicer(metaclass=_abc_1.ABCMeta):
         request: _agent_pb2.ListAgentsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_agent_pb2.ListAgentsResponse, _abc.Awaitable[_agent_pb2.ListAgentsResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def WindDown(
+        self,
+        request: _agent_pb2.WindDownRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_agent_pb2.WindDownResponse], _abc.AsyncIterator[_agent_pb2.WindDownResponse]]:
+        """While this stream is open, the planning manager hears of no end, so it gives no node to a
+        waiting job. Its orders still go out.
+        """
 
 def add_FleetServicer_to_server(servicer: FleetServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
 
