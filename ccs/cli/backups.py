@@ -70,7 +70,7 @@ def restore(
       ccs admin restore lab.zip --replace --config postgres.toml --no-hold
     """
     done = backups.bring_back(
-        Home.locate(), file, config, replace=replace, hold=not no_hold, next_id=next_id
+        backups.home_for(file), file, config, replace=replace, hold=not no_hold, next_id=next_id
     )
     source, outcome = done.backup, done.outcome
     if as_json:

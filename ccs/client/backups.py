@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
+from ccs.agent.membership import save_view
 from ccs.client.lifecycle import exclusive, read_config, remember_config
 from ccs.config.charter import Charter
 from ccs.config.home import Home, make_public, write_atomically
@@ -46,6 +47,12 @@ def back_up(home: Home, target: Path) -> Backup:
     return _described(target, backup.back_up(home, target.absolute()))
 
 
+def home_for(file: Path) -> Home:
+    """A cluster comes back where `ccs admin init` would found it."""
+    home = Home.locate()
+    return Home.for_a_cluster() if backup.holds(file, home.charter) else home
+
+
 def bring_back(
     home: Home,
     file: Path,
@@ -69,6 +76,8 @@ def bring_back(
                 home, charter, manifest, contents, replace=replace, hold=hold, next_id=next_id
             )
         remember_config(home, config)
+        if charter.members:  # This host's users need to find the island.
+            save_view(home, home.view_file.read_text())
     return Restoration(_described(file, manifest), config, differs, outcome)
 
 

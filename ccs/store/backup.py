@@ -7,7 +7,7 @@ import time
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -82,6 +82,13 @@ def _gather(home: Home, contents: Path) -> Manifest:
         )
     config = str(home.config_link.readlink()) if home.config_link.is_symlink() else None
     return Manifest(island.name, made, epoch_of(home), found, config)
+
+
+def holds(backup: Path, file: Path) -> bool:
+    """Whether it has a file of that name. What is wrong with it, `unpacked` says."""
+    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(backup) as archive:
+        return file.name in archive.namelist()
+    return False
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from sqlalchemy import update
+from sqlalchemy import BigInteger, column, table, update
 
 from ccs.config.charter import Charter
 from ccs.config.home import Home, write_atomically
@@ -35,6 +35,7 @@ from ccs.store.writer import Writer
 _LEAP = 1_000_000
 _LEAP_A_SECOND = 10
 """The leap grows with the backup's age, so that a second restore of it lands beyond the first."""
+_REQUESTS_A_CAMPAIGN = 1_000
 _LONGEST_RESTORE_SECONDS = 24 * 3600
 
 
@@ -73,6 +74,14 @@ def restore(
         leap = _LEAP + _LEAP_A_SECOND * age
         next_id = _leap(copy, leap, next_id, _next_id_in_place(home, island))
         held, running = _doubt(copy, manifest, hold)
+    if "campaigns" in manifest.databases:
+        with (
+            closing(copying.open_copy(contents / "campaigns.sqlite", "campaigns")) as copy,
+            copy.writing() as connection,
+        ):
+            last = column("value", BigInteger)
+            further = last + leap // _REQUESTS_A_CAMPAIGN
+            connection.execute(update(table("counters", last)).values(value=further))
 
     suffix = time.strftime("before_%Y%m%d_%H%M%S", time.gmtime())
     # Agents refuse an older epoch, and no island changes its head more than once a second.

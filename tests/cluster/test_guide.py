@@ -112,3 +112,11 @@ def test_the_guide_leads_to_a_cluster_that_survives_its_drills(
     network.run("root", "head1", f"ccs down --keep && {edit} && ccs up").check_returncode()
     view = network.directory / "n1/lib/ccs/state/view.json"
     wait_for(lambda: json.loads(view.read_text())["planning"]["kill_grace"] == 7)
+
+    # Root restores a cluster where `ccs up` and all users look for it.
+    saved = Path(alice.pw_dir, "lab.zip")
+    network.run("root", "head1", f"ccs admin backup {saved} && ccs down --keep").check_returncode()
+    restored = network.run("root", "db", f"ccs admin restore {saved} --replace")
+    assert "Its config is /etc/ccs/island.toml" in restored.stdout, restored
+    assert (network.directory / "db/lib/ccs/state/keys/ca.key").exists()
+    assert "head1" in network.run(bob.pw_name, "db", "cat /etc/ccs/client.toml").stdout

@@ -54,18 +54,26 @@ def test_a_restore_runs_nothing_twice_and_gives_no_id_again(start_island):
 
 
 def test_a_cluster_moves_to_a_bare_head_and_to_postgres_under_a_running_job(start_island, tmp_path):
-    cluster, gate = Loopback(start_island), tmp_path / "gate"
+    access = '[access]\nadmin_hosts = ["n1"]'  # Or root's pilots could only look from there.
+    cluster, gate = Loopback(start_island, access), tmp_path / "gate"
     cluster.add_node("n1")
     old, new = cluster.head, start_island(up=False)
+    farm = ["map", "--json", "--wait", "--input", "-", "--", "cat"]
+    old.ccs(*farm, input="a\nb\n")
+    tasks = old.ccs("campaign", "export", 1).stdout
     job = old.json("submit", "--", "sh", "-c", f"until [ -e {gate} ]; do sleep 0.1; done")["id"]
     wait_for(lambda: old.json("show", job)["state"] == "running")
     old.ccs("down", "--keep")
     old.ccs("admin", "backup", tmp_path / "lab.zip")
     with running_postgres() as postgres:
-        cluster.write_config(f'database = "{postgres.new_database()}"')
+        cluster.write_config(f'database = "{postgres.new_database()}"\n{access}')
         new.ccs("admin", "restore", tmp_path / "lab.zip", "--config", old.config, "--no-hold")
         new.ccs("up")
         gate.touch()
         new.ccs("wait", job)
         assert new.ccs("run", "--", "printenv", "CCS_NODE").stdout == "n1\n"
         assert "postgresql://" in old.config.read_text()
+        assert "127.0.0.1" in new.home.client_config.read_text()
+        assert len(tasks.splitlines()) == 2
+        assert new.ccs("campaign", "export", 1).stdout == tasks
+        assert json.loads(new.ccs(*farm, input="c\n").stdout)["id"] > 1_000
