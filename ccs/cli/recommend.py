@@ -46,7 +46,10 @@ def recommend(last: int, config: str | None, island: str | None, as_json: bool) 
     if config:
         from ccs.config.file import read_island  # pydantic is slow to load.
 
-        machine = read_island(config)
+        declared = read_island(config)
+        # A cluster's config need not list its nodes, nor say what they have.
+        is_cluster = declared.head.addresses
+        machine = replace(machine, planning=declared.planning) if is_cluster else declared
     planning = machine.planning if config else replace(machine.planning, policy=present)
     if (present := planning.policy) not in POLICIES and not config:
         notice(f"The island's own policy {present} takes --config. This compares with fcfs.")

@@ -175,7 +175,13 @@ def simulate(
 def _read_island(path: str) -> Island:
     from ccs.config.file import read_island  # pydantic is slow to load, and most replays need none.
 
-    return read_island(path)
+    island = read_island(path)
+    if not (island.nodes and all(node.cpus and node.memory_mib for node in island.nodes)):
+        raise InvalidInput(
+            f"{path} leaves it to its nodes to say what they have as they join. To simulate them, "
+            "give each its cpus and memory in a [[nodes]] table."
+        )
+    return island
 
 
 def _base(processors: int, island: Island | None, on_request: bool) -> Scenario:

@@ -81,6 +81,11 @@ def test_a_config_brings_its_machine_and_its_planning(ccs, tmp_path):
     assert result["max_wait"] == 20
 
 
+def test_a_config_whose_nodes_have_yet_to_join_is_no_machine(ccs, pytestconfig):
+    config = pytestconfig.rootpath / "config" / "cluster.toml"
+    assert "cpus and memory" in ccs(f"simulate log.swf --config {config}", status=2).stderr
+
+
 def test_the_report_stands_alone_and_its_charts_are_svg(ccs, tmp_path):
     (tmp_path / "log.swf").write_text(LOG.replace("-1 1 1 ", "-1 1 <b>&\x01 "))
     ccs("simulate log.swf --scheduler plan,queue --workers 1 --report r.html --charts charts")
