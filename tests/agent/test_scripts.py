@@ -37,11 +37,12 @@ def diary(island):
 
 @pytest.mark.slow
 def test_a_promise_behind_a_job_that_runs_into_its_limit_allows_for_prolog_and_epilog(start_island):
-    island = island_with(start_island, "n1", 4, prolog="sleep 2", epilog="sleep 2")
+    island = island_with(start_island, "n1", 10, prolog="sleep 2", epilog="sleep 2")
     client = island.client()
     first = submit(island, "trap '' TERM; sleep 600", time="1s")
     second = submit(island, "true", time="1s", guarantee=True)
-    assert (second.promised_start - client.get(first).start).total_seconds() == 4 + 1 + 1 + 1 + 4
+    promised = second.promised_start - client.get(first).start
+    assert promised.total_seconds() == 10 + 1 + 1 + 1 + 10
     assert (client.wait(first).state, client.wait(second).state) == ("timeout", "completed")
     assert list(diary(island)) == ["prolog-1", "job-1", "epilog-1", "prolog-2", "job-2", "epilog-2"]
     assert int(diary(island)["epilog-1"]) <= client.get(second).start.timestamp()

@@ -1,9 +1,11 @@
 """Two heads and a node on this host, each with a home of its own, and a real PostgreSQL."""
 
 import itertools
+import json
 import threading
 import time
 from contextlib import contextmanager, suppress
+from datetime import datetime
 
 import psutil
 import pytest
@@ -15,6 +17,8 @@ from tests.harness import wait_for
 from tests.peers.postgres import running_postgres
 
 pytestmark = pytest.mark.slow
+
+TAKEOVER_SECONDS = 15
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +72,8 @@ def under_load(node):
     def answers_again():
         began, count = time.monotonic(), len(acknowledged)
         wait_for(lambda: len(acknowledged) > count + 1, 90)
-        print(f"Submits were answered after {time.monotonic() - began:.1f} s.")
+        print(f"Submits were answered after {(seconds := time.monotonic() - began):.1f} s.")
+        return seconds
 
     tried = set()
     (load := threading.Thread(target=submit, daemon=True)).start()
@@ -83,12 +88,24 @@ def under_load(node):
     assert sorted(marks.read_text().split()) == sorted(["long", *acknowledged])
 
 
+def loading_seconds(host):
+    """How long its managers took to start, the part of a takeover that load stretches."""
+
+    def last(daemon, message):
+        lines = host.home.log(daemon).read_text().splitlines()
+        line = [line for line in lines if f'"message": "{message}' in line][-1]
+        return datetime.fromisoformat(json.loads(line)["time"]).timestamp()
+
+    ready = max(last(daemon, "Ready.") for daemon in ("access", "planning", "machine"))
+    return ready - last("island", "This host is the head")
+
+
 def test_the_standby_carries_on_when_the_head_is_killed(hosts, heads):
     head, standby = heads
     with under_load(hosts[2]) as answers_again:
         for pid in sorted(head.pids().values()):
             psutil.Process(pid).kill()
-        answers_again()
+        assert answers_again() - loading_seconds(standby) < TAKEOVER_SECONDS
     assert role(standby.home)[0] == "head"
     head.ccs("up")
     assert role(head.home)[0] == "standby"
@@ -101,7 +118,7 @@ def test_a_head_that_was_frozen_wakes_up_as_a_standby(hosts, heads):
         for process in frozen:
             process.suspend()
         try:
-            answers_again()
+            assert answers_again() - loading_seconds(standby) < TAKEOVER_SECONDS
         finally:
             for process in frozen:
                 process.resume()
