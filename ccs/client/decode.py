@@ -11,7 +11,7 @@ from google.protobuf.message import Message
 from ccs.client import results
 from ccs.model import slot
 from ccs.model.errors import CcsError, NotFound
-from ccs.model.machine import Gpu
+from ccs.model.gpu import Gpu
 from ccs.model.terms import Kind
 from ccs.rpc.convert import KIND_FROM_PROTO, STATE_FROM_PROTO
 from ccs.rpc.v1 import island_pb2 as api
@@ -45,7 +45,9 @@ def receipt(message: api.SubmitResponse) -> results.Receipt:
 def _record_fields(message: pb.Record) -> dict[str, Any]:
     agreement, expected = _optional(message, "agreement"), _optional(message, "expected")
     cpu_time_ms = _optional(message, "cpu_time_ms")
-    return _asked(message.terms.SerializeToString()) | {
+    # A slice of a repeated field is a list. Iterating the field itself ends in a slow IndexError.
+    asked = _asked(message.terms.SerializeToString())
+    return asked | {
         "id": message.id,
         "user": message.user,
         "state": STATE_FROM_PROTO[message.state],
@@ -58,13 +60,13 @@ def _record_fields(message: pb.Record) -> dict[str, Any]:
         "cpus": message.cpus,
         "memory_mib": message.memory_mib,
         "gpus": message.gpus,
-        "nodes": tuple(message.nodes),
+        "nodes": tuple(message.nodes[:]),
         "attempt": message.attempt,
         "exit_code": _optional(message, "exit_code"),
         "time_limit": _length(message, "duration"),
         "array_id": _optional(message, "array_id"),
         "array_index": _optional(message, "array_index"),
-        "elements": {STATE_FROM_PROTO[each.state]: each.count for each in message.elements},
+        "elements": {STATE_FROM_PROTO[each.state]: each.count for each in message.elements[:]},
         "emulated": message.emulated,
         "lapses": _optional_time(message, "lapses"),
         "extended": message.extensions,
@@ -79,8 +81,8 @@ def _record_fields(message: pb.Record) -> dict[str, Any]:
         "expected_end": expected and _time(expected.end.seconds),
         "expected_range": expected
         and (_time(expected.earliest.seconds), _time(expected.latest.seconds)),
-        "licences": dict(message.terms.demand.licences),
-        "labels": dict(message.terms.labels),
+        "licences": asked["licences"].copy(),
+        "labels": asked["labels"].copy(),
     }
 
 
@@ -102,6 +104,8 @@ def _asked(serialised: bytes) -> dict[str, Any]:
         **{name: _optional(terms.demand, name) for name in _OF_TASKS},
         **{name: tuple(getattr(terms.demand, name)) for name in ("features", "on", "exclude")},
         "kind": kind,
+        "licences": dict(terms.demand.licences),
+        "labels": dict(terms.labels),
         "exclusive": terms.demand.exclusive,
         "partition": terms.demand.partition,
         "range": _range(terms) if terms.HasField("range") else None,
@@ -266,7 +270,6 @@ def _length(message: Message, field: str) -> timedelta:
     return timedelta(0, getattr(message, field).seconds) if is_set else _NO_TIME
 
 
-@functools.lru_cache(maxsize=4096)
 def _time(seconds: int) -> datetime:
     return datetime.fromtimestamp(seconds, UTC)
 

@@ -7,7 +7,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from ccs.model import errors
-from ccs.model.machine import Gpu
+from ccs.model.gpu import Gpu
 from ccs.model.states import State
 from ccs.model.terms import Kind
 

@@ -1,15 +1,20 @@
 """Where an island keeps its state, logs and sockets."""
 
+from __future__ import annotations
+
 import hashlib
 import os
 import stat
 import time
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ccs.config.snapshot import from_json, to_json
 from ccs.model.errors import CcsError
-from ccs.model.machine import Island
+
+if TYPE_CHECKING:
+    from ccs.model.machine import Island
 
 SYSTEM_HOME = Path("/var/lib/ccs")
 _SYSTEM_CONFIG = Path("/etc/ccs")
@@ -47,7 +52,7 @@ class Home:
         self.config_file = self.settings / "island.toml"
 
     @classmethod
-    def locate(cls) -> "Home":
+    def locate(cls) -> Home:
         """CCS_HOME, the system's, or else a directory for each host, since hosts share homes."""
         if named := os.environ.get("CCS_HOME"):
             return cls(named)
@@ -57,7 +62,7 @@ class Home:
         return cls(Path(state if os.path.isabs(state) else "~/.local/state", "ccs", _host()))
 
     @classmethod
-    def for_a_cluster(cls) -> "Home":
+    def for_a_cluster(cls) -> Home:
         """Root sets a host up for all its users."""
         is_for_all = os.geteuid() == 0 and not os.environ.get("CCS_HOME")
         return cls(SYSTEM_HOME) if is_for_all else cls.locate()
@@ -189,6 +194,8 @@ def make_public(directory: Path) -> Path:
 
 
 def _load(file: Path, remedy: str) -> Island:
+    from ccs.model.machine import Island  # Most CLI calls never need it.
+
     try:
         return from_json(Island, file.read_bytes())
     except (OSError, ValueError, TypeError, KeyError) as error:

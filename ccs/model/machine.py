@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import NamedTuple
 
 from ccs.model.access import Access
+from ccs.model.gpu import Gpu as Gpu
 from ccs.model.head import Head
 from ccs.model.isolation import Isolation
 from ccs.model.limits import MAX_DURATION
@@ -30,11 +30,6 @@ class AgentKind(StrEnum):
     REMOTE = "remote"
     LOCAL = "local"
     EMULATED = "emulated"
-
-
-class Gpu(NamedTuple):
-    model: str
-    memory_mib: int
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from sqlalchemy import ColumnElement, Executable, bindparam, func, or_, select
+from sqlalchemy import BigInteger, ColumnElement, Executable, bindparam, func, or_, select
 
 from ccs.model.machine import Island, NodeState
 from ccs.model.slot import nodes_of
@@ -37,6 +37,20 @@ _LAST_PLACEMENT = (
     .order_by(attempts.c.number.desc())
     .limit(1)
 )
+_HISTORY = (
+    select(events)
+    .where(events.c.request_id == bindparam("id"))
+    .order_by(events.c.sequence.desc())
+    .limit(bindparam("limit"))
+)
+_EVENTS = (
+    select(events)
+    .where(events.c.sequence > bindparam("after"), events.c.sequence <= bindparam("until"))
+    .order_by(events.c.sequence)
+)
+_IDS = bindparam("ids", expanding=True, type_=BigInteger)
+_EVENTS_OF = _EVENTS.where(or_(events.c.request_id.in_(_IDS), events.c.array_id.in_(_IDS)))
+_FURTHER = _EVENTS.with_only_columns(events.c.sequence).offset(bindparam("skip")).limit(1)
 _COUNTER = select(counters.c.value).where(counters.c.name == bindparam("name"))
 _BY_KEY = select(submissions.c.id).where(
     submissions.c.user == bindparam("user"), submissions.c.key == bindparam("key")
@@ -153,15 +167,12 @@ class Reader:
         return next((row.id for row in self._rows(_BY_KEY, user=user, key=key)), None)
 
     def history(self, id: int, limit: int) -> Sequence[Row]:
-        query = select(events).where(events.c.request_id == id)
-        return self._rows(query.order_by(events.c.sequence.desc()).limit(limit))[::-1]
+        return self._rows(_HISTORY, id=id, limit=limit)[::-1]
 
     def events(self, after: int, until: int, ids: Collection[int]) -> Sequence[Row]:
-        column = events.c
-        query = select(events).where(column.sequence > after, column.sequence <= until)
         if ids:
-            query = query.where(or_(column.request_id.in_(ids), column.array_id.in_(ids)))
-        return self._rows(query.order_by(column.sequence))
+            return self._rows(_EVENTS_OF, after=after, until=until, ids=list(ids))
+        return self._rows(_EVENTS, after=after, until=until)
 
     def next_id(self) -> int:
         return int(self._rows(_COUNTER, name="id")[0].value)
@@ -171,9 +182,11 @@ class Reader:
 
     def sequence_after(self, sequence: int, count: int) -> int:
         """That of the event so many further on, or the last. Restores and purges leave gaps."""
-        last, column = self.last_sequence(), events.c.sequence
-        query = select(column).where(column > sequence, column <= last).order_by(column)
-        return next((row.sequence for row in self._rows(query.offset(count - 1).limit(1))), last)
+        last = self.last_sequence()
+        if 0 <= last - sequence <= count:
+            return last
+        rows = self._rows(_FURTHER, after=sequence, until=last, skip=count - 1)
+        return int(rows[0].sequence) if rows else last
 
     def nodes(self, island: Island) -> dict[str, NodeState]:
         rows = self._rows(select(nodes))

@@ -94,18 +94,18 @@ class Api:
         )
 
     async def GetRecord(self, request: pb.GetRecordRequest, caller: Caller) -> pb.GetRecordResponse:
-        id = self._records.resolve(request.target)
-        row = self._store.request(id)
+        id, row = self._records.find(request.target)
         record = self._records.of(row) if row else self._records.get(id)
         saved = self._store.command(record.array_id or id) if record.user == caller.user else b""
         command = Command.FromString(saved)
         command.ClearField("script")
         command.ClearField("environment")
+        node = self._store.last_node(id) if row and row.attempt else None
         return pb.GetRecordResponse(
             record=record,
             history=map(records.event, self._store.history(id, _MOST_HISTORY)),
             command=command if command.directory else None,
-            output_path=output_file(row, command, self._store.last_node(id)) if row else b"",
+            output_path=output_file(row, command, node) if row else b"",
         )
 
     async def ListRecords(
@@ -133,11 +133,11 @@ class Api:
             limit=size + 1,
         )
         room = _MOST_PAGE_BYTES
-        for row in rows:
-            if len(response.records) == size or room < 0:
+        for number, row in enumerate(rows):
+            if number == size or room < 0:
                 response.next_page_token = str(response.records[-1].id)
                 break
-            response.records.append(self._records.of(row))
+            self._records.fill(response.records.add(), row)
             room -= len(row.terms) + len(row.placement or "")
         return response
 

@@ -62,6 +62,13 @@ class Records:
             raise NotFound(f"There is no request {target.id}. `ccs ls --all` lists all.")
         return target.id
 
+    def find(self, target: Target) -> tuple[int, Row | None]:
+        """Its id, and its row unless it is an array."""
+        if not target.HasField("array_index") and (row := self._store.request(target.id)):
+            return target.id, row
+        id = self.resolve(target)
+        return id, self._store.request(id)
+
     def get(self, id: int, *, new: bool = False) -> pb.Record:
         """`new` is for the receipt of a submit."""
         row = self._store.request(id)
