@@ -232,3 +232,6 @@ def test_the_audit_trail_has_denials_but_cannot_be_flooded_with_them(site):
     assert len(trail) in (1, 2)  # A new period may have begun.
     assert (trail[0].user, trail[0].action, trail[0].details) == (site.bob, "Release", "denied")
     assert f"{job.id} is {site.ada}'s" in trail[0].outcome
+    bob.withdraw(job)  # As `ccs cancel` does. The refusal is in the answer.
+    [last] = site.owner.access.audit(last=1)
+    assert (last.user, last.action, last.details) == (site.bob, "Withdraw", "denied")

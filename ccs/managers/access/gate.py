@@ -86,6 +86,8 @@ class Gate:
         async def call(request: Any, context: _Context) -> Any:
             async with admitted(request, context) as (request, caller):
                 response = await work(request, caller)
+            if hasattr(request, "targets") and not caller.operates:
+                self._audit_refusals(caller, method.name, request, response)
             self._owners.veil(response, caller)
             return response
 
@@ -133,6 +135,13 @@ class Gate:
         if owner != caller.user and not (operators_may and caller.operates):
             raise not_yours(id, owner, operators_may=operators_may)
         return {owner} - {caller.user}
+
+    def _audit_refusals(self, caller: Caller, action: str, request: Any, response: Any) -> None:
+        """A call with several targets succeeds, though some were not the caller's."""
+        for target, outcome in zip(request.targets, response.withdrawals, strict=True):
+            if outcome.refused and self._owners.of(target.id) != caller.user:
+                self._trail.add_denial(int(time.time()), caller, action, outcome.refused)
+                return
 
     def _require(self, scope: Scope, caller: Caller, what: str) -> None:
         if scope in caller.scopes:
