@@ -82,7 +82,7 @@ class AsyncIslands(Coallocator):
                 return IslandCalls(copy.copy(clients[name]._connection))
             return AsyncClient(name, timeout=timeout)
 
-        super().__init__(islands, connect)
+        super().__init__(islands, connect, asyncio.gather)
 
     async def __aenter__(self) -> Self:
         return self

@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 
 from ccs.client.calls.island import IslandCalls
 from ccs.client.client import Client
-from ccs.client.groups import Group
+from ccs.client.groups import Group, token_name
 from ccs.client.options import JobOptions
 from ccs.client.roster import naming
 from ccs.model.errors import CcsError, InvalidInput, Refused
@@ -42,7 +42,7 @@ async def contacts(
         found[name] = {"island": name} if location.is_remote else {"server": location.address}
         with naming(name), contextlib.suppress(Refused, InvalidInput):
             token = await island.access.create_token(
-                f"group {key}", scopes=["read"], lifetime=lifetime
+                token_name(key), scopes=["read"], lifetime=lifetime
             )
             if ca := token.environment.get("CCS_CA"):
                 server = token.environment["CCS_SERVER"]

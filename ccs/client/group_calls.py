@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from ccs.client.groups import KEY_LABEL, Group, Place, Placed, checked_key, describe
+from ccs.client.groups import KEY_LABEL, Group, Place, Placed, checked_key, describe, token_name
 from ccs.client.results import Node, Record, Refused
 from ccs.client.roster import Roster, naming
 from ccs.model.errors import CcsError, NotFound, Unreachable
@@ -28,6 +28,7 @@ class GroupCalls(Roster):
         silent: list[CcsError] = []
         found = await self._find(key, self._names(), user, silent)
         await self._free(found)
+        await self._revoke(key, self._names(), user)
         if silent and not _is_whole(key, found):
             raise Unreachable(f"{silent[0]} All else is freed. Undo {key} again when it is back.")
         return await self.group(key, user=user)
@@ -71,6 +72,7 @@ class GroupCalls(Roster):
         """By label, since the reply to the last hold or confirm may have been lost."""
         silent: list[CcsError] = []
         await self._free(await self._find(key, names, user, silent))
+        await self._revoke(key, names, user)
         if silent:
             raise Unreachable(
                 f"{silent[0]} The other parts are freed. When it is back: ccs coallocate undo {key}"
@@ -87,6 +89,17 @@ class GroupCalls(Roster):
                     errors.append(error)
         if errors:
             raise errors[0]
+
+    async def _revoke(self, key: str, names: Iterable[str], user: str | None) -> None:
+        """The tokens that the parts carry. One that the caller cannot revoke expires by itself."""
+
+        async def revoke(name: str) -> None:
+            access, owner = self._island(name).access, user or await self._user(name)
+            for token in await access.tokens(all_users=owner != await self._user(name)):
+                if (token.name, token.user, token.scopes) == (token_name(key), owner, ("read",)):
+                    await access.revoke_token(token.id)
+
+        await self._ask_all(names, revoke)
 
     async def _look_up(self, key: str, user: str | None) -> Group:
         """An island that does not answer matters only if a part is missing."""
@@ -108,19 +121,19 @@ class GroupCalls(Roster):
     ) -> list[Placed]:
         """The parts of all tries. Errors go into `silent`, if that is given."""
         label = {KEY_LABEL: checked_key(key)}
+
+        async def records(name: str) -> list[Record]:
+            owner = user or await self._user(name)
+            return await self._island(name).list(all=True, user=owner, label=label)
+
         found: dict[Record, Placed] = {}  # Two names may lead to one island.
-        for name in names:
-            island = self._island(name)
-            try:
-                with naming(name):
-                    owner = user or await self._user(name)
-                    records = await island.list(all=True, user=owner, label=label)
-            except CcsError as error:
-                if silent is None:
-                    raise
-                silent.append(error)
+        for name, answer in (await self._ask_all(names, records)).items():
+            if not isinstance(answer, CcsError):
+                found = {it: Placed(name, it) for it in answer if Place.of(it)} | found
+            elif silent is None:
+                raise answer
             else:
-                found = {it: Placed(name, it) for it in records if Place.of(it)} | found
+                silent.append(answer)
         return list(found.values())
 
     async def _with_addresses(self, part: Placed) -> Placed:

@@ -103,6 +103,10 @@ def describe(part: Placed) -> str:
     return f"request {part.record.id} on {part.island} is {part.record.state}{reason}"
 
 
+def token_name(key: str) -> str:
+    return f"group {key}"
+
+
 def new_key() -> str:
     return os.urandom(5).hex()
 

@@ -1,10 +1,11 @@
 """`Islands`: co-allocation and the choice of an island, blocking."""
 
 import copy
-from collections.abc import Iterable, Mapping
-from typing import Self
+from collections.abc import Awaitable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Self
 
-from ccs.client.blocking import Blocking, blocking
+from ccs.client.blocking import Blocking, blocking, run
 from ccs.client.calls.island import IslandCalls
 from ccs.client.client import Client
 from ccs.client.coallocation import Coallocator
@@ -22,7 +23,7 @@ class Islands(Blocking[Coallocator]):
             client = copy.copy(clients[name]) if name in clients else Client(name, timeout=timeout)
             return client._calls
 
-        super().__init__(Coallocator(islands, connect))
+        super().__init__(Coallocator(islands, connect, _in_threads))
 
     def __enter__(self) -> Self:
         return self
@@ -41,3 +42,11 @@ class Islands(Blocking[Coallocator]):
     undo = blocking(Coallocator.undo)
 
     close = blocking(Coallocator.close)
+
+
+async def _in_threads(*calls: Awaitable[Any]) -> list[Any]:
+    pool = ThreadPoolExecutor(len(calls) or 1)
+    try:
+        return list(pool.map(run, calls))
+    finally:
+        pool.shutdown(wait=False)  # After a Ctrl-C, closing the clients ends their calls.

@@ -2,9 +2,9 @@
 
 import contextlib
 import copy
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from datetime import datetime
-from typing import Unpack
+from typing import Any, TypeAlias, TypeVar, Unpack
 
 from ccs.client.calls.island import IslandCalls
 from ccs.client.command import StrPath
@@ -15,6 +15,10 @@ from ccs.client.results import Offer, Refused
 from ccs.model.errors import CcsError, InvalidInput, Unreachable
 from ccs.model.terms import Terms
 
+_T = TypeVar("_T")
+Gather: TypeAlias = Callable[..., Awaitable[Sequence[Any]]]
+"""As `asyncio.gather`."""
+
 _KEY_LABEL = "key"
 _OF_ONE_ISLAND = {"after": "--after", "after_any": "--after-any", "inside": "--in"}
 
@@ -22,9 +26,12 @@ _OF_ONE_ISLAND = {"after": "--after", "after_any": "--after-any", "inside": "--i
 class Roster:
     """The islands of `names`, or else all of the client config. `connect` reaches one."""
 
-    def __init__(self, names: Iterable[str], connect: Callable[[str], IslandCalls]) -> None:
+    def __init__(
+        self, names: Iterable[str], connect: Callable[[str], IslandCalls], gather: Gather
+    ) -> None:
         self._given = [names] if isinstance(names, str) else list(dict.fromkeys(names))
         self._connect = connect
+        self._gather = gather
         self._islands: dict[str, IslandCalls] = {}
         self._users: dict[str, str] = {}
 
@@ -37,18 +44,14 @@ class Roster:
         for name in _OF_ONE_ISLAND.keys() & options.keys():
             raise InvalidInput(f"{_OF_ONE_ISLAND[name]} names a request of one island. Name that.")
         terms, _ = read_terms(options, Terms())
-        starts: dict[str, datetime | CcsError] = {}
-        for name in self._names():
-            island = self._island(name)
-            try:
-                with naming(name):
-                    offers = await island.offers(job=True, **options)
-                    if not offers or _falls_short(offers[0], terms):
-                        raise Refused("It has no room for all of it. `ccs offers` says more.")
-                starts[name] = offers[0].start
-            except CcsError as error:
-                starts[name] = error
-        return starts
+
+        async def start(name: str) -> datetime:
+            offers = await self._island(name).offers(job=True, **options)
+            if not offers or _falls_short(offers[0], terms):
+                raise Refused("It has no room for all of it. `ccs offers` says more.")
+            return offers[0].start
+
+        return await self._ask_all(self._names(), start)
 
     async def submit(
         self,
@@ -101,6 +104,21 @@ class Roster:
         if name not in self._islands:
             self._islands[name] = self._connect(name)
         return self._islands[name]
+
+    async def _ask_all(
+        self, names: Iterable[str], ask: Callable[[str], Awaitable[_T]]
+    ) -> dict[str, _T | CcsError]:
+        """All at once, so that islands which do not answer cost one time-out between them."""
+
+        async def answer(name: str) -> _T | CcsError:
+            try:
+                with naming(name):
+                    return await ask(name)
+            except CcsError as error:
+                return error
+
+        islands = {name: self._island(name) for name in names}  # A wrong name is raised.
+        return dict(zip(islands, await self._gather(*map(answer, islands)), strict=True))
 
     async def _user(self, name: str) -> str:
         """Anyone can give a request any label, so labels count only with their request's owner."""

@@ -5,6 +5,7 @@ import json
 import signal
 import subprocess
 import sys
+import threading
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -320,6 +321,18 @@ def test_a_job_goes_once_to_the_island_that_starts_it_soonest(site, islands, cli
     assert islands.submit(["true"], nodes=2, time="1m").island == "north"
 
 
+def test_islands_are_asked_at_once(islands, monkeypatch):
+    offers, all_asked = IslandCalls.offers, threading.Barrier(len(NAMES), timeout=30)
+
+    async def in_step(self, **options):
+        all_asked.wait()
+        return await offers(self, **options)
+
+    monkeypatch.setattr(IslandCalls, "offers", in_step)
+    starts = islands.starts(time="1m")
+    assert {name: type(start) for name, start in starts.items()} == dict.fromkeys(NAMES, datetime)
+
+
 def test_an_island_with_room_for_only_some_of_a_job_is_skipped(islands, clients):
     clients["west"].reserve(nodes=1, time="1h")
     for name in ("east", "north"):
@@ -376,6 +389,38 @@ def test_parts_on_sites_that_share_no_config_meet_over_the_network(heads, tmp_pa
     job = clients["east"].wait(group.parts[0].record, 60)
     assert b"".join(clients["east"].output(job)).startswith(b"hello from west")
     assert clients["west"].access.tokens()[-1].scopes == ("read",)
+
+
+@pytest.mark.slow
+def test_an_undo_revokes_the_tokens_of_its_parts_and_no_others(heads):
+    def holders():
+        names = (it.name for client in clients.values() for it in client.access.tokens())
+        return [name for name in names if name in ("group gone", "group kept")]
+
+    clients = over_tls(heads, "submit,tokens")
+    parts = [Part(name, ["true"]) for name in clients]
+    with ccs.Islands(clients) as islands:
+        for key in ("gone", "kept"):
+            islands.coallocate(parts, key=key, time="1m", notice="9h")
+        assert holders() == ["group gone", "group kept"] * 2
+        islands.undo("gone")
+    assert holders() == ["group kept"] * 2
+
+
+@pytest.mark.slow
+def test_asyncio_runs_a_job_over_tls(heads):
+    keys = heads["east"].client().access.create_token("laptop").environment
+    place = {"server": keys["CCS_SERVER"], "ca": keys["CCS_CA"]}
+
+    async def main():
+        async with ccs.AsyncClient(**place, token="wrong") as stranger:
+            with pytest.raises(ccs.Denied):
+                await stranger.list()
+        async with ccs.AsyncClient(**place, token=keys["CCS_TOKEN"]) as client:
+            job = await client.submit(["echo", "hello"], time="1m", chdir="/", attached=True)
+            return [piece async for piece in client.output(job, follow=True)]
+
+    assert b"".join(asyncio.run(main())) == b"hello\n"
 
 
 @pytest.mark.slow
