@@ -1,13 +1,13 @@
 """The options that describe a request. Each has the name of the SDK's keyword that it fills."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import click
 
 from ccs.cli.options import COUNT, DURATION, HOSTS, ID, IDS, SIZE, TIME, Parsed, checked
 from ccs.client import notation
-from ccs.client.options import DISPLACES
+from ccs.client.options import JobOptions, overlay
 from ccs.client.times import parse_zone
 from ccs.model.errors import InvalidInput
 from ccs.model.terms import OCCASIONS, Prefer
@@ -156,11 +156,8 @@ def given(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def overridden(weak: Mapping[str, Any], strong: Mapping[str, Any]) -> dict[str, Any]:
-    """Both sets of options. `strong` also beats an option that cannot go with one of its own."""
-    beaten = {rival for name in strong for rival in DISPLACES.get(name, ())}
-    options = {name: value for name, value in weak.items() if name not in beaten} | dict(strong)
-    for name in options.keys() & _MAPPINGS:
-        options[name] = weak.get(name, {}) | strong.get(name, {})
+    """As `overlay`. A --prefer goes when the range that it was meant for does."""
+    options = dict(overlay(cast(JobOptions, weak), cast(JobOptions, strong)))
     if "prefer" not in strong and is_diffuse(weak) and not is_diffuse(options):
         options.pop("prefer", None)
     return options
