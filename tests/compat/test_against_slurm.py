@@ -1,6 +1,7 @@
 """The same shell lines, against Debian's Slurm and against an island, must print the same."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -136,6 +137,7 @@ def test_both_print_the_same(case, shell, slurm):  # noqa: F811
     script = (
         f"{PRELUDE}{CASES[case]}\nscancel --me; while squeue -h | grep -q .; do sleep 0.1; done"
     )
-    theirs, ours = (each.run("bash", "-c", script, timeout=80).stdout for each in (slurm, shell))
+    with ThreadPoolExecutor() as both:  # Slurm mostly waits for its own timers.
+        theirs, ours = both.map(lambda it: it.run("bash", "-c", script).stdout, (slurm, shell))
     assert re.search(r"\w", theirs)
     assert ours == theirs

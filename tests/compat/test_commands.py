@@ -42,6 +42,15 @@ def test_ccs_submit_reads_the_same_script_and_its_own_options_win(shell):
     assert (shell.workdir / f"ccs-{id}.out").read_text() == "n[1-2] 1\n0: n1\n1: n2\n"
 
 
+def test_a_login_shell_finds_our_commands_although_its_profile_sets_the_path(shell):
+    (shell.workdir / ".profile").write_text("PATH=/usr/bin:/bin MODULES=loaded\n")
+    script = '#!/bin/bash -l\necho "$MODULES $(command -v srun) $# $2"\n'
+    (shell.workdir / "login.sh").write_text(script)
+    words = ("sbatch", "-W", "-o", "login", "login.sh", "a", "b c")
+    shell.run(*words, env={"HOME": str(shell.workdir)})
+    assert (shell.workdir / "login").read_text().endswith(f"loaded {shell.bin}/srun 2 b c\n")
+
+
 def test_squeue_shows_a_start_and_nodes_for_every_waiting_job(shell):
     client = shell.island.client()
     client.submit(["sleep", "600"], nodes=2, time="10m")
@@ -64,6 +73,8 @@ def test_sacct_tells_how_jobs_ended(shell):
         f"{bad}.batch|FAILED|3:0",
         f"{array}_[4-9]|PENDING|0:0",
     ]
+    heads = shell.out("sacct", "-Pj", bad, "--format=all").splitlines()[0].split("|")
+    assert sorted(heads) == shell.out("sacct", "-e").split()
     array = shell.submit("-H", "-a1-3", "-Jraw", "--wrap=true")
     assert shell.out("sacct", "-nPS2020-01-01T10:00", "-Enow", "--name=raw", "-oJobIdRaw") == array
     said = shell.run("sacct", "-X", "--format=jobname,State%-8,timelimit", "--state=F").stdout

@@ -41,6 +41,10 @@ def translated(line: str, notices: list[str] | None = None):
         ("--gres=gpu:0", {}),
         ("-G2 --cpus-per-gpu=3 --mem-per-gpu=1G", {"gpus": "2", "cpus": "6", "mem": 2048}),
         ("-n3 --gpus-per-task=2", {"tasks": "3", "gpus": "6", "cpus": None}),
+        (
+            "-N2 -n8 -c1 --gres=gpu:a100:4 --gpus-per-task=1 -G8",
+            {"nodes": "2", "tasks": "8", "gpus_per_node": "a100:4"},
+        ),
         ("-G2 --ntasks-per-gpu=2", {"tasks": "4", "gpus": "2", "cpus": None}),
         ("-w n[1-2] -x n3", {"nodes": "2", "on": ["n1", "n2"], "exclude": ["n3"]}),
         ("--constrain=a&(b|c)", {"feature": ["a", "b|c"]}),
@@ -70,6 +74,20 @@ def test_options_become_keywords(line, keywords):
 def test_what_cannot_be_honoured_is_refused_by_name(option):
     with pytest.raises(InvalidInput, match=option.partition("=")[0]):
         translated(option)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("-N2 -G2 --gres=gpu:2", "the same number"),
+        ("-N1-2 --gpus-per-task=1 --gres=gpu:1", "the same number"),
+        ("-G a100:1 --gres=gpu:h100:1", "a100 and h100"),
+        ("-N3 -w n1", "--nodelist"),
+    ],
+)
+def test_options_that_do_not_agree_are_refused(line, cause):
+    with pytest.raises(InvalidInput, match=cause):
+        translated(line)
 
 
 @pytest.mark.parametrize("option", ["--hint=nomultithread", "--nice", "--qos=long"])

@@ -5,6 +5,8 @@ It runs once for every job, so it loads next to nothing.
 
 import os
 import pwd
+import re
+import shlex
 import signal
 import sys
 from collections import Counter
@@ -14,6 +16,9 @@ from typing import NamedTuple, NoReturn
 
 from ccs.compat.slurm.notation import format_counts
 from ccs.model.hosts import fold_hosts
+
+_SHELLS = ("sh", "bash", "dash", "ksh", "zsh")
+_LOGIN = re.compile(r"--login|-[a-z]*l[a-z]*")
 
 
 class Seat(NamedTuple):
@@ -67,6 +72,7 @@ def _own_variables(known: Mapping[str, str]) -> dict[str, str]:
         "JOB_GID": os.getgid(),
         "JOB_USER": pwd.getpwuid(os.getuid()).pw_name,
         "JOB_PARTITION": env.get("CCS_PARTITION"),
+        "JOB_ACCOUNT": env.get("CCS_ACCOUNT"),
         "ARRAY_JOB_ID": env.get("CCS_ARRAY_ID"),
         "ARRAY_TASK_ID": env.get("CCS_ARRAY_INDEX"),
         "RESTART_COUNT": int(env["CCS_ATTEMPT"]) - 1 or None,
@@ -80,16 +86,25 @@ def _own_variables(known: Mapping[str, str]) -> dict[str, str]:
     )
 
 
+def _past_the_profile(command: Sequence[str], commands: str) -> Sequence[str]:
+    """Under `#!/bin/bash -l`, /etc/profile sets PATH anew, so we add to it after that."""
+    shell, flags, *script = command
+    if os.path.basename(shell) not in _SHELLS or not _LOGIN.fullmatch(flags):
+        return command
+    return [shell, flags, "-c", f'PATH={shlex.quote(commands)}:$PATH; . "$0"', *script]
+
+
 def _enter(commands: str, *words: str) -> NoReturn:
     end = words.index("--")
     known = dict(word.split("=", 1) for word in words[:end])
     os.environ.update(_own_variables(known), PATH=on_path(commands))
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec keeps that.
         signal.signal(number, signal.SIG_DFL)
+    command = _past_the_profile(words[end + 1 :], commands)
     try:
-        os.execvp(words[end + 1], words[end + 1 :])
+        os.execvp(command[0], list(command))
     except OSError as error:
-        print(f"ccs: cannot run {words[end + 1]}: {error.strerror}", file=sys.stderr)
+        print(f"ccs: cannot run {command[0]}: {error.strerror}", file=sys.stderr)
         raise SystemExit(127 if isinstance(error, FileNotFoundError) else 126) from None
 
 

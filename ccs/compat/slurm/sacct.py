@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 
 import ccs
@@ -116,7 +116,7 @@ def main(words: Sequence[str]) -> int:
         if "helpformat" in given:
             print(*sorted(fields), sep="\n")
             return 0
-        columns = [_column(text, fields) for text in items(_format(given))]
+        columns = [_column(text, fields) for text in _format(given, fields)]
         rows = []
         for job in folded(_jobs(client, given)):
             cells = {name: str(fields[name][1](job)) for name, _ in columns}
@@ -127,9 +127,10 @@ def main(words: Sequence[str]) -> int:
     return 0
 
 
-def _format(given: Given) -> str:
+def _format(given: Given, every: Iterable[str]) -> list[str]:
     own = _LONG if "long" in given else _BRIEF if "brief" in given else None
-    return given.get("format") or own or os.environ.get("SACCT_FORMAT") or _USUAL
+    asked = items(given.get("format") or own or os.environ.get("SACCT_FORMAT") or _USUAL)
+    return [name for text in asked for name in (every if text.upper() == "ALL" else [text])]
 
 
 def _column(text: str, fields: dict[str, tuple[int, Callable[[Job], object]]]) -> tuple[str, int]:

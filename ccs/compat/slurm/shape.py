@@ -52,6 +52,8 @@ def shape(given: Given) -> dict[str, Any]:
     least, most = read(given, "nodes", node_range) or (len(on), len(on))
     if tasks:
         least, most = min(least, tasks), min(most, tasks)
+    if on and least > len(on):
+        raise InvalidInput(f"--nodelist cannot be honoured with others: name all {least} nodes.")
     if tasks and per_node:
         # With --ntasks it is only a most. Spread over more nodes than needed, they keep within it.
         needed = -(-tasks // per_node)
@@ -62,11 +64,19 @@ def shape(given: Given) -> dict[str, Any]:
     elif per_node and not least:
         least = most = 1
 
-    model, where, gpus = gpus_asked(given)
+    model, counts = gpus_asked(given)
+    where, gpus = next(iter(counts.items()), ("gpus", 0))
     nodes = least if least == most else 0
     sure_nodes = nodes or int(not least and (tasks or 1) == 1)
     sure_tasks = tasks or sure_nodes * (per_node or 1)
-    all_gpus = gpus * {"gpus": 1, "gpus_per_node": sure_nodes, "gpus_per_task": sure_tasks}[where]
+    times = {"gpus": 1, "gpus_per_node": sure_nodes, "gpus_per_task": sure_tasks}
+    all_gpus = gpus * times[where]
+    totals = {count * times[way] for way, count in counts.items()}
+    if len(counts) > 1 and (len(totals) > 1 or not all_gpus):
+        raise InvalidInput(
+            "--gpus, --gpus-per-task and --gres or --gpus-per-node must come to the same number. "
+            "Give only one, or fix --nodes and --ntasks."
+        )
 
     def total(option: str, among: int = 1) -> int:
         """What an option that counts by GPUs comes to, for each of `among`."""
@@ -109,21 +119,18 @@ def _text(number: int | None) -> str | None:
     return str(number) if number else None
 
 
-def gpus_asked(given: Given) -> tuple[str | None, str, int]:
-    """Their model, the keyword that counts them, and their number."""
+def gpus_asked(given: Given) -> tuple[str | None, dict[str, int]]:
+    """Their model, and their number by each keyword that counts them, that for a node first."""
     asked = {"gpus_per_node": found} if (found := read(given, "gres", _gres)) else {}
-    for name in ("gpus", "gpus-per-node", "gpus-per-task"):
+    for name in ("gpus-per-node", "gpus-per-task", "gpus"):
         if name in given:
             if not (match := _GPUS.fullmatch(given[name])):
                 raise InvalidInput(f"--{name}: {given[name]!r} is not N or MODEL:N.")
             asked[name.replace("-", "_")] = match[1], int(match[2])
-    asked = {where: each for where, each in asked.items() if each[1]}
-    if len(asked) > 1:
-        raise InvalidInput(
-            "Count GPUs in one way: by --gpus, by --gpus-per-task, or by --gres or --gpus-per-node."
-        )
-    where, (model, number) = next(iter(asked.items()), ("gpus", (None, 0)))
-    return model, where, number
+    models = sorted({model for model, _ in asked.values() if model})
+    if len(models) > 1:
+        raise InvalidInput(f"A job has GPUs of one model, and not {' and '.join(models)}.")
+    return next(iter(models), None), {where: count for where, (_, count) in asked.items() if count}
 
 
 def _gres(text: str) -> tuple[str | None, int] | None:

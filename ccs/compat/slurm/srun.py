@@ -110,17 +110,17 @@ def _step(job: Record, given: Given) -> Step:
     nodes = read(given, "nodes", node_range)
     if not given.keys() & {"gpus", "gres", "gpus-per-node", "gpus-per-task"}:
         given = given | {"gpus-per-task": os.environ.get("SLURM_GPUS_PER_TASK", "0")}
-    _, where, gpus = gpus_asked(given)
-    if where == "gpus" and gpus:
-        count = nodes[0] if nodes else min(tasks or job.node_count, job.node_count, gpus)
-        nodes, gpus = (count, count), -(-gpus // count)
+    _, gpus = gpus_asked(given)
+    if gpus.keys() == {"gpus"}:
+        count = nodes[0] if nodes else min(tasks or job.node_count, job.node_count, gpus["gpus"])
+        nodes, gpus = (count, count), {"gpus_per_node": -(-gpus["gpus"] // count)}
     step = Step(
         tasks=tasks,
         nodes=nodes,
         tasks_per_node=per_node,
         cpus_per_task=0 if "overcommit" in given else cpus or job.cpus_per_task or 1,
-        gpus_per_task=gpus if where == "gpus_per_task" else 0,
-        gpus_per_node=0 if where == "gpus_per_task" else gpus,
+        gpus_per_task=gpus.get("gpus_per_task", 0),
+        gpus_per_node=0 if "gpus_per_task" in gpus else gpus.get("gpus_per_node", 0),
     )
     return replace(step, tasks=1, nodes=None) if "pty" in given else step
 
