@@ -3,18 +3,23 @@
 import re
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+
+import grpc
 
 from benchmarks import sites
 from benchmarks.figure import Figure, seconds, times
 from benchmarks.sites import Job
 from ccs import State
+from ccs.rpc.v1.island_pb2 import ListRecordsRequest
+from ccs.rpc.v1.island_pb2_grpc import IslandServiceStub
+from ccs.rpc.v1.request_pb2 import STATE_PLANNED
 from tests.harness import wait_for
 
-_FINISHES = 5
+_FINISHES = 7
 _RAISED_LIMITS = (
-    "bf_interval=1,bf_max_job_test=1000000,bf_window=43200,bf_max_time=170,bf_continue,"
-    "bf_node_space_size=100000"
+    "bf_interval=1,bf_max_job_test=1000000,bf_window=43200,bf_max_time=160,bf_continue,"
+    "bf_node_space_size=100000,bf_yield_sleep=10000"
 )
 
 
@@ -22,38 +27,51 @@ def early_finish(scale: float) -> Iterator[Figure]:
     nodes = sites.scaled(1024, scale, step=128)
     running, waiting = sites.running_jobs(nodes), sites.mixed_jobs(sites.scaled(2000, scale))
     what = f"{len(waiting):,} jobs on {nodes:,} busy nodes: early finish to all new starts seen"
-    target, ours = "1,000 times faster than Slurm", _ccs(nodes, running, waiting)
-    if absent := sites.without_slurm():
-        yield Figure(what, target, seconds(ours), absent)
-        return
-    theirs, planned = _slurm(nodes, running, waiting)
-    peer = f"Slurm: {seconds(theirs)}, for {planned:,} of them"
-    yield Figure(what, target, seconds(ours), peer, times(theirs / ours), 1000 * ours / theirs)
+    by_api, by_sdk = _ccs(nodes, running, waiting)
+    absent = sites.without_slurm()
+    theirs, planned = (0, 0) if absent else _slurm(nodes, running, waiting)
+    peer = absent or f"Slurm: {seconds(theirs)}, for {planned:,} of them"
+    for title, ours in ((what, by_api), ("The same, as the SDK's records", by_sdk)):
+        compared = () if absent else (times(theirs / ours), 1000 * ours / theirs)
+        yield Figure(title, "1,000 times faster than Slurm", seconds(ours), peer, *compared)
 
 
-def _ccs(nodes: int, running: list[Job], waiting: list[Job]) -> float:
-    with sites.live_island(sites.centre(nodes)) as island:
-        client = island.client()
+def _ccs(nodes: int, running: list[Job], waiting: list[Job]) -> list[float]:
+    with (
+        sites.live_island(sites.centre(nodes)) as island,
+        grpc.insecure_channel(island.home.address("access")) as channel,
+    ):
+        client, stub = island.client(), IslandServiceStub(channel)
         jobs = [
             client.submit(["true"], nodes=job.nodes, time=f"{job.minutes}m")
             for job in (*running, *waiting)
         ]
+        endings = jobs[: len(running)]
 
-        def starts() -> dict[int, object]:
-            client.why(jobs[-1])  # It is answered only from a complete plan.
-            return {job.id: job.start for job in client.list(states=[State.PLANNED])}
+        def by_api() -> dict[int, float]:
+            query, starts = ListRecordsRequest(states=[STATE_PLANNED]), {}
+            while True:
+                page = stub.ListRecords(query)
+                starts |= {job.id: job.start.seconds for job in page.records}
+                query.page_token = page.next_page_token
+                if not query.page_token:
+                    return starts
 
-        lengths, before = [], starts()
-        for ending in jobs[len(running) - _FINISHES : len(running)]:
+        def by_sdk() -> dict[int, float]:
+            return {job.id: job.start.timestamp() for job in client.list(states=[State.PLANNED])}
+
+        def finish_early(starts: Callable[[], dict[int, float]]) -> float:
             time.sleep(0.5)
-            began = time.perf_counter()
-            client.wait(client.cancel(ending))
-            after = starts()
-            lengths.append(time.perf_counter() - began)
+            before, began = starts(), time.perf_counter()
+            client.wait(client.cancel(endings.pop()))
+            client.why(jobs[-1])  # It is answered only from a complete plan.
+            after, length = starts(), time.perf_counter() - began
             assert all(after.values()), "a job has no start"
             assert after != before, "the finish has moved nothing"
-            before = after
-        return statistics.median(lengths)
+            return length
+
+        finishes = range(min(_FINISHES, len(running) // 2))
+        return [statistics.median(finish_early(way) for _ in finishes) for way in (by_api, by_sdk)]
 
 
 def _slurm(nodes: int, running: list[Job], waiting: list[Job]) -> tuple[float, int]:

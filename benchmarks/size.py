@@ -56,7 +56,7 @@ def agents(scale: float) -> Iterator[Figure]:
             array = client.submit(["true"], array=range(nodes), nodes=1, time="1s")
             assert client.wait(array).elements == {State.COMPLETED: nodes}
             length = time.perf_counter() - began
-            what = f"{count} agent connections, {nodes:,} emulated nodes: a 1 s job on each"
+            what = f"{count} agent connections, {nodes:,} emulated nodes: a short job on each"
             yield Figure(what, "", seconds(length))
 
             time.sleep(1)

@@ -13,25 +13,32 @@ from benchmarks.sites import Job
 from ccs import AsyncClient, Client, State
 
 _CLIENTS = 32
+_NO_CGROUPS = "[isolation]\ncgroups = false\n"
+"""Like Slurm here, and like an island that does not run as root."""
 
 
 def jobs(scale: float) -> Iterator[Figure]:
     count, others = sites.scaled(2000, scale), sites.scaled(10_000, scale, step=10)
-    with sites.live_island(sites.WORKSTATION) as island:
+    with sites.live_island(sites.WORKSTATION + _NO_CGROUPS) as island:
         client = island.client()
-        run_true(client, sites.DECLARED_CPUS)
-        alone = count / sites.timed(lambda: run_true(client, count))
+        alone = _rate_of_true(client, count)
         add_backlog(client, others)
-        crowded = count / sites.timed(lambda: run_true(client, count))
-
-    what = f"{count:,} real `true` jobs, submit to finish"
+        crowded = _rate_of_true(client, count // 2)
     command, lines = ["xargs", "-P", str(sites.CORES), "-n", "1", "true"], b"x\n" * count
     xargs = count / sites.timed(lambda: subprocess.run(command, input=lines, check=True))
-    peer, ratio = f"`xargs -P {sites.CORES}`: {rate(xargs)}", alone / xargs
-    yield Figure(what, "a third of `xargs`", rate(alone), peer, times(ratio), 1 / 3 / ratio)
+
+    def beside_xargs(what: str, ours: float) -> Figure:
+        peer, ratio = f"`xargs -P {sites.CORES}`: {rate(xargs)}", ours / xargs
+        return Figure(what, "a third of `xargs`", rate(ours), peer, times(ratio), 1 / 3 / ratio)
+
+    yield beside_xargs(f"{count:,} real `true` jobs, submit to finish, no cgroups", alone)
     yield _beside_slurm("The same", 5, alone, _slurm_jobs, sites.scaled(400, scale))
     what, ratio = f"The same with {others:,} others waiting", crowded / alone
     yield Figure(what, "half of that rate", rate(crowded), "", times(ratio), 0.5 / ratio)
+    if os.geteuid() == 0:
+        with sites.live_island(sites.WORKSTATION) as island:
+            confined = _rate_of_true(island.client(), count // 2)
+        yield beside_xargs("The same with none waiting, each job in its cgroups", confined)
 
 
 def submits(scale: float) -> Iterator[Figure]:
@@ -47,6 +54,11 @@ def submits(scale: float) -> Iterator[Figure]:
 def run_true(client: Client, count: int) -> None:
     array = client.submit(["true"], array=range(count), time="1m", output=os.devnull)
     assert client.wait(array).elements == {State.COMPLETED: count}
+
+
+def _rate_of_true(client: Client, count: int) -> float:
+    run_true(client, sites.DECLARED_CPUS)
+    return count / sites.timed(lambda: run_true(client, count))
 
 
 def add_backlog(client: Client, count: int) -> None:
