@@ -15,6 +15,7 @@ from tests.harness import LiveIsland, wait_for
 
 _ARRAY = 500
 _NODES_AN_AGENT = 40
+_HEARTBEAT_SECONDS, _ROUNDS = 3, 2
 _MANAGERS = ("access", "planning", "machine")
 
 
@@ -51,7 +52,7 @@ def agents(scale: float) -> Iterator[Figure]:
         )
         crowd.start()
         try:
-            wait_for(lambda: all(node.up for node in client.nodes()), 120)
+            wait_for(lambda: time.sleep(0.5) or all(node.up for node in client.nodes()), 120)
             began = time.perf_counter()
             array = client.submit(["true"], array=range(nodes), nodes=1, time="1s")
             assert client.wait(array).elements == {State.COMPLETED: nodes}
@@ -60,10 +61,10 @@ def agents(scale: float) -> Iterator[Figure]:
             yield Figure(what, "", seconds(length))
 
             time.sleep(1)
-            window, before = 3 + 3 * min(scale, 1), _cpu_seconds(live)
-            time.sleep(window)
-            share = (_cpu_seconds(live) - before) / window
-            yield Figure("The same, idle: the head's CPU", "", f"{share:.1%} of a core")
+            before = _cpu_seconds(live)
+            time.sleep(_ROUNDS * _HEARTBEAT_SECONDS)
+            each = (_cpu_seconds(live) - before) / (_ROUNDS * count)
+            yield Figure("The same, idle: the machine manager's CPU a heartbeat", "", seconds(each))
         finally:
             crowd.kill()
             crowd.join()
@@ -94,4 +95,4 @@ def _is_planned(client: Client, id: int) -> bool:
 
 
 def _cpu_seconds(live: LiveIsland) -> float:
-    return sum(sum(it.cpu_times()[:2]) for it in sites.daemons(live).values())
+    return sum(sites.daemons(live)["machine"].cpu_times()[:2])

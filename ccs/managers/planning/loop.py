@@ -34,8 +34,8 @@ from ccs.store.writer import Submission, Writer
 log = logging.getLogger(__name__)
 
 _TAIL_SLICE = 250
-_QUIET_SECONDS = 0.02
-"""The tail waits this long after a cycle, since the next event would supersede it."""
+_QUIET_SECONDS, _MOST_QUIET_SECONDS = 0.02, 0.3
+"""The tail waits after a cycle, since the next event would supersede it: longer if some have."""
 _STALE_SECONDS = 1.0
 """After this the tail is planned whole, however many events wait."""
 _LONGEST_SLEEP_SECONDS = 5.0
@@ -74,6 +74,7 @@ class PlanningLoop:
         self._news: list[Event] = []
         self._tail_due = math.inf
         self._tail_seconds = 0.0
+        self._quiet_seconds = _QUIET_SECONDS
         self._busy_since: float | None = None
 
     @property
@@ -144,7 +145,8 @@ class PlanningLoop:
 
     def _wait(self) -> None:
         """Until there is a reason for a cycle. Meanwhile, plan the tail."""
-        engine, pause = self._engine, _QUIET_SECONDS
+        engine, pause = self._engine, self._quiet_seconds
+        longer = min(2 * pause, _MOST_QUIET_SECONDS)
         while not self._unanswered:
             due_in = math.inf if engine.wake_at is None else engine.wake_at - time.time()
             timeout = max(min(due_in, pause if engine.tail else _LONGEST_SLEEP_SECONDS), 0)
@@ -153,7 +155,7 @@ class PlanningLoop:
             if engine.tail:
                 self._commit(engine.extend_tail(_TAIL_SLICE))
                 self._publish()
-                pause = 0
+                pause, self._quiet_seconds = 0, longer if engine.tail else _QUIET_SECONDS
 
     def _collect(self, timeout: float) -> bool:
         """Take all mail that has arrived, and say whether there was any."""
