@@ -64,7 +64,8 @@ class Network:
         disk = self.directory / name
         if not disk.exists():
             (disk / "lib").mkdir(parents=True)
-            subprocess.run(["cp", "-a", "/etc", disk], check=True)
+            alone = ["flock", "/run/lock/ccs-test-users"]  # Another test may be adding a user.
+            subprocess.run([*alone, "cp", "-a", "/etc", disk], check=True)
             table = {"localhost": "127.0.0.1", **self.addresses}
             (disk / "etc" / "hosts").write_text("".join(f"{a} {n}\n" for n, a in table.items()))
             (disk / "etc" / "resolv.conf").unlink(missing_ok=True)

@@ -158,6 +158,21 @@ def test_a_revoked_host_is_out_at_once_and_comes_back_only_with_a_new_key(cluste
 
 
 @pytest.mark.slow
+def test_an_agent_takes_nothing_from_a_head_of_an_older_epoch(cluster, n1):
+    n1.ccs("down")
+    n1.home.newest_epoch.write_text("7")
+    id = cluster.head.json("submit", "--on", "n1", "--", "touch", "ran")["id"]
+    n1.ccs("up")
+    wait_for(lambda: n1.home.log("agent").read_text().count("is of epoch 0") >= 2)
+    assert not (cluster.head.workdir / "ran").exists()
+
+    n1.env["CCS_INVITATION"] = cluster.invite()
+    n1.ccs("agent", "join")
+    cluster.head.ccs("wait", id)
+    assert (cluster.head.workdir / "ran").exists()
+
+
+@pytest.mark.slow
 def test_a_login_host_submits_and_runs_nothing(start_island):
     cluster = Loopback(start_island, '[access]\nadmin_hosts = ["login"]')  # The test may be root's.
     cluster.add_node("n1")

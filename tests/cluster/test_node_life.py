@@ -12,7 +12,7 @@ from tests.harness import CCS, wait_for
 pytestmark = pytest.mark.slow
 
 # Each attempt holds the lock while it lives, so one that finds it taken has a twin.
-ALONE = "flock -n lock sh -c 'echo $CCS_NODE $$ >> began; exec sleep 600' || touch twins"
+ALONE = "flock -n $CCS_JOB_ID sh -c 'echo $CCS_NODE $$ >> began; exec sleep 600' || touch twins"
 
 
 def config(node_timeout, more=""):
@@ -33,29 +33,30 @@ def attempts(cluster):
 
 
 def submit_alone(cluster, *options):
+    before = attempts(cluster)
     id = cluster.head.json("submit", *options, "--", "sh", "-c", ALONE)["id"]
-    wait_for(lambda: attempts(cluster))
+    wait_for(lambda: attempts(cluster) != before)
     return id
 
 
-@pytest.mark.parametrize("operator", [False, True])
-def test_a_job_is_run_again_only_once_the_shepherd_has_ended_it(start_island, operator):
-    cluster = Loopback(start_island, config(8))
-    nodes = {name: cluster.add_node(name) for name in ("n1", "n2")}
-    id = submit_alone(cluster, "--requeue", 1)
-    ((first, _),) = attempts(cluster)
-    daemons = freeze(nodes.pop(first))
-    if operator:  # The planner then gives the attempt up at once.
-        cluster.head.ccs("admin", "down", first, "--reason", "it does not answer")
+def test_a_job_is_run_again_only_once_the_shepherd_has_ended_it(start_island):
+    tables = '[[nodes]]\nnames = "n[1-2]"\ncpus = 1\n[[nodes]]\nnames = "n3"\ncpus = 2'
+    cluster = Loopback(start_island, config(10, tables))
+    head, nodes = cluster.head, [cluster.add_node(name) for name in ("n1", "n2")]
+    ids = [submit_alone(cluster, "--requeue", 1, "--mem", "100M") for _ in nodes]
+    assert [node for node, _ in attempts(cluster)] == ["n1", "n2"]
+    cluster.add_node("n3")
+    daemons = [daemon for node in nodes for daemon in freeze(node)]
+    head.ccs("admin", "down", "n2", "--reason", "it does not answer")  # This gives up at once.
 
-    twins = cluster.head.workdir / "twins"
-    wait_for(lambda: len(attempts(cluster)) == 2 or twins.exists())
+    twins = head.workdir / "twins"
+    wait_for(lambda: len(attempts(cluster)) == 4 or twins.exists())
     for daemon in daemons:
         daemon.resume()
-    assert [node for node, _ in attempts(cluster)] == [first, *nodes]
-    wait_for(lambda: not cluster.nodes()[first]["silent"])
-    record = cluster.head.json("show", id)
-    assert (record["state"], record["attempt"]) == ("running", 2)
+    assert [node for node, _ in attempts(cluster)] == ["n1", "n2", "n3", "n3"]
+    wait_for(lambda: not any(node["silent"] for node in cluster.nodes().values()))
+    records = [head.json("show", id) for id in ids]
+    assert [(r["state"], r["attempt"]) for r in records] == [("running", 2)] * 2
 
 
 def test_an_outage_of_the_head_kills_only_what_could_run_twice_and_only_if_long(start_island):
@@ -106,22 +107,6 @@ def test_a_job_that_never_reached_its_silent_node_runs_elsewhere_and_one_that_di
     assert not survivor.is_running()
     head.ccs("retry", lost)
     wait_for(lambda: len(attempts(cluster)) == 2)
-
-
-def test_an_agent_takes_nothing_from_a_head_of_an_older_epoch(start_island):
-    cluster = Loopback(start_island)
-    node = cluster.add_node("n1")
-    node.ccs("down")
-    node.home.newest_epoch.write_text("7")
-    id = cluster.head.json("submit", "--", "touch", "ran")["id"]
-    node.ccs("up")
-    wait_for(lambda: node.home.log("agent").read_text().count("is of epoch 0") >= 2)
-    assert not (cluster.head.workdir / "ran").exists()
-
-    node.env["CCS_INVITATION"] = cluster.invitation
-    node.ccs("agent", "join")
-    cluster.head.ccs("wait", id)
-    assert (cluster.head.workdir / "ran").exists()
 
 
 PAUSING_POLICY = """
