@@ -75,3 +75,10 @@ def test_the_history_is_replayed_under_each_policy(island):
     assert "finished jobs" in answer["reason"]
     assert answer["scores"].keys() >= {"balanced", "fcfs", "sjf", "fairshare"}
     assert all(replay["jobs"] >= 4 for replay in answer["replays"])
+
+
+def test_a_clusters_config_is_replayed_on_the_nodes_that_the_island_has(island, pytestconfig):
+    config = pytestconfig.rootpath / "config" / "cluster.toml"
+    answer = json.loads(island.ccs("admin", "recommend", "--json", "--config", config).stdout)
+    assert answer["present"] == "fairshare"
+    assert all(replay["jobs"] >= 4 for replay in answer["replays"])
