@@ -26,7 +26,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
         seen = dict(given, path=self.path, cookie=self.headers["cookie"], is_known=is_known)
         seen |= dict(body=body.decode(), node=os.environ["CCS_NODE"])
         data = json.dumps(seen).encode()
-        self.wfile.write(b"HTTP/1.1 200 OK\\r\\nContent-Length: %d\\r\\n\\r\\n%s" % (len(data), data))
+        head = b"HTTP/1.1 200 OK\\r\\nContent-Type: text/plain\\r\\nContent-Length: %d" % len(data)
+        self.wfile.write(head + b"\\r\\n\\r\\n" + data)
 
     do_POST = do_GET
 

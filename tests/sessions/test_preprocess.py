@@ -12,7 +12,7 @@ from ccs.sessions.forms import Form, parse_form
 from ccs.sessions.preprocess import Wish, preprocess
 from tests.sessions.rig import printing, write_app
 
-NODES = [{"name": f"n{n}", "gpus": n // 3, "partitions": ["main"]} for n in range(1, 5)]
+NODES = [{"name": f"n{n}", "partitions": ["main"]} for n in range(1, 5)]
 
 
 @pytest.fixture(autouse=True)
@@ -70,8 +70,8 @@ def test_a_broken_app_hides_no_other(site):
 
 
 def test_the_node_scripts_only_narrow_what_the_user_has_left(site):
-    with_gpus = "{'nodes': [n['name'] for n in it['nodes'] if n['gpus']] + ['n1'] * ('on' in it['request'])}"
-    write_app(site, "app", node_filter=printing(with_gpus))
+    some = "{'nodes': ['n3', 'n4', 'n9']}"
+    write_app(site, "app", node_filter=printing(some))
     assert walk(exclude="n4")[1].request == {"exclude": "n[1-2,4]"}
     with pytest.raises(Refused, match="No node that suits app"):
         walk(on="n2")
@@ -111,7 +111,8 @@ def test_a_script_that_fails_or_breaks_the_contract_is_named(site, files, messag
 
 FORM = """
 <label>Project <input name="project" required></label>
-<label for="k">Kernel</label><select id="k" name="kernel"><option>py<option value="r" selected>R</select>
+<label for="k">Kernel</label>
+<select id="k" name="kernel"><option>py<option value="r" selected>R</select>
 <fieldset><legend>Data</legend>
   <label><input type="checkbox" name="data" value="a" checked> A</label>
   <label><input type="checkbox" name="data" value="b"> B</label>
