@@ -10,7 +10,6 @@ import threading
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from datetime import timedelta
-from typing import Any
 
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
@@ -31,6 +30,7 @@ from ccs.sessions.gateway import Gateway
 from ccs.sessions.preprocess import Wish, may_ask
 from ccs.sessions.session import standing
 from ccs.sessions.sessions import Sessions
+from ccs.web.booking import Choice, as_typed
 from ccs.web.pages import done, html, page
 
 _FIELDS = ("time", "cpus", "gpus", "mem", "at", "name", "partition", "account", "chdir")
@@ -128,8 +128,7 @@ def one(request: Request, desk: _Desk, _: FormData) -> Response:
         log = desk.sessions.log(session).strip()
     except CcsError as error:
         log = str(error)
-    values: dict[str, Any] = {"session": session, "log": log, "port": desk.gateway.port}
-    return page(request, "session.html", **values)
+    return page(request, "session.html", session=session, log=log, port=desk.gateway.port)
 
 
 def open_(request: Request, desk: _Desk, _: FormData) -> Response:
@@ -169,15 +168,12 @@ def _refusal(refusal: Refused) -> Response:
     return html("answer.html", 409, message=str(refusal), choices=choices)
 
 
-def _choice(offer: Offer) -> dict[str, Any]:
+def _choice(offer: Offer) -> Choice:
     time = wording.length(offer.end - offer.start)
-    size = count(offer.gpus, "GPU") if offer.gpus else count(offer.cpus, "CPU")
-    fields = {"time": time, "gpus": offer.gpus or "", "at": offer.start.astimezone().isoformat()}
-    return {
-        "text": f"From {wording.when(offer.start)}",
-        "note": f"{size} for {time}",
-        "fields": fields,
-    }
+    size = count(offer.cpus, "CPU") + (f", {count(offer.gpus, 'GPU')}" if offer.gpus else "")
+    changes: dict[str, object] = {"time": time, "cpus": offer.cpus, "at": as_typed(offer.start)}
+    changes |= {"gpus": offer.gpus} if offer.gpus else {}
+    return Choice(f"From {wording.when(offer.start)}", f"{size}, for {time}", changes)
 
 
 ROUTES = [

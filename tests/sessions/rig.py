@@ -7,6 +7,8 @@ import subprocess
 import sys
 from urllib.parse import urlsplit
 
+import psutil
+
 from tests.harness import CCS, wait_for
 
 ECHO = f"""#!{sys.executable}
@@ -71,6 +73,22 @@ def session(island, *words):
 
 def once(island, id, phase):
     return wait_for(lambda: (it := session(island, "status", id))["phase"] == phase and it, 90)
+
+
+def processes_of(island, job):
+    found = []
+    for process in island.processes():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            found += [process] if process.environ().get("CCS_JOB_ID") == job else []
+    assert found
+    return found
+
+
+def ports_of(island, job):
+    """Those that the job listens on. A process that has just ended has none."""
+    pids = {process.pid for process in processes_of(island, job)}
+    sockets = psutil.net_connections("tcp")
+    return [it.laddr for it in sockets if it.pid in pids and it.status == psutil.CONN_LISTEN]
 
 
 @contextlib.contextmanager

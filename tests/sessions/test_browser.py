@@ -7,13 +7,13 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tests.harness import FOUR_NODES
+from tests.harness import FOUR_NODES, wait_for
 from tests.needs import need
-from tests.sessions.rig import ECHO, settle, write_app
+from tests.sessions.rig import ECHO, ports_of, settle, write_app
 from tests.web.conftest import browser, visit  # noqa: F401
 from tests.web.site import Site
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(400)]
 
 FORM = """<h2>Your project</h2><script>document.title = "ran"</script>
 <label>Project <input name="action"></label>
@@ -24,7 +24,9 @@ TRANSFORM = '#!/bin/sh\nif grep -q closed; then echo "<b>That</b> is closed." >&
 @pytest.fixture(scope="module")
 def site(start_module_island):
     island = start_module_island(FOUR_NODES)
-    write_app(settle(island), "echo", "title = Echo", run=ECHO, form__html=FORM, transform=TRANSFORM)
+    write_app(
+        settle(island), "echo", "title = Echo", run=ECHO, form__html=FORM, transform=TRANSFORM
+    )
     for package in ("jupyterlab", "notebook"):
         need(importlib.util.find_spec(package), package)
     files = importlib.metadata.files("jupyterlab")
@@ -70,7 +72,9 @@ def test_jupyterlab_runs_a_cell_on_its_node(page, site):
     lab.get_by_text("first.ipynb").dblclick()
     lab.get_by_text("| Idle").wait_for()
     lab.locator(".jp-Cell .cm-content").press("Shift+Enter")
-    lab.get_by_text(f"42 in job {page.url.rpartition('/')[2]}").wait_for()
+    id = page.url.rpartition("/")[2]
+    lab.get_by_text(f"42 in job {id}").wait_for()
+    assert ports_of(site.island, id) == []
     lab.close()
     end(page)
 
@@ -81,12 +85,15 @@ def test_the_terminal_runs_a_command_on_its_node(page, site):
     terminal = open_app(page)
     heard = []
     terminal.on("websocket", lambda socket: socket.on("framereceived", heard.append))
+
+    def shows(text):
+        terminal.wait_for_timeout(50)  # Playwright passes on events only while it is called.
+        return text in str(heard)
+
     terminal.locator(".xterm-screen").click()
-    while not any('"stdout"' in str(frame) for frame in heard):  # The prompt.
-        terminal.wait_for_timeout(50)
+    wait_for(lambda: shows('"stdout"'), 90)
     terminal.keyboard.type("echo job$CCS_JOB_ID\n")
-    while not any(f"job{page.url.rpartition('/')[2]}" in str(frame) for frame in heard):
-        terminal.wait_for_timeout(50)
+    wait_for(lambda: shows(f"job{page.url.rpartition('/')[2]}"), 90)
     terminal.close()
     end(page)
 

@@ -10,7 +10,18 @@ from ccs.sessions import reach
 from ccs.sessions.gateway import Gateway
 from ccs.sessions.sessions import Sessions
 from tests.harness import FOUR_NODES, wait_for
-from tests.sessions.rig import ECHO, Visitor, once, opened, printing, session, settle, write_app
+from tests.sessions.rig import (
+    ECHO,
+    Visitor,
+    once,
+    opened,
+    ports_of,
+    printing,
+    processes_of,
+    session,
+    settle,
+    write_app,
+)
 
 slow = pytest.mark.slow
 
@@ -65,9 +76,8 @@ def test_the_app_has_no_port_and_its_secret_is_nowhere_public(island, running):
     log = wait_for(lambda: "... {}" in (log := sessions.log(up)) and log)
     assert "echo is listening" not in log
     assert Sessions(island.client()).get(up.id).registration == up.registration
-    ours = [it for it in island.processes() if it.environ().get("CCS_JOB_ID") == up.id]
-    assert ours
-    assert not [port for it in ours for port in it.net_connections("inet")]
+    assert ports_of(island, up.id) == []
+    ours = processes_of(island, up.id)
     public = [log, island.client().story(up.id), *map(psutil.Process.cmdline, ours)]
     assert up.registration.secret not in str(public)
     assert Path(up.registration.socket).parent.stat().st_mode & 0o777 == 0o700
