@@ -74,7 +74,8 @@ def test_jupyterlab_runs_a_cell_on_its_node(page, site):
     lab.locator(".jp-Cell .cm-content").press("Shift+Enter")
     id = page.url.rpartition("/")[2]
     lab.get_by_text(f"42 in job {id}").wait_for()
-    assert ports_of(site.island, id) == []
+    # Not the kernel's five channels: only the inlet for what its forked children print.
+    assert len(ports_of(site.island, id)) <= 1
     lab.close()
     end(page)
 
