@@ -41,12 +41,22 @@ def sketch(
         nodes = (
             floor.bits(nodes_of(booking.placement))
             or floor.pick(booking, free)
+            or _scattered(floor, booking, free)
             or floor.pick(booking, usable, free)
         )
         if nodes:
             sheet.draw(slot, nodes)
             result[booking.id] = [place.nodes for place in floor.placement(booking, nodes)]
     return result
+
+
+def _scattered(floor: Floor, booking: Booking, free: Nodes) -> Nodes:
+    """Where this drawing has left no adjacent nodes, any are better than those of another slot."""
+    if len(booking.slot.shares) > 1:
+        return 0
+    wanted = booking.slot.shares[0].nodes
+    names = floor.named(free & floor.candidates(booking))[:wanted]
+    return floor.bits(names) if len(names) == wanted else 0
 
 
 class _Sheet:

@@ -5,7 +5,7 @@ from pathlib import Path
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import PlainTextResponse, Response
 from starlette.routing import BaseRoute, Mount
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
@@ -44,6 +44,8 @@ async def _error(request: Request, error: Exception) -> Response:
     else:
         status = next((code for kind, code in _STATUS.items() if isinstance(error, kind)), 500)
         message = str(error)
+    if request.scope["path"].startswith("/static/"):  # Nobody has signed in for these.
+        return PlainTextResponse(message, status)
     if request.method == "POST":
         return html("answer.html", status, message=message, choices=())
     return page(request, "error.html", status, message=message, code=status)

@@ -38,6 +38,7 @@ _LABELS = {
     "tentative": "Tentative",
 }
 _FLAGS = ("guarantee", "background", "exclusive")
+_SLACK_SECONDS = 5  # `now` and `+1h` move on while the island answers.
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +69,22 @@ async def _offers(request: Request) -> Response:
         return _refusal(refusal, given)
     if not offers:
         raise Refused("Nothing like this can be had now. Ask for less, or for another time.")
-    return html("answer.html", message=None, choices=_choices(offers, given))
+    is_possible = any(_is_as_asked(offer, given) for offer in offers)
+    message = None if is_possible else "It cannot be had as asked. These come nearest."
+    return html("answer.html", message=message, choices=_choices(offers, given))
+
+
+def _is_as_asked(offer: Offer, given: dict[str, str]) -> bool:
+    asked: Any = {name: given[name] for name in _LABELS if name in given}
+    terms, _ = read_terms(asked, Terms())
+    demand, seconds = terms.demand, (offer.end - offer.start).total_seconds()
+    return (
+        (terms.at is None or abs(offer.start.timestamp() - terms.at) <= _SLACK_SECONDS)
+        and seconds >= (terms.duration or 0)
+        and offer.node_count >= (demand.nodes or 0)
+        and offer.cpus >= (demand.tasks or 1) * (demand.cpus_per_task or 1)
+        and offer.gpus >= (demand.gpus or 0)
+    )
 
 
 async def _book(request: Request) -> Response:

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from ccs.client.aio import AsyncClient
 from ccs.client.results import Bar, Firmness, Node, Partition, Plan
 from ccs.model.terms import Kind
-from ccs.web.layout import bands_of, rows_of
+from ccs.web.layout import bands_of, rows_of, until_evicted
 
 MOST_BARS = 20_000
 
@@ -83,6 +83,7 @@ class Feed:
 
 def _encode(plan: Plan, nodes: list[Node], partitions: tuple[Partition, ...]) -> bytes:
     rows = rows_of(nodes, partitions)
+    bars = until_evicted(plan.bars, rows, plan.now)
     document = {
         "rows": [
             {
@@ -95,7 +96,7 @@ def _encode(plan: Plan, nodes: list[Node], partitions: tuple[Partition, ...]) ->
             }
             for row in rows
         ],
-        "bars": [_bar(bar, bands) for bar, bands in bands_of(plan.bars, rows, plan.now)],
+        "bars": [_bar(bar, bands) for bar, bands in bands_of(bars, rows, plan.now)],
         "omitted": plan.omitted,
         "end": plan.end and plan.end.timestamp(),
         "completeUntil": plan.complete_until and plan.complete_until.timestamp(),

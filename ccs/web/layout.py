@@ -6,7 +6,7 @@ A whole node is one unit high. A shared node is higher, and each of its CPUs is 
 import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from ccs.client.results import Bar, Firmness, Node, Partition
@@ -59,6 +59,27 @@ def bands_of(
                 )
                 bands += ((row.top + a * scale, row.top + b * scale) for a, b in _runs(taken))
         yield bar, _joined(bands)
+
+
+def until_evicted(bars: Sequence[Bar], rows: Iterable[Row], now: datetime) -> list[Bar]:
+    """The bars, with each background job's cut off where a slot first takes a whole node of it."""
+    whole = {row.node.name for row in rows if row.lanes == 1}
+    borrowed = whole & {name for bar in bars if _yields(bar) for name in _nodes(bar)}
+    needed: dict[str, datetime] = {}
+    for bar in bars if borrowed else ():
+        if bar.start > now:
+            for name in borrowed.intersection(_nodes(bar)):
+                needed[name] = min(bar.start, needed.get(name, bar.start))
+    return [
+        replace(bar, end=min([bar.end, *(needed.get(name, bar.end) for name in _nodes(bar))]))
+        if _yields(bar)
+        else bar
+        for bar in bars
+    ]
+
+
+def _nodes(bar: Bar) -> Iterator[str]:
+    return (name for part in bar.parts for name in part.nodes)
 
 
 class _Lanes:

@@ -2,6 +2,11 @@
 
 import pytest
 
+from ccs.rpc import certificates
+from ccs.web.app import MAX_FORM_BYTES
+from ccs.web.farming import MAX_UPLOAD_BYTES
+from tests.web.site import Site
+
 
 def test_the_link_signs_in_and_nothing_else_does(site):
     assert site.get("/").status == 200
@@ -31,3 +36,53 @@ def test_every_answer_has_a_strict_policy(site, path):
         assert "default-src 'none'" in policy
         assert "unsafe" not in policy
         assert reply.headers["x-content-type-options"] == "nosniff"
+
+
+def test_a_change_needs_the_key_and_the_own_origin(site):
+    def reserve(headers):
+        form = {"Content-Type": "application/x-www-form-urlencoded"}
+        return site.send("POST", "/requests", "kind=reservation&at=%2B9d", form | headers).status
+
+    assert reserve({"Cookie": site.cookie, "Origin": site.origin}) == 403
+    assert reserve(site.credentials | {"X-CCS-Key": site.cookie.split("=")[1]}) == 403
+    for origin in ("http://elsewhere.example", "http://127.0.0.1:1", "null"):
+        assert reserve(site.credentials | {"Origin": origin}) == 403
+    assert site.island.client().list() == []
+    assert reserve(site.credentials) == 200
+    assert site.key not in site.get("/requests/new").text  # The cookie does not lead to the key.
+
+
+@pytest.mark.parametrize("path", ["/static/../guard.py", "/static/%2e%2e/guard.py"])
+def test_only_the_static_files_are_open_to_all(site, path):
+    reply = site.send("GET", path)
+    assert reply.status == 404
+    assert "administrator" not in reply.text  # As a page's frame would say.
+
+
+@pytest.mark.parametrize(
+    ("path", "size"), [("/requests", MAX_FORM_BYTES + 1), ("/campaigns", MAX_UPLOAD_BYTES + 2**20)]
+)
+def test_a_body_that_is_too_large_is_refused_before_it_is_read(site, path, size):
+    headers = {"Content-Length": str(size), "Content-Type": "multipart/form-data; boundary=b"}
+    assert site.send("POST", path, headers=site.credentials | headers).status == 413
+
+
+def test_beyond_loopback_it_needs_tls(site):
+    refusal = site.island.ccs("web", "--host", "0.0.0.0", check=False)
+    assert (refusal.returncode, "give --cert" in refusal.stderr) == (2, True)
+
+
+@pytest.mark.slow
+def test_with_tls_the_cookie_is_secure(site, tmp_path):
+    root_key, key = certificates.new_key(), certificates.new_key()
+    root = certificates.new_authority(root_key)
+    own = certificates.Authority(root, root_key).for_server(key, ["127.0.0.1"])
+    (tmp_path / "ca.pem").write_bytes(root)
+    (tmp_path / "web.pem").write_bytes(own + key)
+    refusal = site.island.ccs("web", "--port", 0, "--cert", tmp_path / "ca.pem", check=False)
+    assert "not a certificate and its key" in refusal.stderr
+
+    secure = Site(site.island, "--cert", tmp_path / "web.pem", ca=tmp_path / "ca.pem")
+    assert "Secure" in secure.send("GET", f"/?key={secure.key}").headers["set-cookie"]
+    assert secure.post("/requests/offers", time="1m").status == 200
+    secure.stop()

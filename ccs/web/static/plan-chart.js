@@ -28,6 +28,7 @@ export class Chart {
       [this.#painted, this.#isPainting] = [data, false];
       this.#isStale ? this.repaint() : this.redraw();
     };
+    this.painter.onerror = ({ message }) => reportError(new Error(`The bars cannot be painted: ${message}`));
     this.measure();
     new ResizeObserver(() => this.measure()).observe(canvas);
   }
@@ -175,7 +176,9 @@ export class Chart {
     let free = AXIS + 6;
     for (const row of rows) {
       const middle = (Math.max(AXIS, this.y(row.top)) + Math.min(height, this.y(row.top + row.height))) / 2;
-      if (middle < free || middle > height - 6) continue;
+      if (this.firsts.includes(row)) free = Math.max(AXIS, this.y(row.top)) + 6;
+      const next = this.firsts.find((first) => first.top > row.top);
+      if (middle < free || (next && middle > this.y(next.top) - 6) || middle > height - 6) continue;
       this.#write(row.name, gutter - 8, middle, row.down ? colours.bad : colours.faint, "right", gutter - this.margin - 12);
       free = middle + (this.y(row.top + row.height) - this.y(row.top) < 14 ? 28 : 14);
     }
@@ -204,7 +207,7 @@ export class Chart {
       if (room > 0) this.#write(text, x, AXIS / 2, isDay ? colours.ink : colours.faint, "center");
     }
     if (now < gutter) return;
-    this.#fill(colours.bad, now - 1, AXIS - 6, 2, height);
+    this.#fill(colours.bad, now, AXIS - 6, 1, height);
     this.#write("now", now, AXIS / 2, colours.bad, "center");
   }
 

@@ -43,7 +43,7 @@ function paint({ view, width, height, ratio, colours, font, mine }) {
         pen.fillRect(x(bar.start - lead), top + high / 3, x(bar.end + trail) - x(bar.start - lead), high / 3);
       }
       box(pen, left, top, wide, high, bar.style, fills[bar.style], colours);
-      if (bar.user === mine) outline(pen, left, top, wide, high, colours.ink, (high > 8 * gap ? 2 : 1) * gap);
+      if (bar.user === mine) outline(pen, left, top, wide, high, colours.ink, (high > 14 * gap ? 2 : 1) * gap);
       if (high > largest.high) largest = { top, high };
     }
     if (largest.high >= 13 * ratio && wide >= 24 * ratio) label(bar, left, wide, largest, ratio, colours);
@@ -51,7 +51,7 @@ function paint({ view, width, height, ratio, colours, font, mine }) {
 }
 
 function label(bar, left, wide, { top, high }, ratio, colours) {
-  const start = Math.max(0, left) + 5 * ratio;
+  const start = Math.max(0, left) + 7 * ratio;
   const room = left + wide - start - 4 * ratio;
   const fits = (text) => pen.measureText(text).width <= room;
   const text = [`${bar.label} ${bar.name}`, bar.name, bar.label].find((it) => it && fits(it));
