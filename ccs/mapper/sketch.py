@@ -37,10 +37,11 @@ def sketch(
         if booking.inside is not None:
             usable = floor.bits(n for nodes in result.get(booking.inside, ()) for n in nodes)
         free = usable & ~sheet.taken_during(slot)
+        row = 0 if floor.is_picky(booking) else _side_by_side(free, slot.shares[0].nodes)
         # An ordinary slot is unverified. If it has a conflict ahead, draw it where it is wanted.
         nodes = (
             floor.bits(nodes_of(booking.placement))
-            or floor.pick(booking, free)
+            or floor.pick(booking, free, row)
             or _scattered(floor, booking, free)
             or floor.pick(booking, usable, free)
         )
@@ -48,6 +49,15 @@ def sketch(
             sheet.draw(slot, nodes)
             result[booking.id] = [place.nodes for place in floor.placement(booking, nodes)]
     return result
+
+
+def _side_by_side(free: Nodes, wanted: int) -> Nodes:
+    """The first so many free nodes in a row, which make one bar. 0 if there are none."""
+    starts, length = free, 1
+    while length < wanted:
+        more = min(length, wanted - length)
+        starts, length = starts & (starts >> more), length + more
+    return (starts & -starts) * ((1 << wanted) - 1)
 
 
 def _scattered(floor: Floor, booking: Booking, free: Nodes) -> Nodes:

@@ -84,6 +84,7 @@ class Feed:
 def _encode(plan: Plan, nodes: list[Node], partitions: tuple[Partition, ...]) -> bytes:
     rows = rows_of(nodes, partitions)
     bars = until_evicted(plan.bars, rows, plan.now)
+    placed = sorted(bands_of(bars, rows, plan.now), key=lambda pair: _layer(pair[0]))
     document = {
         "rows": [
             {
@@ -96,13 +97,22 @@ def _encode(plan: Plan, nodes: list[Node], partitions: tuple[Partition, ...]) ->
             }
             for row in rows
         ],
-        "bars": [_bar(bar, bands) for bar, bands in bands_of(bars, rows, plan.now)],
+        "bars": [_bar(bar, bands) for bar, bands in placed],
         "omitted": plan.omitted,
         "end": plan.end and plan.end.timestamp(),
         "completeUntil": plan.complete_until and plan.complete_until.timestamp(),
         "busy": sum(node.cpus_used for node in nodes) / max(1, sum(node.cpus for node in nodes)),
     }
     return gzip.compress(json.dumps(document, separators=(",", ":")).encode(), 1, mtime=0)
+
+
+def _layer(bar: Bar) -> tuple[bool, bool, bool]:
+    """Where bars overlap, the firmer one is painted over the other."""
+    return (
+        bar.inside is not None,
+        bar.firmness is not Firmness.BACKGROUND,
+        bar.firmness is not Firmness.ORDINARY,
+    )
 
 
 def _bar(bar: Bar, bands: list[float]) -> dict[str, object]:

@@ -37,7 +37,7 @@ def rows_of(nodes: Iterable[Node], partitions: Sequence[Partition]) -> list[Row]
 def bands_of(
     bars: Iterable[Bar], rows: Iterable[Row], now: datetime
 ) -> Iterator[tuple[Bar, list[float]]]:
-    """Each bar, in the order of painting, with the tops and bottoms of its bands in turn."""
+    """Each bar, with the tops and bottoms of its bands in turn."""
     by_name = {row.node.name: row for row in rows}
     lanes: dict[tuple[str, int | None], _Lanes] = defaultdict(_Lanes)
     given: dict[tuple[str, int | None], int] = {}

@@ -96,7 +96,7 @@ def test_the_plan_has_as_many_bars_as_are_asked_for(client):
         ("/requests", {"command": " "}, "A job needs a command"),
         ("/requests", {"command": "true", "mem": "lots"}, "Memory: "),
         ("/requests/offers", {"time": "90"}, "Time: "),
-        ("/requests", {"command": "true", "nodes": "99"}, "99 nodes"),
+        ("/requests", {"command": "true", "nodes": "99"}, "not 99"),
         ("/requests/999999/cancel", {}, "999999"),
         ("/requests/1/close", {}, "no such page"),
         ("/nodes/drain", {"nodes": "n9", "reason": "fan"}, "n9"),

@@ -49,8 +49,7 @@ export class Chart {
     const [time, unit] = [this.timeAt(point.x), this.unitAt(point.y)];
     const slack = this.view.span / this.across / 2; // Each bar is at least a pixel wide.
     const covers = ({ bands }) => bands.some((edge, at) => at % 2 === 0 && edge <= unit && unit < bands[at + 1]);
-    const hits = this.plan.bars.filter((bar) => bar.start - slack <= time && time < bar.end + slack && covers(bar));
-    return hits.findLast((bar) => bar.style !== "background" || bar.inside) ?? hits[0] ?? null;
+    return this.plan.bars.findLast((bar) => bar.start - slack <= time && time < bar.end + slack && covers(bar)) ?? null;
   }
 
   measure() {

@@ -1,16 +1,13 @@
 // A worker that paints the bars. However many there are, the page only moves a finished picture.
 
-import { box, fillsFor, outline } from "./plan-styles.js";
+import { STYLES, box, fillsFor, outline } from "./plan-styles.js";
 
 const pen = new OffscreenCanvas(1, 1).getContext("2d");
 let bars = [];
 
 onmessage = ({ data: { json, scene } }) => {
   if (json) {
-    // Background jobs go below the slots that will evict them.
-    const all = JSON.parse(json).bars;
-    const isBelow = (bar) => bar.style === "background" && !bar.inside;
-    bars = [...all.filter(isBelow), ...all.filter((bar) => !isBelow(bar))];
+    bars = JSON.parse(json).bars;
     return;
   }
   paint(scene);
@@ -31,11 +28,11 @@ function paint({ view, width, height, ratio, colours, font, mine }) {
     const left = x(bar.start);
     const across = x(bar.end) - left;
     const wide = across > 3 * gap ? across - gap : Math.max(1, across);
-    let largest = { high: 0 };
+    let isSeen = false;
     for (let at = 0; at < bar.bands.length; at += 2) {
       let top = y(bar.bands[at]);
       let high = y(bar.bands[at + 1]) - top;
-      if (top > height || top + high < 0 || (!high && largest.high)) continue;
+      if (top > height || top + high < 0 || (!high && isSeen)) continue;
       high = high > 3 * gap ? high - gap : Math.max(1, high);
       if (bar.inside && high > 10 * gap) [top, high] = [top + 3 * gap, high - 6 * gap];
       if (lead || trail) {
@@ -44,17 +41,23 @@ function paint({ view, width, height, ratio, colours, font, mine }) {
       }
       box(pen, left, top, wide, high, bar.style, fills[bar.style], colours);
       if (bar.user === mine) outline(pen, left, top, wide, high, colours.ink, (high > 14 * gap ? 2 : 1) * gap);
-      if (high > largest.high) largest = { top, high };
+      if (high >= 14 * ratio && wide >= 24 * ratio) label(bar, left, top, wide, high, ratio, colours);
+      isSeen = true;
     }
-    if (largest.high >= 13 * ratio && wide >= 24 * ratio) label(bar, left, wide, largest, ratio, colours);
   }
 }
 
-function label(bar, left, wide, { top, high }, ratio, colours) {
+function label(bar, left, top, wide, high, ratio, colours) {
   const start = Math.max(0, left) + 7 * ratio;
   const room = left + wide - start - 4 * ratio;
   const fits = (text) => pen.measureText(text).width <= room;
   const text = [`${bar.label} ${bar.name}`, bar.name, bar.label].find((it) => it && fits(it));
+  if (!text) return;
+  const middle = top + Math.min(high / 2, 12 * ratio);
+  if (STYLES[bar.style].mark) {
+    pen.fillStyle = colours[bar.style];
+    pen.fillRect(start - 2 * ratio, middle - 5 * ratio, pen.measureText(text).width + 4 * ratio, 10 * ratio);
+  }
   pen.fillStyle = colours.ink;
-  if (text) pen.fillText(text, start, top + Math.min(high / 2, 12 * ratio) + ratio / 2);
+  pen.fillText(text, start, middle + ratio / 2);
 }
