@@ -43,9 +43,9 @@ def ccs_as(cluster, public_bin):
         addresses = (f"127.0.0.1:{cluster.port}",)
         write_entry(config, "lab", Entry(addresses, keys.authority.read_text(), str(identity)))
 
-        def run(user, *words):
+        def run(user, *words, program=public_bin / "ccs"):
             return subprocess.run(
-                [public_bin / "ccs", *map(str, words)],
+                [program, *map(str, words)],
                 user=user.pw_uid,
                 group=user.pw_gid,
                 extra_groups=[],
@@ -90,6 +90,41 @@ def test_each_user_works_as_themselves_and_is_refused_on_the_others_job(
     for verb in ("logs", "cancel"):
         refused = ccs_as(bob, verb, id)
         assert (refused.returncode, f"is {ada.pw_name}'s" in refused.stderr) == (3, True)
+
+
+def test_slurms_commands_know_each_user_and_their_accounts(cluster, ccs_as, unix_users):
+    def slurm(user, name, *words):
+        return ccs_as(user, *words, program=Path(user.pw_dir, "slurm", name))
+
+    def out(*words):
+        result = slurm(*words)
+        assert result.returncode == 0, result
+        return result.stdout.split()
+
+    ada, bob = unix_users
+    for user in unix_users:
+        assert ccs_as(user, "slurm", "install", "slurm").returncode == 0
+    access = cluster.head.client().access
+    access.set_account("physics", add=[ada.pw_name], default_for=[ada.pw_name])
+    access.set_account("art", add=[bob.pw_name])
+    query = ("sacctmgr", "-n", "-s", "list", "user", ada.pw_name, "format=account%256")
+    assert out(ada, *query) == ["physics"]
+    assert out(bob, "sshare", "-U", "--format", "Account%256", "--noheader") == ["art"]
+
+    script = """unset CCS_SERVER CCS_CA CCS_IDENTITY  # They lead into a home that is root's alone.
+        srun -n2 id -un; echo $SLURM_JOB_ACCOUNT; squeue --me -ho %T"""
+    out(ada, "sbatch", "-W", "-n2", "-Jranks", "-oranks", "--wrap", script)
+    said = Path(ada.pw_dir, "ranks").read_text().split()
+    assert said == [ada.pw_name, ada.pw_name, "physics", "RUNNING"]
+
+    (id,) = out(ada, "sbatch", "--parsable", "-H", "-Dsecret", "--wrap=true")
+    assert out(bob, "squeue", "-ho", "%i %u %a %Z") == [id, ada.pw_name, "physics", "(null)"]
+    assert out(bob, "sacct", "-nX", "--name=ranks") == []
+    for words in ([id], ["-u", ada.pw_name]):
+        assert slurm(bob, "scancel", *words).returncode == 1
+    out(bob, "scancel", "--name=wrap")
+    assert out(ada, "squeue", "--me", "-ho", "%i") == [id]
+    out(ada, "scancel", "--me")
 
 
 def test_nobody_else_learns_a_jobs_program_or_directory_not_even_root(cluster, unix_users):

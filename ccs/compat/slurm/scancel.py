@@ -9,7 +9,7 @@ from ccs.compat.slurm.console import notice
 from ccs.compat.slurm.island import connect
 from ccs.compat.slurm.selection import chosen, find, only_user
 from ccs.compat.slurm.shape import read
-from ccs.model.errors import CcsError, Denied, InvalidInput, NotFound, Refused
+from ccs.model.errors import CcsError, InvalidInput, NotFound, Refused
 
 _FILTERS = """A,account= n,name|jobname= p,partition= q,qos= R,reservation= t,states|state=
     u,user= w,nodelist= wckey= me"""
@@ -29,8 +29,11 @@ def main(words: Sequence[str]) -> int:
         raise InvalidInput(f"{step} is a step. Signal its srun, or name the whole job.")
     number = read(given, "signal", parse_signal)
     with connect(given) as client:
-        if "me" in given:
-            given["user"] = client.access.whoami().user
+        if "me" in given or not (ids or given.get("user")):
+            me = client.access.whoami()
+            # A filter such as --name also meets the jobs of others, which only an operator means.
+            if "me" in given or "operate" not in me.scopes:
+                given["user"] = me.user
         records = find(client, ids) if ids else client.list(user=only_user(given))
         jobs = [job for job in chosen(client, records, given) if not job.record.state.is_final]
         if number in (None, signal.SIGKILL):
@@ -45,8 +48,6 @@ def main(words: Sequence[str]) -> int:
                     client.signal(job.record, number, if_caught=_spares(given, number))
                 except Refused as error:
                     errors.append(error)
-    # A filter such as --name also meets the jobs of others, and those are passed over.
-    errors = [error for error in errors if ids or not isinstance(error, Denied)]
     for failure in errors:
         notice(f"error: {failure}")
     return int(bool(errors))
