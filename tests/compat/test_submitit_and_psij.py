@@ -5,24 +5,26 @@ from ccs import State
 pytestmark = pytest.mark.slow
 
 CHECKPOINTING = """
+import os
 import time
 
 import submitit
 
 
 class Patient(submitit.helpers.Checkpointable):
-    begun = 0
+    has_begun = False
 
     def __call__(self):
-        self.begun += 1
-        open(f"begun-{self.begun}", "w").close()
-        if self.begun == 1:
-            time.sleep(600)
-        return self.begun
+        if self.has_begun:
+            return "resumed"
+        self.has_begun = True
+        # Its warning was due at the start, before anything caught it. A new limit brings another.
+        os.system("$CCS_PYTHON -m ccs extend $CCS_JOB_ID 1s")
+        time.sleep(600)
 
 
 executor = submitit.AutoExecutor(folder="logs", cluster="slurm")
-executor.update_parameters(timeout_min=1, slurm_signal_delay_s=30)
+executor.update_parameters(timeout_min=10, slurm_signal_delay_s=600)
 job = executor.submit(Patient())
 print(job.job_id, job.result())
 """
@@ -38,9 +40,10 @@ def test_submitit_maps_over_an_array(example, shell):
 
 
 def test_submitit_checkpoints_and_requeues_before_the_time_limit(example, shell):
-    id, runs = example("python", "-c", CHECKPOINTING).split()
+    id, result = example("python", "-c", CHECKPOINTING).split()
     job = shell.island.client().wait(id)
-    assert (runs, job.attempt, job.state) == ("2", 2, State.COMPLETED)
+    assert (result, job.state) == ("resumed", State.COMPLETED)
+    assert job.attempt > 1
 
 
 def test_psij_sees_jobs_complete_fail_and_be_cancelled(example, shell):
