@@ -38,13 +38,15 @@ variables() {
 CASES = {
     "time limits": """
         for time in 30 10:00 0:01 1:30:00 00:5:00 500:15:00 2-3 0-01:00 7-00:00:01; do
-            squeue -h -j "$(held -t $time)" -o %l
+            held -t $time >/dev/null
         done
+        squeue -h -S i -o %l
     """,
     "start times": """
         for time in 2030-03-01T14:00 2030-03-01 03/01/30; do
-            squeue -h -j "$(sbatch --parsable -b $time --wrap true)" -o %S
+            sbatch -Q -b $time --wrap true
         done
+        squeue -h -S i -o %S
     """,
     "a waiting job": """
         id=$(held -J 'a long name' -t 90 -N2 -n4 --mem=512 --comment=why)
