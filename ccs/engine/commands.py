@@ -19,7 +19,7 @@ from ccs.engine.events import (
     Submit,
 )
 from ccs.engine.maintenance import cut_short_for
-from ccs.model.errors import DoesNotFit, InvalidInput, NotFound, Refused
+from ccs.model.errors import Denied, DoesNotFit, InvalidInput, NotFound, Refused
 from ccs.model.history import Happening
 from ccs.model.notation import format_duration
 from ccs.model.request import Request
@@ -92,12 +92,14 @@ def on_confirm(cycle: Cycle, event: Confirm) -> None:
 
 def on_hold(cycle: Cycle, event: Hold) -> None:
     for request in not_started(cycle, event.id, "held"):
-        if request.state is State.HELD:
+        by = None if event.by in ("", request.user) else event.by
+        if request.state is State.HELD and by in (None, request.progress.held_by):
             continue
         gave_up = "" if request.promise is None else " It gave up its promise."
         endings.withdraw(cycle, request)
+        request.progress.held_by = by
         endings.wait_anew(cycle, request, State.HELD)
-        cycle.note(request, Happening.HELD, f"Held.{gave_up}")
+        cycle.note(request, Happening.HELD, f"Held{f' by {by}' if by else ''}.{gave_up}")
     if cycle.plan.dependants:
         cycle.harm(f"{event.id}, which it waits for, was held")
 
@@ -108,12 +110,17 @@ def on_release(cycle: Cycle, event: Release) -> None:
     if not held and any(request.is_reservation for request in plan.named(event.id)):
         raise Refused(f"{event.id} is not held. `ccs cancel {event.id}` gives a reservation back.")
     for request in held:
+        if (by := request.progress.held_by) and event.by == request.user:
+            raise Denied(f"{by} has held {event.id}. Ask an operator to release it.")
         on_time(request.terms, cycle.now)
     if held:
         check_counts(plan, held[0], len(held), cycle.now, replaced=held)
 
+    holders = {request: request.progress.held_by for request in held}
+
     def put(request: Request, state: State) -> None:
         plan.remove(request)
+        request.progress.held_by = holders[request] if state is State.HELD else None
         endings.wait_anew(cycle, request, state)
 
     def undo() -> None:

@@ -37,11 +37,13 @@ class Cancel:
 @dataclass(frozen=True, slots=True)
 class Hold:
     id: int
+    by: str = ""
 
 
 @dataclass(frozen=True, slots=True)
 class Release:
     id: int
+    by: str = ""
 
 
 @dataclass(frozen=True, slots=True)

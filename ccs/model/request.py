@@ -49,6 +49,8 @@ class Progress:
     """For programs: why its last attempt failed."""
     doubtful: int | None = None
     """An attempt known only from a backup. It is adopted if it still runs, and never started."""
+    held_by: str | None = None
+    """The operator who has held it, so that its owner cannot release it."""
     idle_since: Instant | None = None
     host: int | None = None
     """The reservation whose idle part a background job is using."""

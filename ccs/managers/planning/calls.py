@@ -1,6 +1,5 @@
 """The access manager's calls as events or questions, and the engine's answers as replies."""
 
-
 from ccs.engine import Engine
 from ccs.engine.events import (
     Alter,
@@ -54,9 +53,9 @@ def event_for(call: pb.UserCall, store: Reader) -> Event | None:
         case "cancel":
             return Cancel(call.cancel.target.id, call.user)
         case "hold":
-            return Hold(call.hold.target.id)
+            return Hold(call.hold.target.id, call.user)
         case "release":
-            return Release(call.release.target.id)
+            return Release(call.release.target.id, call.user)
         case "alter":
             alter = call.alter
             failed = store.failed(list(alter.terms.after))
