@@ -49,13 +49,18 @@ def evict(cycle: Cycle, job: Request, gone_by: int, reason: str) -> None:
     stop(cycle, job, State.PLANNED, reason)
 
 
+def survives_loss(job: Request) -> bool:
+    """Whether it runs again if it loses a node now. A node that is cut off ends only such a job."""
+    terms = job.terms
+    always = terms.restartable or terms.background or terms.deadline is not None
+    return always or job.progress.losses < terms.requeue
+
+
 def after_loss(job: Request, reason: str) -> tuple[State, str]:
-    """Some jobs are made to run again, and an agreement tries to."""
+    state = State.PLANNED if survives_loss(job) else State.FAILED
     job.progress.losses += 1
     job.progress.failure = "node-lost"
-    terms = job.terms
-    always = terms.restartable or terms.background or terms.deadline
-    return State.PLANNED if always or job.progress.losses <= terms.requeue else State.FAILED, reason
+    return state, reason
 
 
 def processes_are_gone(cycle: Cycle, job: Request, state: State, reason: str | None) -> None:

@@ -142,6 +142,10 @@ def _goes_on_without(
     progress, gone = request.progress, len(lost.intersection(nodes))
     has_process = not (request.is_reservation or progress.withheld)
     spare, progress.spare_nodes = progress.spare_nodes, max(progress.spare_nodes - gone, 0)
+    is_requeued = request.stopping is State.PLANNED and progress.failure != "node-lost"
+    if has_process and is_requeued and not endings.survives_loss(request):
+        # The node may never have heard of that, and no lease ends the job there.
+        endings.stop(cycle, request, *endings.after_loss(request, cause))
     if has_process and request.placement:
         cycle.tell_agent(request)  # Its end is then not awaited from the nodes that are gone.
     if has_process and not request.placement:  # Nobody is left to confirm its end.

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from functools import cache
 
+from ccs.engine.endings import survives_loss
 from ccs.engine.events import (
     Attempt,
     Checked,
@@ -16,7 +17,7 @@ from ccs.engine.events import (
     Outcome,
     Start,
 )
-from ccs.model.request import Request
+from ccs.model.states import State
 from ccs.rpc.internal import work_pb2 as pb
 from ccs.rpc.internal.agent_pb2 import News
 from ccs.rpc.v1.request_pb2 import Command
@@ -116,12 +117,5 @@ def _job(start: Start, command: Callable[[int], Command]) -> pb.Start:
         account=job.terms.account or "",
         partition=job.terms.demand.partition or "",
         only_adopt=job.progress.doubtful == job.attempt,
-        leased=_may_run_again(job),
+        leased=survives_loss(job) or job.stopping is State.PLANNED,
     )
-
-
-def _may_run_again(job: Request) -> bool:
-    """By itself, if it loses a node now."""
-    terms = job.terms
-    always = terms.restartable or terms.background or terms.deadline is not None
-    return always or job.progress.losses < terms.requeue
