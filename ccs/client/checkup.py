@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from ccs import kernel
 from ccs.client import lifecycle
 from ccs.client.client import Client
 from ccs.client.tasks import Inspection
@@ -41,7 +42,7 @@ class Finding:
 
 def examine(home: Home) -> list[Finding]:
     """Starts and stops nothing."""
-    findings = [Finding("python", "ok", f"{platform.python_version()}, {sys.executable}")]
+    findings = [Finding("python", "ok", f"{platform.python_version()}, {sys.executable}"), _kernel()]
     if sys.platform != "linux":
         fix = "Run it in a Linux machine or container. `ccs simulate` works here."
         return [*findings, Finding("system", "problem", "An island needs Linux.", fix)]
@@ -52,6 +53,15 @@ def examine(home: Home) -> list[Finding]:
         except CcsError as error:  # Its message has the fix.
             findings.append(Finding(topic, "problem", " ".join(str(error).splitlines())))
     return findings
+
+
+def _kernel() -> Finding:
+    if kernel.built():
+        return Finding("planner", "ok", "compiled")
+    if kernel.is_declined():
+        return Finding("planner", "ok", "not compiled, as CCS_KERNEL says")
+    fix = "Install a C compiler and Python's headers (gcc, python3-dev), and then ccs again."
+    return Finding("planner", "ok", f"not compiled, so a deep backlog is slower to plan. {fix}")
 
 
 def _home(home: Home) -> Iterator[Finding]:

@@ -38,6 +38,8 @@ class Agenda:
         for request in requests:
             if request.id in self._due:
                 self._queue.remove((self._due.pop(request.id), request.id))
+            if request.started is None and request.terms.at is None and not request.progress.lapses:
+                continue  # As nearly all that wait.
             if (due := min(_appointments(plan, request, now), default=None)) is not None:
                 self._due[request.id] = due
                 self._queue.add((due, request.id))
@@ -175,7 +177,7 @@ def _try_extension(cycle: Cycle, request: Request, duration: Seconds, push: bool
 
 def _unneeded_until(plan: Plan, request: Request, most: Seconds) -> Seconds:
     """The longest limit that moves no slot at all, except of what waits for this very job."""
-    slot, claims = plan.booked[request.id]
+    slot, claims = plan.booked[request.id].slot, plan.booked[request.id].claims
     heirs: dict[int, Request] = {}
     parents = [request]
     for parent in parents:

@@ -281,7 +281,7 @@ class Engine:
             yield Offers(plan, self._policy, self._verify, user, self.next_id, now)
         finally:
             plan.undo()
-            plan.wants.pop(self.next_id, None)
+            plan.wants.remove(self.next_id)
             order = self._pass.order if self._pass else order_of(plan, self._policy, now)
             self._pass = Pass(plan, order, now)
 
@@ -304,11 +304,10 @@ class Engine:
         elif len(self._newcomers) > len(plan.requests):
             self._newcomers.intersection_update(plan.requests)
 
-        booked = plan.booked
-        self._first_firm_start = min((booked[id].slot.start for id in plan.firm), default=FOREVER)
+        self._first_firm_start = plan.firm_starts.first()
         due = [
             self._first_firm_start,
-            min((booked[id].slot.start for id in plan.ordinary), default=FOREVER),
+            plan.ordinary_starts.first(),
             agreement.replan.wake_at,
             plan.ends[0][0] if plan.ends else FOREVER,
             self._agenda.first,

@@ -93,13 +93,11 @@ class Negotiation:
             # One that goes first may be held up by a promise that moves only after its turn.
             for _ in range(_MOST_SWEEPS if plan.has_priorities else 1):
                 replan = Pass(plan, order, now, lift=lift, only=self._only)
-                for request in list(plan.firm.values()) if lift else ():
-                    replan.reach(request)
+                if lift:
+                    replan.reach_all(list(plan.firm.values()))
                 if not replan.has_moved:
                     break
-        for request in (*cycle.unplaced, *plan.touched.values()):
-            if request.id in plan.requests and request.state in (State.PLANNED, State.BLOCKED):
-                replan.reach(request)
+        replan.reach_all([*cycle.unplaced, *plan.touched.values()])
         replan.reach_starts()
         grant_promises(replan, self._only)
         for admission in cycle.admissions:
@@ -162,9 +160,10 @@ class Negotiation:
         only_up = not (void or cycle.damage or rebooked)
         starting = {request.id: request for request in agreement.starts}
         for id, request in (plan.touched | starting).items():
-            if request.state is State.RUNNING:
+            is_shown = id in plan.firm or id in starting
+            if not (is_shown or request.promise is not None) or request.state is State.RUNNING:
                 continue
-            slot = plan.booked[id].slot if id in plan.firm or id in starting else None
+            slot = plan.booked[id].slot if is_shown else None
             old = request.slot if request.promise is not None else None
             changed = slot != old or id in void
             if old and changed and not only_up:
@@ -235,7 +234,7 @@ def _proposal(plan: Plan, request: Request, slot: Slot, starts: bool) -> Booking
 def _bound_its_like(plan: Plan, request: Request, conflict: Conflict) -> None:
     """They would meet the same conflict, one round after another."""
     want = plan.wants.get(request.id)
-    for id in [id for id, other in plan.wants.items() if other is want]:
+    for id in plan.wants.of_all_with(want):
         if id not in plan.bounds and plan.requests[id].promise is None:
             plan.bounds[id] = conflict._replace(id=id)
 
@@ -243,7 +242,7 @@ def _bound_its_like(plan: Plan, request: Request, conflict: Conflict) -> None:
 def _due(plan: Plan, now: Instant) -> list[Request]:
     """The requests that start now. One waits if work that ends just now is not yet gone."""
     booked = plan.booked
-    due = [r for r in (plan.firm | plan.ordinary).values() if booked[r.id].slot.start == now]
+    due = plan.firm_starts.at(now) + plan.ordinary_starts.at(now)
     if not due:
         return []
     lingering = plan.ends.irange(maximum=(now + 1, 0))

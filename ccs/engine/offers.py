@@ -186,7 +186,7 @@ class Offers:
         return offer if offer and offer.end + margin <= (terms.deadline or FOREVER) else None
 
     def _admit(self, terms: Terms) -> Request | None:
-        self._plan.wants.pop(self._id, None)
+        self._plan.wants.remove(self._id)
         try:
             request = admit(self._plan, self._id, self._user, terms, self._now)
         except CcsError:

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable
+from typing import TypeAlias
 
 from ccs.engine import endings
 from ccs.engine.applications import Rebooking
@@ -16,30 +17,24 @@ from ccs.model.slot import Placement, Size, Slot
 from ccs.model.states import State
 from ccs.model.time import FOREVER, Instant, stamp
 from ccs.planner.background import needed_at
-from ccs.planner.plan import Move
+from ccs.planner.booked import Move
+from ccs.planner.plan import Plan
 from ccs.planner.promises import keeps_deadline
 from ccs.planner.search import fixed_start, overhead, want_of
 from ccs.planner.want import Choice
 
 _MOST_OVERTAKERS = 20
+_RUNNING, _BLOCKED = State.RUNNING, State.BLOCKED  # A member of an enum is slow to look up.
+
+_Arrival: TypeAlias = tuple[Instant, int]
+"""The start and the id of a newcomer."""
 
 
 def settle(cycle: Cycle, agreement: Agreement, newcomers: Iterable[int]) -> None:
     """`newcomers` have arrived or changed since all ordinary slots were last up to date."""
     plan, decisions = cycle.plan, cycle.decisions
-    arrivals = sorted((plan.booked[id].slot.start, id) for id in newcomers if id in plan.booked)
-    for id, request in plan.touched.items():
-        if request.state is State.RUNNING:
-            continue
-        if id in agreement.renewed:
-            request.promise = None
-        if id in plan.booked:
-            _take_slot(cycle, request, plan.booked[id].slot, arrivals)
-        else:
-            _block(cycle, request, agreement.replan.blocked[id])
-        if id in plan.firm or request.promise is not None:
-            _keep_promise(cycle, request, agreement.displaced.get(id) or cycle.damage)
-    plan.touched.clear()
+    arrivals = sorted([(plan.booked[id].start, id) for id in newcomers if id in plan.booked])
+    _take_slots(cycle, plan, agreement, arrivals)
 
     placements = agreement.verdict.placements
     bookings = {booking.id: booking for booking in agreement.schedule.bookings}
@@ -88,24 +83,49 @@ def launch_and_evict(cycle: Cycle) -> Instant:
     return next_eviction
 
 
-def _take_slot(cycle: Cycle, request: Request, slot: Slot, arrivals: list[tuple[int, int]]) -> None:
-    plan = cycle.plan
-    old, request.slot = request.slot, slot
-    if old is None or old.shares is not slot.shares:
-        request.size = Size.of(slot.shares)
-    if slot != old:
-        cycle.decisions.moved[request.id] = request
-    if request.terms.is_diffuse or request.terms.restartable:
-        _take_duration(cycle, request, old, slot)
-    if request.state is State.BLOCKED:
-        request.become(State.PLANNED)
-        start = stamp(slot.start + request.progress.lead)
-        cycle.note(request, Happening.PLANNED, f"Planned for {start}.")
-    elif old and old.start != slot.start and request.promise is None:
-        ahead = min(bisect_left(arrivals, (slot.start, 0)), _MOST_OVERTAKERS)
-        overtakers = tuple(id for _, id in arrivals[:ahead]) if slot.start > old.start else ()
-        lead = request.progress.lead
-        plan.moves[request.id] = Move(cycle.now, old.start + lead, slot.start + lead, overtakers)
+def _take_slots(cycle: Cycle, plan: Plan, agreement: Agreement, arrivals: list[_Arrival]) -> None:
+    renewed, moved, now = agreement.renewed, cycle.decisions.moved, cycle.now
+    for id, request in plan.touched.items():
+        if request.state is _RUNNING:
+            continue
+        if id in renewed:
+            request.promise = None
+        if (booked := plan.booked.get(id)) is None:
+            _block(cycle, request, agreement.replan.blocked[id])
+        else:
+            old, slot = request.slot, booked.slot
+            request.slot = slot
+            if old is None or old.shares is not slot.shares:
+                request.size = Size.of(slot.shares)
+            if slot != old:
+                moved[id] = request
+            if id not in plan.wants.shapes and (
+                request.terms.is_diffuse or request.terms.restartable
+            ):
+                _take_duration(cycle, request, old, slot)
+            if request.state is _BLOCKED:
+                _unblock(cycle, request, slot)
+            elif old and old.start != slot.start and request.promise is None:
+                plan.moves[id] = _move(
+                    now, old.start, booked.start, request.progress.lead, arrivals
+                )
+        if id in plan.firm or request.promise is not None:
+            _keep_promise(cycle, request, agreement.displaced.get(id) or cycle.damage)
+    plan.touched.clear()
+
+
+def _move(now: Instant, old: Instant, new: Instant, lead: int, arrivals: list[_Arrival]) -> Move:
+    overtakers: tuple[int, ...] = ()
+    if arrivals and new > old:
+        ahead = min(bisect_left(arrivals, (new, 0)), _MOST_OVERTAKERS)
+        overtakers = tuple([id for _, id in arrivals[:ahead]])
+    return Move(now, old + lead, new + lead, overtakers)
+
+
+def _unblock(cycle: Cycle, request: Request, slot: Slot) -> None:
+    request.become(State.PLANNED)
+    start = stamp(slot.start + request.progress.lead)
+    cycle.note(request, Happening.PLANNED, f"Planned for {start}.")
 
 
 def _take_duration(cycle: Cycle, request: Request, old: Slot | None, slot: Slot) -> None:

@@ -59,11 +59,14 @@ class WholeNodes:
     def put(self, booking: Booking) -> None:
         """Take a booking as it is, with its placement."""
         self._shaken |= booking.id in self.running
-        self._hold(booking, self.floor.bits(nodes_of(booking.placement)))
+        self._hold(
+            booking, self.floor.bits(nodes_of(booking.placement)) if booking.placement else 0
+        )
 
     def drop(self, id: int) -> Hold | None:
         self._picky.discard(id)
-        self._borrowed &= ~self._squatters.pop(id, 0)
+        if id in self._squatters:
+            self._borrowed &= ~self._squatters.pop(id)
         if hold := self.running.pop(id, None):
             self._busy &= ~hold.nodes
         return hold or self.waiting.pop(id, None)

@@ -27,6 +27,8 @@ class Booking(NamedTuple):
 
     @property
     def is_placed(self) -> bool:
+        if not self.placement:
+            return not self.slot.shares
         placed = sum(len(place.nodes) for place in self.placement)
         return placed == sum(share.nodes for share in self.slot.shares)
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from ccs.model.machine import Gpu
+from ccs.model.gpu import Gpu
 from ccs.model.time import Instant
 
 

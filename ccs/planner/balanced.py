@@ -6,13 +6,16 @@ to archive logs, and the results change little around them.
 """
 
 import math
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
+from itertools import islice
+from operator import attrgetter
 from typing import Final, TypeAlias
 
 from ccs.model.run import Run
 from ccs.model.slot import Size
 from ccs.model.time import DAY, Instant, Seconds
-from ccs.planner.policies import FairShare, W, Waiting
+from ccs.planner.policies import Backlog, FairShare, W, Waiting
 
 _MEMORY: Final = 4_000
 """The pace is a mean over about so many runs."""
@@ -21,6 +24,7 @@ _ENOUGH_RUNS: Final = 200
 _CONTENDERS: Final = 64
 """Of each user's jobs, only so many can overtake. A flood then costs the others no planning."""
 _MOST_KINDS: Final = 20_000
+_BY_ID: Final = attrgetter("id")
 
 _MOST_PACES: Final = 10
 _LARGE: Final = 1 / 8
@@ -45,6 +49,7 @@ class Balanced:
         """How long the limits of the waiting jobs would keep the whole island busy."""
         self._has_news = False
         """Patience changes only when a job ends, so that a submit leaves the other slots alone."""
+        self._patiences: dict[tuple[Size, Seconds], Seconds] = {}
         self._lengths: dict[_Kind, float] = {}
         self._used: dict[str, float] = {}
         """Logarithms, halfway to each new one: of run times, and of the used part of the limit."""
@@ -57,6 +62,7 @@ class Balanced:
         work = self._share(run.size) * ran
         self._runs += 1
         self._has_news = True
+        self._patiences.clear()
         self._work = self._work * fade + work
         self._work_seconds = self._work_seconds * fade + work * ran
         trust = min(self._runs / _ENOUGH_RUNS, 1)
@@ -73,6 +79,7 @@ class Balanced:
         contenders, rest = _oldest_of_each_user(waiting)
         if self._has_news:
             self._has_news = False
+            self._patiences.clear()
             work = sum(self._share(each.size) * each.duration for each in contenders)
             self._backlog = work * len(waiting) / max(len(contenders), 1)
 
@@ -84,9 +91,18 @@ class Balanced:
 
     def patience(self, request: Waiting) -> Seconds:
         """About one pace, and more when many wait. The largest jobs get less: they wait longest."""
-        if not (pace := self._pace):
+        if not self._pace:
             return 0
-        share, length = self._share(request.size), request.duration / pace
+        kind = request.size, request.duration
+        if (patience := self._patiences.get(kind)) is None:
+            if len(self._patiences) > _MOST_KINDS:
+                self._patiences.clear()
+            patience = self._patiences[kind] = self._patience(*kind)
+        return patience
+
+    def _patience(self, size: Size, duration: Seconds) -> Seconds:
+        pace = self._pace
+        share, length = self._share(size), duration / pace
         own = 1.15 * length**0.15 / share**0.09
         crowd = 0.55 * self._backlog / pace * (1 - 0.4 * share)
         relief = max(share * length / _LARGE, 1) ** (1 / 3)
@@ -140,9 +156,20 @@ def _oldest_of_each_user(waiting: Sequence[W]) -> tuple[list[W], list[W]]:
     """The contenders, and the rest."""
     if len(waiting) <= _CONTENDERS:
         return list(waiting), []
-    counts: dict[str, int] = {}
     contenders: list[W] = []
     rest: list[W] = []
+    if isinstance(waiting, Backlog):  # The same, at the cost of a copy however many wait.
+        for own in waiting.by_user.values():
+            contenders += islice(own, _CONTENDERS)
+        contenders.sort(key=_BY_ID)
+        after = 0
+        for request in contenders:
+            if waiting[position := after] is not request:
+                position = bisect_left(waiting, request.id, after, key=_BY_ID)
+                rest += waiting[after:position]
+            after = position + 1
+        return contenders, rest + waiting[after:]
+    counts: dict[str, int] = {}
     for request in waiting:
         count = counts[request.user] = counts.get(request.user, 0) + 1
         (contenders if count <= _CONTENDERS else rest).append(request)

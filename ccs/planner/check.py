@@ -15,14 +15,17 @@ def check(plan: Plan, now: Instant) -> None:
     _everything_has_a_slot_or_a_reason(plan, now)
     _promises_hold(plan)
     _conditions_hold(plan)
+    for starts, ids in (plan.firm_starts, plan.firm), (plan.ordinary_starts, plan.ordinary):
+        first = min((plan.booked[id].slot.start for id in ids), default=FOREVER)
+        assert starts.first() == first, "the first start is not the one that is remembered"
 
 
 def _nothing_is_booked_twice(plan: Plan, now: Instant) -> None:
     """Summed from the slots, so that it does not rest on the profiles that it checks."""
     changes: dict[Profile, dict[Instant, int]] = defaultdict(lambda: defaultdict(int))
     capacity: dict[Profile, int] = {}
-    for id, (slot, claims) in plan.booked.items():
-        request = plan.requests[id]
+    for id, booked in plan.booked.items():
+        request, slot, claims = plan.requests[id], booked.slot, booked.claims
         space = plan.space_of(request)
         for share in slot.shares:
             pool = space.pools[share.pool]
@@ -38,7 +41,7 @@ def _nothing_is_booked_twice(plan: Plan, now: Instant) -> None:
             free -= amount
             if amount:
                 steps.append((instant, free))
-        assert steps == list(profile.steps()), "a profile does not match the slots"
+        assert steps == profile.steps(), "a profile does not match the slots"
         assert profile.least(now, FOREVER) >= 0, "something is booked twice"
 
 

@@ -1,15 +1,43 @@
 """A demand made definite for some pools, and the search for its earliest slot among them."""
 
-import heapq
 from collections.abc import Sequence
+from heapq import heappop, heappush, heapreplace
 from typing import TypeAlias
 
 from ccs.model.slot import Share, Size, Slot
 from ccs.model.time import FOREVER, Instant, Seconds
 from ccs.planner.fit import NO_ROOM, Fit, Room
+from ccs.planner.pool import Claim
 
 Pick: TypeAlias = tuple[Fit, int, int]
 """So many nodes of a fit, with so many tasks on them together."""
+
+_new = tuple.__new__  # Three times as fast as the constructor of a named tuple.
+
+
+class _Seat:
+    """One fit, with all that a need would take of it."""
+
+    __slots__ = ("claims", "each", "fit", "free_from", "nodes", "shares", "tasks")
+
+    def __init__(self, fit: Fit, nodes: int, tasks: int) -> None:
+        self.fit = fit
+        self.nodes = nodes
+        self.tasks = tasks
+        self.each = -(-tasks // nodes)
+        self.free_from = FOREVER
+        """During a search, the first start that it has not ruled out."""
+        self.shares: tuple[Share, ...] = ()
+        self.claims: list[Claim] = []
+
+    def earliest(self, length: Seconds, after: Instant, latest: Instant) -> Instant:
+        return self.fit.earliest(self.nodes, self.each, length, after, latest)
+
+    def take(self, start: Instant, end: Instant) -> None:
+        """Bring `shares` and `claims` up to date."""
+        if not (self.shares and self.fit.has_one_share):
+            share = self.fit.share(self.nodes, self.tasks, start, end)
+            self.shares, self.claims = (share,), self.fit.pool.claims(share)
 
 
 class Need:
@@ -22,38 +50,82 @@ class Need:
         self.fits = fits
         self.nodes = nodes
         self.tasks = tasks
-        self._alone: list[tuple[Fit, Room]] | None = None
+        self.claims: list[Claim] = []
+        """On the pools, of the slot that it has found last."""
+        self._seats: list[_Seat] = []
+        self._seats_wanted = 0
+        """So many seats will do, if it is that simple."""
         if one_pool or nodes == 1 or tasks == 1 or len(fits) == 1:
-            self._alone = [(fit, room) for fit in fits if (room := self._room_alone(fit))]
-            picks = [(fit, room.nodes, tasks) for fit, room in self._alone[:1]]
+            self._seats = [seat for fit in fits if (seat := self._seat_alone(fit))]
+            self._seats_wanted = 1
+            picks = [(seat.fit, seat.nodes, tasks) for seat in self._seats[:1]]
         else:
             picks = self._pick([fit.most for fit in fits])
+            if nodes and {(*fit.most,) for fit in fits} == {(1, tasks / nodes)}:
+                self._seats = [_Seat(fit, 1, tasks // nodes) for fit in fits]
+                self._seats_wanted = nodes
         self.size = Size.of(_shares(picks, FOREVER - 1, FOREVER)) if picks else None
         """What it gets of empty pools, or None if even those cannot hold it."""
 
     def earliest(self, length: Seconds, after: Instant, latest: Instant) -> Slot | None:
         """The first slot that starts in [after, latest]. Ties go to the better fit."""
-        if self._alone is None:
-            return self._earliest_across_pools(length, after, latest) if self.size else None
+        if self.size is None or after > latest:
+            return None
+        if self._seats_wanted == 1:
+            return self._earliest_seat(length, after, latest)
+        if self._seats_wanted:
+            return self._earliest_seats(length, after, latest)
+        return self._earliest_across_pools(length, after, latest)
+
+    def _seat_alone(self, fit: Fit) -> _Seat | None:
+        nodes = self.nodes or -(-self.tasks // fit.most.tasks_each)
+        seat = _Seat(fit, nodes, self.tasks)
+        return seat if nodes <= fit.most.nodes and seat.each <= fit.most.tasks_each else None
+
+    def _earliest_seat(self, length: Seconds, after: Instant, latest: Instant) -> Slot | None:
         best = None
-        for fit, room in self._alone:
-            start = fit.earliest(room, length, after, latest)
-            if start != FOREVER:
-                best, latest = (start, fit, room), start - 1
+        for seat in self._seats:
+            if (start := seat.earliest(length, after, latest)) != FOREVER:
+                best, latest = seat, start - 1
                 if start == after:
                     break
         if best is None:
             return None
-        start, fit, room = best
-        end = start + length
-        return Slot(start, end, (fit.share(room.nodes, self.tasks, start, end),))
+        start = latest + 1
+        best.take(start, start + length)
+        self.claims = best.claims
+        return _new(Slot, (start, start + length, best.shares))
 
-    def _room_alone(self, fit: Fit) -> Room | None:
-        nodes = self.nodes or -(-self.tasks // fit.most.tasks_each)
-        each = -(-self.tasks // nodes)
-        return (
-            Room(nodes, each) if nodes <= fit.most.nodes and each <= fit.most.tasks_each else None
-        )
+    def _earliest_seats(self, length: Seconds, start: Instant, latest: Instant) -> Slot | None:
+        """For n like nodes: leap to when the n-th is next free, until n are free at once."""
+        wanted, is_first_leap = self._seats_wanted, True
+        while start <= latest:
+            free = []
+            soonest: list[Instant] = []  # The `wanted` first instants, as a heap of negatives.
+            leap = latest + 1
+            for seat in self._seats:
+                if is_first_leap or seat.free_from < start:
+                    seat.free_from = seat.earliest(length, start, latest)
+                if seat.free_from == start:
+                    free.append(seat)
+                    if len(free) == wanted:
+                        return self._slot_on(free, start, start + length)
+                if seat.free_from < leap:
+                    push = heappush if len(soonest) < wanted else heapreplace
+                    push(soonest, -seat.free_from)
+                    if len(soonest) == wanted:
+                        leap = -soonest[0]
+            start, is_first_leap = leap, False
+        return None
+
+    def _slot_on(self, seats: list[_Seat], start: Instant, end: Instant) -> Slot:
+        shares: list[Share] = []
+        self.claims = []
+        for seat in seats:
+            seat.take(start, end)
+            shares += seat.shares
+            self.claims += seat.claims
+        return Slot(start, end, tuple(shares))
 
     def _earliest_across_pools(
         self, length: Seconds, start: Instant, latest: Instant
@@ -77,12 +149,12 @@ class Need:
             total += room.nodes * room.tasks_each - old.nodes * old.tasks_each
             if room != old or grows[index] == start:
                 more = fit.more_than(room)
-                grows[index] = fit.earliest(more, length, start, latest) if more else FOREVER
-                heapq.heappush(queue, (grows[index], index))
+                grows[index] = fit.earliest(*more, length, start, latest) if more else FOREVER
+                heappush(queue, (grows[index], index))
 
         while (start := queue[0][0]) <= latest:
             while queue[0][0] == start:
-                _, index = heapq.heappop(queue)
+                _, index = heappop(queue)
                 if grows[index] == start:
                     look(index)
             if total >= self.tasks:
@@ -90,7 +162,7 @@ class Need:
                     if room.nodes and seen[index] < start:
                         look(index)
                 if picks := self._pick(rooms):
-                    return Slot(start, start + length, _shares(picks, start, start + length))
+                    return self._slot_on([_Seat(*pick) for pick in picks], start, start + length)
         return None
 
     def _pick(self, rooms: Sequence[Room]) -> list[Pick]:

@@ -5,12 +5,14 @@ from collections.abc import Iterable
 from ccs.model.request import Request
 from ccs.model.time import FOREVER, Instant
 from ccs.planner.plan import Plan
-from ccs.planner.policies import Policy, TriesOrders
+from ccs.planner.policies import Backlog, Policy, TriesOrders
 from ccs.planner.replan import Pass
 
 
 def order_of(plan: Plan, policy: Policy, now: Instant, *more: Request) -> list[Request]:
-    return _arranged(policy.order([*plan.waiting, *more], now), plan)
+    waiting = Backlog(plan.waiting)
+    waiting.by_user = plan.waiting_by_user
+    return _arranged(policy.order([*waiting, *more] if more else waiting, now), plan)
 
 
 def best_order(plan: Plan, policy: TriesOrders, now: Instant, lift: bool) -> list[Request]:

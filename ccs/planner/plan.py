@@ -8,8 +8,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from operator import attrgetter
-from typing import NamedTuple
-from weakref import WeakValueDictionary
 
 from sortedcontainers import SortedKeyList, SortedList
 
@@ -19,27 +17,15 @@ from ccs.model.schedule import Conflict
 from ccs.model.slot import Share, Size, Slot, nodes_of
 from ccs.model.states import State
 from ccs.model.time import Instant, Seconds
+from ccs.planner.booked import Booked, Move, Starts
 from ccs.planner.pool import Claim
 from ccs.planner.quotas import Quotas
 from ccs.planner.space import Space
-from ccs.planner.want import Want
+from ccs.planner.wants import Wants
 
 _BY_ID = attrgetter("id")
 _UP = NodeState()
-
-
-class Booked(NamedTuple):
-    slot: Slot
-    claims: list[Claim]
-
-
-class Move(NamedTuple):
-    """The last time that the start of an ordinary slot changed."""
-
-    at: Instant
-    old: Instant
-    new: Instant
-    overtaken_by: tuple[int, ...]
+_RUNNING = State.RUNNING  # A member of an enum is slow to look up.
 
 
 class Plan:
@@ -78,6 +64,10 @@ class Plan:
         self.firm: dict[int, Request] = {}
         """Waiting, and booked so that a replan leaves them in."""
         self.ordinary: dict[int, Request] = {}
+        self.firm_starts = Starts(self.firm, self.booked)
+        self.ordinary_starts = Starts(self.ordinary, self.booked)
+        self.started = 0
+        """How many have, ever."""
         self.touched: dict[int, Request] = {}
         """Perhaps not booked as last decided; in the order of booking."""
         self.bounds: dict[int, Conflict] = {}
@@ -86,8 +76,7 @@ class Plan:
 
         self.patience: Callable[[Request], Seconds] | None = None
         """The policy's, if it has any: see `patience.py`."""
-        self.wants: dict[int, Want] = {}
-        self.shared_wants: WeakValueDictionary[object, Want] = WeakValueDictionary()
+        self.wants = Wants()
         self._insides: dict[int, tuple[tuple[Share, ...], Space]] = {}
 
     # Requests
@@ -109,6 +98,7 @@ class Plan:
             self.background.add(request)
         else:
             self.waiting.add(request)
+            self.wants.expect(id)
             if request.user not in self.waiting_by_user:
                 self.waiting_by_user[request.user] = SortedKeyList(key=_BY_ID)
             self.waiting_by_user[request.user].add(request)
@@ -135,6 +125,7 @@ class Plan:
     def start(self, request: Request) -> None:
         """The request begins, in the slot and on the placement that it has been given."""
         self._stop_waiting(request)
+        self.started += 1
         request.become(State.PLANNED)
         request.become(State.RUNNING)
         self._run(request)
@@ -152,10 +143,14 @@ class Plan:
                 index[request.id] = request
 
     def _stop_waiting(self, request: Request) -> None:
-        for index in self.asking, self.firm, self.ordinary, self.touched:
-            index.pop(request.id, None)
-        for memory in self.bounds, self.moves, self.wants:
-            memory.pop(request.id, None)
+        id = request.id
+        if booked := self.booked.get(id):
+            self._unlist(id, booked)
+        self.asking.pop(id, None)
+        self.touched.pop(id, None)
+        self.bounds.pop(id, None)
+        self.moves.pop(id, None)
+        self.wants.remove(id)
         if request.state not in (State.PLANNED, State.BLOCKED):
             return
         if request.terms.background:
@@ -195,43 +190,57 @@ class Plan:
     # Bookings
 
     def book(self, request: Request, slot: Slot, *, firm: bool) -> None:
-        claims = self.claims(request, slot)
-        for profile, amount in claims:
-            profile.add(slot.start, slot.end, -amount)
-        self.booked[request.id] = Booked(slot, claims)
-        self.touched.pop(request.id, None)
-        self.touched[request.id] = request
-        if request.state is not State.RUNNING:
-            (self.firm if firm else self.ordinary)[request.id] = request
+        self.enter(request, Booked(slot, self.claims(request, slot)), firm)
+
+    def enter(self, request: Request, booked: Booked, firm: bool) -> None:
+        """Book a slot whose claims are known."""
+        id = request.id
+        booked.take()
+        self.booked[id] = booked
+        self.touched.pop(id, None)
+        self.touched[id] = request
+        if request.state is not _RUNNING:
+            starts = self.firm_starts if firm else self.ordinary_starts
+            starts.add(id, request, booked.start)
             return
-        self.ends.add((slot.end, request.id))
-        if request.id in self._insides and self._insides[request.id][0] != slot.shares:
+        self.ends.add((booked.end, id))
+        if id in self._insides and self._insides[id][0] != booked.slot.shares:
             self._rebuild_inside(request)
 
     def release(self, request: Request) -> Slot | None:
         """Free the request's slot, if it has booked one, and return it."""
-        booked = self.booked.pop(request.id, None)
+        id = request.id
+        booked = self.booked.pop(id, None)
         if booked is None:
             return None
-        slot, claims = booked
-        for profile, amount in claims:
-            profile.add(slot.start, slot.end, amount)
-        if self.ordinary.pop(request.id, None) is None:
-            self.firm.pop(request.id, None)
-            self.touched[request.id] = request
-        if request.state is State.RUNNING:
-            self.ends.remove((slot.end, request.id))
-        elif request.id in self._insides:
+        booked.give_back()
+        if id not in self.ordinary:
+            self.touched[id] = request
+        self._unlist(id, booked)
+        if request.state is _RUNNING:
+            self.ends.remove((booked.end, id))
+        elif id in self._insides:
             self._forget_inside(request)  # Its next slot may be on other nodes.
-        return slot
+        return booked.slot
 
     def release_ordinary(self) -> None:
-        for request in list(self.ordinary.values()):
-            self.release(request)
+        for id in self.ordinary:
+            booked = self.booked.pop(id)
+            booked.give_back()
+            if id in self._insides:
+                self._forget_inside(self.requests[id])
+        self.ordinary_starts.clear()
 
     def make_firm(self, request: Request) -> None:
-        self.firm[request.id] = self.ordinary.pop(request.id)
-        self.touched.setdefault(request.id, request)
+        id = request.id
+        booked = self.booked[id]
+        self._unlist(id, booked)
+        self.firm_starts.add(id, request, booked.start)
+        self.touched.setdefault(id, request)
+
+    def _unlist(self, id: int, booked: Booked) -> None:
+        self.firm_starts.discard(id, booked.start)
+        self.ordinary_starts.discard(id, booked.start)
 
     def undo(self) -> None:
         """Go back to the firm slots as last decided, and no ordinary ones."""
@@ -267,17 +276,13 @@ class Plan:
     def without(self, requests: Iterable[Request]) -> Iterator[None]:
         """See the profiles as they would be if these had no slots."""
         bookings = [self.booked[request.id] for request in requests if request.id in self.booked]
-
-        def add(sign: int) -> None:
-            for slot, claims in bookings:
-                for profile, amount in claims:
-                    profile.add(slot.start, slot.end, sign * amount)
-
-        add(1)
+        for booked in bookings:
+            booked.give_back()
         try:
             yield
         finally:
-            add(-1)
+            for booked in bookings:
+                booked.take()
 
     # Spaces
 
@@ -321,7 +326,7 @@ class Plan:
 
     def _forget_wants(self, reservation: Request) -> None:
         for job in self.contents(reservation):
-            self.wants.pop(job.id, None)
+            self.wants.forget(job.id)
 
     # Nodes
 

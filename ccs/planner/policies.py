@@ -1,7 +1,8 @@
 """A policy decides the order in which waiting requests get their slots, and any slack."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from operator import attrgetter
 from typing import Protocol, TypeVar, runtime_checkable
 
 from ccs.model.errors import InvalidInput
@@ -29,6 +30,12 @@ class Waiting(Protocol):
 
 
 W = TypeVar("W", bound=Waiting)
+
+
+class Backlog(list[W]):
+    """All who wait, oldest first. A policy need not go through them to tell the users apart."""
+
+    by_user: Mapping[str, Iterable[W]]
 
 
 class Policy(Protocol):
@@ -86,7 +93,7 @@ class FirstComeFirstServed:
 
 class ShortestJobFirst:
     def order(self, waiting: Sequence[W], now: Instant) -> Iterable[W]:
-        return sorted(waiting, key=lambda request: request.duration)
+        return sorted(waiting, key=attrgetter("duration"))
 
 
 class LongestJobFirst:
@@ -110,11 +117,11 @@ class FairShare:
 
     def order(self, waiting: Sequence[W], now: Instant) -> Iterable[W]:
         used = {user: self.used(user, now) for user in {request.user for request in waiting}}
-        keys = {}
+        keys = []
         for request in waiting:
-            keys[request.id] = used[request.user]
-            used[request.user] += request.size.cpus * request.duration
-        return sorted(waiting, key=lambda request: keys[request.id])
+            keys.append(so_far := used[request.user])
+            used[request.user] = so_far + request.size.cpus * request.duration
+        return [waiting[position] for position in sorted(range(len(keys)), key=keys.__getitem__)]
 
     def used(self, user: str, now: Instant) -> float:
         used, at = self._usage.get(user, (0, now))

@@ -60,7 +60,8 @@ class Pool:
         claims = [(self.cpus, share.nodes * share.cpus)]
         if self.is_shared:  # On whole nodes the rest goes with the CPUs.
             claims.append((self.memory, share.memory_mib))
-            claims += ((self.gpus[gpu], number) for gpu, number in Counter(share.gpus).items())
+            for gpu in dict.fromkeys(share.gpus):
+                claims.append((self.gpus[gpu], share.gpus.count(gpu)))
         return claims
 
     def could_hold(self, share: Share) -> bool:
@@ -68,7 +69,7 @@ class Pool:
         return (
             share.cpus <= self.node.cpus
             and share.memory_mib <= self.node.memory_mib
-            and Counter(share.gpus) <= Counter(self.node.gpus)
+            and (not share.gpus or Counter(share.gpus) <= Counter(self.node.gpus))
         )
 
     def set_down(self, name: str, down: bool) -> None:

@@ -36,8 +36,12 @@ def grant_promises(replan: Pass, only: Container[int] | None = None) -> None:
 def _oldest_of_each_user(replan: Pass) -> Iterator[Request]:
     plan = replan.plan
     quota = plan.island.planning.guaranteed_per_user
+    if quota is None:
+        replan.reach_all([it for it in replan.order[replan.position :] if it.id not in plan.firm])
+        yield from plan.ordinary.values()
+        return
     for waiting in plan.waiting_by_user.values():
-        left = len(waiting) if quota is None else quota
+        left = quota
         for request in waiting:
             if not left:
                 break
@@ -46,7 +50,7 @@ def _oldest_of_each_user(replan: Pass) -> Iterator[Request]:
                 if request.id not in plan.booked:
                     continue
                 yield request
-            if not request.terms.is_reserved and plan.booked[request.id].slot.start > replan.now:
+            if not request.terms.is_reserved and plan.booked[request.id].start > replan.now:
                 left -= 1
 
 

@@ -7,15 +7,22 @@ delay them: `reach` goes just as far as is needed, and `advance` does the tail w
 from collections.abc import Mapping
 
 from ccs.model.limits import HORIZON
-from ccs.model.notation import format_duration
 from ccs.model.request import Request
 from ccs.model.slot import Slot
 from ccs.model.states import State
-from ccs.model.time import FOREVER, Instant, stamp
+from ccs.model.time import FOREVER, Instant
+from ccs.planner.blocked import why_blocked
+from ccs.planner.booked import Booked
+from ccs.planner.frontier import Frontier
+from ccs.planner.need import Need
 from ccs.planner.patience import Likes, due_at, right_now, search_patiently
 from ccs.planner.plan import Plan
 from ccs.planner.search import dependants_start, not_before, parents_end, search, want_of
 from ccs.planner.want import Choice, Want
+from ccs.planner.wants import Shape
+
+_RUNNING = State.RUNNING  # A member of an enum is slow to look up.
+_FEW = 64
 
 
 class Pass:
@@ -34,7 +41,7 @@ class Pass:
         """
         plan.release_ordinary()
         self.plan = plan
-        self.order = order
+        self.order = order[:]
         self.now = now
         self.blocked: dict[int, str] = {}
         self.wake_at = FOREVER
@@ -45,6 +52,13 @@ class Pass:
         self._next = 0
         self._visited: set[int] = set()
         self._repeatable = only is None
+        self._scanned = self._hindrance = -1
+        """Positions in the order: how far overtaking has got, and where it has failed."""
+        self._overtaken: set[Need] = set()
+        """The needs of those from `_next` to `_scanned`."""
+        self._started = plan.started
+        self._until = plan.island.planning.until or FOREVER
+        self._frontiers: dict[Need, Frontier] = {}
         self._found: dict[Want, tuple[Instant, Instant]] = {}
         self._not_now: set[Want] = set()
         self._likes = Likes(plan)
@@ -60,71 +74,117 @@ class Pass:
         The caller vouches that nothing was freed or taken away since.
         """
         plan = self.plan
-        done = [r for r in self.order[: self._next] if r.id in plan.firm or not r.is_firm]
-        if not self._repeatable or order[: len(done)] != done:
+        if not self._repeatable or plan.ordinary_starts.first() < now:
             return False
-        if any(plan.booked[id].slot.start < now for id in plan.ordinary):
+        done = self.order[: self._next]
+        if plan.started != self._started:
+            done = [request for request in done if request.state is not _RUNNING]
+        if order[: len(done)] != done:
             return False
-        self.order, self.now, self._next, self._lift = order, now, len(done), False
+        self.order, self.now, self._next, self._lift = order[:], now, len(done), False
+        self._scanned = self._hindrance = -1
+        self._started = plan.started
         self._not_now.clear()
         return True
 
     def reach(self, request: Request) -> None:
         """Go on until this waiting request has had its turn."""
-        while request.id not in self._visited:
-            last = self._step()
-            if self._only is None:  # Not in the tail, either: there the mapper sees no change.
-                self._likes.put_in_order(last)
+        id = request.id
+        if id not in self._visited and self._hindrance < self._next < len(self.order) - _FEW:
+            self._overtake(request)
+        while id not in self._visited:
+            self._step_ahead()
+
+    def reach_all(self, requests: list[Request]) -> None:
+        """Those of them that still wait."""
+        for request in requests:
+            id = request.id
+            if id in self._visited or id not in self.plan.requests:
+                continue
+            if request.state in (State.PLANNED, State.BLOCKED):
+                self.reach(request)
 
     def reach_starts(self) -> None:
         """Go on until nothing in the tail can start now."""
-        plan, now = self.plan, self.now
+        plan = self.plan
         self.wake_at = FOREVER
         too_large: set[Want | None] = set()
-        wants = plan.wants
-        for request in self.order[self._next :]:
-            if wants.get(request.id) in too_large or request.id in plan.firm:
-                continue
-            inside = request.terms.inside
-            if (inside is not None and inside not in plan.booked) or plan.has_parents(request):
-                continue
-            if not self._could_start(request):
-                too_large.add(want_of(plan, request))
-            elif (after := self._not_before(request)) > now:
-                self.wake_at = min(self.wake_at, after)
-            else:
-                self.reach(request)
+        position = self._next
+        while position < len(self.order) and self._may_have_starts():
+            while position < len(self.order):
+                request = self.order[position]
+                position += 1
+                if request.id not in plan.firm and self._could_start(request, too_large):
+                    self.reach(request)
+                    break
 
-    def _could_start(self, request: Request) -> bool:
-        return want_of(self.plan, request).best(self.now, self.now) is not None
+    def _may_have_starts(self) -> bool:
+        """False if no need has room now even for its shortest request. Then none is looked at."""
+        shortest = self.plan.wants.shortest
+        if self.plan.wants.shapeless or len(shortest) > len(self.order) - self._next:
+            return True
+        for need, length in shortest.items():
+            if self._frontier(need).has_room_now(length, self.now):
+                return True
+        return False
+
+    def _could_start(self, request: Request, too_large: set[Want | None]) -> bool:
+        plan, now = self.plan, self.now
+        if (shape := self._shape_of(request)) is not None:
+            return self._frontier(shape.need).has_room_now(shape.length, now)
+        if plan.wants.get(request.id) in too_large:
+            return False
+        inside = request.terms.inside
+        if (inside is not None and inside not in plan.booked) or plan.has_parents(request):
+            return False
+        if (want := want_of(plan, request)).best(now, now) is None:
+            too_large.add(want)
+            return False
+        if (after := self._not_before(request)) > now:
+            self.wake_at = min(self.wake_at, after)
+        return after <= now
 
     def advance(self, steps: int) -> None:
         for _ in range(min(steps, len(self.order) - self._next)):
             self._step()
 
+    def _step_ahead(self) -> None:
+        last = self._step()
+        # Not in the tail, either: there the mapper sees no change.
+        if self._only is None and self.plan.patience is not None:
+            self._likes.put_in_order(last)
+
     def _step(self) -> Request:
         request = self.order[self._next]
+        id = request.id
         self._next += 1
-        self._visited.add(request.id)
-        if request.state is State.RUNNING:
+        self._visited.add(id)
+        if request.state is _RUNNING:
             return request  # It has started while the pass was paused.
-        if request.id not in self.plan.firm:
+        if id not in self.plan.firm:
             self._place(request)
-        elif self._lift and (self._only is None or request.id in self._only):
+        elif self._lift and (self._only is None or id in self._only):
             self._move_up(request)
-        if self.plan.patience:
+        if self.plan.patience is not None:
             self._likes.add(request, self.now)
         return request
 
     def _place(self, request: Request) -> None:
-        if slot := self._slot_for(request):
-            self.plan.book(request, slot, firm=False)
+        plan, shape = self.plan, self._shape_of(request)
+        slot = self._slot_for(request) if shape is None else self._slot_of_shape(request, shape)
+        if slot is None:
+            self.blocked[request.id] = why_blocked(plan, request)
+            plan.touched[request.id] = request
         else:
-            self.blocked[request.id] = self._why_blocked(request)
-            self.plan.touched[request.id] = request
+            claims = plan.claims(request, slot) if shape is None else shape.need.claims
+            plan.enter(request, Booked(slot, claims), False)
 
     def _move_up(self, request: Request) -> None:
         """One at a time: its own slot is still there to fall back on, so it cannot lose."""
+        shape = self._shape_of(request)
+        if shape is not None and request.id not in self.plan.touched:
+            self._move_shape_up(request, shape)
+            return
         plan, terms = self.plan, request.terms
         old, want = plan.booked[request.id].slot, want_of(plan, request)
         after = self._after(request)
@@ -140,11 +200,108 @@ class Pass:
             new = None
         plan.book(request, new or old, firm=True)
         if new:
-            # It has left a gap, which a request ahead of it might have used.
-            self.has_moved = True
-            self._found.clear()
-            self._not_now.clear()
-            self._repeatable &= not plan.ordinary and not self.blocked
+            self._left_a_gap(old.end)
+
+    def _left_a_gap(self, end: Instant) -> None:
+        """A request ahead of the one that has moved might have used it."""
+        self.has_moved = True
+        self._found.clear()
+        self._not_now.clear()
+        for frontier in self._frontiers.values():
+            frontier.reopen(end)
+        if self.plan.ordinary or self.blocked:
+            self._repeatable = False
+
+    # Most requests are no more than a shape. They take the same steps, without the questions.
+
+    def _shape_of(self, request: Request) -> Shape | None:
+        plan, id = self.plan, request.id
+        if self._only is not None or id in plan.bounds:
+            return None
+        shape = plan.wants.shapes.get(id)
+        if shape is None and plan.wants.get(id) is None and not request.terms.parents:
+            want_of(plan, request)
+            return plan.wants.shapes.get(id)
+        return shape
+
+    def _slot_of_shape(self, request: Request, shape: Shape) -> Slot | None:
+        frontier, now, length = self._frontier(shape.need), self.now, shape.length
+        latest = min(now + HORIZON, self._until - length)
+        if (due := self._due_at(request)) > now and not frontier.has_room_now(length, now):
+            slot = frontier.earliest(length, due, latest)
+            if slot is not None:
+                return slot
+        return frontier.earliest(length, now, latest)
+
+    def _move_shape_up(self, request: Request, shape: Shape) -> None:
+        plan, now, need, length = self.plan, self.now, shape.need, shape.length
+        old = plan.booked[request.id]
+        end_by = dependants_start(plan, request) if plan.dependants else FOREVER
+        latest = min(old.start - 1, min(end_by, self._until) - length)
+        due = max(self._due_at(request), now)
+        if now > latest or (due > latest and not self._frontier(need).has_room_now(1, now)):
+            return
+        old.give_back()
+        slot = need.earliest(length, now, now) if due > now else None
+        if slot is None:
+            slot = need.earliest(length, due, latest)
+        old.take()
+        if slot is not None:
+            plan.release(request)
+            plan.enter(request, Booked(slot, need.claims), True)
+            self._left_a_gap(old.end)
+
+    def _overtake(self, target: Request) -> None:
+        """Try to reach it without placing those ahead that have other needs.
+
+        If they cannot start until a slot is over, it makes no difference who is placed first. So
+        short jobs flow past a backlog that waits for tomorrow.
+        """
+        order, overtaken, goal = self.order, self._overtaken, self._shape_of(target)
+        if self._scanned <= self._next:
+            self._scanned = self._next
+            overtaken.clear()
+        if goal is None or goal.need in overtaken:
+            return
+        target_id = target.id
+        while target_id not in self._visited:
+            request = order[self._scanned]
+            shape, is_lifted = self._shape_of(request), self._lift and request.id in self.plan.firm
+            if shape is not None and shape.need is not goal.need and not is_lifted:
+                overtaken.add(shape.need)
+            elif overtaken and (shape is None or not self._is_over_in_time(request, shape)):
+                self._hindrance = self._scanned
+                return
+            else:
+                if overtaken:
+                    order.insert(self._next, order.pop(self._scanned))
+                self._step_ahead()
+            self._scanned += 1
+
+    def _is_over_in_time(self, request: Request, shape: Shape) -> bool:
+        """Whether none of the overtaken could start before its slot ends, even if it had none."""
+        plan = self.plan
+        is_firm = request.id in plan.firm
+        slot = plan.booked[request.id].slot if is_firm else self._slot_of_shape(request, shape)
+        if slot is None:
+            return False
+        end = max(slot.end, slot.start + shape.length)
+        with plan.without([request]):
+            for need in self._overtaken:
+                if need.earliest(plan.wants.shortest.get(need, 1), self.now, end - 1):
+                    return False
+        return True
+
+    def _frontier(self, need: Need) -> Frontier:
+        frontier = self._frontiers.get(need)
+        if frontier is None:
+            frontier = self._frontiers[need] = Frontier(need)
+        return frontier
+
+    def _due_at(self, request: Request) -> Instant:
+        return -FOREVER if self.plan.patience is None else due_at(self.plan, request, self.now)
+
+    # All other requests
 
     def _slot_for(self, request: Request) -> Slot | None:
         plan, after = self.plan, self._after(request)
@@ -182,25 +339,3 @@ class Pass:
     def _not_before(self, request: Request) -> Instant:
         after = not_before(self.plan, request)
         return after if self._only is None else max(after, self._only.get(request.id, self.now + 1))
-
-    def _why_blocked(self, request: Request) -> str:
-        plan, inside = self.plan, request.terms.inside
-        for id in sorted(request.terms.parents):
-            if any(parent.id not in plan.booked for parent in plan.named(id)):
-                return f"it waits for {id}, which has no slot"
-        if want_of(plan, request).need.size is None:
-            if plan.space_of(request).need(request.terms.demand, all_up=True).size:
-                return "the nodes that it needs are down"
-            return f"{f'reservation {inside}' if inside else 'the island'} no longer has its nodes"
-        if (bound := plan.bounds.get(request.id)) and bound.alternative == FOREVER:
-            return bound.reason
-        for meter in want_of(plan, request).meters:
-            if meter.amount(request.size) > meter.capacity:
-                return meter.text
-        if inside is not None:
-            return f"it fits into reservation {inside} only if other jobs there end early"
-        if request.terms.at is not None and request.is_reservation:
-            return "its resources are not free before its end"
-        if until := plan.island.planning.until:
-            return f"it could not be over before the island ends, at {stamp(until)}"
-        return f"it would start beyond the horizon of {format_duration(HORIZON)}"

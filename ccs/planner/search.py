@@ -16,7 +16,8 @@ _DEFAULT_MIN_SLICE = 10 * MINUTE
 def want_of(plan: Plan, request: Request) -> Want:
     want = plan.wants.get(request.id)
     if want is None:
-        want = plan.wants[request.id] = want_in(plan, request, plan.space_of(request))
+        want = want_in(plan, request, plan.space_of(request))
+        plan.wants.put(request, want)
     return want
 
 
@@ -29,7 +30,7 @@ def want_in(plan: Plan, request: Request, space: Space) -> Want:
     choice = (terms.range, longest, terms.work, terms.efficiency, terms.prefer)
     # Inside a reservation, one that names no time may start later than one that does.
     key = (fields, space.version, terms.duration is None, choice)
-    want = plan.shared_wants.get(key)
+    want = plan.wants.shared.get(key)
     if want is None:
         if terms.range or longest > shortest:
             work_on = terms.work_on if terms.work else None
@@ -37,7 +38,7 @@ def want_in(plan: Plan, request: Request, space: Space) -> Want:
             want = Choice(*fields, terms.range, longest, work_on, prefer)
         else:
             want = Want(*fields)
-        plan.shared_wants[key] = want
+        plan.wants.shared[key] = want
     return want
 
 

@@ -35,6 +35,8 @@ def explain(plan: Plan, request: Request, now: Instant) -> Why:
     if request.state is State.RUNNING:
         return Why(_what_it_does(request))
     if request.state is State.HELD:
+        if by := request.progress.held_by:
+            return Why(f"{by} has held it. An operator can release it.")
         return Why(f"It is held. `ccs release {request.id}` puts it into the plan.")
     if request.state is State.BLOCKED:
         parents = [p.id for id in request.terms.parents for p in plan.named(id)]
@@ -207,7 +209,7 @@ def _in_the_way(
     pools = {fit.pool.name for fit in want_of(plan, request).need.fits}
     return [
         plan.requests[id]
-        for id, (slot, _) in sorted(plan.booked.items())
+        for id, slot in sorted((id, booked.slot) for id, booked in plan.booked.items())
         if id != request.id
         and slot.start < end
         and start < slot.end

@@ -36,6 +36,8 @@ class Run:
     island: Island | None = None
     """Without one, the machine is the scenario's bare processors."""
     check: bool = False
+    forecasts: bool = True
+    """Whether each job that waits is told when to expect its start. No start depends on it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,14 +73,14 @@ def simulate(run: Run, progress: Progress = lambda done: None) -> Result:
     if len(trace.refusals) == len(jobs):
         raise InvalidInput(f"The island can run none of the jobs. The first: {trace.refusals[0]}")
     gpus = sum(len(node.gpus) for node in run.island.nodes) if run.island else 0
-    return Result(run, figures_of(trace, scenario, gpus), remarks, trace)
+    return Result(run, figures_of(trace, scenario, gpus, run.forecasts), remarks, trace)
 
 
 def _scheduler(run: Run, trace: Trace) -> Scheduler:
     scenario = run.scenario
     if scenario.scheduler.plans:
         name_nodes = bool(run.island or scenario.tells_nodes_apart or run.check)
-        return Planner(island_for(scenario, run.island), scenario, trace, name_nodes)
+        return Planner(island_for(scenario, run.island), scenario, trace, name_nodes, run.forecasts)
     room = Nodes(run.island) if run.island else Processors(scenario.processors)
     return _QUEUES[scenario.scheduler](room, trace)
 

@@ -63,7 +63,7 @@ class Figures(Service):
     by_user: dict[str, Service]
 
 
-def figures_of(trace: Trace, scenario: Scenario, gpus: int = 0) -> Figures:
+def figures_of(trace: Trace, scenario: Scenario, gpus: int = 0, forecasts: bool = True) -> Figures:
     begin = next(iter(trace)).job.submit + scenario.warm_up
 
     def counted() -> Iterator[tuple[Served, Wish, int]]:
@@ -108,6 +108,7 @@ def figures_of(trace: Trace, scenario: Scenario, gpus: int = 0) -> Figures:
             expected_errors.append(abs(served.start - (told if expected == UNKNOWN else expected)))
             in_range.append(trace.earliest[position] <= served.start <= trace.latest[position])
     no_error = 0.0 if scenario.scheduler.plans else None
+    expected_error = fmean(expected_errors) if expected_errors else no_error
     return Figures(
         **asdict(everyone),
         utilisation=share_of(scenario.processors, lambda stint: stint.work),
@@ -116,8 +117,8 @@ def figures_of(trace: Trace, scenario: Scenario, gpus: int = 0) -> Figures:
         promises=trace.promises,
         broken_promises=trace.broken_promises,
         planned_start_error=fmean(start_errors) if start_errors else no_error,
-        expected_start_error=fmean(expected_errors) if expected_errors else no_error,
-        expected_range_coverage=fmean(in_range) if in_range else None,
+        expected_start_error=expected_error if forecasts else None,
+        expected_range_coverage=fmean(in_range) if in_range and forecasts else None,
         fixed_on_time=fixed_waits.count(0) / len(fixed_waits) if fixed_waits else None,
         lost_attempts=trace.lost_attempts,
         lost_cpu_seconds=sum(stint.cpu_seconds for stint in trace.stints() if not stint.work),

@@ -45,7 +45,12 @@ class Planner:
     """A user who does not get a wish asks again for less, so that all the work of a log is done."""
 
     def __init__(
-        self, island: Island, scenario: Scenario, trace: Trace, name_nodes: bool = True
+        self,
+        island: Island,
+        scenario: Scenario,
+        trace: Trace,
+        name_nodes: bool = True,
+        forecasts: bool = True,
     ) -> None:
         """`name_nodes` may be off only where it never matters which node is which."""
         self.trace = trace
@@ -54,7 +59,7 @@ class Planner:
         policy = load_policy(island.planning.policy, island.planning.policy_options)
         self._mapper = Mapper(island) if name_nodes else _Nameless()
         self._engine = Engine(island, policy, self._mapper.verify)
-        self._forecasts = Forecasts(self._engine.plan)
+        self._forecasts = Forecasts(self._engine.plan) if forecasts else None
         self._wishes = Wishes(scenario, island)
         self._agents = Agents(trace, scenario.checkpoint)
         self._tasks: dict[int, Task] = {}
@@ -99,7 +104,6 @@ class Planner:
                 submits.append(on.Submit(task.arrival.job.user, terms))
         decisions = self._engine.cycle([*events, *submits], now)
         self._mapper.adopt(decisions.mapping)
-        self._forecasts.follow(decisions)
 
         admitted = []
         for task, answer in zip(askers, decisions.answers[len(events) :], strict=True):
@@ -108,8 +112,10 @@ class Planner:
                 admitted.append(decisions.changed[answer])
             else:
                 again += self._on_refusal(task, answer)
-        for id, forecast in self._forecasts.tell(admitted, now).items():
-            self.trace.expect(self._tasks[id].arrival.position, forecast)
+        if self._forecasts:
+            self._forecasts.follow(decisions)
+            for id, forecast in self._forecasts.tell(admitted, now).items():
+                self.trace.expect(self._tasks[id].arrival.position, forecast)
         for note in decisions.notes:
             again += self._on_note(note)
         for request in decisions.changed.values():

@@ -12,6 +12,7 @@ VENV = ROOT / ".venv"
 PYTHON = VENV / "bin" / "python"
 LOCK = VENV / "lock"
 UNFINISHED = VENV / "unfinished"
+KERNEL = VENV / "kernel"  # Touched when pip last built it, or tried to.
 USES = ["core", "test", "dev"]  # Each includes those before it.
 
 
@@ -24,19 +25,35 @@ def main(use: str) -> None:
         moved = any(not stamp.startswith(f"{ROOT}\n") for stamp in stamps.values())
         sound = not (moved or UNFINISHED.exists()) and works(PYTHON, "-I", "-c", "")
         if sound and stamps.get(f"ready-{use}") == wanted and (VENV / "bin" / "ccs").exists():
-            return  # Another call did the work while this one waited.
+            rebuild_kernel()
+            return  # Another call did the rest while this one waited.
         print(f"ccs: setting up {VENV}. This takes a minute.", flush=True)
         if not sound:
             start_afresh()
         project = "." if use == "core" else f".[{use}]"
-        install = [*pip(), "install", "-qq", "--no-user", "--editable", project]
-        if subprocess.run(install, cwd=ROOT).returncode:
+        if not install(project):
             sys.exit("ccs: pip failed, as it says above. Mend that, and run this again.")
         # pip compiles no editable install, and PYTHONDONTWRITEBYTECODE is common in containers.
         works(PYTHON, "-I", "-m", "compileall", "-q", ROOT / "ccs")
         for included in USES[: USES.index(use) + 1]:
             (VENV / f"ready-{included}").write_text(wanted)
         UNFINISHED.unlink(missing_ok=True)
+
+
+def install(*what: str) -> bool:
+    command = [*pip(), "install", "-qq", "--no-user", "--editable", *what]
+    failed = subprocess.run(command, cwd=ROOT).returncode
+    KERNEL.touch()
+    return not failed
+
+
+def rebuild_kernel() -> None:
+    """A build of other source is never used, so ccs runs even if this fails."""
+    sources = [it for types in ROOT.glob("ccs/*/*.pxd") for it in (types, types.with_suffix(".py"))]
+    if KERNEL.exists() and any(it.stat().st_mtime > KERNEL.stat().st_mtime for it in sources):
+        print("ccs: compiling the planner, whose source has changed.", flush=True)
+        if not install(".", "--no-deps"):
+            print("ccs: that failed, so the planner runs as Python.", flush=True)
 
 
 def start_afresh() -> None:

@@ -308,6 +308,7 @@ class Histories(RuleBasedStateMachine):
         )
         fault |= any(slot.start < rig.now for slot, _ in firm.values())
         fault |= any(r.stopping is State.PLANNED for r in plan.requests.values())
+        sizes = {id: request.size for id, request in plan.requests.items()}
         rig.verdicts.clear()
         first_note = len(rig.notes)
         decisions = rig.cycle(*events)
@@ -328,6 +329,11 @@ class Histories(RuleBasedStateMachine):
         fixed = any(isinstance(e, Submit) and e.terms.at is not None for e in events)
         plain = not fault and not fixed and not any(isinstance(e, Alter | Release) for e in events)
         plain &= not any(note.what is Happening.EXTENDED for note in notes)
+        if plan.patience:  # It went by the size that a request had before it got its new slot.
+            plain &= all(
+                r.size == (sizes.get(id) or plan.space.need(r.terms.demand, all_up=True).size)
+                for id, r in plan.requests.items()
+            )
         if plain and len(rig.verdicts) <= 3:
             freed = any(note.what is Happening.ENDED for note in notes) or bool(decisions.nodes)
             started = {note.request_id for note in notes if note.what is Happening.STARTED}

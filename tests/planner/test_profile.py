@@ -1,3 +1,6 @@
+from random import Random
+
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -22,3 +25,29 @@ def test_a_profile_agrees_with_a_list_of_seconds(bookings, amount, length, after
     for start, duration, taken in bookings:
         profile.add(start, start + duration, taken)
     assert list(profile.steps()) == [(-FOREVER, 6)]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_profile_of_many_blocks_agrees_with_a_list_of_seconds(seed):
+    random, profile, free, booked = Random(seed), Profile(9), [9] * 900, []
+
+    def add(start, end, amount):
+        profile.add(start, end, amount)
+        free[start:end] = [each + amount for each in free[start:end]]
+
+    for turn in range(500):
+        if turn < 250:
+            start = random.randrange(500)
+            booked.append((start, start + random.choice((1, 2, 3, 9, 90)), random.randint(1, 2)))
+            add(*booked[-1][:2], -booked[-1][2])
+        else:
+            add(*booked.pop(random.randrange(len(booked))))
+        amount, length = random.randint(1, 9), random.choice((1, 5, 30, 150))
+        after, latest = random.randrange(500), random.randrange(700)
+        starts = (t for t in range(after, latest + 1) if min(free[t : t + length]) >= amount)
+        assert profile.earliest(amount, length, after, latest) == next(starts, FOREVER)
+        assert profile.least(after, after + length) == min(free[after : after + length])
+        short = (t for t in range(after, 900) if free[t] < amount)
+        assert profile.first_short(amount, after) == next(short, FOREVER)
+        changes = [(t, free[t]) for t in range(900) if free[t] != (free[t - 1] if t else 9)]
+        assert profile.steps() == [(-FOREVER, 9), *changes]

@@ -1,0 +1,40 @@
+cimport cython
+
+from ccs.planner.profile cimport Profile, i64
+
+cdef i64 FOREVER
+
+
+@cython.final
+@cython.no_gc
+cdef class Booked:
+    cdef readonly object slot
+    cdef readonly i64 start, end
+    cdef readonly list claims
+
+    @cython.locals(profile=Profile, amount=i64)
+    cpdef void take(self)
+    @cython.locals(profile=Profile, amount=i64)
+    cpdef void give_back(self)
+
+
+@cython.final
+@cython.no_gc
+cdef class Move:
+    cdef readonly i64 at, old, new
+    cdef readonly tuple overtaken_by
+
+
+@cython.final
+cdef class Starts:
+    cdef dict _requests, _booked
+    cdef i64 _first
+    cdef bint _is_exact
+
+    cpdef void add(self, id, request, i64 start)
+    cpdef void discard(self, id, i64 start)
+    cpdef void clear(self)
+    @cython.locals(booked=Booked)
+    cpdef i64 first(self) except? -1
+    @cython.locals(booked=Booked)
+    cpdef list at(self, i64 now)

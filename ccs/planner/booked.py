@@ -1,0 +1,83 @@
+"""What the plan keeps for each booked slot."""
+
+from ccs.model.request import Request
+from ccs.model.slot import Slot
+from ccs.model.time import FOREVER, Instant
+from ccs.planner.pool import Claim
+
+
+class Booked:
+    """A slot, and what it takes of which profiles."""
+
+    __slots__ = ("claims", "end", "slot", "start")
+
+    def __init__(self, slot: Slot, claims: list[Claim]) -> None:
+        self.slot = slot
+        self.start = slot.start
+        self.end = slot.end
+        self.claims = claims
+
+    def take(self) -> None:
+        for profile, amount in self.claims:
+            profile.add(self.start, self.end, -amount)
+
+    def give_back(self) -> None:
+        for profile, amount in self.claims:
+            profile.add(self.start, self.end, amount)
+
+
+class Move:
+    """The last time that the start of an ordinary slot changed."""
+
+    __slots__ = ("at", "new", "old", "overtaken_by")
+
+    def __init__(
+        self, at: Instant, old: Instant, new: Instant, overtaken_by: tuple[int, ...]
+    ) -> None:
+        self.at = at
+        self.old = old
+        self.new = new
+        self.overtaken_by = overtaken_by
+
+
+class Starts:
+    """Keeps some waiting requests, and their first start, which every cycle asks for."""
+
+    __slots__ = ("_booked", "_first", "_is_exact", "_requests")
+
+    def __init__(self, requests: dict[int, Request], booked: dict[int, Booked]) -> None:
+        self._requests = requests
+        self._booked = booked
+        self._first = FOREVER
+        self._is_exact = True
+        """Otherwise `_first` is only a lower bound."""
+
+    def add(self, id: int, request: Request, start: Instant) -> None:
+        self._requests[id] = request
+        if start <= self._first:
+            self._first, self._is_exact = start, True
+
+    def discard(self, id: int, start: Instant) -> None:
+        if self._requests.pop(id, None) is not None and start == self._first:
+            self._is_exact = False
+
+    def clear(self) -> None:
+        self._requests.clear()
+        self._first, self._is_exact = FOREVER, True
+
+    def first(self) -> Instant:
+        if not self._is_exact:
+            self._first, self._is_exact = FOREVER, True
+            for id in self._requests:
+                booked = self._booked[id]
+                self._first = min(self._first, booked.start)
+        return self._first
+
+    def at(self, now: Instant) -> list[Request]:
+        starting = []
+        if self._first <= now:
+            for id, request in self._requests.items():
+                booked = self._booked[id]
+                if booked.start == now:
+                    starting.append(request)
+        return starting

@@ -1,0 +1,20 @@
+cimport cython
+
+from ccs.planner.need cimport Need
+from ccs.planner.profile cimport i64
+
+cdef i64 FOREVER
+
+
+@cython.final
+cdef class Frontier:
+    cdef Need _need
+    cdef Frontier _near
+    cdef i64 _since, _now, _too_long_now
+    cdef list _lengths, _starts
+
+    @cython.locals(stair=Py_ssize_t, known=i64, before=i64, start=i64)
+    cpdef earliest(self, i64 length, i64 after, i64 latest)
+    cpdef bint has_room_now(self, i64 length, i64 now) except -1
+    cpdef void reopen(self, i64 until)
+    cdef void _rule_out(self, Py_ssize_t stair, length, start)

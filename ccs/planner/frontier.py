@@ -1,0 +1,68 @@
+"""What the searches for one need have ruled out during one pass.
+
+Within a pass capacity only shrinks, so no request can start before an earlier one that has the same
+need and is no longer. Each search begins there, and so passes over little that another has seen.
+"""
+
+from bisect import bisect_right
+
+from ccs.model.slot import Slot
+from ccs.model.time import FOREVER, Instant, Seconds
+from ccs.planner.need import Need
+
+
+class Frontier:
+    """Nothing of `_lengths[i]` or longer can start in [`_since`, `_starts[i]`). Both lists rise."""
+
+    __slots__ = ("_lengths", "_near", "_need", "_now", "_since", "_starts", "_too_long_now")
+
+    def __init__(self, need: Need) -> None:
+        self._near: Frontier | None = None
+        """For the time before `_since`, as of the last gap."""
+        self._need = need
+        self._since = self._now = -FOREVER
+        self._lengths: list[Seconds] = [0]
+        self._starts: list[Instant] = [-FOREVER]
+        self._too_long_now = FOREVER
+
+    def earliest(self, length: Seconds, after: Instant, latest: Instant) -> Slot | None:
+        """The same as the need would find."""
+        if after < self._since:
+            before = min(self._since - 1, latest)
+            if self._near is None:
+                slot = self._need.earliest(length, after, before)
+            else:
+                slot = self._near.earliest(length, after, before)
+            if slot is not None:
+                return slot
+        self._since = max(self._since, after)
+        stair = bisect_right(self._lengths, length)
+        known = self._starts[stair - 1]
+        slot = self._need.earliest(length, max(self._since, known), latest)
+        start = latest + 1 if slot is None else slot.start
+        if start > known:
+            self._rule_out(stair, length, start)
+        return slot
+
+    def has_room_now(self, length: Seconds, now: Instant) -> bool:
+        if now != self._now:
+            self._now, self._too_long_now = now, FOREVER
+        if length < self._too_long_now and self._need.earliest(length, now, now) is None:
+            self._too_long_now = length
+        return length < self._too_long_now
+
+    def reopen(self, until: Instant) -> None:
+        """A slot that ended then has moved away. What starts later gains nothing by that."""
+        self._since = max(self._since, until)
+        self._near = Frontier(self._need)
+        self._too_long_now = FOREVER
+
+    def _rule_out(self, stair: int, length: Seconds, start: Instant) -> None:
+        if self._lengths[stair - 1] == length:
+            stair -= 1
+        else:
+            self._lengths.insert(stair, length)
+            self._starts.insert(stair, start)
+        self._starts[stair] = start
+        while stair + 1 < len(self._starts) and self._starts[stair + 1] <= start:
+            del self._lengths[stair + 1], self._starts[stair + 1]

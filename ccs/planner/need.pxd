@@ -1,0 +1,35 @@
+cimport cython
+
+from ccs.planner.fit cimport Fit
+from ccs.planner.profile cimport i64
+
+cdef i64 FOREVER
+
+
+@cython.final
+cdef class _Seat:
+    cdef readonly Fit fit
+    cdef readonly i64 nodes, each, tasks, free_from
+    cdef tuple shares
+    cdef list claims
+
+    cdef inline i64 earliest(self, i64 length, i64 after, i64 latest) except? -1
+    cdef void take(self, i64 start, i64 end)
+
+
+@cython.final
+cdef class Need:
+    cdef readonly object fits, nodes, tasks, size
+    cdef readonly list claims
+    cdef list _seats
+    cdef i64 _seats_wanted
+
+    cpdef earliest(self, i64 length, i64 after, i64 latest)
+    @cython.locals(seat=_Seat)
+    cdef _Seat _seat_alone(self, Fit fit)
+    @cython.locals(seat=_Seat, best=_Seat, start=i64)
+    cdef _earliest_seat(self, i64 length, i64 after, i64 latest)
+    @cython.locals(seat=_Seat, wanted=i64, leap=i64, is_first_leap=bint)
+    cdef _earliest_seats(self, i64 length, i64 start, i64 latest)
+    @cython.locals(seat=_Seat)
+    cdef _slot_on(self, list seats, i64 start, i64 end)

@@ -1,0 +1,54 @@
+cimport cython
+
+from ccs.planner.booked cimport Booked
+from ccs.planner.frontier cimport Frontier
+from ccs.planner.need cimport Need
+from ccs.planner.plan cimport Plan
+from ccs.planner.profile cimport i64
+from ccs.planner.wants cimport Shape
+
+cdef i64 FOREVER, HORIZON, _FEW
+cdef object _RUNNING
+
+
+@cython.final
+cdef class Pass:
+    cdef readonly Plan plan
+    cdef readonly list order
+    cdef readonly i64 now, wake_at
+    cdef readonly dict blocked
+    cdef readonly bint has_moved
+    cdef bint _lift, _repeatable
+    cdef Py_ssize_t _next, _scanned, _hindrance
+    cdef i64 _started, _until
+    cdef set _visited, _not_now, _overtaken
+    cdef dict _frontiers, _found, _parents_end
+    cdef object _only, _likes
+
+    cpdef void reach(self, request)
+    @cython.locals(plan=Plan, position=Py_ssize_t)
+    cpdef void reach_starts(self)
+    cdef bint _may_have_starts(self) except -1
+    @cython.locals(plan=Plan, shape=Shape)
+    cdef bint _could_start(self, request, set too_large) except -1
+    cdef void _step_ahead(self)
+    cdef _step(self)
+    @cython.locals(plan=Plan, shape=Shape)
+    cdef void _place(self, request)
+    @cython.locals(shape=Shape)
+    cdef void _move_up(self, request)
+    @cython.locals(frontier=Frontier)
+    cdef void _left_a_gap(self, i64 end)
+    @cython.locals(plan=Plan)
+    cdef Shape _shape_of(self, request)
+    @cython.locals(frontier=Frontier, now=i64, length=i64, latest=i64, due=i64)
+    cdef _slot_of_shape(self, request, Shape shape)
+    @cython.locals(plan=Plan, need=Need, old=Booked, now=i64, length=i64, latest=i64, due=i64, end_by=i64)
+    cdef void _move_shape_up(self, request, Shape shape)
+    @cython.locals(order=list, overtaken=set, goal=Shape, shape=Shape, is_lifted=bint)
+    cdef void _overtake(self, target)
+    @cython.locals(plan=Plan, need=Need)
+    cdef bint _is_over_in_time(self, request, Shape shape) except -1
+    @cython.locals(frontier=Frontier)
+    cdef Frontier _frontier(self, Need need)
+    cdef i64 _due_at(self, request) except? -1
