@@ -42,7 +42,8 @@ class Finding:
 
 def examine(home: Home) -> list[Finding]:
     """Starts and stops nothing."""
-    findings = [Finding("python", "ok", f"{platform.python_version()}, {sys.executable}"), _kernel()]
+    python = Finding("python", "ok", f"{platform.python_version()}, {sys.executable}")
+    findings = [python, _kernel()]
     if sys.platform != "linux":
         fix = "Run it in a Linux machine or container. `ccs simulate` works here."
         return [*findings, Finding("system", "problem", "An island needs Linux.", fix)]
