@@ -15,8 +15,9 @@ from pathlib import Path
 import click
 
 import ccs
-from benchmarks import backfill, latency, size, throughput
+from benchmarks import backfill, latency, planning, size, throughput
 from benchmarks.figure import Figure, Row
+from ccs import kernel
 
 ROWS: dict[str, Row] = {
     "jobs": throughput.jobs,
@@ -24,6 +25,7 @@ ROWS: dict[str, Row] = {
     "start": latency.start,
     "reads": latency.reads,
     "cli": latency.cli,
+    **planning.ROWS,
     "island": size.island,
     "agents": size.agents,
     "early-finish": backfill.early_finish,  # Last, since Slurm takes minutes for it.
@@ -67,7 +69,9 @@ def main(rows: Sequence[str], scale: float, patience: int) -> None:
     # As pip leaves it. Or each new process would be measured compiling.
     compileall.compile_dir(Path(ccs.__file__).parent, quiet=2)
     for name in [name for name in os.environ if name.startswith("CCS_")]:
-        del os.environ[name]
+        if name != "CCS_KERNEL":
+            del os.environ[name]
+    print(f"The planner is {'compiled' if kernel.built() else 'NOT compiled'}.", file=sys.stderr)
     signal.signal(signal.SIGALRM, _give_up)
     _show(["What", "Target", "ccs", "Peer", "Ratio", "Result"])
     print("|---" * 6 + "|")
