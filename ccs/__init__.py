@@ -7,6 +7,10 @@ use, so that importing a part of ccs never loads gRPC.
 import importlib
 from typing import TYPE_CHECKING
 
+from ccs import kernel as _kernel
+
+_kernel.prefer_compiled()
+
 if TYPE_CHECKING:
     from ccs.client.access import Account, AuditEntry, Budget, Identity, Token
     from ccs.client.accounting import Total, Usage
