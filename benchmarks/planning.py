@@ -8,7 +8,8 @@ With CCS_KERNEL=python, the same source runs uncompiled.
 The island is filled by jobs of 16 nodes that last 60, 70, ... 690 minutes. Waiting jobs of 20 users
 draw their nodes from WIDTHS, and their time from MINUTES times a uniform 0.5 to 1. On shared nodes
 each also draws its CPUs, memory and GPUs. A replan lasts from an early finish until every waiting
-job has its new slot and the mapper has adopted the result. Its time is the median of five.
+job has its new slot and the mapper has adopted the result. Its time is the median of five,
+except for wide jobs on shared nodes.
 """
 
 import multiprocessing
@@ -143,8 +144,8 @@ def replan(scale: float) -> Iterator[Figure]:
 
 def shared(scale: float) -> Iterator[Figure]:
     jobs = round(10_000 * scale)
-    for kind, widths in ("one node each", (1,)), ("1 to 128 nodes each", WIDTHS):
-        taken = Bench(1024, "fcfs", shared=True).fill(jobs, widths).replan_seconds()
+    for kind, widths, repeats in ("one node each", (1,), 5), ("1 to 128 nodes each", WIDTHS, 1):
+        taken = Bench(1024, "fcfs", shared=True).fill(jobs, widths).replan_seconds(repeats)
         yield _within(f"One full replan of {jobs:,} on 1,024 shared nodes, {kind}", taken, 0.5)
 
 

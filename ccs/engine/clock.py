@@ -45,6 +45,8 @@ class Agenda:
                 self._queue.add((due, request.id))
 
     def due(self, now: Instant) -> list[int]:
+        if self.first > now:
+            return []
         return [id for _, id in self._queue.irange(maximum=(now + 1, 0))]
 
 
@@ -93,12 +95,16 @@ def on_clock(cycle: Cycle, due: Iterable[int]) -> None:
         if request := plan.requests.get(id):
             cycle.decisions.changed[id] = request
             _keep_appointment(cycle, request)
-    for end, id in list(plan.ends.irange(maximum=(now, 0))):
+    for end, id in list(plan.ends.irange(maximum=(now, 0))) if _is_late(plan, now) else ():
         _overstay(cycle, plan.requests[id], end)
     if plan.away and (over := plan.away.keys() - under_maintenance(plan)):
         reason = min(plan.away.pop(name) for name in over)
         nodes.on_nodes_down(cycle, NodesDown(tuple(over), reason))
     launch_ready(cycle)
+
+
+def _is_late(plan: Plan, now: Instant) -> bool:
+    return bool(plan.ends) and plan.ends[0][0] < now
 
 
 def watch_idleness(cycle: Cycle) -> None:

@@ -47,7 +47,7 @@ class Demands:
 
     def of(self, job: Job) -> Demand:
         if self._bare:
-            return Demand(nodes=job.cpus)
+            return Demand(nodes=job.cpus, partition=_BARE.name)
         partition = job.partition if job.partition in self._partitions else None
         if not (job.nodes or job.memory_mib or job.gpus):
             return Demand(tasks=job.cpus, partition=partition)

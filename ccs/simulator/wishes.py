@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import lru_cache, partial
 from typing import Final
 
 from ccs.model.limits import MAX_COUNT, MAX_DURATION
@@ -12,20 +13,22 @@ from ccs.model.time import Seconds
 from ccs.simulator.machine import Demands
 from ccs.simulator.scenario import Arrival, Scenario, Wish
 
+_MOST_KINDS: Final = 10_000
+
 
 class Wishes:
     def __init__(self, scenario: Scenario, island: Island) -> None:
         self._scenario = scenario
         self._island = island
         self._demands = Demands(island)
+        self._plain = lru_cache(_MOST_KINDS)(partial(Terms, requeue=MAX_COUNT))
+        """Users repeat themselves, and terms take long to check."""
 
     def terms(self, arrival: Arrival, done: Seconds = 0) -> Terms:
         """`done` is what the job has behind it, in checkpoints."""
         job = arrival.job
         early = job.submit if arrival.at < job.submit else None
-        plain = Terms(
-            self._demands.of(job), job.estimate - done, not_before=early, requeue=MAX_COUNT
-        )
+        plain = self._plain(self._demands.of(job), job.estimate - done, not_before=early)
         change = _CHANGES.get(arrival.wish)
         return change(self, plain, arrival) if change else plain
 
