@@ -65,6 +65,7 @@ _FILE = Parsed("file", _writable)
 @log_options
 @click.option("--repeats", type=click.IntRange(1), default=1, metavar="N", help="With N seeds.")
 @click.option("--check", is_flag=True, help="Verify the rules after every event. Slow.")
+@click.option("--no-forecasts", is_flag=True, help="Leave out expected starts. Faster.")
 @click.option("--workers", type=click.IntRange(1), metavar="N", help="Replays at once (all cores).")
 @click.option(
     "--by",
@@ -90,6 +91,7 @@ def simulate(
     seed: int,
     repeats: int,
     check: bool,
+    no_forecasts: bool,
     workers: int | None,
     by: Sequence[str],
     report: Path | None,
@@ -149,7 +151,10 @@ def simulate(
     for each in range(seed, seed + repeats):
         if generated and each != seed:
             workload, _ = load(logs, limit, skip_broken, each, processors)
-        runs += (Run(workload, replace(one, seed=each), island, check) for one in scenarios)
+        runs += (
+            Run(workload, replace(one, seed=each), island, check, not no_forecasts)
+            for one in scenarios
+        )
 
     with progress_bar(sum(len(run.workload.jobs) for run in runs)) as progress:
         results = simulate_all(runs, workers, progress)

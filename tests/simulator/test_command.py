@@ -1,7 +1,6 @@
 import hashlib
 import json
 import subprocess
-import sys
 from xml.etree import ElementTree
 
 import pytest
@@ -129,8 +128,9 @@ def test_bad_input_is_told_the_way_out(ccs, tmp_path, line, way_out):
     assert way_out in ccs(f"simulate {line}", status=2).stderr
 
 
-def test_the_benchmark_prints_a_row_for_each_rival(pytestconfig):
-    script = pytestconfig.rootpath / "benchmarks" / "replanning.py"
-    output = subprocess.check_output([sys.executable, script, "--limit", "40"], text=True)
-    assert output.count("conservative") == 2
-    assert "jobs/s" in output
+def test_a_replay_without_forecasts_has_the_same_waits(ccs):
+    line = "simulate synthetic --limit 150 --load 2 --json"
+    told, untold = (json.loads(ccs(line + more).stdout) for more in ("", " --no-forecasts"))
+    assert untold["mean_wait"] == told["mean_wait"] > 0
+    assert told["expected_start_error"] > 0
+    assert untold["expected_start_error"] is untold["expected_range_coverage"] is None
