@@ -49,7 +49,9 @@ class Field:
         for value in values:
             if self.choices is not None and value not in self.choices:
                 choices = listing(filter(None, self.choices), 20)
-                raise InvalidInput(f"{self.name} cannot be {value[:80]!r}. It can be {choices}.")
+                raise InvalidInput(
+                    f"{self.name} cannot be {value[:80]!r}. The choices are {choices}."
+                )
         return values if self.many else "".join(values[-1:])
 
 

@@ -11,7 +11,7 @@ import sys
 import tempfile
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from ccs.sessions import streams
 from ccs.sessions.registration import MARK, REPEAT_BYTES, Registration
@@ -75,37 +75,51 @@ class _Log:
 
 async def _serve(brief: Brief, directory: Path) -> int:
     secret, address = secrets.token_hex(32), str(directory / "app.sock")
-    (directory / "run").write_bytes(os.fsencode(brief.script))
-    (directory / "input").write_text(json.dumps(brief.document))
-    variables = {"CCS_SESSION_SOCKET": address, "CCS_SESSION_SECRET": secret}
-    with (directory / "input").open() as document:
-        app = await asyncio.create_subprocess_exec(
-            *_interpreter(brief.script),
-            directory / "run",
-            stdin=document,
-            stdout=asyncio.subprocess.PIPE,
-            stderr=asyncio.subprocess.STDOUT,
-            env=os.environ | variables | {"CCS_PYTHON": sys.executable},
-            limit=REPEAT_BYTES,
-        )
-    assert app.stdout
-    log, stopped = _Log(secret), asyncio.Event()
-    logging = asyncio.create_task(log.take_from(app.stdout))
+    loop, log = asyncio.get_running_loop(), _Log(secret)
     # The cluster signals the app too. We stay to clear up after it.
-    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopped.set)
-    deadline, is_up = asyncio.get_running_loop().time() + brief.patience, False
-    while app.returncode is None:  # `wait` would also wait for whatever has inherited its output.
-        if not is_up and (is_up := _answers(address)):
+    loop.add_signal_handler(signal.SIGTERM, lambda: None)
+    # With asyncio's own pipe, `wait` would also wait for whatever has inherited it.
+    pipe, output = os.pipe(), asyncio.StreamReader(REPEAT_BYTES)
+    with open(pipe[0], "rb") as ours, open(pipe[1], "wb") as theirs:
+        reading, _ = await loop.connect_read_pipe(
+            lambda: asyncio.StreamReaderProtocol(output), ours
+        )
+        logging = asyncio.create_task(log.take_from(output))
+        variables = {"CCS_SESSION_SOCKET": address, "CCS_SESSION_SECRET": secret}
+        app = await _start(brief, directory, variables, theirs)
+        theirs.close()
+        deadline, is_late = loop.time() + brief.patience, False
+        while app.returncode is None and not _answers(address):
+            if is_late := loop.time() > deadline:
+                app.kill()
+                break
+            await asyncio.sleep(0.05)
+        if app.returncode is None and not is_late:
             host, port = await _listen(brief, address) if brief.identity else ("", 0)
             python, attempt = sys.executable, int(os.environ.get("CCS_ATTEMPT", 1))
             log.register(Registration(secret, address, brief.path, python, attempt, host, port))
-        if not is_up and asyncio.get_running_loop().time() > deadline:
-            app.kill()
-            print(f"The app did not listen on $CCS_SESSION_SOCKET within {brief.patience} s.")
-            return 1
-        await asyncio.sleep(0.5 if is_up and not stopped.is_set() else 0.05)
-    await asyncio.wait([logging], timeout=1)
-    return app.returncode if app.returncode >= 0 else 128 - app.returncode
+        status = await app.wait()
+        await asyncio.wait([logging], timeout=1)
+        reading.close()
+    if is_late:
+        print(f"The app did not listen on $CCS_SESSION_SOCKET within {brief.patience} s.")
+    return status if status >= 0 else 128 - status
+
+
+async def _start(
+    brief: Brief, directory: Path, variables: dict[str, str], output: IO[bytes]
+) -> asyncio.subprocess.Process:
+    (directory / "run").write_bytes(os.fsencode(brief.script))
+    (directory / "input").write_text(json.dumps(brief.document))
+    with (directory / "input").open() as document:
+        return await asyncio.create_subprocess_exec(
+            *_interpreter(brief.script),
+            directory / "run",
+            stdin=document,
+            stdout=output,
+            stderr=output,
+            env=os.environ | variables | {"CCS_PYTHON": sys.executable},
+        )
 
 
 def _interpreter(script: str) -> list[str]:

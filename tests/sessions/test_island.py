@@ -43,7 +43,9 @@ def running(island):
     words = ("start", "asks", "--answer", "word=$(touch pwned); 'x")
     with opened(*words, env=island.env, cwd=island.workdir) as link:
         sessions = Sessions(island.client())
-        yield link, sessions, sessions.list()[-1]
+        yield link, sessions, (up := sessions.list()[-1])
+    sessions.stop(up)
+    island.client().wait(up.job, 60)
 
 
 def test_the_link_leads_to_the_app_which_has_the_answers_as_data(running):
@@ -153,6 +155,8 @@ def test_the_end_of_a_session_closes_its_link_and_leaves_nothing(island):
         ("extends = echo", {"transform": "#!/bin/sh\necho Not today >&2; false"}, (), "Not today"),
         ("extends = echo", {"form__html": "<input name=a required>"}, (), "--answer a=VALUE"),
         ("extends = echo", {}, ("--answer", "b=1"), "has a field 'b'"),
+        ("", {"run": "sleep 99 &\necho No licence.; exit 3"}, (), "has failed: No licence."),
+        ("", {"run": "#!/absent"}, (), "The app cannot run"),
         ("", {}, (), "has no run script"),
     ],
 )
