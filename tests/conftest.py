@@ -1,6 +1,7 @@
 import contextlib
 import os
 import pwd
+import signal
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
@@ -10,6 +11,11 @@ import pytest
 
 from tests.harness import CCS, LiveIsland, install_into
 from tests.needs import need
+
+
+def pytest_configure() -> None:
+    # A shell's & has it ignored, which every process that a test starts would inherit.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:

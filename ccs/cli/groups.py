@@ -17,7 +17,7 @@ class LazyGroup(click.Group):
         self._modules = {name: row[0] for rows in sections.values() for name, row in rows.items()}
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self._modules)
+        return [name for rows in self._sections.values() for name, row in rows.items() if row[1]]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self._modules:

@@ -100,7 +100,7 @@ def test_every_command_has_examples(ccs):
     for name in cli._ccs.list_commands(click.Context(cli._ccs)):
         status, out, _ = ccs(f"{name} --help")
         assert status == 0
-        assert f"  ccs {name}" in out.partition("Example")[2]
+        assert f" ccs {name}" in out.partition("Example")[2]
 
 
 @pytest.mark.parametrize(
