@@ -60,11 +60,22 @@ def load(client: ccs.Client, requests: int) -> None:
 
 
 def measure(page: Page) -> float:
+    """The mean length of a frame. The page's CPU time says more on a machine that is busy."""
+    tools = page.context.new_cdp_session(page)
+    tools.send("Performance.enable", {"timeDomain": "threadTicks"})
+
+    def cpu_seconds() -> float:
+        metrics = tools.send("Performance.getMetrics")["metrics"]
+        return next(it["value"] for it in metrics if it["name"] == "TaskDuration")
+
+    began = cpu_seconds()
     frames, paintings = page.evaluate(GESTURE)
+    cpu = 1000 * (cpu_seconds() - began) / len(frames)
     slow = statistics.quantiles(frames, n=20)[-1]
     print(
         f"{page.evaluate(DRAWN):6,} bars: frames {statistics.median(frames):.1f} ms (median), "
-        f"{slow:.1f} ms (95%); bars painted anew every {statistics.median(paintings):.0f} ms"
+        f"{slow:.1f} ms (95%), {cpu:.1f} ms of the page's CPU; "
+        f"bars painted anew every {statistics.median(paintings):.0f} ms"
     )
     return statistics.mean(frames)
 

@@ -46,7 +46,8 @@ async def _create(request: Request) -> Response:
                 "out": [str(folder / "results")],
                 "web": str(request.base_url).rstrip("/"),
                 "mail": given.get("mail", True),
-                "pilots": {"background": "background" in given},
+                "pilots": {"background": "background" in given}
+                | {key: given[key] for key in ("partition", "account") if key in given},
                 "steps": [step | _split(given, source)],
             }
             campaign = await client_of(request).campaigns.create(description, directory=base)

@@ -9,6 +9,7 @@ from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 
 from ccs.client import wording
+from ccs.client.aio import AsyncClient
 from ccs.client.facts import facts
 from ccs.client.results import Refused
 from ccs.model.states import State
@@ -74,6 +75,7 @@ async def _output(request: Request) -> Response:
     client, data = client_of(request), b""
     record = await client.get(request.path_params["id"])
     if record.attempt:
+        offset = await _near_the_end(client, record.label, offset)
         async for piece in client.output(record.label, offset=offset):
             if len(data := data + piece) >= _OUTPUT_BYTES:
                 break
@@ -86,6 +88,23 @@ async def _output(request: Request) -> Response:
         "X-CCS-More": "now" if not is_all else "never" if record.state.is_final else "later",
     }
     return Response(text, headers=headers, media_type="text/plain")
+
+
+async def _near_the_end(client: AsyncClient, job: str, offset: int) -> int:
+    """`offset`, or a later one if more follows than a page shows. The API tells no size."""
+
+    async def reaches(place: int) -> bool:
+        async for _ in client.output(job, offset=place):
+            return True
+        return False
+
+    low, step = offset, _OUTPUT_BYTES
+    while await reaches(low + step):
+        low, step = low + step, 2 * step
+    while low > offset and step > _OUTPUT_BYTES // 4:
+        step //= 2
+        low += step if await reaches(low + step) else 0
+    return max(offset, low - _OUTPUT_BYTES // 2)
 
 
 async def _whole_output(request: Request) -> Response:

@@ -39,6 +39,18 @@ def test_names_and_output_stay_text(site, client):
     assert site.get(f"{id}/output.txt").body == b"<b>\xc3\xa9\xff"
 
 
+def test_of_a_long_output_a_page_reads_only_the_end(site, client):
+    job = client.wait(client.submit(["seq", "1500000"], time="5m", chdir=site.island.workdir))
+    reply = site.get(f"/requests/{job.id}/output")
+    whole = (site.island.workdir / f"ccs-{job.id}.out").read_bytes()
+    assert (int(reply.headers["x-ccs-offset"]), reply.headers["x-ccs-more"]) == (
+        len(whole),
+        "never",
+    )
+    assert len(reply.body) >= 200_000
+    assert whole.endswith(reply.body)
+
+
 def test_a_list_is_filtered_and_paged_from_the_newest(site, client):
     first = client.submit(["true"], name="Sweep.é", array="1-130", hold=True).id
     client.submit(["true"], name="sweepxé", hold=True, label={"name": "sweep.é"})
