@@ -38,7 +38,8 @@ def extensions() -> list[Extension]:
         Extension(f"ccs.{module.replace('/', '.')}", [f"ccs/{module}.py"])
         for module in kernel["modules"]()
     ]
-    translated = cythonize(sources, build_dir="build", compiler_directives=DIRECTIVES, quiet=True)
+    work = f"build/{DIRECTORY.name}"  # Cython goes by times, which a copy of older source keeps.
+    translated = cythonize(sources, build_dir=work, compiler_directives=DIRECTIVES, quiet=True)
     return [
         Extension(
             ".".join(DIRECTORY.parts) + extension.name.removeprefix("ccs"),

@@ -9,7 +9,8 @@ The island is filled by jobs of 16 nodes that last 60, 70, ... 690 minutes. Wait
 draw their nodes from WIDTHS, and their time from MINUTES times a uniform 0.5 to 1. On shared nodes
 each also draws its CPUs, memory and GPUs. A replan lasts from an early finish until every waiting
 job has its new slot and the mapper has adopted the result. Its time is the median of five,
-except for wide jobs on shared nodes.
+except for wide jobs on shared nodes. The jobs are plain: one with a limit, a licence, a parent or a
+time of its own is searched for more slowly.
 """
 
 import multiprocessing
@@ -117,7 +118,9 @@ class Bench:
             self.now += 1
             _, id = self.engine.plan.ends[-1]
             taken.append(cpu_seconds(self.replan, Finished(id, 1)))
-        assert all(request.slot for request in self.engine.plan.waiting)
+        plan = self.engine.plan
+        assert not self.engine.tail
+        assert len(plan.booked) == len(plan.requests)
         return statistics.median(taken)
 
 
@@ -215,7 +218,8 @@ def simulate(scale: float) -> Iterator[Figure]:
     """Without a download. The target is for real logs, beside pyss: see `main`."""
     jobs = round(10_000 * scale)
     taken = cpu_seconds(_conservative, synthetic(jobs))
-    yield Figure(f"`simulate`, conservative, {jobs:,} synthetic jobs", "", seconds(taken))
+    what = f"`simulate --no-forecasts`, conservative, {jobs:,} synthetic jobs"
+    yield Figure(what, "", seconds(taken), "pyss: skipped, see `benchmarks.planning`")
 
 
 def _conservative(workload: Workload) -> None:
@@ -228,7 +232,8 @@ def beside_pyss(path: str, pyss: str | None) -> Figure:
     began = time.process_time()
     _conservative(workload := read_log([path]))
     taken = time.process_time() - began
-    what, target = f"`simulate`, conservative, {workload.name}", "5 times as fast as pyss"
+    what = f"`simulate --no-forecasts`, conservative, {workload.name}"
+    target = "5 times as fast as pyss"
     if not pyss:
         return Figure(what, target, seconds(taken), "pyss: skipped, as --pyss is not given")
     processors = processors_of(workload)
