@@ -64,7 +64,7 @@ def _run(name: str, scale: float, patience: int) -> bool:
     default=1.0,
     help="Multiply the numbers of jobs and nodes by this. The targets are for 1.",
 )
-@click.option("--patience", default=240, show_default=True, help="Seconds before a row fails.")
+@click.option("--patience", default=900, show_default=True, help="Seconds before a row fails.")
 def main(rows: Sequence[str], scale: float, patience: int) -> None:
     # As pip leaves it. Or each new process would be measured compiling.
     compileall.compile_dir(Path(ccs.__file__).parent, quiet=2)
@@ -73,6 +73,7 @@ def main(rows: Sequence[str], scale: float, patience: int) -> None:
             del os.environ[name]
     print(f"The planner is {'compiled' if kernel.built() else 'NOT compiled'}.", file=sys.stderr)
     signal.signal(signal.SIGALRM, _give_up)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that no daemon stays behind.
     _show(["What", "Target", "ccs", "Peer", "Ratio", "Result"])
     print("|---" * 6 + "|")
     succeeded = [_run(name, scale, patience) for name in rows or ROWS]

@@ -63,8 +63,8 @@ def _ccs(nodes: int, running: list[Job], waiting: list[Job]) -> list[float]:
         def finish_early(starts: Callable[[], dict[int, float]]) -> float:
             time.sleep(0.5)
             before, began = starts(), time.perf_counter()
-            client.wait(client.cancel(endings.pop()))
-            client.why(jobs[-1])  # It is answered only from a complete plan.
+            ended = client.wait(client.cancel(endings.pop()))
+            client.why(ended)  # Any such question is answered only from a complete plan.
             after, length = starts(), time.perf_counter() - began
             assert all(after.values()), "a job has no start"
             assert after != before, "the finish has moved nothing"

@@ -28,7 +28,7 @@ def island(scale: float) -> Iterator[Figure]:
             size = {"nodes": job.nodes, "time": f"{job.minutes}m"}
             last = client.submit(["true"], array=range(_ARRAY), **size)
         client.why(last)
-        what = f"{arrays * _ARRAY:,} jobs on {nodes:,} emulated nodes"
+        what = f"{arrays * _ARRAY:,} jobs in arrays of {_ARRAY}, on {nodes:,} emulated nodes"
         gigabytes = sum(it.memory_info().rss for it in sites.daemons(live).values()) / 1e9
         memory = f"{1000 * gigabytes:.0f} MB"
         yield Figure(f"{what}: all daemons' memory", "1 GB", memory, shortfall=gigabytes)

@@ -91,7 +91,14 @@ def _beside_slurm(
         return Figure(what, target, rate(ours), absent)
     theirs = measure(*arguments)
     ratio = ours / theirs
-    return Figure(what, target, rate(ours), f"Slurm: {rate(theirs)}", times(ratio), factor / ratio)
+    return Figure(
+        what,
+        target,
+        rate(ours),
+        f"Slurm, by `sbatch`: {rate(theirs)}",
+        times(ratio),
+        factor / ratio,
+    )
 
 
 def _slurm_jobs(count: int) -> float:
@@ -105,4 +112,4 @@ def _slurm_jobs(count: int) -> float:
 def _slurm_submits(nodes: int, work: list[Job]) -> float:
     with sites.live_slurm(nodes, "defer") as slurm:
         sites.sbatch_all(slurm, [Job(nodes, 60)])
-        return len(work) / sites.timed(lambda: sites.sbatch_all(slurm, work, at_once=8))
+        return len(work) / sites.timed(lambda: sites.sbatch_all(slurm, work, at_once=_CLIENTS))

@@ -51,7 +51,7 @@ class Database:
         return self._transaction(writing=False)
 
     def rows(self, query: Executable, **values: object) -> Sequence[Row]:
-        """One statement sees one committed state anyway, so this begins no transaction."""
+        """One statement sees one committed state anyway, so the database is sent no BEGIN."""
         with self._lock:
             if (connection := self._connection) is not None and not connection.in_transaction():
                 try:
