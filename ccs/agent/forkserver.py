@@ -125,7 +125,7 @@ def _be_shepherd(attempts: Path, name: bytes, fifos: list[int], door: socket.soc
         processes.close_all_but(door.fileno(), *fifos)
         cpus = os.sched_getaffinity(0)
         while name and herd(AttemptDirectory(attempts / name.decode()), *fifos):
-            processes.close_all_but(door.fileno())
+            processes.close_all_but(door.fileno(), *processes.of_libraries)
             os.chdir("/")
             os.sched_setaffinity(0, cpus)
             name, fifos = _wait_as_spare(door)

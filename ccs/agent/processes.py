@@ -6,7 +6,7 @@ import resource
 import signal
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from ccs.agent.syscalls import libc
@@ -18,6 +18,9 @@ _PRIME = 54_043_195_528_445_869
 _BRANDS = range(2**62, 2**62 + 2**56)
 _UNBRANDED = resource.getrlimit(_RLIMIT_LOCKS)
 _NOISE_KIB = 512
+
+of_libraries: set[int] = set()
+"""Descriptors that C code holds. Closed, their numbers would lead it to the next job's files."""
 
 
 def become_shepherd(attempt: Path) -> None:
@@ -55,10 +58,20 @@ def adopt_orphans(own_name: bytes) -> None:
 def close_all_but(*kept: int) -> None:
     """Apart from stdin, stdout and stderr."""
     signal.set_wakeup_fd(-1)
-    for descriptor in map(int, os.listdir("/proc/self/fd")):
-        if descriptor > 2 and descriptor not in kept:
-            with contextlib.suppress(OSError):  # It was the listing's own.
-                os.close(descriptor)
+    for descriptor in _descriptors() - {0, 1, 2, *kept}:
+        with contextlib.suppress(OSError):  # A file system may report a failed write only now.
+            os.close(descriptor)
+
+
+@contextlib.contextmanager
+def calling_libraries() -> Iterator[None]:
+    """Note what they keep open, as NSS modules do their sockets."""
+    ours = _descriptors() - of_libraries
+    try:
+        yield
+    finally:
+        of_libraries.clear()
+        of_libraries.update(_descriptors() - ours)
 
 
 def exterminate(attempt: Path, kill_cgroup: Callable[[], None], seconds: float) -> bool:
@@ -128,6 +141,13 @@ def send(pids: Iterable[int], *signals: int) -> None:
 def _brand(attempt: Path) -> int:
     """Without hashlib, whose OpenSSL would make each fork dearer."""
     return _BRANDS.start + int.from_bytes(bytes(attempt)) % _PRIME
+
+
+def _descriptors() -> set[int]:
+    """Without the one that the listing itself takes."""
+    listing = os.open("/proc/self/fd", os.O_RDONLY)
+    os.close(listing)  # So its number is the lowest free one, and is taken again.
+    return set(map(int, os.listdir("/proc/self/fd"))) - {listing}
 
 
 def _listed_children(pid: int) -> list[int]:

@@ -132,7 +132,9 @@ class _Shepherd:
 
     def _move_in(self) -> None:
         node = self._job.node
-        self._launcher = Launcher(look_up(self._job.user, node), self._cgroup)
+        if self._job.user:
+            with processes.calling_libraries():
+                self._launcher = Launcher(look_up(self._job.user, node), self._cgroup)
         try:
             self._cgroup.create()
             self._handouts.create(self._launcher.user)
