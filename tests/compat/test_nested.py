@@ -11,7 +11,8 @@ import psutil
 import pytest
 
 from tests.harness import wait_for
-from tests.peers.slurm import PATH, Slurm
+from tests.peers.namespace import PATH
+from tests.peers.slurm import Slurm
 
 SESSION = """\
 ccs nodes --json > nodes.json

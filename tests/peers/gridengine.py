@@ -3,96 +3,49 @@
 Import the fixture `gridengine` into a test module, which then shares one cell.
 """
 
-import contextlib
 import os
 import re
-import signal
-import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
-import psutil
 import pytest
 
 from tests.harness import wait_for
 from tests.needs import need
+from tests.peers.namespace import PATH, Namespaced
 
 _SHARE, _LIB = Path("/usr/share/gridengine"), Path("/usr/lib/gridengine")
-_PREPARE = """hostname localhost && ip link set lo up && ip address add 127.0.0.2/8 dev lo &&
-echo && exec cat"""
+_IN_THE_FOREGROUND = ("env", "SGE_ND=1")
 
 
-class GridEngine:
-    """One host, `localhost`, with 4 slots in the queue `main` and the environment `smp`.
-
-    `run` runs any program inside the namespace, in `workdir`.
-    """
+class GridEngine(Namespaced):
+    """One host, `localhost`, with 4 slots in the queue `main` and the environment `smp`."""
 
     def __init__(self, directory: Path) -> None:
         for program in ("sge_qmaster", "sge_execd", "qsub"):
             need((_LIB / program).exists(), "Debian's gridengine-master, -exec and -client")
-        need(os.geteuid() == 0, "root, for a network namespace")
-        self.home, self.workdir = directory / "cell", directory / "work"
-        self.workdir.mkdir(exist_ok=True)
-        self.env = {k: v for k, v in os.environ.items() if not k.startswith(("SGE_", "CCS_"))}
-        self.env |= {
+        self.home = directory / "cell"
+        env = {k: v for k, v in os.environ.items() if not k.startswith(("SGE_", "CCS_"))}
+        env |= {
             "SGE_ROOT": str(self.home),
             "SGE_CELL": "default",
             "SGE_QMASTER_PORT": "6444",
             "SGE_EXECD_PORT": "6445",
-            "PATH": "/usr/sbin:/usr/bin:/sbin:/bin",
+            "PATH": PATH,
         }
+        super().__init__(directory, env)
 
-    def __enter__(self) -> "GridEngine":
-        self._holder = subprocess.Popen(
-            ["unshare", "--net", "--uts", "sh", "-c", _PREPARE],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=self.env,
-        )
-        assert self._holder.stdout.readline(), "cannot make a network namespace"
-        self._namespace = os.readlink(f"/proc/{self._holder.pid}/ns/net")
-        assert self._namespace != os.readlink("/proc/self/ns/net")
-        self.enter = ["nsenter", "--net", "--uts", f"--target={self._holder.pid}"]
-        self._daemons: list[subprocess.Popen[bytes]] = []
-        try:
-            self._make_cell()
-            self._start("sge_qmaster")
-            wait_for(lambda: not self.run("qconf", "-sh", check=False).returncode, 60)
-            self._configure()
-            self._start("sge_execd")
-            wait_for(lambda: "main@" in self.run("qselect", "-l", "arch=*", check=False).stdout, 60)
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
+    def _boot(self) -> None:
+        self.run("hostname", "localhost")
+        self._make_cell()
+        self._start(*_IN_THE_FOREGROUND, "sge_qmaster")
+        wait_for(lambda: not self.run("qconf", "-sh", check=False).returncode, 60)
+        self._configure()
+        self._start(*_IN_THE_FOREGROUND, "sge_execd")
+        wait_for(lambda: "main@" in self.run("qselect", "-l", "arch=*", check=False).stdout, 60)
 
-    def __exit__(self, *exception: object) -> None:
-        wait_for(self._kill_all)
-        self._holder.communicate()
-        for daemon in self._daemons:
-            daemon.wait()
-        for log in self.home.rglob("messages"):  # pytest shows this if a test has failed.
-            print(f"--- {log}\n{log.read_text(errors='replace')[-3000:]}")
-
-    def run(
-        self,
-        *words: object,
-        input: str = "",
-        env: Mapping[str, str] | None = None,
-        check: bool = True,
-    ) -> subprocess.CompletedProcess[str]:
-        result = subprocess.run(
-            [*self.enter, *map(str, words)],
-            input=input,
-            capture_output=True,
-            text=True,
-            cwd=self.workdir,
-            env=self.env | dict(env or {}),
-            timeout=120,
-        )
-        assert not (check and result.returncode), result
-        return result
+    def _logs(self) -> Iterator[Path]:
+        return self.home.rglob("messages")
 
     def _make_cell(self) -> None:
         common = self.home / "default" / "common"
@@ -153,28 +106,6 @@ class GridEngine:
         editor.write_text(f"#!/bin/sh\nsed -i '{edits}' \"$1\" && touch -d '1 minute' \"$1\"\n")
         editor.chmod(0o755)
         return str(editor)
-
-    def _start(self, daemon: str) -> None:
-        quiet = subprocess.DEVNULL
-        self._daemons.append(
-            subprocess.Popen(
-                [*self.enter, daemon],
-                stdin=quiet,
-                stdout=quiet,
-                stderr=quiet,
-                env=self.env | {"SGE_ND": "1"},  # Stay in the foreground.
-            )
-        )
-
-    def _kill_all(self) -> bool:
-        """Jobs are no children of ours, but all that is in the namespace comes from us."""
-        found = False
-        for pid in psutil.pids():
-            with contextlib.suppress(OSError):
-                if os.readlink(f"/proc/{pid}/ns/net") == self._namespace:
-                    os.kill(pid, signal.SIGKILL)
-                    found = True
-        return not found
 
 
 def _with(text: str, **values: object) -> str:
