@@ -76,6 +76,7 @@ def test_a_csv_reads_the_same_however_it_was_saved(tmp_path, data):
         ('range = "1-2"\nglob = "*"', "not from both"),
         ("line = 1", 'Did you mean "lines"?'),
         ('range = "1-2"\nlines = 2', "nothing to split"),
+        ('[[steps]]\nname = "t"\ncommand = "cat <<E\\n{item}\\nE"', "in a here-document"),
         ('after = "s"', "No step above it is called 's'"),
         ('time = "2h"\n[pilots]\ntime = "1h"', "A task of 2h is too long for a pilot of 1h"),
         ('[[steps]]\nname = "t"\ncommand = "cat {inptu}"\nafter = "s"', "have no {inptu}"),

@@ -25,6 +25,11 @@ def run(command, directory, **values):
         ["sh", "-c", """: "it's" \\' # don't\nprintf %s "<$(printf %s {item})>" """],
         ["sh", "-c", 'printf %s "<$1>"', "sh", "{item}"],
         ["env", "A=1", "/bin/bash", "-o", "pipefail", "-ec", "printf '<%s>' {item} | cat"],
+        ["bash", "-euco", "pipefail", "printf '<%s>' {item}"],
+        ["bash", "-c", "+x", "-O", "extglob", "printf '<%s>' {item}"],
+        ["sh", "-c", 'printf %s "<`printf %s {item}`>"'],
+        ["sh", "-c", ": <<-'END'\n\tit's\n\tEND\nprintf '<%s>' {item}"],
+        ["bash", "-c", ": $((1 << 2)) <<<it\nprintf '<%s>' {item}"],
     ],
 )
 def test_a_value_reaches_the_command_as_data(command, tmp_path):

@@ -34,6 +34,8 @@ if TYPE_CHECKING:
 Ref: TypeAlias = int | Campaign
 
 _BATCH_BYTES = 1024 * 1024
+_BATCH_SECONDS = 60
+"""Checksums of large files take long, and the service drops a draft that has stopped growing."""
 _WAIT_SECONDS = 10.0
 _TASKS_AT_ONCE = 100_000
 
@@ -223,10 +225,12 @@ def _directory(path: StrPath | None) -> Path:
 
 def _batches(campaign: int, tasks: Iterator[pb.TaskSpec]) -> Iterator[pb.AddTasksRequest]:
     batch, size = pb.AddTasksRequest(campaign=campaign, first=1), 0
+    due = time.monotonic() + _BATCH_SECONDS
     for task in tasks:
         batch.tasks.append(task)
-        if (size := size + task.ByteSize() + 100) > _BATCH_BYTES:
+        if (size := size + task.ByteSize() + 100) > _BATCH_BYTES or time.monotonic() > due:
             yield batch
             first = batch.first + len(batch.tasks)
             batch, size = pb.AddTasksRequest(campaign=campaign, first=first), 0
+            due = time.monotonic() + _BATCH_SECONDS
     yield batch

@@ -230,6 +230,7 @@ def _check_placeholders(step: pb.Step, values: set[str]) -> None:
         if name in _OURS | fetched or difflib.get_close_matches(name.lower(), folded, cutoff=0.8):
             there = listing((f"{{{each}}}" for each in sorted(known)), 20)
             raise InvalidInput(f"These tasks have no {{{name}}}. They have {there}.")
+    template.fill(dict.fromkeys(known, b"0"))  # What no value can mend is refused now.
     if any("inputs" in names_in(word) and word != b"{inputs}" for word in step.command):
         raise InvalidInput(
             "{inputs} must be an argument by itself. For a shell, write: "

@@ -13,9 +13,11 @@ from ccs.model.errors import InvalidInput
 _PLACEHOLDER = re.compile(rb"\{\{([^{}]+)\}\}|(?<!\$)\{([^{}]+)\}")
 _SHELLS = {b"sh", b"bash", b"dash", b"ash", b"ksh", b"mksh", b"zsh", b"csh", b"tcsh", b"fish"}
 _TAKES_A_SCRIPT = re.compile(rb"-[a-zA-Z]*c[a-zA-Z]*")
-_TOKEN = {b"'": re.compile(rb"'"), b'"': re.compile(rb'\\.|\$\(\(?|"', re.DOTALL)}
-_UNQUOTED_TOKEN = re.compile(rb"""\\.|\(\(?|['")]|(?<!\S)#[^\n]*""", re.DOTALL)
-_CLOSES = {b"'": b"'", b'"': b'"', b"(": b")", b"((": b")"}
+_TAKES_A_NAME = re.compile(rb"[-+][a-zA-Z]*[oO][a-zA-Z]*")
+_HERE_DOCUMENT = re.compile(rb"""<<-?[ \t]*([^\s;|&<>()]+)""")
+_TOKEN = {b"'": re.compile(rb"'"), b'"': re.compile(rb'\\.|\$\(\(?|["`]', re.DOTALL)}
+_UNQUOTED_TOKEN = re.compile(rb"""\\.|\(\(?|['"`)\n]|<<+|(?<!\S)#[^\n]*""", re.DOTALL)
+_CLOSES = {b"'": b"'", b'"': b'"', b"`": b"`", b"(": b")", b"((": b")"}
 
 
 class Template:
@@ -69,7 +71,9 @@ def _scripts(command: Sequence[bytes]) -> Iterator[int]:
     """The shell need not come first: `env`, `nice` or `mpirun` may."""
     after_shell = after_flag = False
     for place, word in enumerate(command):
-        if after_flag and not word.startswith(b"-"):
+        if after_shell and _TAKES_A_NAME.fullmatch(command[place - 1]):
+            continue  # As in `-o pipefail`.
+        if after_flag and not word.startswith((b"-", b"+")):
             yield place
             after_shell = after_flag = False
         elif after_shell and _TAKES_A_SCRIPT.fullmatch(word):
@@ -78,15 +82,33 @@ def _scripts(command: Sequence[bytes]) -> Iterator[int]:
             after_shell = True
 
 
-def _reference(variable: bytes, value: bytes, before: bytes) -> bytes:
-    """One word with the variable's value, in whatever quotes the script has open."""
+def _left_open(before: bytes) -> list[bytes]:
+    """The quotes and brackets that are open at the end of this much of a script."""
     opened, place = [b""], 0
+    delimiters: list[bytes] = []
     while found := _TOKEN.get(opened[-1], _UNQUOTED_TOKEN).search(before, place):
         token, place = found[0].removeprefix(b"$"), found.end()
         if token == _CLOSES.get(opened[-1]):
             opened.pop()
         elif token in _CLOSES:
             opened += [token] * len(token)
+        elif b"((" not in opened and (here := _HERE_DOCUMENT.match(before, found.start())):
+            delimiters.append(here[1].translate(None, b"'\"\\"))
+        while token == b"\n" and delimiters:
+            last_line = re.compile(rb"^\t*%s\n" % re.escape(delimiters.pop(0)), re.MULTILINE)
+            if not (end := last_line.search(before, place)):
+                # It knows no quotes, and its reader may well take it for code.
+                raise InvalidInput(
+                    "A placeholder cannot stand in a here-document. "
+                    "Put it into a variable above: export name={item}"
+                )
+            place = end.end()
+    return opened
+
+
+def _reference(variable: bytes, value: bytes, before: bytes) -> bytes:
+    """One word with the variable's value, in whatever quotes the script has open."""
+    opened = _left_open(before)
     if b"((" in opened and opened[-1] in (b"(", b"(("):
         # Arithmetic takes no quotes, and bash would run what it finds in a subscript.
         if not re.fullmatch(rb"[-+]?\d+", value):
