@@ -59,16 +59,17 @@ class Driving:
         while not (answer := call(request)).dismissed:
             request.ClearField("news")
             request.error = ""
-            try:
-                request.news.extend(self._start(answer.pilots))
-                request.news.extend(self._end(answer.pilots))
-                if any(each.state == pb.PILOT_STATE_WANTED for each in answer.pilots):
-                    due = 0
-                if time.monotonic() >= due:
-                    request.news.extend(self._look(answer.pilots))
-                    due = time.monotonic() + poll_seconds
-            except CcsError as error:
-                request.error = str(error)
+            request.news.extend(self._start(answer.pilots))
+            is_due = bool(request.news) or time.monotonic() >= due
+            # A job that cannot be ended must not hide what becomes of the others.
+            for chore in (self._end, self._look) if is_due else (self._end,):
+                try:
+                    request.news.extend(chore(answer.pilots))
+                except CcsError as error:
+                    request.error = str(error)
+            if is_due:
+                due = time.monotonic() + poll_seconds
+            if request.error:
                 time.sleep(poll_seconds)
 
     def _start(self, pilots: Sequence[pb.Pilot]) -> Iterator[pb.PilotNews]:

@@ -8,6 +8,8 @@ import pytest
 from tests.campaigns.jobs import campaign_json, provenance, results, run_file
 from tests.harness import FOUR_NODES
 
+pytestmark = pytest.mark.slow
+
 WORKFLOWS = Path(__file__).parents[3] / "shared" / "workflows"
 
 WORD_COUNT = """
@@ -81,7 +83,6 @@ def test_an_input_moves_on_while_another_is_still_in_the_first_step(island):
     assert [task["tries"][0]["local"] for task in provenance(island, done)] == [0, 0, 1, 1]
 
 
-@pytest.mark.slow
 def test_a_step_can_be_a_job_of_several_nodes(island):
     run_file(
         island,
@@ -99,7 +100,6 @@ def test_a_step_can_be_a_job_of_several_nodes(island):
     assert results(island)["solve/mesh.out"] == "mesh\n3\n"
 
 
-@pytest.mark.slow
 def test_tasks_side_by_side_get_different_gpus(start_island):
     island = start_island(FOUR_NODES.replace("n[1-4]", "n1").replace("gpus = 0", "gpus = 2"))
     script = "touch {item}; until [ -e 1 -a -e 2 ]; do sleep 0.05; done; echo $CUDA_VISIBLE_DEVICES"
@@ -108,7 +108,6 @@ def test_tasks_side_by_side_get_different_gpus(start_island):
     assert sorted(results(island).values()) == ["0\n", "1\n"]
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(not WORKFLOWS.exists(), reason="needs real workflows")
 @pytest.mark.parametrize(
     "name", ["1000genome", "blast", "epigenomics", "montage", "rnaseq", "seismology"]
@@ -121,7 +120,6 @@ def test_real_workflows_replay_in_a_right_order(island, name):
     check_replay(island, path, {task[key]: task["parents"] for task in listed})
 
 
-@pytest.mark.slow
 def test_a_workflow_replays_in_a_right_order(island):
     parents = {f"t{n}": [f"t{p}" for p in range(n + 1, 31) if p % n == 0] for n in range(1, 31)}
     listed = [{"name": id, "parents": parents[id], "runtimeInSeconds": 100} for id in parents]

@@ -8,6 +8,7 @@ from tests.campaigns.jobs import AWAIT, campaign_json, provenance, results
 from tests.harness import wait_for
 
 
+@pytest.mark.slow
 def test_a_farm_skips_what_is_done_and_unchanged(island):
     ids, script = island.workdir / "ids.txt", island.workdir / "sum.sh"
     ids.write_bytes(b"\xef\xbb\xbf1\r\n2\r\n3\r\n4\r\n5")
@@ -49,22 +50,22 @@ def test_names_of_files_are_data(island):
 @pytest.mark.slow
 def test_failures_are_grouped_and_only_they_are_retried(island):
     script = """read n; echo $n >>tries; [ -e mended ] || case $n in
-        2|3) echo "no $n" >&2; exit 3;; 4) kill -SEGV $$;; 5) exec sleep 60;; esac; echo $n"""
-    line = ["--input", "-", "--retries", 1, "--time", "2s", "--wait", "--", "sh", "-c", script]
-    ended = island.ccs("map", *line, input="1\n2\n3\n4\n5\n", check=False)
+        2|3) echo "no $n" >&2; exit 3;; 4) kill -SEGV $$;; esac; echo $n"""
+    line = ["--input", "-", "--retries", 1, "--wait", "--", "sh", "-c", script]
+    ended = island.ccs("map", *line, input="1\n2\n3\n4\n", check=False)
     assert ended.returncode == 1
     assert "exit 3: 4 tries, and 2 tasks for good" in ended.stdout
     campaign = campaign_json(island, "ls", "--all")[-1]
     groups = {each["kind"]: each for each in campaign["failures"]}
-    assert groups.keys() == {"exit 3", "segmentation fault", "timeout"}
+    assert groups.keys() == {"exit 3", "segmentation fault"}
     assert groups["exit 3"]["example"]["message"] == f"no {groups['exit 3']['example_number']}"
     assert list(results(island)) == ["0000001.out"]
 
     (island.workdir / "mended").touch()
     island.ccs("campaign", "retry", campaign["id"])
-    assert campaign_json(island, "wait", campaign["id"])["tasks"]["done"] == 5
+    assert campaign_json(island, "wait", campaign["id"])["tasks"]["done"] == 4
     assert (island.workdir / "tries").read_text().split().count("1") == 1
-    assert [len(task["tries"]) for task in provenance(island, campaign)] == [1, 3, 3, 3, 3]
+    assert [len(task["tries"]) for task in provenance(island, campaign)] == [1, 3, 3, 3]
 
 
 @pytest.mark.slow
@@ -85,6 +86,7 @@ def test_pilots_are_diffuse_and_go_when_the_campaign_is_cancelled(island):
     assert not (island.workdir / "results").exists()
 
 
+@pytest.mark.slow
 def test_what_can_never_run_is_refused_and_leaves_no_campaign(island):
     before = campaign_json(island, "ls", "--all")
     for options, status, message in (

@@ -1,6 +1,8 @@
 import pytest
 
 from benchmarks.campaigns import lower_bound, scaffolds
+from ccs.campaigns.driving import Driving
+from ccs.launchers import Launcher
 from ccs.rpc.v1 import campaign_pb2 as pb
 from ccs.store.database import Database
 from tests.campaigns.rig import Rig, items, step
@@ -73,6 +75,51 @@ def test_a_campaign_fails_only_when_every_launcher_has_failed_again_and_again(ri
     assert rig.wanted()
 
 
+@pytest.mark.parametrize("fate", ["dies", "falls silent", "returns to its unfit node"])
+def test_pilots_that_call_but_never_try_a_task_are_not_started_without_end(rig, fate):
+    rig.start([step("s")], items(1))
+    for _ in range(8):
+        for wanted in rig.wanted():
+            pilot = rig.pilot(wanted=wanted)
+            if fate == "dies":
+                rig.drive(news=news(wanted, "ENDED"))
+            elif fate == "returns to its unfit node":
+                assert pilot.lease() == ["t1"]
+                pilot.exchange(leaving=True, unfit="No blast here.")
+        rig.pass_time(61)
+    assert rig.state == "failed"
+    assert "n1" in rig.campaign.reason
+    assert not rig.tasks()[0].history.tries
+
+
+@pytest.mark.parametrize(("check", "state"), [([], "failed"), ([b"is-fit"], "running")])
+def test_only_a_campaign_with_a_check_searches_a_whole_cluster_for_a_fit_node(rig, check, state):
+    rig.start([step("s")], items(1), check=check)
+    for number in range(15):
+        for wanted in rig.wanted():
+            rig.pilot(f"n{number}", wanted=wanted).exchange(leaving=True, unfit="No blats here.")
+        rig.pass_time(5)
+    assert rig.state == state
+
+
+def test_a_job_that_cannot_be_ended_does_not_hide_the_end_of_another(tmp_path):
+    for name, text in {"terminate": "exit 1", "status": """echo '{"jobs": {}}'"""}.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{text}")
+        (tmp_path / name).chmod(0o755)
+    pilots = [
+        pb.Pilot(number=1, job="1", state=pb.PILOT_STATE_ENDING),
+        pb.Pilot(number=2, job="2", state=pb.PILOT_STATE_PENDING),
+    ]
+    heard = []
+
+    def service(request):
+        heard.extend((each.number, each.state) for each in request.news)
+        return pb.DriveResponse(pilots=pilots, dismissed=bool(request.error))
+
+    Driving(Launcher("own", [tmp_path], {}), 1, pb.Definition(), {}, "python").run(service, 0, 1, 0)
+    assert heard == [(2, pb.PILOT_STATE_ENDED)]
+
+
 def test_the_expected_end_counts_the_tasks_that_are_yet_to_be_made(rig):
     rig.start([step("a"), step("b", after=[0])], items(10))
     pilot = rig.pilot(cpus=2)
@@ -121,6 +168,7 @@ def enzyme_pipeline(rig, *, split):
     return rig.now - began
 
 
+@pytest.mark.slow
 def test_the_enzyme_pipeline_ends_near_its_bound_and_sooner_if_its_last_step_is_split(rig):
     whole, split = enzyme_pipeline(rig, split=False), enzyme_pipeline(rig, split=True)
     assert [progress.done for progress in rig.campaign.steps] == [10, 10, 286]

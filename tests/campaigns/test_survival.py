@@ -24,30 +24,31 @@ def farm_under_fire(island, ids, victims):
     script = "exec awk -v seed=$$ -f sum.awk {input}"
     line = ["--input", "ids.txt", "--lines", 10, "--retries", 10, "--", "sh", "-c", script]
     id, campaigns, tasks = island.json("map", *line)["id"], island.client().campaigns, ids // 10
-    luck, kills = random.Random(1), 0
+    luck = random.Random(1)
+
+    def kill_a_pilot():
+        with contextlib.suppress(psutil.NoSuchProcess, IndexError):
+            luck.choice(running(island, PILOT)).kill()
+            return True
+
     for number, victim in enumerate(victims):
         wait_for(lambda: campaigns.get(id).tasks.done > 0.8 * tasks * number / len(victims), 170)  # noqa: B023
-        pids = (
-            [it.pid for it in running(island, PILOT)]
-            if victim == PILOT
-            else [island.pids()[victim]]
-        )
-        with contextlib.suppress(ProcessLookupError, IndexError):
-            os.kill(luck.choice(pids), signal.SIGKILL)
-            kills += 1
+        if victim == PILOT:
+            wait_for(kill_a_pilot, 90)
+        else:
+            os.kill(island.pids()[victim], signal.SIGKILL)
     ended = campaigns.wait(id)
 
     assert (ended.state, ended.tasks.done) == ("done", tasks)
     sums = {f"{n + 1:07}.out": f"sum {sum(range(10 * n + 1, 10 * n + 11))}\n" for n in range(tasks)}
     assert results(island) == sums
-    return kills, {group.kind: group.tries for group in ended.failures}
+    return {group.kind: group.tries for group in ended.failures}
 
 
 @pytest.mark.timeout(600)
 def test_100030_ids_give_exactly_10003_right_results_through_failures_and_kills(island):
     victims = [PILOT, PILOT, "campaigns", PILOT, "access", PILOT, "planning", PILOT]
-    kills, failures = farm_under_fire(island, 100_030, victims)
-    assert kills == len(victims)
+    failures = farm_under_fire(island, 100_030, victims)
     assert 900 < failures["exit 1"] < 1400
     assert failures["lost"]
 

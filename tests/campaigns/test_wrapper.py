@@ -11,7 +11,7 @@ from aiosmtpd.controller import Controller
 
 from ccs.campaigns.pilot.faults import Interrupted
 from ccs.campaigns.pilot.stores import Claim, Stores
-from tests.campaigns.jobs import provenance, results, run_file
+from tests.campaigns.jobs import campaign_json, provenance, results, run_file
 from tests.harness import wait_for
 
 TOOL = b'#!/bin/sh\ntr a-z A-Z < "$1"\n'
@@ -97,6 +97,8 @@ def test_a_program_that_is_nowhere_ends_the_campaign_with_the_cause(island):
     ended = island.ccs("map", "--range", "1-9", "--wait", "--", "./blats", check=False)
     assert ended.returncode == 1
     assert "./blats cannot be run: No such file or directory" in ended.stdout
+    campaign = campaign_json(island, "ls", "--all")[-1]
+    assert (campaign["tasks"]["free"], campaign["failures"]) == (9, [])
 
 
 @pytest.mark.parametrize("protocol", ["", "local://"])

@@ -69,8 +69,13 @@ class Scratch:
                 self._room += size
                 os.unlink(oldest)
 
-    def stage_in(self, input: File, to: bytes, *, may_be_kept: bool) -> tuple[bytes, bool]:
-        """Where the input now is, and whether this node had it. `to` is a path that is free."""
+    def stage_in(
+        self, input: File, to: bytes, root: bytes, *, may_be_kept: bool
+    ) -> tuple[bytes, bool]:
+        """Where the input now is, and whether this node had it. `to` is a path that is free.
+
+        `root` is a directory above the input, without which the node is of no use to any task.
+        """
         if may_be_kept:
             with contextlib.suppress(OSError):
                 if _take(self._copy_of(input.url), input, to):
@@ -86,7 +91,7 @@ class Scratch:
                 to, is_right = input.url, is_unchanged(input)
         except OSError as error:
             name = os.fsdecode(input.url)
-            if not files.is_remote(input.url) and not os.path.isdir(os.path.dirname(input.url)):
+            if not files.is_remote(input.url) and not os.path.isdir(root):
                 raise Unfit(f"The directory of {name} is not there.") from None
             raise Failure("input", f"{name}: {files.cause_of(error)}.") from None
         if not is_right:

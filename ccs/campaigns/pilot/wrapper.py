@@ -9,6 +9,7 @@ import signal
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import IO
 
 from ccs.campaigns.pilot import results
 from ccs.campaigns.pilot.faults import Failure, Interrupted, Unfit
@@ -71,6 +72,8 @@ class Wrapper:
         except Failure as failure:
             attempt.ending, attempt.kind = pb.ENDING_FAILED, failure.kind
             attempt.message = text(str(failure))
+        except Unfit:
+            raise
         except OSError as error:
             raise Unfit(f"Its scratch fails: {files.cause_of(error)}.") from error
         except Exception as error:  # Unreported, its lease would be renewed for ever.
@@ -114,7 +117,7 @@ class Wrapper:
         if inputs and ("input" in names or "inputs" not in names):
             values["input"] = inputs[0] if len(inputs) == 1 else self._joined(inputs, leftovers)
             if "input" not in names:
-                leftovers.callback(os.close, stdin := os.open(values["input"], os.O_RDONLY))
+                stdin = leftovers.enter_context(_open_input(values["input"])).fileno()
         for fetch in step.fetch:
             values[fetch.name] = self._fetch(fetch, values, leftovers)
         outdir = None
@@ -147,7 +150,10 @@ class Wrapper:
         for number, input in enumerate(task.inputs, 1):
             name = b"%d-%s" % (number, base_name(input.url))
             to = self._temporary(name, leftovers)
-            path, was_here = self._scratch.stage_in(input, to, may_be_kept=is_result)
+            # What a glob has matched may be gone by itself. That says nothing about the node.
+            own = b"" if is_result else task.values.get("item", b"")
+            root = os.path.dirname(input.url.removesuffix(own))
+            path, was_here = self._scratch.stage_in(input, to, root, may_be_kept=is_result)
             paths.append(path)
             attempt.local |= was_here
         return paths
@@ -155,7 +161,7 @@ class Wrapper:
     def _joined(self, inputs: Sequence[bytes], leftovers: contextlib.ExitStack) -> bytes:
         with open(path := self._temporary(b"inputs", leftovers), "wb") as whole:
             for input in inputs:
-                with open(input, "rb") as part:
+                with _open_input(input) as part:
                     shutil.copyfileobj(part, whole)
         return path
 
@@ -212,6 +218,8 @@ class Wrapper:
         results.cut(report.outputs, paths, followers)
         names = [results.place(self._steps[task.step], task, each) for each in report.outputs]
         claim = Claim(outfit.campaign, lease.serial, lambda: outfit.holds(lease))
+        if outdir and not claim.is_held():  # Its files may have other names than a newer try's.
+            raise Interrupted
         store = outfit.stores.stage_out(dict(zip(names, paths, strict=True)), claim)
         for output, name, path in zip(report.outputs, names, paths, strict=True):
             output.file.url = b"%s/%s" % (store, name)
@@ -226,10 +234,20 @@ class Wrapper:
         return path
 
 
+def _open_input(path: bytes) -> IO[bytes]:
+    try:
+        return open(path, "rb", buffering=0)
+    except OSError as error:
+        raise Failure("input", f"{os.fsdecode(path)}: {files.cause_of(error)}.") from None
+
+
 def _remove(path: bytes) -> None:
     try:
         os.unlink(path)
     except FileNotFoundError:
         pass
     except OSError:
-        shutil.rmtree(path)
+        os.chmod(path, 0o700)  # A task may leave directories that are read-only.
+        for name in os.listdir(path):
+            _remove(os.path.join(path, name))
+        os.rmdir(path)

@@ -13,6 +13,8 @@ _TRIES_OF_A_PROVEN_LAUNCHER = 20
 _LONGEST_REST_SECONDS = 300
 _FORGET_SECONDS = 600
 _MAX_UNFIT = 1_000
+_MAX_UNFIT_AT_FIRST = 10
+"""A misspelt program must not send a pilot to every node of a large cluster."""
 _MAX_TEXT = 1_000
 
 
@@ -44,11 +46,19 @@ def exchange(ledger: Ledger, request: pb.ExchangeRequest) -> pb.ExchangeResponse
         answer.leases.extend(same)
     elif campaign.state == pb.CAMPAIGN_STATE_RUNNING and not request.full:
         answer.leases.extend(leases.lease(ledger, pilot, request.queued))
-    if answer.leases:
+    if answer.leases and not _cannot_be_kept_off(ledger, pilot):
         campaign.launchers[pilot.launcher].failures = 0
         campaign.launchers[pilot.launcher].error = ""
     answer.drained = not staffing.has_work_ahead(pilot, ledger.flow, campaign, ledger.now)
     return answer
+
+
+def _cannot_be_kept_off(ledger: Ledger, pilot: pb.Pilot) -> bool:
+    """If its node is unfit, the next pilot may land there too. So its leases prove nothing."""
+    launcher = ledger.campaign.launchers[pilot.launcher]
+    some_may_be_fit = launcher.done or ledger.flow.definition.pilots.check
+    most = _MAX_UNFIT if some_may_be_fit else _MAX_UNFIT_AT_FIRST
+    return pilot.node in pilot.exclude or len(launcher.unfit) >= most
 
 
 def _leave(ledger: Ledger, pilot: pb.Pilot, request: pb.ExchangeRequest) -> None:
@@ -57,7 +67,7 @@ def _leave(ledger: Ledger, pilot: pb.Pilot, request: pb.ExchangeRequest) -> None
         progress.free and staffing.is_for(pilot, place, ledger.flow.steps[place])
         for place, progress in enumerate(ledger.campaign.steps)
     )
-    if request.unfit and (pilot.node in pilot.exclude or len(launcher.unfit) >= _MAX_UNFIT):
+    if request.unfit and _cannot_be_kept_off(ledger, pilot):
         _note_failure(ledger, pilot, f"One started on {pilot.node}, which is unfit.")
     elif request.unfit:
         launcher.unfit[pilot.node] = request.unfit[:_MAX_TEXT]
@@ -103,7 +113,7 @@ def _hear(ledger: Ledger, pilot: pb.Pilot, news: pb.PilotNews) -> None:
     if news.state == pb.PILOT_STATE_ENDED:
         if pilot.state == pb.PILOT_STATE_RUNNING:
             said = f"Its pilot's job {pilot.job} ended. {news.message}".strip()
-            reports.take_back(ledger, pilot, pb.ENDING_LOST, said)
+            _lose(ledger, pilot, said)
         elif pilot.state != pb.PILOT_STATE_ENDING:
             _note_failure(ledger, pilot, news.message or "Its job ended without a word.")
         pilot.state = pb.PILOT_STATE_ENDED
@@ -113,6 +123,13 @@ def _hear(ledger: Ledger, pilot: pb.Pilot, news: pb.PilotNews) -> None:
         pilot.start, pilot.capacity.cpus = news.start, news.cpus
     if pilot.SerializeToString() != before:
         ledger.put(pilot)
+
+
+def _lose(ledger: Ledger, pilot: pb.Pilot, message: str) -> None:
+    """It counts against its tasks, or else against its launcher. Either way it cannot go on."""
+    reports.take_back(ledger, pilot, pb.ENDING_LOST, message)
+    if not pilot.leases:
+        _note_failure(ledger, pilot, f"One on {pilot.node} was lost before its first task.")
 
 
 def _note_failure(ledger: Ledger, pilot: pb.Pilot, message: str) -> None:
@@ -144,10 +161,9 @@ def give_up(ledger: Ledger, reason: str) -> None:
         dismiss(ledger, pilot)
 
 
-def dismiss(ledger: Ledger, pilot: pb.Pilot, lost_because: str = "") -> None:
+def dismiss(ledger: Ledger, pilot: pb.Pilot) -> None:
     """Have its job terminated."""
-    ending = pb.ENDING_LOST if lost_because else pb.ENDING_RETURNED
-    reports.take_back(ledger, pilot, ending, lost_because)
+    reports.take_back(ledger, pilot, pb.ENDING_RETURNED)
     pilot.state = pb.PILOT_STATE_ENDING
     ledger.put(pilot)
 
@@ -157,7 +173,8 @@ def expire(ledger: Ledger) -> None:
     for pilot in list(ledger.pilots.values()):
         is_running = pilot.state == pb.PILOT_STATE_RUNNING
         if is_running and ledger.now - ledger.heard.setdefault(pilot.number, ledger.now) > lease:
-            dismiss(ledger, pilot, f"Its pilot was silent for {format_duration(lease)}.")
+            _lose(ledger, pilot, f"Its pilot was silent for {format_duration(lease)}.")
+            dismiss(ledger, pilot)
         elif campaign.state in FINAL and ledger.now - campaign.ended > _FORGET_SECONDS:
             pilot.state = pb.PILOT_STATE_ENDED  # Nobody drives its launcher.
             ledger.put(pilot)
