@@ -8,11 +8,9 @@ Each request is checked and rewritten. Responses and WebSockets pass as they are
 
 import asyncio
 import contextlib
-import errno
 import os
 import re
 import secrets
-import socket
 import threading
 from dataclasses import dataclass, field
 from http import HTTPStatus
@@ -20,7 +18,7 @@ from typing import Self
 
 from ccs.model.errors import CcsError
 from ccs.sessions import streams
-from ccs.sessions.peers import is_own
+from ccs.sessions.loopback import is_own, listen
 from ccs.sessions.reach import Way
 
 _COOKIE = "ccs-session"
@@ -66,7 +64,11 @@ class Gateway:
 
     def __init__(self, port: int = 0) -> None:
         self._doors: dict[str, _Door] = {}
-        self._listeners = _listen(port)
+        try:
+            self._listeners = listen(port)
+        except OSError as error:
+            reason = os.strerror(error.errno or 0).lower()
+            raise CcsError(f"Port {port} cannot be used: {reason}. Choose another.") from None
         self.port: int = self._listeners[0].getsockname()[1]
         self._loop = asyncio.new_event_loop()
         self._closing = asyncio.Event()
@@ -182,21 +184,3 @@ async def _read_head(reader: asyncio.StreamReader) -> tuple[str, str, list[tuple
     if len(headers) < len(lines) or not (request := _FIRST_LINE.fullmatch(first)):
         raise _Reply(HTTPStatus.BAD_REQUEST, "This is not HTTP.")
     return first, request[1], headers
-
-
-def _listen(port: int) -> list[socket.socket]:
-    """On both loopbacks: a browser tries ::1 first, where another user could take its cookie."""
-    while True:
-        listeners = []
-        try:
-            listeners.append(socket.create_server(("127.0.0.1", port)))
-            address = ("::1", listeners[0].getsockname()[1])
-            return [*listeners, socket.create_server(address, family=socket.AF_INET6)]
-        except OSError as error:
-            if listeners and error.errno in (errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL):
-                return listeners
-            for listener in listeners:
-                listener.close()
-            if port or not listeners or error.errno != errno.EADDRINUSE:
-                reason = os.strerror(error.errno or 0).lower()
-                raise CcsError(f"Port {port} cannot be used: {reason}. Choose another.") from None

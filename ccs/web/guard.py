@@ -14,6 +14,7 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from ccs.sessions.loopback import is_own
 from ccs.web.pages import html
 
 KEY_HEADER = "X-CCS-Key"
@@ -86,6 +87,9 @@ class Guard:
         # Another site can point its own name at loopback. With TLS, the certificate prevents that.
         if not door.has_tls and name not in (*LOOPBACK_NAMES, door.host):
             return PlainTextResponse("Open the link that `ccs web` has printed.", 421)
+        # The browser also sends the cookie to whatever another user serves on this host.
+        if not door.has_tls and not is_own(request.client, request.scope["server"]):
+            return PlainTextResponse("This is another user's. Start your own `ccs web`.", 403)
         if request.method not in ("GET", "HEAD"):
             origin = f"{door.scheme}://{host}"
             if request.headers.get("origin", origin) != origin:

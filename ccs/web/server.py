@@ -12,6 +12,7 @@ import uvicorn
 
 from ccs.client.aio import AsyncClient
 from ccs.model.errors import InvalidInput
+from ccs.sessions import loopback
 from ccs.web.app import make_app
 from ccs.web.guard import Door
 
@@ -28,16 +29,17 @@ def serve(
     on_ready: Callable[[Door], None],
 ) -> None:
     """Until a signal ends it. `tls` is the files of a certificate and of its key."""
-    with _listen(host, port, has_tls=tls is not None) as listener:
-        address, port = listener.getsockname()[:2]
+    with contextlib.ExitStack() as stack:
+        listeners = [stack.enter_context(it) for it in _listen(host, port, has_tls=tls is not None)]
+        address, port = listeners[0].getsockname()[:2]
         name = socket.getfqdn() if ipaddress.ip_address(address).is_unspecified else host
         door = Door(f"[{name}]" if ":" in name else name, port, has_tls=tls is not None)
-        asyncio.run(_run(island, listener, door, tls, on_ready))
+        asyncio.run(_run(island, listeners, door, tls, on_ready))
 
 
 async def _run(
     island: str | None,
-    listener: socket.socket,
+    listeners: list[socket.socket],
     door: Door,
     tls: tuple[Path, Path] | None,
     on_ready: Callable[[Door], None],
@@ -60,10 +62,10 @@ async def _run(
                 f"{certificate} and {key} are not a certificate and its key, in PEM format."
             ) from None
         on_ready(door)
-        await uvicorn.Server(config).serve([listener])
+        await uvicorn.Server(config).serve(listeners)
 
 
-def _listen(host: str, port: int | None, *, has_tls: bool) -> socket.socket:
+def _listen(host: str, port: int | None, *, has_tls: bool) -> list[socket.socket]:
     if port is None:
         with contextlib.suppress(InvalidInput):
             return _listen(host, DEFAULT_PORT, has_tls=has_tls)
@@ -75,12 +77,16 @@ def _listen(host: str, port: int | None, *, has_tls: bool) -> socket.socket:
                 f"forward the port: ssh -L {port or DEFAULT_PORT}:localhost:{port or DEFAULT_PORT}"
                 f" {socket.gethostname()}"
             )
-        listener = socket.create_server(address, family=family)
+        if address[0] in loopback.ADDRESSES:
+            listeners = loopback.listen(port or 0)
+        else:
+            listeners = [socket.create_server(address, family=family)]
     except UnicodeError:
         raise InvalidInput(f"{host!r} is not a host's name or address.") from None
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             raise InvalidInput(f"Port {port} is taken. Give another, or --port 0.") from None
         raise InvalidInput(f"Cannot listen on {host}: {error.strerror}.") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
+    for listener in listeners:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listeners

@@ -1,5 +1,8 @@
 """Who is let in."""
 
+import socket
+import subprocess
+
 import pytest
 
 from ccs.rpc import certificates
@@ -27,6 +30,33 @@ def test_another_name_for_loopback_is_turned_away(site):
     headers = {"Cookie": site.cookie, "Host": "elsewhere.example"}
     assert site.send("GET", "/", headers=headers).status == 421
     assert site.send("GET", "/", headers=headers | {"Host": "localhost:9000"}).status == 200
+
+
+def test_nobody_else_can_listen_where_ssh_takes_localhost_to_be(site):
+    try:
+        squatter = socket.create_server(("::1", 0), family=socket.AF_INET6)
+    except OSError:
+        pytest.skip("This host has no ::1.")
+    with squatter:
+        refusal = site.island.ccs("web", "--port", squatter.getsockname()[1], check=False)
+    assert (refusal.stdout, "is taken" in refusal.stderr) == ("", True)
+    with socket.create_connection(("::1", int(site.host.rpartition(":")[2]))) as connection:
+        connection.sendall(b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        assert connection.recv(12) == b"HTTP/1.1 401"
+
+
+def test_another_user_of_the_host_gets_nowhere_with_the_cookie_or_the_key(site, unix_users):
+    program = """if True:
+        import http.client, sys
+        host, cookie, key = sys.argv[1:]
+        for method, path in ("GET", "/"), ("POST", "/nowhere"):
+            connection = http.client.HTTPConnection(host)
+            connection.request(method, path, headers={"Cookie": cookie, "X-CCS-Key": key})
+            print(connection.getresponse().status)
+    """
+    command = ["/usr/bin/python3", "-I", "-c", program, site.host, site.cookie, site.key]
+    assert subprocess.check_output(command, text=True) == "200\n404\n"
+    assert subprocess.check_output(command, text=True, user=unix_users[0].pw_uid) == "403\n403\n"
 
 
 @pytest.mark.parametrize("path", ["/", "/missing", "/static/app.js"])

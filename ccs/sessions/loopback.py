@@ -1,13 +1,35 @@
-"""Whose process is at the other end of a connection on loopback."""
+"""A port on loopback, which all users of the host can reach, kept to one of them."""
 
+import errno
 import ipaddress
 import os
+import socket
 import struct
 import sys
 from typing import Any
 
+ADDRESSES = ("127.0.0.1", "::1")
+
 _TABLES = ("/proc/net/tcp", "/proc/net/tcp6")
 _IPV4_IN_IPV6 = bytes(10) + b"\xff\xff"
+
+
+def listen(port: int) -> list[socket.socket]:
+    """On both addresses. For `localhost`, browsers and `ssh -L` try ::1 first, and another user
+    who listened there would be handed the keys.
+    """
+    ipv4, ipv6 = ADDRESSES
+    while True:
+        first = socket.create_server((ipv4, port))
+        try:
+            address = (ipv6, first.getsockname()[1])
+            return [first, socket.create_server(address, family=socket.AF_INET6)]
+        except OSError as error:
+            if error.errno in (errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL):
+                return [first]
+            first.close()
+            if port or error.errno != errno.EADDRINUSE:
+                raise
 
 
 def is_own(peer: tuple[Any, ...] | None, here: tuple[Any, ...]) -> bool:
