@@ -7,7 +7,7 @@ from starlette.routing import Route
 
 from ccs.client.campaigns import wording
 from ccs.client.campaigns.results import Task, TaskState
-from ccs.web.pages import client_of, done, fields, number, page, required
+from ccs.web.pages import client_of, done, fields, identity_of, number, page, required
 
 _MOST_FAILED = 50
 _MOST_CAMPAIGNS = 200
@@ -23,12 +23,15 @@ async def _progress(request: Request) -> Response:
     campaigns = client_of(request).campaigns
     campaign = await campaigns.get(request.path_params["id"])
     failed: list[Task] = []
-    if campaign.tasks.failed:
+    is_own = campaign.user == identity_of(request).user  # An operator sees only the numbers.
+    if is_own and campaign.tasks.failed:
         async for task in campaigns.tasks(campaign, state=TaskState.FAILED):
             failed.append(task)
             if len(failed) == _MOST_FAILED:
                 break
-    return page(request, "campaign.html", campaign=campaign, failed=failed, words=wording)
+    return page(
+        request, "campaign.html", campaign=campaign, is_own=is_own, failed=failed, words=wording
+    )
 
 
 async def _prioritize(request: Request) -> Response:

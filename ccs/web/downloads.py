@@ -19,8 +19,8 @@ from starlette.routing import Route
 
 from ccs.client.campaigns import files
 from ccs.client.campaigns.results import TaskState
-from ccs.model.errors import Refused
-from ccs.web.pages import client_of
+from ccs.model.errors import Denied, Refused
+from ccs.web.pages import client_of, identity_of
 
 _CHUNK_BYTES = 1024 * 1024
 _FILES_AT_ONCE = 500
@@ -30,6 +30,8 @@ _MOST_NOTES = 1_000
 async def _download(request: Request) -> Response:
     campaigns = client_of(request).campaigns
     campaign = await campaigns.get(request.path_params["id"])
+    if campaign.user != identity_of(request).user:  # The island would say so only in mid-answer.
+        raise Denied(f"Only {campaign.user} can download the results of campaign {campaign.id}.")
     if not campaign.tasks.done:
         raise Refused(f"Campaign {campaign.id} has no results yet.")
 

@@ -23,7 +23,7 @@ TRANSFORM = '#!/bin/sh\nif grep -q closed; then echo "<b>That</b> is closed." >&
 
 @pytest.fixture(scope="module")
 def site(start_module_island):
-    island = start_module_island(FOUR_NODES)
+    island = start_module_island(FOUR_NODES.replace("gpus = 0", "gpus = 1"))
     write_app(
         settle(island), "echo", "title = Echo", run=ECHO, form__html=FORM, transform=TRANSFORM
     )
@@ -117,6 +117,8 @@ def test_a_form_is_inert_and_the_app_gets_its_answers_but_no_cookie_of_ours(page
     page.get_by_text("echo is listening").wait_for()
     path = urlsplit(page.url).path
     assert site.send("POST", f"{path}/open", headers={"Cookie": site.cookie}).status == 403
+    in_plan = site.get(path.replace("sessions", "requests")).text
+    assert ("Its session" in in_plan, "/output" in in_plan) == (True, False)  # It has the secret.
     end(page)
 
 
@@ -124,12 +126,14 @@ def test_a_booked_session_shows_its_start_and_is_extended_and_cancelled(page, si
     client = site.island.client()
     client.reserve(nodes=4, time="1h", at="tomorrow 8am")
     page.get_by_role("link", name="JupyterLab").first.click()
+    page.get_by_label("GPUs").fill("1")
     page.get_by_label("Start at").fill("tomorrow 8:30")
     page.get_by_role("button", name="From tomorrow 09:00").click()
     page.get_by_text("It would start tomorrow 09:00").wait_for()
     page.get_by_role("button", name="Start").click()
     page.get_by_text("Booked for tomorrow 09:00").wait_for()
     id = page.url.rpartition("/")[2]
+    page.locator("#facts").get_by_text("1 GPU").wait_for()
     page.get_by_role("button", name="Extend").click()
     page.locator("#facts").get_by_text("tomorrow 11:30").wait_for()
     page.get_by_role("button", name="Cancel").click()

@@ -28,7 +28,7 @@ class Reply:
 class Site:
     """It ends with its island, or at `stop`."""
 
-    def __init__(self, island, *options, ca=None):
+    def __init__(self, island, *options, ca=None, token=None):
         self.island, self._ca = island, ca
         self.log = island.workdir.parent / "web.log"
         with self.log.open("a") as log:
@@ -38,7 +38,7 @@ class Site:
                 stderr=log,
                 text=True,
                 cwd=island.workdir,
-                env=island.env,
+                env=island.env | ({"CCS_TOKEN": token} if token else {}),
             )
         with self.process.stdout as output:
             self.link = output.readline().strip()
