@@ -15,15 +15,15 @@ from ccs.planner.search import dependants_start, search, want_of
 from ccs.planner.want import Choice, Want
 
 
-def due_at(plan: Plan, request: Request, now: Instant) -> Instant:
+def due_at(plan: Plan, request: Request) -> Instant:
     """From when it may hold a slot that does not start now."""
     patience = plan.patience(request) if plan.patience else 0
-    if not patience or not can_be_deferred(plan, request, now):
+    if not patience or not can_be_deferred(plan, request):
         return -FOREVER
     return max(request.submitted, request.terms.not_before or 0) + patience
 
 
-def can_be_deferred(plan: Plan, request: Request, now: Instant) -> bool:
+def can_be_deferred(plan: Plan, request: Request) -> bool:
     """Not if it has times of its own, or goes ahead of others by its priority."""
     terms = request.terms
     if terms.is_reserved or terms.deadline or terms.inside or request.progress.lapses:
@@ -33,16 +33,23 @@ def can_be_deferred(plan: Plan, request: Request, now: Instant) -> bool:
         lowest = min(each.priority for each in plan.partitions.values())
         if terms.priority + (partition.priority if partition else lowest) > lowest:
             return False
-    return (terms.not_before or 0) <= now
+    return True
+
+
+def first_chance(request: Request, now: Instant) -> Instant:
+    """What "right now" is for it: a --not-before puts that off."""
+    return max(now, (request.terms.not_before or 0) - request.progress.lead)
 
 
 def right_now(
     plan: Plan, request: Request, after: Instant, now: Instant, end_by: Instant = FOREVER
 ) -> Slot | None:
     """Its best slot, if that starts now. One that waits for a better shape does not settle."""
-    latest = now if want_of(plan, request).takes_first_chance else now + HORIZON
-    slot = search(plan, request, after, latest, end_by) if after == now else None
-    return slot if slot and slot.start == now else None
+    if after != first_chance(request, now):
+        return None
+    latest = after if want_of(plan, request).takes_first_chance else now + HORIZON
+    slot = search(plan, request, after, latest, end_by)
+    return slot if slot and slot.start == after else None
 
 
 def search_patiently(
@@ -54,8 +61,8 @@ def search_patiently(
     end_by: Instant = FOREVER,
 ) -> Slot | None:
     """Like `search`, but for no start between now and when the request is due."""
-    due = due_at(plan, request, now)
-    slot = right_now(plan, request, after, now, end_by) if due > after else None
+    due = due_at(plan, request)
+    slot = right_now(plan, request, after, now, end_by) if after < due and after <= latest else None
     return slot or search(plan, request, max(after, due), latest, end_by)
 
 
@@ -76,8 +83,8 @@ class Likes:
         plan, terms = self._plan, request.terms
         if request.id not in plan.booked or request.id in plan.bounds or terms.parents:
             return
-        want = want_of(plan, request)
-        if not isinstance(want, Choice) and can_be_deferred(plan, request, now):
+        want, is_ready = want_of(plan, request), (terms.not_before or 0) <= now
+        if is_ready and not isinstance(want, Choice) and can_be_deferred(plan, request):
             self._last = self._lines.setdefault((request.user, want), [])
             self._last.append(request)
 

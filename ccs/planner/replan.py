@@ -299,7 +299,7 @@ class Pass:
         return frontier
 
     def _due_at(self, request: Request) -> Instant:
-        return -FOREVER if self.plan.patience is None else due_at(self.plan, request, self.now)
+        return -FOREVER if self.plan.patience is None else due_at(self.plan, request)
 
     # All other requests
 
@@ -307,11 +307,13 @@ class Pass:
         plan, after = self.plan, self._after(request)
         if after == FOREVER:
             return None
-        if (due := due_at(plan, request, self.now)) > after:
-            if after == self.now and (want := want_of(plan, request)) not in self._not_now:
+        if (due := due_at(plan, request)) > after:
+            want = want_of(plan, request)
+            if after > self.now or want not in self._not_now:
                 if slot := right_now(plan, request, after, self.now):
                     return slot
-                self._not_now.add(want)
+                if after == self.now:
+                    self._not_now.add(want)
             if slot := self._earliest(request, due):
                 return slot
         return self._earliest(request, after)

@@ -10,7 +10,7 @@ from ccs.model.slot import Size
 from ccs.model.states import State
 from ccs.model.time import Instant, stamp
 from ccs.planner.fit import Resource
-from ccs.planner.patience import can_be_deferred
+from ccs.planner.patience import can_be_deferred, first_chance
 from ccs.planner.plan import Plan
 from ccs.planner.pool import Claim
 from ccs.planner.promises import can_be_promised
@@ -105,7 +105,7 @@ def _why_not_sooner(plan: Plan, request: Request, now: Instant) -> Why:
     after = max(now, not_before(plan, request), parents_end(plan, request))
     with plan.without([request]):
         sooner = search(plan, request, after, start - 1) if plan.patience else None
-        if sooner and not isinstance(want, Choice) and can_be_deferred(plan, request, now):
+        if sooner and not isinstance(want, Choice) and can_be_deferred(plan, request):
             return _why_deferred(plan, request, now, sooner.start)
         if meter := _full_meter(plan, request, start - 1):
             users = [plan.requests[id] for id, it in plan.booked.items() if _uses(it.claims, meter)]
@@ -134,13 +134,15 @@ def _why_deferred(plan: Plan, request: Request, now: Instant, sooner: Instant) -
     )
     if parents := [parent.id for parent in plan.awaited(request)]:
         return Why(f"It waits for {listing(parents)} to end. {rule}", blockers=tuple(parents))
-    if meter := _full_meter(plan, request, now):
+    first = first_chance(request, now)
+    if meter := _full_meter(plan, request, first):
         return Why(f"It waits because {meter.text}. {rule}")
-    resource = _scarce(plan, request, now)
-    others = _in_the_way(plan, request, resource, now, sooner + length)
+    resource = _scarce(plan, request, first)
+    others = _in_the_way(plan, request, resource, first, sooner + length)
+    when = "now" if first == now else f"at {stamp(first)}"
     text = (
         f"It needs {_amount(request.size, resource)} for {format_duration(request.duration)}, "
-        f"and not enough {'is' if resource is Resource.MEMORY else 'are'} free now. {rule}"
+        f"and not enough {'is' if resource is Resource.MEMORY else 'are'} free {when}. {rule}"
     )
     return Why(text, resource, _nearest_first(plan, others, sooner))
 

@@ -62,12 +62,28 @@ def test_what_its_like_have_run_counts_more_than_a_limit():
 
 
 @pytest.mark.parametrize(
-    "terms", [{"priority": 1}, {"deadline": HOUR}, {"not_before": 5}, {"at": 600}], ids=str
+    "terms", [{"priority": 1}, {"deadline": HOUR}, {"not_before": 600}, {"at": 600}], ids=str
 )
 def test_a_request_with_times_or_a_priority_of_its_own_is_not_deferred(terms):
     island = balanced()
     island.submit(nodes=4, time=600)
     assert island.submit(time=600, **terms).start == 600
+
+
+@pytest.mark.parametrize("quota", [0, 16])
+@pytest.mark.parametrize(("end", "start"), [(2, 5), (300, 300), (None, 600)])
+def test_not_before_is_no_way_round_the_slack_and_costs_no_start(quota, end, start):
+    island = balanced(guaranteed_per_user=quota)
+    running = island.submit(nodes=4, time=600)
+    plain = island.offers(nodes=4, time=600)[0]
+    offer = island.offers(nodes=4, time=600, not_before=5)[0]
+    job = island.submit(nodes=4, time=600, not_before=5)
+    assert job.start == offer.start == plain.start + 5 > 605
+    assert "Shorter jobs may go first" in island.why(job).text
+    if end:
+        island.finish(running, at=end)
+    island.run_until(700)
+    assert job.started == start
 
 
 def test_patience_does_not_push_a_job_past_the_end_of_the_island():

@@ -411,8 +411,8 @@ class Histories(RuleBasedStateMachine):
 
     def earliest(self, request, slots):
         start, terms = self.earliest_from(self.rig.now, request, slots), request.terms
-        is_later = (terms.not_before or 0) > self.rig.now
-        if self.plan.patience and start != self.rig.now and not (is_later or terms.is_reserved):
+        first_chance = max(terms.not_before or 0, self.rig.now)
+        if self.plan.patience and start != first_chance and not terms.is_reserved:
             due = max(request.submitted, terms.not_before or 0) + self.plan.patience(request)
             return self.earliest_from(max(due, self.rig.now), request, slots)
         return start
