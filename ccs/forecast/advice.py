@@ -9,6 +9,8 @@ from ccs.model.time import DAY, HOUR, MINUTE, Seconds
 
 _FEWEST_RUNS: Final = 3
 _MARGINS: Final = (1.5, 1.1)
+_AMPLE: Final = MINUTE
+"""A margin of a second or two is lost to a cold cache, so less is a last resort."""
 _ROUND: Final = (
     *(1, 2, 3, 5, 10, 15, 20, 30, 45),
     *(minutes * MINUTE for minutes in (1, 2, 3, 5, 10, 15, 20, 30, 45, 60, 90)),
@@ -35,7 +37,8 @@ def shorter_limits(runs: Sequence[Seconds], limit: Seconds) -> list[Advice]:
     if len(runs) < _FEWEST_RUNS:
         return []
     longest = max(runs)
-    limits = dict.fromkeys(_rounded_up((longest + 1) * margin) for margin in _MARGINS)
+    safe, tight = (_rounded_up((longest + 1) * margin) for margin in _MARGINS)
+    limits = dict.fromkeys([max(safe, _AMPLE), safe, tight])
     return [Advice(shorter, len(runs), longest) for shorter in limits if shorter < limit]
 
 

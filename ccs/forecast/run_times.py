@@ -7,7 +7,7 @@ from typing import Final
 
 from ccs.model.run import Run
 from ccs.model.slot import Size
-from ccs.model.time import Seconds
+from ccs.model.time import FOREVER, Seconds
 
 _REMEMBERED: Final = 20
 _AVERAGED: Final = 5
@@ -36,8 +36,10 @@ class RunTimes:
         return duration
 
     def of_its_like(self, user: str, size: Size, duration: Seconds) -> list[Seconds]:
-        """Newest first."""
-        return [run.ran for run in self._runs.get((user, size, duration), ())]
+        """Newest first. One that was cut short shows only that they take at least so long."""
+        runs = self._runs.get((user, size, duration), ())
+        longest = max((run.ran for run in runs if run.completed), default=FOREVER)
+        return [run.ran for run in runs if run.completed or run.ran > longest]
 
 
 def _groups(user: str, size: Size, duration: Seconds) -> Iterable[Hashable]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from ccs.model.machine import Node
 from ccs.model.request import Request
 from ccs.model.slot import Size
+from ccs.model.states import State
 from ccs.model.terms import Kind, Terms
 from ccs.model.time import Seconds
 
@@ -16,13 +17,15 @@ class Run(NamedTuple):
     duration: Seconds
     """Its time limit."""
     ran: Seconds
+    completed: bool = True
 
 
 def run_of(request: Request) -> Run | None:
     """Of a request that has ended, if it ran."""
     if request.started is None or request.ended is None or not is_typical(request.terms):
         return None
-    return Run(request.user, request.size, request.duration, request.ended - request.started)
+    ran, completed = request.ended - request.started, request.state is State.COMPLETED
+    return Run(request.user, request.size, request.duration, ran, completed)
 
 
 def is_typical(terms: Terms) -> bool:

@@ -8,6 +8,7 @@ from sqlalchemy import bindparam, select
 from ccs.model.history import Happening
 from ccs.model.run import Run, is_typical
 from ccs.model.slot import Size
+from ccs.model.states import State
 from ccs.model.time import FOREVER, Instant
 from ccs.store.reader import Reader
 from ccs.store.rows import terms_from_json
@@ -17,7 +18,7 @@ _MOST_RUNS = 8_000
 
 _ENDED = (
     select(
-        *requests.c["id", "user", "terms", "duration", "started", "ended"],
+        *requests.c["id", "user", "terms", "duration", "started", "ended", "state"],
         *requests.c[Size._fields],
     )
     .join_from(events, requests, events.c.request_id == requests.c.id)
@@ -38,9 +39,10 @@ def latest_runs(
     """Each with its request's id and start. They ended between two events, and in this order."""
     assert store.connection
     rows = store.connection.rows(_ENDED, after=after, until=until)
-    for id, user, terms, duration, started, ended, *size in reversed(rows):
+    for id, user, terms, duration, started, ended, state, *size in reversed(rows):
         if _is_typical(terms):
-            yield id, started, Run(user, Size(*size), duration, ended - started)
+            completed = state == State.COMPLETED
+            yield id, started, Run(user, Size(*size), duration, ended - started, completed)
 
 
 @lru_cache(maxsize=1024)

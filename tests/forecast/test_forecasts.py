@@ -100,3 +100,18 @@ def test_advice_names_a_round_limit_that_all_the_runs_would_have_kept():
     assert str(safe) == "with --time 2h this starts now; your last 9 such jobs took under 1h10m"
     assert tight.limit == 90 * MINUTE
     assert shorter_limits(runs, 90 * MINUTE) == shorter_limits(runs[:2], 12 * HOUR) == []
+
+
+def test_advice_leaves_a_job_of_seconds_a_minute_if_that_fits():
+    assert [advice.limit for advice in shorter_limits([0, 1, 0], HOUR)] == [60, 3]
+
+
+def test_jobs_that_failed_early_are_no_ground_for_advice():
+    def grounds(*runs):
+        times = RunTimes()
+        for ran, completed in runs:
+            times.learn(Run("ada", ONE, HOUR, ran, completed))
+        return times.of_its_like("ada", ONE, HOUR)
+
+    assert grounds(*[(2, False)] * 3) == []
+    assert grounds((600, True), (2, False), (900, False)) == [900, 600]

@@ -11,15 +11,31 @@ from tests.harness import FOUR_NODES, wait_for
 
 HOUR = timedelta(hours=1)
 
+AN_HOUR_A_RUN = """
+class AnHourARun:
+    runs = 0
+
+    def learn(self, run):
+        self.runs += 1
+
+    def patience(self, request):
+        return 3600 * self.runs
+
+    def order(self, waiting, now):
+        return waiting
+"""
+
 
 @pytest.fixture(scope="module")
 def island(start_module_island):
-    """Jobs of one and of four nodes have asked for 5 h, and have ended at once."""
+    """Jobs of one and of four nodes have asked for 5 h, and have ended at once. One failed."""
     island = start_module_island(FOUR_NODES.replace("fcfs", "balanced"))
     client = island.client()
     for nodes in 1, 1, 1, 4:
         job = client.submit(["true"], nodes=nodes, time="5h", chdir=island.workdir)
         client.wait(job.id, timeout=60)
+    failure = client.submit(["false"], nodes=1, time="5h", chdir=island.workdir)
+    client.wait(failure.id, timeout=60)
     return island
 
 
@@ -67,6 +83,25 @@ def test_advice_is_given_when_a_shorter_limit_starts_the_job_and_is_true(island,
     assert client.submit(["true"], nodes=2, time="5h").advice is None
     client.alter(job.id, time=job.advice.split()[2])
     assert client.get(job.id).state != "planned"
+
+
+def test_a_policy_learns_the_past_again_after_a_restart(start_island, tmp_path):
+    (policy := tmp_path / "mine.py").write_text(AN_HOUR_A_RUN)
+    island = start_island(FOUR_NODES.replace("fcfs", f"{policy}:AnHourARun"))
+    client = island.client()
+    for _ in range(2):
+        client.wait(client.submit(["true"], chdir=island.workdir).id, timeout=60)
+    client.reserve(nodes=4, time="30m")
+
+    def slack():
+        job = client.get(client.submit(["true"], time="1m").id)
+        return job.promised_start - job.submitted
+
+    assert slack() == 2 * HOUR
+    before = island.pids()["planning"]
+    os.kill(before, signal.SIGKILL)
+    wait_for(lambda: island.pids().get("planning", before) != before)
+    assert slack() == 2 * HOUR
 
 
 def test_the_history_is_replayed_under_each_policy(island):
