@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import CCS, LiveIsland, install_into
+from tests.harness import CCS, LiveIsland, as_user, install_into
 from tests.needs import need
 
 
@@ -77,8 +77,10 @@ def _change_users(*command: str) -> None:
 @pytest.fixture(scope="session")
 def public_bin(unix_users: list[pwd.struct_passwd]) -> Iterator[Path]:
     """A directory with `python` and `ccs` that every user can run, unlike one in root's home."""
-    as_user = ["setpriv", f"--reuid={unix_users[0].pw_uid}"]
-    if subprocess.run([*as_user, CCS, "--version"], capture_output=True).returncode == 0:
+    if (
+        subprocess.run([*as_user(unix_users[0]), CCS, "--version"], capture_output=True).returncode
+        == 0
+    ):
         yield Path(CCS).parent
         return
     need(os.path.exists("/usr/bin/python3"), "/usr/bin/python3")

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import pwd
 import shutil
 import subprocess
 import sys
@@ -52,6 +53,12 @@ def wait_for(condition: Callable[[], T], timeout: float = 30) -> T:
         assert time.monotonic() < deadline, f"Still not so after {timeout} s: {condition}"
         time.sleep(0.02)
     return value
+
+
+def as_user(user: pwd.struct_passwd) -> list[str]:
+    """The words before a command. Popen's `user` would fork beside gRPC's threads."""
+    ids = [f"--reuid={user.pw_uid}", f"--regid={user.pw_gid}", "--clear-groups"]
+    return ["setpriv", *ids, "env"]  # setpriv's own exec still has root's rights.
 
 
 def install_into(directory: Path, python: str) -> Path:

@@ -226,7 +226,7 @@ def _nodes(home: Home) -> Iterator[Finding]:
 def isolation_findings(inspections: Sequence[Inspection]) -> Iterator[Finding]:
     gaps: dict[tuple[str, str], list[str]] = {}
     for each in inspections:
-        for why in dict.fromkeys(each.unenforced.values()):
+        for why in dict.fromkeys(filter(None, map(each.unenforced.get, _RESOURCES))):
             which = [name for key, name in _RESOURCES.items() if each.unenforced.get(key) == why]
             gaps.setdefault((listing(which), why), []).append(each.node)
     for (what, why), nodes in gaps.items():

@@ -97,6 +97,7 @@ def _take_terms(cycle: Cycle, request: Request, model: Request) -> None:
     request.terms, request.duration, request.size = model.terms, model.duration, model.size
     request.progress.spare_nodes = model.progress.spare_nodes
     cycle.plan.add(request)
+    cycle.altered.append(request)
     if (
         request.promise is not None
         and request.slot

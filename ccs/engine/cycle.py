@@ -28,6 +28,8 @@ class Cycle:
     rebookings: dict[int, Rebooking] = field(default_factory=dict)
     unplaced: list[Request] = field(default_factory=list)
     """These have no slot yet, and someone waits to hear of one."""
+    altered: list[Request] = field(default_factory=list)
+    """Their size is the least that their new terms allow, until the cycle settles."""
     failed: set[int] = field(default_factory=set)
     """Requests that did not complete, and their arrays."""
     facts: dict[int, Booking] = field(default_factory=dict)

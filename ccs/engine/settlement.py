@@ -112,6 +112,9 @@ def _take_slots(cycle: Cycle, plan: Plan, agreement: Agreement, arrivals: list[_
         if id in plan.firm or request.promise is not None:
             _keep_promise(cycle, request, agreement.displaced.get(id) or cycle.damage)
     plan.touched.clear()
+    for request in cycle.altered:  # Its slot may have the very shares that it had.
+        if request.slot:
+            request.size = Size.of(request.slot.shares)
 
 
 def _move(now: Instant, old: Instant, new: Instant, lead: int, arrivals: list[_Arrival]) -> Move:

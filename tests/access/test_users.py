@@ -15,7 +15,7 @@ from ccs.agent.identity import serve_identity
 from ccs.config.client import Entry, write_entry
 from ccs.rpc.keys import Keys
 from tests.cluster.loopback import Loopback
-from tests.harness import wait_for
+from tests.harness import as_user, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -45,10 +45,7 @@ def ccs_as(cluster, public_bin):
 
         def run(user, *words, program=public_bin / "ccs"):
             return subprocess.run(
-                [program, *map(str, words)],
-                user=user.pw_uid,
-                group=user.pw_gid,
-                extra_groups=[],
+                [*as_user(user), program, *map(str, words)],
                 cwd=user.pw_dir,
                 env={
                     "PATH": os.defpath,
@@ -155,5 +152,5 @@ def test_a_user_cannot_open_the_socket_of_any_manager(cluster, public_bin, unix_
     for manager in ("access", "planning", "machine"):
         command = [public_bin / "python", "-c", dial, cluster.head.home.socket(manager)]
         subprocess.run(command, check=True)
-        tried = subprocess.run(command, user=unix_users[0].pw_uid, capture_output=True, cwd="/")
+        tried = subprocess.run([*as_user(unix_users[0]), *command], capture_output=True, cwd="/")
         assert b"PermissionError" in tried.stderr

@@ -136,3 +136,9 @@ def test_only_a_piece_that_was_warned_asks_for_another(island, at, how, state):
     job = island.submit(time=100, restartable=True, min_slice=20)
     island.finish(job, at=at, **how)
     assert job.state is state
+
+
+def test_an_altered_range_that_keeps_its_nodes_keeps_its_size(island):
+    job = island.submit(nodes=1, range=Range(Dimension.NODES), work=400, not_before=50)
+    island.alter(job, efficiency=0.5, prefer=Prefer.LARGEST)
+    assert (job.size.nodes, job.duration) == (4, 400)

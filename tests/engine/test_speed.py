@@ -55,7 +55,7 @@ def test_overtaking_gives_the_same_plan(policy):
 
 def test_the_compiled_kernel_plans_as_its_source_does():
     file, digest = output_of("plans", "compiled").splitlines()
-    need(not file.endswith(".py"), "the kernel is not compiled")
+    need(not file.endswith(".py"), "the compiled kernel")
     assert output_of("plans", "python").splitlines() == [
         str(ROOT / "ccs/planner/profile.py"),
         digest,

@@ -9,7 +9,7 @@ import pytest
 from ccs.sessions import reach
 from ccs.sessions.gateway import Gateway
 from ccs.sessions.sessions import Sessions
-from tests.harness import FOUR_NODES, wait_for
+from tests.harness import FOUR_NODES, as_user, wait_for
 from tests.sessions.rig import (
     ECHO,
     Visitor,
@@ -98,7 +98,7 @@ def test_another_user_gets_nowhere_even_with_the_link(running, unix_users):
     words = (visitor.link.port, visitor.link.netloc, visitor.cookie, running[2].registration.socket)
     command = ["/usr/bin/python3", "-I", "-c", program, *map(str, words)]
     assert subprocess.check_output(command, text=True) == "200 0\n"
-    assert subprocess.check_output(command, text=True, user=unix_users[0].pw_uid) == "403 13\n"
+    assert subprocess.check_output([*as_user(unix_users[0]), *command], text=True) == "403 13\n"
 
 
 def test_an_app_on_another_host_is_reached_through_the_island(island, running):

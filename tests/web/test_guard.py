@@ -8,6 +8,7 @@ import pytest
 from ccs.rpc import certificates
 from ccs.web.app import MAX_FORM_BYTES
 from ccs.web.farming import MAX_UPLOAD_BYTES
+from tests.harness import as_user
 from tests.web.site import Site
 
 
@@ -56,7 +57,7 @@ def test_another_user_of_the_host_gets_nowhere_with_the_cookie_or_the_key(site, 
     """
     command = ["/usr/bin/python3", "-I", "-c", program, site.host, site.cookie, site.key]
     assert subprocess.check_output(command, text=True) == "200\n404\n"
-    assert subprocess.check_output(command, text=True, user=unix_users[0].pw_uid) == "403\n403\n"
+    assert subprocess.check_output([*as_user(unix_users[0]), *command], text=True) == "403\n403\n"
 
 
 @pytest.mark.parametrize("path", ["/", "/missing", "/static/app.js"])
