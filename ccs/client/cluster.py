@@ -176,7 +176,7 @@ def _found(home: Home, config: Path, name: str) -> None:
 def free_ports() -> int:
     """The first of as many in a row as a head needs.
 
-    They lie below those of outgoing connections, any of which could take one while the head is down.
+    They lie below those of outgoing connections, which could take one while the head is down.
     """
     while True:
         first = random.SystemRandom().randrange(10_000, 19_990)
