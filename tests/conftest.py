@@ -18,6 +18,12 @@ def pytest_configure() -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    for item in items:
+        if item.get_closest_marker("slow") and not item.get_closest_marker("timeout"):
+            item.add_marker(pytest.mark.timeout(600))
+
+
 def pytest_runtest_setup(item: pytest.Item) -> None:
     wanted = os.environ.get("CI") or item.config.getoption("markexpr")
     if item.get_closest_marker("slow") and not wanted:

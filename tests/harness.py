@@ -70,7 +70,9 @@ def install_into(directory: Path, python: str) -> Path:
     subprocess.run([python, "-m", "venv", "--without-pip", venv], check=True, umask=0o022)
     plain = os.environ | {"CCS_KERNEL": "python"}  # Compiling would only take time.
     pip = [sys.executable, "-m", "pip", "--python", venv / "bin" / "python"]
-    subprocess.run([*pip, "install", "--quiet", source], check=True, umask=0o022, env=plain)
+    subprocess.run(
+        [*pip, "install", "--quiet", f"{source}[postgres]"], check=True, umask=0o022, env=plain
+    )
     return venv / "bin"
 
 
