@@ -58,7 +58,7 @@ def test_blank_lines_at_the_end_are_left_out():
 @pytest.mark.parametrize(
     ("data", "fasta", "advice"),
     [
-        (gzip.compress(b"a\n"), False, "Unpack it"),
+        (gzip.compress(b"a\n", mtime=0), False, "Unpack it"),
         ("a\nb\n".encode("utf-16"), False, "UTF-8"),
         (b"a\rb\rc\r", False, "carriage returns"),
         (b"@read\nACGT\n", True, "not FASTA"),
