@@ -128,7 +128,7 @@ def test_an_agent_that_is_not_root_serves_only_its_own_user(monkeypatch):
     monkeypatch.setattr(os, "getuid", lambda: 1000)
     assert users.look_up(own, "n1") is None
     with pytest.raises(CannotStart, match=f"not root, and serves only {own}"):
-        users.look_up("nobody", "n1")
+        users.look_up(f"not-{own}", "n1")
 
 
 @pytest.mark.parametrize("attached", [False, True])

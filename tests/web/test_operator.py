@@ -10,7 +10,7 @@ from tests.web.site import Site
 
 CONFIG = """\
 name = "lab"
-access = { operators = ["nobody"] }
+access = { operators = ["daemon"] }
 planning = { policy = "fcfs", guaranteed_per_user = 1, kill_grace = "1s" }
 partitions = [{ name = "main", sharing = "whole-node" }]
 nodes = [{ names = "n[1-5]", partition = "main", cpus = 2, memory = "2G", agent = "local" }]
@@ -32,7 +32,7 @@ CROSS_SECTIONS = """async () => {
 @pytest.fixture(scope="module")
 def site(start_module_island):
     island = start_module_island(CONFIG)
-    token = island.client().access.create_token("web", user="nobody", scopes="submit,operate")
+    token = island.client().access.create_token("web", user="daemon", scopes="submit,operate")
     site = Site(island, token=token.secret)
     yield site
     site.stop()

@@ -60,7 +60,7 @@ def test_a_list_is_filtered_and_paged_from_the_newest(site, client):
     older = re.search(r'href="([^"]+)">Older', newest.text)[1].replace("&amp;", "&")
     assert site.get(older).text.count(f'<td><a href="/requests/{first}_') == 30
     assert len(listed(site.get("/requests", name="SWEEPX"))) == 1
-    for query in ({"name": "u00e9"}, {"user": "nobody"}, {"show": "running", "name": "sweep"}):
+    for query in ({"name": "u00e9"}, {"user": "no-one"}, {"show": "running", "name": "sweep"}):
         assert "No request matches" in site.get("/requests", **query).text
     client.withdraw(*client.list())
 
