@@ -72,6 +72,8 @@ class Cgroup:
 
     def kill(self) -> None:
         """Leaves no way to fork faster than we kill."""
+        # These first: a shell whose fork is refused would exit with a status of its own.
+        processes.send(self.members(), signal.SIGKILL)
         for path in self._places:
             for file, value in (("pids.max", 0), ("cgroup.kill", 1)):
                 with contextlib.suppress(OSError):
