@@ -23,9 +23,10 @@ def on_finished(cycle: Cycle, event: Finished) -> None:
         job.ended = min(max(event.ended or cycle.now, job.started), cycle.now)
         job.exit_code = event.exit_code
         _measure(job, event)
-        if event.outcome is Outcome.UNFIT and cycle.plan.down >= dict(event.unfit).keys():
+        was_known = cycle.plan.down.issuperset(node for node, _ in event.unfit)
+        if event.outcome is Outcome.UNFIT and was_known and job.within:
             # Its reservation would give it the same node again and again.
-            event = replace(event, outcome=Outcome.LOST) if job.within else event
+            event = replace(event, outcome=Outcome.LOST)
         endings.processes_are_gone(cycle, job, *_verdict(job, event))
     _drain_unfit(cycle, event)
 

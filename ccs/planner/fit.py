@@ -45,6 +45,8 @@ def _words(model: str) -> str:
 
 
 class Fit:
+    """Abstract, though no ABC: a compiled class cannot have a metaclass."""
+
     __slots__ = ("_cpus", "_node_cpus", "has_one_share", "most", "pool")
 
     def __init__(self, pool: Pool, most: Room) -> None:

@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import subprocess
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Self
@@ -19,7 +20,7 @@ PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 _PREPARE = "ip link set lo up && ip address add 127.0.0.2/8 dev lo && echo && exec cat"
 
 
-class Namespaced:
+class Namespaced(ABC):
     """`run` runs any program inside the namespace, in `workdir`.
 
     For `Popen`, put `enter` before it and pass `env`.
@@ -32,11 +33,11 @@ class Namespaced:
         self.env = env
         self._daemons: list[subprocess.Popen[bytes]] = []
 
-    def _boot(self) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def _boot(self) -> None: ...
 
-    def _logs(self) -> Iterable[Path]:
-        raise NotImplementedError
+    @abstractmethod
+    def _logs(self) -> Iterable[Path]: ...
 
     def __enter__(self) -> Self:
         self._holder = subprocess.Popen(
