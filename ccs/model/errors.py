@@ -39,3 +39,7 @@ class Unauthenticated(Denied):
 
 class Unreachable(CcsError):
     """The island did not answer."""
+
+
+class Busy(Unreachable):
+    """The caller has too much under way. Nothing was done, so the call can be made again."""

@@ -20,3 +20,8 @@ MAX_SCRIPT_BYTES: Final = 1024 * 1024
 """For the script and its arguments together."""
 MAX_ENVIRONMENT_BYTES: Final = 1024 * 1024
 MAX_PAGE_SIZE: Final = 1_000
+MAX_UNFINISHED: Final = 500_000
+"""Requests of one user. The next three are for each user too."""
+MAX_OPEN_STREAMS: Final = 4_000
+MAX_OPEN_CALLS: Final = 20_000
+MAX_OPEN_BYTES: Final = 256 * 1024 * 1024

@@ -1,5 +1,7 @@
 """Channels that come back quickly when a manager has restarted, and notice a host that has gone."""
 
+import os
+
 import grpc
 
 HEAD_NAME = "head.ccs.internal"
@@ -7,6 +9,7 @@ HEAD_NAME = "head.ccs.internal"
 
 _OPTIONS = (
     ("grpc.enable_http_proxy", 0),
+    ("grpc.enable_channelz", 0),
     # The default back-off grows to two minutes, and channels to one address would share it.
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 250),
@@ -21,7 +24,16 @@ _OVER_A_NETWORK = (
     ("grpc.http2.ping_timeout_ms", 4000),
     ("grpc.http2.max_pings_without_data", 0),
 )
-SERVER_KEEPALIVE = (
+EVERY_SERVER = (
+    ("grpc.so_reuseport", 0),
+    ("grpc.enable_channelz", 0),
+    # Against connections that say nothing. A client whose connection was idle dials again.
+    ("grpc.server_handshake_timeout_ms", 10_000),
+    ("grpc.max_connection_idle_ms", 120_000),
+    # With 1,000 calls yet to be taken up, gRPC would begin to cancel anybody's at random.
+    ("grpc.server.max_pending_requests", 50_000),
+    ("grpc.server.max_pending_requests_hard_limit", 60_000),
+    # Clients ping every two seconds, and gRPC would hang up on more than one in five minutes.
     ("grpc.http2.min_ping_interval_without_data_ms", 1000),
     ("grpc.http2.max_ping_strikes", 0),
 )
@@ -63,4 +75,6 @@ def aio_channel(
 
 
 def _options(internal: bool) -> list[tuple[str, int | str]]:
-    return [*_OPTIONS, UNLIMITED_MESSAGES if internal else _LARGE_MESSAGES]
+    # Clients take turns, and on a Unix socket nothing else tells them apart.
+    name = ("grpc.primary_user_agent", f"ccs (pid {os.getpid()})")
+    return [*_OPTIONS, name, UNLIMITED_MESSAGES if internal else _LARGE_MESSAGES]

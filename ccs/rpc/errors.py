@@ -5,6 +5,7 @@ from typing import Any, NoReturn, cast
 import grpc
 
 from ccs.model.errors import (
+    Busy,
     CcsError,
     Denied,
     InvalidInput,
@@ -22,6 +23,7 @@ _CODES: dict[type[CcsError], grpc.StatusCode] = {  # Subclasses come first.
     Unauthenticated: grpc.StatusCode.UNAUTHENTICATED,
     Denied: grpc.StatusCode.PERMISSION_DENIED,
     Refused: grpc.StatusCode.FAILED_PRECONDITION,
+    Busy: grpc.StatusCode.RESOURCE_EXHAUSTED,
     Unreachable: grpc.StatusCode.UNAVAILABLE,
     CcsError: grpc.StatusCode.RESOURCE_EXHAUSTED,
 }
@@ -32,6 +34,8 @@ _NO_ANSWER = (
     grpc.StatusCode.CANCELLED,
 )
 _REFUSAL = "ccs-refusal-bin"
+_RETRY_AFTER = "ccs-retry-after-ms"
+_RETRY_AFTER_MS = 500
 _FOR_PEOPLE = "ccs-for-people"  # Tells our own UNAVAILABLE from the transport's jargon.
 
 # Both travel as metadata, which starts to fail at 8 KB, and a byte of text may take three.
@@ -44,19 +48,33 @@ async def abort(context: grpc.aio.ServicerContext[Any, Any], error: CcsError) ->
     if isinstance(error, Refused):
         refusal = Refusal(offers=map(offer_to_proto, error.offers[:_MAX_OFFERS]))
         metadata.append((_REFUSAL, refusal.SerializeToString()))
+    if isinstance(error, Busy):
+        metadata.append((_RETRY_AFTER, str(_RETRY_AFTER_MS)))
     code = next(code for kind, code in _CODES.items() if isinstance(error, kind))
     await context.abort(code, _shortened(str(error)), tuple(metadata))
 
 
 def error_from(rpc_error: grpc.RpcError) -> CcsError:
     code, text = rpc_error.code(), rpc_error.details() or ""
-    metadata = dict(tuple(cast(Any, rpc_error.trailing_metadata()) or ()))
+    metadata = _trailers(rpc_error)
+    if _RETRY_AFTER in metadata:
+        return Busy(text)
     if code in _NO_ANSWER and _FOR_PEOPLE not in metadata:
         return Unreachable("The island does not answer. `ccs status` shows what runs.")
     if code is grpc.StatusCode.FAILED_PRECONDITION:
         refusal = Refusal.FromString(metadata.get(_REFUSAL, b""))
         return Refused(text, map(offer_from_proto, refusal.offers))
     return _KINDS.get(code, CcsError)(text or f"The island answered {code.name}.")
+
+
+def seconds_to_retry(rpc_error: grpc.RpcError) -> float | None:
+    """If the island was too busy to begin the call."""
+    wait = _trailers(rpc_error).get(_RETRY_AFTER)
+    return None if wait is None else int(wait) / 1000
+
+
+def _trailers(rpc_error: grpc.RpcError) -> dict[str, Any]:
+    return dict(tuple(cast(Any, rpc_error.trailing_metadata()) or ()))
 
 
 def _shortened(text: str) -> str:

@@ -6,6 +6,7 @@ import gc
 import inspect
 import logging
 import os
+import resource
 import signal
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
@@ -22,14 +23,17 @@ from ccs.config.watch import ConfigWatch
 from ccs.logs import log_to
 from ccs.model.errors import CcsError
 from ccs.model.head import Head, Port
+from ccs.model.limits import MAX_OPEN_STREAMS
 from ccs.model.machine import Island
-from ccs.rpc.channels import SERVER_KEEPALIVE, UNLIMITED_MESSAGES
+from ccs.rpc.channels import EVERY_SERVER, UNLIMITED_MESSAGES
 from ccs.rpc.errors import abort
 from ccs.rpc.keys import Keys
 
 log = logging.getLogger(__name__)
 
 _BEAT_SECONDS = 1
+_BACK_PRESSURE = ("grpc.max_concurrent_streams", MAX_OPEN_STREAMS + 1_000)
+"""Further calls on a connection wait in its client. Open streams alone can never fill it."""
 
 
 class Service:
@@ -40,8 +44,9 @@ class Service:
         self.home = home
         self.config = ConfigWatch(home, name)
         self._servers: list[grpc.aio.Server] = []
-        # Only the public API bounds what it takes.
-        self.server = self.new_server() if name == "access" else self.new_server(UNLIMITED_MESSAGES)
+        if name in ("access", "machine"):  # They start no process that would inherit it.
+            _allow_all_descriptors()
+        self.server = self.new_server(_BACK_PRESSURE if name == "access" else UNLIMITED_MESSAGES)
         self._health: Any = health.aio.HealthServicer()
         self._services = [""]
 
@@ -55,7 +60,9 @@ class Service:
 
     def new_server(self, *more: tuple[str, int]) -> grpc.aio.Server:
         """One that ends with the manager."""
-        options = [("grpc.so_reuseport", 0), *SERVER_KEEPALIVE, *more]
+        # Connections that took the last descriptor would keep the store and the log from opening.
+        connections = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0], 2**20) * 3 // 4
+        options = [*EVERY_SERVER, ("grpc.max_allowed_incoming_connections", connections), *more]
         server = grpc.aio.server(interceptors=[_ErrorsAsStatus(self.name)], options=options)
         self._servers.append(server)
         return server
@@ -100,6 +107,12 @@ class Service:
 
     async def stop(self) -> None:
         await asyncio.gather(*(server.stop(0.1) for server in self._servers))
+
+
+def _allow_all_descriptors() -> None:
+    """Each connection takes one, and a shell commonly allows 1,024."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 def _interface(head: Head) -> str:
@@ -217,13 +230,17 @@ class _ErrorsAsStatus(grpc.aio.ServerInterceptor):
 
     def __init__(self, manager: str) -> None:
         self._manager = manager
+        self._known: dict[str, Any] = {}
 
     async def intercept_service(self, continuation: Any, handler_call_details: Any) -> Any:
+        name = handler_call_details.method
+        if known := self._known.get(name):
+            return known
         handler = await continuation(handler_call_details)
         for kind, make in _HANDLERS.items():
             if method := getattr(handler, kind, None):
-                guarded = self._guarded(method)
-                return make(guarded, handler.request_deserializer, handler.response_serializer)
+                codecs = handler.request_deserializer, handler.response_serializer
+                return self._known.setdefault(name, make(self._guarded(method), *codecs))
         return None
 
     def _guarded(self, method: Any) -> Any:

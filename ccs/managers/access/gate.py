@@ -1,20 +1,22 @@
-"""Every public call passes here: it is authenticated, held against its rule, and audited."""
+"""Every public call passes here, to be authenticated, given its turn, authorized and audited."""
 
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
-from typing import Any, TypeAlias
+from collections.abc import AsyncIterator, Hashable, Iterator
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
 
 import grpc
 from google.protobuf.descriptor import FileDescriptor, MethodDescriptor
-from google.protobuf.message import Message
+from google.protobuf.message import DecodeError, Message
 from google.protobuf.message_factory import GetMessageClass
 
 from ccs.managers.access.authentication import Authenticator, Credential
 from ccs.managers.access.details import in_words
 from ccs.managers.access.owners import Owners, not_yours
 from ccs.managers.access.rules import RULES, Rule, Whose
+from ccs.managers.access.turns import Turns
 from ccs.model.access import SCOPES_OF, Caller, Role, Scope
 from ccs.model.errors import CcsError, Denied, InvalidInput, NotFound
 from ccs.model.limits import MAX_PAGE_SIZE
@@ -24,12 +26,19 @@ from ccs.store.access.audit import DONE, Trail
 _Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
 
 _RECHECK_SECONDS = 1
-_HANDLERS: dict[tuple[bool, bool], Callable[..., Any]] = {
-    (False, False): grpc.unary_unary_rpc_method_handler,
-    (False, True): grpc.unary_stream_rpc_method_handler,
-    (True, False): grpc.stream_unary_rpc_method_handler,
-    (True, True): grpc.stream_stream_rpc_method_handler,
-}
+_STRANGERS = ":"
+"""All who cannot be identified take turns as one user."""
+
+
+class _Arrival(NamedTuple):
+    credential: Credential
+    caller: Caller
+    client: Hashable
+    at: float
+
+    def caller_now(self) -> Caller:
+        """A token can be revoked while its call waits."""
+        return self.credential() if time.monotonic() - self.at > _RECHECK_SECONDS else self.caller
 
 
 class Gate:
@@ -41,6 +50,7 @@ class Gate:
         self._authenticator = authenticator
         self._owners = owners
         self._trail = trail
+        self._turns = Turns()
 
     def serve(self, proto: FileDescriptor, *servicers: Any) -> None:
         """Each call is a method of one of `servicers`, which takes the request and the `Caller`."""
@@ -56,55 +66,95 @@ class Gate:
         )
 
     def _handler(self, method: MethodDescriptor, rule: Rule | None, work: Any) -> Any:
-        @contextlib.asynccontextmanager
-        async def admitted(request: Any, context: _Context) -> AsyncIterator[tuple[Any, Caller]]:
-            metadata = {key: str(value) for key, value in context.invocation_metadata() or ()}
-            credential = self._authenticator.credential(context.peer(), metadata)
-            caller, first = credential(), request
-            if rule is None or work is None:
-                raise Denied(f"Nobody may call {method.name}.")
-            if method.client_streaming:
-                request = aiter(request)
-                if (first := await anext(request, None)) is None:
-                    raise InvalidInput(f"{method.name} needs at least one message.")
-                request = _chained(first, request)
-            occasion = None
-            try:
-                with contextlib.ExitStack() as stack:
-                    if (occasion := self._authorize(rule, caller, first)) is not None:
-                        stack.enter_context(self._audited(caller, method.name, occasion, first))
-                    is_stream = method.client_streaming or method.server_streaming
-                    if is_stream and (caller.token or caller.host):
-                        watch = _end_when_void(credential, caller, context, asyncio.current_task())
-                        stack.callback(asyncio.create_task(watch).cancel)
-                    yield request, caller
-            except Denied as denial:
-                if occasion is None:
-                    self._trail.add_denial(int(time.time()), caller, method.name, str(denial))
-                raise
+        """Messages come as bytes, since gRPC would answer one that it cannot parse with UNKNOWN."""
+        assert not method.client_streaming
+        kind, name = GetMessageClass(method.input_type), method.name
+        rule = rule if work else None
 
-        async def call(request: Any, context: _Context) -> Any:
-            async with admitted(request, context) as (request, caller):
+        async def answer(request: Any, arrival: _Arrival) -> Any:
+            caller = arrival.caller_now()
+            with self._admitted(name, rule, caller, request):
                 response = await work(request, caller)
             if hasattr(request, "targets") and not caller.operates:
-                self._audit_refusals(caller, method.name, request, response)
+                self._audit_refusals(caller, name, request, response)
             self._owners.veil(response, caller)
             return response
 
-        async def stream(request: Any, context: _Context) -> AsyncIterator[Any]:
-            async with (
-                admitted(request, context) as (request, caller),
-                contextlib.aclosing(work(request, caller)) as responses,
-            ):
-                async for response in responses:
-                    self._owners.veil(response, caller)
-                    yield response
+        async def call(data: bytes, context: _Context) -> Any:
+            arrival = await self._arrive(context)
+            share, client = self._turns.of(arrival.caller.user), arrival.client
+            share.open(len(data), is_stream=False)
+            try:
+                await share.turn(client, len(data))
+                request = _parsed(kind, data)
+                lane = rule.lane_of(request) if rule else None
+                return await share.carry_out(lane, client, partial(answer, request, arrival))
+            finally:
+                share.close(len(data), is_stream=False)
 
-        return _HANDLERS[method.client_streaming, method.server_streaming](
-            stream if method.server_streaming else call,
-            GetMessageClass(method.input_type).FromString,
-            GetMessageClass(method.output_type).SerializeToString,
-        )
+        async def next_of(responses: AsyncIterator[Any], caller: Caller) -> Any:
+            if (response := await anext(responses, None)) is not None:
+                self._owners.veil(response, caller)
+            return response
+
+        async def stream(data: bytes, context: _Context) -> AsyncIterator[Any]:
+            arrival = await self._arrive(context)
+            share, client = self._turns.of(arrival.caller.user), arrival.client
+            share.open(len(data), is_stream=True)
+            async with contextlib.AsyncExitStack() as stack:
+                stack.callback(share.close, len(data), is_stream=True)
+                await share.turn(client, len(data))
+                request, caller = _parsed(kind, data), arrival.caller_now()
+                stack.enter_context(self._admitted(name, rule, caller, request))
+                if caller.token or caller.host:
+                    handler = asyncio.current_task()
+                    watch = _end_when_void(arrival.credential, caller, context, handler)
+                    stack.callback(asyncio.create_task(watch).cancel)
+                responses = work(request, caller)
+                stack.push_async_callback(responses.aclose)
+                while response := await share.metered(next_of(responses, caller), client):
+                    yield response  # Returns only as fast as the client reads.
+                    await share.turn(client)
+
+        serializer = GetMessageClass(method.output_type).SerializeToString
+        if method.server_streaming:
+            return grpc.unary_stream_rpc_method_handler(stream, None, serializer)
+        return grpc.unary_unary_rpc_method_handler(call, None, serializer)
+
+    async def _arrive(self, context: _Context) -> _Arrival:
+        now, peer = time.monotonic(), context.peer()
+        metadata = {key: str(value) for key, value in context.invocation_metadata() or ()}
+        client = peer, metadata.get("user-agent")
+        try:
+            credential = self._authenticator.credential(peer, metadata)
+            return _Arrival(credential, credential(), client, now)
+        except Denied:
+            strangers = self._turns.of(_STRANGERS)
+            strangers.charge(time.monotonic() - now)
+            strangers.open(0, is_stream=False)
+            try:
+                await strangers.turn(client)
+            finally:
+                strangers.close(0, is_stream=False)
+            raise
+
+    @contextlib.contextmanager
+    def _admitted(
+        self, action: str, rule: Rule | None, caller: Caller, request: Any
+    ) -> Iterator[None]:
+        if rule is None:
+            raise Denied(f"Nobody may call {action}.")
+        occasion = None
+        try:
+            if (occasion := self._authorize(rule, caller, request)) is None:
+                yield
+            else:
+                with self._audited(caller, action, occasion, request):
+                    yield
+        except Denied as denial:
+            if occasion is None:
+                self._trail.add_denial(int(time.time()), caller, action, str(denial))
+            raise
 
     def _authorize(self, rule: Rule, caller: Caller, request: Any) -> str | None:
         """Raise, or return None unless the call is one for the audit trail."""
@@ -190,7 +240,10 @@ async def _end_when_void(
         handler.cancel()
 
 
-async def _chained(first: Message, rest: AsyncIterator[Message]) -> AsyncIterator[Message]:
-    yield first
-    async for message in rest:
-        yield message
+def _parsed(kind: type[Message], data: bytes) -> Any:
+    try:
+        return kind.FromString(data)
+    except DecodeError:
+        raise InvalidInput(
+            f"This is no {kind.DESCRIPTOR.full_name}, or has text that is not UTF-8."
+        ) from None

@@ -1,10 +1,11 @@
-"""Who may make each call of ccs.v1. A call that is not in this table is refused."""
+"""Who may make each call of ccs.v1, and in which lane. A call that is not here is refused."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any, Final
 
+from ccs.managers.access.turns import Lane
 from ccs.model.access import Scope
 from ccs.rpc.v1 import island_pb2 as pb
 
@@ -27,6 +28,16 @@ class Rule:
     """A token for the call's `campaign` will do, in place of the scope."""
     audited: bool = False
     """Always. Any call is audited if it takes an operator to make it as it is."""
+    lane: Lane | None = None
+    """None for what the access manager answers by itself, and for what waits on purpose."""
+
+    def lane_of(self, request: Any) -> Lane | None:
+        """A submit that must fit at a certain time has the planner search, also for offers."""
+        if isinstance(request, pb.SubmitRequest):
+            terms = request.terms
+            if terms.HasField("at") or terms.HasField("deadline"):
+                return Lane.SEARCHES
+        return self.lane
 
 
 def _in_submit(submit: pb.SubmitRequest) -> str | None:
@@ -37,13 +48,20 @@ def _in_submit(submit: pb.SubmitRequest) -> str | None:
     return "--priority" if submit.terms.priority else None
 
 
+def _in_submits(many: Any) -> str | None:
+    return next(filter(None, map(_in_submit, many.submits)), None)
+
+
 def _in_alter(alter: pb.AlterRequest) -> str | None:
     return "--priority" if "priority" in alter.update_mask.paths else None
 
 
 _LOOK = Rule(Scope.READ)
-_ASK = Rule(Scope.SUBMIT)
-_CHANGE = Rule(Scope.SUBMIT, Whose.OWN_UNLESS_OPERATOR)
+_SEARCH = Rule(Scope.READ, lane=Lane.SEARCHES)
+_REPORT = Rule(Scope.READ, lane=Lane.REPORTS)
+_ASK = Rule(Scope.SUBMIT, lane=Lane.BATCHES)
+_CHANGE = Rule(Scope.SUBMIT, Whose.OWN_UNLESS_OPERATOR, lane=Lane.CHANGES)
+_REBOOK = replace(_CHANGE, lane=Lane.SEARCHES)
 _PRIVATE = Rule(Scope.SUBMIT, Whose.OWN)
 _WORK = Rule(Scope.SUBMIT, workers=True)
 _OPERATE = Rule(Scope.OPERATE, audited=True)
@@ -51,29 +69,30 @@ _ADMINISTER = Rule(Scope.ADMIN, audited=True)
 
 RULES: Final[dict[str, dict[str, Rule]]] = {
     "ccs.v1.IslandService": {
-        "Submit": Rule(Scope.SUBMIT, for_operators=_in_submit),
-        "ListOffers": _LOOK,
+        "Submit": Rule(Scope.SUBMIT, for_operators=_in_submit, lane=Lane.CHANGES),
+        "SubmitMany": replace(_ASK, for_operators=_in_submits),
+        "ListOffers": _SEARCH,
         "GetRecord": _LOOK,
         "ListRecords": _LOOK,
-        "Explain": _LOOK,
+        "Explain": _SEARCH,
         "Cancel": _CHANGE,
         "Hold": _CHANGE,
-        "Withdraw": _CHANGE,
+        "Withdraw": replace(_CHANGE, lane=Lane.BATCHES),
         "Release": _CHANGE,
-        "Alter": Rule(Scope.SUBMIT, Whose.OWN_UNLESS_OPERATOR, _in_alter),
-        "Retry": _PRIVATE,
+        "Alter": replace(_REBOOK, for_operators=_in_alter),
+        "Retry": replace(_PRIVATE, lane=Lane.BATCHES),
         "Requeue": _CHANGE,
         "Signal": _CHANGE,
         "Confirm": _CHANGE,
-        "Extend": _CHANGE,
-        "Resize": _CHANGE,
-        "Rehearse": Rule(Scope.OPERATE),
+        "Extend": _REBOOK,
+        "Resize": _REBOOK,
+        "Rehearse": Rule(Scope.OPERATE, lane=Lane.SEARCHES),
         "DrainNodes": _OPERATE,
         "ResumeNodes": _OPERATE,
         "WatchEvents": _LOOK,
         "ReadOutput": Rule(Scope.READ, Whose.OWN),
         "WriteInput": _PRIVATE,
-        "GetPlan": _LOOK,
+        "GetPlan": _SEARCH,
         "ListNodes": _LOOK,
         "GetIsland": _LOOK,
     },
@@ -84,15 +103,15 @@ RULES: Final[dict[str, dict[str, Rule]]] = {
         "RevokeToken": Rule(Scope.TOKENS, audited=True),
         "SetAccount": _ADMINISTER,
         "DeleteAccount": _ADMINISTER,
-        "ListAccounts": _LOOK,
-        "GetUsage": _LOOK,
+        "ListAccounts": _REPORT,
+        "GetUsage": _REPORT,
         "ListAudit": Rule(Scope.ADMIN),
     },
     "ccs.v1.TaskService": {
         "ListSeats": _PRIVATE,
         "RunTasks": _PRIVATE,
         "ControlTasks": _PRIVATE,
-        "InspectNodes": _LOOK,
+        "InspectNodes": _REPORT,
     },
     # The campaign service knows whose a campaign is, and checks that itself.
     "ccs.v1.CampaignService": {
@@ -100,10 +119,10 @@ RULES: Final[dict[str, dict[str, Rule]]] = {
         "AddTasks": _ASK,
         "ChangeCampaign": _ASK,
         "GetCampaign": _LOOK,
-        "ListCampaigns": _LOOK,
-        "ListTasks": _LOOK,
+        "ListCampaigns": _REPORT,
+        "ListTasks": _REPORT,
         "Exchange": _WORK,
         "CheckLease": _WORK,
-        "Drive": _ASK,
+        "Drive": Rule(Scope.SUBMIT),
     },
 }

@@ -1,0 +1,205 @@
+"""Fair turns: whoever asks for more than a share of the managers' time waits, and nobody else.
+
+A fixed number of calls a second would be too few for a workflow on an idle island, and too many
+for listings of a thousand rows. So calls are charged the time that they take of the event loop.
+What they take of the planner cannot be measured from here, and is bounded by lanes.
+"""
+
+import asyncio
+import types
+from collections import deque
+from collections.abc import Awaitable, Callable, Generator, Hashable
+from enum import Enum, auto
+from time import monotonic
+from typing import Any, Final, TypeVar
+
+from ccs.model import limits
+from ccs.model.errors import Busy
+
+T = TypeVar("T")
+
+_COMPANY_SECONDS = 10.0
+"""For so long after another user's call, a user is not alone."""
+_ALONE = 0.8
+"""Of the time. In the rest, calls leave gRPC's queue, where a newcomer would stand behind them."""
+_CREDIT_SECONDS = 0.25
+_MOST_DEBT_SECONDS = 2.0
+_CALL_SECONDS, _BYTE_SECONDS = 2e-4, 1e-8
+"""About what gRPC and protobuf spend before and after a handler."""
+_IDLE_SHARES = 10_000
+
+
+class Lane(Enum):
+    """Calls that make another process or thread work."""
+
+    CHANGES = auto()
+    BATCHES = auto()
+    SEARCHES = auto()
+    REPORTS = auto()
+
+
+WIDTHS: Final = {Lane.CHANGES: 128, Lane.BATCHES: 4, Lane.SEARCHES: 1, Lane.REPORTS: 1}
+"""How many calls of one user may be at work in each."""
+
+
+class Line:
+    """A semaphore that goes round the clients, so that a user's script blocks no shell."""
+
+    def __init__(self, places: int) -> None:
+        self.free = places
+        self._waiting: dict[Hashable, deque[asyncio.Future[None]]] = {}
+
+    async def enter(self, client: Hashable) -> None:
+        if self.free:
+            self.free -= 1
+            return
+        place = asyncio.get_running_loop().create_future()
+        self._waiting.setdefault(client, deque()).append(place)
+        try:
+            await place
+        except asyncio.CancelledError:
+            if not place.cancelled():
+                self.leave()
+            elif place in (places := self._waiting.get(client, deque())):
+                places.remove(place)
+                if not places:
+                    del self._waiting[client]
+            raise
+
+    def leave(self) -> None:
+        while self._waiting:
+            client = next(iter(self._waiting))
+            places = self._waiting.pop(client)
+            place = places.popleft()
+            if places:
+                self._waiting[client] = places
+            if not place.cancelled():
+                place.set_result(None)
+                return
+        self.free += 1
+
+
+class Turns:
+    def __init__(self) -> None:
+        self.in_debt: set[Share] = set()
+        self._shares: dict[str, Share] = {}
+        self._last: Share | None = None
+        self._last_seen = self._company_until = float("-inf")
+
+    def of(self, user: str) -> "Share":
+        if (share := self._shares.get(user)) is None:
+            if len(self._shares) > _IDLE_SHARES:
+                self._shares = {name: it for name, it in self._shares.items() if it.calls}
+            share = self._shares[user] = Share(self)
+        return share
+
+    def has_company(self, share: "Share", now: float) -> bool:
+        """Also notes that this user is at work."""
+        if share is not self._last:
+            self._last, self._company_until = share, self._last_seen + _COMPANY_SECONDS
+        self._last_seen = now
+        return now < self._company_until
+
+
+class Share:
+    """One user's, over all connections and tokens."""
+
+    def __init__(self, turns: Turns) -> None:
+        self.calls = self._streams = self._bytes = 0
+        self._turns = turns
+        self._paid_until = float("-inf")
+        self._line = Line(1)
+        self._lanes = {lane: Line(width) for lane, width in WIDTHS.items()}
+
+    def open(self, size: int, is_stream: bool) -> None:
+        if is_stream and self._streams >= limits.MAX_OPEN_STREAMS:
+            raise Busy(
+                f"A user may have {limits.MAX_OPEN_STREAMS:,} streams open. Close some: "
+                "one stream of events can follow any number of requests."
+            )
+        if self.calls >= limits.MAX_OPEN_CALLS or self._bytes + size > limits.MAX_OPEN_BYTES:
+            raise Busy(
+                f"A user may have {limits.MAX_OPEN_CALLS:,} calls under way, with "
+                f"{limits.MAX_OPEN_BYTES >> 20} MiB in all. Wait for some answers."
+            )
+        self.calls += 1
+        self._streams += is_stream
+        self._bytes += size
+
+    def close(self, size: int, is_stream: bool) -> None:
+        self.calls -= 1
+        self._streams -= is_stream
+        self._bytes -= size
+
+    async def turn(self, client: Hashable, size: int = 0) -> None:
+        """Wait until what the user has taken is paid for."""
+        if not self._line.free or self._paid_until > monotonic():
+            await self._line.enter(client)
+            self._turns.in_debt.add(self)
+            try:
+                await asyncio.sleep(self._paid_until - monotonic())
+            finally:
+                self._turns.in_debt.remove(self)
+                self._line.leave()
+        self.charge(0, unseen=_CALL_SECONDS + size * _BYTE_SECONDS)
+
+    def charge(self, seconds: float, unseen: float = 0) -> None:
+        """Those who want all the time get equal parts, and one part is left for everybody else."""
+        now = monotonic()
+        if self._turns.has_company(self, now):
+            in_debt = self._turns.in_debt
+            price = (seconds + unseen) * (1 + len(in_debt) + (self not in in_debt))
+        else:
+            price = seconds / _ALONE
+        since = max(self._paid_until, now - seconds - _CREDIT_SECONDS)
+        self._paid_until = min(since + price, now + _MOST_DEBT_SECONDS)
+
+    async def carry_out(
+        self, lane: Lane | None, client: Hashable, work: Callable[[], Awaitable[T]]
+    ) -> T:
+        if lane is None:
+            return await self.metered(work())
+        line = self._lanes[lane]
+        await line.enter(client)
+        if lane is Lane.CHANGES:
+            try:
+                return await self.metered(work())
+            finally:
+                line.leave()
+        # The planner does not learn that a client has hung up, so that must not free the lane.
+        return await asyncio.shield(self._then_rest(line, work))
+
+    async def _then_rest(self, line: Line, work: Callable[[], Awaitable[T]]) -> T:
+        began = monotonic()
+        try:
+            return await self.metered(work())
+        finally:
+            if self._turns.has_company(self, now := monotonic()):
+                rest = min(now - began, _MOST_DEBT_SECONDS)
+                asyncio.get_running_loop().call_later(rest, line.leave)
+            else:
+                line.leave()
+
+    @types.coroutine
+    def metered(self, work: Awaitable[T], client: Hashable = None) -> Generator[Any, None, T]:
+        """Await `work`, and charge for each stretch in which it runs.
+
+        With a `client`, each stretch waits for its turn. That is for streams, which all wake at
+        each commit, and may then find nothing to send.
+        """
+        steps, error = work.__await__(), None
+        while True:
+            began = monotonic()
+            try:
+                awaited = steps.send(None) if error is None else steps.throw(error)
+            except StopIteration as end:
+                return end.value  # type: ignore[no-any-return]
+            finally:
+                error = None
+                self.charge(monotonic() - began)
+            try:
+                yield awaited
+                if client is not None:
+                    yield from self.turn(client).__await__()
+            except BaseException as thrown:
+                error = thrown
