@@ -1,5 +1,7 @@
 """Channels that come back quickly when a manager has restarted, and notice a host that has gone."""
 
+from __future__ import annotations
+
 import os
 
 import grpc

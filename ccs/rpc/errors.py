@@ -1,5 +1,7 @@
 """Errors as status codes and back, by the table at the top of island.proto."""
 
+from __future__ import annotations
+
 from typing import Any, NoReturn, cast
 
 import grpc

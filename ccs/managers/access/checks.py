@@ -110,9 +110,10 @@ def _check_command(command: Command) -> None:
         raise InvalidInput("A job's directory must be an absolute path.")
     files = {"--output": command.output, "--error": command.error, "--input": command.input}
     words, paths = [*command.wrapper, *command.arguments], [command.directory, *files.values()]
-    if any(b"\0" in text for text in (*words, *command.environment, *paths)):
+    environment = command.environment[:]
+    if b"\0" in b"".join([*words, *environment, *paths]):
         raise InvalidInput("Arguments, paths and the environment cannot hold a NUL byte.")
-    if any(b"=" not in entry[1:] for entry in command.environment):
+    if -1 in [entry.find(b"=", 1) for entry in environment]:
         raise InvalidInput("Each entry of the environment must be NAME=VALUE.")
     if max(map(len, paths)) > _MAX_PATH_BYTES:
         raise InvalidInput(f"A path may have at most {_MAX_PATH_BYTES} bytes.")
@@ -126,7 +127,7 @@ def _check_command(command: Command) -> None:
         raise InvalidInput(
             "A script and its arguments may have at most 1 MiB. Keep data in a file of its own."
         )
-    if sum(map(len, command.environment)) > limits.MAX_ENVIRONMENT_BYTES:
+    if sum(map(len, environment)) > limits.MAX_ENVIRONMENT_BYTES:
         raise InvalidInput("The environment may have at most 1 MiB. Use --clean-env.")
     if command.umask > 0o777:
         raise InvalidInput("A umask is at most 0777.")
