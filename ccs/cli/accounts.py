@@ -31,7 +31,7 @@ def account() -> None:
 
     \b
     Examples:
-      ccs admin account set physics --add ada,@physics --cpu-hours 50000 --per quarter
+      ccs admin account set physics --add ada,@physics --cpu-hours 50000 --period quarter
       ccs admin account ls
     """
 
@@ -44,8 +44,7 @@ def account() -> None:
 @click.option("--cpu-hours", type=_HOURS, help="The budget, or none.")
 @click.option("--gpu-hours", type=_HOURS, help="The budget, or none.")
 @click.option(
-    "--per",
-    "period",
+    "--period",
     type=click.Choice(["month", "quarter", "year", "ever"]),
     help="When the budgets begin anew. Default: they are for ever.",
 )
@@ -66,7 +65,7 @@ def set_(
 
     \b
     Examples:
-      ccs admin account set physics --add ada,@physics --cpu-hours 50000 --per quarter
+      ccs admin account set physics --add ada,@physics --cpu-hours 50000 --period quarter
       ccs admin account set physics --default-for ada --gpu-hours none
     """
     with ccs.Client(island) as client:
@@ -110,7 +109,7 @@ def delete(name: str, island: str | None, as_json: bool) -> None:
 
 def account_table(accounts: Sequence["Account"], *, with_members: bool = True) -> None:
     table(
-        ("ACCOUNT", "CPU-HOURS", "GPU-HOURS", "PER", "MEMBERS"),
+        ("ACCOUNT", "CPU-HOURS", "GPU-HOURS", "PERIOD", "MEMBERS"),
         (
             (
                 it.name,
@@ -130,7 +129,7 @@ def _balance(budget: "Budget") -> str:
     left = max(budget.limit_hours - budget.used_hours - budget.committed_hours, 0)
     text = f"{_figure(left)} of {_figure(budget.limit_hours)} left"
     if budget.committed_hours:
-        text += f", {_figure(budget.committed_hours)} booked"
+        text += f", {_figure(budget.committed_hours)} committed"
     return text if left else Styled(text, fg="red")
 
 

@@ -5,24 +5,25 @@ import click
 from ccs.cli.groups import LazyGroup
 
 _SECTIONS = {
-    "The cluster": {
+    "Hosts": {
         "init": ("cluster", "Make this host the head of a new cluster."),
         "invite": ("cluster", "Print the command that joins a host."),
         "hosts": ("cluster", "List the hosts that have joined."),
         "revoke": ("cluster", "Shut a host out."),
+    },
+    "The island": {
         "reload": ("cluster", "Read the config again, without a restart."),
+        "recommend": ("recommend", "Replay the island's history under each policy."),
         "backup": ("backups", "Save all that the island stores, while it runs."),
         "restore": ("backups", "Bring a backup back."),
     },
     "Users": {
         "account": ("accounts", "Accounts, their members and their budgets."),
         "audit": ("audit", "What operators and administrators have done."),
-        "recommend": ("recommend", "Replay the island's history under each policy."),
     },
     "Nodes": {
         "maintenance": ("upkeep", "Book a window in which nothing runs."),
-        "drain": ("upkeep", "Give nodes no new work."),
-        "down": ("upkeep", "Take nodes out at once."),
+        "drain": ("upkeep", "Give nodes no new work, or take them out at once."),
         "resume": ("upkeep", "Bring nodes back."),
     },
 }

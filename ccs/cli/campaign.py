@@ -41,7 +41,7 @@ def campaign() -> None:
     \b
     Examples:
       ccs campaign run enzymes.toml
-      ccs campaign status 3
+      ccs campaign show 3
       ccs campaign retry 3
     """
 
@@ -104,7 +104,7 @@ def _row(each: Campaign) -> tuple[str, ...]:
 @_id_argument
 @island_option
 @json_option
-def status(id: int, island: str | None, as_json: bool) -> None:
+def show(id: int, island: str | None, as_json: bool) -> None:
     """Show progress, the expected end, and failures by kind."""
     with ccs.Client(island) as client:
         (print_json if as_json else progress.show)(client.campaigns.get(id))

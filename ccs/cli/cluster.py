@@ -48,31 +48,31 @@ def init(
       ccs admin init --name lab
       ccs admin init --name lab --database postgresql://ccs@db/ccs
     """
-    from ccs.client import cluster, lifecycle
+    from ccs.client import cluster, settings
 
     home = Home.for_a_cluster()
     cluster.init(home, config, name=name, address=address, port=port, database=database)
     if not as_json:
         say("The island ", Styled(home.island().name, bold=True), " is up.")
-        say(f"Its config is {lifecycle.remembered_config(home)}.")
+        say(f"Its config is {settings.remembered_config(home)}.")
     _invite(home, HOUR, standby=False, as_json=as_json)
 
 
 @click.command()
 @click.option("--standby", is_flag=True, help="For a further head. It gets the island's keys.")
-@click.option("--valid", type=DURATION, default="1h", help="For how long. Default: 1h.")
+@click.option("--lifetime", type=DURATION, default="1h", help="For how long. Default: 1h.")
 @json_option
-def invite(standby: bool, valid: int, as_json: bool) -> None:
+def invite(standby: bool, lifetime: int, as_json: bool) -> None:
     """Print the command that joins a host. Keep it secret: it serves any number of hosts.
 
     \b
     Examples:
-      ccs admin invite --valid 2d
+      ccs admin invite --lifetime 2d
       ccs admin invite --standby
     """
-    if not 0 < valid <= YEAR:
-        raise click.BadParameter("It must be from 1s to 365d.", param_hint="--valid")
-    _invite(own_home(), valid, standby=standby, as_json=as_json)
+    if not 0 < lifetime <= YEAR:
+        raise click.BadParameter("It must be from 1s to 365d.", param_hint="--lifetime")
+    _invite(own_home(), lifetime, standby=standby, as_json=as_json)
 
 
 @click.command()
@@ -143,15 +143,15 @@ def reload(as_json: bool) -> None:
         notice(f"These are busy, and have yet to take it in: {listing(late)}.")
 
 
-def _invite(home: Home, valid: int, *, standby: bool, as_json: bool) -> None:
+def _invite(home: Home, lifetime: int, *, standby: bool, as_json: bool) -> None:
     from ccs.client import cluster
 
-    invitation = cluster.invite(home, valid, standby=standby)
+    invitation = cluster.invite(home, lifetime, standby=standby)
     # Other users of a host can read a command's arguments, but not its environment.
     command = f"CCS_INVITATION={shlex.quote(invitation)} ccs agent join"
     if as_json:
         endpoints = home.island().head.endpoints()
         return print_json({"invitation": invitation, "command": command, "addresses": endpoints})
     where = "on the standby" if standby else "on each node (with --login on a login host)"
-    notice(f"Within {format_duration(valid)}, run this {where}:")
+    notice(f"Within {format_duration(lifetime)}, run this {where}:")
     return say(command)

@@ -42,7 +42,7 @@ def coallocate() -> None:
     Examples:
       ccs coallocate book --time 1h 'east --nodes 2' 'west --gpus 4' -- ./coupled
       ccs coallocate show 3fa9c1d2e0
-      ccs coallocate undo 3fa9c1d2e0
+      ccs coallocate cancel 3fa9c1d2e0
     """
 
 
@@ -50,7 +50,7 @@ def coallocate() -> None:
 @click.argument("words", nargs=-1, metavar="PART... [-- COMMAND...]")
 @click.option("--latest", type=TIME, help="Start no later.")
 @click.option("--notice", type=DURATION, help="Start at least so long from now. Default: 10s.")
-@click.option("--tentative", type=DURATION, help="How long a hold lasts unconfirmed. Default: 2m.")
+@click.option("--tentative", type=DURATION, help="How long parts last unconfirmed. Default: 2m.")
 @click.option("--max-skew", type=DURATION, help="How far clocks may differ. Default: 2s.")
 @click.option("--key", metavar="TEXT", help="The group's key. A second call books no second group.")
 @click.option("--dry-run", is_flag=True, help="Say when it would start, and book nothing.")
@@ -101,13 +101,13 @@ def show(key: str, wait: bool, names: str | None, user: str | None, as_json: boo
 @_islands_option
 @_user_option
 @json_option
-def finish(key: str, names: str | None, user: str | None, as_json: bool) -> None:
-    """Confirm what an interrupted `book` has held.
+def confirm(key: str, names: str | None, user: str | None, as_json: bool) -> None:
+    """Confirm what an interrupted `book` has left tentative.
 
     If a part is missing or has lapsed, the others are freed.
     """
     with _islands(names) as islands:
-        _tell(islands.finish(key, user=user), as_json)
+        _tell(islands.confirm(key, user=user), as_json)
 
 
 @coallocate.command()
@@ -115,15 +115,15 @@ def finish(key: str, names: str | None, user: str | None, as_json: bool) -> None
 @_islands_option
 @_user_option
 @json_option
-def undo(key: str, names: str | None, user: str | None, as_json: bool) -> None:
-    """Cancel every part: held, confirmed or running."""
+def cancel(key: str, names: str | None, user: str | None, as_json: bool) -> None:
+    """Cancel every part: tentative, confirmed or running."""
     with _islands(names) as islands:
-        group = islands.undo(key, user=user)
+        group = islands.cancel(key, user=user)
     if as_json:
         print_json(_document(group))
     else:
         where = ", ".join(f"{part.record.id} on {part.island}" for part in group.parts)
-        say(f"The group {key} is undone: {where}.")
+        say(f"The group {key} is cancelled: {where}.")
 
 
 def submit_to_soonest(names: list[str], options: Mapping[str, Any]) -> tuple[str, Receipt]:
@@ -184,9 +184,9 @@ def _tell(group: Group, as_json: bool) -> None:
         say(f"It is broken because {group.flaw}.")
     is_over = all(part.record.state.is_final for part in group.parts)
     if group.state is GroupState.TENTATIVE:
-        say(f"It lapses unless you run `ccs coallocate finish {group.key}`.")
+        say(f"It lapses unless you run `ccs coallocate confirm {group.key}`.")
     elif group.flaw and not is_over:
-        say(f"`ccs coallocate undo {group.key}` frees the rest.")
+        say(f"`ccs coallocate cancel {group.key}` frees the rest.")
 
 
 def _document(group: Group) -> dict[str, object]:

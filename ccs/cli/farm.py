@@ -101,7 +101,7 @@ def launch(create: "Callable[[ccs.Client], Campaign]", values: Mapping[str, Any]
         print_json(campaign)
     else:
         say(heading(campaign))
-        notice(f"`ccs campaign status {campaign.id}` shows how far it is.")
+        notice(f"`ccs campaign show {campaign.id}` shows how far it is.")
     return 0
 
 

@@ -28,6 +28,19 @@ class LazyGroup(click.Group):
         assert isinstance(found, click.Command)
         return found
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] == "help":
+            args = [*args[1:], "--help"]
+        try:
+            return super().resolve_command(ctx, args)
+        except click.NoSuchCommand:
+            from ccs.cli.habits import in_our_words
+
+            error = click.NoSuchCommand(args[0], possibilities=self.list_commands(ctx), ctx=ctx)
+            raise (error if ctx.parent else in_our_words(error)) from None
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, rows in self._sections.items():
             with formatter.section(title):

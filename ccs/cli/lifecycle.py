@@ -49,13 +49,13 @@ def up(
       ccs up
       ccs up --config config/rehearsal.toml
     """
-    from ccs.client import lifecycle
+    from ccs.client import lifecycle, settings
 
     home = own_home(island)
     named = no_config or config is not None
     file = _config_file(home, config, no_config)
     started = lifecycle.up(home, file)
-    if not started and (named or file) and not lifecycle.is_in_force(home, file):
+    if not started and (named or file) and not settings.is_in_force(home, file):
         option = f" --config {config}" if config else " --no-config" * no_config
         differs = (
             f"The island is up, but not as {file or 'this machine alone'} describes it. "
@@ -104,12 +104,12 @@ def down(kill: bool, keep: bool, island: str | None, as_json: bool) -> None:
       ccs down           asks what to do if jobs are running
       ccs down --kill
     """
-    from ccs.client import lifecycle, shutdown
+    from ccs.client import daemons, shutdown
 
     if kill and keep:
         raise InvalidInput("Give --kill or --keep, not both.")
     home = own_home(island)
-    was_up = bool(lifecycle.status(home))
+    was_up = bool(daemons.status(home))
     running = shutdown.running_jobs(home)
     if running and not (kill or keep):
         kill = _ask_to_kill(running, as_json)
@@ -124,7 +124,7 @@ def down(kill: bool, keep: bool, island: str | None, as_json: bool) -> None:
         say(f"Still running: {_jobs(kept)}. Time limits hold, and `ccs up` picks up the results.")
 
 
-@click.command()
+@click.command(context_settings={"allow_extra_args": True})
 @island_option
 @json_option
 def status(island: str | None, as_json: bool) -> int:
@@ -134,27 +134,29 @@ def status(island: str | None, as_json: bool) -> int:
     Example:
       ccs status --json
     """
-    from ccs.client import lifecycle
+    from ccs.client import daemons
 
+    if words := click.get_current_context().args:
+        raise InvalidInput(f"`status` is about the daemons. For a request: ccs show {words[0]}")
     home = own_home(island)
-    daemons = lifecycle.status(home)
+    found = daemons.status(home)
     if as_json:
         _print_status(home)
-    elif not daemons:
+    elif not found:
         say(f"The island in {home.path} is not running. `ccs up` starts it.")
     else:
         _introduce(home, f"in {home.path}")
         rows = [
             (d.name, str(d.pid or ""), _coloured(d.state), str(d.restarts or ""), d.error or "")
-            for d in daemons
+            for d in found
         ]
         say()
         table(("DAEMON", "PID", "STATE", "RESTARTS", "ERROR"), rows)
-        if daemons[0].state != "running":
+        if found[0].state != "running":
             notice("Without the island manager, nothing is restarted. `ccs up` mends that.")
         elif home.lease.exists():
             notice("It started by itself, and ends when it has long been empty. `ccs up` keeps it.")
-    return 0 if daemons and lifecycle.role(home)[0] != "waiting" else 4
+    return 0 if found and daemons.role(home)[0] != "waiting" else 4
 
 
 @click.command()
@@ -196,7 +198,7 @@ def own_home(island: str | None = None) -> Home:
 
 
 def _config_file(home: Home, config: Path | None, no_config: bool) -> Path | None:
-    from ccs.client.lifecycle import remembered_config
+    from ccs.client.settings import remembered_config
 
     if config and no_config:
         raise InvalidInput("Give --config or --no-config, not both.")
@@ -250,17 +252,17 @@ def _report(home: Home, news: str, as_json: bool) -> None:
 
 
 def _print_status(home: Home) -> None:
-    from ccs.client import lifecycle
+    from ccs.client import daemons
 
-    services = [asdict(daemon) for daemon in lifecycle.status(home)]
+    services = [asdict(daemon) for daemon in daemons.status(home)]
     where = {"home": str(home.path), "address": home.address("access")}
-    print_json(where | {"role": lifecycle.role(home)[0] or None, "services": services})
+    print_json(where | {"role": daemons.role(home)[0] or None, "services": services})
 
 
 def _introduce(home: Home, news: str) -> None:
-    from ccs.client import lifecycle
+    from ccs.client import daemons
 
-    island, (role, detail) = home.island(), lifecycle.role(home)
+    island, (role, detail) = home.island(), daemons.role(home)
     if role == "waiting":
         say("This host waits for the database of ", Styled(island.name, bold=True), f". {detail}")
     elif role == "head" or not (island.head.addresses or role):

@@ -71,6 +71,18 @@ def checked(parse: Callable[[str], object]) -> Callable[[str], str]:
     return check
 
 
+def pair(form: str) -> Parsed:
+    """A name and a value, as in `form`: "name=value"."""
+
+    def parse(text: str) -> tuple[str, str]:
+        name, equals, value = text.partition("=")
+        if not name or not equals:
+            raise InvalidInput(f"{text!r} sets no value. Write {form.upper()}.")
+        return name, value
+
+    return Parsed(form, parse)
+
+
 COUNT = Parsed("n", parse_count)
 DURATION = Parsed("duration", parse_duration)
 HOSTS = Parsed("hosts", checked(expand_hosts))

@@ -5,19 +5,11 @@ from typing import Any, cast
 
 import click
 
-from ccs.cli.options import COUNT, DURATION, HOSTS, ID, IDS, SIZE, TIME, Parsed, checked
+from ccs.cli.options import COUNT, DURATION, HOSTS, ID, IDS, SIZE, TIME, Parsed, checked, pair
 from ccs.client import notation
 from ccs.client.options import JobOptions, overlay
 from ccs.client.times import parse_zone
-from ccs.model.errors import InvalidInput
 from ccs.model.terms import OCCASIONS, Prefer
-
-
-def _variable(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not name or not equals:
-        raise InvalidInput(f"{text!r} sets no value. Write NAME=VALUE.")
-    return name, value
 
 
 def _option(flags: str, type: Any, help: str, *, many: bool = False, **more: Any) -> click.Option:
@@ -105,7 +97,7 @@ _SECTIONS = {
         _option("--array", _text("range", notation.parse_array), "A job per index: 1-100%10."),
         _option("-o --output", click.Path(), "File for the output; %j is the id, %a the index."),
         _option("--chdir", click.Path(), "Directory to run in. Default: this one."),
-        _option("--env", Parsed("name=value", _variable), "Set a variable.", many=True),
+        _option("--env", pair("name=value"), "Set a variable.", many=True),
         _option("--clean-env", None, "Do not pass on this shell's environment."),
     ],
     "Other options": [
@@ -114,7 +106,7 @@ _SECTIONS = {
         _option("--priority", COUNT, "For operators: higher goes first."),
         _option("--notify", _text("when"), f"Tell me of: {', '.join(OCCASIONS)}.", many=True),
         _option("--mail", _text("address"), "Where to. Default: your address at the site."),
-        _option("--label", Parsed("name=value", _variable), "A note for tools.", many=True),
+        _option("--label", pair("name=value"), "A note for tools.", many=True),
         _option("--key", _text("text"), "A second submit with this key makes no new request."),
     ],
 }
@@ -182,7 +174,15 @@ def split_at_dashes(words: Sequence[str]) -> tuple[list[str], list[str]]:
 
 
 class RequestCommand(click.Command):
-    """Its help has the many options in sections."""
+    """Its help has the many options in sections, and it knows what Slurm calls them."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            from ccs.cli.habits import in_our_words
+
+            raise in_our_words(error) from None
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         titles = {option: title for title, section in _SECTIONS.items() for option in section}

@@ -14,7 +14,7 @@ import ccs
 from ccs.cli import request
 from ccs.cli.choice import is_attended
 from ccs.cli.offers import offering
-from ccs.cli.options import DURATION, Parsed, island_option, json_option
+from ccs.cli.options import DURATION, island_option, json_option, pair
 from ccs.cli.output import Styled, notice, print_json, printable, say, table
 from ccs.cli.submit import connect
 from ccs.client import wording
@@ -28,13 +28,6 @@ from ccs.sessions.session import Phase, Session, standing
 from ccs.sessions.sessions import Sessions
 
 _COLOURS = {Phase.PENDING: "blue", Phase.READY: "green", Phase.FAILED: "red"}
-
-
-def _pair(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not name or not equals:
-        raise InvalidInput(f"{text!r} has no value. Write NAME=VALUE.")
-    return name, value
 
 
 _id_argument = click.argument("id")
@@ -72,8 +65,8 @@ def apps(as_json: bool) -> None:
 @session.command(cls=request.RequestCommand, params=[request.OPTIONS[key] for key in REQUEST_KEYS])
 @click.argument("app")
 @click.option("--launcher", metavar="NAME", help="Start it on another cluster: slurm.")
-@click.option("--answer", type=Parsed("field=value", _pair), multiple=True, help="For a form.")
-@click.option("--preset", type=Parsed("form=json", _pair), multiple=True, help="Skips a form.")
+@click.option("--answer", type=pair("field=value"), multiple=True, help="For a form.")
+@click.option("--preset", type=pair("form=json"), multiple=True, help="Skips a form.")
 @click.option("-d", "--detach", is_flag=True, help="Do not wait for it, and print no link.")
 @_port_option
 @island_option
@@ -147,7 +140,7 @@ def ls(all: bool, island: str | None, as_json: bool) -> None:
 @_id_argument
 @island_option
 @json_option
-def status(id: str, island: str | None, as_json: bool) -> None:
+def show(id: str, island: str | None, as_json: bool) -> None:
     """Say where a session stands."""
     with _sessions(island) as sessions:
         _report(sessions.get(id), as_json)
@@ -156,7 +149,7 @@ def status(id: str, island: str | None, as_json: bool) -> None:
 @session.command()
 @_id_argument
 @island_option
-def log(id: str, island: str | None) -> None:
+def logs(id: str, island: str | None) -> None:
     """Print the end of what a session's app has written."""
     with _sessions(island) as sessions:
         for line in sessions.log(sessions.get(id)).expandtabs().splitlines():
@@ -265,7 +258,7 @@ def _serve(sessions: Sessions, current: Session, port: int) -> None:
             f"Session {id} goes on. `ccs session open {id}` returns to it, and `cancel` ends it."
         )
         sys.exit(130)
-    raise CcsError(f"{standing(current)}\n`ccs session log {current.id}` has all that it wrote.")
+    raise CcsError(f"{standing(current)}\n`ccs session logs {current.id}` has all that it wrote.")
 
 
 def _report(found: Session, as_json: bool) -> None:
@@ -276,7 +269,8 @@ def _report(found: Session, as_json: bool) -> None:
 
 
 def _document(found: Session) -> dict[str, object]:
-    return {it.name: getattr(found, it.name) for it in fields(found) if it.name != "registration"}
+    names = [it.name for it in fields(found) if it.name not in ("registration", "phase")]
+    return {name: getattr(found, name) for name in names} | {"state": found.phase}
 
 
 def _row(found: Session) -> tuple[str, ...]:

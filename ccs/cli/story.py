@@ -6,12 +6,13 @@ from dataclasses import asdict
 import click
 
 import ccs
-from ccs.cli.listings import record_table
+from ccs.cli.listings import nodes_in, record_table
 from ccs.cli.options import ID, island_option, json_option
 from ccs.cli.output import Styled, print_json, say
 from ccs.client import wording
 from ccs.client.conditions import conditions
 from ccs.client.facts import facts
+from ccs.model.hosts import fold_hosts
 from ccs.model.states import State
 
 
@@ -69,6 +70,8 @@ def why(id: str, island: str | None, as_json: bool) -> None:
     """
     with ccs.Client(island) as client:
         answer = client.why(id)
+        is_blocked = answer.record.state is State.BLOCKED and not as_json
+        nodes = nodes_in(client, answer.record.partition) if is_blocked else []
     if as_json:
         print_json(
             {
@@ -89,6 +92,8 @@ def why(id: str, island: str | None, as_json: bool) -> None:
                 say(wording.with_local_times(text))
         expected = {"expected": wording.expectation(answer.record)}
         _list(expected | conditions(answer.record) | {"lapses": ""})  # That has been said.
+    if out := [node.name for node in nodes if not node.up]:
+        say(f"No work goes to {fold_hosts(out)}. `ccs nodes` says why.")
     if answer.blockers:
         say()
         say("In its way:")

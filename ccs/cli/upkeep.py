@@ -1,4 +1,4 @@
-"""`admin maintenance`, `drain`, `down` and `resume`: nodes are taken out, and come back."""
+"""`admin maintenance`, `drain` and `resume`: nodes are taken out, and come back."""
 
 from datetime import UTC, datetime
 
@@ -77,44 +77,30 @@ def _agree_to(losses: list[Loss], *, yes: bool, may_ask: bool) -> None:
 
 
 _names = click.argument("names", type=HOSTS, nargs=-1, required=True, metavar="HOSTS...")
-_reason = click.option("-r", "--reason", required=True, metavar="TEXT", help="What users are told.")
 
 
 @click.command()
 @_names
-@_reason
+@click.option("-r", "--reason", required=True, metavar="TEXT", help="What users are told.")
+@click.option("--now", is_flag=True, help="Jobs on them fail, or run again if they asked to.")
 @island_option
 @json_option
-def drain(names: tuple[str, ...], reason: str, island: str | None, as_json: bool) -> None:
-    """Give nodes no new work. What runs on them goes on to its end.
+def drain(
+    names: tuple[str, ...], reason: str, now: bool, island: str | None, as_json: bool
+) -> None:
+    """Give nodes no new work. Without --now, what runs on them goes on to its end.
 
     \b
     Examples:
       ccs admin drain n3 --reason 'disk errors'
+      ccs admin drain n3 --reason 'it overheats' --now
     """
     with ccs.Client(island) as client:
-        client.drain(names, reason)
+        client.drain(names, reason, now=now)
         busy = hosts(names) & {node.name for node in client.nodes() if node.request_ids}
-    _report("drained", "Drained", names, as_json)
-    if busy:
+    _report("drained", names, as_json)
+    if busy and not now:
         notice(f"Work still runs on {fold_hosts(sorted(busy))}. `ccs nodes` shows it.")
-
-
-@click.command()
-@_names
-@_reason
-@island_option
-@json_option
-def down(names: tuple[str, ...], reason: str, island: str | None, as_json: bool) -> None:
-    """Take nodes out at once. Jobs on them fail, or run again if they asked to.
-
-    \b
-    Examples:
-      ccs admin down n3 --reason 'it overheats'
-    """
-    with ccs.Client(island) as client:
-        client.drain(names, reason, now=True)
-    _report("down", "Took down", names, as_json)
 
 
 @click.command()
@@ -130,12 +116,12 @@ def resume(names: tuple[str, ...], island: str | None, as_json: bool) -> None:
     """
     with ccs.Client(island) as client:
         client.resume(names)
-    _report("resumed", "Resumed", names, as_json)
+    _report("resumed", names, as_json)
 
 
-def _report(what: str, verb: str, names: tuple[str, ...], as_json: bool) -> None:
+def _report(what: str, names: tuple[str, ...], as_json: bool) -> None:
     nodes = sorted(hosts(names))
     if as_json:
         print_json({what: nodes})
     else:
-        say(f"{verb} {fold_hosts(nodes)}.")
+        say(f"{what.capitalize()} {fold_hosts(nodes)}.")

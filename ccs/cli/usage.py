@@ -28,7 +28,7 @@ _KEYS = {
     None: ("user", "account"),
     "user": ("user",),
     "account": ("account",),
-    "job": ("id", "name", "user", "account", "start", "end"),
+    "request": ("id", "name", "user", "account", "start", "end"),
 }
 
 
@@ -38,7 +38,7 @@ _KEYS = {
 @click.option("--since", type=PAST, help="A time, or how long ago.")
 @click.option("--until", type=PAST, help="Default: now.")
 @click.option(
-    "--by", type=click.Choice(["user", "account", "job"]), help="Default: by user and account."
+    "--by", type=click.Choice(["user", "account", "request"]), help="Default: by user and account."
 )
 @click.option("--csv", "as_csv", is_flag=True, help="Print the totals for a spreadsheet.")
 @island_option
@@ -48,7 +48,7 @@ def usage(
     account: str | None,
     since: datetime | None,
     until: datetime | None,
-    by: Literal["user", "account", "job"] | None,
+    by: Literal["user", "account", "request"] | None,
     as_csv: bool,
     island: str | None,
     as_json: bool,
@@ -61,7 +61,7 @@ def usage(
     \b
     Examples:
       ccs usage
-      ccs usage --by job --user ada --since 7d
+      ccs usage --by request --user ada --since 7d
       ccs usage --by account --since 2027-03 --until 2027-04 --csv
     """
     if as_csv and as_json:
@@ -78,7 +78,7 @@ def usage(
         return notice("Nothing has run in that time." if since or until else "Nothing has run.")
     table(
         (
-            *("ID", "NAME", "USER", "ACCOUNT", "JOBS", "RESERVATIONS", "CPU-HOURS", "USED"),
+            *("ID", "NAME", "USER", "ACCOUNT", "JOBS", "RESERVATIONS", "CPU-HOURS", "OF THEM USED"),
             *("GPU-HOURS", "PEAK MEMORY", "AGREEMENTS"),
         ),
         map(_total_row, report.totals),

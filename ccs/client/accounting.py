@@ -20,7 +20,7 @@ _GROUPINGS = {
     None: pb.GROUPING_UNSPECIFIED,
     "user": pb.GROUPING_USER,
     "account": pb.GROUPING_ACCOUNT,
-    "job": pb.GROUPING_REQUEST,
+    "request": pb.GROUPING_REQUEST,
 }
 
 
@@ -63,7 +63,7 @@ class UsageCalls(Calls):
         account: str | None = None,
         since: Time | None = None,
         until: Time | None = None,
-        by: Literal["user", "account", "job"] | None = None,
+        by: Literal["user", "account", "request"] | None = None,
     ) -> Usage:
         """By user and account, unless `by` says otherwise. Running work counts up to now."""
         if by not in _GROUPINGS:

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Literal
 
 from ccs import kernel
-from ccs.client import lifecycle
+from ccs.client import daemons, settings
 from ccs.client.client import Client
 from ccs.client.tasks import Inspection
 from ccs.config.detect import detect_gpus
@@ -62,7 +62,7 @@ def _kernel() -> Finding:
     if kernel.is_declined():
         return Finding("planner", "ok", "not compiled, as CCS_KERNEL says")
     fix = "Install a C compiler and Python's headers (gcc, python3-dev), and then ccs again."
-    return Finding("planner", "ok", f"not compiled, so a deep backlog is slower to plan. {fix}")
+    return Finding("planner", "ok", "not compiled, so a deep backlog is slower to plan.", fix)
 
 
 def _home(home: Home) -> Iterator[Finding]:
@@ -126,16 +126,17 @@ def _config(home: Home) -> Iterator[Finding]:
     if home.view_file.exists() and not home.snapshot.exists():
         yield Finding("config", "ok", "The head's")
         return
-    file = lifecycle.remembered_config(home)
-    island = lifecycle.read_config(file)
-    if holder(home, "island") and not lifecycle.is_in_force(home, file):
+    file = settings.remembered_config(home)
+    island = settings.read_config(file)
+    if holder(home, "island") and not settings.is_in_force(home, file):
         text = f"{file or 'This machine'} has changed since the island started."
         yield Finding("config", "warning", text, "Run: ccs admin reload")
     else:
         yield Finding("config", "ok", str(file or "None: this machine is the one node"))
     local = [node for node in island.nodes if node.agent is AgentKind.LOCAL]
     if local:
-        yield _pinning(local)
+        if not holder(home, "access"):  # Otherwise the agents say what they enforce.
+            yield _pinning(local)
         yield _gpus(local)
 
 
@@ -175,7 +176,7 @@ def _pinning(local: list[Node]) -> Finding:
     claimed, real = sum(node.cpus for node in local), len(os.sched_getaffinity(0))
     if claimed > real:
         text = f"Local nodes claim {claimed} CPUs and there are {real}, so jobs are not pinned."
-        return Finding("pinning", "warning", text, "Fine for a rehearsal. Otherwise lower `cpus`.")
+        return Finding("pinning", "warning", text, _AS_DECLARED)
     return Finding("pinning", "ok", f"Jobs are pinned to their own of {count(real, 'CPU')}")
 
 
@@ -195,12 +196,12 @@ def _gpus(local: list[Node]) -> Finding:
 
 
 def _daemons(home: Home) -> Iterator[Finding]:
-    daemons = lifecycle.status(home)
-    for daemon in (unwell := [daemon for daemon in daemons if daemon.state != "running"]):
+    found = daemons.status(home)
+    for daemon in (unwell := [daemon for daemon in found if daemon.state != "running"]):
         text = f"{daemon.name} is {daemon.state}. {daemon.error or ''}".strip()
         yield Finding("island", "problem", text, f"Read {home.log(daemon.name)}, then: ccs restart")
     if not unwell:
-        text = f"All {len(daemons)} daemons run" if daemons else "Not running; `ccs up` starts it"
+        text = f"All {len(found)} daemons run" if found else "Not running; `ccs up` starts it"
         yield Finding("island", "ok", text)
 
 

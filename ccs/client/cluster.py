@@ -10,7 +10,7 @@ from pathlib import Path
 import grpc
 
 from ccs.agent.membership import save_view
-from ccs.client import lifecycle
+from ccs.client import daemons, lifecycle, settings
 from ccs.config.charter import Charter, check_host_name, view_of
 from ccs.config.detect import host_name
 from ccs.config.home import Home, make_private, make_public, write_atomically
@@ -109,8 +109,8 @@ def hosts(home: Home) -> list[Host]:
 
 def revoke(home: Home, names: list[str]) -> None:
     """Their jobs lose them, as if they had gone down."""
-    with lifecycle.supervisor(home) as stub:
-        stub.Revoke(supervisor_pb2.RevokeRequest(names=names), timeout=lifecycle.AMEND_SECONDS)
+    with daemons.supervisor(home) as stub:
+        stub.Revoke(supervisor_pb2.RevokeRequest(names=names), timeout=daemons.AMEND_SECONDS)
     audit.report(home, own_name(), "revoke", fold_hosts(names))
 
 
@@ -120,7 +120,7 @@ def _charter(home: Home) -> Charter:
         raise Refused(
             "This host is not the head of a cluster: run it there. `ccs admin init` makes one."
         )
-    role, detail = lifecycle.role(home)
+    role, detail = daemons.role(home)
     if not role:
         raise Unreachable("The island is not running here. `ccs up` starts it.")
     if role != "head":
@@ -149,7 +149,7 @@ def _write_config(
 
 
 def _found(home: Home, config: Path, name: str) -> None:
-    declared = lifecycle.read_config(config)
+    declared = settings.read_config(config)
     if not declared.head.addresses:
         raise InvalidInput(
             f'{config} does not say where nodes find the head. Add [head] and addresses = ["NAME"].'
@@ -169,7 +169,7 @@ def _found(home: Home, config: Path, name: str) -> None:
     member = Member(name, certificates.requester(request)[1], int(time.time()), is_head=True)
     charter = Charter(declared, members=(member,)).with_config(declared, config.read_bytes())
     charter.save(home)
-    lifecycle.remember_config(home, config)
+    settings.remember_config(home, config)
     save_view(home, to_json(view_of(charter.island(), member, None)))
 
 

@@ -2,7 +2,7 @@
 
 The coordinator keeps nothing. A hold is a tentative request that carries its command, and the
 group's key as a label. So wherever the coordinator dies, what it has not confirmed lapses, and the
-key finds the rest. A cancel is final and a confirm then fails, so an undo wins over any finish.
+key finds the rest. A cancel is final and a confirm then fails, so a cancel always wins.
 """
 
 import functools

@@ -1,4 +1,4 @@
-"""Finds a group by its key alone, to follow, finish or undo it."""
+"""Finds a group by its key alone, to follow, confirm or cancel it."""
 
 import time
 from collections.abc import Iterable, Sequence
@@ -18,19 +18,19 @@ class GroupCalls(Roster):
         group = await self._look_up(key, user)
         return replace(group, parts=tuple([await self._with_addresses(it) for it in group.parts]))
 
-    async def finish(self, key: str, *, user: str | None = None) -> Group:
+    async def confirm(self, key: str, *, user: str | None = None) -> Group:
         """Confirm what is still tentative. If a part is lost, free the others, and raise."""
         group = await self._look_up(key, user)
         return await self._confirm(group, [part.island for part in group.parts], user)
 
-    async def undo(self, key: str, *, user: str | None = None) -> Group:
+    async def cancel(self, key: str, *, user: str | None = None) -> Group:
         """Cancel every part. What can be reached is freed even if an island cannot."""
         silent: list[CcsError] = []
         found = await self._find(key, self._names(), user, silent)
         await self._free(found)
         await self._revoke(key, self._names(), user)
         if silent and not _is_whole(key, found):
-            raise Unreachable(f"{silent[0]} All else is freed. Undo {key} again when it is back.")
+            raise Unreachable(f"{silent[0]} All else is freed. Cancel {key} again when it is back.")
         return await self.group(key, user=user)
 
     async def wait(
@@ -75,7 +75,7 @@ class GroupCalls(Roster):
         await self._revoke(key, names, user)
         if silent:
             raise Unreachable(
-                f"{silent[0]} The other parts are freed. When it is back: ccs coallocate undo {key}"
+                f"{silent[0]} The rest is freed. When it is back: ccs coallocate cancel {key}"
             )
 
     async def _free(self, parts: Iterable[Placed]) -> None:

@@ -38,8 +38,8 @@ class Islands(Blocking[Coallocator]):
     coallocate = blocking(Coallocator.coallocate)
     group = blocking(Coallocator.group)
     wait = blocking(Coallocator.wait)
-    finish = blocking(Coallocator.finish)
-    undo = blocking(Coallocator.undo)
+    confirm = blocking(Coallocator.confirm)
+    cancel = blocking(Coallocator.cancel)
 
     close = blocking(Coallocator.close)
 

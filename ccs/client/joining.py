@@ -8,7 +8,7 @@ from typing import Any
 import grpc
 
 from ccs.agent import membership
-from ccs.client import lifecycle
+from ccs.client import daemons, lifecycle, settings
 from ccs.config.charter import Charter, check_host_name
 from ccs.config.detect import host_name, this_machine
 from ccs.config.home import Home, make_private, make_public, write_atomically
@@ -76,7 +76,7 @@ def join(
         with channel(endpoint, authority=authority) as head:
             try:
                 answer = JoiningStub(head).Join(
-                    asked, timeout=lifecycle.AMEND_SECONDS, wait_for_ready=True
+                    asked, timeout=daemons.AMEND_SECONDS, wait_for_ready=True
                 )
             except grpc.RpcError as error:
                 raise error_from(error) from None
@@ -97,7 +97,7 @@ def join(
 
 def start(home: Home) -> None:
     """Start this host's daemons, and return when its agent has reached the head."""
-    lifecycle.up(home, lifecycle.remembered_config(home))
+    lifecycle.up(home, settings.remembered_config(home))
     deadline = time.monotonic() + _ATTACH_SECONDS
     while not contact(home):
         if time.monotonic() > deadline:
@@ -180,5 +180,5 @@ def _become_standby(home: Home, answer: pb.JoinResponse) -> None:
     write_atomically(Keys(home).authority_key, answer.authority_key, 0o600)
     make_public(home.settings)
     write_atomically(home.config_file, charter.file.encode("latin-1"), 0o600)
-    lifecycle.remember_config(home, home.config_file)
+    settings.remember_config(home, home.config_file)
     charter.save(home)

@@ -163,7 +163,7 @@ def test_what_has_ended_stays_spent_and_shows_in_usage(site, ada, budget):
     assert (total["user"], total["gpu_hours"]) == (site.ada, job.gpu_seconds / 3600)
     assert not ada.usage(account=budget, until=job.start).totals
     head, row = site.head.ccs(
-        "usage", "--account", budget, "--by", "job", "--csv"
+        "usage", "--account", budget, "--by", "request", "--csv"
     ).stdout.splitlines()
     assert head.startswith('"id","name","user","account"')
     assert row.startswith(rf'''{job.id},"'=1+1\n","{site.ada}"''')

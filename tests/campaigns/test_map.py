@@ -78,7 +78,7 @@ def test_pilots_are_diffuse_and_go_when_the_campaign_is_cancelled(island):
         lambda: sorted(it.state for it in client.list(label=label)) == ["planned", *["running"] * 4]
     )
     assert all(pilot.range for pilot in client.list(label=label))
-    assert "4 running with 8 CPUs, 1 waiting" in island.ccs("campaign", "status", campaign).stdout
+    assert "4 running with 8 CPUs, 1 waiting" in island.ccs("campaign", "show", campaign).stdout
 
     island.ccs("campaign", "cancel", campaign)
     wait_for(lambda: not client.list(label=label))

@@ -54,6 +54,8 @@ def ccs(start_island, monkeypatch, capsys):
         ("--env A -- true", "NAME=VALUE"),
         ("--after x -- true", "'x' is not an id"),
         ("--tiem 1h -- true", "--time"),
+        ("--gres=gpu:2 job.sh", "In place of --gres, write --gpus-per-node"),
+        ("-Jtrain job.sh", "In place of -J, write --name."),
         ("hostname -s", "No such option"),
         ("hostname", "write: -- hostname"),
         ("", "nothing to run"),
@@ -77,6 +79,10 @@ def test_bad_input_is_refused_with_the_cause(ccs, line, cause):
         ("reserve --at 2027-03-28T02:30 --zone Europe/Berlin", "a clock change skips it"),
         ("offers --between +2h +1h", "runs backwards"),
         ("extend 7 0s", "from 1s"),
+        ("squeue", "In place of squeue, write ccs ls."),
+        ("sumbit", "'submit'"),
+        ("admin darin", "'drain'"),
+        ("status 7", "ccs show 7"),
         ("resize 7 --nodes some", "not a whole number"),
     ],
 )
@@ -94,6 +100,11 @@ def test_an_island_that_is_away_is_never_an_empty_list(ccs):
 
 def test_run_keeps_the_low_statuses_for_its_job(ccs):
     assert ccs("run --time 90 -- true")[0] == 125
+
+
+@pytest.mark.parametrize("words", ["", "submit", "admin drain"])
+def test_help_is_a_command_too(ccs, words):
+    assert ccs(f"help {words}") == ccs(f"{words} --help")
 
 
 def test_every_command_has_examples(ccs):

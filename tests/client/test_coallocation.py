@@ -190,7 +190,7 @@ def test_a_start_that_somebody_snatches_is_searched_anew(islands, clients, monke
 
 
 def test_an_undo_wins_over_a_coordinator_that_lives(islands, clients, monkeypatch):
-    before_hold(monkeypatch, lambda asked: ccs.Islands().undo("raced"))
+    before_hold(monkeypatch, lambda asked: ccs.Islands().cancel("raced"))
     with pytest.raises(ccs.Refused, match=r"^east: "):
         islands.coallocate(PARTS, time="1m", notice="1h", key="raced")
     assert booked(clients) == []
@@ -209,9 +209,9 @@ def test_after_a_death_the_key_finishes_all_or_frees_all(site, islands, clients,
     assert booked(clients).count(State.PLANNED) == max(step - 3, 0)
     if step < 3:
         with pytest.raises(ccs.Refused, match=f"only {step} of its 3 parts"):
-            islands.finish(key)
+            islands.confirm(key)
     else:
-        assert islands.finish(key).state is GroupState.PLANNED
+        assert islands.confirm(key).state is GroupState.PLANNED
     assert booked(clients) == ([] if step < 3 else [State.PLANNED] * 3)
 
 
@@ -220,9 +220,9 @@ def test_after_a_death_the_key_finishes_all_or_frees_all(site, islands, clients,
 def test_after_a_death_the_key_undoes_all(site, clients, step):
     die_after(site, step, key := f"undo{step}")
     assert len(booked(clients)) == min(step, 3)
-    assert "is undone" in site.ccs("coallocate", "undo", key).stdout
+    assert "is cancelled" in site.ccs("coallocate", "cancel", key).stdout
     assert booked(clients) == []
-    assert site.ccs("coallocate", "finish", key, check=False).returncode == 3
+    assert site.ccs("coallocate", "confirm", key, check=False).returncode == 3
 
 
 @pytest.mark.slow
@@ -242,7 +242,7 @@ def test_after_a_death_holds_lapse(site, islands, clients):
     assert booked(clients) == [State.PLANNED] * 3  # One part of lapse4, and two of lapse5.
     for step in range(1, 6):
         with pytest.raises(ccs.Refused, match="is broken"):
-            islands.finish(f"lapse{step}")
+            islands.confirm(f"lapse{step}")
     assert booked(clients) == []
 
 
@@ -258,7 +258,7 @@ def test_a_confirmed_part_does_not_run_without_the_others(site, islands, clients
 def test_an_island_that_is_down_is_named_and_hides_no_group(site, three, islands, start_island):
     group = islands.coallocate(PARTS, time="1m", notice="1h")
     write_config(site, three | {"west": start_island(up=False)})
-    for verb in ("show", "finish", "undo"):
+    for verb in ("show", "confirm", "cancel"):
         result = site.ccs("coallocate", verb, group.key, check=False)
         assert (result.returncode, result.stderr[:10]) == (4, "ccs: west:")
     states = [part.record.state for part in islands.group(group.key).parts]
@@ -287,7 +287,7 @@ def test_asyncio_books_and_undoes_a_group(site, clients):
         async with ccs.AsyncIslands() as islands:
             group = await islands.coallocate(PARTS, time="1m", notice="1h")
             assert booked(clients) == [State.PLANNED] * 3
-            assert (await islands.undo(group.key)).state is GroupState.BROKEN
+            assert (await islands.cancel(group.key)).state is GroupState.BROKEN
 
     asyncio.run(main())
     assert booked(clients) == []
@@ -403,7 +403,7 @@ def test_an_undo_revokes_the_tokens_of_its_parts_and_no_others(heads):
         for key in ("gone", "kept"):
             islands.coallocate(parts, key=key, time="1m", notice="9h")
         assert holders() == ["group gone", "group kept"] * 2
-        islands.undo("gone")
+        islands.cancel("gone")
     assert holders() == ["group kept"] * 2
 
 
@@ -432,11 +432,11 @@ def test_a_key_is_of_use_only_to_the_owner_and_to_operators(heads, unix_users):
         labels = {**group.parts[0].record.labels, "group.place": "1 of 1, try 9"}
         lookalike = others["east"].reserve(time="1m", at="+5h", label=labels)
         with pytest.raises(ccs.Denied):
-            intruder.undo(group.key, user=owner)
+            intruder.cancel(group.key, user=owner)
         assert islands.group(group.key) == group
 
     with ccs.Islands(over_tls(heads, "submit,operate")) as operator:
-        undone = operator.undo(group.key, user=owner)
+        undone = operator.cancel(group.key, user=owner)
     assert [part.record.state for part in undone.parts] == [State.CANCELLED] * 2
     assert others["east"].get(lookalike).state is State.PLANNED
 

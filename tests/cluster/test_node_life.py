@@ -47,7 +47,7 @@ def test_a_job_is_run_again_only_once_the_shepherd_has_ended_it(start_island):
     assert [node for node, _ in attempts(cluster)] == ["n1", "n2"]
     cluster.add_node("n3")
     daemons = [daemon for node in nodes for daemon in freeze(node)]
-    head.ccs("admin", "down", "n2", "--reason", "it does not answer")  # This gives up at once.
+    head.ccs("admin", "drain", "--now", "n2", "--reason", "no answer")  # This gives up at once.
 
     twins = head.workdir / "twins"
     wait_for(lambda: len(attempts(cluster)) == 4 or twins.exists())

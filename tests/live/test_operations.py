@@ -86,11 +86,11 @@ def test_old_history_goes_while_usage_and_ids_stay(island):
     id = island.json("submit", "--", "sleep", "1")["id"]
     client.wait(id)
     wait_for(lambda: not client.list())
-    usage = island.ccs("usage", "--by", "job", "--csv").stdout
+    usage = island.ccs("usage", "--by", "request", "--csv").stdout
     assert f"\n{id}," in usage
     configure(island, '[operations]\nkeep_history = "1s"\n')
     wait_for(lambda: not island.json("ls", "--all"))
-    assert island.ccs("usage", "--by", "job", "--csv").stdout == usage
+    assert island.ccs("usage", "--by", "request", "--csv").stdout == usage
     assert island.json("submit", "--hold", "--", "true")["id"] == id + 1
 
 

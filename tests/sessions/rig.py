@@ -72,7 +72,7 @@ def session(island, *words):
 
 
 def once(island, id, phase):
-    return wait_for(lambda: (it := session(island, "status", id))["phase"] == phase and it, 90)
+    return wait_for(lambda: (it := session(island, "show", id))["state"] == phase and it, 90)
 
 
 def processes_of(island, job):

@@ -122,14 +122,14 @@ def test_an_app_on_another_host_is_reached_through_the_island(island, running):
 def test_a_session_is_booked_ahead_extended_and_cancelled(island):
     booked = session(island, "start", "echo", "--at", "tomorrow 9am", "--cpus", 2)
     record = island.client().get(booked["id"])
-    assert (booked["phase"], booked["fixed"]) == ("pending", True)
+    assert (booked["state"], booked["fixed"]) == ("pending", True)
     assert record.promised_start == record.at
     assert record.at.astimezone().hour == 9
-    assert "booked for tomorrow 09:00" in island.ccs("session", "status", booked["id"]).stdout
+    assert "booked for tomorrow 09:00" in island.ccs("session", "show", booked["id"]).stdout
     assert booked["id"] in [each["id"] for each in session(island, "ls")]
     island.ccs("session", "extend", booked["id"], "30m")
     assert island.client().get(record).time_limit.total_seconds() == 5400
-    assert session(island, "cancel", booked["id"])["phase"] == "ended"
+    assert session(island, "cancel", booked["id"])["state"] == "ended"
     assert booked["id"] not in [each["id"] for each in session(island, "ls")]
     assert booked["id"] in [each["id"] for each in session(island, "ls", "--all")]
 

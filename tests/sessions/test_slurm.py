@@ -42,14 +42,14 @@ def test_a_session_starts_through_slurm_with_no_island(slurm, tmp_path):  # noqa
         output = tmp_path / "state/ccs/sessions/s1/output"
         assert slurm.run(sys.executable, "-c", _VISIT, link, output).stdout == "n2\nb''\n"
     assert output.parent.stat().st_mode & 0o777 == 0o700
-    assert slurm.run(CCS, "session", "log", "s1", env=env).stdout == "echo is listening\n"
+    assert slurm.run(CCS, "session", "logs", "s1", env=env).stdout == "echo is listening\n"
     job = session("extend", "s1", "5m")["job"]
     assert slurm.run("squeue", "-h", "-j", job, "-o", "%l").stdout == "15:00\n"
 
     booked = session("start", "echo", "--at", "+3h")
     ahead = datetime.fromisoformat(booked["start"]) - datetime.fromisoformat(booked["submitted"])
-    assert (booked["phase"], round(ahead.total_seconds() / 3600)) == ("pending", 3)
+    assert (booked["state"], round(ahead.total_seconds() / 3600)) == ("pending", 3)
     for id in ("s1", booked["id"]):
         session("cancel", id)
     wait_for(lambda: not slurm.run("squeue", "-h").stdout, 60)
-    assert [each["phase"] for each in session("ls", "--all")] == ["ended", "ended"]
+    assert [each["state"] for each in session("ls", "--all")] == ["ended", "ended"]

@@ -40,6 +40,6 @@ def compose(campaign: pb.Campaign, web: str) -> tuple[str, str]:
             for group in failures[:_MOST_GROUPS]
         )
     if not is_done:
-        lines += ["", f"`ccs campaign status {campaign.id}` says more."]
+        lines += ["", f"`ccs campaign show {campaign.id}` says more."]
         lines.append(f"`ccs campaign retry {campaign.id}` runs what is missing.")
     return subject, "\n".join(lines) + "\n"

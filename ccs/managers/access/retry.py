@@ -28,7 +28,7 @@ def submit_again(store: Reader, id: int, only_failed: bool) -> pb.SubmitRequest:
         hosts = fold_hosts(sorted(silent))
         raise Refused(
             f"{id} may still run on {hosts}, from which nothing is heard. Retry when that is back, "
-            "or when an operator has found it dead and run `ccs admin down`. If two copies do no "
+            "or when an operator has found it dead and drained it. If two copies do no "
             "harm, submit the job anew."
         )
     terms = terms_from_json(rows[0].terms)

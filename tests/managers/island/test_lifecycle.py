@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from ccs import State
-from ccs.client import checkup, lifecycle
+from ccs.client import checkup, daemons, lifecycle
 from ccs.managers.island.processes import is_alive
 from tests.harness import FOUR_NODES, wait_for
 
@@ -25,7 +25,7 @@ def island(start_module_island):
 
 
 def states(island):
-    return {daemon.name: daemon.state for daemon in lifecycle.status(island.home)}
+    return {daemon.name: daemon.state for daemon in daemons.status(island.home)}
 
 
 def start_job(island, script):
