@@ -18,17 +18,30 @@ cdef class _Seat:
 
 
 @cython.final
+cdef class Sieve:
+    cdef public i64 since
+    cdef i64 _seats, _length
+    cdef dict _by_length
+    cdef list _bounds
+
+    cdef void set_to(self, i64 length)
+    @cython.locals(bound=i64)
+    cdef inline i64 not_before(self, Py_ssize_t index, _Seat seat, i64 latest) except? -1
+
+
+@cython.final
 cdef class Need:
     cdef readonly object fits, nodes, tasks, size
     cdef readonly list claims
     cdef list _seats
     cdef i64 _seats_wanted
 
-    cpdef earliest(self, i64 length, i64 after, i64 latest)
+    cpdef Sieve sieve(self)
+    cpdef earliest(self, i64 length, i64 after, i64 latest, Sieve sieve=*)
     @cython.locals(seat=_Seat)
     cdef _Seat _seat_alone(self, Fit fit)
-    @cython.locals(seat=_Seat, best=_Seat, start=i64)
-    cdef _earliest_seat(self, i64 length, i64 after, i64 latest)
+    @cython.locals(seat=_Seat, best=_Seat, start=i64, index=Py_ssize_t)
+    cdef _earliest_seat(self, i64 length, i64 after, i64 latest, Sieve sieve)
     @cython.locals(seat=_Seat, wanted=i64, leap=i64, is_first_leap=bint)
     cdef _earliest_seats(self, i64 length, i64 start, i64 latest)
     @cython.locals(seat=_Seat)

@@ -12,6 +12,7 @@ from ccs.planner.pool import Claim
 Pick: TypeAlias = tuple[Fit, int, int]
 """So many nodes of a fit, with so many tasks on them together."""
 
+_FEW_SEATS = 2
 _new = tuple.__new__  # Three times as fast as the constructor of a named tuple.
 
 
@@ -38,6 +39,39 @@ class _Seat:
         if not (self.shares and self.fit.has_one_share):
             share = self.fit.share(self.nodes, self.tasks, start, end)
             self.shares, self.claims = (share,), self.fit.pool.claims(share)
+
+
+class Sieve:
+    """Spares searches the seats that earlier ones found taken. Capacity must only shrink meanwhile.
+
+    For each seat, and each power of four, it keeps a time before which nothing that long can start.
+    Times before `since` are not looked at.
+    """
+
+    __slots__ = ("_bounds", "_by_length", "_length", "_seats", "since")
+
+    def __init__(self, seats: int) -> None:
+        self.since = -FOREVER
+        self._seats = seats
+        self._by_length: dict[Seconds, list[Instant]] = {}
+        self._length = 1
+        self._bounds: list[Instant] = []
+
+    def set_to(self, length: Seconds) -> None:
+        self._length = 1
+        while self._length * 4 <= length:
+            self._length *= 4
+        if self._length not in self._by_length:
+            self._by_length[self._length] = [-FOREVER] * self._seats
+        self._bounds = self._by_length[self._length]
+
+    def not_before(self, index: int, seat: _Seat, latest: Instant) -> Instant:
+        """A bound that is beyond `latest` already is not worth raising."""
+        bound = self._bounds[index]
+        if bound <= latest:
+            bound = seat.earliest(self._length, max(bound, self.since), FOREVER)
+            self._bounds[index] = bound
+        return bound
 
 
 class Need:
@@ -67,12 +101,19 @@ class Need:
         self.size = Size.of(_shares(picks, FOREVER - 1, FOREVER)) if picks else None
         """What it gets of empty pools, or None if even those cannot hold it."""
 
-    def earliest(self, length: Seconds, after: Instant, latest: Instant) -> Slot | None:
+    def sieve(self) -> Sieve | None:
+        """A new one, if it would pay."""
+        pays = self._seats_wanted == 1 and len(self._seats) > _FEW_SEATS
+        return Sieve(len(self._seats)) if pays else None
+
+    def earliest(
+        self, length: Seconds, after: Instant, latest: Instant, sieve: Sieve | None = None
+    ) -> Slot | None:
         """The first slot that starts in [after, latest]. Ties go to the better fit."""
         if self.size is None or after > latest:
             return None
         if self._seats_wanted == 1:
-            return self._earliest_seat(length, after, latest)
+            return self._earliest_seat(length, after, latest, sieve)
         if self._seats_wanted:
             return self._earliest_seats(length, after, latest)
         return self._earliest_across_pools(length, after, latest)
@@ -82,10 +123,15 @@ class Need:
         seat = _Seat(fit, nodes, self.tasks)
         return seat if nodes <= fit.most.nodes and seat.each <= fit.most.tasks_each else None
 
-    def _earliest_seat(self, length: Seconds, after: Instant, latest: Instant) -> Slot | None:
+    def _earliest_seat(
+        self, length: Seconds, after: Instant, latest: Instant, sieve: Sieve | None
+    ) -> Slot | None:
         best = None
-        for seat in self._seats:
-            if (start := seat.earliest(length, after, latest)) != FOREVER:
+        if sieve is not None:
+            sieve.set_to(length)
+        for index, seat in enumerate(self._seats):
+            start = after if sieve is None else max(after, sieve.not_before(index, seat, latest))
+            if start <= latest and (start := seat.earliest(length, start, latest)) != FOREVER:
                 best, latest = seat, start - 1
                 if start == after:
                     break
