@@ -11,7 +11,12 @@ from setuptools.command.build_ext import build_ext
 kernel = runpy.run_path("ccs/kernel.py")
 DIRECTORY = Path("ccs", kernel["directory"]())
 # The annotations are for mypy. C's types are in the .pxd files.
-DIRECTIVES = {"language_level": 3, "annotation_typing": False, "auto_pickle": False}
+DIRECTIVES = {
+    "language_level": 3,
+    "annotation_typing": False,
+    "auto_pickle": False,
+    "binding": False,
+}
 
 
 class BuildKernel(build_ext):
