@@ -3,6 +3,7 @@
 import os
 from random import Random
 
+import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
@@ -148,3 +149,34 @@ def test_a_job_that_a_dead_node_has_kept_from_beginning_is_planned_anew():
     world.restart()  # Now nobody knows whether it has run.
     world.attempts.on_lost({"n2"})
     assert not world.attempts.new_finishes
+
+
+class CountedLinks(dict):
+    looks = 0
+
+    def get(self, node):
+        self.looks += 1
+        return super().get(node)
+
+    def __contains__(self, node):
+        self.looks += 1
+        return super().__contains__(node)
+
+
+@pytest.mark.parametrize("width", [1, 300])
+def test_dialling_in_again_costs_the_same_for_each_agent_however_many_there_are(width):
+    nodes, links = [f"n{n}" for n in range(300)], CountedLinks()
+    starts = [
+        pb.Start(
+            attempt=pb.Attempt(id=first + 1, number=1),
+            seats=[pb.Seat(node=node) for node in nodes[first : first + width]],
+        )
+        for first in range(0, len(nodes), width)
+    ]
+    attempts = Attempts(links, lambda: None)
+    attempts.resync(pb.Orders(starts=starts))
+    for node in nodes:
+        link = links[node] = Link(agent_pb2.Hello(nodes=[node]))
+        attempts.review(link, attempts.due_at(link))
+    assert all(len(link.running) == 1 for link in links.values())
+    assert links.looks < 20 * len(nodes)

@@ -9,10 +9,11 @@ ready. When the first node's is over, or any has failed, the others are stopped.
 finished when all have.
 """
 
-import time
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
+from ccs.managers.machine.finishes import by_decree, is_fatal, sum_up
 from ccs.managers.machine.link import Key, Link, key_of
 from ccs.rpc.internal import work_pb2 as pb
 
@@ -36,10 +37,16 @@ class _Wanted:
     """Its end, if that was settled without the agents."""
     sent: pb.Start | None = None
     """The order as the agents get it. None if it must be made anew."""
+    awaited: list[str] = field(default_factory=list)
+    """Nodes whose address was missing when that was last tried."""
 
     @property
     def first(self) -> str:
         return self.start.seats[0].node
+
+    @property
+    def finish(self) -> pb.Finish:
+        return sum_up(self.finishes[self.first], self.finishes.values())
 
 
 class Attempts:
@@ -55,14 +62,15 @@ class Attempts:
         self._links = links
         self._on_news = on_news
         self._wanted: dict[Key, _Wanted] = {}
+        self._by_node: defaultdict[str, dict[Key, _Wanted]] = defaultdict(dict)
         self.new_finishes: dict[Key, pb.Finish] = {}
         self.new_health: dict[str, pb.Health] = {}
         self.busy_gpus: dict[str, frozenset[int]] = {}
 
     def resync(self, orders: pb.Orders) -> None:
         """Start afresh from all that runs."""
-        keys = (key_of(start.attempt) for start in orders.starts)
-        self._wanted = {key: self._wanted[key] for key in keys if key in self._wanted}
+        for key in self._wanted.keys() - {key_of(start.attempt) for start in orders.starts}:
+            self._drop(key)
         self.new_finishes.clear()
         for link in set(self._links.values()):
             self.new_health |= link.health
@@ -74,8 +82,8 @@ class Attempts:
     def apply(self, orders: pb.Orders) -> None:
         for key in map(key_of, orders.forgets):
             self.new_finishes.pop(key, None)
-            if wanted := self._wanted.pop(key, None):
-                for link in self._links_of(wanted.nodes):
+            if key in self._wanted:
+                for link in self._links_of(self._drop(key).nodes):
                     link.forget(key)
         for start in orders.starts:
             self._want(start)
@@ -83,7 +91,7 @@ class Attempts:
             if wanted := self._wanted.get(key_of(attempt)):
                 wanted.stopping = True
             else:
-                self._report(_by_decree(attempt))
+                self._report(by_decree(attempt))
         for signal in orders.signals:
             if wanted := self._wanted.get(key_of(signal.attempt)):
                 wanted.unsent_signals.append(signal)
@@ -95,12 +103,11 @@ class Attempts:
 
     def on_lost(self, nodes: Collection[str]) -> None:
         """A job that these nodes have surely kept from beginning loses nothing but time."""
-        for key, wanted in self._wanted.items():
-            if wanted.may_have_run or wanted.stopping or wanted.start.attempt.chore:
-                continue
-            if lost := next((node for node in wanted.nodes if node in nodes), None):
+        for key, wanted in self._at(sorted(nodes)).items():
+            if not (wanted.may_have_run or wanted.stopping or wanted.start.attempt.chore):
+                lost = next(node for node in wanted.nodes if node in nodes)
                 reason = f"{lost} went down before it began"
-                wanted.verdict = _by_decree(wanted.start.attempt, pb.OUTCOME_UNFIT, reason)
+                wanted.verdict = by_decree(wanted.start.attempt, pb.OUTCOME_UNFIT, reason)
                 self._reconcile(key, wanted, [])
 
     def retry(self) -> None:
@@ -110,7 +117,7 @@ class Attempts:
                 self._reconcile(key, wanted, self._links_of(wanted.nodes))
 
     def due_at(self, link: Link) -> list[Key]:
-        return [key for key, wanted in self._wanted.items() if self._nodes_at(link, wanted)]
+        return list(self._at(link.nodes))
 
     def review(self, link: Link, keys: Iterable[Key]) -> None:
         """Act on what an agent has, or should have."""
@@ -156,11 +163,24 @@ class Attempts:
             wanted.unready |= nodes.keys() - wanted.nodes.keys()
         wanted.start, wanted.nodes, wanted.sent = start, nodes, None
         wanted.unready -= dropped
+        wanted.awaited.clear()
+        for node in nodes:
+            self._by_node[node][key] = wanted
         for node in dropped:
+            del self._by_node[node][key]
             wanted.finishes.pop(node, None)
         for link in self._links_of(dropped):
             if not self._nodes_at(link, wanted):
                 link.forget(key)
+
+    def _drop(self, key: Key) -> _Wanted:
+        wanted = self._wanted.pop(key)
+        for node in wanted.nodes:
+            del self._by_node[node][key]
+        return wanted
+
+    def _at(self, nodes: Iterable[str]) -> dict[Key, _Wanted]:
+        return {key: wanted for node in nodes for key, wanted in self._by_node[node].items()}
 
     def _reconcile(self, key: Key, wanted: _Wanted, links: Iterable[Link]) -> None:
         """Only these agents have news, so an attempt's cost is linear in its nodes."""
@@ -170,9 +190,12 @@ class Attempts:
         before = wanted.stopping, bool(wanted.unready)
         for link in links:
             self._observe(key, wanted, link)
-        is_new = wanted.sent is None or before != (wanted.stopping, bool(wanted.unready))
+        while wanted.awaited and wanted.awaited[-1] in self._links:
+            wanted.awaited.pop()
+        is_new = not (wanted.sent or wanted.awaited)
+        is_new |= before != (wanted.stopping, bool(wanted.unready))
         if len(wanted.finishes) == len(wanted.nodes):
-            self._report(_sum_up(wanted))
+            self._report(wanted.finish)
             return
         if is_new:
             wanted.sent = self._order(wanted)
@@ -182,7 +205,7 @@ class Attempts:
         for link in self._links_of(wanted.nodes) if is_new or signals else links:
             self._direct(key, wanted, link, signals)
         if len(wanted.finishes) == len(wanted.nodes):
-            self._report(_sum_up(wanted))
+            self._report(wanted.finish)
 
     def _observe(self, key: Key, wanted: _Wanted, link: Link) -> None:
         if key in link.given_up:
@@ -195,20 +218,22 @@ class Attempts:
         if wanted.first in nodes:
             wanted.stopping |= wanted.first in wanted.finishes or key in link.over
         elif finish:
-            wanted.stopping |= _is_fatal(finish) or bool(wanted.unready)
+            wanted.stopping |= is_fatal(finish) or bool(wanted.unready)
 
     def _order(self, wanted: _Wanted) -> pb.Start | None:
         """None until the address of each node is known."""
         if len(wanted.nodes) == 1 and not wanted.stopping:
             return wanted.start
+        if wanted.unready:
+            wanted.awaited = [node for node in wanted.nodes if node not in self._links]
+            if wanted.awaited:
+                return None
         order = pb.Start()
         order.CopyFrom(wanted.start)
         order.hold = bool(wanted.unready) or wanted.stopping
         for seat in order.seats:
             if link := self._links.get(seat.node):
                 seat.address = link.address
-            elif wanted.unready:
-                return None
         return order
 
     def _direct(self, key: Key, wanted: _Wanted, link: Link, signals: list[pb.Signal]) -> None:
@@ -221,11 +246,9 @@ class Attempts:
         if not has_begun and link.strays and (not wanted.stopping or key in link.strays):
             link.queued.add(key)
         elif not has_begun and wanted.stopping:
-            wanted.finishes |= dict.fromkeys(nodes, _by_decree(attempt))
+            wanted.finishes |= dict.fromkeys(nodes, by_decree(attempt))
         elif not has_begun and wanted.start.only_adopt and wanted.first in nodes:
-            wanted.finishes |= dict.fromkeys(
-                nodes, _by_decree(attempt, pb.OUTCOME_LOST, _FORGOTTEN)
-            )
+            wanted.finishes |= dict.fromkeys(nodes, by_decree(attempt, pb.OUTCOME_LOST, _FORGOTTEN))
             self._reconcile(key, wanted, [link])
         elif not has_begun and not self._may_start(key):
             self._kept_back.add(key)
@@ -250,44 +273,3 @@ class Attempts:
     def _report(self, finish: pb.Finish) -> None:
         self.new_finishes[key_of(finish.attempt)] = finish
         self._on_news()
-
-
-def _is_fatal(finish: pb.Finish) -> bool:
-    return finish.outcome in (pb.OUTCOME_LOST, pb.OUTCOME_UNFIT) or finish.failure == "launch"
-
-
-def _sum_up(wanted: _Wanted) -> pb.Finish:
-    """The command's end, unless another node's trouble has brought that about."""
-    first = wanted.finishes[wanted.first]
-    parts = list({id(part): part for part in (first, *wanted.finishes.values())}.values())
-    if len(parts) == 1:
-        return first
-    total = pb.Finish()
-    total.CopyFrom(first)
-    has_run = first.HasField("exit_code")
-    fatal = [p for p in parts if _is_fatal(p) and (p.ended <= first.ended or not has_run)]
-    if fatal and not (has_run and first.exit_code == 0 and fatal[0].ended == first.ended):
-        total.CopyFrom(fatal[0])
-        if has_run and total.outcome == pb.OUTCOME_UNFIT:  # On a node that it was to grow onto.
-            total.outcome = pb.OUTCOME_LOST
-    elif not has_run and first.outcome == pb.OUTCOME_EXITED:  # That must not pass for success.
-        total.outcome, total.reason = pb.OUTCOME_UNFIT, "one of its nodes left before it began"
-    elif starved := next((part for part in parts if part.failure == "memory"), None):
-        total.failure, total.reason = starved.failure, starved.reason
-    elif first.exit_code and any(
-        part.outcome == pb.OUTCOME_TIMED_OUT and part.ended <= first.ended for part in parts
-    ):
-        total.outcome = pb.OUTCOME_TIMED_OUT  # Its tasks heard of the limit a moment sooner.
-    for part in parts:
-        total.unfit.update(part.unfit)
-    if measured := [part for part in parts if part.HasField("cpu_time_ms")]:
-        total.cpu_time_ms = sum(part.cpu_time_ms for part in measured)
-        total.peak_memory_mib = max(part.peak_memory_mib for part in measured)
-    return total
-
-
-def _by_decree(
-    attempt: pb.Attempt, outcome: "pb.Outcome.ValueType" = pb.OUTCOME_EXITED, reason: str = ""
-) -> pb.Finish:
-    """The end of a part that no agent has."""
-    return pb.Finish(attempt=attempt, outcome=outcome, ended=int(time.time()), reason=reason)
