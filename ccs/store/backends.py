@@ -10,9 +10,19 @@ from sqlalchemy.exc import DBAPIError
 from ccs.config.home import Home
 from ccs.model.errors import CcsError, Unreachable
 from ccs.model.machine import Island
-from ccs.store.lease import FENCED_APPLICATION, READ_EPOCH, Deposed, epoch_of
+from ccs.store.errors import Deposed
+from ccs.store.lease import FENCED_APPLICATION, epoch_of
 
 _BUSY_SECONDS = 10
+_KEPT_JOURNAL_BYTES = 16 * 2**20
+"""SQLite would keep its log at the size of the largest transaction that there ever was."""
+_DAMAGED = "`ccs admin restore --replace` sets a damaged file aside, and brings a backup back."
+_REMEDIES = {
+    sqlite3.SQLITE_FULL: "Make room on that disk, and try again.",
+    sqlite3.SQLITE_BUSY: "Another process holds the file, perhaps for a backup. Try again.",
+    sqlite3.SQLITE_CORRUPT: _DAMAGED,
+    sqlite3.SQLITE_NOTADB: _DAMAGED,
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,20 +35,35 @@ class Sqlite:
     def __str__(self) -> str:
         return str(self.path)
 
+    @property
+    def files(self) -> list[Path]:
+        """They belong together: a log that lies beside another's database would corrupt it."""
+        return [Path(f"{self.path}{tail}") for tail in ("-wal", "-shm", "-journal", "")]
+
+    def uri(self, *, writing: bool) -> str:
+        """After a crash the first to come must play a rollback journal back, be it a reader."""
+        mode = "rwc" if writing else "rw" if self.on_network_filesystem else "ro"
+        return f"{self.path.as_uri()}?mode={mode}"
+
     def connect(self, *, writing: bool) -> Connection:
+        # A write-ahead log needs shared memory, which network file systems do not have.
+        journal = "TRUNCATE" if self.on_network_filesystem else "WAL"
+        for_writing = (
+            f"journal_mode={journal}",
+            f"journal_size_limit={_KEPT_JOURNAL_BYTES}",
+            "synchronous=FULL",
+        )
+
         def connect() -> sqlite3.Connection:
             raw = sqlite3.connect(
-                self.path.as_uri() + ("" if writing else "?mode=ro"),
+                self.uri(writing=writing),
                 uri=True,
                 timeout=_BUSY_SECONDS,
                 isolation_level=None,
                 check_same_thread=False,
             )
-            if writing:
-                # A write-ahead log needs shared memory, which network file systems do not have.
-                journal = "TRUNCATE" if self.on_network_filesystem else "WAL"
-                for pragma in (f"journal_mode={journal}", "synchronous=FULL", "foreign_keys=ON"):
-                    raw.execute(f"PRAGMA {pragma}")
+            for pragma in for_writing if writing else ["query_only=ON"]:
+                raw.execute(f"PRAGMA {pragma}")
             return raw
 
         return create_engine("sqlite://", creator=connect, poolclass=NullPool).connect()
@@ -50,11 +75,12 @@ class Sqlite:
         """Connecting has made the file."""
 
     def failure(self, error: DBAPIError, *, writing: bool) -> CcsError:
+        code = getattr(error.orig, "sqlite_errorcode", 0) & 0xFF  # Without its extension.
+        remedy = _REMEDIES.get(code, "Check the disk's space and quota, and the file's owner.")
         if not writing:
-            return Unreachable(f"The island's store cannot be read: {error.orig}.")
+            return Unreachable(f"The island cannot read {self.path}: {error.orig}. {remedy}")
         return CcsError(
-            f"The island cannot write to {self.path}: {error.orig}. Nothing was changed. Check "
-            "the disk's space and the file's owner. `ccs admin restore` replaces a damaged file."
+            f"The island cannot write to {self.path}: {error.orig}. Nothing was changed. {remedy}"
         )
 
 
@@ -76,13 +102,8 @@ class Postgres:
         def connect() -> postgres.Connection:
             raw = postgres.connect(self.url, self.application)
             raw.execute(f"SET search_path = {self.schema}")
-            # A plan that was cached while a table was small would scan it once for each row.
-            raw.execute("SET plan_cache_mode = force_custom_plan")
-            # What is acknowledged must be on disk. Every other setting waits for at least that.
-            raw.execute(
-                "SELECT set_config('synchronous_commit', 'on', false) "
-                "WHERE current_setting('synchronous_commit') = 'off'"
-            )
+            if writing:  # The last session may still be committing, and that must be seen.
+                raw.execute(self._take_turn)
             return raw
 
         url = "postgresql+psycopg://"
@@ -94,7 +115,7 @@ class Postgres:
             connection.exec_driver_sql("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
             return
         connection.exec_driver_sql("BEGIN")
-        if connection.exec_driver_sql(READ_EPOCH).scalar_one() != self.epoch:
+        if not connection.exec_driver_sql(self._take_turn).all():
             raise Deposed
 
     def create(self, connection: Connection) -> None:
@@ -105,7 +126,16 @@ class Postgres:
 
         failure = postgres.unreachable(error.orig or error)
         # Without an answer to a COMMIT, nobody knows whether it happened.
-        return failure if error.connection_invalidated or not writing else CcsError(str(failure))
+        is_open = error.connection_invalidated or postgres.is_passing(error.orig)
+        return failure if is_open or not writing else CcsError(str(failure))
+
+    @property
+    def _take_turn(self) -> str:
+        """Waits for an earlier writer. A deposed one gets no row, and so takes no lock."""
+        return (
+            f"SELECT pg_advisory_xact_lock(hashtext('{self.schema}')) "
+            f"FROM ccs_head.lease WHERE epoch = {self.epoch}"
+        )
 
 
 Backend = Sqlite | Postgres

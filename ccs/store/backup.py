@@ -1,7 +1,6 @@
 """A backup is a zip file: a SQLite file for each database, the keys, the charter and the config."""
 
 import json
-import os
 import tempfile
 import time
 import zipfile
@@ -12,15 +11,17 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from ccs.config.home import Home
-from ccs.model.errors import CcsError, InvalidInput
+from ccs.model.errors import CcsError, InvalidInput, Unreachable
 from ccs.model.time import Instant
 from ccs.store import migrations
-from ccs.store.backends import backend_of
-from ccs.store.copying import copy_out
+from ccs.store.backends import Sqlite, backend_of
+from ccs.store.copying import copy_out, move_durably
+from ccs.store.formats import format_of
 from ccs.store.lease import epoch_of, load_document
 
 _FORMAT = 1
 _MANIFEST = "manifest.json"
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, KeyError, TypeError, Unreachable)
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,15 +42,13 @@ def back_up(home: Home, target: Path) -> Manifest:
             contents, draft = Path(work, "contents"), Path(work, "draft")
             contents.mkdir()
             manifest = _gather(home, contents)
-            with open(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
-                with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-                    archive.writestr(_MANIFEST, json.dumps(asdict(manifest)))
-                    for path in sorted(filter(Path.is_file, contents.rglob("*"))):
-                        path.chmod(0o600)
-                        archive.write(path, path.relative_to(contents))
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(target)
+            draft.touch(0o600)
+            with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+                archive.writestr(_MANIFEST, json.dumps(asdict(manifest)))
+                for path in sorted(filter(Path.is_file, contents.rglob("*"))):
+                    path.chmod(0o600)
+                    archive.write(path, path.relative_to(contents))
+            move_durably(draft, target)
     except OSError as error:
         raise CcsError(f"The backup {target} cannot be written: {error.strerror}.") from error
     return manifest
@@ -96,22 +95,29 @@ def unpacked(home: Home, backup: Path) -> Iterator[tuple[Manifest, Path]]:
     """Beside the databases, so that a file can be moved into place."""
     with tempfile.TemporaryDirectory(prefix="restore-", dir=home.state) as contents:
         try:
-            with zipfile.ZipFile(backup) as archive:
-                saved = json.loads(archive.read(_MANIFEST))
-                is_newer = saved["format"] > _FORMAT or {*saved["databases"]} - {
-                    *migrations.names()
-                }
-                if not is_newer:
-                    manifest = Manifest(**saved)
-                    archive.extractall(contents)
-                    for name in ("planning", *manifest.databases):
-                        archive.getinfo(f"{name}.sqlite")
-        except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, KeyError, TypeError) as error:
+            manifest = _unpack(backup, Path(contents))
+        except _DAMAGE as error:
             raise InvalidInput(
                 f"{backup} is damaged, or is not from `ccs admin backup`. Nothing was changed."
             ) from error
         except OSError as error:
             raise InvalidInput(f"{backup} cannot be unpacked: {error.strerror}.") from error
-        if is_newer:
+        if manifest is None:
             raise InvalidInput(f"{backup} is from a newer ccs. Restore it with that version.")
         yield manifest, Path(contents)
+
+
+def _unpack(backup: Path, contents: Path) -> Manifest | None:
+    """None if any part of it has a newer format."""
+    with zipfile.ZipFile(backup) as archive:
+        saved = json.loads(archive.read(_MANIFEST))
+        if saved["format"] > _FORMAT or not {*saved["databases"]} <= {*migrations.names()}:
+            return None
+        archive.extractall(contents)
+    for name in {"planning", *saved["databases"]}:
+        found = format_of(Sqlite(contents / f"{name}.sqlite", on_network_filesystem=True))
+        if not found:
+            raise KeyError(name)
+        if found > migrations.newest(name):
+            return None
+    return Manifest(**saved)

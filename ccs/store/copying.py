@@ -1,5 +1,6 @@
 """Copies a database between an island and a SQLite file, whatever the island runs on."""
 
+import os
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
@@ -11,6 +12,7 @@ from ccs.model.errors import CcsError
 from ccs.store import migrations
 from ccs.store.backends import Backend, Postgres, Sqlite
 from ccs.store.database import Database
+from ccs.store.formats import format_of, looking_into
 
 _ROWS_AT_ONCE = 200  # One may hold a script and an environment of 1 MiB each.
 
@@ -23,10 +25,9 @@ def open_copy(path: Path, name: str) -> Database:
 def copy_out(source: Backend, name: str, path: Path) -> bool:
     """One committed state, in the format that it has. False if there is no such database."""
     if isinstance(source, Sqlite):
-        return source.path.exists() and _copy_file(source.path, path)
+        return bool(format_of(source)) and _copy_file(source, path)
     # Under another name, so that a change of head does not end the session.
-    database = Database(replace(source, application="ccs backup"), name, writable=True)
-    with closing(database), database.reading() as reading:
+    with looking_into(replace(source, application="ccs backup")) as reading:
         if revision := migrations.current(reading):
             with closing(open_copy(path, name)) as copy, copy.writing() as writing:
                 migrations.upgrade(writing, name, revision)
@@ -37,7 +38,7 @@ def copy_out(source: Backend, name: str, path: Path) -> bool:
 def copy_in(path: Path, name: str, target: Backend) -> None:
     """Into a database that does not exist yet. The file is of the newest format, and is used up."""
     if isinstance(target, Sqlite):
-        path.replace(target.path)
+        move_durably(path, target.path)
         return
     with (
         closing(open_copy(path, name)) as copy,
@@ -52,11 +53,17 @@ def copy_in(path: Path, name: str, target: Backend) -> None:
                 writing.execute(select(func.setval(sequence, func.max(serial))))
 
 
-def exists(backend: Backend, name: str) -> bool:
+def move_durably(file: Path, target: Path) -> None:
+    _sync(file)
+    file.replace(target)
+    _sync(target.parent)
+
+
+def exists(backend: Backend) -> bool:
+    """In whole or in part."""
     if isinstance(backend, Sqlite):
-        return backend.path.exists()
-    with closing(Database(backend, name, writable=True)) as database, database.reading() as reading:
-        return bool(migrations.current(reading))
+        return any(file.exists() for file in backend.files)
+    return bool(format_of(backend))
 
 
 def set_aside(backend: Backend, name: str, suffix: str) -> None:
@@ -67,15 +74,22 @@ def set_aside(backend: Backend, name: str, suffix: str) -> None:
                 f"ALTER SCHEMA {backend.schema} RENAME TO {backend.schema}_{suffix}"
             )
         return
-    for tail in ("-wal", "-shm", "-journal", ""):
-        if (file := Path(f"{backend.path}{tail}")).exists():
-            file.rename(file.with_name(f"{name}_{suffix}.sqlite{tail}"))
+    for file in filter(Path.exists, backend.files):
+        file.rename(file.with_stem(f"{name}_{suffix}"))
 
 
-def _copy_file(source: Path, path: Path) -> bool:
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _copy_file(source: Sqlite, path: Path) -> bool:
     try:
         with (
-            closing(sqlite3.connect(f"{source.as_uri()}?mode=ro", uri=True)) as original,
+            closing(sqlite3.connect(source.uri(writing=False), uri=True)) as original,
             closing(sqlite3.connect(path)) as copy,
         ):
             original.backup(copy)

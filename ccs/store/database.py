@@ -14,6 +14,7 @@ from ccs.config.home import Home
 from ccs.model.errors import CcsError, Unreachable
 from ccs.store import migrations
 from ccs.store.backends import Backend, backend_of
+from ccs.store.errors import NewerFormat
 from ccs.store.rows import Row
 
 
@@ -64,17 +65,10 @@ class Database:
                 return _named(connection.execute(query, values))
 
     def migrate(self) -> None:
-        newest = migrations.newest(self._name)
         with self.writing() as connection:
-            found = migrations.current(connection)
-            if found > newest:
-                raise CcsError(
-                    f"The store {self._backend} has format {found}, and this ccs knows formats up "
-                    f"to {newest}. Upgrade ccs, or restore a backup from before the upgrade."
-                )
-            if found < newest:
+            if self._is_behind(connection):
                 self._backend.create(connection)
-                migrations.upgrade(connection, self._name, newest)
+                migrations.upgrade(connection, self._name, migrations.newest(self._name))
 
     def close(self) -> None:
         with self._lock:
@@ -106,19 +100,33 @@ class Database:
     def _begun(self, writing: bool) -> Iterator[Connection]:
         if self._connection is None:
             self._connection = self._connect()
-        with self._connection.begin():
-            self._backend.begin(self._connection, writing=writing)
-            yield self._connection
+        connection = self._connection
+        try:
+            with connection.begin():
+                self._backend.begin(connection, writing=writing)
+                yield connection
+        except DBAPIError:
+            # A COMMIT that fails may leave SQLite's transaction open. SQLAlchemy takes it for
+            # ended, so the next query would commit what was refused.
+            if not connection.invalidated:
+                connection.dialect.do_rollback(connection.connection)
+            raise
 
     def _connect(self) -> Connection:
         connection = self._backend.connect(writing=self._writable)
-        if not self._writable:
+        with ExitStack() as on_failure:
+            on_failure.callback(connection.close)
             with connection.begin():
-                is_ready = migrations.current(connection) >= migrations.newest(self._name)
-            if not is_ready:
-                connection.close()
-                raise Unreachable("The island is starting. Try again in a moment.")
+                if not self._writable and self._is_behind(connection):
+                    raise Unreachable("The island is starting. Try again in a moment.")
+            on_failure.pop_all()
         return connection
+
+    def _is_behind(self, connection: Connection) -> bool:
+        found, newest = migrations.current(connection), migrations.newest(self._name)
+        if found > newest:
+            raise NewerFormat(self._backend, found, newest)
+        return found < newest
 
 
 def _named(result: Result[*tuple[Any, ...]]) -> list[Row]:

@@ -13,7 +13,8 @@ from contextlib import closing
 from typing import TYPE_CHECKING, Any, Final
 
 from ccs.config.home import Home, write_atomically
-from ccs.model.errors import CcsError, Unreachable
+from ccs.model.errors import CcsError
+from ccs.store.errors import Deposed, NewerFormat
 
 if TYPE_CHECKING:
     from ccs.store.postgres import Connection
@@ -21,15 +22,17 @@ if TYPE_CHECKING:
 LEASE_SECONDS: Final = 6
 FENCED_APPLICATION: Final = "ccs"
 """The name of the sessions that a takeover ends."""
-READ_EPOCH: Final = "SELECT epoch FROM ccs_head.lease"
 
+_FORMAT = 1
+"""Of the schema ccs_head. It is read before there is a head, so no head can migrate it."""
 # One message, hence one transaction that no pause of the sender can hold open.
-_CREATE = """
+_CREATE = f"""
     SELECT pg_advisory_xact_lock(hashtext('ccs_head'));
     CREATE SCHEMA IF NOT EXISTS ccs_head;
     CREATE TABLE IF NOT EXISTS ccs_head.documents (name text PRIMARY KEY, text text NOT NULL);
     CREATE TABLE IF NOT EXISTS ccs_head.lease AS SELECT
-        0::bigint AS epoch, NULL::text AS island, ''::text AS holder, now() AS expires
+        0::bigint AS epoch, NULL::text AS island, ''::text AS holder, now() AS expires,
+        {_FORMAT} AS format
 """
 _TAKE = """
     UPDATE ccs_head.lease SET
@@ -54,13 +57,6 @@ _END_SESSIONS = """
     WHERE datname = current_database() AND application_name = %(name)s
         AND (SELECT epoch FROM ccs_head.lease) = %(epoch)s
 """
-
-
-class Deposed(Unreachable):
-    """Another host is the head now, or may be."""
-
-    def __init__(self, message: str = "This host is no longer the island's head.") -> None:
-        super().__init__(message)
 
 
 def epoch_of(home: Home) -> int:
@@ -96,6 +92,8 @@ class _Session:
     def prepare(self) -> None:
         if not self.ask("SELECT to_regclass('ccs_head.lease')")[0][0]:
             self.ask(_CREATE)
+        if (found := self.ask("SELECT format FROM ccs_head.lease")[0][0]) > _FORMAT:
+            raise NewerFormat("head in head.database", found, _FORMAT)
 
     def close(self) -> None:
         if self._connection is not None:

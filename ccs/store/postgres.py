@@ -22,7 +22,22 @@ _DEFAULTS = {
     "tcp_user_timeout": "5000",
     "keepalives_idle": "2",
     "keepalives_interval": "1",
+    "target_session_attrs": "read-write",  # Of several servers, libpq would take a replica too.
 }
+_OLDEST_SERVER = 14
+
+# A site may have set other defaults. The keepalives are the server's own: by default it holds
+# the locks of a client that was cut off for over two hours.
+_SETTINGS = """
+    SET default_transaction_isolation = 'read committed';
+    SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 1; SET tcp_keepalives_count = 5;
+    SET tcp_user_timeout = 60000;
+    -- A plan that was cached while a table was small would scan it once for each row.
+    SET plan_cache_mode = force_custom_plan;
+    -- What is acknowledged must be on disk. Every other value waits for at least that.
+    SELECT set_config('synchronous_commit', 'on', false)
+        WHERE current_setting('synchronous_commit') = 'off'
+"""
 
 
 class _TextWithoutNul(StrDumperUnknown):
@@ -38,17 +53,30 @@ def connect(url: str, application: str) -> Connection:
         settings = _DEFAULTS | conninfo_to_dict(url)
         settings |= {"application_name": application, "client_encoding": "UTF8"}
         connection = psycopg.connect(make_conninfo("", **settings), autocommit=True)
+        if problem := _unfitness(connection.info):
+            connection.close()
+            raise CcsError(f"The database in head.database {problem}")
+        connection.execute(_SETTINGS)
     except Error as error:
         raise unreachable(error) from error
-    encoding = connection.info.parameter_status("server_encoding")
-    if encoding != "UTF8":
-        connection.close()
-        raise CcsError(
-            f"The database in head.database has the encoding {encoding}. "
-            "Make one with: createdb --encoding UTF8 --template template0"
-        )
     connection.adapters.register_dumper(str, _TextWithoutNul)
     return connection
+
+
+def _unfitness(server: psycopg.ConnectionInfo) -> str:
+    if (version := server.server_version // 10_000) < _OLDEST_SERVER:
+        return f"is on PostgreSQL {version}. Use {_OLDEST_SERVER} or newer."
+    if (encoding := server.parameter_status("server_encoding")) != "UTF8":
+        remedy = "createdb --encoding UTF8 --template template0"
+        return f"has the encoding {encoding}. Make one with: {remedy}"
+    return ""
+
+
+def is_passing(error: BaseException | None) -> bool:
+    """The connection is lost (no code, or class 08), or the server is ending it (class 57P)."""
+    return isinstance(error, psycopg.OperationalError) and (error.sqlstate or "08").startswith(
+        ("08", "57P")
+    )
 
 
 def unreachable(error: BaseException) -> Unreachable:

@@ -65,7 +65,7 @@ def restore(
         with closing(copying.open_copy(contents / f"{name}.sqlite", name)) as copy:
             copy.migrate()
     names = migrations.names()
-    present = [name for name in names if copying.exists(backend_for(home, island, name), name)]
+    present = [name for name in names if copying.exists(backend_for(home, island, name))]
     if present and not replace:
         place = "The database in head.database" if island.head.database else home.path
         raise Refused(f"{place} holds an island. --replace sets its data aside, and deletes none.")

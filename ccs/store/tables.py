@@ -90,6 +90,7 @@ events = Table(
     Column("what", Text, nullable=False),
     Column("state", Text, nullable=False),
     Column("text", Text, nullable=False),
+    Column("cause", Text),  # For programs, where `what` leaves it open.
     Index("events_by_request", "request_id"),
 )
 

@@ -13,7 +13,8 @@ from sqlalchemy import text
 
 import ccs
 from ccs.store import migrations
-from ccs.store.database import Database
+from ccs.store.backends import backend_of
+from ccs.store.formats import looking_into
 from tests.harness import FOUR_NODES, wait_for
 
 pytestmark = pytest.mark.slow
@@ -79,8 +80,8 @@ def test_jobs_run_on_through_an_upgrade(start_island, tmp_path):
         (0, 1),
     ]
     assert sorted((work / "marks").read_text().split()) == ["0", "3", "4"]
-    store = Database.for_reading(island.home, "planning")
-    assert store.rows(text("SELECT DISTINCT colour FROM requests")) == [("red",)]
+    with looking_into(backend_of(island.home, "planning")) as store:
+        assert store.execute(text("SELECT DISTINCT colour FROM requests")).all() == [("red",)]
 
     # The way back: the old version refuses the new store, and takes the backup.
     installed("down")

@@ -1,3 +1,4 @@
+import shutil
 import stat
 import threading
 import zipfile
@@ -112,14 +113,27 @@ def test_an_island_that_is_there_is_only_set_aside_and_its_ids_stay_used(home, u
     assert len(Reader(kept).requests()) == 2
 
 
-def test_a_backup_of_an_older_format_is_migrated(home, url, new_home, tmp_path):
-    backend = backend_of(home, "planning")
-    with Database(backend, "planning", writable=True).writing() as connection:
-        backend.create(connection)
-        migrations.upgrade(connection, "planning", 1)
+@pytest.mark.parametrize("name", migrations.names())
+def test_a_backup_of_a_newer_format_changes_nothing(new_home, tmp_path, name):
+    home, new = new_home(), new_home(None, "new")
+    Database.for_writing(home, "planning").close()
+    with Database.for_writing(home, name).writing() as connection:
+        connection.exec_driver_sql("UPDATE alembic_version SET version_num = '999'")
+    file, before = back_up(home, tmp_path).file, sorted(new.state.iterdir())
+    with pytest.raises(InvalidInput, match="from a newer ccs"):
+        bring_back(new, file)
+    assert sorted(new.state.iterdir()) == before
+
+
+def test_a_log_that_was_left_behind_is_not_applied_to_the_restored_file(new_home, tmp_path):
+    rig = StoredRig(home := new_home())
+    rig.submit(hold=True)
+    file = back_up(home, tmp_path).file
+    rig.submit(hold=True)
     new = new_home(None, "new")
-    bring_back(new, back_up(home, tmp_path).file)
-    assert dump(new, "notices") == [[]]
+    shutil.copy(f"{home.database}-wal", new.state)
+    bring_back(new, file, replace=True)
+    assert [len(rows) for rows in dump(new, "requests")] == [1]
 
 
 @pytest.mark.parametrize("damage", ["cut", "flipped", "other"])

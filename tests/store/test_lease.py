@@ -10,7 +10,8 @@ from sqlalchemy import text
 from ccs.managers.island import standby
 from ccs.model.errors import CcsError, Unreachable
 from ccs.store.database import Database
-from ccs.store.lease import Deposed, Lease, load_document, save_document
+from ccs.store.errors import Deposed
+from ccs.store.lease import Lease, load_document, save_document
 from ccs.store.reader import Reader
 
 COUNT = text("UPDATE counters SET value = value + 1 WHERE name = 'id'")

@@ -153,8 +153,9 @@ def test_usage_leaves_out_what_is_old_free_or_paid_for_by_a_reservation(home):
 def test_a_store_of_a_newer_format_is_refused(home):
     with writable(home).writing() as connection:
         connection.exec_driver_sql("UPDATE alembic_version SET version_num = '999'")
-    with pytest.raises(CcsError, match=r"format 999.*Upgrade ccs"):
-        writable(home)
+    for use in (writable, lambda home: Reader(Database.for_reading(home, "planning")).next_id()):
+        with pytest.raises(CcsError, match=r"format 999.*Upgrade ccs"):
+            use(home)
 
 
 def test_a_file_that_is_no_store_is_named_and_left_alone(new_home):

@@ -16,3 +16,13 @@ def test_a_changed_config_starts_no_empty_island(home, url, new_url):
         with pytest.raises(CcsError, match="ccs admin restore"):
             check_whereabouts(home, replace(island, head=Head(database=other)))
     check_whereabouts(home, replace(island, head=Head(database=url and f"{url}&connect_timeout=9")))
+
+
+def test_a_lost_or_emptied_file_starts_no_empty_island(new_home):
+    home = new_home()
+    Database.for_writing(home, "planning").close()
+    save_whereabouts(home, home.island())
+    for lose in (lambda: home.database.write_bytes(b""), home.database.unlink):
+        lose()
+        with pytest.raises(CcsError, match="is gone or empty"):
+            check_whereabouts(home, home.island())

@@ -23,6 +23,8 @@ _COLUMNS = {
 _ALL_KEYS = b""
 _KEY = b"="
 """In the store this comes before each key, which may be empty itself."""
+_MAX_KEY_BYTES = 2_000
+"""An entry of an index in PostgreSQL may have 2,704."""
 
 
 class TooLarge(InvalidInput):
@@ -161,7 +163,11 @@ class Growth:
 
 
 def _stored(gate: Gate) -> bytes:
-    return _ALL_KEYS if gate.key is None else _KEY + gate.key
+    if gate.key is None:
+        return _ALL_KEYS
+    if len(gate.key) > _MAX_KEY_BYTES:
+        raise TooLarge(f"A value to gather by may have at most {_MAX_KEY_BYTES:,} bytes.")
+    return _KEY + gate.key
 
 
 def _specs(rows: Iterator[AnyRow], sizes: Counter[str]) -> Iterator[pb.TaskSpec]:

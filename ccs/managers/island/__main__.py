@@ -27,7 +27,7 @@ from ccs.model.errors import Unreachable
 from ccs.model.head import Port
 from ccs.rpc.internal.supervisor_pb2_grpc import add_SupervisorServicer_to_server
 from ccs.rpc.server import Service, run_manager
-from ccs.store.lease import Deposed
+from ccs.store.errors import Deposed
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,8 @@ from typing import TypeVar
 
 from ccs.config.home import Home
 from ccs.model.errors import Unreachable
-from ccs.store.lease import LEASE_SECONDS, Deposed, Lease
+from ccs.store.errors import Deposed
+from ccs.store.lease import LEASE_SECONDS, Lease
 
 log = logging.getLogger(__name__)
 

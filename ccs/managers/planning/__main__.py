@@ -9,6 +9,7 @@ from ccs.model.errors import CcsError
 from ccs.rpc.internal.planning_pb2_grpc import add_PlanningServicer_to_server
 from ccs.rpc.server import Service, run_manager
 from ccs.store.database import Database
+from ccs.store.formats import refuse_newer
 from ccs.store.whereabouts import check_whereabouts, save_whereabouts
 
 _HUNG_SECONDS = 300
@@ -23,6 +24,7 @@ async def main(service: Service) -> None:
     add_PlanningServicer_to_server(door, service.server)
     await service.start()
     check_whereabouts(home, island)
+    refuse_newer(home)
     database = Database.for_writing(home, "planning")
     save_whereabouts(home, island)
     upkeep = Upkeep(home, island, database)

@@ -133,8 +133,8 @@ def sums(database: Database, selection: Selection, by: Sequence[str]) -> dict[tu
         func.sum(share * column.gpu_seconds),
         func.sum(share * column.cpu_time_ms),
         func.max(column.peak_memory_mib),
-        func.count().filter(column.met.is_(True)),
-        func.count().filter(column.met.is_(False)),
+        func.count(case((column.met.is_(True), 1))),  # SQLite has FILTER only since 3.30.
+        func.count(case((column.met.is_(False), 1))),
         *keys,
     )
     rows = database.rows(query.where(*selection.where()).group_by(*keys))

@@ -1,4 +1,8 @@
-"""A directory for each of the island's databases. Its files are r1_*.py, r2_*.py and so on."""
+"""A directory for each of the island's databases. Its files are r1_*.py, r2_*.py and so on.
+
+The number is the database's format. Whatever an older ccs could not read needs a new one, even if
+its migration is empty: a further state, say, or a further key in stored JSON.
+"""
 
 import logging
 from functools import cache

@@ -15,7 +15,8 @@ def upgrade() -> None:
         Column("name", Text, primary_key=True),
         Column("value", BigInteger, nullable=False),
     )
-    op.bulk_insert(counters, [{"name": "id", "value": 1}, {"name": "sequence", "value": 1}])
+    first = {"id": 1, "sequence": 1, "noticed": 0}
+    op.bulk_insert(counters, [{"name": name, "value": value} for name, value in first.items()])
     op.create_table(
         "submissions",
         Column("id", Id, primary_key=True, autoincrement=False),
@@ -58,6 +59,7 @@ def upgrade() -> None:
         *(Column(name, BigInteger, nullable=False) for name in ("request_id", "at")),
         Column("array_id", BigInteger),
         *(Column(name, Text, nullable=False) for name in ("what", "state", "text")),
+        Column("cause", Text),
     )
     op.create_index("events_by_request", "events", ["request_id"])
     op.create_table(
@@ -65,3 +67,12 @@ def upgrade() -> None:
         Column("name", Text, primary_key=True),
         *(Column(name, Text) for name in ("down", "deployed", "drained", "unwell")),
     )
+    op.create_table(
+        "notices",
+        Column("place", Id, primary_key=True),
+        *(Column(name, Text, nullable=False) for name in ("channel", "occasion", "body")),
+        *(Column(name, BigInteger, nullable=False) for name in ("about", "number", "made")),
+        Column("due", BigInteger),
+        UniqueConstraint("about", "channel", "occasion", "number", name="one_notice_an_occasion"),
+    )
+    op.create_index("notices_by_due", "notices", ["channel", "due", "place"])
