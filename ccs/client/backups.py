@@ -7,7 +7,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from ccs.agent.membership import save_view
-from ccs.client.lifecycle import exclusive, read_config, remember_config
+from ccs.client.lifecycle import exclusive
+from ccs.client.settings import read_config, remember_config
 from ccs.config.charter import Charter
 from ccs.config.home import Home, make_public, write_atomically
 from ccs.config.locks import holders

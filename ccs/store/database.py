@@ -11,7 +11,7 @@ from sqlalchemy import Connection, Executable, Result
 from sqlalchemy.exc import DBAPIError, IntegrityError
 
 from ccs.config.home import Home
-from ccs.model.errors import CcsError, Unreachable
+from ccs.model.errors import Unreachable
 from ccs.store import migrations
 from ccs.store.backends import Backend, backend_of
 from ccs.store.errors import NewerFormat

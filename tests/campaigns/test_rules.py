@@ -1,15 +1,17 @@
 """Random graphs and histories, against a model that works out each step whole, behind a barrier."""
 
 import os
+import random
 from collections import Counter, defaultdict
 
 import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
+from ccs.model.errors import InvalidInput
 from ccs.rpc.v1 import campaign_pb2 as pb
 from ccs.store.database import Database
-from tests.campaigns.rig import Rig, file, step
+from tests.campaigns.rig import Rig, file, items, step
 from tests.store.conftest import home, new_home, postgres, url  # noqa: F401
 
 STATES = ("waiting", "free", "running", "done", "failed")
@@ -163,3 +165,11 @@ def test_one_key_is_gathered_while_another_is_still_two_steps_behind(database):
     pilot.report(5)
     assert pilot.lease() == ["c0"]
     assert 2 in pilot.held
+
+
+def test_a_key_too_long_for_an_index_is_refused_on_any_database(database):
+    steps = [step("a"), step("sum", [0], gather_by="colour")]
+    noise = random.Random(1).randbytes  # PostgreSQL would compress anything else.
+    Rig(database).start(steps, items(1, colour=noise(2000)))
+    with pytest.raises(InvalidInput, match="at most 2,000 bytes"):
+        Rig(database).start(steps, items(1, colour=noise(3000)))
