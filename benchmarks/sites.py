@@ -101,8 +101,7 @@ def live_island(config: str) -> Iterator[LiveIsland]:
             island.up(config)
             yield island
         finally:
-            with contextlib.redirect_stdout(io.StringIO()):  # It prints the logs.
-                island.destroy()
+            island.end()
 
 
 def daemons(island: LiveIsland) -> dict[str, psutil.Process]:

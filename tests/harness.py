@@ -144,8 +144,11 @@ class LiveIsland:
         )
 
     def destroy(self) -> None:
-        self._clients.close()
         print(self.logs())  # pytest shows this if the test has failed.
+        self.end()
+
+    def end(self) -> None:
+        self._clients.close()
         wait_for(self._kill_all)
         shutil.rmtree(self.home.runtime)
 

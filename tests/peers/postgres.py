@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from tests.harness import wait_for
 from tests.needs import need
@@ -45,8 +46,9 @@ class Postgres:
 
         wait_for(is_ready, 60)
 
-    def stop(self) -> None:
-        self.process.send_signal(signal.SIGINT)
+    def stop(self, how: signal.Signals = signal.SIGINT) -> None:
+        """After SIGQUIT it starts as after a crash."""
+        self.process.send_signal(how)
         self.process.wait(60)
 
     def new_database(self) -> str:
@@ -59,6 +61,16 @@ class Postgres:
         if self._address:
             return f"postgresql://{name}@{self._address}/{name}"
         return f"postgresql://{name}@/{name}?host={self.directory}"
+
+    def keep_tables_in(self, directory: Path, url: str) -> None:
+        """Those that the owner of this database makes from now on."""
+        role = urlsplit(url).username
+        directory.mkdir()
+        os.chown(directory, self.directory.stat().st_uid, -1)
+        self.sql(
+            f"CREATE TABLESPACE {role} OWNER {role} LOCATION '{directory}'",
+            f"ALTER ROLE {role} SET default_tablespace = {role}",
+        )
 
     def recycle(self) -> None:
         """Empty the databases, to hand them out again. New ones take far longer."""

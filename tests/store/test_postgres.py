@@ -63,15 +63,13 @@ def test_a_lease_of_a_newer_format_is_refused(home, url):
 
 
 @pytest.mark.slow
-def test_each_database_refuses_a_write_to_a_full_disk(home, url, postgres, site_default):
+def test_each_database_refuses_a_write_to_a_full_disk(home, url, postgres):
     need(os.geteuid() == 0, "root, to mount a disk")
     place, role = postgres.directory / "small", urlsplit(url).username
     add = text("INSERT INTO counters SELECT md5(n::text), -1 FROM generate_series(1, 1000) n")
     count = text("SELECT count(*) FROM counters WHERE value = -1")
     with small_disk(place, 8) as disk:
-        os.chown(place, postgres.directory.stat().st_uid, -1)
-        postgres.sql(f"CREATE TABLESPACE small OWNER {role} LOCATION '{place}'")
-        site_default("default_tablespace = small")
+        postgres.keep_tables_in(place / "tables", url)
         try:
             for database in [Database.for_writing(home, name) for name in migrations.names()]:
                 disk.fill()
@@ -84,4 +82,4 @@ def test_each_database_refuses_a_write_to_a_full_disk(home, url, postgres, site_
                 assert database.rows(count) == [(1000,)]
         finally:
             postgres.recycle()
-            postgres.sql("DROP TABLESPACE small")
+            postgres.sql(f"DROP TABLESPACE {role}", f"ALTER ROLE {role} RESET ALL")
