@@ -24,6 +24,8 @@ _MAX_PEOPLE = 1_000
 
 def check_submit(submit: pb.SubmitRequest) -> None:
     terms = terms_from_proto(submit.terms)
+    if terms.users or terms.accounts:
+        check_people([*terms.users, *terms.accounts])
     if len(submit.idempotency_key) > limits.MAX_NAME_LENGTH:
         raise InvalidInput(f"--key may have at most {limits.MAX_NAME_LENGTH} characters.")
     if submit.HasField("array"):
@@ -48,6 +50,7 @@ def check_alter(alter: pb.AlterRequest) -> None:
         raise InvalidInput(f"{min(unknown)[:80]!r} is not among the terms that can be altered.")
     # The rest makes sense only together with the terms that stay, which the planner has.
     check_ids([*alter.terms.after, *alter.terms.after_any])
+    check_people([*alter.terms.users, *alter.terms.accounts])
 
 
 def check_extend(extend: pb.ExtendRequest) -> None:
@@ -63,6 +66,19 @@ def check_resize(resize: pb.ResizeRequest) -> None:
         raise InvalidInput(
             f"--nodes must be from 1 to {limits.MAX_HOSTS:,}. To give all back, use `ccs cancel`."
         )
+
+
+def check_filters(listing: pb.ListRecordsRequest) -> None:
+    """Each becomes a regular expression, which every row is held against."""
+    check_ids(listing.ids)
+    length = sum(len(key) + len(value) for key, value in listing.labels.items())
+    if len(listing.labels) > limits.MAX_LABELS or length > limits.MAX_LABELS_LENGTH:
+        raise InvalidInput(
+            f"No request has more than {limits.MAX_LABELS} labels, or "
+            f"{limits.MAX_LABELS_LENGTH:,} characters in them."
+        )
+    if len(listing.name) > limits.MAX_NAME_LENGTH:
+        raise InvalidInput(f"No request has a name of over {limits.MAX_NAME_LENGTH} characters.")
 
 
 def check_ids(ids: Sized) -> None:
