@@ -9,7 +9,7 @@ from email.mime.text import MIMEText
 from email.utils import formatdate, make_msgid
 from pathlib import Path
 
-from ccs.config.document import decoded
+from ccs.config.text import decoded
 from ccs.model.errors import Refused, Unreachable
 from ccs.model.machine import Island
 from ccs.model.operations import Mail, Security
@@ -22,7 +22,7 @@ def send(island: Island, to: str, subject: str, text: str) -> None:
     """`to` is a user or an address. Unreachable is worth another try later, and Refused is not."""
     settings = island.operations.mail
     if settings is None:
-        raise Refused("The island has no mail server. Its config needs [operations.mail].")
+        raise Refused("The island has no mail server. Its config needs [mail].")
     if not _ADDRESS.fullmatch(to):
         raise Refused(f"{to!r} is no mail address. Name one with --mail.")
     if settings.domain and "@" not in to:

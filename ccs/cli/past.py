@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from ccs.cli.options import Parsed
 from ccs.client.times import parse_time
 from ccs.model.errors import InvalidInput
-from ccs.model.notation import parse_duration
+from ccs.model.notation import parse_duration, quoted, within_calendar
 
 
 def parse_past(text: str, now: datetime | None = None) -> datetime:
@@ -14,7 +14,7 @@ def parse_past(text: str, now: datetime | None = None) -> datetime:
     now, plain = now or datetime.now(UTC), text.strip().lower()
     try:
         if re.fullmatch(r"([0-9]+[wdhms])+", plain):
-            return now - timedelta(seconds=parse_duration(plain))
+            return within_calendar(now - timedelta(seconds=parse_duration(plain)))
         if re.fullmatch(r"[0-9]{4}-[0-9]{2}", plain):
             plain += "-01"
         if plain.startswith("yesterday"):
@@ -25,7 +25,8 @@ def parse_past(text: str, now: datetime | None = None) -> datetime:
         return parse_time(plain, now - timedelta(days=bool(is_clock)))
     except (InvalidInput, OverflowError):
         raise InvalidInput(
-            f"{text!r} is not a time. Write 7d, yesterday, 14:00, 2027-03 or '2027-03-01 14:00'."
+            f"{quoted(text)} is not a time. "
+            "Write 7d, yesterday, 14:00, 2027-03 or '2027-03-01 14:00'."
         ) from None
 
 

@@ -1,6 +1,5 @@
 """What a job runs: a command, or a script with options in its `#CCS` and `#SBATCH` lines."""
 
-import itertools
 import os
 import re
 import shlex
@@ -12,10 +11,13 @@ import click
 import ccs
 from ccs.cli.output import notice
 from ccs.cli.request import given, overridden, split_at_dashes
-from ccs.client.command import read_script
+from ccs.client.command import header_line, read_script
+from ccs.config.text import with_plain_spaces
 from ccs.model.errors import InvalidInput
+from ccs.model.notation import quoted
 
 _DIRECTIVE = re.compile(r"#(?:CCS(?=\s|-|$)|(?i:ccs)(?=\s+-))(.*)")
+_QUOTED_OR_COMMENT = re.compile(r"""(\\.|'[^']*'|"(?:\\.|[^"\\])*"?)|(?<!\S)#.*""")
 _LOOKALIKE = re.compile(r"#(PBS|BSUB|\s+CCS)\s+-")
 
 
@@ -71,7 +73,7 @@ def read_directives(path: str, script: bytes, known: list[click.Option]) -> dict
         try:
             context = parser.make_context("", _words(text), allow_extra_args=True)
             if context.args:
-                raise ValueError(f"{context.args[0]!r} is a stray argument: it is no option.")
+                raise ValueError(f"{quoted(context.args[0])} is a stray argument: it is no option.")
         except (click.UsageError, ValueError) as error:
             cause = error.format_message() if isinstance(error, click.UsageError) else error
             raise InvalidInput(f"{path}, line {number}: {cause}") from None
@@ -90,7 +92,7 @@ def _directives(path: str, script: str) -> Iterator[tuple[int, str]]:
         in_header = in_header and (not line or line.startswith("#"))
         directive = _DIRECTIVE.match(line)
         if directive and in_header:
-            yield number, directive[1]
+            yield number, header_line(path, number, directive[1])
         elif not warned and (directive or (in_header and _LOOKALIKE.match(line))):
             rule = "above the first command" if directive else "in lines that begin with #CCS"
             notice(f"ccs: {path}, line {number} is ignored: options count only {rule}.")
@@ -99,6 +101,4 @@ def _directives(path: str, script: str) -> Iterator[tuple[int, str]]:
 
 def _words(text: str) -> list[str]:
     # shlex's own comments would also cut a word such as run#2.
-    lexer = shlex.shlex(text.replace("\N{NO-BREAK SPACE}", " "), posix=True)
-    lexer.whitespace_split, lexer.commenters = True, ""
-    return list(itertools.takewhile(lambda word: not word.startswith("#"), lexer))
+    return shlex.split(_QUOTED_OR_COMMENT.sub(r"\1", with_plain_spaces(text)))

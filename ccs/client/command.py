@@ -1,5 +1,6 @@
 """What a job runs, and what it takes along from the process that submits it."""
 
+import contextlib
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -12,16 +13,21 @@ StrPath: TypeAlias = str | os.PathLike[str]
 
 _KEPT_WHEN_CLEAN = (b"HOME", b"USER", b"LOGNAME", b"SHELL", b"TERM", b"LANG", b"TZ")
 _CLEAN_PATH = b"/usr/local/bin:/usr/bin:/bin"
+_MAX_HEADER_LINES, _MAX_HEADER_LINE_LENGTH = 2_000, 65_536
 _BYTE_ORDER_MARKS = {b"\xef\xbb\xbf": "utf-8-sig", b"\xff\xfe": "utf-16", b"\xfe\xff": "utf-16"}
 
 
 def read_script(path: StrPath) -> bytes:
-    """The script's text, without the marks of a Windows editor that would stop a shell."""
     try:
         with open(path, "rb") as file:
             script = file.read(MAX_SCRIPT_BYTES + 1)
     except OSError as error:
         raise InvalidInput(f"Cannot read the script {path}: {error.strerror}.") from None
+    return plain_script(script, path)
+
+
+def plain_script(script: bytes, path: StrPath) -> bytes:
+    """Without the marks of a Windows editor, which would stop a shell."""
     too_large = len(script) > MAX_SCRIPT_BYTES
     for mark, encoding in _BYTE_ORDER_MARKS.items():
         if script.startswith(mark):
@@ -37,8 +43,22 @@ def read_script(path: StrPath) -> bytes:
         raise InvalidInput(f"The script {path} is empty.")
     # Only if the first line ends so: elsewhere a carriage return may be data.
     if b"\r" in script.partition(b"\n")[0]:
-        script = re.sub(rb"\r+\n|\r", b"\n", script)
+        script = re.sub(
+            rb"\r+\n?", lambda ends: b"\n" * (ends[0].count(b"\n") or len(ends[0])), script
+        )
     return script
+
+
+def header_line(path: str, number: int, text: str) -> str:
+    """The text of a `#CCS` or `#SBATCH` line, if it can be one."""
+    if "\0" in text:
+        raise InvalidInput(f"{path}, line {number} holds a NUL character. Remove it.")
+    if len(text) > _MAX_HEADER_LINE_LENGTH or number > _MAX_HEADER_LINES:
+        raise InvalidInput(
+            f"{path}, line {number}: options must stand in the first {_MAX_HEADER_LINES:,} lines, "
+            f"of at most {_MAX_HEADER_LINE_LENGTH:,} characters each."
+        )
+    return text
 
 
 def arguments(command: Sequence[StrPath]) -> list[bytes]:
@@ -61,12 +81,26 @@ def directory(chdir: StrPath | None) -> bytes:
 def environment(
     extra: Mapping[str, str], *, clean: bool, inherit: bool = True, without: Sequence[bytes] = ()
 ) -> list[bytes]:
-    variables = {name: it for name, it in os.environb.items() if inherit and name not in without}
+    variables = {
+        name: it for name, it in own_environment().items() if inherit and name not in without
+    }
     if clean or not inherit:
         variables = {name: variables[name] for name in _KEPT_WHEN_CLEAN if name in variables}
         variables[b"PATH"] = _CLEAN_PATH
     variables |= {os.fsencode(name): os.fsencode(value) for name, value in extra.items()}
     return [b"%s=%s" % pair for pair in variables.items()]
+
+
+def own_environment() -> dict[bytes, bytes]:
+    """Without the LC_CTYPE that Python sets for itself when it starts in the C locale."""
+    variables = dict(os.environb)
+    if variables.get(b"LC_CTYPE") == b"C.UTF-8":
+        with contextlib.suppress(OSError), open("/proc/self/environ", "rb") as file:
+            if found := re.search(rb"(?:^|\0)LC_CTYPE=([^\0]*)", file.read()):
+                variables[b"LC_CTYPE"] = found[1]
+            else:
+                del variables[b"LC_CTYPE"]
+    return variables
 
 
 def umask() -> int | None:

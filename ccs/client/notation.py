@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from ccs.model.errors import InvalidInput
 from ccs.model.limits import MAX_ARRAY_SIZE, MAX_DURATION
-from ccs.model.notation import parse_duration
+from ccs.model.notation import parse_duration, quoted
 from ccs.model.terms import Array, Prefer
 from ccs.model.time import DAY, Seconds
 
 _ID = re.compile(r"(\d{1,18})(?:_(\d{1,18}))?", re.ASCII)
-_INDICES = re.compile(r"(\d{1,18})(?:-(\d{1,18})(?::([1-9]\d{0,17}))?)?", re.ASCII)
-_ARRAY = re.compile(r"([^%]*)(?:%(\d{1,9}))?", re.ASCII)
+_INDICES = re.compile(r"(\d{1,18})(?: *- *(\d{1,18})(?: *: *([1-9]\d{0,17}))?)?", re.ASCII)
+_ARRAY = re.compile(r"([^%]*)(?:% *(\d{1,9}))?", re.ASCII)
 _COUNT = re.compile(r"[-+]?\d{1,18}", re.ASCII)
 _RANGE = re.compile(
     r"(?:(\d{1,18})(?:-|\.\.)(?:(\d{1,18})|max)|max)(?::(?:([1-9]\d{0,8})|(pow2)))?", re.ASCII
@@ -42,27 +42,29 @@ def parse_id(text: str) -> Target:
     """Read `7`, or `7_42` for one element of an array."""
     if match := _ID.fullmatch(text.strip()):
         return Target(int(match[1]), int(match[2]) if match[2] else None)
-    raise InvalidInput(f"{text!r} is not an id. Write 7, or 7_42 for one element of an array.")
+    raise InvalidInput(
+        f"{quoted(text)} is not an id. Write 7, or 7_42 for one element of an array."
+    )
 
 
 def parse_count(text: str) -> int:
-    if _COUNT.fullmatch(text.strip()):
+    if _COUNT.fullmatch(text := text.strip()):
         return int(text)
-    if span := _RANGE.fullmatch(text.strip()):
+    if span := _RANGE.fullmatch(text):
         raise InvalidInput(
-            f"{text!r} is a range, and one number is needed, such as {span[1] or 1}."
+            f"{quoted(text)} is a range, and one number is needed, such as {span[1] or 1}."
         )
-    raise InvalidInput(f"{text!r} is not a whole number.")
+    raise InvalidInput(f"{quoted(text)} is not a whole number.")
 
 
 def parse_width(text: str) -> Width:
     """Read `4`, `2-8`, `2-max`, `max`, `2-8:2` (every second) or `2-64:pow2`."""
-    if _COUNT.fullmatch(text.strip()):
+    if _COUNT.fullmatch(text := text.strip()):
         return Width(int(text), int(text))
-    span = _RANGE.fullmatch(text.strip().lower())
+    span = _RANGE.fullmatch(text.lower())
     if not span:
         raise InvalidInput(
-            f"{text!r} is not a number or a range. Write 4, 2-8, 2-max, 2-8:2 or 2-64:pow2."
+            f"{quoted(text)} is not a number or a range. Write 4, 2-8, 2-max, 2-8:2 or 2-64:pow2."
         )
     least, most = int(span[1] or 1), int(span[2]) if span[2] else None
     if most is not None and most < least:
@@ -72,7 +74,7 @@ def parse_width(text: str) -> Width:
 
 def parse_durations(text: str) -> Seconds | tuple[Seconds, Seconds]:
     """Read `2h`, or `1h..8h` for the shortest and the longest that are of use."""
-    if dashed := re.fullmatch(r"(\w+[a-z])-(\d\w+)", text):
+    if dashed := re.fullmatch(r"(\w{1,30}[a-z])-(\d\w{1,30})", text):
         raise InvalidInput(f"A range of durations has two dots. Write {dashed[1]}..{dashed[2]}.")
     shortest, dots, longest = text.partition("..")
     return (parse_duration(shortest), parse_duration(longest)) if dots else parse_duration(text)
@@ -85,13 +87,13 @@ def split_gpus(text: str) -> tuple[str | None, str]:
         return None, text
     model, _, number = text.partition(":")
     if not number:
-        raise InvalidInput(f"{text!r} has no count. Write 2, or {model}:2 for a model.")
+        raise InvalidInput(f"{quoted(text)} has no count. Write 2, or {model[:80]}:2 for a model.")
     return model or None, number
 
 
 def parse_prefer(text: str) -> Prefer:
     if text not in tuple(Prefer):
-        raise InvalidInput(f"{text!r} is not a preference. Write soonest, largest or finish.")
+        raise InvalidInput(f"{quoted(text)} is not a preference. Write soonest, largest or finish.")
     return Prefer(text)
 
 
@@ -99,7 +101,7 @@ def parse_fraction(text: str) -> float:
     """Read `0.9` or `90%`."""
     if match := re.fullmatch(r"(\d{1,9}(?:\.\d*)?|\.\d+)(%?)", text.strip(), re.ASCII):
         return float(match[1]) / (100 if match[2] else 1)
-    raise InvalidInput(f"{text!r} is not a fraction. Write 0.9 or 90%.")
+    raise InvalidInput(f"{quoted(text)} is not a fraction. Write 0.9 or 90%.")
 
 
 def parse_licences(text: str) -> dict[str, int]:
@@ -108,18 +110,20 @@ def parse_licences(text: str) -> dict[str, int]:
     for each in text.replace(",", " ").split():
         name, colon, number = each.partition(":")
         if not name or (colon and not _COUNT.fullmatch(number)):
-            raise InvalidInput(f"{each!r} is not a licence. Write NAME:N, such as matlab:2.")
-        licences[name] = int(number or 1)
+            raise InvalidInput(f"{quoted(each)} is not a licence. Write NAME:N, such as matlab:2.")
+        licences[name] = licences.get(name, 0) + int(number or 1)
     return licences
 
 
 def parse_signal(text: str) -> int:
-    if text.isdecimal() and 0 < int(text[:9]) < NSIG:
+    if text.isdecimal() and len(text) < 4 and 0 < int(text) < NSIG:
         return int(text)
     try:
         return Signals["SIG" + text.upper().removeprefix("SIG")]
     except KeyError:
-        raise InvalidInput(f"{text!r} is not a signal. Write USR1, TERM or a number.") from None
+        raise InvalidInput(
+            f"{quoted(text)} is not a signal. Write USR1, TERM or a number."
+        ) from None
 
 
 def parse_warning(text: str) -> tuple[int | None, Seconds | None]:
@@ -136,16 +140,18 @@ def parse_period(text: str) -> int:
     except InvalidInput:
         period = 0
     if period % DAY or not 0 < period <= MAX_DURATION:
-        raise InvalidInput(f"{text!r} is not a period of whole days. Write day, week or 3d.")
+        raise InvalidInput(f"{quoted(text)} is not a period of whole days. Write day, week or 3d.")
     return period // DAY
 
 
 def parse_array(text: str) -> Array:
     """Read `1-100`, `0,5,9` or `0-99:10` (every tenth), with `%10` for at most ten at once."""
-    whole = _ARRAY.fullmatch("".join(text.split()))
-    parts = [_INDICES.fullmatch(part) for part in whole[1].split(",")] if whole else []
+    whole = _ARRAY.fullmatch(text.strip())
+    parts = [_INDICES.fullmatch(part.strip()) for part in whole[1].split(",")] if whole else []
     if not whole or not all(parts):
-        raise InvalidInput(f"{text!r} is not an array. Write 1-100, 1,3,5, 0-99:10 or 1-100%10.")
+        raise InvalidInput(
+            f"{quoted(text)} is not an array. Write 1-100, 1,3,5, 0-99:10 or 1-100%10."
+        )
     indices: list[int] = []
     for part in filter(None, parts):
         first, last, step = int(part[1]), int(part[2] or part[1]), int(part[3] or 1)

@@ -8,12 +8,14 @@ import re
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 
 from ccs.model.errors import InvalidInput
-from ccs.model.notation import parse_duration
+from ccs.model.notation import parse_duration, quoted, within_calendar
 
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _DAYS_AHEAD = {"today": 0, "tomorrow": 1}
 _FROM_NOW = re.compile(r"(?:now ?\+|\+|in )(.+)")
-_WITH_ZONE = re.compile(r"\d{4}-\d\d-\d\d[t ][\d:.]+ ?(z|[+-][\d:]+)", re.ASCII)
+_WITH_ZONE = re.compile(
+    r"\d{4}-\d\d-\d\d[t ]\d\d:\d\d(:\d\d(\.\d+)?)? ?(z|[+-]\d\d(:?[0-5]\d)?)", re.ASCII
+)
 _LOCAL = re.compile(
     r"(?P<day>\d{4}-\d\d-\d\d|[a-z]+)?(?:t| at | )?"
     r"(?:(?P<hour>\d\d?)(?::(?P<minute>\d\d)(?::(?P<second>\d\d)(?:\.\d+)?)?)? ?(?P<half>[ap]m)?)?",
@@ -32,17 +34,20 @@ def parse_time(text: str, now: datetime | None = None, zone: tzinfo | None = Non
         return now
     try:
         if later := _FROM_NOW.fullmatch(plain):
-            return now.astimezone(UTC) + timedelta(seconds=parse_duration(later[1]))
+            length = timedelta(seconds=parse_duration(later[1]))
+            return within_calendar(now.astimezone(UTC) + length)
         if _WITH_ZONE.fullmatch(plain):
-            return datetime.fromisoformat(plain.upper())
+            return within_calendar(datetime.fromisoformat(plain.upper()))
         if plain and (local := _LOCAL.fullmatch(plain)):
-            return localise(_next(local["day"], _clock(local), now.astimezone(zone)), zone)
+            wall = _next(local["day"], _clock(local), now.astimezone(zone))
+            return localise(within_calendar(wall), zone)
     except InvalidInput:
         raise
     except (ValueError, OverflowError):
         pass
     raise InvalidInput(
-        f"{text!r} is not a time. Write 14:00, 'tomorrow 9am', '2027-03-01 14:00', +20m or now."
+        f"{quoted(text)} is not a time. "
+        "Write 14:00, 'tomorrow 9am', '2027-03-01 14:00', +20m or now."
     )
 
 
@@ -52,7 +57,9 @@ def parse_zone(name: str) -> tzinfo:
     try:
         return ZoneInfo(name)
     except (KeyError, ValueError, OSError):
-        raise InvalidInput(f"{name!r} is not a time zone. Write Europe/Berlin or UTC.") from None
+        raise InvalidInput(
+            f"{quoted(name)} is not a time zone. Write Europe/Berlin or UTC."
+        ) from None
 
 
 def local_zone_name() -> str:

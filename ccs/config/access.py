@@ -1,7 +1,5 @@
 """The config's [access]."""
 
-from pathlib import Path
-
 from pydantic import Field
 
 from ccs.config.values import Hosts, Table, Word
@@ -14,7 +12,7 @@ class AccessTable(Table, place="in [access]"):
     admin_hosts: Hosts | None = None
     require_account: bool = False
 
-    def read(self, directory: Path) -> Access:
+    def read(self) -> Access:
         return Access(
             administrators=frozenset(self.administrators),
             operators=frozenset(self.operators),

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -81,11 +80,16 @@ def write_entry(path: Path, name: str, entry: Entry, *, make_default: bool = Tru
 
 
 def as_toml(entries: dict[str, Entry], default: str | None) -> str:
-    lines = [f"default = {_quoted(default)}", ""] if default else []
-    for name, it in entries.items():
-        key = name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _quoted(name)
-        lines += f"[islands.{key}]", f"addresses = [{_listed(it.addresses)}]"
-        lines += (f"{key} = {_quoted(text)}" for key in _KEYS[1:] if (text := getattr(it, key)))
+    from ccs.config.toml import as_key, as_value  # Few calls write one.
+
+    def written(value: str | tuple[str, ...]) -> str:
+        is_block = isinstance(value, str) and is_pem(value) and not set(value) & set("'\r")
+        return f"'''\n{value}'''" if is_block else as_value(value)
+
+    lines = [f"default = {as_value(default)}", ""] if default else []
+    for name, entry in entries.items():
+        lines.append(f"[islands.{as_key(name)}]")
+        lines += (f"{key} = {written(value)}" for key in _KEYS if (value := getattr(entry, key)))
         lines.append("")
     return "\n".join(lines)
 
@@ -103,35 +107,27 @@ def _document(path: Path) -> dict[str, Any]:
 
     try:
         return read_toml(path)
-    except (InvalidInput, RecursionError) as error:
-        raise InvalidInput(f"{path} cannot be read. {error}") from None
+    except InvalidInput as error:
+        raise InvalidInput(f"{path}: {error}") from None
 
 
 def _entry(table: object, where: str, directory: Path) -> Entry:
     if isinstance(table, str):
-        return Entry((table,))
+        table = {"addresses": table}
     values = dict(table) if isinstance(table, dict) else {}
     if unknown := values.keys() - _KEYS:
         raise InvalidInput(f"{where} has the key {min(unknown)!r}. It takes {listing(_KEYS)}.")
     addresses = values.pop("addresses", None)
     addresses = addresses if isinstance(addresses, list) else [addresses]
-    if not addresses or not all(isinstance(address, str) for address in addresses):
+    if not addresses or not all(_is_text(address) and address.strip() for address in addresses):
         raise InvalidInput(f"{where} needs its addresses. Write {EXAMPLE}.")
     for key, value in values.items():
-        if not isinstance(value, str):
+        if not _is_text(value):
             raise InvalidInput(f"{where} needs its {key} in quotes.")
         if key != "token" and not is_pem(value):
             values[key] = str(directory / os.path.expanduser(value))
     return Entry(tuple(addresses), **values)
 
 
-def _listed(texts: tuple[str, ...]) -> str:
-    return ", ".join(map(_quoted, texts))
-
-
-def _quoted(text: str) -> str:
-    import json  # Its escapes are TOML's too.
-
-    if is_pem(text) and "'" not in text:
-        return f"'''\n{text}'''"
-    return json.dumps(text, ensure_ascii=False)
+def _is_text(value: object) -> bool:
+    return isinstance(value, str) and "\0" not in value

@@ -1,6 +1,5 @@
 """Reads a TOML file as people save it, and checks it. A mistake names the key and the fix."""
 
-import codecs
 import re
 import tomllib
 from collections.abc import Mapping
@@ -10,16 +9,20 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from ccs.config.text import read_text, with_plain_spaces
 from ccs.config.values import Table, suggestion
 from ccs.model.errors import InvalidInput
+from ccs.model.notation import quoted
 
 T = TypeVar("T", bound=Table)
 
+_MAX_MIB = 16
 _FIXES = {
     "missing": "This key is needed.",
     "int_type": "Write a whole number, without quotes.",
     "string_type": "Write it in quotes.",
     "string_too_short": "It must not be empty.",
+    "bool_type": "Write true or false, without quotes.",
     "list_type": "Write a list, in [brackets].",
     "dict_type": "Write a table, such as {key = 1}.",
     "model_type": "Write a table of keys and values.",
@@ -27,10 +30,7 @@ _FIXES = {
 
 
 def read_toml(path: Path, if_empty: str = "") -> dict[str, Any]:
-    try:
-        text = decoded(path.read_bytes())
-    except OSError as error:
-        raise InvalidInput(f"It cannot be read: {error.strerror}.") from None
+    text = with_plain_spaces(read_text(path, _MAX_MIB))
     if not text.strip():
         raise InvalidInput(f"It is empty. {if_empty}".strip())
     try:
@@ -43,20 +43,8 @@ def read_toml(path: Path, if_empty: str = "") -> dict[str, Any]:
             if "=" in line and "overwrite" not in message:
                 message += '\nText, sizes and durations go in plain quotes: memory = "2G"'
         raise InvalidInput(message) from None
-
-
-def decoded(data: bytes) -> str:
-    """Whatever an editor has saved. TOML itself allows only UTF-8 without a byte order mark."""
-    encoding = "utf-8-sig"
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif b"\0" in data[:2]:
-        encoding = "utf-16-le" if data[0] else "utf-16-be"
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
-    return re.sub(r"\r+\n?", "\n", text).replace("\N{NO-BREAK SPACE}", " ")
+    except (ValueError, RecursionError):
+        raise InvalidInput("A number in it is too long, or a value is nested too deeply.") from None
 
 
 def checked(kind: type[T], document: dict[str, Any], headers: Mapping[str, str] = {}) -> T:
@@ -74,7 +62,9 @@ def _explained(error: ErrorDetails, headers: Mapping[str, str]) -> str:
         fix = str(error["ctx"]["error"])
     elif kind == "enum":
         choices = re.findall(r"'(.*?)'", error["ctx"]["expected"])
-        fix = f"{error['input']!r} is unknown. {suggestion(str(error['input']), choices)}"
+        fix = (
+            f"{quoted(str(error['input']))} is unknown. {suggestion(str(error['input']), choices)}"
+        )
     elif len(path) == 1 and path[0] in headers:
         fix = f"Begin this table with the line {headers[str(path[0])]}"
     else:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ccs.config.detect import this_machine
 from ccs.config.document import checked, read_toml
@@ -15,26 +15,29 @@ from ccs.config.schema import DeploymentTable, IslandTable, LimitTable, Planning
 from ccs.config.values import script_path, suggestion
 from ccs.model.errors import InvalidInput
 from ccs.model.machine import Deployment, Island, Limit, Planning
+from ccs.model.operations import Operations
 from ccs.model.scripts import Scripts
 
 T = TypeVar("T")
 
-_HEADERS = {
-    name: f"[{name}]"
-    for name in ("planning", "licences", "head", "access", "scripts", "isolation", "operations")
-} | {name: f"[[{name}]]" for name in ("partitions", "nodes", "limits", "deployments")}
+_TABLES = "planning licences head access scripts isolation history mail hook metrics"
+_LISTS = "partitions nodes limits deployments"
+_HEADERS = {name: f"[{name}]" for name in _TABLES.split()}
+_HEADERS |= {name: f"[[{name}]]" for name in _LISTS.split()}
 
 
 def read_island(path: str | os.PathLike[str]) -> Island:
     path = Path(path)
     try:
         document = read_toml(path, if_empty="For just this machine, use --no-config.")
-        return _island(checked(IslandTable, document, _HEADERS), path.absolute().parent)
+        return island_of(document, path.absolute().parent)
     except InvalidInput as error:
         raise InvalidInput(f"{path}: {error}") from None
 
 
-def _island(table: IslandTable, directory: Path) -> Island:
+def island_of(document: dict[str, Any], directory: Path) -> Island:
+    """The files that it names are relative to `directory`."""
+    table = checked(IslandTable, document, _HEADERS)
     detect = functools.cache(this_machine)
     partitions, nodes = lay_out(table, detect)
     names = [partition.name for partition in partitions]
@@ -47,19 +50,24 @@ def _island(table: IslandTable, directory: Path) -> Island:
         tuple(_limit(limit, key, names) for key, limit in _keyed("limits", table.limits)),
         table.licences,
         _deployments(table.deployments, directory),
-        table.head.read(directory),
-        table.access.read(directory),
+        table.head.read(),
+        table.access.read(),
         scripts,
         table.isolation.read(),
-        table.operations.read(directory),
+        Operations(
+            table.history.keep,
+            table.mail.read(directory) if table.mail else None,
+            table.hook.read(directory) if table.hook else None,
+            table.metrics.read(directory) if table.metrics else None,
+        ),
     )
 
 
 def _planning(table: PlanningTable, scripts: Scripts, directory: Path) -> Planning:
     planning = Planning(
         **table.model_dump(),
-        prolog=scripts.prolog_time if scripts.prolog else 0,
-        epilog=scripts.epilog_time if scripts.epilog else 0,
+        prolog=scripts.prolog_time,
+        epilog=scripts.epilog_time,
     )
     file, _, attribute = planning.policy.rpartition(":")
     if file.endswith(".py"):  # The daemons do not run in the config's directory.

@@ -120,7 +120,7 @@ class Home:
             mounts = Path("/proc/self/mounts").read_bytes()
         except OSError:
             return False
-        return filesystem_of(self.path, os.fsdecode(mounts)) in _NETWORK_FILESYSTEMS
+        return filesystem_of(self.state, os.fsdecode(mounts)) in _NETWORK_FILESYSTEMS
 
     def island(self) -> Island:
         """The config as it was last taken in, with the hosts that have joined."""
@@ -177,9 +177,20 @@ def write_atomically(
             if durable:
                 os.fsync(file.fileno())
         draft.replace(path)
+        if durable:
+            sync(path.parent)
     except OSError as error:
         draft.unlink(missing_ok=True)
         raise CcsError(f"{path} cannot be written: {error.strerror}.") from error
+
+
+def sync(path: Path) -> None:
+    """A file's contents, or a directory's names, are on disk when this returns."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def make_public(directory: Path) -> Path:

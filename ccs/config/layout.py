@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cache
 
 from ccs.config.charter import ALL_ITS_GPUS, UNKNOWN_GPU
 from ccs.config.schema import GpuTable, IslandTable, NodesTable, PartitionTable
@@ -147,10 +148,11 @@ def _nodes(
     real = here.gpus if here else ()
     each = len(real) // parts if table.gpus is None else sum(gpu.count for gpu in table.gpus)
     features = frozenset(table.features)
+    stated = cache(lambda own: _gpus(table.gpus or [], own))  # Most nodes share one answer.
     for index, name in enumerate(table.names):
         own = real[index * each : (index + 1) * each]
         detected = ALL_ITS_GPUS if joins else own
-        gpus = detected if table.gpus is None else _gpus(table.gpus, own)
+        gpus = detected if table.gpus is None else stated(own)
         yield Node(name, partition, cpus, memory, gpus, features, table.switch, table.agent)
 
 

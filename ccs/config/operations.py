@@ -1,4 +1,4 @@
-"""The config's [operations]."""
+"""The config's [mail], [hook], [metrics] and [history]."""
 
 import ipaddress
 import os
@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field
 
 from ccs.config.values import Duration, Table, script_path, suggestion
 from ccs.model.errors import InvalidInput
-from ccs.model.operations import Hook, Mail, Metrics, Operations, Security
+from ccs.model.operations import Hook, Mail, Metrics, Security
 from ccs.model.terms import OCCASIONS
 
 _MAIL_PORTS = {Security.NONE: 25, Security.STARTTLS: 587, Security.TLS: 465}
@@ -52,7 +52,7 @@ class MailTable(Table):
         is_local = _is_loopback(self.host)
         security = self.security or (Security.NONE if is_local else Security.STARTTLS)
         if bool(self.user) != bool(self.password_file):
-            raise InvalidInput("operations.mail: Give both user and password_file, or neither.")
+            raise InvalidInput("mail: Give both user and password_file, or neither.")
         if self.user and security is Security.NONE and not is_local:
             raise InvalidInput('operations.mail: A password needs security = "starttls" or "tls".')
         return Mail(
@@ -73,9 +73,9 @@ class HookTable(Table):
     time: Duration = 30
 
     def read(self, directory: Path) -> Hook:
-        script = script_path(self.script, "operations.hook.script", directory)
+        script = script_path(self.script, "hook.script", directory)
         if not os.access(script, os.X_OK):
-            raise InvalidInput(f"operations.hook.script: It cannot be run. Try: chmod +x {script}")
+            raise InvalidInput(f"hook.script: It cannot be run. Try: chmod +x {script}")
         return Hook(script, frozenset(self.on), self.time)
 
 
@@ -90,7 +90,7 @@ class MetricsTable(Table):
             return Metrics(self.host, self.port)
         if not (self.certificate and self.key):
             raise InvalidInput(
-                "operations.metrics: Give both certificate and key. "
+                "metrics: Give both certificate and key. "
                 "Only on loopback can metrics do without TLS."
             )
         certificate = str(directory / os.path.expanduser(self.certificate))
@@ -99,25 +99,14 @@ class MetricsTable(Table):
             ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, password="")
         except OSError as error:
             raise InvalidInput(
-                f"operations.metrics: {certificate} and {key} must be a certificate and its key, "
+                f"metrics: {certificate} and {key} must be a certificate and its key, "
                 f"in PEM and without a passphrase ({error.strerror})."
             ) from None
         return Metrics(self.host, self.port, certificate, key)
 
 
-class OperationsTable(Table, place="in [operations]"):
-    keep_history: Duration | None = None
-    mail: MailTable | None = None
-    hook: HookTable | None = None
-    metrics: MetricsTable | None = None
-
-    def read(self, directory: Path) -> Operations:
-        return Operations(
-            self.keep_history,
-            self.mail.read(directory) if self.mail else None,
-            self.hook.read(directory) if self.hook else None,
-            self.metrics.read(directory) if self.metrics else None,
-        )
+class HistoryTable(Table, place="in [history]"):
+    keep: Duration | None = None
 
 
 def _is_loopback(host: str) -> bool:
@@ -130,7 +119,7 @@ def _is_loopback(host: str) -> bool:
 def _secret(name: str, key: str, directory: Path) -> str:
     path = directory / os.path.expanduser(name)
     if not (os.path.isfile(path) and os.access(path, os.R_OK)):
-        raise InvalidInput(f"operations.{key}: There is no readable file {path}.")
+        raise InvalidInput(f"{key}: There is no readable file {path}.")
     if path.stat().st_mode & 0o007:
-        raise InvalidInput(f"operations.{key}: It is open to all users. Run: chmod 600 {path}")
+        raise InvalidInput(f"{key}: It is open to all users. Run: chmod 600 {path}")
     return str(path)

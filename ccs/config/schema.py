@@ -3,17 +3,18 @@
 from datetime import datetime
 from typing import Annotated
 
-from pydantic import BeforeValidator, Field, JsonValue
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue
 
 from ccs.config.access import AccessTable
 from ccs.config.head import HeadTable
 from ccs.config.isolation import IsolationTable
-from ccs.config.operations import OperationsTable
+from ccs.config.operations import HistoryTable, HookTable, MailTable, MetricsTable
 from ccs.config.scripts import ScriptsTable
 from ccs.config.values import Count, Duration, Grace, Hosts, Memory, Table, Word
 from ccs.model.errors import InvalidInput
-from ccs.model.limits import MAX_DURATION
+from ccs.model.limits import MAX_COUNT, MAX_DURATION
 from ccs.model.machine import AgentKind, Planning, Sharing, Topology
+from ccs.model.notation import within_calendar
 
 _DEFAULT = Planning()
 _MAX_CPUS = 65_536
@@ -24,7 +25,7 @@ _MAX_PRIORITY = 1_000_000
 def _count_or_all(value: object) -> int | None:
     if value == "all":
         return None
-    if type(value) is not int or value < 0:
+    if type(value) is not int or not 0 <= value <= MAX_COUNT:
         raise InvalidInput('Write a number of jobs, such as 16 or 0, or "all".')
     return value
 
@@ -32,7 +33,13 @@ def _count_or_all(value: object) -> int | None:
 def _instant(value: object) -> int:
     if not isinstance(value, datetime) or value.tzinfo is None:
         raise InvalidInput("Write a time with its zone, without quotes: 2027-03-01T14:00:00Z.")
-    return int(value.timestamp())
+    return int(within_calendar(value).timestamp())
+
+
+def _island_name(text: str) -> str:
+    if not (0 < len(text) <= 100 and text.isprintable()):
+        raise InvalidInput("Write from 1 to 100 characters, on one line.")
+    return text
 
 
 def _gpu_list(value: object) -> object:
@@ -52,7 +59,7 @@ class PlanningTable(Table, place="in [planning]"):
     guaranteed_per_user: Annotated[int | None, BeforeValidator(_count_or_all)] = (
         _DEFAULT.guaranteed_per_user
     )
-    max_guaranteed_per_user: int = Field(default=_DEFAULT.max_guaranteed_per_user, ge=0)
+    max_guaranteed_per_user: Count = _DEFAULT.max_guaranteed_per_user
     kill_grace: Grace = _DEFAULT.kill_grace
     node_timeout: Duration = _DEFAULT.node_timeout
     until: Annotated[int | None, BeforeValidator(_instant)] = None
@@ -76,12 +83,18 @@ class GpuTable(Table):
     count: int = Field(default=1, ge=1, le=_MAX_GPUS)
 
 
+def _few(gpus: list[GpuTable]) -> list[GpuTable]:
+    if sum(gpu.count for gpu in gpus) > _MAX_GPUS:
+        raise InvalidInput(f"A node has at most {_MAX_GPUS:,} GPUs.")
+    return gpus
+
+
 class NodesTable(Table, place="in [[nodes]]"):
     names: Hosts
     partition: str | None = None
     cpus: int | None = Field(default=None, ge=1, le=_MAX_CPUS)
     memory: Memory | None = None
-    gpus: Annotated[list[GpuTable], BeforeValidator(_gpu_list)] | None = None
+    gpus: Annotated[list[GpuTable], BeforeValidator(_gpu_list), AfterValidator(_few)] | None = None
     features: list[Word] = Field(default_factory=list)
     switch: Word | None = None
     agent: AgentKind = Field(default=AgentKind.REMOTE, strict=False)
@@ -112,7 +125,7 @@ class DeploymentTable(Table, place="in [[deployments]]"):
 
 
 class IslandTable(Table, place="at the top of the file, before the first [table]"):
-    name: str | None = Field(default=None, min_length=1, max_length=100)
+    name: Annotated[str, AfterValidator(_island_name)] | None = None
     planning: PlanningTable = Field(default_factory=PlanningTable)
     partitions: list[PartitionTable] = Field(default_factory=list)
     nodes: list[NodesTable] = Field(default_factory=list)
@@ -122,5 +135,8 @@ class IslandTable(Table, place="at the top of the file, before the first [table]
     head: HeadTable = Field(default_factory=HeadTable)
     access: AccessTable = Field(default_factory=AccessTable)
     scripts: ScriptsTable = Field(default_factory=ScriptsTable)
-    isolation: IsolationTable = IsolationTable.model_validate({})
-    operations: OperationsTable = Field(default_factory=OperationsTable)
+    isolation: IsolationTable = Field(default_factory=IsolationTable)
+    history: HistoryTable = Field(default_factory=HistoryTable)
+    mail: MailTable | None = None
+    hook: HookTable | None = None
+    metrics: MetricsTable | None = None

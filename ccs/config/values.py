@@ -11,7 +11,14 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_va
 from ccs.model.errors import InvalidInput
 from ccs.model.hosts import expand_hosts
 from ccs.model.limits import MAX_COUNT, MAX_DURATION, MAX_MEMORY_MIB
-from ccs.model.notation import format_duration, format_size, listing, parse_duration, parse_size
+from ccs.model.notation import (
+    format_duration,
+    format_size,
+    listing,
+    parse_duration,
+    parse_size,
+    quoted,
+)
 from ccs.model.time import HOUR
 
 _PLACES: dict[type["Table"], str] = {}
@@ -19,9 +26,9 @@ _PLACES: dict[type["Table"], str] = {}
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
     choices = list(choices)
-    if close := difflib.get_close_matches(word.lower(), choices, 1):
+    if close := difflib.get_close_matches(word[:80].lower(), choices, 1):
         return f'Did you mean "{close[0]}"?'
-    return f"The choices are {listing(choices, 12)}."
+    return f"The choices are {listing(choices, 16)}."
 
 
 def _quantity(
@@ -38,7 +45,7 @@ def _quantity(
 
 def _word(text: str) -> str:
     if not text or not text.isprintable() or set(text) & set(" ,:"):
-        raise InvalidInput(f"{text!r} must be one word, without spaces, commas or colons.")
+        raise InvalidInput(f"{quoted(text)} must be one word, without spaces, commas or colons.")
     return text
 
 
@@ -70,12 +77,14 @@ class Table(BaseModel, strict=True):
 
     @model_validator(mode="before")
     @classmethod
-    def _only_known_keys(cls, table: object) -> object:
-        for key in table if isinstance(table, dict) else ():
+    def _check_keys(cls, table: object) -> object:
+        for key, value in table.items() if isinstance(table, dict) else ():
             if key not in cls.model_fields:
                 homes = [place for kind, place in _PLACES.items() if key in kind.model_fields]
                 hint = f"It belongs {homes[0]}." if homes else suggestion(key, cls.model_fields)
-                raise InvalidInput(f'There is no key "{key}" here. {hint}')
+                raise InvalidInput(f'There is no key "{key[:80]}" here. {hint}')
+            if isinstance(value, str) and "\0" in value:
+                raise InvalidInput(f"{key} must not hold a NUL character.")
         return table
 
 

@@ -4,28 +4,23 @@ import re
 from pathlib import Path
 from typing import TypeAlias
 
+from ccs.config.text import read_text, with_plain_spaces
 from ccs.model.errors import InvalidInput
 
 Section: TypeAlias = dict[str, str | list[str]]
 
-_MAX_BYTES = 64 * 1024
+_MAX_MIB = 1
 
 
 def read_metadata(path: Path) -> dict[str, Section]:
     """The sections by name. That of the keys above the first header is ""."""
     try:
-        with path.open("rb") as file:
-            data = file.read(_MAX_BYTES + 1)
-        if len(data) > _MAX_BYTES:
-            raise InvalidInput(f"{path} is over 64 KiB.")
-        text = data.decode("utf-8-sig")
-    except OSError as error:
-        raise InvalidInput(f"{path} cannot be read: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise InvalidInput(f"{path} is not UTF-8. Save it as that.") from None
+        text = with_plain_spaces(read_text(path, _MAX_MIB))
+    except InvalidInput as error:
+        raise InvalidInput(f"{path}: {error}") from None
     sections: dict[str, Section] = {"": {}}
     section = sections[""]
-    for number, line in enumerate(map(str.strip, text.splitlines()), 1):
+    for number, line in enumerate(map(str.strip, text.split("\n")), 1):
         key, equals, value = line.partition("=")
         key, value = key.strip().lower(), _plain(value)
         if not line or line.startswith(("#", ";")):

@@ -13,6 +13,7 @@ from ccs.launchers.jobs import JobState, JobStatus, Order
 from ccs.launchers.script import Options, call, job_environment, job_script, main, size
 
 _PENDING = ("PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED")
+_HELD = ("RESV_DEL_HOLD", "SPECIAL_EXIT")
 # With --time-min, Slurm settles the limit at the start. It is written [D-][H:]M:S.
 _LIMIT = """limit=$(squeue -h -j "$SLURM_JOB_ID" -o %L | awk -F '[-:]' '/^[0-9]/ {
     print $NF + 60 * $(NF-1) + (NF > 2 ? 3600 * $(NF-2) : 0) + (NF > 3 ? 86400 * $1 : 0) }')"""
@@ -54,11 +55,11 @@ def status(ids: Sequence[str], options: Options) -> dict[str, JobStatus]:
     # Asking by id fails once Slurm has forgotten the job.
     listed = call(
         *("squeue", "--noheader", "--all", f"--user={os.getuid()}", "--format=%i|%T|%S|%r"),
-        environment=os.environ | {"SLURM_TIME_FORMAT": "%s"},
+        environment=_unfiltered(),
     )
     jobs = {}
     for id, state, expected, reason in (line.split("|", 3) for line in listed.splitlines()):
-        if id in ids and state in _PENDING:
+        if id in ids and state in _PENDING + _HELD:
             when = None
             with contextlib.suppress(ValueError):
                 when = int(expected)
@@ -70,12 +71,13 @@ def status(ids: Sequence[str], options: Options) -> dict[str, JobStatus]:
 
 def terminate(ids: Sequence[str], options: Options) -> None:
     if left := status(ids, options):
-        call("scancel", *left)
+        call("scancel", *left, environment=_unfiltered())
 
 
 def nodes(options: Options) -> list[dict[str, Any]]:
     found: dict[str, dict[str, Any]] = {}
-    for line in call("sinfo", "--noheader", "--Node", "--format=%N|%R|%C|%m|%G|%f").splitlines():
+    words = ("sinfo", "--noheader", "--Node", "--format=%N|%R|%C|%m|%G|%f")
+    for line in call(*words, environment=_unfiltered()).splitlines():
         name, partition, cpus, memory, gres, features = line.split("|", 5)
         _, idle, unavailable, total = map(int, cpus.split("/"))
         node = {
@@ -95,6 +97,13 @@ def nodes(options: Options) -> list[dict[str, Any]]:
 def extend(id: str, seconds: int, options: Options) -> None:
     """Slurm lets only its operators do this."""
     call("scontrol", "update", f"JobId={id}", f"TimeLimit=+{math.ceil(seconds / 60)}")
+
+
+def _unfiltered() -> dict[str, str]:
+    """A user's SQUEUE_PARTITION, say, would hide a job, which then seems to have ended."""
+    filters = ("SQUEUE_", "SINFO_", "SCANCEL_")
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(filters)}
+    return kept | {"SLURM_TIME_FORMAT": "%s"}
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable
+from datetime import datetime
 from fractions import Fraction
 
 from ccs.model.errors import InvalidInput
@@ -32,16 +33,18 @@ def parse_duration(text: str) -> Seconds:
     if clock := _CLOCK.fullmatch(plain):
         days, hours, minutes, seconds = (int(part or 0) for part in clock.groups())
         return days * DAY + hours * HOUR + minutes * MINUTE + seconds
-    if re.fullmatch(_NUMBER, plain):
-        raise InvalidInput(f"The duration {text!r} is ambiguous: write {plain}s or {plain}m.")
+    if re.fullmatch(_NUMBER, plain, re.ASCII):
+        raise InvalidInput(f"The duration {quoted(text)} is ambiguous: write {plain}s or {plain}m.")
     if short := re.fullmatch(r"(\d{1,9}):(\d\d)", plain):
         large, small = int(short[1]), int(short[2])
         raise InvalidInput(
-            f"The duration {text!r} is ambiguous: write {large}h{small}m or {large}m{small}s."
+            f"The duration {quoted(text)} is ambiguous: write {large}h{small}m or {large}m{small}s."
         )
     parts = _PART.findall(plain)
     if not parts or _PART.sub("", plain) or any(unit not in _UNITS for _, unit in parts):
-        raise InvalidInput(f"{text!r} is not a duration. Write 45s, 90m, 1h30m, 2d or 1:30:00.")
+        raise InvalidInput(
+            f"{quoted(text)} is not a duration. Write 45s, 90m, 1h30m, 2d or 1:30:00."
+        )
     return math.ceil(sum(Fraction(number) * _UNITS[unit] for number, unit in parts))
 
 
@@ -60,17 +63,30 @@ def parse_size(text: str) -> int:
     plain = text.strip().lower()
     if size := _SIZE.fullmatch(plain):
         return math.ceil(Fraction(size[1]) * Fraction(1024) ** (_SIZE_UNITS.index(size[2]) - 1))
-    if re.fullmatch(_NUMBER, plain):
-        raise InvalidInput(f"The size {text!r} needs a unit: write {plain}M or {plain}G.")
-    raise InvalidInput(f"{text!r} is not a size. Write 512M, 8G or 1.5T.")
+    if re.fullmatch(_NUMBER, plain, re.ASCII):
+        raise InvalidInput(f"The size {quoted(text)} needs a unit: write {plain}M or {plain}G.")
+    raise InvalidInput(f"{quoted(text)} is not a size. Write 512M, 8G or 1.5T.")
 
 
 def format_size(mib: int) -> str:
     """Rounded down to a tenth, so that asking for what is shown never asks for too much."""
     for unit, length in (("T", 1024**2), ("G", 1024)):
         if mib >= length:
-            return f"{mib * 10 // length / 10:g}{unit}"
+            whole, tenth = divmod(mib * 10 // length, 10)
+            return f"{whole}.{tenth}{unit}" if tenth else f"{whole}{unit}"
     return f"{mib}M"
+
+
+def within_calendar(moment: datetime) -> datetime:
+    """Only these can be shown in every time zone, with any duration added."""
+    if not 1970 <= moment.year <= 9000:
+        raise InvalidInput(f"The year {moment.year} is out of range. Write one from 1970 to 9000.")
+    return moment
+
+
+def quoted(text: str) -> str:
+    """Someone's input, for a message: on one line, and cut short."""
+    return repr(text if len(text) <= 80 else f"{text[:77]}...")
 
 
 def count(number: int, noun: str) -> str:

@@ -125,11 +125,11 @@ def test_each_version_of_wfformat_gives_the_same_graph(tmp_path):
 @pytest.mark.parametrize(
     ("tasks", "message"),
     [
-        ([{"name": "a", "parents": ["a"]}], "a depends on itself"),
-        ([{"name": "a", "parents": ["b"]}], "a names b, which is no task"),
-        ([{"name": "a"}, {"name": "a"}], "two tasks share their name"),
+        ([{"name": "a", "parents": ["a"]}], "'a' depends on itself"),
+        ([{"name": "a", "parents": ["b"]}], "'a' names 'b', which is no task"),
+        ([{"name": "a"}, {"name": "a"}], "Two tasks share their name"),
         ([{"id": "a"}], "'name' is missing"),
-        (7, "not in WfFormat"),
+        (7, "Give a file in WfFormat"),
     ],
 )
 def test_a_broken_workflow_is_refused(tmp_path, tasks, message):

@@ -137,7 +137,7 @@ def test_the_service_starts_on_first_use_and_mails_a_link_at_the_end(start_islan
     server = Controller(inbox := Inbox(), "127.0.0.1", port, ready_timeout=30)
     server.start()
     try:
-        mail = f'[operations.mail]\nhost = "127.0.0.1"\nport = {port}\nsender = "ccs@example.org"'
+        mail = f'[mail]\nhost = "127.0.0.1"\nport = {port}\nsender = "ccs@example.org"'
         island = start_island(mail)
         assert "campaigns" not in island.pids()
         line = ["--range", "1-2", "--mail", "ada@example.org", "--out", "my results", "--wait"]

@@ -43,10 +43,11 @@ CASES = {
         squeue -h -S i -o %l
     """,
     "start times": """
-        for time in 2030-03-01T14:00 2030-03-01 03/01/30; do
+        for time in 2030-03-01T14:00 2030-03-01 03/01/30 3/1/30-9:30 0101 uts1900000000; do
             sbatch -Q -b $time --wrap true
         done
         squeue -h -S i -o %S
+        SLURM_TIME_FORMAT=%s squeue -h -S i -o %S
     """,
     "a waiting job": """
         id=$(held -J 'a long name' -t 90 -N2 -n4 --mem=512 --comment=why)
@@ -79,6 +80,14 @@ CASES = {
         run job.sh -x 'y z'
         SBATCH_JOB_NAME=variable run job.sh
         SBATCH_JOB_NAME=variable run -J option < job.sh
+    """,
+    "quotes in directives, and variables": r"""
+        printf '%s\n' '#!/bin/sh' '#SBATCH -H -J "a \"b\" \c"d --comment=x\#y' > job.sh
+        sbatch -Q job.sh
+        SBATCH_ARRAY_INX=1-3%0 SBATCH_EXCLUSIVE= sbatch -QH -J many --wrap true
+        squeue -h -S i -o '%j|%k'
+        SQUEUE_NAMES=many SQUEUE_ARRAY=1 squeue -h -o '%K %h' | sort
+        SCANCEL_NAME=many scancel --me; squeue -h -o %k
     """,
     "export": """
         export A=1 B=2
@@ -114,7 +123,7 @@ CASES = {
         id=$(sbatch --parsable -t5 -w n2 --wrap 'sleep 300'); await $id RUNNING
         sinfo -N -o '%N %t %T %C'; sinfo '-aho %F/%C'; sinfo -o %P
         sinfo -h -t idle -O nodelist,cpus
-        scontrol show hostname 'a[01-02],b'; scontrol show hostlist a1,a2,a3
+        scontrol show hostname 'a[01-02],b'; scontrol show hostlist a3,a1,a2,b,a4
         scontrol show part -o | grep -oE '(Total[A-Za-z]*|MaxTime|Default| Nodes)=[^ ]*'
     """,
     "mistakes": """

@@ -81,6 +81,28 @@ def test_a_partition_that_straddles_another_keeps_its_own_nodes(imported):
     assert "keeps only n4" in result.missed[0]
 
 
+@pytest.mark.parametrize(
+    ("gres", "models", "is_missed"),
+    [
+        ('Name="gpu" Type="t4" File="/dev/nvidia[0-1]"', ["t4", "t4"], False),
+        ("Name=gpu Type=t4 File=/dev/nvidia[0-3]", ["t4", "t4"], False),
+        ("Name=gpu Type=t4 Count=1\nName=gpu Type=l4 Count=1", ["t4", "l4"], False),
+        ("Name=gpu Type=t4 Count=2\nName=gpu Type=l4 Count=1", ["gpu", "gpu"], True),
+    ],
+)
+def test_models_come_from_gres_conf_or_are_missed(imported, tmp_path, gres, models, is_missed):
+    (tmp_path / "gres.conf").write_text(gres)
+    island, result = imported("NodeName=g RealMemory=9 Gres=gpu:2\nPartitionName=a Nodes=g")
+    assert [gpu.model for gpu in island.nodes[0].gpus] == models
+    assert bool(result.missed) == is_missed
+
+
+def test_slurms_other_spellings_are_read(imported):
+    conf = 'PartitionName=spare Nodes=" "\nPartitionName=a Nodes=ALL\nPartitionName=b\\#1 Nodes=n1 '
+    island, _ = imported(f"{NODES}{conf}Default=true AllowAccounts=all # why")
+    assert [(it.name, it.accounts) for it in island.partitions] == [("b#1", set()), ("a", set())]
+
+
 def test_switches_come_from_topology_conf(imported, tmp_path):
     leaves = "SwitchName=s1 Nodes=n[1-2]\nSwitchName=s2 Nodes=n[3-4]\n"
     (tmp_path / "topology.conf").write_text(leaves + "SwitchName=top Switches=s[1-2]\n")
@@ -94,7 +116,10 @@ def test_switches_come_from_topology_conf(imported, tmp_path):
         ("", "no partition with nodes"),
         ("hello world", "slurm.conf:1: 'hello world' is not of the form"),
         ("Include slurm.conf", "includes itself"),
-        ("Include other.conf", "other.conf cannot be read"),
+        ("Include other.conf", "other.conf: It cannot be read"),
+        ('NodeName="n1 CPUs=2"', "slurm.conf:1: The quotes after NodeName= take in other keys"),
+        (NODES + "NodeName=n4", "slurm.conf:2: n4 is in an earlier NodeName line"),
+        ("NodeName=n1 CPUs=70000\nPartitionName=a Nodes=n1", "cpus: It must be less .* 65536"),
         ("NodeName=n1 CPUs=many", "slurm.conf:1: CPUs=many must be a whole number"),
         ("NodeName=n[1-999999999] RealMemory=1", "slurm.conf:1: .* at most 200,000"),
         (NODES + "PartitionName=a Nodes=n9", "slurm.conf:2: No NodeName line has n9"),

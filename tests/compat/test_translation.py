@@ -2,6 +2,7 @@
 
 import itertools
 from collections import Counter
+from datetime import datetime
 
 import pytest
 from hypothesis import given, settings
@@ -11,7 +12,7 @@ from ccs import InvalidInput
 from ccs.client.notation import parse_array
 from ccs.compat.slurm import notation
 from ccs.compat.slurm.directives import read_directives
-from ccs.compat.slurm.options import SBATCH
+from ccs.compat.slurm.options import SBATCH, SBATCH_VARIABLES, from_environment
 from ccs.compat.slurm.request import request
 from ccs.compat.slurm.steps import Room, Step
 
@@ -54,6 +55,8 @@ def translated(line: str, notices: list[str] | None = None):
         ("--signal=B:SIGUSR1@600", {"signal": "10@600s", "if_caught": True}),
         ("-d afterok:1:2_3,afterany:4", {"after": ("1", "2_3"), "after_any": ("4",)}),
         ("--mail-type=begin,FAIL", {"notify": ["failure", "start"]}),
+        ("--mail-type=begin --mail-type=end", {"notify": ["end", "start"]}),
+        ("--mail-type=END,NONE", {}),
         ("-HJx --comment=why", {"hold": True, "name": "x", "label": {"comment": "why"}}),
     ],
 )
@@ -111,6 +114,38 @@ def test_what_is_harmless_gets_a_notice(option):
 )
 def test_times_are_read_in_slurms_forms(text, shown):
     assert notation.format_instant(notation.parse_instant(text)).endswith(shown)
+
+
+@pytest.mark.parametrize(
+    ("text", "past", "shown"),
+    [
+        ("3/1", False, "2028-03-01T00:00:00"),
+        ("0701-9:30", False, "2027-07-01T09:30:00"),
+        ("12/24", True, "2026-12-24T00:00:00"),
+        ("06/20", True, "2027-06-20T00:00:00"),
+        ("14:00", True, "2027-06-15T14:00:00"),
+        ("tomorrowT09:00", False, "2027-06-16T09:00:00"),
+        ("teatime tomorrow", False, "2027-06-16T16:00:00"),
+        ("now - 2 days", True, "2027-06-13T18:00:00"),
+    ],
+)
+def test_what_a_time_leaves_out_is_filled_in_as_slurm_does(text, past, shown):
+    now = datetime(2027, 6, 15, 18).astimezone()
+    assert notation.format_instant(notation.parse_instant(text, past=past, now=now)) == shown
+
+
+def test_a_variable_sets_an_option_or_a_flag(monkeypatch):
+    values = {"ARRAY_INX": "1-3", "EXCLUSIVE": "", "WAIT": "yes", "NO_REQUEUE": "0", "QOS": ""}
+    for name, value in values.items():
+        monkeypatch.setenv(f"SBATCH_{name}", value)
+    read = from_environment(SBATCH, SBATCH_VARIABLES)
+    assert read == {"array": "1-3", "exclusive": "", "wait": ""}
+
+
+def test_the_lines_of_pbs_which_slurm_would_honour_get_a_notice():
+    notices = []
+    assert read_directives("x.sh", b"#!/bin/sh\n#PBS -l nodes=2\n", notices.append) == {}
+    assert notices == ["x.sh, line 2 is ignored: ccs reads no #PBS lines."]
 
 
 def test_directives_are_read_as_slurm_reads_them():

@@ -1,14 +1,14 @@
 import pytest
 from pydantic import TypeAdapter
 
-from ccs.config.database import DatabaseUrl
 from ccs.config.file import read_island
+from ccs.config.head import DatabaseUrl
 from ccs.config.snapshot import from_json, to_json
 from ccs.model.errors import InvalidInput
 from ccs.model.machine import Island
 from ccs.model.operations import Security
 
-MAIL = '[operations.mail]\nsender = "ccs@example.org"\n'
+MAIL = '[mail]\nsender = "ccs@example.org"\n'
 
 
 @pytest.fixture
@@ -26,8 +26,7 @@ def read(tmp_path):
 
 def test_the_defaults_are_safe_and_survive_the_snapshot(read):
     island = read(
-        f'{MAIL}host = "smtp.example.org"\n[operations.metrics]\nport = 9410\n'
-        '[operations.hook]\nscript = "hook"'
+        f'{MAIL}host = "smtp.example.org"\n[metrics]\nport = 9410\n[hook]\nscript = "hook"'
     )
     mail, metrics = island.operations.mail, island.operations.metrics
     assert (mail.security, mail.port, metrics.host) == (Security.STARTTLS, 587, "127.0.0.1")
@@ -37,19 +36,19 @@ def test_the_defaults_are_safe_and_survive_the_snapshot(read):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ('[operations.metrics]\nhost = "0.0.0.0"\nport = 1', "Only on loopback"),
+        ('[metrics]\nhost = "0.0.0.0"\nport = 1', "Only on loopback"),
         (
-            '[operations.metrics]\nhost = "::1"\nport = 1\nkey = "secret"',
+            '[metrics]\nhost = "::1"\nport = 1\nkey = "secret"',
             "both certificate and key",
         ),
-        ('[operations.metrics]\nport = 1\ncertificate = "open"\nkey = "secret"', "in PEM"),
+        ('[metrics]\nport = 1\ncertificate = "open"\nkey = "secret"', "in PEM"),
         (f'{MAIL}host = "smtp.example.org:25"', 'like "example.org"'),
         (f'{MAIL}user = "u"\npassword_file = "open"', "chmod 600"),
         (f'{MAIL}user = "u"', "both user and password_file"),
         (f'{MAIL}host = "a"\nsecurity = "none"\nuser = "u"\npassword_file = "secret"', "starttls"),
         (f'{MAIL}always = ["fail"]', 'Did you mean "failure"'),
-        ('[operations.mail]\nsender = "a@b\\nBcc: c@d"', 'like "ccs@example.org"'),
-        ('[operations.hook]\nscript = "open"', r"chmod \+x"),
+        ('[mail]\nsender = "a@b\\nBcc: c@d"', 'like "ccs@example.org"'),
+        ('[hook]\nscript = "open"', r"chmod \+x"),
     ],
 )
 def test_a_mistake_names_its_fix(read, text, message):

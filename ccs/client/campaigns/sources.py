@@ -9,14 +9,16 @@ import re
 import shutil
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
 from ccs.client.campaigns import files, limits
 from ccs.client.campaigns.schema import StepTable
-from ccs.config.document import decoded
+from ccs.config.text import decoded
 from ccs.model.errors import InvalidInput
+from ccs.model.notation import quoted
 from ccs.rpc.v1.campaign_pb2 import Split, TaskSpec
 
 _RANGE = re.compile(r"\s*(\d{1,18})\s*(?:-|\.\.)\s*(\d{1,18})\s*(?::\s*([1-9]\d{0,17})\s*)?", re.A)
@@ -86,8 +88,8 @@ class Source:
         rows = _rows(text, name)
         _, header = next(rows, (0, []))
         columns = [column.strip() for column in header]
-        if twice := [each for each in columns if each and columns.count(each) > 1]:
-            raise InvalidInput(f"{name} has two columns called {twice[0]!r}. Rename one.")
+        if twice := [each for each, times in Counter(columns).items() if each and times > 1]:
+            raise InvalidInput(f"{name} has two columns called {quoted(twice[0])}. Rename one.")
         self.names.update(filter(None, columns))
         return _of_rows(rows, columns, name)
 
@@ -136,7 +138,9 @@ def _unusable(name: str, error: Exception) -> InvalidInput:
 
 def _of_range(text: str) -> Iterator[TaskSpec]:
     if not (found := _RANGE.fullmatch(text)) or int(found[1]) > int(found[2]):
-        raise InvalidInput(f"{text!r} is not a range. Write 1-100, or 0-100:5 for every fifth.")
+        raise InvalidInput(
+            f"{quoted(text)} is not a range. Write 1-100, or 0-100:5 for every fifth."
+        )
     numbers = range(int(found[1]), int(found[2]) + 1, int(found[3] or 1))
     if len(numbers) > limits.MAX_TASKS:
         raise InvalidInput(f"A campaign may have at most {limits.MAX_TASKS:,} tasks.")

@@ -1,5 +1,6 @@
 """Reads the record of a workflow's run, in WfCommons' WfFormat 1.2 to 1.5."""
 
+import contextlib
 import graphlib
 import json
 import math
@@ -11,11 +12,14 @@ from typing import Any
 
 from ccs.client.campaigns import limits
 from ccs.client.campaigns.definition import Blueprint, draw_up
-from ccs.config.document import decoded
+from ccs.config.text import read_text
 from ccs.model.errors import InvalidInput
+from ccs.model.limits import MAX_DURATION
+from ccs.model.notation import quoted
 from ccs.rpc.v1.campaign_pb2 import TaskSpec
 
-_MAX_BYTES = 512 * 1024 * 1024
+_MAX_MIB = 512
+_GIVE = "Give a file in WfFormat 1.2 to 1.5."
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,18 +48,19 @@ def read_workflow(path: Path, scale: float) -> Workflow:
     if not 0 <= scale < math.inf:
         raise InvalidInput("The scale must be 0 or more.")
     try:
-        if path.stat().st_size > _MAX_BYTES:
-            raise InvalidInput("it is over 512 MiB")
-        document = json.loads(decoded(path.read_bytes()))
+        document = json.loads(read_text(path, _MAX_MIB))
         return _workflow(str(document.get("name") or path.stem), document["workflow"], scale)
-    except OSError as error:
-        raise InvalidInput(f"{path} cannot be read: {error.strerror}.") from None
+    except InvalidInput as error:
+        fault = str(error)
     except graphlib.CycleError as error:
-        raise InvalidInput(f"{path}: the task {error.args[1][0]} depends on itself.") from None
+        fault = f"The task {quoted(error.args[1][0])} depends on itself."
+    except json.JSONDecodeError as error:
+        fault = f"It is not JSON, at line {error.lineno}: {error.msg}."
     except KeyError as error:
-        raise InvalidInput(f"{path} is not in WfFormat: the key {error} is missing.") from None
-    except (AttributeError, TypeError, ValueError, RecursionError) as error:
-        raise InvalidInput(f"{path} is not in WfFormat: {error}.") from None
+        fault = f"The key {error} is missing. {_GIVE}"
+    except (AttributeError, TypeError, ValueError, OverflowError, RecursionError):
+        fault = f"A value is of the wrong kind. {_GIVE}"
+    raise InvalidInput(f"{path}: {fault}")
 
 
 def _workflow(name: str, workflow: dict[str, Any], scale: float) -> Workflow:
@@ -63,7 +68,7 @@ def _workflow(name: str, workflow: dict[str, Any], scale: float) -> Workflow:
     parents = {id: set(task.get("parents", ())) for id, task in tasks.items()}
     for id, task in tasks.items():
         if unknown := {*parents[id], *task.get("children", ())} - tasks.keys():
-            raise InvalidInput(f"{id} names {min(unknown)}, which is no task")
+            raise InvalidInput(f"{quoted(id)} names {quoted(min(unknown))}, which is no task.")
         for child in task.get("children", ()):
             parents[child].add(id)
     graph = graphlib.TopologicalSorter({id: sorted(each) for id, each in parents.items()})
@@ -72,12 +77,12 @@ def _workflow(name: str, workflow: dict[str, Any], scale: float) -> Workflow:
     specs = []
     for id, number in numbers.items():
         task = tasks[id]
-        kind = _safe(task.get("category") or re.sub(r"[_-]?(ID)?\d+$", "", task["name"]))[-100:]
+        kind = _safe(task.get("category") or re.sub(r"[_-]?(ID)?\d+$", "", task["name"][-200:]))[
+            -100:
+        ]
         if kind not in steps and len(steps) >= limits.MAX_STEPS - 1:
             kind = "others"
-        seconds = float(task.get("runtimeInSeconds", task.get("runtime", 0)))
-        if not 0 <= seconds < math.inf:
-            raise InvalidInput(f"{id} has a run time of {seconds}")
+        seconds = _run_time(id, task)
         specs.append(
             TaskSpec(
                 step=steps.setdefault(kind.lstrip(".-") or "tasks", len(steps)),
@@ -87,6 +92,14 @@ def _workflow(name: str, workflow: dict[str, Any], scale: float) -> Workflow:
             )
         )
     return Workflow(name[:100], list(steps), specs)
+
+
+def _run_time(id: str, task: dict[str, Any]) -> float:
+    value = task.get("runtimeInSeconds", task.get("runtime", 0))
+    with contextlib.suppress(TypeError, ValueError, OverflowError):
+        if 0 <= float(value) <= MAX_DURATION:
+            return float(value)
+    raise InvalidInput(f"{quoted(id)} has a run time of {quoted(str(value))}. Write its seconds.")
 
 
 def _tasks(workflow: dict[str, Any]) -> dict[str, dict[str, Any]]:
@@ -99,7 +112,7 @@ def _tasks(workflow: dict[str, Any]) -> dict[str, dict[str, Any]]:
         listed, key = workflow["jobs"] if "jobs" in workflow else workflow["tasks"], "name"
     tasks = {task[key]: task for task in listed}
     if not tasks or len(tasks) < len(listed):
-        raise InvalidInput(f"two tasks share their {key}" if tasks else "it has no tasks")
+        raise InvalidInput(f"Two tasks share their {key}." if tasks else "It has no tasks.")
     return tasks
 
 

@@ -35,7 +35,8 @@ class Grammar:
         self._short: dict[str, _Option] = {}
         self._long: dict[str, _Option] = {}
         self._help = []
-        for spec in f"{quietly} help|usage V,version {specs}".split():
+        shown = specs.split()
+        for spec in [*quietly.split(), "help|usage", "V,version", *shown]:
             match = _SPEC.fullmatch(spec)
             assert match, spec
             letter, names, takes = match[1], match[2].split("|"), match[3]
@@ -43,9 +44,13 @@ class Grammar:
             self._long |= dict.fromkeys(names, option)
             if letter:
                 self._short[letter] = option
-            if spec in specs.split():
+            if spec in shown:
                 value = {"": "", "?": "[=VALUE]"}.get(takes, "=VALUE")
                 self._help.append(f"  {f'-{letter},' if letter else '':3} --{names[0]}{value}")
+
+    def takes(self, name: str) -> str | None:
+        """Its mark, which for a flag is empty. None if there is no such option."""
+        return self._long[name].takes if name in self._long else None
 
     def read(self, words: Sequence[str], *, mixed: bool = True) -> tuple[Given, list[str]]:
         """The options and the operands. Unless `mixed`, the first operand ends the options."""
@@ -59,8 +64,7 @@ class Grammar:
                 operands += [word] if mixed else [word, *rest]
             else:
                 for option, value in self._options(word, rest):
-                    given.setdefault(option.name, "")
-                    earlier = given.pop(option.name) if option.takes == "+" else ""
+                    earlier = given.get(option.name) if option.takes == "+" else ""
                     given[option.name] = f"{earlier},{value}" if earlier else value
         if "help" in given:
             raise HelpWanted("\n".join(["Options, as in Slurm:", *self._help]))
@@ -93,7 +97,7 @@ class Grammar:
             names = ", ".join(sorted(f"--{option.name}" for option in found))
             raise InvalidInput(f"option '--{start}' is ambiguous: it could be {names}.")
         if not found:
-            raise InvalidInput(f"unrecognized option '--{start}'. --help lists the options.")
+            raise InvalidInput(f"unrecognized option '--{start[:80]}'. --help lists the options.")
         return found.pop()
 
 

@@ -18,6 +18,7 @@ from ccs.compat.slurm.notation import parse_duration
 from ccs.compat.slurm.shape import read
 from ccs.compat.slurm.streams import Streams
 from ccs.model.errors import CcsError
+from ccs.model.limits import MAX_DURATION
 
 _CHUNK_BYTES = 64 * 1024
 
@@ -51,7 +52,7 @@ def attend(
             signal.signal(signal.SIGWINCH, lambda number, frame: _spawn(resize))
         if limit:
             signal.signal(signal.SIGALRM, lambda *_: _spawn(lambda: step.signal(signal.SIGTERM)))
-            signal.alarm(limit)
+            signal.alarm(min(limit, MAX_DURATION))
         if any(task.stdin for task in tasks):
             _spawn(lambda: step.write(source))
         for news in step:

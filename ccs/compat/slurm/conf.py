@@ -1,18 +1,22 @@
 """Reads the syntax that slurm.conf, gres.conf and topology.conf share."""
 
 import glob
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from ccs.config.text import read_text, with_plain_spaces
 from ccs.model.errors import InvalidInput
+from ccs.model.notation import quoted
 
-_MAX_BYTES = 16 * 1024 * 1024
+_MAX_MIB = 16
+_MAX_DEPTH = 16
 _MAX_FILES = 1_000
-_COMMENT = re.compile(r"(?<!\\)#.*")
+_ESCAPE_OR_COMMENT = re.compile(r"(\\.)|#.*")
 _INCLUDE = re.compile(r"include\s+(\S.*)", re.IGNORECASE)
-_PAIR = re.compile(r'(\w+)\s*=(?:\s+(?!\w+\s*=))?(?:"([^"]*)"|(\S*))\s*', re.ASCII)
+_PAIR = re.compile(r'([\w.]+)\s*=(?:\s+(?![\w.]+\s*=))?(?:"([^"]*)"|(\S*))\s*', re.ASCII)
 
 
 @dataclass(slots=True)
@@ -48,11 +52,11 @@ class Line(dict[str, Setting]):
 
 def read_conf(path: Path) -> list[Line]:
     """With the lines of the files that it includes."""
-    return list(_read(path, []))
+    return list(_read(path, [], 0))
 
 
-def _read(path: Path, seen: list[Path], cluster: str = "") -> Iterator[Line]:
-    if len(seen) >= _MAX_FILES or seen.count(path) > 8:
+def _read(path: Path, seen: list[Path], depth: int, cluster: str = "") -> Iterator[Line]:
+    if len(seen) >= _MAX_FILES or depth > _MAX_DEPTH:
         raise InvalidInput(f"{path} includes itself, or over {_MAX_FILES:,} files are included.")
     seen.append(path)
     for number, text in _logical_lines(path):
@@ -62,8 +66,10 @@ def _read(path: Path, seen: list[Path], cluster: str = "") -> Iterator[Line]:
             for name in sorted(glob.glob(str(pattern))) if "*" in include[1] else [str(pattern)]:
                 # A copy of /etc/slurm has its includes beside it, wherever they say that they are.
                 beside = path.parent / Path(name).name
-                found = beside if not Path(name).exists() and beside.exists() else Path(name)
-                yield from _read(found, seen, cluster)
+                found = (
+                    beside if not os.path.exists(name) and os.path.exists(beside) else Path(name)
+                )
+                yield from _read(found, seen, depth + 1, cluster)
         else:
             line = _line(text, place)
             cluster = line["clustername"].value if "clustername" in line else cluster
@@ -72,19 +78,17 @@ def _read(path: Path, seen: list[Path], cluster: str = "") -> Iterator[Line]:
 
 def _logical_lines(path: Path) -> Iterator[tuple[int, str]]:
     try:
-        with path.open("rb") as file:
-            data = file.read(_MAX_BYTES + 1)
-    except OSError as error:
-        raise InvalidInput(f"{path} cannot be read: {error.strerror}.") from None
-    if len(data) > _MAX_BYTES:
-        raise InvalidInput(f"{path} is over 16 MiB, which no config of Slurm's is.")
+        whole = with_plain_spaces(read_text(path, _MAX_MIB))
+    except InvalidInput as error:
+        raise InvalidInput(f"{path}: {error}") from None
     parts: list[str] = []
-    for number, text in enumerate([*data.decode("utf-8-sig", "replace").splitlines(), ""], 1):
-        text = _COMMENT.sub("", text).replace("\\#", "#").replace("\N{NO-BREAK SPACE}", " ")
-        parts.append(text.rstrip().removesuffix("\\"))
-        if not text.rstrip().endswith("\\"):
-            if whole := "".join(parts).strip():
-                yield number - len(parts) + 1, whole
+    for number, line in enumerate([*whole.split("\n"), ""], 1):
+        text = _ESCAPE_OR_COMMENT.sub(r"\1", line).rstrip()
+        goes_on = (len(text) - len(text.rstrip("\\"))) % 2
+        parts.append(text[:-1] if goes_on else text)
+        if not goes_on:
+            if joined := re.sub(r"\\(.)", r"\1", "".join(parts)).strip():
+                yield number - len(parts) + 1, joined
             parts = []
 
 
@@ -93,7 +97,11 @@ def _line(text: str, place: str) -> Line:
     while position < len(text):
         pair = _PAIR.match(text, position)
         if not pair:
-            raise InvalidInput(f"{place}: {text[position:][:60]!r} is not of the form Key=Value.")
-        line[pair[1].lower()] = Setting(pair[1], pair[2] or pair[3] or "", place)
+            raise InvalidInput(f"{place}: {quoted(text[position:])} is not of the form Key=Value.")
+        if pair[1].lower().endswith("name") and re.search(r"\s\w+=", pair[2] or ""):
+            raise InvalidInput(
+                f"{place}: The quotes after {pair[1]}= take in other keys. Move them."
+            )
+        line[pair[1].lower()] = Setting(pair[1], (pair[2] or pair[3] or "").strip(), place)
         position = pair.end()
     return line

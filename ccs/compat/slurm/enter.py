@@ -4,7 +4,6 @@ It runs once for every job, so it loads next to nothing.
 """
 
 import os
-import pwd
 import re
 import shlex
 import signal
@@ -14,8 +13,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
+from ccs.client.command import own_environment
 from ccs.compat.slurm.notation import format_counts
-from ccs.model.hosts import fold_hosts
+from ccs.config.owner import own_name
+from ccs.model.hosts import fold_in_order
 
 _SHELLS = ("sh", "bash", "dash", "ksh", "zsh")
 _LOGIN = re.compile(r"--login|-[a-z]*l[a-z]*")
@@ -39,7 +40,7 @@ def allocation_variables(
     job: int, seats: Sequence[Seat], known: Mapping[str, str]
 ) -> dict[str, str]:
     """`known` from the submit, and what follows from the nodes."""
-    nodes, tasks = fold_hosts(seat.node for seat in seats), sum(seat.tasks for seat in seats)
+    nodes, tasks = fold_in_order(seat.node for seat in seats), sum(seat.tasks for seat in seats)
     values: dict[str, object] = {
         **dict.fromkeys(("JOB_ID", "JOBID"), job),
         **dict.fromkeys(("JOB_NODELIST", "NODELIST"), nodes),
@@ -70,7 +71,7 @@ def _own_variables(known: Mapping[str, str]) -> dict[str, str]:
         "TASK_PID": os.getpid(),
         "JOB_UID": os.getuid(),
         "JOB_GID": os.getgid(),
-        "JOB_USER": pwd.getpwuid(os.getuid()).pw_name,
+        "JOB_USER": own_name(),
         "JOB_PARTITION": env.get("CCS_PARTITION"),
         "JOB_ACCOUNT": env.get("CCS_ACCOUNT"),
         "ARRAY_JOB_ID": env.get("CCS_ARRAY_ID"),
@@ -102,7 +103,7 @@ def _enter(commands: str, *words: str) -> NoReturn:
         signal.signal(number, signal.SIG_DFL)
     command = _past_the_profile(words[end + 1 :], commands)
     try:
-        os.execvp(command[0], list(command))
+        os.execvpe(command[0], list(command), own_environment())
     except OSError as error:
         print(f"ccs: cannot run {command[0]}: {error.strerror}", file=sys.stderr)
         raise SystemExit(127 if isinstance(error, FileNotFoundError) else 126) from None

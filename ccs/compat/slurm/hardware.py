@@ -14,6 +14,9 @@ from ccs.model.limits import MAX_HOSTS
 Miss = Callable[[Setting, str], None]
 """Reports a setting that is not carried, and why."""
 
+_Gpus = tuple[tuple[str | None, int], ...]
+"""Models, and how many of each."""
+
 _GRES = re.compile(r"([\w-]+)(?::(?!\d+$)([^:]+))?(?::no_consume)?(?::(\d{1,9})[kKmMgG]?)?")
 _ASSUMED_MIB_PER_CPU = 1024
 
@@ -22,8 +25,7 @@ _ASSUMED_MIB_PER_CPU = 1024
 class Hardware:
     cpus: int
     memory_mib: int
-    gpus: tuple[tuple[str | None, int], ...]
-    """Models, and how many of each."""
+    gpus: _Gpus
     features: tuple[str, ...]
     switch: str | None = None
 
@@ -66,15 +68,28 @@ def read_nodes(
     for line in with_defaults(main, "nodename"):
         hardware = _hardware(line, miss)
         for name in hosts(line.first):
-            found = devices.get(name) or devices.get("")
-            gpus = hardware.gpus
-            # slurm.conf says how many count; gres.conf may know their models where it does not.
-            if found and gpus == ((None, found.total()),):
-                gpus = tuple(found.items())
+            if name in nodes:
+                raise InvalidInput(
+                    f"{line.first.place}: {name} is in an earlier NodeName line too."
+                )
+            gpus = _with_models(hardware.gpus, devices.get(name) or devices.get(""))
+            if gpus is None:
+                miss(line["gres"], "gres.conf has another number of GPUs, so no model is carried")
+                gpus = hardware.gpus
             nodes[name] = replace(hardware, gpus=gpus, switch=switches.get(name))
         if len(nodes) > MAX_HOSTS:
             raise InvalidInput(f"{line.first.place}: An island has at most {MAX_HOSTS:,} nodes.")
     return nodes
+
+
+def _with_models(gpus: _Gpus, found: Counter[str | None] | None) -> _Gpus | None:
+    """slurm.conf says how many count, and gres.conf may know their models. None if unclear."""
+    if not found or [model for model, _ in gpus] != [None]:
+        return gpus
+    count = gpus[0][1]
+    if len(found) == 1:
+        return ((next(iter(found)), count),)
+    return tuple((+found).items()) if found.total() == count else None
 
 
 def _hardware(line: Line, miss: Miss) -> Hardware:
@@ -93,7 +108,7 @@ def _hardware(line: Line, miss: Miss) -> Hardware:
     if line.get("state") and line["state"].value.upper() in ("UNKNOWN", "IDLE", "UP"):
         line.take("state")
     gpus: Counter[str | None] = Counter()
-    for each in items(re.sub(r"\(.*?\)", "", line.take("gres") or "")):
+    for each in items(re.sub(r"\([^()]*\)", "", line.take("gres") or "")):
         if (match := _GRES.fullmatch(each)) and match[1].lower() == "gpu":
             gpus[match[2]] += int(match[3] or 1)
         else:

@@ -1,6 +1,8 @@
 """Turns Slurm's config into an island's. Each setting is carried, or else it is listed."""
 
+import os
 import re
+import tomllib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,11 +13,12 @@ from ccs.compat.slurm.conf import Line, Setting, read_conf
 from ccs.compat.slurm.console import printable
 from ccs.compat.slurm.hardware import Hardware, hosts, read_nodes, with_defaults
 from ccs.compat.slurm.notation import parse_duration
-from ccs.compat.slurm.toml import as_toml
+from ccs.config.file import island_of
+from ccs.config.toml import as_toml
 from ccs.model.errors import InvalidInput
 from ccs.model.hosts import fold_hosts
 from ccs.model.limits import MAX_DURATION
-from ccs.model.notation import format_duration
+from ccs.model.notation import format_duration, quoted
 from ccs.model.time import HOUR
 
 _RECORDS = ("nodename", "partitionname", "nodeset", "downnodes", "frontendname")
@@ -27,6 +30,7 @@ _PLUMBING = re.compile(
     r"|mailprog|topologyplugin|nodeaddr|nodehostname|cores|links|flags|switch(name|es)|linkspeed"
 )
 _IDLE_VALUES = ("no", "none", "0", "off", "all", "unlimited", "infinite", "up", "")
+_YES = ("yes", "true", "up", "1")
 _ADVICE = {
     r"(allowgroups|deny.*|rootonly)": "all may use it, unless you give it `users` or `accounts`",
     r"prolog|epilog": "[scripts] takes one, which gets CCS_ variables, not SLURM_",
@@ -54,8 +58,8 @@ class Imported:
 
 def import_config(slurm_conf: Path, gres_conf: Path | None = None) -> Imported:
     """gres.conf and topology.conf are looked for beside slurm.conf."""
-    beside = (slurm_conf.with_name(name) for name in ("gres.conf", "topology.conf"))
-    gres, topology = (read_conf(path) if path.exists() else [] for path in beside)
+    beside = (slurm_conf.parent / name for name in ("gres.conf", "topology.conf"))
+    gres, topology = (read_conf(path) if os.path.exists(path) else [] for path in beside)
     return _Import(
         read_conf(slurm_conf), read_conf(gres_conf) if gres_conf else gres, topology
     ).result(slurm_conf)
@@ -78,7 +82,7 @@ class _Import:
         if not partitions:
             raise InvalidInput(f"{path} has no partition with nodes. Is it a slurm.conf?")
         document = {
-            "name": self._top.take("clustername"),
+            "name": self._top.take("clustername") or None,
             "planning": self._planning(),
             "licences": self._licences(),
             "partitions": partitions,
@@ -91,6 +95,10 @@ class _Import:
         ]
         notes = "".join(f"#   {line}\n" for line in missed)
         config = as_toml(document) + (notes and f"\n# Not carried over from Slurm:\n{notes}")
+        try:
+            island_of(tomllib.loads(config), path.parent)
+        except InvalidInput as error:
+            raise InvalidInput(f"{path} has a value that an island cannot have. {error}") from None
         return Imported(config, missed, needless)
 
     def _miss(self, setting: Setting, why: str) -> None:
@@ -104,8 +112,12 @@ class _Import:
             planning["policy"] = "fairshare"
             if half_life := _duration(top, "prioritydecayhalflife"):
                 planning["policy_options"] = {"half_life": format_duration(half_life)}
+            elif "prioritydecayhalflife" in top:
+                self._miss(top["prioritydecayhalflife"], "past usage always fades, by `half_life`")
         if "killwait" in top:
             planning["kill_grace"] = format_duration(min(top.number("killwait"), HOUR))
+            if top.number("killwait") > HOUR:
+                self._miss(top["killwait"], "`kill_grace` is at most 1h")
         if timeout := top.number("slurmdtimeout"):
             planning["node_timeout"] = format_duration(timeout)
         return planning
@@ -114,7 +126,9 @@ class _Import:
         licences = {}
         for each in items(self._top.take("licenses")):
             if not (match := re.fullmatch(r"([^:*]+)(?:[:*](\d{1,8}))?", each, re.ASCII)):
-                raise InvalidInput(f"{self._top['licenses'].place}: {each!r} is not NAME:COUNT.")
+                raise InvalidInput(
+                    f"{self._top['licenses'].place}: {quoted(each)} is not NAME:COUNT."
+                )
             licences[match[1]] = int(match[2] or 1)
         return licences
 
@@ -128,7 +142,7 @@ class _Import:
             else:
                 for setting in line.values():
                     setting.used = True
-        lines.sort(key=lambda pair: (pair[0].take("default") or "").upper() != "YES")
+        lines.sort(key=lambda pair: (pair[0].take("default") or "").lower() not in _YES)
         return [tables[id(line)] for line, _ in lines if id(line) in tables]
 
     def _partition(self, line: Line, members: list[str]) -> dict[str, Any] | None:
@@ -143,7 +157,9 @@ class _Import:
             "default_time": default and format_duration(min(default, most or default)),
             "max_time": most and format_duration(most),
             "priority": line.number("prioritytier", line.number("priority", 1)) - 1 or None,
-            "accounts": [name for name in items(line.take("allowaccounts")) if name != "ALL"],
+            "accounts": [
+                name for name in items(line.take("allowaccounts")) if name.upper() != "ALL"
+            ],
         }
         own = [node for node in members if node not in self._homes]
         homes = {self._homes[node]["name"] for node in members if node in self._homes}
@@ -229,6 +245,8 @@ def node_tables(nodes: Iterable[tuple[str, str | None, Hardware]]) -> list[dict[
 
 def _is_off(setting: Setting) -> bool:
     """Such as PreemptMode=OFF or JobCompType=jobcomp/none."""
+    if setting.key.lower().startswith("deny"):
+        return not setting.value
     if setting.key.lower() == "jobrequeue":
         return setting.value != "0"
     return setting.value.lower().rpartition("/")[2] in _IDLE_VALUES and setting.value[:1] != "/"

@@ -1,5 +1,6 @@
 """The island that a command talks to."""
 
+import os
 from typing import Any
 
 import ccs
@@ -11,7 +12,7 @@ from ccs.model.time import HOUR
 
 def connect(given: Given, *, start: bool = False) -> "ccs.Client":
     """With `start`, a personal island is started if need be, as by `ccs submit`."""
-    client = _client(given.get("clusters", ""))
+    client = _client(given)
     if start and client.ensure_island():
         notice("started a personal island on this machine. `ccs down` stops it.")
     return client
@@ -22,11 +23,12 @@ def connect_for_long(given: Given, *, start: bool) -> "ccs.Client":
     if start:
         with connect(given, start=True) as client:
             client.island()
-    return _client(given.get("clusters", ""), timeout=HOUR, patient=True)
+    return _client(given, timeout=HOUR, patient=True)
 
 
-def _client(name: str, **patience: Any) -> "ccs.Client":
+def _client(given: Given, **patience: Any) -> "ccs.Client":
     """--clusters names an island of the client's config, or else the usual one by its own name."""
+    name = given.get("clusters") or os.environ.get("SLURM_CLUSTERS", "")
     if name in ("", "all"):
         return ccs.Client(**patience)
     if "," in name:

@@ -38,6 +38,12 @@ CODES = {
     "RESIZING": "RS",
     "REVOKED": "RV",
     "STOPPED": "ST",
+    "REQUEUE_FED": "RF",
+    "REQUEUE_HOLD": "RH",
+    "RESV_DEL_HOLD": "RD",
+    "SIGNALING": "SI",
+    "SPECIAL_EXIT": "SE",
+    "STAGE_OUT": "SO",
 }
 _FAILURES = {"memory": "OUT_OF_MEMORY", "node-lost": "NODE_FAIL"}
 _REASONS = {"node-lost": "NodeDown", "launch": "JobLaunchFailure"}

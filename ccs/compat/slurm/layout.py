@@ -40,7 +40,7 @@ def by_letter(text: str, fields: Sequence[Field[Row]]) -> list[Column[Row]]:
     start = text.partition("%")[0]
     columns: list[Column[Row]] = [Column(fixed("", "", ""), 0, False, start)]
     if stray := _BY_LETTER.sub("", text.removeprefix(start)):
-        raise InvalidInput(f"Invalid format specification: {stray}")
+        raise _invalid(stray)
     for dot, width, letter, suffix in _BY_LETTER.findall(text):
         field = _find(fields, lambda name, letter=letter: name == letter, f"%{letter}")
         columns.append(Column(field, None if width == "#" else int(width or 0), bool(dot), suffix))
@@ -64,7 +64,11 @@ def _find(fields: Sequence[Field[Row]], matches: Callable[..., object], asked: s
     for field in fields:
         if any(map(matches, field.names.split())):
             return field
-    raise InvalidInput(f"Invalid format specification: {asked}")
+    raise _invalid(asked)
+
+
+def _invalid(part: str) -> InvalidInput:
+    return InvalidInput(f"Invalid format specification: {part[:80]}. `-o %all` shows every field.")
 
 
 def show(columns: Sequence[Column[Row]], rows: Iterable[Row], *, header: bool) -> None:

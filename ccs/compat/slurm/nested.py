@@ -20,8 +20,8 @@ from ccs.client import cluster, shutdown
 from ccs.compat.slurm import commands
 from ccs.compat.slurm.hardware import Hardware
 from ccs.compat.slurm.importer import node_tables
-from ccs.compat.slurm.toml import as_toml
 from ccs.config.home import Home
+from ccs.config.toml import as_toml
 from ccs.model.errors import CcsError, InvalidInput, Refused
 from ccs.model.hosts import fold_hosts
 
@@ -135,7 +135,11 @@ def _on_every_node(role: str, *options: str) -> list[str]:
 
 
 def _environment() -> dict[str, str]:
-    kept = {name: value for name, value in os.environ.items() if not name.startswith(_SHAPES)}
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith((*_SHAPES, "SQUEUE_"))
+    }
     return kept | {"SLURM_TIME_FORMAT": "%s"}
 
 

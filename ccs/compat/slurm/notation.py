@@ -2,19 +2,25 @@
 
 import itertools
 import math
+import os
 import re
 from collections.abc import Iterable
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, time, timedelta
 from fractions import Fraction
 
 from ccs.client.times import parse_time
 from ccs.model.errors import InvalidInput
+from ccs.model.notation import quoted, within_calendar
 from ccs.model.time import DAY, HOUR, MINUTE, Seconds
 
 _DURATION = re.compile(r"(?:(\d{1,9})-)?(\d{1,9})(?::(\d{1,9}))?(?::(\d{1,9}))?", re.ASCII)
 _SIZE = re.compile(r"(\d{1,15}(?:\.\d{1,9})?)(?:([kmgt])i?b?)?", re.ASCII)
-_OFFSET = re.compile(r"now(?:([-+])(\d{1,9})([a-z]*))?", re.ASCII)
-_US_DATE = re.compile(r"(\d\d)[/.]?(\d\d)(?:[/.]?(\d\d))?(?:-(\d\d?:.+))?", re.ASCII)
+_OFFSET = re.compile(r"now ?([-+]) ?(\d{1,9}) ?([a-z]*)", re.ASCII)
+_DAY = re.compile(
+    r"(?P<whole>\d{4}-\d\d-\d\d|today|tomorrow)|(?!\d\d?(?::| ?[ap]m))"
+    r"(?P<month>\d\d?)[/.]?(?P<day>\d\d?)(?:[/.]?(?P<year>\d\d))?",
+    re.ASCII,
+)
 _UNITS = {"seconds": 1, "minutes": MINUTE, "hours": HOUR, "days": DAY, "weeks": 7 * DAY}
 _TIMES_OF_DAY = {"midnight": "00:00", "elevenses": "11:00", "fika": "15:00", "teatime": "16:00"}
 _SIZE_UNITS = "KMGTP"
@@ -26,7 +32,9 @@ def parse_duration(text: str) -> Seconds | None:
         return None
     match = _DURATION.fullmatch(text.strip())
     if not match:
-        raise InvalidInput(f"{text!r} is not a time limit. Write minutes, H:MM:SS or D-HH:MM:SS.")
+        raise InvalidInput(
+            f"{quoted(text)} is not a time limit. Write minutes, H:MM:SS or D-HH:MM:SS."
+        )
     days, *clock = match.groups()
     units = (HOUR, MINUTE, 1) if days or clock[-1] else (MINUTE, 1, 0)
     seconds = sum(int(part or 0) * unit for part, unit in zip(clock, units, strict=True))
@@ -38,39 +46,53 @@ def parse_size(text: str) -> int:
     if match := _SIZE.fullmatch(text.strip().lower()):
         power = _SIZE_UNITS.index((match[2] or "m").upper()) - 1
         return math.ceil(Fraction(match[1]) * Fraction(1024) ** power)
-    raise InvalidInput(f"{text!r} is not a size. Write 4000, 500M or 4G.")
+    raise InvalidInput(f"{quoted(text)} is not a size. Write 4000, 500M or 4G.")
 
 
 def parse_number(text: str, least: int = 1) -> int:
-    if not re.fullmatch(r"\d{1,9}", text.strip(), re.ASCII) or int(text) < least:
-        raise InvalidInput(f"{text!r} is not a number of {least} or more.")
+    if not re.fullmatch(r"\d{1,9}", text := text.strip(), re.ASCII) or int(text) < least:
+        raise InvalidInput(f"{quoted(text)} is not a number of {least} or more.")
     return int(text)
 
 
-def parse_instant(text: str, *, past: bool = False) -> datetime:
-    """A time without a date is the next such time; with `past`, that of today."""
-    plain, now = text.strip().lower(), datetime.now(UTC).replace(microsecond=0)
-    plain = _TIMES_OF_DAY.get(plain, plain)
-    if offset := _OFFSET.fullmatch(plain):
-        unit = next((n for name, n in _UNITS.items() if name.startswith(offset[3] or "s")), None)
-        if unit and (seconds := int(offset[2] or 0) * unit) < 1000 * 365 * DAY:
-            return now + timedelta(seconds=-seconds if offset[1] == "-" else seconds)
-    elif date := _US_DATE.fullmatch(plain):
-        year = f"20{date[3]}" if date[3] else now.astimezone().year
-        plain = f"{year}-{date[1]}-{date[2]} {date[4] or ''}"
+def parse_instant(text: str, *, past: bool = False, now: datetime | None = None) -> datetime:
+    """Without a date it is the next such time; with `past`, that of today. So too for the year."""
+    plain, now = " ".join(text.lower().split()), now or datetime.now(UTC).replace(microsecond=0)
     try:
-        return parse_time(plain, midnight() if past and plain != "now" else now)
-    except InvalidInput as error:
+        if unix := re.fullmatch(r"uts(\d{7,11})", plain, re.ASCII):
+            return datetime.fromtimestamp(int(unix[1]), UTC)
+        if offset := _OFFSET.fullmatch(plain):
+            for name, unit in _UNITS.items():
+                if name.startswith(offset[3] or "s"):
+                    length = timedelta(seconds=int(offset[1] + offset[2]) * unit)
+                    return within_calendar(now + length)
+        for name, clock in _TIMES_OF_DAY.items():
+            plain = plain.replace(name, clock)
+        plain = re.sub(r"^(.+) (today|tomorrow)$", r"\2 \1", plain)
+        if day := _DAY.match(plain):
+            return _on_day(day, plain[day.end() :].lstrip("-t "), now, past)
+        return parse_time(plain, midnight(now) if past and plain != "now" else now)
+    except (InvalidInput, OverflowError) as error:
         if "clock change" in str(error):
             raise
         raise InvalidInput(
-            f"{text!r} is not a time. Write 16:00, now+1hour or 2027-03-01T14:00:00."
+            f"{quoted(text)} is not a time. Write 16:00, now+1hour or 2027-03-01T14:00:00."
         ) from None
 
 
-def midnight() -> datetime:
+def _on_day(day: re.Match[str], clock: str, now: datetime, past: bool) -> datetime:
+    if day["whole"]:
+        return parse_time(f"{day['whole']} {clock}", now)
+    here, month, rest = now.astimezone(), int(day["month"]), f"{day['day']:0>2} {clock}"
+    if day["year"]:
+        return parse_time(f"20{day['year']}-{month:02}-{rest}", now)
+    moment = parse_time(f"{here.year - (past and month > here.month)}-{month:02}-{rest}", now)
+    return moment if past or moment > now else parse_time(f"{here.year + 1}-{month:02}-{rest}", now)
+
+
+def midnight(now: datetime) -> datetime:
     """At which today began."""
-    return datetime.now().replace(hour=0, minute=0, second=0, microsecond=0).astimezone()
+    return datetime.combine(now.astimezone().date(), time()).astimezone()
 
 
 def format_duration(length: timedelta, *, full: bool = False) -> str:
@@ -83,7 +105,9 @@ def format_duration(length: timedelta, *, full: bool = False) -> str:
 
 
 def format_instant(instant: datetime | None, unknown: str = "N/A") -> str:
-    return unknown if instant is None else f"{instant.astimezone():%Y-%m-%dT%H:%M:%S}"
+    form = os.environ.get("SLURM_TIME_FORMAT", "")  # Besides, Slurm has "standard" and "relative".
+    form = form if "%" in form and form.isprintable() else "%Y-%m-%dT%H:%M:%S"
+    return unknown if instant is None else instant.astimezone().strftime(form)
 
 
 def format_size(mib: int, unit: str | None = None) -> str:

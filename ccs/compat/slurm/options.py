@@ -1,7 +1,8 @@
 """The options of sbatch, srun and salloc: those that ccs honours, ignores, and refuses."""
 
 import os
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 
 from ccs.compat.slurm.arguments import Given, Grammar
 from ccs.model.errors import InvalidInput
@@ -10,14 +11,14 @@ _HONOURED = """
     A,account= b,begin= C,constraint= c,cpus-per-task= D,chdir|workdir= d,dependency= F,nodefile=
     G,gpus= H,hold J,job-name= L,licenses= M,clusters|cluster= N,nodes= n,ntasks= p,partition=
     Q,quiet q,qos= t,time= w,nodelist= x,exclude= comment= cpus-per-gpu= deadline= exclusive?
-    gpus-per-node= gpus-per-task= gres= mail-type= mail-user= mem= mem-per-cpu= mem-per-gpu=
+    gpus-per-node= gpus-per-task= gres= mail-type+ mail-user= mem= mem-per-cpu= mem-per-gpu=
     ntasks-per-gpu= ntasks-per-node|tasks-per-node= priority= reservation= signal= time-min= wckey=
 """
 _STREAMS = "e,error= i,input= o,output= export= open-mode="
 
 _BINDING = "ccs pins a job to its CPUs, and not each task"
 _IGNORED = {
-    "hint= cpu-bind|cpu_bind= mem-bind= gpu-bind= accel-bind= gres-flags=": _BINDING,
+    "hint= cpu-bind|cpu_bind= mem-bind= gpu-bind= accel-bind= tres-bind= gres-flags=": _BINDING,
     "ntasks-per-core= ntasks-per-socket= threads-per-core=": _BINDING,
     "nice? switches= spread-job use-min-nodes": "the plan decides when and where a job runs",
     "s,oversubscribe": "ccs never books a CPU twice",
@@ -25,6 +26,7 @@ _IGNORED = {
     "get-user-env? propagate?": "a job has the environment of its submit, and its node's limits",
     "k,no-kill? kill-on-invalid-dep=": "a job that cannot go on, or cannot start, always ends",
     "v,verbose ignore-pbs wait-all-nodes= delay-boot= mcs-label=": "it has no bearing on ccs",
+    "stepmgr resv-ports? oom-kill-step?": "it has no bearing on ccs",
 }
 _REFUSED = {
     "B,extra-node-info= sockets-per-node= cores-per-socket= gpus-per-socket= mincpus=": (
@@ -34,13 +36,17 @@ _REFUSED = {
     "contiguous": 'use a partition with topology = "adjacent"',
     "tmp= bb= bbf=": "ccs does not plan storage",
     "reboot container=": "use `ccs submit --deploy`, or start the container in the script",
+    "x11?": "connect to the job's node with ssh -X, or use `ccs session`",
+    "tres-per-task=": "use --cpus-per-task and --gpus-per-task",
+    "segment= extra=": "ccs has nothing like it",
     "uid= gid=": "submit as that user",
     "prefer= cluster-constraint= batch= network= export-file=": "ccs has nothing like it",
 }
 _REFUSED_OF_SRUN = {
     "multi-prog het-group= bcast? prolog= epilog= task-prolog= task-epilog= Z,no-allocate": (
         "do that in a script that srun starts"
-    )
+    ),
+    "bcast-exclude= compress? send-libs?": "ccs copies no programs to the nodes",
 }
 _OTHERS = " ".join([*_IGNORED, *_REFUSED, "m,distribution= O,overcommit"])
 
@@ -55,7 +61,8 @@ SRUN = Grammar(
     f"""{_HONOURED} {_STREAMS} I,immediate? K,kill-on-bad-exit? l,label r,relative= jobid=
     m,distribution= O,overcommit overlap pty mpi= h,help""",
     quietly=f"""{_OTHERS} {" ".join(_REFUSED_OF_SRUN)} u,unbuffered E,preserve-env W,wait= exact
-    X,disable-status quit-on-interrupt external-launcher whole""",
+    X,disable-status quit-on-interrupt external-launcher whole T,threads= msg-timeout=
+    slurmd-debug=""",
 )
 
 _RIVALS = (
@@ -64,15 +71,36 @@ _RIVALS = (
     {"cpus-per-task", "cpus-per-gpu"},
     {"nodelist", "nodefile"},
 )
-_VARIABLES = {
-    **{name: name.upper() for name in ("account", "partition", "qos", "reservation", "export")},
-    **{name: name.upper() for name in ("constraint", "gres", "gpus", "output", "error", "wckey")},
-    "time": "TIMELIMIT",
-    "job-name": "JOB_NAME",
-    "clusters": "CLUSTERS",
-    "mem": "MEM_PER_NODE",
-    "mem-per-cpu": "MEM_PER_CPU",
-}
+_NAMED_ALIKE = """
+    account clusters constraint core-spec cpus-per-gpu gpus gpus-per-node gpus-per-task gres
+    mem-per-cpu mem-per-gpu overcommit partition qos reservation signal wckey
+"""
+_OF_SBATCH = """
+    container error exclusive export input job-name no-requeue open-mode output requeue wait
+"""
+
+
+def _variables(prefix: str, alike: str, **others: str) -> dict[str, str]:
+    """Options by the variables that set them."""
+    named = {name.upper().replace("-", "_"): name for name in alike.split()}
+    return {f"{prefix}_{suffix}": name for suffix, name in (named | others).items()}
+
+
+_RENAMED = {"TIMELIMIT": "time", "MEM_PER_NODE": "mem"}
+SBATCH_VARIABLES = _variables(
+    "SBATCH", f"{_NAMED_ALIKE} {_OF_SBATCH}", ARRAY_INX="array", **_RENAMED
+)
+SALLOC_VARIABLES = _variables("SALLOC", f"{_NAMED_ALIKE} exclusive immediate", **_RENAMED)
+STEP_VARIABLES = _variables("SLURM", "distribution overlap", LABELIO="label") | _variables(
+    "SRUN", "cpus-per-task error input output", EXPORT_ENV="export"
+)
+SRUN_VARIABLES = _variables(
+    "SLURM",
+    f"{_NAMED_ALIKE} cpus-per-task dependency exclusive job-name ntasks ntasks-per-node",
+    JOB_NUM_NODES="nodes",
+    **_RENAMED,
+)
+"""Only for an srun that makes a job. Inside one, they describe it."""
 
 
 def overridden(weak: Given, strong: Given) -> Given:
@@ -81,10 +109,17 @@ def overridden(weak: Given, strong: Given) -> Given:
     return {name: value for name, value in weak.items() if name not in beaten} | strong
 
 
-def from_environment(prefix: str) -> Given:
-    """What variables such as SBATCH_ACCOUNT say."""
-    values = {name: os.environ.get(f"{prefix}_{suffix}") for name, suffix in _VARIABLES.items()}
-    return {name: value for name, value in values.items() if value}
+def from_environment(grammar: Grammar, variables: Mapping[str, str]) -> Given:
+    """A flag is set by "yes", by a number other than 0, and by no value at all."""
+    given = {}
+    for variable in filter(os.environ.__contains__, variables):
+        name, value = variables[variable], os.environ[variable]
+        if grammar.takes(name) == "":
+            if re.fullmatch(r"|yes|0*[1-9]\d*", value.lower()):
+                given[name] = ""
+        elif value or grammar.takes(name) == "?":
+            given[name] = value
+    return given
 
 
 def vet(given: Given, notice: Callable[[str], None]) -> None:
@@ -100,5 +135,5 @@ def vet(given: Given, notice: Callable[[str], None]) -> None:
 
 
 def _among(given: Given, specs: str) -> list[str]:
-    names = (spec.rpartition(",")[2].rstrip("=?").partition("|")[0] for spec in specs.split())
+    names = (spec.rpartition(",")[2].rstrip("=+?").partition("|")[0] for spec in specs.split())
     return [name for name in names if name in given]

@@ -1,6 +1,5 @@
 """Slurm's options as the keywords of `Client.submit`."""
 
-import getpass
 import itertools
 import os
 import re
@@ -15,7 +14,9 @@ from ccs.compat.slurm.arguments import Given, items
 from ccs.compat.slurm.notation import parse_duration, parse_instant, parse_size
 from ccs.compat.slurm.options import vet
 from ccs.compat.slurm.shape import read, shape
+from ccs.config.owner import own_name
 from ccs.model.errors import InvalidInput
+from ccs.model.notation import quoted
 from ccs.model.terms import Kind
 
 _REQUEUES = 5  # Slurm's own default.
@@ -28,8 +29,8 @@ _MAIL = {
     "ALL": {"start", "end", "failure"},
     "NONE": set[str](),
 }
-_WARNING = re.compile(r"(?:R?B?R?:)?(\w+)(?:@(\d{1,5}))?", re.ASCII)
-_ECHOED = ("account", "qos", "partition", "reservation", "constraint")
+_WARNING = re.compile(r"(?:R?B?R?:)?(\w+)(?:@(\d{1,5}))?", re.ASCII | re.IGNORECASE)
+_ECHOED = ("account", "qos", "partition", "reservation", "constraint", "dependency")
 _COUNTS = (
     *("ntasks-per-node", "ntasks-per-gpu", "cpus-per-task", "cpus-per-gpu"),
     *("gpus", "gpus-per-node", "gpus-per-task"),
@@ -118,9 +119,8 @@ def job_variables(given: Given) -> dict[str, str]:
     variables["SUBMIT_HOST"] = socket.gethostname()
     variables |= {f"JOB_{name}": given[name] for name in _ECHOED if given.get(name)}
     variables |= {name: given[name] for name in _COUNTS if name in given}
-    for name, variable in (("mem", "MEM_PER_NODE"), ("mem-per-cpu", "MEM_PER_CPU")):
-        if name in given:
-            variables[variable] = str(parse_size(given[name]))
+    for name in given.keys() & {"mem", "mem-per-cpu", "mem-per-gpu"}:
+        variables["mem-per-node" if name == "mem" else name] = str(parse_size(given[name]))
     if given.keys() & {"ntasks", "ntasks-per-node", "ntasks-per-gpu"}:
         variables["NTASKS"] = ""  # Filled in at the start.
     if given.get("open-mode", "").lower().startswith("a"):
@@ -135,7 +135,7 @@ def job_variables(given: Given) -> dict[str, str]:
 
 
 def _array(given: Given) -> str:
-    return given["array"].replace("[", "").replace("]", "")
+    return re.sub(r"[][]|%0+$", "", given["array"])  # To Slurm, %0 is no limit.
 
 
 def _file(pattern: str, job_name: str) -> str:
@@ -144,7 +144,7 @@ def _file(pattern: str, job_name: str) -> str:
         return os.devnull
     if "\\" in pattern:
         return pattern.replace("\\", "").replace("%", "%%")
-    values = {"x": job_name.replace("%", "%%"), "u": getpass.getuser(), "s": "batch"}
+    values = {"x": job_name.replace("%", "%%"), "u": own_name(), "s": "batch"}
 
     def fill(match: re.Match[str]) -> str:
         width, letter = match.groups()
@@ -157,7 +157,7 @@ def _file(pattern: str, job_name: str) -> str:
 
 def _warning(text: str) -> str:
     if not (match := _WARNING.fullmatch(text)):
-        raise InvalidInput(f"{text!r} is not [B:]SIGNAL[@SECONDS].")
+        raise InvalidInput(f"{quoted(text)} is not [B:]SIGNAL[@SECONDS].")
     return f"{parse_signal(match[1])}@{max(int(match[2] or 60), 1)}s"
 
 
@@ -167,7 +167,7 @@ def _occasions(types: str, notice: Callable[[str], None]) -> list[str] | None:
         if each not in _MAIL:
             notice(f"--mail-type={each} is ignored: ccs tells of BEGIN, END and FAIL.")
         occasions |= _MAIL.get(each, set())
-    return sorted(occasions) or None
+    return None if "NONE" in items(types.upper()) else sorted(occasions) or None
 
 
 def _reservation(name: str, client: "ccs.Client") -> str | None:
@@ -176,14 +176,14 @@ def _reservation(name: str, client: "ccs.Client") -> str | None:
     for record in client.list():
         if record.kind is Kind.RESERVATION and record.name == name:
             return str(record.array_id or record.id)
-    raise InvalidInput(f"No reservation is named {name!r}. `scontrol show res` lists them.")
+    raise InvalidInput(f"No reservation is named {quoted(name)}. `scontrol show res` lists them.")
 
 
 def _dependencies(text: str, given: Given, client: "ccs.Client") -> dict[str, Any]:
     found: dict[str, tuple[str, ...]] = {}
     for each in items(text):
-        kind, *ids = each.split(":")
-        if each == "singleton":
+        kind, *ids = each.lower().split(":")
+        if each.lower() == "singleton":
             own = client.list(user=client.access.whoami().user)
             same = (r for r in own if r.kind is Kind.JOB and r.name == given.get("job-name"))
             kind, ids = "afterany", list({str(r.array_id or r.id) for r in same})
@@ -191,8 +191,8 @@ def _dependencies(text: str, given: Given, client: "ccs.Client") -> dict[str, An
             kind, ids = "afterany", [kind, *ids]
         elif kind not in _DEPENDENCIES or "?" in each or not ids:
             raise InvalidInput(
-                f"{each!r} cannot be honoured: ccs has afterok:ID, afterany:ID and singleton, "
-                "joined by commas."
+                f"{quoted(each)} cannot be honoured: "
+                "ccs has afterok:ID, afterany:ID and singleton, joined by commas."
             )
         ids = [id.removesuffix("_*") for id in ids]
         for id in ids:

@@ -26,7 +26,7 @@ _GRAMMAR = Grammar(
     M,clusters|cluster= n,noheader N,nodelist= o,format|fields+ p,parsable P,parsable2 q,qos=
     r,partition= S,starttime= s,states|state= u,user|uid= W,wckey|wckeys= X,allocations
     delimiter= name= units= h,help""",
-    quietly="D,duplicates L,allclusters local noconvert v,verbose",
+    quietly="D,duplicates L,allclusters local noconvert v,verbose federation use-local-uid",
 )
 _USUAL = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode"
 _BRIEF = "JobID,State,ExitCode"
@@ -143,6 +143,7 @@ def _column(text: str, fields: dict[str, tuple[int, Callable[[Job], object]]]) -
 
 
 def _jobs(client: "ccs.Client", given: Given) -> list[Job]:
+    now = datetime.now(UTC)
     start, end = (
         read(given, name, lambda text: parse_instant(text, past=True))
         for name in ("starttime", "endtime")
@@ -152,9 +153,8 @@ def _jobs(client: "ccs.Client", given: Given) -> list[Job]:
     else:
         if "allusers" not in given and os.geteuid():
             given.setdefault("user", client.access.whoami().user)
-        start = start or midnight()
+        start = start or midnight(now)
         records = client.list(all=True, ended_after=start, user=only_user(given))
-    now = datetime.now(UTC)
     return [
         job
         for job in chosen(client, records, given)

@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from ccs.compat.slurm.allocation import Allocation, granted
 from ccs.compat.slurm.console import notice
 from ccs.compat.slurm.island import connect_for_long
-from ccs.compat.slurm.options import SALLOC, from_environment, overridden
+from ccs.compat.slurm.options import SALLOC, SALLOC_VARIABLES, from_environment, overridden
 from ccs.compat.slurm.request import request
 
 
 def main(words: Sequence[str]) -> int:
     given, command = SALLOC.read(words, mixed=False)
     name = os.path.basename(command[0]) if command else "interactive"
-    given = {"job-name": name} | overridden(from_environment("SALLOC"), given)
+    given = {"job-name": name} | overridden(from_environment(SALLOC, SALLOC_VARIABLES), given)
     tell = (lambda text: None) if "quiet" in given else notice
     with connect_for_long(given, start=True) as client:
         if "no-shell" in given:

@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import ccs
-from ccs.client.command import read_script
+from ccs.client.command import plain_script, read_script
 from ccs.client.options import Options
 from ccs.compat.slurm.console import notice
 from ccs.compat.slurm.directives import read_directives
 from ccs.compat.slurm.island import connect
 from ccs.compat.slurm.jobs import exit_status
 from ccs.compat.slurm.notation import format_instant
-from ccs.compat.slurm.options import SBATCH, from_environment, overridden
+from ccs.compat.slurm.options import SBATCH, SBATCH_VARIABLES, from_environment, overridden
 from ccs.compat.slurm.request import batch_request
 from ccs.model.errors import InvalidInput, Refused
 from ccs.model.limits import MAX_SCRIPT_BYTES
@@ -23,6 +23,8 @@ _NOT_IN_AN_OFFER = ("requeue", "signal", "if_caught", "notify", "mail")
 
 def main(words: Sequence[str]) -> int:
     given, operands = SBATCH.read(words, mixed=False)
+    if operands[:1] == [":"]:
+        raise InvalidInput("ccs has no heterogeneous jobs. Submit the parts one by one.")
     if "wrap" in given and operands:
         raise InvalidInput(f"--wrap takes no script, and so {operands[0]!r} is a stray argument.")
     if "wrap" in given:
@@ -30,12 +32,12 @@ def main(words: Sequence[str]) -> int:
     elif operands:
         name, script = os.path.basename(operands[0]), read_script(operands[0])
     else:
-        name, script = "sbatch", sys.stdin.buffer.read(MAX_SCRIPT_BYTES + 1)
+        name, script = "sbatch", plain_script(sys.stdin.buffer.read(MAX_SCRIPT_BYTES + 1), "stdin")
     if not script.startswith(b"#!"):
         raise InvalidInput("This does not look like a batch script. Begin it with #!/bin/sh")
 
     in_script = {} if "wrap" in given else read_directives(name, script, notice)
-    given = overridden(overridden(in_script, from_environment("SBATCH")), given)
+    given = overridden(overridden(in_script, from_environment(SBATCH, SBATCH_VARIABLES)), given)
     output = "slurm-%A_%a.out" if "array" in given else "slurm-%j.out"
     given = {"job-name": name, "output": output} | given
     with connect(given, start=True) as client:

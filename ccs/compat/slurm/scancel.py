@@ -7,6 +7,7 @@ from ccs.client.notation import parse_signal
 from ccs.compat.slurm.arguments import Given, Grammar
 from ccs.compat.slurm.console import notice
 from ccs.compat.slurm.island import connect
+from ccs.compat.slurm.options import from_environment
 from ccs.compat.slurm.selection import chosen, find, only_user
 from ccs.compat.slurm.shape import read
 from ccs.model.errors import CcsError, InvalidInput, NotFound, Refused
@@ -18,11 +19,17 @@ _GRAMMAR = Grammar(
     quietly="v,verbose H,hurry ctld",
 )
 _CHOOSING = ("account", "name", "partition", "qos", "reservation", "states", "user", "nodelist")
+_VARIABLES = {
+    **{f"SCANCEL_{name.upper()}": name for name in ("account", "name", "partition", "qos", "user")},
+    "SCANCEL_STATE": "states",
+    "SCANCEL_WCKEY": "wckey",
+}
 _MEANT_FOR_ALL = (signal.SIGSTOP, signal.SIGCONT, signal.SIGTERM, signal.SIGINT)
 
 
 def main(words: Sequence[str]) -> int:
     given, ids = _GRAMMAR.read(words)
+    given = from_environment(_GRAMMAR, _VARIABLES) | given
     if not (ids or "me" in given or any(map(given.get, (*_CHOOSING, "wckey")))):
         raise InvalidInput("No job identification provided")
     if step := next((id for id in ids if "." in id), None):

@@ -17,14 +17,15 @@ from ccs.compat.slurm.notation import parse_duration
 from ccs.compat.slurm.request import request
 from ccs.compat.slurm.selection import find
 from ccs.model.errors import CcsError, InvalidInput, NotFound
-from ccs.model.hosts import expand_hosts, fold_hosts
+from ccs.model.hosts import expand_hosts, fold_hosts, fold_in_order
 from ccs.model.notation import listing
 from ccs.model.states import State
 
 T = TypeVar("T")
 
 _GRAMMAR = Grammar(
-    "M,clusters|cluster= o,oneliner h,help", quietly="a,all d,details Q,quiet v,verbose local"
+    "M,clusters|cluster= o,oneliner h,help",
+    quietly="a,all d,details Q,quiet v,verbose local federation hide sibling",
 )
 _UPDATES = {
     "name": "job-name",
@@ -95,7 +96,7 @@ def _show(given: Given, words: list[str]) -> int:
 
 _LISTS: dict[str, Callable[[Iterable[str]], str]] = {
     "hostnames": "\n".join,
-    "hostlist": fold_hosts,
+    "hostlist": fold_in_order,
     "hostlistsorted": lambda names: fold_hosts(sorted(names)),
 }
 

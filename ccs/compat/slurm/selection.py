@@ -11,18 +11,17 @@ from ccs.client.results import Record
 from ccs.compat.slurm.arguments import Given, items
 from ccs.compat.slurm.jobs import CODES, Job, Lookups
 from ccs.model.errors import InvalidInput
-from ccs.model.hosts import expand_hosts
+from ccs.model.hosts import expand_hosts, split_list
 from ccs.model.limits import MAX_PAGE_SIZE
 from ccs.model.terms import Kind
 
 _ID = re.compile(r"(\d{1,18})(?:_(?:\*|\[?([\d,:%-]+)\]?))?(?:\.\w+)?", re.ASCII)
-_ID_IN_LIST = re.compile(r"(?:[^\s,\[]|\[[^\]]*\]?)+")
 
 
 def find(client: "ccs.Client", ids: Iterable[str]) -> list[Record]:
     """The jobs of `7`, `7_3`, `7_[1-5]` or `7.0`, each once. An id that names none is left out."""
     wanted: dict[int, set[int] | None] = {}
-    for text in (each for listed in ids for each in _ID_IN_LIST.findall(listed)):
+    for text in (each for listed in ids for each in split_list(listed)):
         if not (match := _ID.fullmatch(text)):
             raise InvalidInput(f"Invalid job id: {text}")
         id = int(match[1])

@@ -2,16 +2,18 @@
 
 import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar
 
 from ccs.compat.slurm.arguments import Given, items
 from ccs.compat.slurm.notation import parse_number, parse_size
+from ccs.config.text import read_text
 from ccs.model.errors import InvalidInput
 from ccs.model.hosts import expand_hosts
+from ccs.model.notation import quoted
 
 T = TypeVar("T")
 
+_MAX_HOSTFILE_MIB = 16
 _GPUS = re.compile(r"(?:([^:,]+):)?(\d{1,9})", re.ASCII)
 _GRES = re.compile(r"(?:gres[:/])?gpu(?::(?!\d+$)([^:,]+))?(?::(\d{1,9}))?", re.ASCII)
 
@@ -25,8 +27,11 @@ def read(given: Given, name: str, parse: Callable[[str], T]) -> T | None:
 
 
 def node_range(text: str) -> tuple[int, int]:
-    least, dash, most = text.partition("-")
-    return parse_number(least), parse_number(most if dash else least)
+    first, dash, last = text.partition("-")
+    least, most = parse_number(first), parse_number(last if dash else first)
+    if most < least:
+        raise InvalidInput(f"The range {least}-{most} runs backwards. Write {most}-{least}.")
+    return least, most
 
 
 def named_hosts(given: Given, name: str = "nodelist") -> list[str]:
@@ -39,7 +44,7 @@ def named_hosts(given: Given, name: str = "nodelist") -> list[str]:
 
 
 def _hosts_in(path: str) -> list[str]:
-    return expand_hosts(Path(path).read_text("utf-8-sig", "replace"))
+    return expand_hosts(re.sub("#.*", "", read_text(path, _MAX_HOSTFILE_MIB)))
 
 
 def shape(given: Given) -> dict[str, Any]:
@@ -125,7 +130,7 @@ def gpus_asked(given: Given) -> tuple[str | None, dict[str, int]]:
     for name in ("gpus-per-node", "gpus-per-task", "gpus"):
         if name in given:
             if not (match := _GPUS.fullmatch(given[name])):
-                raise InvalidInput(f"--{name}: {given[name]!r} is not N or MODEL:N.")
+                raise InvalidInput(f"--{name}: {quoted(given[name])} is not N or MODEL:N.")
             asked[name.replace("-", "_")] = match[1], int(match[2])
     models = sorted({model for model, _ in asked.values() if model})
     if len(models) > 1:
@@ -138,14 +143,14 @@ def _gres(text: str) -> tuple[str | None, int] | None:
         return None
     if match := _GRES.fullmatch(text):
         return match[1], int(match[2] or 1)
-    raise InvalidInput(f"{text!r} cannot be honoured: ccs has GPUs, of one model for a job.")
+    raise InvalidInput(f"{quoted(text)} cannot be honoured: ccs has GPUs, of one model for a job.")
 
 
 def _features(text: str) -> list[str] | None:
     """`a&b`, `a|b` and `a&(b|c)`."""
     groups = [group.removeprefix("(").removesuffix(")") for group in re.split("[&,]", text)]
-    if re.search(r"[][()*!]", "".join(groups)) or re.search(r"\([^)]*[&,]", text):
-        raise InvalidInput(f"{text!r} cannot be honoured: ccs reads a&b, a|b and a&(b|c).")
-    if len(groups) > 1 and "|" in re.sub(r"\(.*?\)", "", text):
-        raise InvalidInput(f"{text!r} needs brackets, as in a&(b|c).")
+    if re.search(r"[][()*!]", "".join(groups)) or re.search(r"\([^()]*[&,]", text):
+        raise InvalidInput(f"{quoted(text)} cannot be honoured: ccs reads a&b, a|b and a&(b|c).")
+    if len(groups) > 1 and "|" in re.sub(r"\([^()]*\)", "", text):
+        raise InvalidInput(f"{quoted(text)} needs brackets, as in a&(b|c).")
     return groups if text else None

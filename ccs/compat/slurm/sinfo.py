@@ -14,6 +14,7 @@ from ccs.compat.slurm.island import connect
 from ccs.compat.slurm.jobs import NULL
 from ccs.compat.slurm.layout import Field
 from ccs.compat.slurm.notation import format_duration
+from ccs.compat.slurm.options import from_environment
 from ccs.model.errors import InvalidInput
 from ccs.model.hosts import expand_hosts, fold_hosts
 from ccs.model.limits import MAX_DURATION
@@ -22,7 +23,7 @@ from ccs.model.machine import Gpu
 _GRAMMAR = Grammar(
     """d,dead e,exact h,noheader l,long M,clusters|cluster= N,Node n,nodes= O,Format= o,format=
     p,partition= R,list-reasons r,responding s,summarize t,states=""",
-    quietly="a,all hide local noconvert v,verbose S,sort=",
+    quietly="a,all hide local noconvert v,verbose S,sort= federation",
 )
 _FORMATS = {
     ("list-reasons",): "%20E %9u %19H %N",
@@ -148,6 +149,7 @@ def main(words: Sequence[str]) -> int:
     given, operands = _GRAMMAR.read(words)
     if operands:
         raise InvalidInput(f"{operands[0]!r} is a stray argument.")
+    given = from_environment(_GRAMMAR, {"SINFO_PARTITION": "partition"}) | given
     columns = _columns(given)
     with connect(given) as client:
         partitions, nodes = client.island().partitions, _chosen(client.nodes(), given)

@@ -14,6 +14,7 @@ from ccs.compat.slurm.island import connect
 from ccs.compat.slurm.jobs import MIN_JOB_AGE, NULL, Job
 from ccs.compat.slurm.layout import Field
 from ccs.compat.slurm.notation import format_duration, format_instant, parse_number
+from ccs.compat.slurm.options import from_environment
 from ccs.compat.slurm.selection import chosen, find, folded, only_user
 from ccs.model.errors import InvalidInput, NotFound
 from ccs.model.hosts import fold_hosts
@@ -22,12 +23,20 @@ _GRAMMAR = Grammar(
     """A,account= h,noheader i,iterate= j,jobs|job? l,long M,clusters|cluster= n,name= O,Format=
     o,format= p,partition= q,qos= r,array R,reservation= S,sort= t,states= u,user|users=
     w,nodelist|nodes= me only-job-state start""",
-    quietly="a,all hide local noconvert array-unique P,priority v,verbose",
+    quietly="a,all hide local noconvert array-unique P,priority v,verbose federation sibling",
 )
 _FORMATS = {
     "start": "%.18i %.9P %.8j %.8u %.2t %.19S %.6D %20Y %R",
     "long": "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R",
     "only-job-state": "%.18i %.2t",
+}
+_VARIABLES = {
+    **{
+        f"SQUEUE_{name.upper()}": name for name in ("account", "partition", "qos", "sort", "states")
+    },
+    "SQUEUE_NAMES": "name",
+    "SQUEUE_USERS": "user",
+    "SQUEUE_ARRAY": "array",
 }
 _USUAL = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R"
 
@@ -101,9 +110,7 @@ def main(words: Sequence[str]) -> int:
     if operands and "jobs" not in given:
         raise InvalidInput(f"{operands[0]!r} is a stray argument. For a job, write -j ID.")
     ids = list(filter(None, [given.get("jobs"), *operands]))  # -j's value may stand apart.
-    for name in ("states", "sort", "partition", "account"):
-        if value := os.environ.get(f"SQUEUE_{name.upper()}"):
-            given.setdefault(name, value)
+    given = from_environment(_GRAMMAR, _VARIABLES) | given
     given.setdefault("states", "PD" if "start" in given else "PD,R")
     columns = _columns(given)
     pause = parse_number(given["iterate"]) if "iterate" in given else 0

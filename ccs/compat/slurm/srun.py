@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cache
 
 import ccs
+from ccs.client.command import own_environment
 from ccs.client.results import Record
 from ccs.client.tasks import Task
 from ccs.compat.slurm import mpi
@@ -17,12 +18,19 @@ from ccs.compat.slurm.enter import Seat, allocation_variables
 from ccs.compat.slurm.island import connect_for_long
 from ccs.compat.slurm.ledger import Ledger
 from ccs.compat.slurm.notation import format_counts, parse_number
-from ccs.compat.slurm.options import SRUN, from_environment, overridden, vet
+from ccs.compat.slurm.options import (
+    SRUN,
+    SRUN_VARIABLES,
+    STEP_VARIABLES,
+    from_environment,
+    overridden,
+    vet,
+)
 from ccs.compat.slurm.request import exported
 from ccs.compat.slurm.shape import gpus_asked, named_hosts, node_range, read
 from ccs.compat.slurm.steps import Room, Step, ranked
 from ccs.model.errors import InvalidInput, Refused
-from ccs.model.hosts import fold_hosts
+from ccs.model.hosts import fold_hosts, fold_in_order
 
 _OF_ONE_TASK = ("SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID", "SLURM_GTIDS")
 _OF_THE_JOB = {"time", "nodes", "nodelist", "nodefile", "exclude", "gpus", "gres", "gpus-per-node"}
@@ -40,6 +48,7 @@ def main(words: Sequence[str]) -> int:
         raise InvalidInput("No command given to execute.")
     if ":" in command:
         raise InvalidInput("ccs has no heterogeneous steps. Start an srun for each part.")
+    given = overridden(from_environment(SRUN, STEP_VARIABLES), given)
     # Not SLURM_JOB_ID, which may be that of a real Slurm around this island.
     id = given.get("jobid") or os.environ.get("CCS_JOB_ID")
     with connect_for_long(given, start=not id) as client:
@@ -49,7 +58,8 @@ def main(words: Sequence[str]) -> int:
         if "overcommit" in given:
             raise InvalidInput("--overcommit cannot be honoured for a job: use it under salloc.")
         # Under a real Slurm, these variables describe its job, and ask nothing of ours.
-        asked = overridden({} if "SLURM_JOB_ID" in os.environ else from_environment("SLURM"), given)
+        variables = {} if "SLURM_JOB_ID" in os.environ else SRUN_VARIABLES
+        asked = overridden(from_environment(SRUN, variables), given)
         with Allocation(client, {"job-name": os.path.basename(command[0])} | asked) as allocation:
             os.environ.update(allocation.variables())
             own = {name: given[name] for name in given.keys() - _OF_THE_JOB}
@@ -80,7 +90,8 @@ def _run_step(client: "ccs.Client", job: Record, given: Given, command: list[str
     shared |= {"SLURM_JOB_NAME": job.name, "SLURM_JOB_USER": job.user}
     shared |= dict.fromkeys(("SLURM_STEP_ID", "SLURM_STEPID"), str(id))
     added, everything = exported(given)
-    kept = {k: v for k, v in os.environ.items() if everything or k.startswith(("SLURM", "CCS_"))}
+    own = {os.fsdecode(name): os.fsdecode(value) for name, value in own_environment().items()}
+    kept = {k: v for k, v in own.items() if everything or k.startswith(("SLURM", "CCS_"))}
     tasks = list(_tasks(taken, rooms, step, given))
     library = mpi.library_of(command[0]) if len(tasks) > 1 else None
     if given.get("mpi", "" if library else "none") != "none":
@@ -139,7 +150,7 @@ def _tasks(
         **dict.fromkeys(("NTASKS", "NPROCS", "STEP_NUM_TASKS"), len(ranks)),
         **dict.fromkeys(("NNODES", "STEP_NUM_NODES"), len(counts)),
         **dict.fromkeys(("TASKS_PER_NODE", "STEP_TASKS_PER_NODE"), format_counts(counts.values())),
-        "STEP_NODELIST": fold_hosts(counts),
+        "STEP_NODELIST": fold_in_order(counts),
     }
     if "cpus-per-task" in given:
         common["CPUS_PER_TASK"] = step.cpus_per_task
@@ -155,5 +166,5 @@ def _tasks(
         gpus, each = taken[node][1], step.gpus_per_task
         if gpus := gpus[local * each : (local + 1) * each] if each else gpus:
             env["CCS_GPU_PLACES"] = ",".join(str(place + 1) for place in gpus)
-        is_fed = int(source) == rank if source.isdecimal() else source != "none"
+        is_fed = source == str(rank) if source.isdecimal() else source != "none"
         yield Task(node, env=env | {"SLURMD_NODENAME": node}, stdin=is_fed)

@@ -29,6 +29,8 @@ def read(lines: Lines, source: Source) -> Iterator[Job]:
             f"{source.path}, line {numbers[error.lineno - 1]}: {error.msg}. "
             "Save the history again, as one file, with `ccs ls --all --json`."
         ) from error
+    except (ValueError, RecursionError):
+        raise InvalidInput(f"{source.path} is not the output of `ccs ls --all --json`.") from None
     return jobs_of(records, source.remarks)
 
 

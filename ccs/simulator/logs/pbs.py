@@ -10,7 +10,7 @@ from ccs.simulator.logs.source import Lines, Source
 from ccs.simulator.workload import UNKNOWN, Fate, Job
 
 _RECORD = re.compile(r"\s*\d\d/\d\d/\d{4} [\d:.]+;(\w);([^;]*);?(.*)")
-_PAIR = re.compile(r"""([\w.]+)=("[^"]*"|'[^']*'|\S*)""")
+_PAIR = re.compile(r"""(?<![\w.])([\w.]+)=("[^"]*"|'[^']*'|\S*)""")
 _ASKED = "Resource_List."
 
 

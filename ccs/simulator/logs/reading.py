@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Final, NamedTuple
 
 from ccs.model.errors import InvalidInput
-from ccs.model.limits import MAX_DURATION
+from ccs.model.limits import MAX_COUNT, MAX_DURATION, MAX_MEMORY_MIB
 from ccs.model.notation import listing
 from ccs.simulator.logs import history, pbs, sacct, swf
 from ccs.simulator.logs.source import Lines, Source
@@ -68,6 +68,10 @@ def _cleaned(logged: Iterable[Job], remarks: Remarks) -> Iterator[Job]:
             remarks.skip(job.id, "no run time")
         elif job.cpus <= 0:
             remarks.skip(job.id, "no processors")
+        elif max(job.cpus, job.nodes, job.gpus) > MAX_COUNT or job.memory_mib > MAX_MEMORY_MIB:
+            remarks.skip(job.id, "more resources than any machine has")
+        elif min(job.nodes, job.gpus, job.memory_mib) < 0:
+            remarks.skip(job.id, "a negative amount of a resource")
         elif not 0 <= job.submit < _LAST_SUBMIT:
             remarks.skip(job.id, "no time of submit")
         elif job.run > MAX_DURATION:

@@ -1,6 +1,7 @@
 """Slurm's `sacct --parsable2`, with any choice and order of columns."""
 
 import csv
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from typing import Final
@@ -29,7 +30,7 @@ _UNFINISHED: Final = ("PENDING", "RUNNING", "SUSPENDED")
 _MULTILINE: Final = {"jobname", "submitline", "comment", "admincomment", "systemcomment", "extra"}
 _FREE_TEXT: Final = _MULTILINE | {"constraints", "workdir", "stdout", "stderr"}
 _FORMS: Final = {
-    name: form
+    name: re.compile(form)
     for names, form in (
         ("jobid jobidraw", r"\d[^|]*"),
         ("submit eligible start end", r"\d{4}[-\d:T ]+|Unknown|None"),
@@ -42,6 +43,8 @@ _FORMS: Final = {
     )
     for name in names.split()
 }
+_ONE_CELL = re.compile("[^|]*")
+_MAX_ROW_CHARACTERS: Final = 128 * 1024
 _HEADER = re.compile(r'(?:^|[|,;\t])[ "]*Job[ _]?ID(?:Raw)?[ "]*(?:[|,;\t]|$)', re.IGNORECASE)
 _TIME_OF_DAY = re.compile(r"\d:\d\d")
 _ARRAY = re.compile(r"(\d+)_\[([-\d,:]+)(?:%\d+)?\]")
@@ -87,20 +90,36 @@ class _Header:
                 raise InvalidInput(
                     f"{source.path} lacks the column {column}. Export it with\n  {EXPORT}"
                 )
-        forms = (".*?" if name in _FREE_TEXT else _FORMS.get(name, "[^|]*") for name in self.names)
-        self._aligned = re.compile(r"\|".join(f"({form})" for form in forms))
 
     def split(self, line: str) -> list[str]:
         if self._quoted:
-            return next(csv.reader([line[: csv.field_size_limit()]], delimiter=self.delimiter))
+            return next(csv.reader([line[:_MAX_ROW_CHARACTERS]], delimiter=self.delimiter))
         return line.split("|")
 
     def row(self, cells: Sequence[str]) -> Row | None:
-        if len(cells) > len(self.names) and (match := self._aligned.fullmatch("|".join(cells))):
-            cells = match.groups()
+        if len(cells) > len(self.names):
+            cells = self._realigned(cells) or cells
         if len(cells) != len(self.names):
             return None
         return dict(zip(self.names, map(str.strip, cells), strict=True))
+
+    def _realigned(self, cells: Sequence[str]) -> Sequence[str]:
+        """With the surplus cells in columns of free text, if that gives each other one its form."""
+        surplus = len(cells) - len(self.names)
+        # By how many surplus cells they have taken in: where the columns so far begin.
+        ways: dict[int, tuple[int, ...]] = {0: ()}
+        for place, name in enumerate(self.names):
+            if name in _FREE_TEXT:
+                least = min(ways)
+                ways = dict.fromkeys(range(least, surplus + 1), (*ways[least], place + least))
+            else:
+                form = _FORMS.get(name, _ONE_CELL)
+                fitting = (taken for taken in ways if form.fullmatch(cells[place + taken]))
+                ways = {taken: (*ways[taken], place + taken) for taken in fitting}
+            if not ways:
+                return cells
+        bounds = itertools.pairwise([*ways.get(surplus, ()), len(cells)])
+        return ["|".join(cells[start:end]) for start, end in bounds]
 
     def is_open(self, cells: Sequence[str]) -> bool:
         """Whether these break off in a field that may go on in the next line."""
@@ -125,7 +144,7 @@ def _rows(lines: Lines, source: Source) -> Iterator[tuple[int, Row]]:
             cells, begun = header.split(text), ""
             if row := header.row(cells):
                 yield first, row
-            elif header.is_open(cells):
+            elif header.is_open(cells) and len(text) < _MAX_ROW_CHARACTERS:
                 begun = text
             elif not header.is_overflow(cells):
                 source.broken(first, f"it has {len(cells)} fields, not {len(header.names)}")

@@ -50,7 +50,7 @@ def read(lines: Lines, source: Source) -> Iterator[Job]:
             run=run,
             estimate=estimate,
             cpus=cpus,
-            memory_mib=min(math.ceil(max(memory_kib, 0) * max(cpus, 0) / 1024), 2**53),
+            memory_mib=math.ceil(max(memory_kib, 0) * max(cpus, 0) / 1024),
             logged_wait=max(wait, UNKNOWN),
         )
 

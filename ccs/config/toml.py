@@ -1,6 +1,7 @@
-"""Writes an island's config. It needs so little of TOML that a dependency would not pay."""
+"""Writes configs. They need so little of TOML that a dependency would not pay."""
 
 import json
+import re
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
@@ -23,14 +24,18 @@ def _pairs(table: Mapping[str, Any]) -> str:
 
 
 def _pair(key: str, value: object) -> str:
-    return f"{key if key.isascii() and key.isidentifier() else _value(key)} = {_value(value)}"
+    return f"{as_key(key)} = {as_value(value)}"
 
 
-def _value(value: object) -> str:
+def as_key(key: str) -> str:
+    return key if re.fullmatch(r"[\w-]+", key, re.ASCII) else as_value(key)
+
+
+def as_value(value: object) -> str:
     if isinstance(value, dict):
         return "{" + ", ".join(_pair(*item) for item in value.items() if item[1] is not None) + "}"
     if isinstance(value, datetime):
         return value.isoformat()
-    if isinstance(value, list):
-        return "[" + ", ".join(map(_value, value)) + "]"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(as_value, value)) + "]"
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
