@@ -1,5 +1,6 @@
 """The chart of `ccs plan`. Its shapes say everything, and colour only says it again."""
 
+import bisect
 import itertools
 import math
 from collections import Counter
@@ -73,7 +74,7 @@ def draw(
     margin = min(max(8, *(width_of(_row_name(row)) for row in sketch)), max(8, width // 4))
     columns = max(10, width - margin - 3)
     window = Window(plan.now, until, columns) if until else Window.showing(plan, columns)
-    bars = [bar for bar in plan.bars if bar.start - bar.lead < window.end]
+    bars = _without_seams([it for it in plan.bars if it.start - it.lead < window.end], window)
     rows = lay_out(bars, nodes, window, room)
 
     chart = _Chart(window, bars, margin)
@@ -89,6 +90,24 @@ def draw(
         if plain:
             line.plain = line.plain.translate(_ASCII)
     return lines
+
+
+def _without_seams(bars: Sequence[Bar], window: Window) -> list[Bar]:
+    """Rounding would make a free column of the seconds between one job's end and the next start."""
+    starts: dict[str, list[datetime]] = {}
+    for bar in sorted(bars, key=lambda bar: bar.start):
+        for part in bar.parts:
+            for node in part.nodes:
+                starts.setdefault(node, []).append(bar.start)
+
+    def joined(bar: Bar) -> Bar:
+        on_its_node = starts[bar.parts[0].nodes[0]] if bar.parts and bar.parts[0].nodes else []
+        place = bisect.bisect_left(on_its_node, bar.end)
+        following = on_its_node[place : place + 1]
+        is_close = following and following[0] - bar.end < window.step
+        return replace(bar, end=following[0]) if is_close else bar
+
+    return [joined(bar) for bar in bars]
 
 
 class _Chart:
@@ -128,12 +147,11 @@ class _Chart:
         """True to scale, which lanes are not: there a small job still fills one."""
         total, window = sum(node.cpus for node in nodes), self._window
         used = [0.0] * window.columns
-        step = (window.end - window.start) / window.columns
         for bar in self._bars.values():
             if bar.inside is None and bar.firmness is not Firmness.BACKGROUND:
                 cpus = sum(part.cpus * len(part.nodes) for part in bar.parts)
                 for column in window.span(bar):
-                    used[column] += cpus * min(1, (bar.end - bar.start) / step)
+                    used[column] += cpus * min(1, (bar.end - bar.start) / window.step)
         top = len(_LEVELS) - 1
         levels = "".join(_LEVELS[min(top, math.ceil(cpus / total * top))] for cpus in used)
         return self.line(Text("CPU use", "dim"), Text(levels, "dim"), edge="└")

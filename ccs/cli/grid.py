@@ -37,6 +37,10 @@ class Window:
         span = max(min(last, limit) - plan.now, _SHORTEST_WINDOW)
         return cls(plan.now, plan.now + span * (1 if plan.omitted else 1.04), columns)
 
+    @property
+    def step(self) -> timedelta:
+        return (self.end - self.start) / self.columns
+
     def column(self, time: datetime) -> int:
         return round((time - self.start) / (self.end - self.start) * self.columns)
 

@@ -81,9 +81,10 @@ def _home(home: Home) -> Iterator[Finding]:
 
 
 def _sqlite(home: Home) -> Finding:
-    if sqlite3.sqlite_version_info < (3, 24):
+    # Older ones bind only 999 values, and a call may name 1,000 ids.
+    if sqlite3.sqlite_version_info < (3, 32):
         text = f"SQLite {sqlite3.sqlite_version} is too old for the store."
-        return Finding("sqlite", "problem", text, "Use a Python that has SQLite 3.24 or newer.")
+        return Finding("sqlite", "problem", text, "Use a Python that has SQLite 3.32 or newer.")
     journal = "rollback journal" if home.on_network_filesystem else "write-ahead log"
     return Finding("sqlite", "ok", f"{sqlite3.sqlite_version}, with a {journal}")
 

@@ -10,8 +10,6 @@ import psutil
 
 from ccs.client import daemons, settings
 from ccs.client.readiness import wait_until_ready
-from ccs.client.settings import read_config as read_config
-from ccs.client.settings import remember_config as remember_config
 from ccs.config.home import Home, write_atomically
 from ccs.config.locks import StartMutex, holder, holders
 from ccs.config.owner import own_name

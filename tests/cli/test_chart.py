@@ -106,3 +106,9 @@ def test_in_a_row_of_many_nodes_an_array_is_one_bar():
         for n in range(1, 201)
     ]
     assert "│7 sweep███" in chart(bars, 200)[2]
+
+
+def test_the_grace_between_two_jobs_is_not_drawn_as_free():
+    bars = [bar(1, "", "running", (0, 30.9), ("n1",)), bar(2, "", "ordinary", (31.4, 60), ("n1",))]
+    _, _, row, use, *_ = chart(bars, 1, minutes=120)
+    assert ("█2░" in row, use.count("█")) == (True, 30)

@@ -10,13 +10,13 @@ from pathlib import Path
 
 import pytest
 
-from tests.cluster.guide import Reader
 from tests.cluster.hosts import Network, can_be_made
+from tests.docs.pages import ROOT, page
+from tests.docs.reader import Reader
 from tests.harness import wait_for
 from tests.needs import need
 from tests.peers.postgres import running_postgres
 
-DOCS = Path(__file__).parents[2] / "docs"
 HOSTS = ("db", "head1", "head2", "n1", "n2", "n3", "login")
 
 
@@ -43,9 +43,19 @@ def test_the_guide_leads_to_a_cluster_that_survives_its_drills(
 ):
     alice, bob = unix_users
     for user in unix_users:
-        shutil.copy(DOCS / "examples" / "allreduce.c", user.pw_dir)
-    names = {"alice": alice.pw_name, "bob": bob.pw_name, "postgres": "root"}
-    reader = Reader(DOCS / "cluster.md", network, names)
+        shutil.copy(ROOT / "docs/examples/allreduce.c", user.pw_dir)
+    names = {"alice": alice.pw_name, "bob": bob.pw_name}
+    invitations = [""]
+
+    def type_in(step):
+        command = step.command.replace("CCS_INVITATION=…", invitations[-1])
+        result = network.run(names.get(step.user, "root"), step.host, f"exec 2>&1\n{command}")
+        invitations.extend(re.findall(r"^CCS_INVITATION=\S+", result.stdout, re.M))
+        for shown, real in names.items():
+            result.stdout = result.stdout.replace(real, shown)
+        return result
+
+    reader = Reader(page("docs/cluster.md"), type_in)
 
     def records():
         listed = network.run(bob.pw_name, "login", "ccs ls --all --json").stdout
