@@ -95,16 +95,12 @@ def on_clock(cycle: Cycle, due: Iterable[int]) -> None:
         if request := plan.requests.get(id):
             cycle.decisions.changed[id] = request
             _keep_appointment(cycle, request)
-    for end, id in list(plan.ends.irange(maximum=(now, 0))) if _is_late(plan, now) else ():
+    for end, id in plan.ending_before(now):
         _overstay(cycle, plan.requests[id], end)
     if plan.away and (over := plan.away.keys() - under_maintenance(plan)):
         reason = min(plan.away.pop(name) for name in over)
         nodes.on_nodes_down(cycle, NodesDown(tuple(over), reason))
     launch_ready(cycle)
-
-
-def _is_late(plan: Plan, now: Instant) -> bool:
-    return bool(plan.ends) and plan.ends[0][0] < now
 
 
 def watch_idleness(cycle: Cycle) -> None:

@@ -11,16 +11,18 @@ from typing import TypeAlias
 
 from ccs.engine.applications import Admission, Declined, Rebooking, Restart, Round
 from ccs.engine.cycle import Cycle
+from ccs.engine.proposal import propose, starting
 from ccs.model.request import Request
 from ccs.model.schedule import Booking, Conflict, Schedule, Verdict
 from ccs.model.slot import Slot
 from ccs.model.states import State
 from ccs.model.time import Instant
 from ccs.planner.background import idle_slots
+from ccs.planner.grants import grant_promises
 from ccs.planner.order import best_order, order_of
 from ccs.planner.plan import Plan
 from ccs.planner.policies import Policy, TriesOrders
-from ccs.planner.promises import Repair, grant_promises, is_open
+from ccs.planner.promises import Repair
 from ccs.planner.replan import Pass
 
 Verify: TypeAlias = Callable[[Schedule], Verdict]
@@ -62,7 +64,7 @@ class Negotiation:
         plan, now = self._plan, self._cycle.now
         while True:
             try:
-                agreement = Agreement(self._replan(last_pass), _due(plan, now))
+                agreement = Agreement(self._replan(last_pass), starting(plan, now))
                 if plan.background:
                     agreement.borrowers = idle_slots(plan, now)
                 schedule = agreement.schedule = self._schedule(agreement)
@@ -87,7 +89,9 @@ class Negotiation:
             replan = last_pass
         else:
             plan.release_ordinary()
-            self._book_applications(Repair(plan, now, self._only) if damaged else None)
+            self._renewed = set()
+            if damaged or cycle.admissions or cycle.rebookings:
+                self._book_applications(Repair(plan, now, self._only) if damaged else None)
             if self._tries_orders and self._only is None:
                 order = best_order(plan, self._tries_orders, now, lift)
             # One that goes first may be held up by a promise that moves only after its turn.
@@ -107,7 +111,6 @@ class Negotiation:
     def _book_applications(self, repair: Repair | None) -> None:
         """In the order of their rights: force, promises kept, losses made good, and what is new."""
         admissions, rebookings = self._cycle.admissions, self._rebookings()
-        self._renewed = set()
         push = self._round < _MOST_ROUNDS
         round = Round(self._plan, self._cycle.now, push, self._only, self._renewed)
         forced = [it for it in admissions if it.force]
@@ -150,26 +153,15 @@ class Negotiation:
     def _schedule(self, agreement: Agreement) -> Schedule:
         """What starts now, and what is newly promised or has moved."""
         cycle, plan, mapping = self._cycle, self._plan, self._cycle.decisions.mapping
-        rebooked = {
-            it.request.id: it.booking(plan.booked[it.request.id].slot) for it in self._rebookings()
-        }
-        running = list((cycle.facts | rebooked).values())
-        schedule = Schedule(list(mapping.released), running, mapping.down)
-        void = {*self._displaced, *(request.id for request in self._applicants())}
-        # Slots that only move up keep their old nodes until they have new ones. Others cannot.
-        only_up = not (void or cycle.damage or rebooked)
-        starting = {request.id: request for request in agreement.starts}
-        for id, request in (plan.touched | starting).items():
-            is_shown = id in plan.firm or id in starting
-            if not (is_shown or request.promise is not None) or request.state is State.RUNNING:
-                continue
-            slot = plan.booked[id].slot if is_shown else None
-            old = request.slot if request.promise is not None else None
-            changed = slot != old or id in void
-            if old and changed and not only_up:
-                schedule.released.append(id)
-            if slot and (changed or id in starting):
-                schedule.bookings.append(_proposal(plan, request, slot, id in starting))
+        running, void = dict(cycle.facts), set(self._displaced)
+        rebookings = self._rebookings() if cycle.rebookings else ()
+        for it in rebookings:
+            running[it.request.id] = it.booking(plan.booked[it.request.id].slot)
+        if cycle.admissions:
+            void.update(request.id for request in self._applicants())
+        schedule = Schedule(mapping.released.copy(), list(running.values()), mapping.down)
+        only_up = not (void or cycle.damage or rebookings)
+        propose(schedule, plan, agreement.starts, void, only_up)
         for job, (slot, host) in agreement.borrowers.items():
             schedule.bookings.append(Booking.of(job, slot, True)._replace(inside=host))
         return schedule
@@ -223,36 +215,9 @@ class Negotiation:
                 raise Declined(culprit.request, culprit.refusal())
 
 
-def _proposal(plan: Plan, request: Request, slot: Slot, starts: bool) -> Booking:
-    booking = Booking.of(request, slot, starts)
-    if deploy := request.terms.deploy:
-        ready = frozenset(name for name, node in plan.nodes.items() if node.deployed == deploy)
-        return booking._replace(prefer=ready)
-    return booking
-
-
 def _bound_its_like(plan: Plan, request: Request, conflict: Conflict) -> None:
     """They would meet the same conflict, one round after another."""
     want = plan.wants.get(request.id)
     for id in plan.wants.of_all_with(want):
         if id not in plan.bounds and plan.requests[id].promise is None:
             plan.bounds[id] = conflict._replace(id=id)
-
-
-def _due(plan: Plan, now: Instant) -> list[Request]:
-    """The requests that start now. One waits if work that ends just now is not yet gone."""
-    booked = plan.booked
-    due = plan.firm_starts.at(now) + plan.ordinary_starts.at(now)
-    if not due:
-        return []
-    lingering = plan.ends.irange(maximum=(now + 1, 0))
-    in_use = {profile for _, id in lingering for profile, _ in booked[id].claims}
-    starts: dict[int, Request] = {}
-    for request in sorted(due, key=lambda request: request.id):
-        inside = request.terms.inside
-        if inside and inside not in starts and not is_open(plan.requests[inside]):
-            continue
-        contested = any(profile in in_use for profile, _ in booked[request.id].claims)
-        if not contested and not plan.has_parents(request):
-            starts[request.id] = request
-    return list(starts.values())

@@ -2,10 +2,16 @@ cimport cython
 
 from ccs.planner.booked cimport Booked, Move
 from ccs.planner.plan cimport Plan
+from ccs.planner.profile cimport i64
 
-cdef object _RUNNING, _BLOCKED
+cdef i64 FOREVER
+cdef object BLOCKED, PLANNED, RUNNING
 
 
-@cython.locals(booked=Booked, renewed=set, moved=dict)
+@cython.locals(plan=Plan, placements=dict, bookings=dict)
+cpdef void settle(cycle, agreement, newcomers)
+@cython.locals(booked=Booked, renewed=set, moved=dict, now=i64, was=i64)
 cdef void _take_slots(cycle, Plan plan, agreement, list arrivals)
-cdef Move _move(now, old, new, lead, list arrivals)
+@cython.locals(move=Move, lead=i64)
+cdef void _record_move(Plan plan, request, i64 now, i64 old, i64 new, list arrivals)
+cdef void _keep_promise(cycle, request, cause)

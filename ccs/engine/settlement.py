@@ -14,7 +14,7 @@ from ccs.model.history import Happening
 from ccs.model.request import Request
 from ccs.model.schedule import Booking
 from ccs.model.slot import Placement, Size, Slot
-from ccs.model.states import State
+from ccs.model.states import BLOCKED, PLANNED, RUNNING
 from ccs.model.time import FOREVER, Instant, stamp
 from ccs.planner.background import needed_at
 from ccs.planner.booked import Move
@@ -24,7 +24,6 @@ from ccs.planner.search import fixed_start, overhead, want_of
 from ccs.planner.want import Choice
 
 _MOST_OVERTAKERS = 20
-_RUNNING, _BLOCKED = State.RUNNING, State.BLOCKED  # A member of an enum is slow to look up.
 
 _Arrival: TypeAlias = tuple[Instant, int]
 """The start and the id of a newcomer."""
@@ -33,7 +32,8 @@ _Arrival: TypeAlias = tuple[Instant, int]
 def settle(cycle: Cycle, agreement: Agreement, newcomers: Iterable[int]) -> None:
     """`newcomers` have arrived or changed since all ordinary slots were last up to date."""
     plan, decisions = cycle.plan, cycle.decisions
-    arrivals = sorted([(plan.booked[id].start, id) for id in newcomers if id in plan.booked])
+    arrivals = [(plan.booked[id].start, id) for id in newcomers if id in plan.booked]
+    arrivals.sort()
     _take_slots(cycle, plan, agreement, arrivals)
 
     placements = agreement.verdict.placements
@@ -51,10 +51,12 @@ def settle(cycle: Cycle, agreement: Agreement, newcomers: Iterable[int]) -> None
     for id in bookings | placements:
         request = decisions.changed[id] = plan.requests[id]
         assert request.slot is not None
-        if request.state is not State.RUNNING:
+        if request.state is not RUNNING:
             request.placement = placements.get(id, ())
-        running = id in bookings and bookings[id].running
-        bookings[id] = Booking.of(request, request.slot, running, request.placement)
+        booking = bookings.get(id)
+        if booking is None or booking.running or request.placement or booking.prefer:
+            running = booking is not None and booking.running
+            bookings[id] = Booking.of(request, request.slot, running, request.placement)
     decisions.mapping = agreement.schedule
     decisions.mapping.bookings = list(bookings.values())
     for request in agreement.starts:
@@ -66,7 +68,7 @@ def launch_and_evict(cycle: Cycle) -> Instant:
     plan, now, planning = cycle.plan, cycle.now, cycle.plan.island.planning
     next_eviction = FOREVER
     if plan.squatters:
-        begun = [r for r in cycle.decisions.changed.values() if r.state is State.RUNNING]
+        begun = [r for r in cycle.decisions.changed.values() if r.state is RUNNING]
         for id, needed in needed_at(plan, now, begun).items():
             job = plan.squatters[id]
             if job.slot is None or needed >= job.slot.end:
@@ -86,29 +88,27 @@ def launch_and_evict(cycle: Cycle) -> Instant:
 def _take_slots(cycle: Cycle, plan: Plan, agreement: Agreement, arrivals: list[_Arrival]) -> None:
     renewed, moved, now = agreement.renewed, cycle.decisions.moved, cycle.now
     for id, request in plan.touched.items():
-        if request.state is _RUNNING:
+        if (state := request.state) is RUNNING:
             continue
-        if id in renewed:
+        if renewed and id in renewed:
             request.promise = None
         if (booked := plan.booked.get(id)) is None:
             _block(cycle, request, agreement.replan.blocked[id])
         else:
             old, slot = request.slot, booked.slot
-            request.slot = slot
+            request.slot, was = slot, FOREVER if old is None else old.start
             if old is None or old.shares is not slot.shares:
                 request.size = Size.of(slot.shares)
-            if slot != old:
+            if was != booked.start or slot != old:
                 moved[id] = request
             if id not in plan.wants.shapes and (
                 request.terms.is_diffuse or request.terms.restartable
             ):
                 _take_duration(cycle, request, old, slot)
-            if request.state is _BLOCKED:
+            if state is BLOCKED:
                 _unblock(cycle, request, slot)
-            elif old and old.start != slot.start and request.promise is None:
-                plan.moves[id] = _move(
-                    now, old.start, booked.start, request.progress.lead, arrivals
-                )
+            elif old is not None and was != booked.start and request.promise is None:
+                _record_move(plan, request, now, was, booked.start, arrivals)
         if id in plan.firm or request.promise is not None:
             _keep_promise(cycle, request, agreement.displaced.get(id) or cycle.damage)
     plan.touched.clear()
@@ -117,16 +117,21 @@ def _take_slots(cycle: Cycle, plan: Plan, agreement: Agreement, arrivals: list[_
             request.size = Size.of(request.slot.shares)
 
 
-def _move(now: Instant, old: Instant, new: Instant, lead: int, arrivals: list[_Arrival]) -> Move:
+def _record_move(
+    plan: Plan, request: Request, now: Instant, old: Instant, new: Instant, arrivals: list[_Arrival]
+) -> None:
     overtakers: tuple[int, ...] = ()
     if arrivals and new > old:
         ahead = min(bisect_left(arrivals, (new, 0)), _MOST_OVERTAKERS)
         overtakers = tuple([id for _, id in arrivals[:ahead]])
-    return Move(now, old + lead, new + lead, overtakers)
+    if (move := plan.moves.get(request.id)) is None:
+        move = plan.moves[request.id] = Move()
+    lead = request.progress.lead
+    move.record(now, old + lead, new + lead, overtakers)
 
 
 def _unblock(cycle: Cycle, request: Request, slot: Slot) -> None:
-    request.become(State.PLANNED)
+    request.become(PLANNED)
     start = stamp(slot.start + request.progress.lead)
     cycle.note(request, Happening.PLANNED, f"Planned for {start}.")
 
@@ -146,8 +151,8 @@ def _take_duration(cycle: Cycle, request: Request, old: Slot | None, slot: Slot)
 
 
 def _block(cycle: Cycle, request: Request, reason: str) -> None:
-    if request.state is not State.BLOCKED or request.reason != reason:
-        request.become(State.BLOCKED, reason)
+    if request.state is not BLOCKED or request.reason != reason:
+        request.become(BLOCKED, reason)
         request.slot, request.placement = None, ()
         cycle.note(request, Happening.BLOCKED, f"Blocked: {reason}.")
 

@@ -7,6 +7,8 @@ from ccs.model.request import Request
 from ccs.model.slot import Placement, Slot
 from ccs.model.time import Instant
 
+_NONE: frozenset[str] = frozenset()
+
 
 class Booking(NamedTuple):
     """A firm slot, as the mapper sees it."""
@@ -38,9 +40,10 @@ class Booking(NamedTuple):
     ) -> "Booking":
         terms, demand = request.terms, request.terms.demand
         # Running work that has been given other nodes is no longer bound to those that it named.
-        on = frozenset() if request.started is not None else demand.on
-        where = request.within, on, demand.exclude, placement
-        return cls(request.id, demand.partition or "", slot, running, *where, terms.background)
+        on = _NONE if request.started is not None else demand.on
+        what = request.id, demand.partition or "", slot, running
+        where = request.within, on, demand.exclude, placement, terms.background, _NONE
+        return tuple.__new__(cls, what + where)  # Twice as fast as the constructor.
 
 
 @dataclass(slots=True)

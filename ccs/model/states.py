@@ -25,6 +25,9 @@ class State(StrEnum):
         return not TRANSITIONS[self]
 
 
+# For the planning cycle: Python 3.11 takes ten times as long to look one up in its class.
+HELD, BLOCKED, PLANNED, RUNNING = State.HELD, State.BLOCKED, State.PLANNED, State.RUNNING
+
 TRANSITIONS: Final[dict[State, frozenset[State]]] = {
     State.TENTATIVE: frozenset({State.PLANNED, State.BLOCKED, State.RUNNING, State.CANCELLED}),
     State.HELD: frozenset({State.PLANNED, State.FAILED, State.CANCELLED}),

@@ -50,6 +50,8 @@ class Balanced:
         self._has_news = False
         """Patience changes only when a job ends, so that a submit leaves the other slots alone."""
         self._patiences: dict[tuple[Size, Seconds], Seconds] = {}
+        self._urgencies: dict[_Kind, tuple[Seconds, float]] = {}
+        """The patience and the bulk of each kind of contender, since the last news."""
         self._lengths: dict[_Kind, float] = {}
         self._used: dict[str, float] = {}
         """Logarithms, halfway to each new one: of run times, and of the used part of the limit."""
@@ -76,18 +78,24 @@ class Balanced:
 
     def order(self, waiting: Sequence[W], now: Instant) -> Iterable[W]:
         """Who has run out of patience, oldest first; then the others, shortest first."""
-        contenders, rest = _oldest_of_each_user(waiting)
+        contenders, order = _oldest_of_each_user(waiting)
         if self._has_news:
             self._has_news = False
             self._patiences.clear()
+            self._urgencies.clear()
             work = sum(self._share(each.size) * each.duration for each in contenders)
             self._backlog = work * len(waiting) / max(len(contenders), 1)
 
         def urgency(request: W) -> float:
-            is_due = request.submitted + self.patience(request) <= now
-            return -math.inf if is_due else self._bulk(request)
+            kind = request.user, request.size, request.duration
+            if (known := self._urgencies.get(kind)) is None:
+                known = self._urgencies[kind] = self.patience(request), self._bulk(request)
+            return -math.inf if request.submitted + known[0] <= now else known[1]
 
-        return sorted(contenders, key=urgency) + rest
+        if len(self._urgencies) > _MOST_KINDS:
+            self._urgencies.clear()
+        order[:0] = sorted(contenders, key=urgency)
+        return order
 
     def patience(self, request: Waiting) -> Seconds:
         """About one pace, and more when many wait. The largest jobs get less: they wait longest."""
@@ -143,6 +151,7 @@ class BalancedFairShare(Balanced):
         used = {user: max(self._accounts.used(user, now), 0) + 1 for user in users}
         mean = sum(used.values()) / max(len(used), 1)
         self._excess = {user: 2 * amount / (amount + mean) for user, amount in used.items()}
+        self._urgencies.clear()
         return super().order(waiting, now) if self._pace else self._accounts.order(waiting, now)
 
     def patience(self, request: Waiting) -> Seconds:
@@ -168,7 +177,8 @@ def _oldest_of_each_user(waiting: Sequence[W]) -> tuple[list[W], list[W]]:
                 position = bisect_left(waiting, request.id, after, key=_BY_ID)
                 rest += waiting[after:position]
             after = position + 1
-        return contenders, rest + waiting[after:]
+        rest += islice(waiting, after, None)
+        return contenders, rest
     counts: dict[str, int] = {}
     for request in waiting:
         count = counts[request.user] = counts.get(request.user, 0) + 1

@@ -7,6 +7,7 @@ cdef i64 FOREVER
 
 @cython.final
 @cython.no_gc
+@cython.freelist(8)
 cdef class Booked:
     cdef readonly object slot
     cdef readonly i64 start, end
@@ -16,6 +17,8 @@ cdef class Booked:
     cpdef void take(self)
     @cython.locals(profile=Profile, amount=i64)
     cpdef void give_back(self)
+    @cython.locals(profile=Profile)
+    cpdef void clear_profiles(self)
 
 
 @cython.final
@@ -23,6 +26,8 @@ cdef class Booked:
 cdef class Move:
     cdef readonly i64 at, old, new
     cdef readonly tuple overtaken_by
+
+    cpdef void record(self, i64 at, i64 old, i64 new, tuple overtaken_by)
 
 
 @cython.final

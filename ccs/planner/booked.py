@@ -25,13 +25,18 @@ class Booked:
         for profile, amount in self.claims:
             profile.add(self.start, self.end, amount)
 
+    def clear_profiles(self) -> None:
+        """Of all other bookings, too."""
+        for profile, _ in self.claims:
+            profile.clear()
+
 
 class Move:
     """The last time that the start of an ordinary slot changed."""
 
     __slots__ = ("at", "new", "old", "overtaken_by")
 
-    def __init__(
+    def record(
         self, at: Instant, old: Instant, new: Instant, overtaken_by: tuple[int, ...]
     ) -> None:
         self.at = at
@@ -73,11 +78,11 @@ class Starts:
                 self._first = min(self._first, booked.start)
         return self._first
 
-    def at(self, now: Instant) -> list[Request]:
+    def at(self, now: Instant) -> list[int]:
         starting = []
         if self._first <= now:
-            for id, request in self._requests.items():
+            for id in self._requests:
                 booked = self._booked[id]
                 if booked.start == now:
-                    starting.append(request)
+                    starting.append(id)
         return starting

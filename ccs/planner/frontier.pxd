@@ -17,4 +17,6 @@ cdef class Frontier:
     cpdef earliest(self, i64 length, i64 after, i64 latest)
     cpdef bint has_room_now(self, i64 length, i64 now) except -1
     cpdef void reopen(self, i64 until)
+    @cython.locals(low=Py_ssize_t, high=Py_ssize_t, middle=Py_ssize_t, other=i64)
+    cdef Py_ssize_t _stair_above(self, i64 length) except -1
     cdef void _rule_out(self, Py_ssize_t stair, length, start)

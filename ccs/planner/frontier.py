@@ -4,8 +4,6 @@ Within a pass capacity only shrinks, so no request can start before an earlier o
 need and is no longer. Each search begins there, and so passes over little that another has seen.
 """
 
-from bisect import bisect_right
-
 from ccs.model.slot import Slot
 from ccs.model.time import FOREVER, Instant, Seconds
 from ccs.planner.need import Need
@@ -36,7 +34,7 @@ class Frontier:
             if slot is not None:
                 return slot
         self._since = max(self._since, after)
-        stair = bisect_right(self._lengths, length)
+        stair = self._stair_above(length)
         known = self._starts[stair - 1]
         slot = self._need.earliest(length, max(self._since, known), latest)
         start = latest + 1 if slot is None else slot.start
@@ -56,6 +54,17 @@ class Frontier:
         self._since = max(self._since, until)
         self._near = Frontier(self._need)
         self._too_long_now = FOREVER
+
+    def _stair_above(self, length: Seconds) -> int:
+        low, high = 0, len(self._lengths)
+        while low < high:
+            middle = (low + high) >> 1
+            other = self._lengths[middle]
+            if other <= length:
+                low = middle + 1
+            else:
+                high = middle
+        return low
 
     def _rule_out(self, stair: int, length: Seconds, start: Instant) -> None:
         if self._lengths[stair - 1] == length:

@@ -50,9 +50,9 @@ def _arranged(order: Iterable[Request], plan: Plan) -> list[Request]:
 
 def _parents_first(order: Iterable[Request], plan: Plan) -> list[Request]:
     """The same order, except that a request waits its turn until just after its last parent."""
+    order = order if type(order) is list else list(order)
     if not plan.dependants:
-        return list(order)
-    order = list(order)
+        return order
     unplaced = dict.fromkeys(plan.dependants, 0)
     for request in order:
         for id in (request.id, request.array_id):

@@ -4,15 +4,12 @@ An earliest slot would lie just ahead, where it stops every job that cannot end 
 could never be given to a shorter job that comes a minute later.
 """
 
-from itertools import pairwise
-
 from ccs.model.limits import HORIZON
 from ccs.model.request import Request
 from ccs.model.slot import Slot
 from ccs.model.time import FOREVER, Instant
 from ccs.planner.plan import Plan
-from ccs.planner.search import dependants_start, search, want_of
-from ccs.planner.want import Choice, Want
+from ccs.planner.search import search, want_of
 
 
 def due_at(plan: Plan, request: Request) -> Instant:
@@ -64,43 +61,3 @@ def search_patiently(
     due = due_at(plan, request)
     slot = right_now(plan, request, after, now, end_by) if after < due and after <= latest else None
     return slot or search(plan, request, max(after, due), latest, end_by)
-
-
-class Likes:
-    """Keeps the like jobs of each user in their order, through one pass.
-
-    A job that has had its turn can miss a gap that opens later in the pass, and its younger like
-    would take it. Their slots fit either of them, so the two exchange.
-    """
-
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
-        self._lines: dict[tuple[str, Want], list[Request]] = {}
-        self._last: list[Request] = []
-
-    def add(self, request: Request, now: Instant) -> None:
-        """It has just had its turn."""
-        plan, terms = self._plan, request.terms
-        if request.id not in plan.booked or request.id in plan.bounds or terms.parents:
-            return
-        want, is_ready = want_of(plan, request), (terms.not_before or 0) <= now
-        if is_ready and not isinstance(want, Choice) and can_be_deferred(plan, request):
-            self._last = self._lines.setdefault((request.user, want), [])
-            self._last.append(request)
-
-    def put_in_order(self, request: Request) -> None:
-        """Pass its slot on to the oldest of its like that would start later."""
-        plan, line = self._plan, self._last
-        if not line or line[-1] is not request:
-            return
-        for younger, elder in pairwise(reversed(line)):
-            if elder.id > younger.id or not (elder.id in plan.firm or elder.id in plan.ordinary):
-                return
-            early, late = plan.booked[younger.id].slot, plan.booked[elder.id].slot
-            held = younger.slot.start if younger.id in plan.firm and younger.slot else FOREVER
-            if not early.start < late.start <= held or late.end > dependants_start(plan, younger):
-                return
-            for each, slot in (elder, early), (younger, late):
-                firm = each.id in plan.firm
-                plan.release(each)
-                plan.book(each, slot, firm=firm)

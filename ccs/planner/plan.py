@@ -4,20 +4,20 @@ A request's own `slot` is the last one decided. What is booked here can differ w
 things, and `undo` goes back to what was decided.
 """
 
+from bisect import bisect_left, insort
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from operator import attrgetter
 
-from sortedcontainers import SortedKeyList, SortedList
-
 from ccs.model.machine import Island, NodeState
 from ccs.model.request import Request
 from ccs.model.schedule import Conflict
 from ccs.model.slot import Share, Size, Slot, nodes_of
-from ccs.model.states import State
+from ccs.model.states import BLOCKED, HELD, PLANNED, RUNNING
 from ccs.model.time import Instant, Seconds
 from ccs.planner.booked import Booked, Move, Starts
+from ccs.planner.line import Line
 from ccs.planner.pool import Claim
 from ccs.planner.quotas import Quotas
 from ccs.planner.space import Space
@@ -25,7 +25,6 @@ from ccs.planner.wants import Wants
 
 _BY_ID = attrgetter("id")
 _UP = NodeState()
-_RUNNING = State.RUNNING  # A member of an enum is slow to look up.
 
 
 class Plan:
@@ -46,18 +45,18 @@ class Plan:
         self.arrays: dict[int, dict[int, Request]] = {}
         self.dependants: dict[int, dict[int, Request]] = {}
         """By the id of a request or array: what comes after it, or runs inside it."""
-        self.waiting: SortedKeyList[Request, int] = SortedKeyList(key=_BY_ID)
+        self.waiting = Line()
         """Planned or blocked, oldest first."""
-        self.waiting_by_user: dict[str, SortedKeyList[Request, int]] = {}
+        self.waiting_by_user: dict[str, Line] = {}
         self.asking: dict[int, Request] = {}
         """Those waiting that asked for a promise."""
         self.has_priorities = any(partition.priority for partition in island.partitions)
-        self.ends: SortedList[tuple[Instant, int]] = SortedList()
-        """Of the slots of running work, with its id."""
+        self.ends: list[tuple[Instant, int]] = []
+        """Of the slots of running work, with its id, in order."""
         self.withheld: dict[int, Request] = {}
         self.lenders: dict[int, Request] = {}
         # Background jobs, waiting and running. They are in none of the above, and book nothing.
-        self.background: SortedKeyList[Request, int] = SortedKeyList(key=_BY_ID)
+        self.background = Line()
         self.squatters: dict[int, Request] = {}
 
         self.booked: dict[int, Booked] = {}
@@ -84,15 +83,16 @@ class Plan:
     def add(self, request: Request) -> None:
         id, terms = request.id, request.terms
         self.requests[id] = request
-        self.quotas.add(request)
+        if self.island.limits:
+            self.quotas.add(request)
         self.has_priorities |= bool(terms.priority)
         if request.array_id is not None:
             self.arrays.setdefault(request.array_id, {})[id] = request
         for parent in terms.parents:
             self.dependants.setdefault(parent, {})[id] = request
-        if request.state is State.RUNNING:
+        if request.state is RUNNING:
             self._run(request)
-        elif request.state is State.HELD:
+        elif request.state is HELD:
             pass
         elif terms.background:
             self.background.add(request)
@@ -100,7 +100,7 @@ class Plan:
             self.waiting.add(request)
             self.wants.expect(id)
             if request.user not in self.waiting_by_user:
-                self.waiting_by_user[request.user] = SortedKeyList(key=_BY_ID)
+                self.waiting_by_user[request.user] = Line()
             self.waiting_by_user[request.user].add(request)
             if terms.asks_for_promise:
                 self.asking[id] = request
@@ -110,7 +110,8 @@ class Plan:
         id = request.id
         self.release(request)
         self._stop_waiting(request)
-        self.quotas.remove(request)
+        if self.island.limits:
+            self.quotas.remove(request)
         for index in self.requests, self.withheld, self.lenders, self.squatters, self._insides:
             index.pop(id, None)
         for parent in request.terms.parents:
@@ -126,32 +127,31 @@ class Plan:
         """The request begins, in the slot and on the placement that it has been given."""
         self._stop_waiting(request)
         self.started += 1
-        request.become(State.PLANNED)
-        request.become(State.RUNNING)
+        request.become(PLANNED)
+        request.become(RUNNING)
         self._run(request)
-        if booked := self.booked.get(request.id):
-            self.ends.add((booked.slot.end, request.id))
+        if (booked := self.booked.get(request.id)) is not None:
+            insort(self.ends, (booked.end, request.id))
         self.confine(request)
 
     def _run(self, request: Request) -> None:
-        for index, belongs in (
-            (self.squatters, request.terms.background),
-            (self.lenders, request.terms.lend),
-            (self.withheld, request.progress.withheld),
-        ):
-            if belongs:
-                index[request.id] = request
+        if request.terms.background:
+            self.squatters[request.id] = request
+        if request.terms.lend:
+            self.lenders[request.id] = request
+        if request.progress.withheld:
+            self.withheld[request.id] = request
 
     def _stop_waiting(self, request: Request) -> None:
         id = request.id
-        if booked := self.booked.get(id):
+        if (booked := self.booked.get(id)) is not None:
             self._unlist(id, booked)
         self.asking.pop(id, None)
         self.touched.pop(id, None)
         self.bounds.pop(id, None)
         self.moves.pop(id, None)
         self.wants.remove(id)
-        if request.state not in (State.PLANNED, State.BLOCKED):
+        if request.state is not PLANNED and request.state is not BLOCKED:
             return
         if request.terms.background:
             self.background.remove(request)
@@ -173,8 +173,10 @@ class Plan:
             yield from self.named(id)
 
     def has_parents(self, request: Request) -> bool:
-        terms = request.terms
-        return any(id in self.requests or id in self.arrays for id in terms.after | terms.after_any)
+        for id in request.terms.after | request.terms.after_any:
+            if id in self.requests or id in self.arrays:
+                return True
+        return False
 
     def contents(self, reservation: Request) -> list[Request]:
         """The jobs in a reservation, and the background jobs that have borrowed from it."""
@@ -186,6 +188,10 @@ class Plan:
 
     def running(self) -> list[Request]:
         return [*(self.requests[id] for _, id in self.ends), *self.squatters.values()]
+
+    def ending_before(self, instant: Instant) -> list[tuple[Instant, int]]:
+        """The first of `ends`."""
+        return self.ends[: bisect_left(self.ends, (instant,))]
 
     # Bookings
 
@@ -199,11 +205,11 @@ class Plan:
         self.booked[id] = booked
         self.touched.pop(id, None)
         self.touched[id] = request
-        if request.state is not _RUNNING:
+        if request.state is not RUNNING:
             starts = self.firm_starts if firm else self.ordinary_starts
             starts.add(id, request, booked.start)
             return
-        self.ends.add((booked.end, id))
+        insort(self.ends, (booked.end, id))
         if id in self._insides and self._insides[id][0] != booked.slot.shares:
             self._rebuild_inside(request)
 
@@ -217,19 +223,41 @@ class Plan:
         if id not in self.ordinary:
             self.touched[id] = request
         self._unlist(id, booked)
-        if request.state is _RUNNING:
-            self.ends.remove((booked.end, id))
+        if request.state is RUNNING:
+            del self.ends[bisect_left(self.ends, (booked.end, id))]
         elif id in self._insides:
             self._forget_inside(request)  # Its next slot may be on other nodes.
         return booked.slot
 
     def release_ordinary(self) -> None:
-        for id in self.ordinary:
-            booked = self.booked.pop(id)
-            booked.give_back()
-            if id in self._insides:
+        if 4 * len(self.ordinary) > 3 * len(self.booked):
+            self._book_all_but_ordinary()
+        else:
+            for id in self.ordinary:
+                booked = self.booked.pop(id)
+                booked.give_back()
+        for id in list(self._insides):
+            if id in self.ordinary:
                 self._forget_inside(self.requests[id])
         self.ordinary_starts.clear()
+
+    def _book_all_but_ordinary(self) -> None:
+        """On empty profiles, which is quicker than giving back nearly all that they hold."""
+        kept = {}
+        for id, booked in self.booked.items():
+            booked.clear_profiles()
+            if id not in self.ordinary:
+                kept[id] = booked
+        self.booked.clear()
+        self.booked.update(kept)
+        for booked in kept.values():
+            booked.take()
+
+    def move_firm(self, request: Request, old: Booked, new: Booked) -> None:
+        """Of a job that has given `old` back already."""
+        self.firm_starts.discard(request.id, old.start)
+        del self.booked[request.id]
+        self.enter(request, new, True)
 
     def make_firm(self, request: Request) -> None:
         id = request.id
@@ -255,7 +283,7 @@ class Plan:
 
     def claims(self, request: Request, slot: Slot, space: Space | None = None) -> list[Claim]:
         shares = slot.shares
-        if self.down and request.state is State.RUNNING and request.within is None:
+        if self.down and request.state is RUNNING and request.within is None:
             shares = tuple(self._on_nodes_that_are_up(request, slot))
         claims = (space or self.space_of(request)).claims(shares)
         for meter in self.quotas.meters(request):
@@ -305,7 +333,7 @@ class Plan:
 
     def confine(self, reservation: Request) -> None:
         """Tell a reservation's inside which nodes it has, if that is decided."""
-        if reservation.id in self._insides and reservation.state is State.RUNNING:
+        if reservation.id in self._insides and reservation.state is RUNNING:
             shares, space = self._insides[reservation.id]
             if reservation.slot and reservation.slot.shares == shares:
                 space.confine(reservation.placement)

@@ -27,8 +27,11 @@ cdef class _Block:
 @cython.final
 cdef class Profile:
     cdef list _blocks
+    cdef int _latest
     cdef object __weakref__
 
+    @cython.locals(block=_Block)
+    cpdef void clear(self)
     @cython.locals(first=int, index=int, step=int, block=_Block)
     cpdef void add(self, i64 start, i64 end, i64 amount)
     @cython.locals(index=int, step=int, block=_Block, least=i64)

@@ -59,13 +59,15 @@ class Profile:
     hardware can vanish under a booking; nothing fits there.
     """
 
-    __slots__ = ("__weakref__", "_blocks")
+    __slots__ = ("__weakref__", "_blocks", "_latest")
 
     def __init__(self, capacity: int) -> None:
         block = _Block()
         block.insert(0, -FOREVER, FOREVER // 2 if capacity > FOREVER // 2 else capacity)
         block.insert(1, FOREVER, FOREVER)
         self._blocks = [block]
+        self._latest = 0
+        """The index of the block that was last looked for. The next is often the same."""
 
     @classmethod
     def of(cls, capacity: int, bookings: Iterable[tuple[Instant, Instant, int]]) -> "Profile":
@@ -74,6 +76,14 @@ class Profile:
         for start, end, amount in bookings:
             profile.add(start, end, -amount)
         return profile
+
+    def clear(self) -> None:
+        """Undo all bookings. What was added for all time stays."""
+        block = self._blocks[0]
+        if block.size != 2 or len(self._blocks) > 1:
+            block.size = 1
+            block.insert(1, FOREVER, FOREVER)
+            self._blocks = [block]
 
     def add(self, start: Instant, end: Instant, amount: int) -> None:
         """Make `amount` more free during [start, end). A negative amount books."""
@@ -171,6 +181,10 @@ class Profile:
     def _index_at(self, instant: Instant) -> int:
         """Of the block in which the instant lies."""
         low, high = 0, len(self._blocks) - 1
+        if self._latest <= high:
+            block = self._blocks[self._latest]
+            if block.times[0] <= instant <= block.times[block.size - 1]:
+                return self._latest
         while low < high:
             middle = (low + high + 1) >> 1
             block = self._blocks[middle]
@@ -178,6 +192,7 @@ class Profile:
                 low = middle
             else:
                 high = middle - 1
+        self._latest = low
         return low
 
     def _cut(self, index: int, instant: Instant) -> int:

@@ -1,57 +1,13 @@
-"""Who gets a promise, how something can be booked among promises, and their repair."""
+"""What a promise can rest on, how something can be booked among promises, and their repair."""
 
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container
 
 from ccs.model.request import Request
 from ccs.model.slot import Slot
 from ccs.model.states import State
-from ccs.model.time import HOUR, Instant
+from ccs.model.time import Instant
 from ccs.planner.plan import Plan
-from ccs.planner.replan import Pass
-from ccs.planner.search import (
-    dependants_start,
-    earliest_slot,
-    most_cpu_seconds,
-    parents_end,
-    want_of,
-)
-
-
-def grant_promises(replan: Pass, only: Container[int] | None = None) -> None:
-    """Make firm the slots of those who asked, and of each user's oldest jobs.
-
-    A request is placed in policy order first, so a promise buys no priority.
-    """
-    plan = replan.plan
-    entitled = [request for request in plan.asking.values() if request.id not in plan.firm]
-    for request in entitled:
-        replan.reach(request)
-    entitled += _oldest_of_each_user(replan)
-    for request in sorted(entitled, key=lambda request: request.id):  # Parents first.
-        allowed = request.id in plan.ordinary and _among(request, only)
-        if allowed and can_be_promised(plan, request) and _is_within_limits(plan, request):
-            plan.make_firm(request)
-
-
-def _oldest_of_each_user(replan: Pass) -> Iterator[Request]:
-    plan = replan.plan
-    quota = plan.island.planning.guaranteed_per_user
-    if quota is None:
-        replan.reach_all([it for it in replan.order[replan.position :] if it.id not in plan.firm])
-        yield from plan.ordinary.values()
-        return
-    for waiting in plan.waiting_by_user.values():
-        left = quota
-        for request in waiting:
-            if not left:
-                break
-            if request.id not in plan.firm:
-                replan.reach(request)
-                if request.id not in plan.booked:
-                    continue
-                yield request
-            if not request.terms.is_reserved and plan.booked[request.id].start > replan.now:
-                left -= 1
+from ccs.planner.search import dependants_start, earliest_slot, parents_end, want_of
 
 
 def can_be_promised(plan: Plan, request: Request) -> bool:
@@ -67,17 +23,6 @@ def can_be_promised(plan: Plan, request: Request) -> bool:
 def is_open(reservation: Request) -> bool:
     """Whether jobs can start in it now."""
     return reservation.shown_state is State.RUNNING and not reservation.stopping
-
-
-def _is_within_limits(plan: Plan, request: Request) -> bool:
-    """Those who asked for a promise were measured against the limits when they did."""
-    for scope in () if request.terms.asks_for_promise else plan.quotas.scopes(request):
-        if (hours := scope[0].max_promised_cpu_hours) is not None:
-            members = plan.quotas.members[scope]
-            promised = (other for id, other in plan.firm.items() if id in members)
-            if sum(most_cpu_seconds(plan, r) for r in (request, *promised)) > hours * HOUR:
-                return False
-    return True
 
 
 def book_among_promises(
@@ -159,11 +104,7 @@ class Repair:
                     plan.book(request, slot, firm=True)
 
     def _may_move(self, request: Request) -> bool:
-        return _among(request, self._only)
-
-
-def _among(request: Request, only: Container[int] | None) -> bool:
-    return only is None or request.id in only
+        return self._only is None or request.id in self._only
 
 
 def _what_is_left(request: Request, missed: Slot, now: Instant) -> Slot | None:

@@ -2,13 +2,14 @@ cimport cython
 
 from ccs.planner.booked cimport Booked
 from ccs.planner.frontier cimport Frontier
+from ccs.planner.likes cimport Likes
 from ccs.planner.need cimport Need
 from ccs.planner.plan cimport Plan
 from ccs.planner.profile cimport i64
 from ccs.planner.wants cimport Shape
 
 cdef i64 FOREVER, HORIZON, _FEW
-cdef object _RUNNING
+cdef object BLOCKED, PLANNED, RUNNING
 
 
 @cython.final
@@ -18,19 +19,26 @@ cdef class Pass:
     cdef readonly i64 now, wake_at
     cdef readonly dict blocked
     cdef readonly bint has_moved
-    cdef bint _lift, _repeatable
+    cdef bint _lift, _owns_order, _repeatable
     cdef Py_ssize_t _next, _scanned, _hindrance
     cdef i64 _started, _until
     cdef set _visited, _not_now, _overtaken
     cdef dict _frontiers, _found, _parents_end
-    cdef object _only, _likes
+    cdef Likes _likes
+    cdef object _only
 
+    @cython.locals(plan=Plan, done=Py_ssize_t, position=Py_ssize_t, some_have_started=bint)
+    cpdef bint resume(self, list order, i64 now) except -1
     cpdef void reach(self, request)
+    cpdef void reach_all(self, list requests)
+    cpdef void reach_ordinary(self)
     @cython.locals(plan=Plan, position=Py_ssize_t)
     cpdef void reach_starts(self)
+    @cython.locals(shortest=dict)
     cdef bint _may_have_starts(self) except -1
     @cython.locals(plan=Plan, shape=Shape)
     cdef bint _could_start(self, request, set too_large) except -1
+    cpdef void advance(self, i64 steps)
     cdef void _step_ahead(self)
     cdef _step(self)
     @cython.locals(plan=Plan, shape=Shape)
@@ -43,10 +51,11 @@ cdef class Pass:
     cdef Shape _shape_of(self, request)
     @cython.locals(frontier=Frontier, now=i64, length=i64, latest=i64, due=i64)
     cdef _slot_of_shape(self, request, Shape shape)
-    @cython.locals(plan=Plan, need=Need, old=Booked, now=i64, length=i64, latest=i64, due=i64, end_by=i64)
+    @cython.locals(plan=Plan, need=Need, old=Booked, now=i64, length=i64, latest=i64, due=i64, end_by=i64, is_lifted=bint)
     cdef void _move_shape_up(self, request, Shape shape)
-    @cython.locals(order=list, overtaken=set, goal=Shape, shape=Shape, is_lifted=bint)
+    @cython.locals(overtaken=set, goal=Shape, shape=Shape, is_lifted=bint)
     cdef void _overtake(self, target)
+    cdef void _bring_forward(self, Py_ssize_t position)
     @cython.locals(plan=Plan, need=Need)
     cdef bint _is_over_in_time(self, request, Shape shape) except -1
     @cython.locals(frontier=Frontier)

@@ -9,19 +9,19 @@ from collections.abc import Mapping
 from ccs.model.limits import HORIZON
 from ccs.model.request import Request
 from ccs.model.slot import Slot
-from ccs.model.states import State
+from ccs.model.states import BLOCKED, PLANNED, RUNNING
 from ccs.model.time import FOREVER, Instant
 from ccs.planner.blocked import why_blocked
 from ccs.planner.booked import Booked
 from ccs.planner.frontier import Frontier
+from ccs.planner.likes import Likes
 from ccs.planner.need import Need
-from ccs.planner.patience import Likes, due_at, right_now, search_patiently
+from ccs.planner.patience import due_at, right_now, search_patiently
 from ccs.planner.plan import Plan
 from ccs.planner.search import dependants_start, not_before, parents_end, search, want_of
 from ccs.planner.want import Choice, Want
 from ccs.planner.wants import Shape
 
-_RUNNING = State.RUNNING  # A member of an enum is slow to look up.
 _FEW = 64
 
 
@@ -41,7 +41,9 @@ class Pass:
         """
         plan.release_ordinary()
         self.plan = plan
-        self.order = order[:]
+        self.order = order
+        self._owns_order = False
+        """Until it has to change the order, it saves the copy."""
         self.now = now
         self.blocked: dict[int, str] = {}
         self.wake_at = FOREVER
@@ -61,7 +63,7 @@ class Pass:
         self._frontiers: dict[Need, Frontier] = {}
         self._found: dict[Want, tuple[Instant, Instant]] = {}
         self._not_now: set[Want] = set()
-        self._likes = Likes(plan)
+        self._likes = None if plan.patience is None else Likes(plan)
         self._parents_end: dict[frozenset[int], Instant] = {}
 
     @property
@@ -76,12 +78,16 @@ class Pass:
         plan = self.plan
         if not self._repeatable or plan.ordinary_starts.first() < now:
             return False
-        done = self.order[: self._next]
-        if plan.started != self._started:
-            done = [request for request in done if request.state is not _RUNNING]
-        if order[: len(done)] != done:
-            return False
-        self.order, self.now, self._next, self._lift = order[:], now, len(done), False
+        done, some_have_started = 0, plan.started != self._started
+        for position in range(self._next):
+            request = self.order[position]
+            if some_have_started and request.state is RUNNING:
+                continue
+            if done == len(order) or order[done] is not request:
+                return False
+            done += 1
+        self.order, self._owns_order = order, False
+        self.now, self._next, self._lift = now, done, False
         self._scanned = self._hindrance = -1
         self._started = plan.started
         self._not_now.clear()
@@ -101,8 +107,12 @@ class Pass:
             id = request.id
             if id in self._visited or id not in self.plan.requests:
                 continue
-            if request.state in (State.PLANNED, State.BLOCKED):
+            if request.state is PLANNED or request.state is BLOCKED:
                 self.reach(request)
+
+    def reach_ordinary(self) -> None:
+        """Go on until only firm requests are left."""
+        self.reach_all([it for it in self.order[self._next :] if it.id not in self.plan.firm])
 
     def reach_starts(self) -> None:
         """Go on until nothing in the tail can start now."""
@@ -151,7 +161,7 @@ class Pass:
     def _step_ahead(self) -> None:
         last = self._step()
         # Not in the tail, either: there the mapper sees no change.
-        if self._only is None and self.plan.patience is not None:
+        if self._only is None and self._likes is not None:
             self._likes.put_in_order(last)
 
     def _step(self) -> Request:
@@ -159,13 +169,13 @@ class Pass:
         id = request.id
         self._next += 1
         self._visited.add(id)
-        if request.state is _RUNNING:
+        if request.state is RUNNING:
             return request  # It has started while the pass was paused.
         if id not in self.plan.firm:
             self._place(request)
         elif self._lift and (self._only is None or id in self._only):
             self._move_up(request)
-        if self.plan.patience is not None:
+        if self._likes is not None:
             self._likes.add(request, self.now)
         return request
 
@@ -216,7 +226,7 @@ class Pass:
 
     def _shape_of(self, request: Request) -> Shape | None:
         plan, id = self.plan, request.id
-        if self._only is not None or id in plan.bounds:
+        if self._only is not None or (plan.bounds and id in plan.bounds):
             return None
         shape = plan.wants.shapes.get(id)
         if shape is None and plan.wants.get(id) is None and not request.terms.parents:
@@ -241,15 +251,20 @@ class Pass:
         due = max(self._due_at(request), now)
         if now > latest or (due > latest and not self._frontier(need).has_room_now(1, now)):
             return
-        old.give_back()
+        # A better slot that overlaps its own would include the second before that.
+        is_lifted = need.earliest(1, old.start - 1, old.start - 1) is not None
+        if is_lifted:
+            old.give_back()
         slot = need.earliest(length, now, now) if due > now else None
         if slot is None:
             slot = need.earliest(length, due, latest)
-        old.take()
         if slot is not None:
-            plan.release(request)
-            plan.enter(request, Booked(slot, need.claims), True)
+            if not is_lifted:
+                old.give_back()
+            plan.move_firm(request, old, Booked(slot, need.claims))
             self._left_a_gap(old.end)
+        elif is_lifted:
+            old.take()
 
     def _overtake(self, target: Request) -> None:
         """Try to reach it without placing those ahead that have other needs.
@@ -257,7 +272,7 @@ class Pass:
         If they cannot start until a slot is over, it makes no difference who is placed first. So
         short jobs flow past a backlog that waits for tomorrow.
         """
-        order, overtaken, goal = self.order, self._overtaken, self._shape_of(target)
+        overtaken, goal = self._overtaken, self._shape_of(target)
         if self._scanned <= self._next:
             self._scanned = self._next
             overtaken.clear()
@@ -265,7 +280,7 @@ class Pass:
             return
         target_id = target.id
         while target_id not in self._visited:
-            request = order[self._scanned]
+            request = self.order[self._scanned]
             shape, is_lifted = self._shape_of(request), self._lift and request.id in self.plan.firm
             if shape is not None and shape.need is not goal.need and not is_lifted:
                 overtaken.add(shape.need)
@@ -274,9 +289,14 @@ class Pass:
                 return
             else:
                 if overtaken:
-                    order.insert(self._next, order.pop(self._scanned))
+                    self._bring_forward(self._scanned)
                 self._step_ahead()
             self._scanned += 1
+
+    def _bring_forward(self, position: int) -> None:
+        if not self._owns_order:
+            self.order, self._owns_order = self.order[:], True
+        self.order.insert(self._next, self.order.pop(position))
 
     def _is_over_in_time(self, request: Request, shape: Shape) -> bool:
         """Whether none of the overtaken could start before its slot ends, even if it had none."""
@@ -299,7 +319,12 @@ class Pass:
         return frontier
 
     def _due_at(self, request: Request) -> Instant:
-        return -FOREVER if self.plan.patience is None else due_at(self.plan, request)
+        if self.plan.patience is None:
+            return -FOREVER
+        if self.plan.has_priorities:
+            return due_at(self.plan, request)
+        patience = self.plan.patience(request)
+        return request.submitted + patience if patience else -FOREVER
 
     # All other requests
 

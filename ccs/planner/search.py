@@ -38,7 +38,7 @@ def want_in(plan: Plan, request: Request, space: Space) -> Want:
             want = Choice(*fields, terms.range, longest, work_on, prefer)
         else:
             want = Want(*fields)
-        plan.wants.shared[key] = want
+        plan.wants.share(key, want)
     return want
 
 
@@ -52,10 +52,13 @@ def overhead(plan: Plan, request: Request) -> Seconds:
 def max_time(plan: Plan, request: Request) -> tuple[Seconds, str]:
     """The longest that it may run at a stretch, and who says so."""
     partition = plan.partitions.get(request.terms.demand.partition or "")
-    is_bound = partition and not request.terms.maintenance
-    bounds = [(partition.max_time, f"partition {partition.name}")] if partition and is_bound else []
-    bounds += ((it.max_time, whom) for it, whom in plan.quotas.scopes(request) if it.max_time)
-    return min(bounds, default=(MAX_DURATION, "the island"))
+    if partition is None or request.terms.maintenance:
+        bounds = []
+    else:
+        bounds = [(partition.max_time, f"partition {partition.name}")]
+    if plan.island.limits:
+        bounds += ((it.max_time, whom) for it, whom in plan.quotas.scopes(request) if it.max_time)
+    return min(bounds) if bounds else (MAX_DURATION, "the island")
 
 
 def default_time(plan: Plan, request: Request) -> Seconds:

@@ -5,7 +5,7 @@ piece of a restartable job: anything from its shortest slice to all that is left
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeVar
 
@@ -23,7 +23,7 @@ _MOST_TRIED = 64
 """More widths than this are bisected or, with `--work`, sampled."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Want:
     """All that a search depends on but time. Like requests share one, so searches can too."""
 
@@ -32,14 +32,12 @@ class Want:
     duration: Seconds
     overhead: Seconds
     meters: tuple[Meter, ...]
+    need: Need = field(init=False)
+    length: Seconds = field(init=False)
 
-    @cached_property
-    def need(self) -> Need:
-        return self.space.need(self.demand)
-
-    @cached_property
-    def length(self) -> Seconds:
-        return self.duration + self.overhead
+    def __post_init__(self) -> None:
+        self.need = self.space.need(self.demand)
+        self.length = self.duration + self.overhead
 
     @property
     def takes_first_chance(self) -> bool:
@@ -72,7 +70,7 @@ class Want:
         return None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Choice(Want):
     """`demand` and `duration` are the least that will do."""
 

@@ -13,12 +13,15 @@ cdef class Shape:
 
 @cython.final
 cdef class Wants:
-    cdef readonly object shared
-    cdef readonly dict shapes, shortest
+    cdef readonly dict shared, shapes, shortest
     cdef readonly set shapeless
     cdef dict _counts, _wants
 
+    cpdef void expect(self, id)
     cpdef get(self, id)
     @cython.locals(shape=Shape)
     cpdef void forget(self, id)
     cpdef void remove(self, id)
+
+
+cdef bint _is_plain(request, want) except -1

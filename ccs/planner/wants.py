@@ -1,11 +1,11 @@
 """The wants of a plan's requests. Each is worked out when it is first needed, and then kept."""
 
-from weakref import WeakValueDictionary
-
 from ccs.model.request import Request
 from ccs.model.time import FOREVER, Seconds
 from ccs.planner.need import Need
 from ccs.planner.want import Choice, Want
+
+_MOST_UNUSED = 5_000
 
 
 class Shape:
@@ -20,7 +20,7 @@ class Shape:
 
 class Wants:
     def __init__(self) -> None:
-        self.shared: WeakValueDictionary[object, Want] = WeakValueDictionary()
+        self.shared: dict[object, Want] = {}
         """Like requests have the same one."""
         self.shapes: dict[int, Shape] = {}
         self.shapeless: set[int] = set()
@@ -29,6 +29,13 @@ class Wants:
         """For each need among the shapes, a length that none of them is below."""
         self._counts: dict[Need, int] = {}
         self._wants: dict[int, Want] = {}
+
+    def share(self, key: object, want: Want) -> None:
+        """It outlasts its requests for a while, since users repeat themselves."""
+        if len(self.shared) > 2 * len(self._wants) + _MOST_UNUSED:
+            used = set(self._wants.values())
+            self.shared = {key: it for key, it in self.shared.items() if it in used}
+        self.shared[key] = want
 
     def expect(self, id: int) -> None:
         """A request begins to wait."""
@@ -68,6 +75,7 @@ class Wants:
     def clear(self) -> None:
         for id in list(self._wants):
             self.forget(id)
+        self.shared.clear()
 
 
 def _is_plain(request: Request, want: Want) -> bool:

@@ -1,0 +1,65 @@
+"""What the mapper is asked to verify of the waiting requests."""
+
+from ccs.model.request import Request
+from ccs.model.schedule import Booking, Schedule
+from ccs.model.slot import Slot
+from ccs.model.states import RUNNING
+from ccs.model.time import Instant
+from ccs.planner.plan import Plan
+from ccs.planner.profile import Profile
+from ccs.planner.promises import is_open
+
+
+def starting(plan: Plan, now: Instant) -> list[Request]:
+    """The requests that start now. One waits if work that ends just now is not yet gone."""
+    due = plan.firm_starts.at(now) + plan.ordinary_starts.at(now)
+    if not due:
+        return []
+    in_use: set[Profile] = set()
+    for _, id in plan.ending_before(now + 1):
+        in_use.update(_profiles(plan, id))
+    starts: dict[int, Request] = {}
+    for id in sorted(due):
+        request = plan.requests[id]
+        inside = request.terms.inside
+        if inside and inside not in starts and not is_open(plan.requests[inside]):
+            continue
+        if (not in_use or in_use.isdisjoint(_profiles(plan, id))) and not plan.has_parents(request):
+            starts[id] = request
+    return list(starts.values())
+
+
+def propose(
+    schedule: Schedule, plan: Plan, starts: list[Request], stale: set[int], only_up: bool
+) -> None:
+    """Add what starts, and what is newly promised or has moved.
+
+    `stale` have to be mapped anew even where they were. With `only_up`, slots keep their old nodes
+    until they have new ones.
+    """
+    start_ids = {request.id for request in starts}
+    untouched = [request for request in starts if request.id not in plan.touched]
+    for request in [*plan.touched.values(), *untouched]:
+        id, is_promised = request.id, request.promise is not None
+        is_shown = id in plan.firm or id in start_ids
+        if not (is_shown or is_promised) or request.state is RUNNING:
+            continue
+        slot = plan.booked[id].slot if is_shown else None
+        old = request.slot if is_promised else None
+        changed = slot != old or id in stale
+        if old is not None and changed and not only_up:
+            schedule.released.append(id)
+        if slot is not None and (changed or id in start_ids):
+            schedule.bookings.append(_booking(plan, request, slot, id in start_ids))
+
+
+def _booking(plan: Plan, request: Request, slot: Slot, starts: bool) -> Booking:
+    booking = Booking.of(request, slot, starts)
+    if deploy := request.terms.deploy:
+        ready = [name for name, node in plan.nodes.items() if node.deployed == deploy]
+        return booking._replace(prefer=frozenset(ready))
+    return booking
+
+
+def _profiles(plan: Plan, id: int) -> list[Profile]:
+    return [profile for profile, _ in plan.booked[id].claims]
