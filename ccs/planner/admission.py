@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ccs.model.errors import Denied, DoesNotFit, Refused
 from ccs.model.hosts import fold_hosts
-from ccs.model.limits import HORIZON
+from ccs.model.limits import HORIZON, MAX_UNFINISHED
 from ccs.model.notation import count, format_duration, listing
 from ccs.model.request import Request
 from ccs.model.slot import Size
@@ -47,6 +47,12 @@ def check_counts(
 ) -> None:
     """Refuse `number` more like `request` if that makes too many of something."""
     terms, replaced = request.terms, set(replaced)
+    unfinished = plan.count_by_user.get(request.user, 0) + number - len(replaced)
+    if unfinished > MAX_UNFINISHED:
+        raise Refused(
+            f"A user may have {MAX_UNFINISHED:,} unfinished requests, and this would make "
+            f"{unfinished:,}. Wait until some have ended, or run many small tasks as a campaign."
+        )
     if terms.asks_for_promise and terms.at is None and not terms.maintenance:
         cap = plan.island.planning.max_guaranteed_per_user
         asking = (r for r in plan.asking.values() if r.terms.at is None and r not in replaced)

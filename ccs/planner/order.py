@@ -60,7 +60,7 @@ def _parents_first(order: Iterable[Request], plan: Plan) -> list[Request]:
                 unplaced[id] += 1
     result = []
     parked: dict[int, list[Request]] = {}
-    stack = order[::-1]
+    stack: list[Request] = order[::-1]
     while stack:
         request = stack.pop()
         if parent := next((id for id in request.terms.parents if unplaced.get(id)), None):

@@ -10,7 +10,7 @@ cdef object BLOCKED, HELD, PLANNED, RUNNING, bisect_left, insort
 @cython.final
 cdef class Plan:
     cdef dict __dict__  # Whatever is not named here.
-    cdef public dict requests, arrays, dependants, waiting_by_user, asking
+    cdef public dict requests, count_by_user, arrays, dependants, waiting_by_user, asking
     cdef public dict withheld, lenders, squatters
     cdef public dict booked, firm, ordinary, touched, bounds, moves
     cdef public object island, waiting, patience

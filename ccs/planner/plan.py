@@ -41,6 +41,7 @@ class Plan:
         """Nodes that are silent during their maintenance, which is no fault until it ends."""
 
         self.requests: dict[int, Request] = {}
+        self.count_by_user: dict[str, int] = {}
         self.quotas = Quotas(island, self.requests)
         self.arrays: dict[int, dict[int, Request]] = {}
         self.dependants: dict[int, dict[int, Request]] = {}
@@ -83,6 +84,7 @@ class Plan:
     def add(self, request: Request) -> None:
         id, terms = request.id, request.terms
         self.requests[id] = request
+        self.count_by_user[request.user] = self.count_by_user.get(request.user, 0) + 1
         if self.island.limits:
             self.quotas.add(request)
         self.has_priorities |= bool(terms.priority)
@@ -110,6 +112,7 @@ class Plan:
         id = request.id
         self.release(request)
         self._stop_waiting(request)
+        self.count_by_user[request.user] -= 1
         if self.island.limits:
             self.quotas.remove(request)
         for index in self.requests, self.withheld, self.lenders, self.squatters, self._insides:

@@ -27,7 +27,7 @@ cdef class Pass:
     cdef Likes _likes
     cdef object _only
 
-    @cython.locals(plan=Plan, done=Py_ssize_t, position=Py_ssize_t, some_have_started=bint)
+    @cython.locals(plan=Plan, done=list)
     cpdef bint resume(self, list order, i64 now) except -1
     cpdef void reach(self, request)
     cpdef void reach_all(self, list requests)

@@ -78,16 +78,13 @@ class Pass:
         plan = self.plan
         if not self._repeatable or plan.ordinary_starts.first() < now:
             return False
-        done, some_have_started = 0, plan.started != self._started
-        for position in range(self._next):
-            request = self.order[position]
-            if some_have_started and request.state is RUNNING:
-                continue
-            if done == len(order) or order[done] is not request:
-                return False
-            done += 1
+        done = self.order if self._next == len(self.order) else self.order[: self._next]
+        if plan.started != self._started:
+            done = [request for request in done if request.state is not RUNNING]
+        if order[: len(done)] != done:
+            return False
         self.order, self._owns_order = order, False
-        self.now, self._next, self._lift = now, done, False
+        self.now, self._next, self._lift = now, len(done), False
         self._scanned = self._hindrance = -1
         self._started = plan.started
         self._not_now.clear()

@@ -172,7 +172,7 @@ def why_not_at(plan: Plan, request: Request, start: Instant) -> str:
         groups.setdefault("reserved" if other.terms.is_reserved else held_as, []).append(other)
     causes = [
         f"{held_as} until {stamp(max(plan.booked[other.id].slot.end for other in others))} "
-        f"({listing(other.id for other in others)})"
+        f"(request{'s' * (len(others) > 1)} {listing(other.id for other in others)})"
         for held_as, others in groups.items()
     ]
     amount = _amount(request.size, resource)

@@ -82,7 +82,9 @@ def test_a_fixed_reservation_pushes_ordinary_jobs_back(plain):
 def test_a_fixed_reservation_is_refused_where_promises_are_in_the_way(island):
     island.submit(nodes=4, time=10)
     job = island.submit(nodes=4, time=30)
-    with pytest.raises(Refused, match=f"promised until .* \\({job.id}\\). Promises are in the way"):
+    with pytest.raises(
+        Refused, match=f"promised until .* \\(request {job.id}\\). Promises are in the way"
+    ):
         island.reserve(nodes=2, time=30, at=20)
     assert job.start == 10
 
