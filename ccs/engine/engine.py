@@ -69,7 +69,6 @@ class Engine:
         """To recover, pass what was stored, and let a new mapper adopt `whole_schedule()`."""
         self.plan = plan = Plan(island)
         self.next_id = next_id
-        self.now: Instant = -FOREVER
         self._policy = policy
         self._tries_orders = policy if isinstance(policy, TriesOrders) else None
         self._counts_usage = policy if isinstance(policy, CountsUsage) else None
@@ -86,6 +85,8 @@ class Engine:
 
         plan.set_nodes({n: state for n, state in (nodes or {}).items() if n in plan.space.nodes})
         self._homeless = restore(plan, requests)
+        # If the clock was set back, work that runs must not seem to lie in the future.
+        self.now = max((r.slot.start for r in plan.running() if r.slot), default=-FOREVER)
         self._recovering = bool(plan.requests or plan.down)
         for request in plan.requests.values():
             if request.terms.inside is None and not request.terms.background:
