@@ -79,6 +79,7 @@ class Client(Blocking[IslandCalls]):
         return Tasks(self._calls.tasks)
 
     submit = blocking(IslandCalls.submit)
+    submit_many = blocking(IslandCalls.submit_many)
     reserve = blocking(IslandCalls.reserve)
     reservation = blocking_context(IslandCalls.reservation)
     offers = blocking(IslandCalls.offers)

@@ -5,6 +5,7 @@ loop, or by blocking, in which case no coroutine is ever suspended.
 """
 
 import math
+import os
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -16,10 +17,9 @@ import grpc
 
 from ccs.client import decode
 from ccs.client.locate import Location
-from ccs.client.results import Denied, Refused
 from ccs.client.route import Route
 from ccs.model import errors
-from ccs.rpc.errors import error_from
+from ccs.rpc.errors import error_from, seconds_to_retry
 
 _Request = TypeVar("_Request")
 _Response = TypeVar("_Response")
@@ -78,13 +78,14 @@ class Connection(ABC):
         repeatable: bool = True,
         patient: bool = False,
     ) -> _Response:
-        give_up = time.monotonic() + (self._timeout if repeatable else 0)
+        give_up = time.monotonic() + self._timeout
         while True:
             try:
                 sent = await self._send(method, request, self._timeout, patient)
                 return cast(_Response, await self._answer(sent))
             except grpc.RpcError as error:
-                await self._pause_or_raise(error, give_up, patient)
+                is_safe = repeatable or seconds_to_retry(error) is not None
+                await self._pause_or_raise(error, give_up if is_safe else 0, patient)
 
     async def stream(
         self,
@@ -177,6 +178,9 @@ class Connection(ABC):
 
     async def _pause_or_raise(self, failure: grpc.RpcError, give_up: float, patient: bool) -> None:
         self._route.check(failure)
+        if (wait := seconds_to_retry(failure)) is not None and time.monotonic() < give_up:
+            await self.pause(wait * (0.5 + os.urandom(1)[0] / 256))  # Or all come back at once.
+            return
         if failure.code() in _TRANSIENT and not self._closed:
             in_time = time.monotonic() < give_up
             if not (in_time and (patient or self._patient)) and not self.location.seems_running():
@@ -188,8 +192,4 @@ class Connection(ABC):
         if isinstance(error, errors.Unreachable) and self.location.is_remote:
             is_its_own = str(error) == failure.details()
             error = error if is_its_own else errors.Unreachable(self.location.absence)
-        elif isinstance(error, errors.Denied):
-            error = Denied(str(error))
-        elif isinstance(error, errors.Refused):
-            error = Refused(str(error), map(decode.offer, error.offers))
-        raise error from None
+        raise decode.error(error) from None

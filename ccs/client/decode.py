@@ -10,10 +10,11 @@ from google.protobuf.message import Message
 
 from ccs.client import results
 from ccs.model import slot
-from ccs.model.errors import CcsError, NotFound
+from ccs.model.errors import CcsError, Denied, Refused
 from ccs.model.gpu import Gpu
 from ccs.model.terms import Kind
 from ccs.rpc.convert import KIND_FROM_PROTO, STATE_FROM_PROTO
+from ccs.rpc.errors import error_from_proto
 from ccs.rpc.v1 import island_pb2 as api
 from ccs.rpc.v1 import request_pb2 as pb
 
@@ -63,13 +64,13 @@ def _record_fields(message: pb.Record) -> dict[str, Any]:
         "nodes": tuple(message.nodes[:]),
         "attempt": message.attempt,
         "exit_code": _optional(message, "exit_code"),
-        "time_limit": _length(message, "duration"),
+        "time_limit": _length(message, "time_limit"),
         "array_id": _optional(message, "array_id"),
         "array_index": _optional(message, "array_index"),
         "elements": {STATE_FROM_PROTO[each.state]: each.count for each in message.elements[:]},
         "emulated": message.emulated,
         "lapses": _optional_time(message, "lapses"),
-        "extended": message.extensions,
+        "extended": message.extended,
         "used": _length(message, "used"),
         "agreement": agreement and results.Agreement(agreement.met, agreement.cause or None),
         "cpu_seconds": message.cpu_seconds,
@@ -136,15 +137,29 @@ def event(message: pb.Event) -> results.Event:
         what=message.what,
         state=STATE_FROM_PROTO[message.state],
         text=message.text,
+        cause=message.cause or None,
     )
 
 
-def withdrawal(message: api.Withdrawal) -> results.Record | CcsError:
-    if message.HasField("record"):
-        return record(message.record)
-    return (
-        NotFound(message.not_found) if message.not_found else results.Refused(message.refused, ())
-    )
+def error(error: CcsError) -> CcsError:
+    """With the SDK's own kinds of refusal."""
+    if isinstance(error, Denied):
+        return results.Denied(str(error))
+    if isinstance(error, Refused):
+        return results.Refused(str(error), map(offer, error.offers))
+    return error
+
+
+def submitted(outcome: api.SubmitOutcome) -> results.Receipt | CcsError:
+    if outcome.HasField("error"):
+        return error(error_from_proto(outcome.error))
+    return receipt(outcome.receipt)
+
+
+def withdrawn(outcome: api.WithdrawOutcome) -> results.Record | CcsError:
+    if outcome.HasField("error"):
+        return error(error_from_proto(outcome.error))
+    return record(outcome.record)
 
 
 def story(message: api.GetRecordResponse) -> results.Story:

@@ -38,9 +38,9 @@ def terminal(size: os.terminal_size) -> pb.Terminal:
     return pb.Terminal(rows=size.lines, columns=size.columns)
 
 
-def recurrence(
+def series(
     terms: pb.Terms, every: Duration | None, count: int | None, zone: str | None
-) -> pb.Recurrence | None:
+) -> pb.Series | None:
     if every is None and count is None:
         return None
     if every is None or count is None or not terms.HasField("at"):
@@ -51,7 +51,7 @@ def recurrence(
     if not 1 <= count <= _LONGEST_SERIES:
         raise InvalidInput(f"--count must be from 1 to {_LONGEST_SERIES:,}.")
     days = parse_period(every if isinstance(every, str) else f"{seconds(every)}s")
-    return pb.Recurrence(every_days=days, time_zone=zone or local_zone_name(), count=count)
+    return pb.Series(every_days=days, zone=zone or local_zone_name(), count=count)
 
 
 def resize(record: Record, nodes: int | str | None, drop: Words, swap: Words) -> api.ResizeRequest:

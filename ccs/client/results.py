@@ -165,6 +165,9 @@ class Event:
     state: State
     """The request's state afterwards."""
     text: str
+    cause: str | None = None
+    """Of "stopping": "cancel", "limit", "failure" or "requeue". Of "extended": "asked" or
+    "automatic"."""
 
 
 @dataclass(frozen=True, slots=True)

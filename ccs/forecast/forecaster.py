@@ -1,6 +1,6 @@
 """The one way to a forecast: it hears of runs and starts, and is shown the plan."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Final, NamedTuple
@@ -81,24 +81,43 @@ class Forecaster:
 
         Nodes that are `out` take no work. With `ids`, it looks no further than their starts.
         """
+        return next(filter(None, self.steps_ahead(running, waiting, out, now, ids)))
+
+    def steps_ahead(
+        self,
+        running: Iterable[Request],
+        waiting: Iterable[tuple[Request, Instant]],
+        out: frozenset[str],
+        now: Instant,
+        ids: Collection[int] | None = None,
+    ) -> Iterator[Outlook | None]:
+        """The same in short steps, for one who has other things to do. The last has the outlook."""
         running, waiting = list(running), list(waiting)
         everything = (*running, *(request for request, _ in waiting))
         reservations = {it.id: it for it in everything if it.is_reservation}
         if self._resources.update(reservations, out):
             self._running.clear()
-        pieces = [self._piece(request, start, now) for request, start in waiting]
-        pieces = [piece for piece in pieces if piece.claims]
+        pieces, known, self._running = [], self._running, {}
+        for request, start in waiting:
+            if (piece := self._piece(request, start, now)).claims:
+                pieces.append(piece)
+            yield None
+        for request in running:
+            self._follow(request, known.get(request.id), now)
+            yield None
         shortest_first = self._planning.policy in _SHORTEST_FIRST
         pieces.sort(key=attrgetter("runs" if shortest_first else "start"))
         planned = {piece.id: piece.start for piece in pieces if piece.start != FOREVER}
-        under_way = self._under_way(running, now)
-        preview = Preview(under_way, pieces, now)
+        yield None
+        preview = Preview([piece for _, piece in self._running.values()], pieces, now)
+        yield None
         too_long = frozenset(it.id for it in pieces if ids is None and preview.is_idle(it.claims))
-        starts = preview.starts(planned if ids is None else planned.keys() & ids)
+        yield from preview.play(planned if ids is None else planned.keys() & ids)
+        starts = preview.starts
         last = next((id for id in reversed(starts) if planned.get(id, now) > now), None)
         share = 1 if last is None else (starts[last] - now) / (planned[last] - now)
         leads = ((it.id, it.progress.lead) for it, _ in waiting if it.id in starts)
-        return Outlook({id: starts[id] + lead for id, lead in leads}, too_long, share)
+        yield Outlook({id: starts[id] + lead for id, lead in leads}, too_long, share)
 
     def forecast(self, request: Slotted, outlook: Outlook, now: Instant) -> Forecast:
         planned, least = max(request.start - now, 0), max(request.ready - now, 0)
@@ -124,15 +143,12 @@ class Forecaster:
             at, expected, planned = told
             self._calibration.learn(expected, planned, start - at)
 
-    def _under_way(self, running: Iterable[Request], now: Instant) -> list[Piece]:
-        known, self._running = self._running, {}
-        for request in running:
-            if slot := request.slot:
-                old, piece = known.get(request.id, (None, None))
-                if piece is None or old != slot or piece.start + piece.runs <= now:
-                    piece = self._piece(request, slot.start, now)
-                self._running[request.id] = slot, piece
-        return [piece for _, piece in self._running.values()]
+    def _follow(self, request: Request, known: tuple[Slot, Piece] | None, now: Instant) -> None:
+        if slot := request.slot:
+            old, piece = known or (None, None)
+            if piece is None or old != slot or piece.start + piece.runs <= now:
+                piece = self._piece(request, slot.start, now)
+            self._running[request.id] = slot, piece
 
     def _piece(self, request: Request, start: Instant, now: Instant) -> Piece:
         terms, progress, duration = request.terms, request.progress, request.duration

@@ -6,7 +6,7 @@ do not move here. On archive logs that is as accurate as moving them, and many t
 
 import heapq
 from collections import defaultdict, deque
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Final, TypeAlias
 
@@ -41,7 +41,7 @@ class Preview:
     def __init__(self, running: Sequence[Piece], waiting: Sequence[Piece], now: Instant) -> None:
         """Those `waiting` come in the order in which they take a chance."""
         self._now = now
-        self._starts: dict[int, Instant] = {}
+        self.starts: dict[int, Instant] = {}
         self._events = [(max(it.start + it.runs, now + 1), it.id, it) for it in running]
         """When each is expected to end, or else when its slot begins."""
         self._events += ((max(it.start, now), -it.id, it) for it in waiting if it.start != FOREVER)
@@ -71,11 +71,11 @@ class Preview:
     def is_idle(self, claims: Claims) -> bool:
         return all(self._free[resource] >= amount for resource, amount in claims)
 
-    def starts(self, ids: Iterable[int]) -> dict[int, Instant]:
-        """Of these, and of all that start before them. The work is bounded, so some may lack."""
+    def play(self, ids: Iterable[int]) -> Iterator[None]:
+        """An instant a step, until these have `starts`. The work is bounded, so some may lack."""
         missing, tries, events = list(ids), 0, self._events
         while events and tries < _MOST_TRIES:
-            while missing and missing[-1] in self._starts:
+            while missing and missing[-1] in self.starts:
                 missing.pop()
             if not missing:
                 break
@@ -84,14 +84,14 @@ class Preview:
                 _, id, piece = heapq.heappop(events)
                 if id > 0:
                     self._end(piece)
-                elif piece.id not in self._starts:
+                elif piece.id not in self.starts:
                     self._start(piece)
             tries += len(self._lines) + 1
             self._start_what_fits()
-        return self._starts
+            yield
 
     def _start_what_fits(self) -> None:
-        free, starts = self._free, self._starts
+        free, starts = self._free, self.starts
         for line in self._lines:
             while line:
                 piece = line[0]
@@ -118,7 +118,7 @@ class Preview:
                 profile.add(now, now + piece.length, -amount)
                 if slot != FOREVER:
                     profile.add(slot, slot + piece.length, amount)
-        piece.start = self._starts[piece.id] = now
+        piece.start = self.starts[piece.id] = now
         heapq.heappush(self._events, (now + max(piece.runs, 1), piece.id, piece))
 
     def _end(self, piece: Piece) -> None:

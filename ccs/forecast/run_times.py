@@ -18,8 +18,11 @@ class RunTimes:
     def __init__(self) -> None:
         self._runs: dict[Hashable, deque[Run]] = {}
         """Newest first, for each of `_groups`. The group that was last added to comes last."""
+        self._expected: dict[Hashable, Seconds] = {}
+        """Of jobs that have yet to start, until more is learned. A backlog has many alike."""
 
     def learn(self, run: Run) -> None:
+        self._expected.clear()
         for group in _groups(run.user, run.size, run.duration):
             runs = self._runs[group] = self._runs.pop(group, deque(maxlen=_REMEMBERED))
             runs.appendleft(run)
@@ -28,18 +31,29 @@ class RunTimes:
 
     def expect(self, user: str, size: Size, duration: Seconds, elapsed: Seconds = 0) -> Seconds:
         """Of the most similar jobs that got further than this one has. Failing those, its limit."""
-        for group in _groups(user, size, duration):
-            if runs := self._runs.get(group):
-                lengths = (max(run.ran * duration // run.duration, 1) for run in runs)
-                if longer := list(islice((it for it in lengths if it > elapsed), _AVERAGED)):
-                    return min(sum(longer) // len(longer), duration)
-        return duration
+        if elapsed:
+            return self._mean(user, size, duration, elapsed)
+        if (expected := self._expected.get(like := (user, size, duration))) is None:
+            if len(self._expected) >= _MOST_GROUPS:
+                self._expected.clear()
+            expected = self._expected[like] = self._mean(user, size, duration, 0)
+        return expected
 
     def of_its_like(self, user: str, size: Size, duration: Seconds) -> list[Seconds]:
         """Newest first. One that was cut short shows only that they take at least so long."""
         runs = self._runs.get((user, size, duration), ())
         longest = max((run.ran for run in runs if run.completed), default=FOREVER)
         return [run.ran for run in runs if run.completed or run.ran > longest]
+
+    def _mean(self, user: str, size: Size, duration: Seconds, elapsed: Seconds) -> Seconds:
+        # On a new island, one `hostname` says nothing about a job with another limit.
+        is_new = len(self._runs.get(None, ())) < _REMEMBERED
+        for group in islice(_groups(user, size, duration), 2 if is_new else None):
+            if runs := self._runs.get(group):
+                lengths = (max(run.ran * duration // run.duration, 1) for run in runs)
+                if longer := list(islice((it for it in lengths if it > elapsed), _AVERAGED)):
+                    return min(sum(longer) // len(longer), duration)
+        return duration
 
 
 def _groups(user: str, size: Size, duration: Seconds) -> Iterable[Hashable]:

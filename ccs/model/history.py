@@ -30,6 +30,19 @@ class Happening(StrEnum):
     ENDED = "ended"
 
 
+class Cause(StrEnum):
+    """For programs, where the happening leaves it open."""
+
+    CANCEL = "cancel"
+    LIMIT = "limit"
+    FAILURE = "failure"
+    REQUEUE = "requeue"
+    """These four are why it is stopping."""
+    ASKED = "asked"
+    AUTOMATIC = "automatic"
+    """These two are why it was extended."""
+
+
 class Note(NamedTuple):
     request_id: int
     at: Instant
@@ -37,3 +50,4 @@ class Note(NamedTuple):
     state: State
     """The request's state afterwards."""
     text: str
+    cause: Cause | None = None

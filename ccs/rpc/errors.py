@@ -17,7 +17,7 @@ from ccs.model.errors import (
     Unreachable,
 )
 from ccs.rpc.convert import offer_from_proto, offer_to_proto
-from ccs.rpc.v1.request_pb2 import Refusal
+from ccs.rpc.v1.request_pb2 import Error, Refusal
 
 _CODES: dict[type[CcsError], grpc.StatusCode] = {  # Subclasses come first.
     NotFound: grpc.StatusCode.NOT_FOUND,
@@ -30,6 +30,7 @@ _CODES: dict[type[CcsError], grpc.StatusCode] = {  # Subclasses come first.
     CcsError: grpc.StatusCode.RESOURCE_EXHAUSTED,
 }
 _KINDS = {code: kind for kind, code in _CODES.items()}
+_BY_NUMBER = {code.value[0]: kind for code, kind in _KINDS.items()}
 _NO_ANSWER = (
     grpc.StatusCode.UNAVAILABLE,
     grpc.StatusCode.DEADLINE_EXCEEDED,
@@ -52,8 +53,7 @@ async def abort(context: grpc.aio.ServicerContext[Any, Any], error: CcsError) ->
         metadata.append((_REFUSAL, refusal.SerializeToString()))
     if isinstance(error, Busy):
         metadata.append((_RETRY_AFTER, str(_RETRY_AFTER_MS)))
-    code = next(code for kind, code in _CODES.items() if isinstance(error, kind))
-    await context.abort(code, _shortened(str(error)), tuple(metadata))
+    await context.abort(_code(error), _shortened(str(error)), tuple(metadata))
 
 
 def error_from(rpc_error: grpc.RpcError) -> CcsError:
@@ -69,10 +69,26 @@ def error_from(rpc_error: grpc.RpcError) -> CcsError:
     return _KINDS.get(code, CcsError)(text or f"The island answered {code.name}.")
 
 
+def error_to_proto(error: CcsError) -> Error:
+    """For one of many, in a call that succeeds."""
+    offers = map(offer_to_proto, error.offers[:_MAX_OFFERS] if isinstance(error, Refused) else ())
+    return Error(code=_code(error).value[0], message=_shortened(str(error)), offers=offers)
+
+
+def error_from_proto(error: Error) -> CcsError:
+    if (kind := _BY_NUMBER.get(error.code, CcsError)) is Refused:
+        return Refused(error.message, map(offer_from_proto, error.offers))
+    return kind(error.message)
+
+
 def seconds_to_retry(rpc_error: grpc.RpcError) -> float | None:
     """If the island was too busy to begin the call."""
     wait = _trailers(rpc_error).get(_RETRY_AFTER)
     return None if wait is None else int(wait) / 1000
+
+
+def _code(error: CcsError) -> grpc.StatusCode:
+    return next(code for kind, code in _CODES.items() if isinstance(error, kind))
 
 
 def _trailers(rpc_error: grpc.RpcError) -> dict[str, Any]:

@@ -3,8 +3,9 @@
 import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import lru_cache
 
-from sqlalchemy import BigInteger, ColumnElement, Executable, bindparam, func, or_, select
+from sqlalchemy import BigInteger, Executable, bindparam, func, literal, or_, select
 
 from ccs.model.machine import Island, NodeState
 from ccs.model.slot import nodes_of
@@ -21,6 +22,7 @@ from ccs.store.rows import (
 from ccs.store.tables import attempts, counters, events, nodes, requests, submissions
 
 UNFINISHED = [state for state in State if not state.is_final]
+_ALL = 2**31 - 1
 _UNSEEN = NodeState(down="its agent has not connected")
 
 # Built once: building a statement costs more than running it.
@@ -50,10 +52,30 @@ _EVENTS = (
 )
 _IDS = bindparam("ids", expanding=True, type_=BigInteger)
 _EVENTS_OF = _EVENTS.where(or_(events.c.request_id.in_(_IDS), events.c.array_id.in_(_IDS)))
+_THESE = select(requests).where(requests.c.id.in_(_IDS))
+_ELEMENTS = select(requests).where(requests.c.array_id == bindparam("id")).order_by(requests.c.id)
+_ELEMENT = _ELEMENTS.where(requests.c.array_index == bindparam("index"))
+_PAGE = select(requests).where(requests.c.id > bindparam("after_id")).limit(bindparam("limit"))
+_HOLDING = _PAGE.where(requests.c.real_state == State.RUNNING.value).order_by(requests.c.id)
+_FILTERS = {
+    "ids": or_(requests.c.id.in_(_IDS), requests.c.array_id.in_(_IDS)),
+    "user": requests.c.user == bindparam("user"),
+    "ended_after": or_(
+        requests.c.state.in_(UNFINISHED), requests.c.end >= bindparam("ended_after")
+    ),
+    "before_id": requests.c.id < bindparam("before_id"),
+}
+_NODES_IN = select(nodes.c.name).where(
+    nodes.c.down.is_(None), nodes.c.drained.is_(None), nodes.c.unwell.is_(None)
+)
 _FURTHER = _EVENTS.with_only_columns(events.c.sequence).offset(bindparam("skip")).limit(1)
 _COUNTER = select(counters.c.value).where(counters.c.name == bindparam("name"))
 _BY_KEY = select(submissions.c.id).where(
     submissions.c.user == bindparam("user"), submissions.c.key == bindparam("key")
+)
+_BY_KEYS = select(submissions.c.key, submissions.c.id).where(
+    submissions.c.user == bindparam("user"),
+    submissions.c.key.in_(bindparam("keys", expanding=True)),
 )
 
 
@@ -69,8 +91,9 @@ class Reader:
         return next(iter(self._rows(_REQUEST, id=id)), None)
 
     def elements(self, array_id: int, index: int | None = None) -> Sequence[Row]:
-        query = select(requests).where(requests.c.array_id == array_id).order_by(requests.c.id)
-        return self._rows(query if index is None else query.where(requests.c.array_index == index))
+        if index is None:
+            return self._rows(_ELEMENTS, id=array_id)
+        return self._rows(_ELEMENT, id=array_id, index=index)
 
     def requests(
         self,
@@ -84,32 +107,31 @@ class Reader:
         after_id: int = 0,
         before_id: int | None = None,
         newest_first: bool = False,
-        limit: int | None = None,
+        limit: int = _ALL,
     ) -> Sequence[Row]:
         """In the order of their ids. An empty filter lets everything through."""
-        column = requests.c
-        conditions: list[ColumnElement[bool]] = [column.id > after_id]
-        if states:
-            conditions.append(column.state.in_([state.value for state in states]))
-        if ids:
-            conditions.append(or_(column.id.in_(ids), column.array_id.in_(ids)))
-        if user:
-            conditions.append(column.user == user)
-        if ended_after is not None:
-            conditions.append(or_(column.state.in_(UNFINISHED), column.end >= ended_after))
-        for label in labels:
-            conditions.append(column.terms.regexp_match(labels_pattern(*label)))
-        if name:
-            conditions.append(column.terms.regexp_match(_name_pattern(name)))
-        if before_id is not None:
-            conditions.append(column.id < before_id)
-        order = column.id.desc() if newest_first else column.id
-        return self._rows(select(requests).where(*conditions).order_by(order).limit(limit))
+        patterns = [labels_pattern(*label) for label in labels]
+        patterns += [_name_pattern(name)] if name else []
+        filters = {
+            "ids": list(ids) or None,
+            "user": user or None,
+            "ended_after": ended_after,
+            "before_id": before_id,
+        }
+        given = {name: value for name, value in filters.items() if value is not None}
+        query = _listing(frozenset(states), tuple(given), len(patterns), newest_first)
+        given |= {f"pattern_{number}": pattern for number, pattern in enumerate(patterns)}
+        return self._rows(query, after_id=after_id, limit=limit, **given)
 
-    def holding(self) -> Sequence[Row]:
+    def these(self, ids: Sequence[int]) -> Sequence[Row]:
+        """Those that exist and are no arrays, in any order."""
+        if len(ids) == 1:
+            return self._rows(_REQUEST, id=ids[0])
+        return self._rows(_THESE, ids=ids) if ids else ()
+
+    def holding(self, after_id: int = 0, limit: int = _ALL) -> Sequence[Row]:
         """All that has nodes now, whatever state it is shown in."""
-        query = select(requests).where(requests.c.real_state == State.RUNNING.value)
-        return self._rows(query.order_by(requests.c.id))
+        return self._rows(_HOLDING, after_id=after_id, limit=limit)
 
     def unfinished(self) -> dict[str, int]:
         """How many there are in each state."""
@@ -166,6 +188,10 @@ class Reader:
     def submitted_with(self, user: str, key: str) -> int | None:
         return next((row.id for row in self._rows(_BY_KEY, user=user, key=key)), None)
 
+    def known_keys(self, user: str, keys: Collection[str]) -> dict[str, int]:
+        """What each of these idempotency keys has made, if anything."""
+        return dict(self._rows(_BY_KEYS, user=user, keys=list(keys)))
+
     def history(self, id: int, limit: int) -> Sequence[Row]:
         return self._rows(_HISTORY, id=id, limit=limit)[::-1]
 
@@ -195,8 +221,27 @@ class Reader:
         }
         return {node.name: seen.get(node.name, _UNSEEN) for node in island.nodes}
 
+    def out(self, island: Island) -> frozenset[str]:
+        """The nodes that take no work."""
+        names = frozenset(node.name for node in island.nodes)
+        return names.difference(name for (name,) in self._rows(_NODES_IN))
+
     def _rows(self, query: Executable, **values: object) -> Sequence[Row]:
         return self.connection.rows(query, **values)
+
+
+@lru_cache(maxsize=256)
+def _listing(
+    states: frozenset[State], filters: tuple[str, ...], patterns: int, newest_first: bool
+) -> Executable:
+    column = requests.c
+    query = _PAGE.where(
+        *(_FILTERS[name] for name in filters),
+        *(column.terms.regexp_match(bindparam(f"pattern_{number}")) for number in range(patterns)),
+    )
+    if states:  # Each by itself, since a list would be expanded anew at every call.
+        query = query.where(column.state.in_([literal(state.value) for state in sorted(states)]))
+    return query.order_by(column.id.desc() if newest_first else column.id)
 
 
 def _name_pattern(part: str) -> str:

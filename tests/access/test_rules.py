@@ -28,6 +28,8 @@ MAY = [
     ("Submit", STAFF, PRIORITY),
     ("Submit", STAFF, {"force": True}),
     ("Submit", STAFF, {"terms": {"maintenance": True}}),
+    ("SubmitMany", SUBMITTERS),
+    ("SubmitMany", STAFF, {"submits": [{}, PRIORITY]}),
     ("ListOffers", ALL),
     ("GetRecord", ALL),
     ("ListRecords", ALL),
@@ -45,7 +47,7 @@ MAY = [
     ("Confirm", OWNER_OR_STAFF),
     ("Extend", OWNER_OR_STAFF),
     ("Resize", OWNER_OR_STAFF),
-    ("Rehearse", STAFF),
+    ("ListLosses", STAFF),
     ("DrainNodes", STAFF),
     ("ResumeNodes", STAFF),
     ("WatchEvents", ALL),
@@ -160,5 +162,5 @@ def outcome(tls, method, fields, metadata):
         return words.get(error.code().name, str(error))
     finally:
         answers.cancel()
-    refusals = [it.refused for it in getattr(answer, "withdrawals", ())]
-    return "denied" if any("Only its owner" in text for text in refusals) else "in"
+    codes = [it.error.code for it in getattr(answer, "outcomes", ())]
+    return "denied" if grpc.StatusCode.PERMISSION_DENIED.value[0] in codes else "in"

@@ -97,3 +97,25 @@ def test_calls_and_streams_carry_on_across_a_restart(island, client):
 def test_a_mistake_is_named(client, call, error, cause):
     with pytest.raises(error, match=cause):
         call(client)
+
+
+def test_many_jobs_are_submitted_in_order_and_fail_alone(client):
+    large = b"#" + b"x" * 900_000  # Five of these are more than a call may hold.
+    jobs = [{"command": ["true"], "name": f"job {n}", "env": {"N": str(n)}} for n in range(120)]
+    jobs[3:3] = [{"command": ["true"], "time": "90"}, {"command": ["true"], "nodes": 99}]
+    jobs += [{"script": large, "name": "large"}] * 5
+    outcomes = client.submit_many(job | {"hold": True} for job in jobs)
+    ambiguous, too_wide = outcomes.pop(3), outcomes.pop(3)
+    assert (type(ambiguous), type(too_wide)) == (ccs.InvalidInput, ccs.Refused)
+    assert [it.name for it in outcomes] == [f"job {n}" for n in range(120)] + ["large"] * 5
+    assert [it.id for it in outcomes] == [it.id for it in client.list()]
+    client.withdraw(*outcomes)
+    echo = {"command": ["sh", "-c", "echo $N"], "time": "1m"}
+    for n, job in enumerate(client.submit_many(echo | {"env": {"N": str(n)}} for n in range(2))):
+        assert b"".join(client.output(client.wait(job, 30))) == b"%d\n" % n
+
+
+def test_many_submits_to_no_island_each_say_so(tmp_path):
+    with ccs.Client(home=tmp_path) as client:
+        outcomes = client.submit_many([{"command": ["true"], "priority": n} for n in range(2)])
+    assert [type(it) for it in outcomes] == [ccs.Unreachable] * 2

@@ -78,6 +78,9 @@ def test_a_run_time_comes_from_the_most_similar_jobs_that_got_this_far():
         700,
         1000,
     ]
+    assert times.expect("new", ONE, 2000) == 2000
+    for _ in range(17):
+        times.learn(run._replace(user="bob", ran=370))
     assert times.expect("new", ONE, 2000) == 740
     assert times.expect("ada", ONE, 2) == 1
 

@@ -110,8 +110,8 @@ def test_a_refusal_carries_offers(api):
         ("Cancel", {"target": {"id": 10**9}}, "NOT_FOUND"),
         ("Alter", {"target": {"id": 1}, "update_mask": {"paths": ["kind"]}}, "INVALID_ARGUMENT"),
         ("Submit", {"command": TRUE, "force": True}, "INVALID_ARGUMENT"),
-        ("Submit", {"command": TRUE, "recurrence": {"count": 2}}, "INVALID_ARGUMENT"),
-        ("Rehearse", {}, "INVALID_ARGUMENT"),
+        ("Submit", {"command": TRUE, "series": {"count": 2}}, "INVALID_ARGUMENT"),
+        ("ListLosses", {}, "INVALID_ARGUMENT"),
         ("Extend", {"target": {"id": 1}, "duration": {"seconds": -1}}, "INVALID_ARGUMENT"),
         ("Resize", {"target": {"id": 1}, "nodes": 0}, "INVALID_ARGUMENT"),
         ("Confirm", {"target": {"id": 10**9}}, "NOT_FOUND"),
@@ -127,3 +127,39 @@ def test_bad_calls_get_standard_codes_and_change_nothing(api, method, fields, co
         getattr(api, method)(getattr(pb, f"{method}Request")(**fields))
     assert error.value.code().name == code
     assert api.ListRecords(pb.ListRecordsRequest(include_finished=True)) == before
+
+
+def test_each_of_many_submits_has_its_own_answer(api):
+    first = held(api, idempotency_key="before").record
+    job = {"command": TRUE, "hold": True}
+    never = {"kind": "KIND_RESERVATION", "demand": {"nodes": 4}, "duration": {"seconds": 60}}
+    never["at"] = {"seconds": api.GetIsland(pb.GetIslandRequest()).now.seconds + 7200}
+    submits = [
+        job | {"idempotency_key": "twin"},
+        {"hold": True},
+        job | {"idempotency_key": "twin"},
+        job | {"terms": {"after": [10**9]}},
+        {"terms": never},
+        {"terms": never},
+        job | {"idempotency_key": "before"},
+        job | {"array": {"indices": [1, 2]}},
+    ]
+    outcomes = api.SubmitMany(pb.SubmitManyRequest(submits=submits)).outcomes
+    twin, _, again, _, booked, refused, old, array = outcomes
+    api.Cancel(pb.CancelRequest(target={"id": booked.receipt.record.id}))
+    assert [it.error.code for it in outcomes] == [0, 3, 0, 5, 0, 9, 0, 0]
+    assert (again.receipt.record.id, again.receipt.repeated) == (twin.receipt.record.id, True)
+    assert (old.receipt.record.id, old.receipt.repeated) == (first.id, True)
+    assert twin.receipt.record.id < booked.receipt.record.id < array.receipt.record.id
+    assert refused.error.offers[0].start.seconds != never["at"]["seconds"]
+    assert [it.count for it in array.receipt.record.elements] == [2]
+
+
+@pytest.mark.parametrize(
+    ("submits", "complaint"),
+    [([{}] * 1001, "1,000 submits"), ([{"array": {"indices": range(50_001)}}] * 2, "100,000")],
+)
+def test_too_many_submits_are_refused_whole(api, submits, complaint):
+    with pytest.raises(grpc.RpcError, match=complaint) as error:
+        api.SubmitMany(pb.SubmitManyRequest(submits=submits))
+    assert error.value.code() is grpc.StatusCode.INVALID_ARGUMENT

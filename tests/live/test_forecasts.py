@@ -71,6 +71,17 @@ def test_a_job_is_expected_long_before_its_promise(island, client):
     wait_for(has_a_forecast)
 
 
+def test_a_long_backlog_gets_its_forecasts_between_other_calls(client):
+    reservation = client.reserve(nodes=4, time="1h")
+    array = client.submit(["true"], nodes=4, time="5h", array=range(1200))
+
+    def is_soon(index):  # Each is expected to take seconds, and is planned to take 5 h.
+        return client.get(f"{array.id}_{index}").expected_start < reservation.end + 12 * HOUR
+
+    wait_for(lambda: is_soon(900) and is_soon(1199))
+    client.cancel(array)
+
+
 def test_advice_is_given_when_a_shorter_limit_starts_the_job_and_is_true(island, client):
     client.reserve(nodes=4, time="1h", at="+2h")
 

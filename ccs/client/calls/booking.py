@@ -4,26 +4,29 @@ from __future__ import annotations
 
 import builtins
 import contextlib
+import functools
 import os
-from collections.abc import AsyncIterator, Iterable, Sequence
-from typing import Unpack
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from typing import Unpack, cast
 
 from ccs.client import command as commands
 from ccs.client import decode, encode
 from ccs.client.calls.base import ISLAND
+from ccs.client.calls.batches import Batches, Submission
 from ccs.client.calls.changing import Changing
 from ccs.client.calls.following import Following
 from ccs.client.command import StrPath
 from ccs.client.options import Duration, JobOptions, Options, Time, instant, of_terms
 from ccs.client.results import Offer, Receipt, Record, Refused
 from ccs.client.times import parse_zone
-from ccs.model.errors import InvalidInput
+from ccs.model.errors import CcsError, InvalidInput
 from ccs.model.terms import Kind
 from ccs.rpc import convert
 from ccs.rpc.v1 import island_pb2 as api
 from ccs.rpc.v1 import request_pb2 as pb
 
 _OF_JOBS = ("inside", "signal", "restartable", "background", "deadline")
+_NO_OPTIONS = Submission.__optional_keys__ - JobOptions.__optional_keys__
 
 
 class Booking(Changing, Following):
@@ -44,35 +47,29 @@ class Booking(Changing, Following):
         `script` is a path, or the text as bytes; `command` then holds its arguments. An `attached`
         job reads what `write_input` sends, and the island keeps its output.
         """
-        arguments = commands.arguments(command)
-        if script is None and not arguments:
-            raise InvalidInput("A job needs a command or a script.")
-        if not options.get("name"):
-            program = "script" if isinstance(script, bytes) else script or command[0]
-            options["name"] = os.path.basename(program)[:64]
-        if script is not None and not isinstance(script, bytes):
-            script = commands.read_script(script)
-        request = api.SubmitRequest(
-            terms=await self._terms(of_terms(options), Kind.JOB),
-            command=pb.Command(
-                arguments=arguments,
-                script=script or b"",
-                wrapper=commands.arguments(options.get("wrapper", ())),
-                directory=commands.directory(options.get("chdir")),
-                environment=self._environment(options),
-                input=commands.file(options.get("input")),
-                output=commands.file(options.get("output")),
-                error=commands.file(options.get("error")),
-                append=options.get("append", False),
-                attached=attached,
-                terminal=None if terminal is None else encode.terminal(terminal),
-                umask=commands.umask(),
-            ),
-            array=None if array is None else encode.array(array),
-            hold=hold,
-            idempotency_key=encode.key(key),
-        )
+        job = dict(options, command=command, script=script, array=array, hold=hold, key=key)
+        request = await self._request(cast(Submission, job), self._command)
+        request.command.attached = attached
+        if terminal is not None:
+            request.command.terminal.CopyFrom(encode.terminal(terminal))
         return decode.receipt(await self._call(ISLAND.Submit, request))
+
+    async def submit_many(self, jobs: Iterable[Submission]) -> builtins.list[Receipt | CcsError]:
+        """Submit independent jobs, many to a call. Each is a dict of the arguments of `submit`.
+
+        For each, in order: its receipt, or the error that `submit` would have raised. Once the
+        island is `Unreachable`, the rest are not sent, and have that error too.
+        """
+        batches = Batches(functools.partial(self._call, ISLAND.SubmitMany))
+        command = functools.lru_cache(maxsize=16)(self._command)
+        for job in jobs:
+            try:
+                submit = await self._request(job, command)
+            except CcsError as error:
+                batches.skip(error)
+            else:
+                await batches.add(submit)
+        return await batches.outcomes()
 
     async def reserve(
         self,
@@ -93,7 +90,7 @@ class Booking(Changing, Following):
         terms = await self._terms(options, Kind.RESERVATION)
         request = api.SubmitRequest(
             terms=terms,
-            recurrence=encode.recurrence(terms, every, count, zone),
+            series=encode.series(terms, every, count, zone),
             hold=hold,
             idempotency_key=encode.key(key),
         )
@@ -145,13 +142,57 @@ class Booking(Changing, Following):
         finally:
             await self.withdraw(record)  # Unlike `cancel`, it has no quarrel with one that is over.
 
-    def _environment(self, options: JobOptions) -> builtins.list[bytes]:
-        """A portal's variables are not its users', and a token is only for its own island."""
+    async def _request(
+        self, job: Submission, common: Callable[..., pb.Command]
+    ) -> api.SubmitRequest:
+        options = cast(
+            JobOptions, {name: it for name, it in job.items() if name not in _NO_OPTIONS}
+        )
+        command, script, array = job.get("command", ()), job.get("script"), job.get("array")
+        arguments = commands.arguments(command)
+        if script is None and not arguments:
+            raise InvalidInput("A job needs a command or a script.")
+        if not options.get("name"):
+            program = "script" if isinstance(script, bytes) else script or command[0]
+            options["name"] = os.path.basename(program)[:64]
+        if script is not None and not isinstance(script, bytes):
+            script = commands.read_script(script)
+        env = tuple((options.get("env") or {}).items())
+        request = api.SubmitRequest(
+            terms=await self._terms(of_terms(options), Kind.JOB),
+            command=common(options.get("chdir"), env, options.get("clean_env", False)),
+            array=None if array is None else encode.array(array),
+            hold=job.get("hold", False),
+            idempotency_key=encode.key(job.get("key")),
+        )
+        request.command.MergeFrom(
+            pb.Command(
+                arguments=arguments,
+                script=script or b"",
+                wrapper=commands.arguments(options.get("wrapper", ())),
+                append=options.get("append", False),
+                input=commands.file(options.get("input")),
+                output=commands.file(options.get("output")),
+                error=commands.file(options.get("error")),
+            )
+        )
+        return request
+
+    def _command(
+        self, chdir: StrPath | None, env: Iterable[tuple[str, str]], clean: bool
+    ) -> pb.Command:
+        """The part that comes from this process.
+
+        A portal's variables are not its users', and a token is only for its own island.
+        """
         location = self._connection.location
         is_foreign = os.environ.get("CCS_TOKEN") != location.entry.token
-        return commands.environment(
-            options.get("env") or {},
-            clean=options.get("clean_env", False),
+        environment = commands.environment(
+            dict(env),
+            clean=clean,
             inherit=location.user is None,
             without=[b"CCS_TOKEN"] if is_foreign else [],
+        )
+        return pb.Command(
+            directory=commands.directory(chdir), environment=environment, umask=commands.umask()
         )

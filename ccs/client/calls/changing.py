@@ -55,8 +55,8 @@ class Changing(Reading):
         while places:
             places, some = places[:-MAX_PAGE_SIZE], places[-MAX_PAGE_SIZE:]
             order = api.WithdrawRequest(targets=[targets[place] for place in some], hold=hold)
-            answers = (await self._call(ISLAND.Withdraw, order)).withdrawals
-            outcomes.update(zip(some, map(decode.withdrawal, answers), strict=True))
+            answers = (await self._call(ISLAND.Withdraw, order)).outcomes
+            outcomes.update(zip(some, map(decode.withdrawn, answers), strict=True))
         return [outcomes[place] for place in range(len(targets))]
 
     async def release(self, request: Ref) -> Record:
@@ -83,7 +83,7 @@ class Changing(Reading):
         """Raise its time limit. The offer of a refusal has the latest end that is possible."""
         if not 1 <= (more := seconds(by)) <= MAX_DURATION:
             raise InvalidInput("An extension must be from 1s to 5 years.")
-        total = (await self._get(request)).record.duration.seconds + more
+        total = (await self._get(request)).record.time_limit.seconds + more
         order = api.ExtendRequest(target=encode.target(request), duration=convert.duration(total))
         return await self._change(ISLAND.Extend, order)
 

@@ -34,8 +34,8 @@ class Operating(Changing):
         """Who would lose what to `maintain` with `force`. Nothing changes."""
         losses: builtins.list[results.Loss] = []
         for request in encode.maintenance(await self.nodes(), time, on, at, force=True):
-            rehearsal = await self._call(ISLAND.Rehearse, api.RehearseRequest(submit=request))
-            losses += map(decode.loss, rehearsal.losses)
+            answer = await self._call(ISLAND.ListLosses, api.ListLossesRequest(submit=request))
+            losses += map(decode.loss, answer.losses)
         return losses
 
     async def drain(self, nodes: Words, reason: str, *, now: bool = False) -> None:

@@ -2,11 +2,14 @@ import asyncio
 import time
 
 from ccs.managers.access.accounts import AccountCalls
+from ccs.managers.access.advice import Adviser
 from ccs.managers.access.api import Api
 from ccs.managers.access.authentication import Authenticator
+from ccs.managers.access.booking import BookingCalls
 from ccs.managers.access.bookkeeper import Bookkeeper
 from ccs.managers.access.budgets import Budgets
 from ccs.managers.access.campaigns import Campaigns
+from ccs.managers.access.forecasts import Forecasts
 from ccs.managers.access.gate import Gate
 from ccs.managers.access.owners import Owners
 from ccs.managers.access.planning import PlanningLink
@@ -37,18 +40,22 @@ async def main(service: Service) -> None:
 
     authenticator = Authenticator(island, keys, tokens)
     budgets = Budgets(island, accounts, bookkeeper, store)
-    records = Records(island, store, planning.slots)
+    forecasts = Forecasts(island, store, planning.slots)
+    records = Records(island, store, planning.slots, forecasts)
     streams = Streams(store, records, planning, fleet)
-    api = Api(island, store, records, planning, streams, owners, accounts, budgets)
+    api = Api(island, store, records, planning, streams, owners, budgets)
+    adviser = Adviser(forecasts)
+    booking = BookingCalls(island, store, records, planning, owners, accounts, budgets, adviser)
     token_calls = TokenCalls(island, keys, tokens, authenticator, trail)
     account_calls = AccountCalls(island, accounts, budgets, authenticator)
     reports = ReportCalls(home, bookkeeper, trail)
     task_calls = Tasks(island, store, records, fleet)
-    for part in (authenticator, budgets, records, api, token_calls, account_calls, task_calls):
+    calls = api, booking, token_calls, account_calls, task_calls
+    for part in (authenticator, budgets, forecasts, records, *calls):
         service.on_reload(part.configure)
 
     gate = Gate(service.server, authenticator, owners, trail)
-    gate.serve(island_pb2.DESCRIPTOR, api)
+    gate.serve(island_pb2.DESCRIPTOR, api, booking)
     gate.serve(access_pb2.DESCRIPTOR, token_calls, account_calls, reports)
     gate.serve(campaign_pb2.DESCRIPTOR, Campaigns(home))
     gate.serve(tasks_pb2.DESCRIPTOR, task_calls)
@@ -58,6 +65,7 @@ async def main(service: Service) -> None:
         tasks.create_task(planning.run())
         await planning.attached.wait()  # By now the planning store exists, and is migrated.
         tasks.create_task(bookkeeper.run())
+        tasks.create_task(forecasts.run())
         tasks.create_task(reports.run())
         await service.ready()
 

@@ -28,8 +28,8 @@ class Adviser:
         if record.state != pb.STATE_PLANNED or record.elements or not _is_plain(terms):
             return ""
         size = Size(record.node_count, record.cpus, record.memory_mib, record.gpus)
-        runs = self._forecasts.run_times.of_its_like(record.user, size, record.duration.seconds)
-        choices = shorter_limits(runs, record.duration.seconds)
+        runs = self._forecasts.run_times.of_its_like(record.user, size, record.time_limit.seconds)
+        choices = shorter_limits(runs, record.time_limit.seconds)
         if not choices or not self._forecasts.has_room_for(record.id):
             return ""
         if time.monotonic() < self._asked.get(record.user, float("-inf")) + _PAUSE_SECONDS:

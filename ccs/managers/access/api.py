@@ -1,37 +1,30 @@
-"""ccs.v1.IslandService. protos/ccs/v1 says what each call does."""
+"""ccs.v1.IslandService, but for the calls in booking.py. protos/ccs/v1 says what each call does."""
 
 import time
-from collections import Counter
 from collections.abc import AsyncIterator
-from functools import partial
 from importlib.metadata import version
 
 from ccs.managers.access import checks, records
 from ccs.managers.access.budgets import Budgets
-from ccs.managers.access.membership import account_for
 from ccs.managers.access.nodes import describe_nodes
 from ccs.managers.access.owners import Owners, not_yours
 from ccs.managers.access.planning import PlanningLink, unless_error
-from ccs.managers.access.recurrence import starts_of
-from ccs.managers.access.retry import submit_again
 from ccs.managers.access.streams import Streams, output_file
 from ccs.model.access import Caller
-from ccs.model.errors import InvalidInput, NotFound, Refused
+from ccs.model.errors import Denied, InvalidInput, NotFound, Refused
 from ccs.model.machine import Island
 from ccs.rpc.convert import (
     STATE_FROM_PROTO,
     duration,
     seconds_in,
-    terms_from_proto,
     timestamp,
 )
+from ccs.rpc.errors import error_to_proto
 from ccs.rpc.internal.planning_pb2 import Reply, UserCall
 from ccs.rpc.v1 import island_pb2 as pb
-from ccs.rpc.v1.request_pb2 import Command, Record, Terms
-from ccs.store.access.accounts import Accounts
+from ccs.rpc.v1.request_pb2 import Command, Record
 from ccs.store.reader import UNFINISHED, Reader
 
-_TOKEN = b"CCS_TOKEN="
 _MOST_HISTORY = 1_000
 _MOST_PAGE_BYTES = 3 * 1024 * 1024  # Clients take 4 MiB by default.
 
@@ -45,7 +38,6 @@ class Api:
         planning: PlanningLink,
         streams: Streams,
         owners: Owners,
-        accounts: Accounts,
         budgets: Budgets,
     ) -> None:
         self._store = store
@@ -53,45 +45,11 @@ class Api:
         self._planning = planning
         self._streams = streams
         self._owners = owners
-        self._accounts = accounts
         self._budgets = budgets
         self.configure(island)
 
     def configure(self, island: Island) -> None:
         self._island = island
-        self._gpus = Counter(
-            name
-            for node in island.nodes
-            for name in (node.partition, *node.also_in)
-            for _ in node.gpus
-        )
-
-    async def Submit(self, request: pb.SubmitRequest, caller: Caller) -> pb.SubmitResponse:
-        starts = self._admit(request, caller)
-        reply = await self._call(caller, UserCall(submit=request, starts=starts))
-        record = self._records.get(reply.id, new=not reply.repeated)
-        advice = await self._records.adviser.on(record, partial(self._call, caller))
-        gpus = self._gpus[record.terms.demand.partition]
-        return pb.SubmitResponse(
-            record=record, repeated=reply.repeated, partition_gpus=gpus, advice=advice
-        )
-
-    async def Rehearse(self, request: pb.RehearseRequest, caller: Caller) -> pb.RehearseResponse:
-        starts = self._admit(request.submit, caller)
-        reply = await self._call(caller, UserCall(rehearse=request.submit, starts=starts))
-        for loss in reply.losses:
-            loss.record.CopyFrom(self._records.get(loss.record.id))
-        return pb.RehearseResponse(losses=reply.losses)
-
-    async def ListOffers(
-        self, request: pb.ListOffersRequest, caller: Caller
-    ) -> pb.ListOffersResponse:
-        terms_from_proto(request.terms)
-        self._charge(request.terms, caller.user)
-        self._check_parents(request.terms)
-        return pb.ListOffersResponse(
-            offers=(await self._call(caller, UserCall(offers=request))).offers
-        )
 
     async def GetRecord(self, request: pb.GetRecordRequest, caller: Caller) -> pb.GetRecordResponse:
         id, row = self._records.find(request.target)
@@ -111,7 +69,7 @@ class Api:
     async def ListRecords(
         self, request: pb.ListRecordsRequest, caller: Caller
     ) -> pb.ListRecordsResponse:
-        checks.check_ids(request.ids)
+        checks.check_filters(request)
         size, last_id = checks.page(request.page_size, request.page_token)
         after_id, before_id = last_id, request.before_id if request.HasField("before_id") else None
         if request.newest_first and last_id:
@@ -132,12 +90,12 @@ class Api:
             newest_first=request.newest_first,
             limit=size + 1,
         )
-        room = _MOST_PAGE_BYTES
+        room, now, add = _MOST_PAGE_BYTES, int(time.time()), response.records.add
         for number, row in enumerate(rows):
             if number == size or room < 0:
                 response.next_page_token = str(response.records[-1].id)
                 break
-            self._records.fill(response.records.add(), row)
+            self._records.fill(add(), row, now)
             room -= len(row.terms) + len(row.placement or "")
         return response
 
@@ -159,16 +117,15 @@ class Api:
 
     async def Withdraw(self, request: pb.WithdrawRequest, caller: Caller) -> pb.WithdrawResponse:
         checks.check_ids(request.targets)
-        outcomes = [pb.Withdrawal() for _ in request.targets]
+        outcomes = [pb.WithdrawOutcome() for _ in request.targets]
         calls: dict[int, UserCall] = {}
         for place, target in enumerate(request.targets):
             try:
                 id = self._records.resolve(target)
-            except NotFound as error:
-                outcomes[place].not_found = str(error)
-                continue
-            if not caller.operates and (owner := self._owners.of(id) or "") != caller.user:
-                outcomes[place].refused = str(not_yours(id, owner, operators_may=True))
+                if not caller.operates and (owner := self._owners.of(id) or "") != caller.user:
+                    raise not_yours(id, owner, operators_may=True)
+            except (NotFound, Denied) as error:
+                outcomes[place].error.CopyFrom(error_to_proto(error))
                 continue
             call = calls[place] = UserCall(user=caller.user)
             (call.hold if request.hold else call.cancel).target.id = id
@@ -176,26 +133,13 @@ class Api:
         for place, reply in zip(calls, replies, strict=True):
             try:
                 outcomes[place].record.CopyFrom(self._records.get(unless_error(reply).id))
-            except NotFound as error:
-                outcomes[place].not_found = str(error)
             except (InvalidInput, Refused) as error:
-                outcomes[place].refused = str(error)
-        return pb.WithdrawResponse(withdrawals=outcomes)
+                outcomes[place].error.CopyFrom(error_to_proto(error))
+        return pb.WithdrawResponse(outcomes=outcomes)
 
     async def Release(self, request: pb.ReleaseRequest, caller: Caller) -> pb.ReleaseResponse:
         call = UserCall(release=pb.ReleaseRequest(target=self._id(request.target)))
         return pb.ReleaseResponse(record=await self._change(caller, call))
-
-    async def Alter(self, request: pb.AlterRequest, caller: Caller) -> pb.AlterResponse:
-        checks.check_alter(request)
-        owner = self._owners.of(request.target.id) or caller.user
-        if "mail" in request.update_mask.paths and owner != caller.user:
-            raise not_yours(request.target.id, owner, operators_may=False)
-        if "account" in request.update_mask.paths:
-            self._charge(request.terms, owner)
-        self._check_parents(request.terms)
-        request.target.CopyFrom(self._id(request.target))
-        return pb.AlterResponse(record=await self._change(caller, UserCall(alter=request)))
 
     async def Signal(self, request: pb.SignalRequest, caller: Caller) -> pb.SignalResponse:
         request.target.CopyFrom(self._id(request.target))
@@ -230,15 +174,6 @@ class Api:
     ) -> pb.ResumeNodesResponse:
         await self._call(caller, UserCall(resume=request))
         return pb.ResumeNodesResponse()
-
-    async def Retry(self, request: pb.RetryRequest, caller: Caller) -> pb.RetryResponse:
-        submit = submit_again(
-            self._store, self._records.resolve(request.target), request.only_failed
-        )
-        submit.idempotency_key = request.idempotency_key
-        if not caller.operates:
-            submit.terms.priority = 0  # An operator gave it to that run.
-        return pb.RetryResponse(record=(await self.Submit(submit, caller)).record)
 
     async def WatchEvents(
         self, request: pb.WatchEventsRequest, caller: Caller
@@ -305,32 +240,3 @@ class Api:
 
     def _id(self, target: pb.Target) -> pb.Target:
         return pb.Target(id=self._records.resolve(target))
-
-    def _admit(self, submit: pb.SubmitRequest, caller: Caller) -> list[int]:
-        """Check and complete a submit. Returns its starts, if it recurs."""
-        submit.terms.interactive = submit.command.attached
-        checks.check_submit(submit)
-        self._check_parents(submit.terms)
-        if not submit.terms.maintenance:
-            self._charge(submit.terms, caller.user)
-        # A job has its user's identity, and must not inherit a portal's.
-        if any(entry.startswith(_TOKEN) for entry in submit.command.environment):
-            environment = submit.command.environment
-            environment[:] = [entry for entry in environment if not entry.startswith(_TOKEN)]
-        recurs = submit.HasField("recurrence")
-        return starts_of(submit.recurrence, submit.terms.at.seconds) if recurs else []
-
-    def _charge(self, terms: Terms, user: str) -> None:
-        if account := account_for(user, terms.account, self._accounts, self._island.access):
-            terms.account = account
-        else:
-            terms.ClearField("account")
-
-    def _check_parents(self, terms: Terms) -> None:
-        """The engine forgets what has ended, so it cannot tell that from what never was."""
-        for id in (
-            *terms.after,
-            *terms.after_any,
-            *([terms.inside] if terms.HasField("inside") else []),
-        ):
-            self._records.resolve(pb.Target(id=id))

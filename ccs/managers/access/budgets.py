@@ -47,7 +47,7 @@ class Budgets:
 
     async def within(self, call: UserCall, send: Callable[[UserCall], Awaitable[Reply]]) -> Reply:
         """Calls that can cost something take turns, so that no two spend the same hours."""
-        if not self._may_cost(call):
+        if not self.may_cost(call):
             return await send(call)
 
         async def in_turn() -> Reply:
@@ -58,7 +58,7 @@ class Budgets:
         # If the client hangs up, the turn must still last until the planner has answered.
         return await asyncio.shield(in_turn())
 
-    def _may_cost(self, call: UserCall) -> bool:
+    def may_cost(self, call: UserCall) -> bool:
         if (what := call.WhichOneof("what")) == "submit":
             return self._budgeted(call.submit.terms.account) is not None
         accounts = self._accounts.by_name.values()

@@ -33,7 +33,7 @@ def check_submit(submit: pb.SubmitRequest) -> None:
         if submit.command.attached:
             raise InvalidInput("An array cannot be attached. Use `ccs submit` for it.")
     can_recur = terms.kind is Kind.RESERVATION and terms.at and not submit.HasField("array")
-    if submit.HasField("recurrence") and not can_recur:
+    if submit.HasField("series") and not can_recur:
         raise InvalidInput("Only a single reservation with --at can recur.")
     if submit.force and not (terms.maintenance and terms.at is not None):
         raise InvalidInput("--force is only for a maintenance window with --at.")

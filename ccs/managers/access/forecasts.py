@@ -1,68 +1,89 @@
 """Expected starts, worked out here from the store, so that the planner spends nothing on them.
 
-The plan is played forward only when someone asks, and for a bounded share of the time. In between,
-the last outlook serves.
+The plan is played forward for a bounded share of the time, and in between the last outlook serves.
+A short play is made when someone asks. A long one goes on in slices, between other calls: a thread
+would keep those waiting for the interpreter, and a process would double this manager's memory.
 """
 
+import asyncio
+import logging
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Final
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Final, NoReturn
 
 from ccs.forecast.forecaster import MOST_PLAYED, Forecast, Forecaster, Outlook, Slotted
-from ccs.managers.access.planning import OrdinarySlot
+from ccs.managers.access.slots import OrdinarySlots
+from ccs.model.errors import CcsError
 from ccs.model.machine import Island
 from ccs.model.request import Request
 from ccs.model.slot import Size, Slot
 from ccs.model.states import State
-from ccs.model.terms import Kind
-from ccs.model.time import FOREVER, Instant, Seconds
+from ccs.model.time import FOREVER, Instant
 from ccs.store.reader import Reader
 from ccs.store.rows import Row, progress_from_json, terms_from_json
 from ccs.store.runs import latest_runs
+
+log = logging.getLogger(__name__)
 
 _SHARE_OF_TIME: Final = 0.03
 _BURST_SECONDS: Final = 0.1
 """So much time can be saved up, which lets a few submits in a row each have a new outlook."""
 _FRESH_SECONDS: Final = 1.0
+_UNASKED_SECONDS: Final = 10.0
+"""No listing waits for a long play, so that is repeated this often even if nobody asks."""
+_SHORT_SECONDS: Final = 0.005
+_SLICE_SECONDS: Final = 0.0005
+_PAUSE_SECONDS: Final = 0.001
+_ROWS_AT_ONCE: Final = 100
+_EVENTS_AT_ONCE: Final = 400
+_MOST_EVENTS_FOLLOWED: Final = 100_000
 
 
 class Forecasts:
-    def __init__(self, island: Island, store: Reader, slots: Mapping[int, OrdinarySlot]) -> None:
+    def __init__(self, island: Island, store: Reader, slots: OrdinarySlots) -> None:
         self._forecaster = Forecaster(island)
         self.run_times = self._forecaster.run_times
         self._island = island
         self._store = store
-        self._slots = slots
+        self._starts = slots.starts
         self._outlook = Outlook({})
         self._planned: dict[int, Instant] = {}
         """The starts that the outlook rests on."""
         self._heard = 0
         self._made = self._paid_until = float("-inf")
+        self._play: Iterator[object] | None = None
+        """What is left of the one that is under way."""
+        self._spent = 0.0
+        """On that one, or else on the last."""
+        self._begun, self._done = asyncio.Event(), asyncio.Event()
 
     def configure(self, island: Island) -> None:
         self._island = island
         self._forecaster.configure(island)
+        self._end()
 
-    def of(
-        self, row: Row, start: Instant, size: Size, duration: Seconds, *, new: bool = False
-    ) -> Forecast:
+    async def run(self) -> NoReturn:
+        while True:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._begun.wait(), _UNASKED_SECONDS)
+            if self._spent > _SHORT_SECONDS and self._may_play():
+                self._begin()
+            while self._play:
+                await asyncio.sleep(_PAUSE_SECONDS)
+                self._go_on(_SLICE_SECONDS)
+
+    async def include(self, id: int) -> None:
+        """Play anew, if there is time for that, for a request that was just submitted."""
+        if self._is_played(id) and self._may_play():
+            self._begin()
+            await self._done.wait()
+
+    def of(self, request: Slotted, now: Instant, *, new: bool = False) -> Forecast:
         """Of a request that waits with a slot. If it is `new`, the range learns from this."""
-        clock, now, terms = time.monotonic(), int(time.time()), terms_from_json(row.terms)
-        played = len(self._planned) < MOST_PLAYED or row.id in self._planned
-        is_stale = new or (played and self._planned.get(row.id) != start)
-        if (is_stale or clock > self._made + _FRESH_SECONDS) and clock > self._paid_until:
-            self._look_ahead(now)
-        lead = progress_from_json(row.progress).lead if terms.deploy else 0
-        request = Slotted(
-            id=row.id,
-            user=row.user,
-            size=size,
-            duration=duration,
-            start=start,
-            promised=None if row.promise is None else row.promise + lead,
-            ready=terms.at or terms.not_before or 0,
-            is_job=terms.kind is Kind.JOB,
-        )
+        if self._may_play() and self._is_stale(request):
+            self._begin()
         forecast = self._forecaster.forecast(request, self._outlook, now)
         if new:
             self._forecaster.told(request, forecast, now)
@@ -72,36 +93,90 @@ class Forecasts:
         """Whether it waits only because its limit is too long for what is idle."""
         return id in self._outlook.too_long
 
-    def _look_ahead(self, now: Instant) -> None:
-        began, store, forecaster = time.thread_time(), self._store, self._forecaster
-        sequence = store.last_sequence()
-        for id, started, run in latest_runs(store, self._heard, sequence):
-            forecaster.started(id, started)
-            forecaster.run_times.learn(run)
-        self._heard = sequence
-        running = [_request(row) for row in store.holding()]
-        for request in running:
-            forecaster.started(request.id, request.started or now)
-        rows = store.requests(states=[State.PLANNED, State.TENTATIVE], limit=MOST_PLAYED)
-        waiting = list(self._with_starts(rows))
-        self._planned = {it.id: start + it.progress.lead for it, start in waiting}
-        out = frozenset(name for name, state in store.nodes(self._island).items() if state.out)
-        running = [request for request in running if not request.terms.background]
-        self._outlook = forecaster.look_ahead(running, waiting, out, now)
+    def _is_played(self, id: int) -> bool:
+        return len(self._planned) < MOST_PLAYED or id in self._planned
 
-        self._made = time.monotonic()
-        owed = (time.thread_time() - began) / _SHARE_OF_TIME
-        self._paid_until = (
-            max(self._paid_until, self._made - _BURST_SECONDS / _SHARE_OF_TIME) + owed
-        )
+    def _is_stale(self, request: Slotted) -> bool:
+        if self._planned.get(request.id) != request.start and self._is_played(request.id):
+            return True
+        return time.monotonic() > self._made + _FRESH_SECONDS
 
-    def _with_starts(self, rows: Sequence[Row]) -> Iterator[tuple[Request, Instant]]:
-        for row in rows:
+    def _may_play(self) -> bool:
+        return not self._play and time.monotonic() > self._paid_until
+
+    def _begin(self) -> None:
+        was_short, self._spent = self._spent <= _SHORT_SECONDS, 0
+        self._play = self._look_ahead(int(time.time()))
+        self._done.clear()
+        self._begun.set()
+        if was_short:
+            self._go_on(_SHORT_SECONDS)
+
+    def _go_on(self, seconds: float) -> None:
+        began, until = time.thread_time(), time.perf_counter() + seconds
+        try:
+            is_over = all(time.perf_counter() < until for _ in self._play or ())
+        except Exception as error:  # Nothing but the forecasts may suffer from it.
+            log.warning("No new forecasts: %s", error, exc_info=not isinstance(error, CcsError))
+            is_over = True
+        self._spent += time.thread_time() - began
+        if is_over:
+            self._made = time.monotonic()
+            saved_since = self._made - _BURST_SECONDS / _SHARE_OF_TIME
+            self._paid_until = max(self._paid_until, saved_since) + self._spent / _SHARE_OF_TIME
+            self._end()
+
+    def _end(self) -> None:
+        self._play = None
+        self._begun.clear()
+        self._done.set()
+
+    def _look_ahead(self, now: Instant) -> Iterator[object]:
+        """The store moves on between the steps. A job that starts just then is missed once."""
+        store, forecaster = self._store, self._forecaster
+        yield from self._learn()
+        running, waiting = [], []
+        for row in _paged(store.holding):
+            forecaster.started(row.id, row.started or now)
+            if not (request := _request(row)).terms.background:
+                running.append(request)
+            yield None
+        for row in _paged(partial(store.requests, states=[State.PLANNED, State.TENTATIVE])):
             if row.real_state != State.RUNNING:
                 request = _request(row)
-                slot = self._slots.get(row.id) if row.promise is None else None
-                start = slot.start if slot else row.start
-                yield request, FOREVER if start is None else start - request.progress.lead
+                start = self._starts.get(row.id, row.start) if row.promise is None else row.start
+                waiting.append(
+                    (request, FOREVER if start is None else start - request.progress.lead)
+                )
+            if len(waiting) == MOST_PLAYED:
+                break
+            yield None
+        for outlook in forecaster.steps_ahead(running, waiting, store.out(self._island), now):
+            if outlook:
+                self._outlook = outlook
+                self._planned = {it.id: start + it.progress.lead for it, start in waiting}
+            else:
+                yield None
+
+    def _learn(self) -> Iterator[object]:
+        last = self._store.last_sequence()
+        is_far = not 0 <= last - self._heard <= _MOST_EVENTS_FOLLOWED
+        while self._heard != last:
+            until = last if is_far else min(self._heard + _EVENTS_AT_ONCE, last)
+            for id, started, run in latest_runs(self._store, self._heard, until):
+                self._forecaster.started(id, started)
+                self.run_times.learn(run)
+                yield None
+            self._heard = until
+            yield None
+
+
+def _paged(read: Callable[..., Sequence[Row]]) -> Iterator[Row]:
+    rows = read(limit=_ROWS_AT_ONCE)
+    while len(rows) == _ROWS_AT_ONCE:
+        yield from rows
+        rows = read(after_id=rows[-1].id, limit=_ROWS_AT_ONCE)
+    yield from rows
 
 
 def _request(row: Row) -> Request:

@@ -75,8 +75,8 @@ class Gate:
             caller = arrival.caller_now()
             with self._admitted(name, rule, caller, request):
                 response = await work(request, caller)
-            if hasattr(request, "targets") and not caller.operates:
-                self._audit_refusals(caller, name, request, response)
+            if hasattr(response, "outcomes"):
+                self._audit_denials(caller, name, response)
             self._owners.veil(response, caller)
             return response
 
@@ -186,11 +186,11 @@ class Gate:
             raise not_yours(id, owner, operators_may=operators_may)
         return {owner} - {caller.user}
 
-    def _audit_refusals(self, caller: Caller, action: str, request: Any, response: Any) -> None:
-        """A call with several targets succeeds, though some were not the caller's."""
-        for target, outcome in zip(request.targets, response.withdrawals, strict=True):
-            if outcome.refused and self._owners.of(target.id) != caller.user:
-                self._trail.add_denial(int(time.time()), caller, action, outcome.refused)
+    def _audit_denials(self, caller: Caller, action: str, response: Any) -> None:
+        """A call for many succeeds, though some of them were denied."""
+        for outcome in response.outcomes:
+            if outcome.error.code == grpc.StatusCode.PERMISSION_DENIED.value[0]:
+                self._trail.add_denial(int(time.time()), caller, action, outcome.error.message)
                 return
 
     def _require(self, scope: Scope, caller: Caller, what: str) -> None:

@@ -37,7 +37,7 @@ class Owners:
         """Why a job could not be started names its program or its directory. Hide that."""
         match message:
             case Record():
-                if message.user != caller.user and _names_paths(message):
+                if _names_paths(message) and message.user != caller.user:
                     message.reason = _IN_GENERAL
                 return
             case Event():
@@ -49,8 +49,9 @@ class Owners:
                     message.text = message.text.replace(record.reason, _IN_GENERAL)
         for field in _fields_to_veil(message.DESCRIPTOR):
             if field.is_repeated:
-                for each in getattr(message, field.name):
-                    self.veil(each, caller)
+                for each in getattr(message, field.name)[:]:
+                    if type(each) is not Record or each.reason:  # Spares a page 1,000 calls.
+                        self.veil(each, caller)
             elif message.HasField(field.name):
                 self.veil(getattr(message, field.name), caller)
 

@@ -5,13 +5,11 @@ import itertools
 import logging
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
 import grpc
 
+from ccs.managers.access.slots import OrdinarySlots
 from ccs.model.errors import CcsError, Denied, InvalidInput, NotFound, Refused, Unreachable
-from ccs.model.slot import Size
-from ccs.model.time import Instant, Seconds
 from ccs.rpc.channels import aio_channel
 from ccs.rpc.convert import offer_from_proto
 from ccs.rpc.handshake import VERSION
@@ -31,16 +29,9 @@ _PATIENCE_SECONDS = 3
 _PAUSE_SECONDS = 0.1
 
 
-class OrdinarySlot(NamedTuple):
-    start: Instant
-    end: Instant
-    size: Size
-    duration: Seconds
-
-
 class PlanningLink:
     def __init__(self, address: str) -> None:
-        self.slots: dict[int, OrdinarySlot] = {}
+        self.slots = OrdinarySlots()
         self.attached = asyncio.Event()
         self.changed = asyncio.Event()
         """Set, and replaced, after each commit. Take it before reading the store, then wait."""
@@ -55,6 +46,8 @@ class PlanningLink:
 
     async def call_together(self, calls: Sequence[pb.UserCall]) -> list[pb.Reply]:
         """They go down in one batch, so that one cycle handles them all."""
+        if not calls:
+            return []
         if not self.attached.is_set():
             with suppress(TimeoutError):
                 await asyncio.wait_for(self.attached.wait(), _PATIENCE_SECONDS)
@@ -65,10 +58,11 @@ class PlanningLink:
             self._replies[call.number] = asyncio.get_running_loop().create_future()
             self._outbox.put_nowait(call)
         try:
-            return await asyncio.gather(*(self._replies[call.number] for call in calls))
+            return [await self._replies[call.number] for call in calls]
         finally:
             for call in calls:
-                del self._replies[call.number]
+                if (future := self._replies.pop(call.number)).done() and not future.cancelled():
+                    future.exception()  # Or asyncio logs each one that was never awaited.
 
     async def run(self) -> None:
         while True:
@@ -85,13 +79,7 @@ class PlanningLink:
             await asyncio.sleep(_PAUSE_SECONDS)
 
     def _take(self, update: pb.Update) -> None:
-        if update.reset:
-            self.slots.clear()
-        for id in update.gone:
-            self.slots.pop(id, None)
-        for slot in update.slots:
-            size = Size(slot.nodes, slot.cpus, slot.memory_mib, slot.gpus)
-            self.slots[slot.id] = OrdinarySlot(slot.start, slot.end, size, slot.duration)
+        self.slots.take(update)
         for reply in update.replies:
             future = self._replies.get(reply.number)
             if future and not future.done():

@@ -2,18 +2,19 @@
 
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
-from ccs.managers.access.advice import Adviser
+from ccs.forecast.forecaster import Slotted
 from ccs.managers.access.forecasts import Forecasts
-from ccs.managers.access.planning import OrdinarySlot
+from ccs.managers.access.slots import OrdinarySlots, Shape
 from ccs.model.errors import NotFound
 from ccs.model.machine import AgentKind, Island
 from ccs.model.request import Progress
 from ccs.model.slot import Size, nodes_of
 from ccs.model.states import State
-from ccs.model.time import Instant, Seconds
+from ccs.model.time import Instant
 from ccs.rpc.convert import STATE_TO_PROTO, duration, terms_to_proto, timestamp
 from ccs.rpc.v1 import request_pb2 as pb
 from ccs.rpc.v1.island_pb2 import Target
@@ -32,21 +33,31 @@ _TELLING = (
     State.COMPLETED,
 )
 """An array is in the first of these states that any of its elements is in."""
+_PLANNED = State.PLANNED
 _FORECAST = frozenset({State.PLANNED, State.TENTATIVE})
 _SMALL = 1_000
 """Characters of a row that is worth caching."""
 
 
+class _Stored(NamedTuple):
+    """What changes only with its row."""
+
+    record: bytes
+    partition: str
+    waiting: Slotted | None
+    """If it waits with a slot."""
+
+
 class Records:
-    def __init__(self, island: Island, store: Reader, slots: Mapping[int, OrdinarySlot]) -> None:
+    def __init__(
+        self, island: Island, store: Reader, slots: OrdinarySlots, forecasts: Forecasts
+    ) -> None:
         self._store = store
         self._slots = slots
-        self._forecasts = Forecasts(island, store, slots)
-        self.adviser = Adviser(self._forecasts)
+        self._forecasts = forecasts
         self.configure(island)
 
     def configure(self, island: Island) -> None:
-        self._forecasts.configure(island)
         homes = {node.partition for node in island.nodes if node.agent is AgentKind.EMULATED}
         self._emulated = {each.name for each in island.partitions if each.home in homes}
 
@@ -69,43 +80,56 @@ class Records:
         id = self.resolve(target)
         return id, self._store.request(id)
 
-    def get(self, id: int, *, new: bool = False) -> pb.Record:
-        """`new` is for the receipt of a submit."""
+    def get(self, id: int) -> pb.Record:
         row = self._store.request(id)
-        return self.of(row, new) if row else self._summary(id, self._store.elements(id))
+        return self.of(row) if row else self._summary(id, self._store.elements(id))
 
-    def of(self, row: Row, new: bool = False) -> pb.Record:
+    async def of_new(self, ids: Sequence[int]) -> dict[int, pb.Record]:
+        """For the receipts of submits, by id. Arrays are left out."""
+        rows = self._store.these(ids)
+        if waiting := [row.id for row in rows if row.state in _FORECAST]:
+            await self._forecasts.include(waiting[0])
+        return {row.id: self.of(row, new=True) for row in rows}
+
+    def of(self, row: Row, *, new: bool = False) -> pb.Record:
         record = pb.Record()
-        self.fill(record, row, new)
+        self.fill(record, row, int(time.time()), new=new)
         return record
 
-    def fill(self, record: pb.Record, row: Row, new: bool = False) -> None:
+    def fill(self, record: pb.Record, row: Row, now: Instant, *, new: bool = False) -> None:
         """What the row says, and then what changes without it: the slot, and all that is timed."""
-        stored = _stored if len(row.terms) + len(row.placement or "") < _SMALL else _from_row
-        serialised, partition = stored(row)
-        record.MergeFromString(serialised)
-        start, end, size, limit = self._slot(row)
-        if start is not None:
-            record.start.seconds = start
-        if end is not None:
-            record.end.seconds = end
-        record.duration.seconds = limit
-        record.node_count, record.cpus, record.memory_mib, record.gpus = size
-        record.emulated = partition in self._emulated
+        read = _stored if len(row.terms) + len(row.placement or "") < _SMALL else _from_row
+        stored = read(row)
+        record.MergeFromString(stored.record)
+        if stored.partition in self._emulated:
+            record.emulated = True
         if row.progress != "{}":
             record.cpu_seconds, record.gpu_seconds = _held(row, progress_from_json(row.progress))
-        if start is not None and row.state in _FORECAST:
-            forecast, it = self._forecasts.of(row, start, size, limit, new=new), record.expected
-            it.start.seconds, it.end.seconds, it.earliest.seconds, it.latest.seconds = forecast
+        if (asked := stored.waiting) is None:
+            return
+        id, user, size, limit, start, promised, ready, is_job = asked
+        if promised is None and row.state == _PLANNED:
+            start, shape = self._ordinary_slot(row, now)
+            record.start.seconds, record.end.seconds = start, start + shape.length
+            if shape.size != size or shape.duration != limit:
+                _, limit, size = shape
+                record.time_limit.seconds = limit
+                record.node_count, record.cpus, record.memory_mib, record.gpus = size
+            asked = Slotted(id, user, size, limit, start, promised, ready, is_job)
+        forecast, it = self._forecasts.of(asked, now, new=new), record.expected
+        it.start.seconds, it.end.seconds, it.earliest.seconds, it.latest.seconds = forecast
 
-    def _slot(self, row: Row) -> tuple[Instant | None, Instant | None, Size, Seconds]:
-        size = Size(row.nodes, row.cpus, row.memory_mib, row.gpus)
+    def _ordinary_slot(self, row: Row, now: Instant) -> tuple[Instant, Shape]:
+        """Deep in a backlog it can be a moment out of date, but it has certainly not begun."""
+        if (start := self._slots.starts.get(row.id)) is None:
+            return max(row.start, now), Shape(row.end - row.start, row.duration, _size(row))
+        return max(start, now), self._slots.shapes[row.id]
+
+    def _window(self, row: Row, now: Instant) -> tuple[Instant | None, Instant | None]:
         if row.state != State.PLANNED or row.promise is not None or row.start is None:
-            return row.start, row.end, size, row.duration
-        start, end, size, limit = self._slots.get(row.id, (row.start, row.end, size, row.duration))
-        # Deep in a backlog a slot can be a moment out of date, but it has certainly not begun.
-        late = max(int(time.time()) - start, 0)
-        return start + late, end + late, size, limit
+            return row.start, row.end
+        start, shape = self._ordinary_slot(row, now)
+        return start, start + shape.length
 
     def _summary(self, id: int, rows: Sequence[Row]) -> pb.Record:
         """From the first start to the last end, with the size of one and the usage of all."""
@@ -115,10 +139,11 @@ class Records:
         record.id = id
         for field in ("start", "end", "array_index", "nodes"):
             record.ClearField(field)
-        slots = [self._slot(row) for row in rows]
-        if starts := [start for start, *_ in slots if start is not None]:
+        now = int(time.time())
+        slots = [self._window(row, now) for row in rows]
+        if starts := [start for start, _ in slots if start is not None]:
             record.start.seconds = min(starts)
-        if ends := [end for _, end, *_ in slots if end is not None]:
+        if ends := [end for _, end in slots if end is not None]:
             record.end.seconds = max(ends)
         if record.HasField("expected"):
             last = self.of(next(row for row in reversed(rows) if row.state == state)).expected
@@ -139,9 +164,9 @@ class Records:
         return record
 
 
-def _from_row(row: Row) -> tuple[bytes, str]:
-    """The part of a record that changes only with its row, and its partition."""
-    terms, progress = _terms(row.terms), progress_from_json(row.progress)
+def _from_row(row: Row) -> _Stored:
+    terms, progress, size = _terms(row.terms), progress_from_json(row.progress), _size(row)
+    promised = None if row.promise is None else row.promise + progress.lead
     record = pb.Record(
         id=row.id,
         user=row.user,
@@ -149,24 +174,39 @@ def _from_row(row: Row) -> tuple[bytes, str]:
         state=STATE_TO_PROTO[row.state],
         reason=row.reason,
         submitted=timestamp(row.submitted),
-        promised_start=timestamp(None if row.promise is None else row.promise + progress.lead),
+        start=timestamp(row.start),
+        end=timestamp(row.end),
+        promised_start=timestamp(promised),
+        time_limit=duration(row.duration),
+        node_count=size.nodes,
+        cpus=size.cpus,
+        memory_mib=size.memory_mib,
+        gpus=size.gpus,
         nodes=_nodes(row),
         attempt=row.attempt,
         exit_code=row.exit_code,
         array_id=row.array_id,
         array_index=row.array_index,
         lapses=timestamp(progress.lapses if row.state == State.TENTATIVE else None),
-        extensions=progress.extensions,
+        extended=progress.extensions,
         used=duration(progress.used if terms.restartable else None),
         agreement=_agreement(terms, row.state, [progress]),
         cpu_time_ms=progress.cpu_time_ms,
         peak_memory_mib=progress.peak_memory_mib,
         failure=(row.state == State.FAILED and progress.failure) or "",
     )
-    return record.SerializeToString(), terms.demand.partition
+    waiting = None
+    if row.state in _FORECAST and row.start is not None:
+        ready, is_job = terms.at.seconds or terms.not_before.seconds, terms.kind == pb.KIND_JOB
+        waiting = Slotted(row.id, row.user, size, row.duration, row.start, promised, ready, is_job)
+    return _Stored(record.SerializeToString(), terms.demand.partition, waiting)
 
 
 _stored = lru_cache(maxsize=16_384)(_from_row)
+
+
+def _size(row: Row) -> Size:
+    return Size(row.nodes, row.cpus, row.memory_mib, row.gpus)
 
 
 def _held(row: Row, progress: Progress) -> tuple[int, int]:
@@ -200,6 +240,7 @@ def event(row: Row) -> pb.Event:
         what=row.what,
         state=STATE_TO_PROTO[row.state],
         text=row.text,
+        cause=row.cause,
     )
 
 

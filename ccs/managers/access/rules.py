@@ -86,7 +86,7 @@ RULES: Final[dict[str, dict[str, Rule]]] = {
         "Confirm": _CHANGE,
         "Extend": _REBOOK,
         "Resize": _REBOOK,
-        "Rehearse": Rule(Scope.OPERATE, lane=Lane.SEARCHES),
+        "ListLosses": Rule(Scope.OPERATE, lane=Lane.SEARCHES),
         "DrainNodes": _OPERATE,
         "ResumeNodes": _OPERATE,
         "WatchEvents": _LOOK,

@@ -1,11 +1,17 @@
 """Tells the access manager of ordinary slots, which are not stored, and gives it its replies."""
 
 from collections.abc import Iterable
+from typing import TypeAlias
 
 from ccs.engine.events import Decisions
 from ccs.managers.planning.door import Asked, Caller
 from ccs.model.request import Request
+from ccs.model.slot import Size
+from ccs.model.time import Seconds
 from ccs.rpc.internal import planning_pb2 as pb
+
+_Shape: TypeAlias = tuple[Seconds, Seconds, Size]
+"""A slot's length, its time limit and its size."""
 
 
 class Publisher:
@@ -13,6 +19,8 @@ class Publisher:
         self._callers: list[Caller] = []
         self._up_to_date: set[Caller] = set()
         self._changed: dict[int, Request] = {}
+        self._shapes: dict[int, _Shape] = {}
+        """As the callers know them. Most moves keep the shape, which is then not sent."""
         self._replies: dict[Caller, list[pb.Reply]] = {}
 
     def attach(self, caller: Caller) -> None:
@@ -31,36 +39,36 @@ class Publisher:
         self._replies.setdefault(asked.caller, []).append(reply)
 
     def flush(self, waiting: Iterable[Request]) -> None:
-        """A caller that is new, or has followed an earlier engine, gets all that is `waiting`."""
+        """If a caller is new, or has followed an earlier engine, all that is `waiting` is sent."""
         self._callers = [caller for caller in self._callers if not caller.is_gone]
-        self._up_to_date.intersection_update(self._callers)
+        if reset := not self._up_to_date.issuperset(self._callers):
+            self._shapes.clear()
+        self._up_to_date = set(self._callers)
+        slots = self._slots(waiting if reset else self._changed.values())
         for caller in self._callers:
-            update = pb.Update(replies=self._replies.get(caller))
-            if caller in self._up_to_date:
-                _add_slots(update, self._changed.values())
-            else:
-                update.reset = True
-                _add_slots(update, waiting)
-                self._up_to_date.add(caller)
-            if update.ListFields():
+            update = pb.Update(reset=reset, replies=self._replies.get(caller))
+            update.MergeFrom(slots)
+            if self._changed or update.ListFields():  # An empty one wakes the streams of events.
                 caller.send(update)
         self._changed.clear()
         self._replies.clear()
 
-
-def _add_slots(update: pb.Update, requests: Iterable[Request]) -> None:
-    for request in requests:
-        if request.slot and not request.is_firm and (window := request.window):
-            nodes, cpus, memory_mib, gpus = request.size
-            update.slots.add(
-                id=request.id,
-                start=window[0],
-                end=window[1],
-                nodes=nodes,
-                cpus=cpus,
-                memory_mib=memory_mib,
-                gpus=gpus,
-                duration=request.duration,
-            )
-        else:
-            update.gone.append(request.id)
+    def _slots(self, requests: Iterable[Request]) -> pb.Update:
+        ids, starts, gone, told = [], [], [], self._shapes
+        reshaped: dict[_Shape, list[int]] = {}
+        for request in requests:
+            id = request.id
+            if request.slot and not request.is_firm and (window := request.window):
+                ids.append(id)
+                starts.append(window[0])
+                shape = window[1] - window[0], request.duration, request.size
+                if told.get(id) != shape:
+                    told[id] = shape
+                    reshaped.setdefault(shape, []).append(id)
+            elif told.pop(id, None):
+                gone.append(id)
+        shapes = (
+            pb.Shape(ids=like, length=length, duration=duration, **size._asdict())
+            for (length, duration, size), like in reshaped.items()
+        )
+        return pb.Update(ids=ids, starts=starts, shapes=shapes, gone=gone)

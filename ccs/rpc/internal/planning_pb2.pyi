@@ -106,7 +106,7 @@ class UserCall(_message.Message):
     def requeue(self) -> _island_pb2.RequeueRequest: ...
     @_builtins.property
     def starts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """For a submit or rehearsal with a recurrence: each of its starts."""
+        """For a submit or rehearsal of a series: each of its starts."""
 
     def __init__(
         self,
@@ -148,13 +148,23 @@ class Update(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     RESET_FIELD_NUMBER: _builtins.int
-    SLOTS_FIELD_NUMBER: _builtins.int
+    IDS_FIELD_NUMBER: _builtins.int
+    STARTS_FIELD_NUMBER: _builtins.int
+    SHAPES_FIELD_NUMBER: _builtins.int
     GONE_FIELD_NUMBER: _builtins.int
     REPLIES_FIELD_NUMBER: _builtins.int
     reset: _builtins.bool
-    """`slots` are all that there are."""
+    """The ordinary slots here are all that there are."""
     @_builtins.property
-    def slots(self) -> _containers.RepeatedCompositeFieldContainer[Global___OrdinarySlot]: ...
+    def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Ordinary slots that are new or have moved. A replan moves thousands, so they come as columns."""
+
+    @_builtins.property
+    def starts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def shapes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Shape]:
+        """Of those among them that are new, or have changed in more than their starts."""
+
     @_builtins.property
     def gone(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """These requests no longer have an ordinary slot."""
@@ -165,57 +175,58 @@ class Update(_message.Message):
         self,
         *,
         reset: _builtins.bool = ...,
-        slots: _abc.Iterable[Global___OrdinarySlot] | None = ...,
+        ids: _abc.Iterable[_builtins.int] | None = ...,
+        starts: _abc.Iterable[_builtins.int] | None = ...,
+        shapes: _abc.Iterable[Global___Shape] | None = ...,
         gone: _abc.Iterable[_builtins.int] | None = ...,
         replies: _abc.Iterable[Global___Reply] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["gone", b"gone", "replies", b"replies", "reset", b"reset", "slots", b"slots"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["gone", b"gone", "ids", b"ids", "replies", b"replies", "reset", b"reset", "shapes", b"shapes", "starts", b"starts"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Update: _TypeAlias = Update  # noqa: Y015
 
 @_typing.final
-class OrdinarySlot(_message.Message):
+class Shape(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    ID_FIELD_NUMBER: _builtins.int
-    START_FIELD_NUMBER: _builtins.int
-    END_FIELD_NUMBER: _builtins.int
+    IDS_FIELD_NUMBER: _builtins.int
+    LENGTH_FIELD_NUMBER: _builtins.int
+    DURATION_FIELD_NUMBER: _builtins.int
     NODES_FIELD_NUMBER: _builtins.int
     CPUS_FIELD_NUMBER: _builtins.int
     MEMORY_MIB_FIELD_NUMBER: _builtins.int
     GPUS_FIELD_NUMBER: _builtins.int
-    DURATION_FIELD_NUMBER: _builtins.int
-    id: _builtins.int
-    start: _builtins.int
-    end: _builtins.int
+    length: _builtins.int
+    """From start to end."""
+    duration: _builtins.int
     nodes: _builtins.int
     cpus: _builtins.int
     memory_mib: _builtins.int
     gpus: _builtins.int
-    duration: _builtins.int
+    @_builtins.property
+    def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     def __init__(
         self,
         *,
-        id: _builtins.int = ...,
-        start: _builtins.int = ...,
-        end: _builtins.int = ...,
+        ids: _abc.Iterable[_builtins.int] | None = ...,
+        length: _builtins.int = ...,
+        duration: _builtins.int = ...,
         nodes: _builtins.int = ...,
         cpus: _builtins.int = ...,
         memory_mib: _builtins.int = ...,
         gpus: _builtins.int = ...,
-        duration: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpus", b"cpus", "duration", b"duration", "end", b"end", "gpus", b"gpus", "id", b"id", "memory_mib", b"memory_mib", "nodes", b"nodes", "start", b"start"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpus", b"cpus", "duration", b"duration", "gpus", b"gpus", "ids", b"ids", "length", b"length", "memory_mib", b"memory_mib", "nodes", b"nodes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___OrdinarySlot: _TypeAlias = OrdinarySlot  # noqa: Y015
+Global___Shape: _TypeAlias = Shape  # noqa: Y015
 
 @_typing.final
 class Reply(_message.Message):

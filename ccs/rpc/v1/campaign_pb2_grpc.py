@@ -124,7 +124,8 @@ class CampaignServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Exchange(self, request, context):
-        """For a pilot: report tries, renew its leases, and take new ones.
+        """Private, like the next two and the messages that only they use: they serve ccs's own pilots,
+        and may change in any release. For a pilot: report tries, renew its leases, and take new ones.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

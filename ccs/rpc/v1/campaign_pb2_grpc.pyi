@@ -46,7 +46,9 @@ class CampaignServiceStub:
     ListTasks: _grpc.UnaryUnaryMultiCallable[_campaign_pb2.ListTasksRequest, _campaign_pb2.ListTasksResponse]
     """With the provenance of each task."""
     Exchange: _grpc.UnaryUnaryMultiCallable[_campaign_pb2.ExchangeRequest, _campaign_pb2.ExchangeResponse]
-    """For a pilot: report tries, renew its leases, and take new ones."""
+    """Private, like the next two and the messages that only they use: they serve ccs's own pilots,
+    and may change in any release. For a pilot: report tries, renew its leases, and take new ones.
+    """
     CheckLease: _grpc.UnaryUnaryMultiCallable[_campaign_pb2.CheckLeaseRequest, _campaign_pb2.CheckLeaseResponse]
     """For a pilot, before it replaces a result."""
     Drive: _grpc.UnaryUnaryMultiCallable[_campaign_pb2.DriveRequest, _campaign_pb2.DriveResponse]
@@ -67,7 +69,9 @@ class CampaignServiceAsyncStub(CampaignServiceStub):
     ListTasks: _aio.UnaryUnaryMultiCallable[_campaign_pb2.ListTasksRequest, _campaign_pb2.ListTasksResponse]  # type: ignore[assignment]
     """With the provenance of each task."""
     Exchange: _aio.UnaryUnaryMultiCallable[_campaign_pb2.ExchangeRequest, _campaign_pb2.ExchangeResponse]  # type: ignore[assignment]
-    """For a pilot: report tries, renew its leases, and take new ones."""
+    """Private, like the next two and the messages that only they use: they serve ccs's own pilots,
+    and may change in any release. For a pilot: report tries, renew its leases, and take new ones.
+    """
     CheckLease: _aio.UnaryUnaryMultiCallable[_campaign_pb2.CheckLeaseRequest, _campaign_pb2.CheckLeaseResponse]  # type: ignore[assignment]
     """For a pilot, before it replaces a result."""
     Drive: _aio.UnaryUnaryMultiCallable[_campaign_pb2.DriveRequest, _campaign_pb2.DriveResponse]  # type: ignore[assignment]
@@ -127,7 +131,9 @@ class CampaignServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _campaign_pb2.ExchangeRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_campaign_pb2.ExchangeResponse, _abc.Awaitable[_campaign_pb2.ExchangeResponse]]:
-        """For a pilot: report tries, renew its leases, and take new ones."""
+        """Private, like the next two and the messages that only they use: they serve ccs's own pilots,
+        and may change in any release. For a pilot: report tries, renew its leases, and take new ones.
+        """
 
     @_abc_1.abstractmethod
     def CheckLease(

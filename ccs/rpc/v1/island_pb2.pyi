@@ -9,11 +9,13 @@ Status codes:
   UNAUTHENTICATED      the token is missing, has expired or was revoked
   PERMISSION_DENIED    the caller may not do this
   FAILED_PRECONDITION  the island refuses; see Refusal
-  RESOURCE_EXHAUSTED   the island could not store the change, or its planner failed on it
+  RESOURCE_EXHAUSTED   the island could not store the change, or its planner failed on it. Or,
+                       with the trailing metadata "ccs-retry-after-ms", the user has too much
+                       under way and nothing was done: send it again after that time.
   INTERNAL             a fault in ccs; the access manager's log has the details
   UNAVAILABLE          a manager is restarting. Send the call again: all are safe to repeat, except
-                       Signal, Resize with `drop`, Requeue without `attempt`, and Submit and Retry
-                       without an idempotency key.
+                       Signal, Resize with `drop`, Requeue without `attempt`, and Submit,
+                       SubmitMany and Retry without idempotency keys.
 
 A change is on disk before it is answered, and every later call sees it.
 """
@@ -123,7 +125,7 @@ class SubmitRequest(_message.Message):
     ARRAY_FIELD_NUMBER: _builtins.int
     HOLD_FIELD_NUMBER: _builtins.int
     IDEMPOTENCY_KEY_FIELD_NUMBER: _builtins.int
-    RECURRENCE_FIELD_NUMBER: _builtins.int
+    SERIES_FIELD_NUMBER: _builtins.int
     FORCE_FIELD_NUMBER: _builtins.int
     hold: _builtins.bool
     idempotency_key: _builtins.str
@@ -139,7 +141,7 @@ class SubmitRequest(_message.Message):
     @_builtins.property
     def array(self) -> _request_pb2.Array: ...
     @_builtins.property
-    def recurrence(self) -> _request_pb2.Recurrence: ...
+    def series(self) -> _request_pb2.Series: ...
     def __init__(
         self,
         *,
@@ -148,12 +150,12 @@ class SubmitRequest(_message.Message):
         array: _request_pb2.Array | None = ...,
         hold: _builtins.bool = ...,
         idempotency_key: _builtins.str = ...,
-        recurrence: _request_pb2.Recurrence | None = ...,
+        series: _request_pb2.Series | None = ...,
         force: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["array", b"array", "command", b"command", "recurrence", b"recurrence", "terms", b"terms"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["array", b"array", "command", b"command", "series", b"series", "terms", b"terms"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["array", b"array", "command", b"command", "force", b"force", "hold", b"hold", "idempotency_key", b"idempotency_key", "recurrence", b"recurrence", "terms", b"terms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["array", b"array", "command", b"command", "force", b"force", "hold", b"hold", "idempotency_key", b"idempotency_key", "series", b"series", "terms", b"terms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -190,6 +192,76 @@ class SubmitResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___SubmitResponse: _TypeAlias = SubmitResponse  # noqa: Y015
+
+@_typing.final
+class SubmitManyRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SUBMITS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def submits(self) -> _containers.RepeatedCompositeFieldContainer[Global___SubmitRequest]:
+        """At most 1,000, which make at most 100,000 requests. If one takes an operator, so does the call."""
+
+    def __init__(
+        self,
+        *,
+        submits: _abc.Iterable[Global___SubmitRequest] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["submits", b"submits"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SubmitManyRequest: _TypeAlias = SubmitManyRequest  # noqa: Y015
+
+@_typing.final
+class SubmitManyResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OUTCOMES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def outcomes(self) -> _containers.RepeatedCompositeFieldContainer[Global___SubmitOutcome]:
+        """One for each submit, in order."""
+
+    def __init__(
+        self,
+        *,
+        outcomes: _abc.Iterable[Global___SubmitOutcome] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["outcomes", b"outcomes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SubmitManyResponse: _TypeAlias = SubmitManyResponse  # noqa: Y015
+
+@_typing.final
+class SubmitOutcome(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RECEIPT_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def receipt(self) -> Global___SubmitResponse: ...
+    @_builtins.property
+    def error(self) -> _request_pb2.Error: ...
+    def __init__(
+        self,
+        *,
+        receipt: Global___SubmitResponse | None = ...,
+        error: _request_pb2.Error | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "outcome", b"outcome", "receipt", b"receipt"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "outcome", b"outcome", "receipt", b"receipt"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_outcome: _TypeAlias = _typing.Literal["receipt", "error"]  # noqa: Y015
+    _WhichOneofArgType_outcome: _TypeAlias = _typing.Literal["outcome", b"outcome"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_outcome) -> _WhichOneofReturnType_outcome | None: ...
+
+Global___SubmitOutcome: _TypeAlias = SubmitOutcome  # noqa: Y015
 
 @_typing.final
 class ListOffersRequest(_message.Message):
@@ -588,52 +660,49 @@ Global___WithdrawRequest: _TypeAlias = WithdrawRequest  # noqa: Y015
 class WithdrawResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    WITHDRAWALS_FIELD_NUMBER: _builtins.int
+    OUTCOMES_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def withdrawals(self) -> _containers.RepeatedCompositeFieldContainer[Global___Withdrawal]:
+    def outcomes(self) -> _containers.RepeatedCompositeFieldContainer[Global___WithdrawOutcome]:
         """One for each target, in order. One that fails does not keep the others from being changed."""
 
     def __init__(
         self,
         *,
-        withdrawals: _abc.Iterable[Global___Withdrawal] | None = ...,
+        outcomes: _abc.Iterable[Global___WithdrawOutcome] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["withdrawals", b"withdrawals"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["outcomes", b"outcomes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___WithdrawResponse: _TypeAlias = WithdrawResponse  # noqa: Y015
 
 @_typing.final
-class Withdrawal(_message.Message):
+class WithdrawOutcome(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     RECORD_FIELD_NUMBER: _builtins.int
-    NOT_FOUND_FIELD_NUMBER: _builtins.int
-    REFUSED_FIELD_NUMBER: _builtins.int
-    not_found: _builtins.str
-    """These are what Cancel or Hold would have said with NOT_FOUND and FAILED_PRECONDITION."""
-    refused: _builtins.str
+    ERROR_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def record(self) -> _request_pb2.Record: ...
+    @_builtins.property
+    def error(self) -> _request_pb2.Error: ...
     def __init__(
         self,
         *,
         record: _request_pb2.Record | None = ...,
-        not_found: _builtins.str = ...,
-        refused: _builtins.str = ...,
+        error: _request_pb2.Error | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["not_found", b"not_found", "outcome", b"outcome", "record", b"record", "refused", b"refused"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "outcome", b"outcome", "record", b"record"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["not_found", b"not_found", "outcome", b"outcome", "record", b"record", "refused", b"refused"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "outcome", b"outcome", "record", b"record"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_outcome: _TypeAlias = _typing.Literal["record", "not_found", "refused"]  # noqa: Y015
+    _WhichOneofReturnType_outcome: _TypeAlias = _typing.Literal["record", "error"]  # noqa: Y015
     _WhichOneofArgType_outcome: _TypeAlias = _typing.Literal["outcome", b"outcome"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_outcome) -> _WhichOneofReturnType_outcome | None: ...
 
-Global___Withdrawal: _TypeAlias = Withdrawal  # noqa: Y015
+Global___WithdrawOutcome: _TypeAlias = WithdrawOutcome  # noqa: Y015
 
 @_typing.final
 class ReleaseRequest(_message.Message):
@@ -1020,7 +1089,7 @@ class ResizeResponse(_message.Message):
 Global___ResizeResponse: _TypeAlias = ResizeResponse  # noqa: Y015
 
 @_typing.final
-class RehearseRequest(_message.Message):
+class ListLossesRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     SUBMIT_FIELD_NUMBER: _builtins.int
@@ -1037,10 +1106,10 @@ class RehearseRequest(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___RehearseRequest: _TypeAlias = RehearseRequest  # noqa: Y015
+Global___ListLossesRequest: _TypeAlias = ListLossesRequest  # noqa: Y015
 
 @_typing.final
-class RehearseResponse(_message.Message):
+class ListLossesResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     LOSSES_FIELD_NUMBER: _builtins.int
@@ -1059,7 +1128,7 @@ class RehearseResponse(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___RehearseResponse: _TypeAlias = RehearseResponse  # noqa: Y015
+Global___ListLossesResponse: _TypeAlias = ListLossesResponse  # noqa: Y015
 
 @_typing.final
 class Loss(_message.Message):

@@ -39,6 +39,11 @@ class IslandServiceStub:
                 request_serializer=ccs_dot_v1_dot_island__pb2.SubmitRequest.SerializeToString,
                 response_deserializer=ccs_dot_v1_dot_island__pb2.SubmitResponse.FromString,
                 _registered_method=True)
+        self.SubmitMany = channel.unary_unary(
+                '/ccs.v1.IslandService/SubmitMany',
+                request_serializer=ccs_dot_v1_dot_island__pb2.SubmitManyRequest.SerializeToString,
+                response_deserializer=ccs_dot_v1_dot_island__pb2.SubmitManyResponse.FromString,
+                _registered_method=True)
         self.ListOffers = channel.unary_unary(
                 '/ccs.v1.IslandService/ListOffers',
                 request_serializer=ccs_dot_v1_dot_island__pb2.ListOffersRequest.SerializeToString,
@@ -114,10 +119,10 @@ class IslandServiceStub:
                 request_serializer=ccs_dot_v1_dot_island__pb2.ResizeRequest.SerializeToString,
                 response_deserializer=ccs_dot_v1_dot_island__pb2.ResizeResponse.FromString,
                 _registered_method=True)
-        self.Rehearse = channel.unary_unary(
-                '/ccs.v1.IslandService/Rehearse',
-                request_serializer=ccs_dot_v1_dot_island__pb2.RehearseRequest.SerializeToString,
-                response_deserializer=ccs_dot_v1_dot_island__pb2.RehearseResponse.FromString,
+        self.ListLosses = channel.unary_unary(
+                '/ccs.v1.IslandService/ListLosses',
+                request_serializer=ccs_dot_v1_dot_island__pb2.ListLossesRequest.SerializeToString,
+                response_deserializer=ccs_dot_v1_dot_island__pb2.ListLossesResponse.FromString,
                 _registered_method=True)
         self.DrainNodes = channel.unary_unary(
                 '/ccs.v1.IslandService/DrainNodes',
@@ -166,6 +171,13 @@ class IslandServiceServicer:
 
     def Submit(self, request, context):
         """Puts a job, an array or a reservation into the plan, and says when it starts.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SubmitMany(self, request, context):
+        """Many independent submits, in their order. Each is made or refused by itself.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -276,7 +288,7 @@ class IslandServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def Rehearse(self, request, context):
+    def ListLosses(self, request, context):
         """Says what a submit would do to other requests, and changes nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -346,6 +358,11 @@ def add_IslandServiceServicer_to_server(servicer, server):
                     servicer.Submit,
                     request_deserializer=ccs_dot_v1_dot_island__pb2.SubmitRequest.FromString,
                     response_serializer=ccs_dot_v1_dot_island__pb2.SubmitResponse.SerializeToString,
+            ),
+            'SubmitMany': grpc.unary_unary_rpc_method_handler(
+                    servicer.SubmitMany,
+                    request_deserializer=ccs_dot_v1_dot_island__pb2.SubmitManyRequest.FromString,
+                    response_serializer=ccs_dot_v1_dot_island__pb2.SubmitManyResponse.SerializeToString,
             ),
             'ListOffers': grpc.unary_unary_rpc_method_handler(
                     servicer.ListOffers,
@@ -422,10 +439,10 @@ def add_IslandServiceServicer_to_server(servicer, server):
                     request_deserializer=ccs_dot_v1_dot_island__pb2.ResizeRequest.FromString,
                     response_serializer=ccs_dot_v1_dot_island__pb2.ResizeResponse.SerializeToString,
             ),
-            'Rehearse': grpc.unary_unary_rpc_method_handler(
-                    servicer.Rehearse,
-                    request_deserializer=ccs_dot_v1_dot_island__pb2.RehearseRequest.FromString,
-                    response_serializer=ccs_dot_v1_dot_island__pb2.RehearseResponse.SerializeToString,
+            'ListLosses': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListLosses,
+                    request_deserializer=ccs_dot_v1_dot_island__pb2.ListLossesRequest.FromString,
+                    response_serializer=ccs_dot_v1_dot_island__pb2.ListLossesResponse.SerializeToString,
             ),
             'DrainNodes': grpc.unary_unary_rpc_method_handler(
                     servicer.DrainNodes,
@@ -495,6 +512,33 @@ class IslandService:
             '/ccs.v1.IslandService/Submit',
             ccs_dot_v1_dot_island__pb2.SubmitRequest.SerializeToString,
             ccs_dot_v1_dot_island__pb2.SubmitResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SubmitMany(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ccs.v1.IslandService/SubmitMany',
+            ccs_dot_v1_dot_island__pb2.SubmitManyRequest.SerializeToString,
+            ccs_dot_v1_dot_island__pb2.SubmitManyResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -911,7 +955,7 @@ class IslandService:
             _registered_method=True)
 
     @staticmethod
-    def Rehearse(request,
+    def ListLosses(request,
             target,
             options=(),
             channel_credentials=None,
@@ -924,9 +968,9 @@ class IslandService:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/ccs.v1.IslandService/Rehearse',
-            ccs_dot_v1_dot_island__pb2.RehearseRequest.SerializeToString,
-            ccs_dot_v1_dot_island__pb2.RehearseResponse.FromString,
+            '/ccs.v1.IslandService/ListLosses',
+            ccs_dot_v1_dot_island__pb2.ListLossesRequest.SerializeToString,
+            ccs_dot_v1_dot_island__pb2.ListLossesResponse.FromString,
             options,
             channel_credentials,
             insecure,

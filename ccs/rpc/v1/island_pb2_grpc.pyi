@@ -9,11 +9,13 @@ Status codes:
   UNAUTHENTICATED      the token is missing, has expired or was revoked
   PERMISSION_DENIED    the caller may not do this
   FAILED_PRECONDITION  the island refuses; see Refusal
-  RESOURCE_EXHAUSTED   the island could not store the change, or its planner failed on it
+  RESOURCE_EXHAUSTED   the island could not store the change, or its planner failed on it. Or,
+                       with the trailing metadata "ccs-retry-after-ms", the user has too much
+                       under way and nothing was done: send it again after that time.
   INTERNAL             a fault in ccs; the access manager's log has the details
   UNAVAILABLE          a manager is restarting. Send the call again: all are safe to repeat, except
-                       Signal, Resize with `drop`, Requeue without `attempt`, and Submit and Retry
-                       without an idempotency key.
+                       Signal, Resize with `drop`, Requeue without `attempt`, and Submit,
+                       SubmitMany and Retry without idempotency keys.
 
 A change is on disk before it is answered, and every later call sees it.
 """
@@ -48,6 +50,8 @@ class IslandServiceStub:
     def __new__(cls, channel: _aio.Channel) -> IslandServiceAsyncStub: ...
     Submit: _grpc.UnaryUnaryMultiCallable[_island_pb2.SubmitRequest, _island_pb2.SubmitResponse]
     """Puts a job, an array or a reservation into the plan, and says when it starts."""
+    SubmitMany: _grpc.UnaryUnaryMultiCallable[_island_pb2.SubmitManyRequest, _island_pb2.SubmitManyResponse]
+    """Many independent submits, in their order. Each is made or refused by itself."""
     ListOffers: _grpc.UnaryUnaryMultiCallable[_island_pb2.ListOffersRequest, _island_pb2.ListOffersResponse]
     """Says what could be had, and books nothing."""
     GetRecord: _grpc.UnaryUnaryMultiCallable[_island_pb2.GetRecordRequest, _island_pb2.GetRecordResponse]
@@ -78,7 +82,7 @@ class IslandServiceStub:
     """Raises a time limit, if no promise suffers. A refusal's offer has the latest possible end."""
     Resize: _grpc.UnaryUnaryMultiCallable[_island_pb2.ResizeRequest, _island_pb2.ResizeResponse]
     """Running work gives nodes back, gets more, or has some replaced."""
-    Rehearse: _grpc.UnaryUnaryMultiCallable[_island_pb2.RehearseRequest, _island_pb2.RehearseResponse]
+    ListLosses: _grpc.UnaryUnaryMultiCallable[_island_pb2.ListLossesRequest, _island_pb2.ListLossesResponse]
     """Says what a submit would do to other requests, and changes nothing."""
     DrainNodes: _grpc.UnaryUnaryMultiCallable[_island_pb2.DrainNodesRequest, _island_pb2.DrainNodesResponse]
     """Takes nodes out of the plan until they are resumed."""
@@ -102,6 +106,8 @@ class IslandServiceAsyncStub(IslandServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Submit: _aio.UnaryUnaryMultiCallable[_island_pb2.SubmitRequest, _island_pb2.SubmitResponse]  # type: ignore[assignment]
     """Puts a job, an array or a reservation into the plan, and says when it starts."""
+    SubmitMany: _aio.UnaryUnaryMultiCallable[_island_pb2.SubmitManyRequest, _island_pb2.SubmitManyResponse]  # type: ignore[assignment]
+    """Many independent submits, in their order. Each is made or refused by itself."""
     ListOffers: _aio.UnaryUnaryMultiCallable[_island_pb2.ListOffersRequest, _island_pb2.ListOffersResponse]  # type: ignore[assignment]
     """Says what could be had, and books nothing."""
     GetRecord: _aio.UnaryUnaryMultiCallable[_island_pb2.GetRecordRequest, _island_pb2.GetRecordResponse]  # type: ignore[assignment]
@@ -132,7 +138,7 @@ class IslandServiceAsyncStub(IslandServiceStub):
     """Raises a time limit, if no promise suffers. A refusal's offer has the latest possible end."""
     Resize: _aio.UnaryUnaryMultiCallable[_island_pb2.ResizeRequest, _island_pb2.ResizeResponse]  # type: ignore[assignment]
     """Running work gives nodes back, gets more, or has some replaced."""
-    Rehearse: _aio.UnaryUnaryMultiCallable[_island_pb2.RehearseRequest, _island_pb2.RehearseResponse]  # type: ignore[assignment]
+    ListLosses: _aio.UnaryUnaryMultiCallable[_island_pb2.ListLossesRequest, _island_pb2.ListLossesResponse]  # type: ignore[assignment]
     """Says what a submit would do to other requests, and changes nothing."""
     DrainNodes: _aio.UnaryUnaryMultiCallable[_island_pb2.DrainNodesRequest, _island_pb2.DrainNodesResponse]  # type: ignore[assignment]
     """Takes nodes out of the plan until they are resumed."""
@@ -159,6 +165,14 @@ class IslandServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_island_pb2.SubmitResponse, _abc.Awaitable[_island_pb2.SubmitResponse]]:
         """Puts a job, an array or a reservation into the plan, and says when it starts."""
+
+    @_abc_1.abstractmethod
+    def SubmitMany(
+        self,
+        request: _island_pb2.SubmitManyRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_island_pb2.SubmitManyResponse, _abc.Awaitable[_island_pb2.SubmitManyResponse]]:
+        """Many independent submits, in their order. Each is made or refused by itself."""
 
     @_abc_1.abstractmethod
     def ListOffers(
@@ -281,11 +295,11 @@ class IslandServiceServicer(metaclass=_abc_1.ABCMeta):
         """Running work gives nodes back, gets more, or has some replaced."""
 
     @_abc_1.abstractmethod
-    def Rehearse(
+    def ListLosses(
         self,
-        request: _island_pb2.RehearseRequest,
+        request: _island_pb2.ListLossesRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_island_pb2.RehearseResponse, _abc.Awaitable[_island_pb2.RehearseResponse]]:
+    ) -> _typing.Union[_island_pb2.ListLossesResponse, _abc.Awaitable[_island_pb2.ListLossesResponse]]:
         """Says what a submit would do to other requests, and changes nothing."""
 
     @_abc_1.abstractmethod

@@ -663,17 +663,17 @@ class Array(_message.Message):
 Global___Array: _TypeAlias = Array  # noqa: Y015
 
 @_typing.final
-class Recurrence(_message.Message):
+class Series(_message.Message):
     """Repeats a fixed reservation at the same local time. The series is an array, booked all or none."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     EVERY_DAYS_FIELD_NUMBER: _builtins.int
-    TIME_ZONE_FIELD_NUMBER: _builtins.int
+    ZONE_FIELD_NUMBER: _builtins.int
     COUNT_FIELD_NUMBER: _builtins.int
     every_days: _builtins.int
     """Days from one to the next: 7 is every week."""
-    time_zone: _builtins.str
+    zone: _builtins.str
     """An IANA name, such as "Europe/Berlin"."""
     count: _builtins.int
     """How many in all, up to 1,000."""
@@ -681,16 +681,16 @@ class Recurrence(_message.Message):
         self,
         *,
         every_days: _builtins.int = ...,
-        time_zone: _builtins.str = ...,
+        zone: _builtins.str = ...,
         count: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "every_days", b"every_days", "time_zone", b"time_zone"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "every_days", b"every_days", "zone", b"zone"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Recurrence: _TypeAlias = Recurrence  # noqa: Y015
+Global___Series: _TypeAlias = Series  # noqa: Y015
 
 @_typing.final
 class Agreement(_message.Message):
@@ -732,7 +732,7 @@ class Record(_message.Message):
     START_FIELD_NUMBER: _builtins.int
     END_FIELD_NUMBER: _builtins.int
     PROMISED_START_FIELD_NUMBER: _builtins.int
-    DURATION_FIELD_NUMBER: _builtins.int
+    TIME_LIMIT_FIELD_NUMBER: _builtins.int
     NODE_COUNT_FIELD_NUMBER: _builtins.int
     CPUS_FIELD_NUMBER: _builtins.int
     MEMORY_MIB_FIELD_NUMBER: _builtins.int
@@ -745,7 +745,7 @@ class Record(_message.Message):
     ELEMENTS_FIELD_NUMBER: _builtins.int
     EMULATED_FIELD_NUMBER: _builtins.int
     LAPSES_FIELD_NUMBER: _builtins.int
-    EXTENSIONS_FIELD_NUMBER: _builtins.int
+    EXTENDED_FIELD_NUMBER: _builtins.int
     USED_FIELD_NUMBER: _builtins.int
     AGREEMENT_FIELD_NUMBER: _builtins.int
     CPU_SECONDS_FIELD_NUMBER: _builtins.int
@@ -772,7 +772,7 @@ class Record(_message.Message):
     array_index: _builtins.int
     emulated: _builtins.bool
     """Its partition is emulated: nothing is run, and a job just takes its time."""
-    extensions: _builtins.int
+    extended: _builtins.int
     """How many times it has been extended automatically by `terms.extend`."""
     cpu_seconds: _builtins.int
     """What it has held over all its attempts, up to now."""
@@ -802,7 +802,7 @@ class Record(_message.Message):
         """It starts no later than this. Absent for an ordinary request."""
 
     @_builtins.property
-    def duration(self) -> _duration_pb2.Duration:
+    def time_limit(self) -> _duration_pb2.Duration:
         """The time limit in force."""
 
     @_builtins.property
@@ -827,7 +827,7 @@ class Record(_message.Message):
 
     @_builtins.property
     def expected(self) -> Global___Forecast:
-        """Only for a request that has a slot and waits, once the island has a history to learn from."""
+        """Only for a request that waits with a slot."""
 
     def __init__(
         self,
@@ -841,7 +841,7 @@ class Record(_message.Message):
         start: _timestamp_pb2.Timestamp | None = ...,
         end: _timestamp_pb2.Timestamp | None = ...,
         promised_start: _timestamp_pb2.Timestamp | None = ...,
-        duration: _duration_pb2.Duration | None = ...,
+        time_limit: _duration_pb2.Duration | None = ...,
         node_count: _builtins.int = ...,
         cpus: _builtins.int = ...,
         memory_mib: _builtins.int = ...,
@@ -854,7 +854,7 @@ class Record(_message.Message):
         elements: _abc.Iterable[Global___StateCount] | None = ...,
         emulated: _builtins.bool = ...,
         lapses: _timestamp_pb2.Timestamp | None = ...,
-        extensions: _builtins.int = ...,
+        extended: _builtins.int = ...,
         used: _duration_pb2.Duration | None = ...,
         agreement: Global___Agreement | None = ...,
         cpu_seconds: _builtins.int = ...,
@@ -864,9 +864,9 @@ class Record(_message.Message):
         failure: _builtins.str = ...,
         expected: Global___Forecast | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_array_id", b"_array_id", "_array_index", b"_array_index", "_cpu_time_ms", b"_cpu_time_ms", "_exit_code", b"_exit_code", "_peak_memory_mib", b"_peak_memory_mib", "_reason", b"_reason", "agreement", b"agreement", "array_id", b"array_id", "array_index", b"array_index", "cpu_time_ms", b"cpu_time_ms", "duration", b"duration", "end", b"end", "exit_code", b"exit_code", "expected", b"expected", "lapses", b"lapses", "peak_memory_mib", b"peak_memory_mib", "promised_start", b"promised_start", "reason", b"reason", "start", b"start", "submitted", b"submitted", "terms", b"terms", "used", b"used"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_array_id", b"_array_id", "_array_index", b"_array_index", "_cpu_time_ms", b"_cpu_time_ms", "_exit_code", b"_exit_code", "_peak_memory_mib", b"_peak_memory_mib", "_reason", b"_reason", "agreement", b"agreement", "array_id", b"array_id", "array_index", b"array_index", "cpu_time_ms", b"cpu_time_ms", "end", b"end", "exit_code", b"exit_code", "expected", b"expected", "lapses", b"lapses", "peak_memory_mib", b"peak_memory_mib", "promised_start", b"promised_start", "reason", b"reason", "start", b"start", "submitted", b"submitted", "terms", b"terms", "time_limit", b"time_limit", "used", b"used"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_array_id", b"_array_id", "_array_index", b"_array_index", "_cpu_time_ms", b"_cpu_time_ms", "_exit_code", b"_exit_code", "_peak_memory_mib", b"_peak_memory_mib", "_reason", b"_reason", "agreement", b"agreement", "array_id", b"array_id", "array_index", b"array_index", "attempt", b"attempt", "cpu_seconds", b"cpu_seconds", "cpu_time_ms", b"cpu_time_ms", "cpus", b"cpus", "duration", b"duration", "elements", b"elements", "emulated", b"emulated", "end", b"end", "exit_code", b"exit_code", "expected", b"expected", "extensions", b"extensions", "failure", b"failure", "gpu_seconds", b"gpu_seconds", "gpus", b"gpus", "id", b"id", "lapses", b"lapses", "memory_mib", b"memory_mib", "node_count", b"node_count", "nodes", b"nodes", "peak_memory_mib", b"peak_memory_mib", "promised_start", b"promised_start", "reason", b"reason", "start", b"start", "state", b"state", "submitted", b"submitted", "terms", b"terms", "used", b"used", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_array_id", b"_array_id", "_array_index", b"_array_index", "_cpu_time_ms", b"_cpu_time_ms", "_exit_code", b"_exit_code", "_peak_memory_mib", b"_peak_memory_mib", "_reason", b"_reason", "agreement", b"agreement", "array_id", b"array_id", "array_index", b"array_index", "attempt", b"attempt", "cpu_seconds", b"cpu_seconds", "cpu_time_ms", b"cpu_time_ms", "cpus", b"cpus", "elements", b"elements", "emulated", b"emulated", "end", b"end", "exit_code", b"exit_code", "expected", b"expected", "extended", b"extended", "failure", b"failure", "gpu_seconds", b"gpu_seconds", "gpus", b"gpus", "id", b"id", "lapses", b"lapses", "memory_mib", b"memory_mib", "node_count", b"node_count", "nodes", b"nodes", "peak_memory_mib", b"peak_memory_mib", "promised_start", b"promised_start", "reason", b"reason", "start", b"start", "state", b"state", "submitted", b"submitted", "terms", b"terms", "time_limit", b"time_limit", "used", b"used", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__array_id: _TypeAlias = _typing.Literal["array_id"]  # noqa: Y015
     _WhichOneofArgType__array_id: _TypeAlias = _typing.Literal["_array_id", b"_array_id"]  # noqa: Y015
@@ -966,6 +966,7 @@ class Event(_message.Message):
     STATE_FIELD_NUMBER: _builtins.int
     TEXT_FIELD_NUMBER: _builtins.int
     ARRAY_ID_FIELD_NUMBER: _builtins.int
+    CAUSE_FIELD_NUMBER: _builtins.int
     sequence: _builtins.int
     """Grows with each event of the island, across restarts too."""
     request_id: _builtins.int
@@ -979,6 +980,10 @@ class Event(_message.Message):
     text: _builtins.str
     """For people."""
     array_id: _builtins.int
+    cause: _builtins.str
+    """For programs, where `what` leaves it open. Of "stopping": "cancel", "limit", "failure", or
+    "requeue" if it will run again. Of "extended": "asked" or "automatic". Others may come.
+    """
     @_builtins.property
     def time(self) -> _timestamp_pb2.Timestamp: ...
     def __init__(
@@ -991,10 +996,11 @@ class Event(_message.Message):
         state: Global___State.ValueType = ...,
         text: _builtins.str = ...,
         array_id: _builtins.int | None = ...,
+        cause: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_array_id", b"_array_id", "array_id", b"array_id", "time", b"time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_array_id", b"_array_id", "array_id", b"array_id", "request_id", b"request_id", "sequence", b"sequence", "state", b"state", "text", b"text", "time", b"time", "what", b"what"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_array_id", b"_array_id", "array_id", b"array_id", "cause", b"cause", "request_id", b"request_id", "sequence", b"sequence", "state", b"state", "text", b"text", "time", b"time", "what", b"what"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__array_id: _TypeAlias = _typing.Literal["array_id"]  # noqa: Y015
     _WhichOneofArgType__array_id: _TypeAlias = _typing.Literal["_array_id", b"_array_id"]  # noqa: Y015
@@ -1048,6 +1054,37 @@ class Offer(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__tasks) -> _WhichOneofReturnType__tasks | None: ...
 
 Global___Offer: _TypeAlias = Offer  # noqa: Y015
+
+@_typing.final
+class Error(_message.Message):
+    """Why one of many was not done, where the others may have been."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CODE_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    OFFERS_FIELD_NUMBER: _builtins.int
+    code: _builtins.int
+    """The gRPC status code, and the message, that a call for it alone would have ended with."""
+    message: _builtins.str
+    @_builtins.property
+    def offers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Offer]:
+        """Those of a refusal."""
+
+    def __init__(
+        self,
+        *,
+        code: _builtins.int = ...,
+        message: _builtins.str = ...,
+        offers: _abc.Iterable[Global___Offer] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "message", b"message", "offers", b"offers"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Error: _TypeAlias = Error  # noqa: Y015
 
 @_typing.final
 class Refusal(_message.Message):

@@ -2,15 +2,15 @@ from datetime import datetime
 
 import pytest
 
-from ccs.managers.access.recurrence import starts_of
+from ccs.managers.access.series import starts_of
 from ccs.model.errors import InvalidInput
 from ccs.model.time import stamp
-from ccs.rpc.v1.request_pb2 import Recurrence
+from ccs.rpc.v1.request_pb2 import Series
 
 
-def starts(first, every_days=7, count=3, time_zone="Europe/Berlin"):
-    recurrence = Recurrence(every_days=every_days, count=count, time_zone=time_zone)
-    found = starts_of(recurrence, int(datetime.fromisoformat(first).timestamp()))
+def starts(first, every_days=7, count=3, zone="Europe/Berlin"):
+    series = Series(every_days=every_days, count=count, zone=zone)
+    found = starts_of(series, int(datetime.fromisoformat(first).timestamp()))
     return [stamp(start)[5:16] for start in found]
 
 
@@ -30,8 +30,8 @@ def test_a_series_keeps_its_local_time(first, every_days, in_utc):
 @pytest.mark.parametrize(
     ("wrong", "cause"),
     [
-        ({"time_zone": "Europe"}, "no time zone 'Europe'"),
-        ({"time_zone": ""}, "such as Europe/Berlin"),
+        ({"zone": "Europe"}, "no time zone 'Europe'"),
+        ({"zone": ""}, "such as Europe/Berlin"),
         ({"every_days": 0}, "every 1 or more days"),
         ({"count": 1001}, "1,000 times"),
         ({"every_days": 2**30}, "Make it shorter"),

@@ -7,22 +7,22 @@ from ccs.model.errors import InvalidInput
 from ccs.model.limits import HORIZON
 from ccs.model.notation import format_duration
 from ccs.model.time import DAY, Instant
-from ccs.rpc.v1.request_pb2 import Recurrence
+from ccs.rpc.v1.request_pb2 import Series
 
 _MOST_REPEATS = 1_000
 
 
-def starts_of(recurrence: Recurrence, first: Instant) -> list[Instant]:
+def starts_of(series: Series, first: Instant) -> list[Instant]:
     """Each at the local time of the first.
 
     A time that a clock change skips moves forward, and of one that it repeats the first counts.
     """
-    days, count = recurrence.every_days, recurrence.count
+    days, count = series.every_days, series.count
     if days < 1 or not 1 <= count <= _MOST_REPEATS:
         raise InvalidInput(
             f"A reservation recurs every 1 or more days, from 1 to {_MOST_REPEATS:,} times."
         )
-    local = datetime.fromtimestamp(first, _zone(recurrence.time_zone))
+    local = datetime.fromtimestamp(first, _zone(series.zone))
     if days * (count - 1) * DAY > HORIZON or local.year > 9000:
         raise InvalidInput(
             f"The series reaches more than {format_duration(HORIZON)} ahead. Make it shorter."
