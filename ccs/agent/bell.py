@@ -24,7 +24,7 @@ class Bell:
         asyncio.get_running_loop().add_reader(self._fifo, self._hear)
 
     async def wait(self, directory: AttemptDirectory) -> None:
-        rung = self._waiters.setdefault(directory.path.name, asyncio.Event())
+        rung = self._waiters.setdefault(directory.name, asyncio.Event())
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_LOOK_ANYWAY_SECONDS):
                 await rung.wait()

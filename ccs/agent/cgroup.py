@@ -7,24 +7,26 @@ import os
 import signal
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ccs.agent import devices, processes
+from ccs.agent.spool import File
 
+DAEMONS = "ccs-daemons"
+"""In version 2 the agent's processes are in this, beside the jobs, unless they are in the root."""
 _MOST_PROCESSES = 2**22
+_ROOMY_MIB, _ROOMY_PROCESSES = 256, 1024
 _REMOVE_SECONDS = 2
 
 
-@dataclass(frozen=True, slots=True)
-class Hierarchy:
+class Hierarchy(NamedTuple):
     parent: str
     """The agent's own cgroup, below which those of its jobs are made."""
     version: int
     controllers: frozenset[str]
 
 
-@dataclass(frozen=True, slots=True)
-class Limits:
+class Limits(NamedTuple):
     """What is empty or 0 is not limited."""
 
     cpus: Sequence[int] = ()
@@ -63,9 +65,22 @@ class Cgroup:
                 self._limit(path, controller, hierarchy.version)
 
     def join(self) -> None:
-        """For a process with one thread. `tasks` takes no lock on the whole machine."""
+        """For a process with one thread."""
         for path, hierarchy in self._places.items():
-            write(f"{path}/{'tasks' if hierarchy.version == 1 else 'cgroup.procs'}", 0)
+            _move_to(path, hierarchy.version)
+
+    def leave(self) -> None:
+        for hierarchy in self._places.values():
+            daemons = f"{hierarchy.parent}/{DAEMONS}"
+            is_there = hierarchy.version == 2 and os.access(daemons, os.F_OK)
+            _move_to(daemons if is_there else hierarchy.parent, hierarchy.version)
+
+    @property
+    def is_safe_to_visit(self) -> bool:
+        """A shepherd that is in it for a moment takes no room that matters, and is not the largest
+        process if memory runs out."""
+        _, memory_mib, processes, _ = self._limits
+        return not (self and (0 < memory_mib < _ROOMY_MIB or 0 < processes < _ROOMY_PROCESSES))
 
     def members(self) -> list[int]:
         return sorted({int(pid) for path in self._places for pid in read(f"{path}/cgroup.procs")})
@@ -144,8 +159,7 @@ class Cgroup:
 
 def read(file: str) -> list[str]:
     try:
-        with open(file, "rb", buffering=0) as stream:
-            return stream.read().decode().split()
+        return File(file).read().decode().split()
     except OSError:
         return []
 
@@ -156,6 +170,11 @@ def write(file: str, value: object) -> None:
         os.write(descriptor, str(value).encode())
     finally:
         os.close(descriptor)
+
+
+def _move_to(cgroup: str, version: int) -> None:
+    """`tasks` takes no lock on the whole machine."""
+    write(f"{cgroup}/{'tasks' if version == 1 else 'cgroup.procs'}", 0)
 
 
 def _is_busy(path: str) -> bool:

@@ -24,6 +24,7 @@ _OF_TASKS = ("CCS_RANK", "CCS_LOCAL_RANK", "CCS_NODE_RANK", "CCS_STEP_TASKS", "C
 _OF_TORCH = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 _PORTS = range(20000, 30000)  # Below those that Linux hands out by itself.
 _SIOCGIFADDR = 0x8915
+_HOST_CPUS = os.cpu_count()
 
 
 def parse(entries: Iterable[bytes]) -> Environment:
@@ -53,7 +54,8 @@ class Place:
 
     @property
     def cpus(self) -> list[int]:
-        return [cpu for core, cpu in enumerate(self.hardware.cpus) if core in self.seat.cores]
+        cpus = self.hardware.cpus
+        return [cpus[core] for core in sorted(self.seat.cores) if core < len(cpus)]
 
     def of_job(self) -> Environment:
         inherited = parse(self.order.command.environment)
@@ -120,10 +122,17 @@ class Place:
         }
 
     def _mpi(self) -> Changes:
-        """Both kinds of `mpirun` start their daemons through `ccs rsh`, and know no Slurm.
-
-        Open MPI 5 translates the names of version 4.
-        """
+        """Each kind of `mpirun` starts its daemons through `ccs rsh`, and knows no Slurm."""
+        open_mpi = (  # Version 5 does not read the names of version 4.
+            ("orte_default_hostfile", "prte_default_hostfile", self.handouts.nodes),
+            ("orte_set_default_slots", "prte_set_default_slots", 1),
+            ("orte_keep_fqdn_hostnames", "prte_keep_fqdn_hostnames", 1),
+            ("orte_leave_session_attached", "prte_leave_session_attached", 1),
+            ("plm_rsh_agent", "plm_ssh_agent", f"{_ccs()} rsh"),
+            ("plm_rsh_no_tree_spawn", "plm_ssh_no_tree_spawn", 1),
+            ("plm", "plm", "^slurm"),
+            ("ras", "ras", "^slurm"),
+        )
         return {
             "HYDRA_HOST_FILE": self.handouts.nodes,
             "HYDRA_RMK": "user",
@@ -132,24 +141,19 @@ class Place:
             "HYDRA_LAUNCHER_EXTRA_ARGS": "rsh",
             # `ccs rsh` brings the environment along. Hydra would bring the first node's GPUs too.
             "HYDRA_ENV": "none",
-            "OMPI_MCA_orte_default_hostfile": self.handouts.nodes,
-            "OMPI_MCA_orte_set_default_slots": 1,
-            "OMPI_MCA_orte_keep_fqdn_hostnames": 1,
-            "OMPI_MCA_orte_leave_session_attached": 1,
-            "OMPI_MCA_plm_rsh_agent": f"{_ccs()} rsh",
-            "OMPI_MCA_plm_rsh_no_tree_spawn": 1,
-            "OMPI_MCA_plm": "^slurm",
-            "OMPI_MCA_ras": "^slurm",
+            **{f"OMPI_MCA_{name}": value for name, _, value in open_mpi},
+            **{f"PRTE_MCA_{name}": value for _, name, value in open_mpi},
         }
 
     def _mpi_defaults(self, inherited: Environment) -> dict[str, object]:
         """The user's own choice stands, unless it is only that of the job that submitted this."""
-        has_all_cpus = len(self.cpus) == os.cpu_count()
+        has_all_cpus = len(self.cpus) == _HOST_CPUS
         defaults = {
             # The way back to mpirun, whose host's name may not resolve.
             "HYDRA_IFACE": _interface(self._address(self.seat.node)),
             # Open MPI would bind the ranks of all jobs to the host's first cores.
             "OMPI_MCA_hwloc_base_binding_policy": None if has_all_cpus else "none",
+            "PRTE_MCA_hwloc_default_binding_policy": None if has_all_cpus else "none",
         }
         chosen = () if b"CCS_JOB_ID" in inherited else inherited
         return {name: value for name, value in defaults.items() if name.encode() not in chosen}

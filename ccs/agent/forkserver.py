@@ -11,76 +11,54 @@ import os
 import select
 import signal
 import socket
-import subprocess
 import sys
 import traceback
-from pathlib import Path
+from collections.abc import Iterator
 from typing import NoReturn
 
 from ccs.agent import processes
 from ccs.agent.shepherd import herd
 from ccs.agent.spool import AttemptDirectory, Result
+from ccs.agent.waking import Waker
 
-_MOST_SPARES = 64
+SYNC = b"/"
+"""In place of an attempt's name: the directories of those that follow are not on disk yet."""
 _SPARE_SECONDS = 1
+_DOOR_BYTES = 24 * 1024
+"""Room for about 64 spares. More end at once."""
 
 
-class ForkServer:
-    """The agent's end."""
-
-    def __init__(self, attempts: Path) -> None:
-        self._attempts = attempts
-        self._open()
-
-    def fork(self, directory: AttemptDirectory, fifos: list[int]) -> None:
-        """A descriptor in transit keeps its FIFO open, so the attempt is never unattended."""
-        message = [directory.path.name.encode()]
-        try:
-            socket.send_fds(self._socket, message, fifos)
-        except ConnectionError:  # Someone killed it.
-            self.close()
-            self._open()
-            socket.send_fds(self._socket, message, fifos)
-
-    def close(self) -> None:
-        self._socket.close()
-        self._process.wait()
-
-    def _open(self) -> None:
-        self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        # A short queue, since descriptors in transit count against `ulimit -n`.
-        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 16 * 1024)
-        with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "ccs.agent.forkserver", self._attempts],
-                stdin=theirs.fileno(),
-                stdout=subprocess.DEVNULL,
-                start_new_session=True,
-            )
-
-
-def serve(attempts: Path) -> None:
+def serve(attempts: str) -> None:
     _restore_signals()
     os.chdir("/")
     gc.freeze()  # Or a collection in a shepherd would copy every page.
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # Nobody waits for a shepherd.
     agent = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    spares = _Spares()
+    spares, is_synced = _Spares(), False
     while True:
-        spares.gather_until_readable(agent)
-        name, fifos, _, _ = socket.recv_fds(agent, 512, 2)
+        spares.wait_until_readable(agent)
+        name, fifos = _receive(agent)
         if not name:
             return
+        if name == SYNC:
+            is_synced = False
+            continue
         try:
+            if not is_synced:
+                _sync(attempts)
+                is_synced = True
             if not spares.hand_over(name, fifos) and os.fork() == 0:
                 _be_shepherd(attempts, name, fifos, spares.door)
         except OSError as error:
-            reason = f"its node cannot start another process: {str(error.strerror).lower()}"
-            directory = AttemptDirectory(attempts / name.decode())
-            directory.save_result(Result(126, reason=reason, failure="launch"))
+            give_up(AttemptDirectory(f"{attempts}/{name.decode()}"), error)
         for fifo in fifos:
             os.close(fifo)
+
+
+def give_up(directory: AttemptDirectory, error: OSError) -> None:
+    with contextlib.suppress(OSError):  # Then it is lost.
+        directory.save_result(Result.of_failed_setup("its node", error))
 
 
 class _Spares:
@@ -88,46 +66,60 @@ class _Spares:
 
     def __init__(self) -> None:
         self._arrivals, self.door = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        self._lines: list[socket.socket] = []
+        self.door.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _DOOR_BYTES)
+        self.door.setblocking(False)
+        self._arrivals.setblocking(False)
 
-    def gather_until_readable(self, agent: socket.socket) -> None:
-        while True:
-            patience = _SPARE_SECONDS if self._lines else None
-            ready = select.select([self._arrivals, agent], [], [], patience)[0]
-            if self._arrivals in ready:
-                lines = socket.recv_fds(self._arrivals, 1, 1)[1]
-                self._lines += (socket.socket(fileno=line) for line in lines)
-            elif ready:
-                return
-            while len(self._lines) > (_MOST_SPARES if ready else 0):
-                self._lines.pop(0).close()
+    def wait_until_readable(self, agent: socket.socket) -> None:
+        """Meanwhile, dismiss the spares whenever no work has come for a while."""
+        while not select.select([agent], [], [], _SPARE_SECONDS)[0]:
+            for line in self._lines():
+                line.close()
+            select.select([agent, self._arrivals], [], [])
 
     def hand_over(self, name: bytes, fifos: list[int]) -> bool:
-        while self._lines:
-            with self._lines.pop() as line, contextlib.suppress(OSError):  # Someone killed it.
+        for line in self._lines():
+            with line, contextlib.suppress(OSError):  # Someone killed it.
                 socket.send_fds(line, [name], fifos)
                 return True
         return False
+
+    def _lines(self) -> Iterator[socket.socket]:
+        with contextlib.suppress(BlockingIOError):
+            while True:
+                for line in _receive(self._arrivals)[1]:
+                    yield socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET, 0, line)
+
+
+def _receive(line: socket.socket) -> tuple[bytes, list[int]]:
+    """Unlike `socket.recv_fds`, with descriptors that no job inherits."""
+    message, extras, _, _ = line.recvmsg(512, socket.CMSG_LEN(8), socket.MSG_CMSG_CLOEXEC)
+    return message, [number for *_, data in extras for number in memoryview(data).cast("i")]
+
+
+def _sync(directory: str) -> None:
+    descriptor = os.open(directory, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def _restore_signals() -> None:
     """What `nohup` and its like made us ignore or block must not reach the jobs."""
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
-    python_ignores = {signal.SIGPIPE, signal.SIGXFSZ}  # Popen restores these.
-    for number in signal.valid_signals() - python_ignores:
+    for number in signal.valid_signals().difference(processes.IGNORED_BY_PYTHON):
         if signal.getsignal(number) is signal.SIG_IGN:
             signal.signal(number, signal.SIG_DFL)
 
 
-def _be_shepherd(attempts: Path, name: bytes, fifos: list[int], door: socket.socket) -> NoReturn:
+def _be_shepherd(attempts: str, name: bytes, fifos: list[int], door: socket.socket) -> NoReturn:
     try:
         os.setsid()
         processes.close_all_but(door.fileno(), *fifos)
-        cpus = os.sched_getaffinity(0)
-        while name and herd(AttemptDirectory(attempts / name.decode()), *fifos):
-            processes.close_all_but(door.fileno(), *processes.of_libraries)
-            os.chdir("/")
-            os.sched_setaffinity(0, cpus)
+        waker = Waker()
+        while name and herd(AttemptDirectory(f"{attempts}/{name.decode()}"), waker, *fifos):
+            processes.close_all_but(door.fileno(), *waker.pipe, *processes.of_libraries)
             name, fifos = _wait_as_spare(door)
     except BaseException:
         traceback.print_exc()
@@ -142,9 +134,9 @@ def _wait_as_spare(door: socket.socket) -> tuple[bytes, list[int]]:
         with ours:
             with theirs:
                 socket.send_fds(door, [b"."], [theirs.fileno()])
-            return socket.recv_fds(ours, 512, 2)[:2]
+            return _receive(ours)
     return b"", []
 
 
 if __name__ == "__main__":
-    serve(Path(sys.argv[1]))
+    serve(sys.argv[1])

@@ -11,7 +11,7 @@ import subprocess
 from pathlib import Path
 
 from ccs.agent.hierarchies import PREFIX, abandoned
-from ccs.agent.spool import AttemptDirectory
+from ccs.agent.spool import AttemptDirectory, File
 from ccs.agent.users import User
 
 _PUBLIC = Path("/var/spool/ccs")
@@ -19,7 +19,7 @@ _PUBLIC = Path("/var/spool/ccs")
 
 def place_of(directory: AttemptDirectory, label: str, user: str | None) -> AttemptDirectory:
     """`user` is None for the agent's own."""
-    return directory if user is None else AttemptDirectory(_PUBLIC / label)
+    return directory if user is None else AttemptDirectory(f"{_PUBLIC}/{label}")
 
 
 class Handouts:
@@ -32,32 +32,30 @@ class Handouts:
             _PUBLIC.mkdir(parents=True, exist_ok=True)
             _PUBLIC.chmod(0o711)
             _remove(self._place.path)
-            self._place.path.mkdir(0o700)
+            os.mkdir(self._place.path, 0o700)
             fcntl.flock(os.open(self._place.path, os.O_RDONLY), fcntl.LOCK_SH)  # Against `sweep`.
-            self._place.path.chmod(0o711)
+            os.chmod(self._place.path, 0o711)
             if self._private.script.exists():
-                self._copy(self._private.script, user, 0o500)
+                self._copy(self._private.script, self._place.script, user, 0o500)
             self.renew_nodes(user)
-        self._place.scratch.mkdir(0o700)
+        os.mkdir(self._place.scratch, 0o700)
         if user:
             os.chown(self._place.scratch, user.uid, user.gid)
 
     def renew_nodes(self, user: User | None) -> None:
         if user:
-            self._copy(self._private.nodes, user, 0o400)
+            self._copy(self._private.nodes, self._place.nodes, user, 0o400)
 
     def remove(self) -> None:
         """Only when no process of the job is left."""
         _remove(self._place.scratch if self._place is self._private else self._place.path)
 
-    def _copy(self, file: Path, user: User, mode: int) -> None:
-        draft = self._place.path / "draft"
-        draft.unlink(missing_ok=True)
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0), "wb") as copy:
-            copy.write(file.read_bytes())
-            os.fchown(copy.fileno(), user.uid, user.gid)
-            os.fchmod(copy.fileno(), mode)
-        draft.rename(self._place.path / file.name)
+    def _copy(self, file: File, to: File, user: User, mode: int) -> None:
+        draft = self._place.draft
+        draft.write(file.read(), 0)
+        os.chown(draft, user.uid, user.gid)
+        os.chmod(draft, mode)
+        os.rename(draft, to)
 
 
 def sweep() -> None:
@@ -65,18 +63,19 @@ def sweep() -> None:
     with contextlib.suppress(OSError):
         for path in list(_PUBLIC.glob(f"{PREFIX}*")):
             with contextlib.suppress(OSError), abandoned(path):
-                _remove(path)
+                _remove(str(path))
 
 
-def _remove(path: Path) -> None:
+def _remove(path: str) -> None:
     """`rm` follows no link, copes with any depth, and spares mounts. Mostly it is not needed."""
-    with contextlib.suppress(OSError):
-        place = AttemptDirectory(path)
-        if path.parent == _PUBLIC:
-            place.script.unlink(missing_ok=True)
-            place.nodes.unlink()
-            place.scratch.rmdir()
-        path.rmdir()
-    if path.exists():
-        with contextlib.suppress(OSError):
-            subprocess.run(["rm", "-rf", "--one-file-system", path], env={"PATH": os.defpath})
+    try:
+        if (place := AttemptDirectory(path)).parent == str(_PUBLIC):
+            if place.script.exists():
+                os.unlink(place.script)
+            os.unlink(place.nodes)
+            os.rmdir(place.scratch)
+        os.rmdir(path)
+    except OSError:
+        if os.path.exists(path):
+            with contextlib.suppress(OSError):
+                subprocess.run(["rm", "-rf", "--one-file-system", path], env={"PATH": os.defpath})

@@ -1,4 +1,4 @@
-"""Looks at the node now and then: by the site's health check, and for strangers on its GPUs."""
+"""Looks at the node now and then: its health check, its disk, and strangers on its GPUs."""
 
 import asyncio
 import os
@@ -10,15 +10,21 @@ from ccs.agent.environment import changed
 from ccs.agent.gpus import in_foreign_use
 from ccs.agent.hooks import run_hook
 from ccs.agent.prepare import Site
+from ccs.agent.spool import File
 from ccs.rpc.internal import work_pb2 as pb
 
 _GPU_SECONDS = 10
+_ROOM_SECONDS = 2
+_ROOM_BYTES = 4 * 1024 * 1024
+"""Enough for the largest job's files."""
 
 
 class Lookout:
     def __init__(self, site: Site, spool: Path, on_report: Callable[[pb.Report], object]) -> None:
         self._site = site
-        self._copy = spool / "health-check"
+        self._copy = File(spool / "health-check")
+        self._probe = spool / "room"
+        self._awaiting_room: asyncio.Task[None] | None = None
         self._on_report = on_report
         self._settings_changed = asyncio.Event()
         self._problem: str | None = None
@@ -28,12 +34,19 @@ class Lookout:
 
     def report(self) -> pb.Report:
         report = pb.Report(busy_gpus=[pb.BusyGpus(node=self._site.node, gpus=self.busy_gpus)])
-        if self._problem is not None:
-            report.health.add(node=self._site.node, problem=self._problem)
+        problem = "the disk of its spool is full" if self._awaiting_room else self._problem
+        if problem is not None:
+            report.health.add(node=self._site.node, problem=problem)
         return report
 
     def check_now(self) -> None:
         self._settings_changed.set()
+
+    def on_full_disk(self) -> None:
+        """The node takes no work until there is room."""
+        if not self._awaiting_room:
+            self._awaiting_room = asyncio.create_task(self._await_room())
+            self._on_report(self.report())
 
     async def look_at_gpus(self) -> None:
         busy = await asyncio.to_thread(in_foreign_use, self._site.hardware.gpus)
@@ -63,3 +76,22 @@ class Lookout:
         while self._site.hardware.gpus:
             await self.look_at_gpus()
             await asyncio.sleep(_GPU_SECONDS)
+
+    async def _await_room(self) -> None:
+        while self._awaiting_room:
+            await asyncio.sleep(_ROOM_SECONDS)
+            if await asyncio.to_thread(_can_write, self._probe):
+                self._awaiting_room = None
+        self._on_report(self.report())
+
+
+def _can_write(probe: Path) -> bool:
+    """Only trying tells, since a quota does not show in the free space."""
+    try:
+        try:
+            probe.write_bytes(os.urandom(_ROOM_BYTES))
+        finally:
+            probe.unlink(missing_ok=True)
+    except OSError:
+        return False
+    return True

@@ -9,10 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ccs.agent import devices
-from ccs.agent.cgroup import Hierarchy, read, write
+from ccs.agent.cgroup import DAEMONS, Hierarchy, read, write
 
 PREFIX = "ccs-job-"
-_DAEMONS = "ccs-daemons"
 _RESOURCES = {"cpus": "cpuset", "memory": "memory", "processes": "pids", "gpus": "devices"}
 _WANTED = frozenset({*_RESOURCES.values(), "cpuacct"})
 _SETTLED_SECONDS = 60
@@ -61,7 +60,7 @@ def own_cgroups() -> Iterator[Hierarchy]:
             if is_it and path.is_relative_to(root):
                 del own[names]
                 parent = Path(point, path.relative_to(root))
-                parent = parent.parent if parent.name == _DAEMONS else parent
+                parent = parent.parent if parent.name == DAEMONS else parent
                 yield Hierarchy(str(parent), 1 if names else 2, (names or _WANTED) & _WANTED)
 
 
@@ -96,7 +95,7 @@ def sweep(hierarchies: tuple[Hierarchy, ...]) -> None:
 
 
 @contextlib.contextmanager
-def abandoned(directory: Path) -> Iterator[None]:
+def abandoned(directory: str | Path) -> Iterator[None]:
     """Raises OSError if a shepherd has locked it, or may be about to."""
     descriptor = os.open(directory, os.O_RDONLY)
     try:
@@ -115,10 +114,10 @@ def _hand_down(parent: str, controllers: set[str]) -> None:
     if os.path.exists(f"{parent}/cgroup.type") and (pids := read(f"{parent}/cgroup.procs")):
         if not _is_delegated(parent):
             raise OSError(0, "it is shared, and not delegated")
-        os.makedirs(f"{parent}/{_DAEMONS}", exist_ok=True)
+        os.makedirs(f"{parent}/{DAEMONS}", exist_ok=True)
         for pid in pids:
             with contextlib.suppress(ProcessLookupError):
-                write(f"{parent}/{_DAEMONS}/cgroup.procs", pid)
+                write(f"{parent}/{DAEMONS}/cgroup.procs", pid)
     write(f"{parent}/cgroup.subtree_control", " ".join(f"+{name}" for name in controllers))
 
 

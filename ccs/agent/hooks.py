@@ -5,16 +5,16 @@ import os
 import signal
 import subprocess
 import time
-from pathlib import Path
 
 from ccs.agent.job import Hook, shown
 from ccs.agent.launch import as_unix_text, interpreter
+from ccs.agent.spool import File
 
 _LOGGED_BYTES = 64 * 1024
 _SAID_CHARACTERS = 120
 
 
-def run_hook(hook: Hook, copy: Path) -> str:
+def run_hook(hook: Hook, copy: File) -> str:
     """What went wrong, or nothing. Daemons that the script starts are left alone."""
     with open(os.memfd_create("output"), "w+b", buffering=0) as output:
         try:
@@ -29,8 +29,8 @@ def run_hook(hook: Hook, copy: Path) -> str:
     return how and f"the {hook.name} {how}" + (last and f": {last}")
 
 
-def _run(hook: Hook, copy: Path, output: int) -> str:
-    copy.write_bytes(text := as_unix_text(hook.text))
+def _run(hook: Hook, copy: File, output: int) -> str:
+    copy.write(text := as_unix_text(hook.text))
     script = subprocess.Popen(
         [*interpreter(text), copy],
         stdin=subprocess.DEVNULL,

@@ -1,24 +1,28 @@
-"""What a shepherd is to run."""
+"""What a shepherd is to run.
 
-from dataclasses import dataclass, field
+These are pickled into the spool, and an upgrade must read them. So they keep their names and the
+order of their fields, and a new field comes last and has a default. A `Step` goes the other way, to
+an old shepherd, and can gain no field unless the attempt's version is looked at.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from ccs.agent.cgroup import Hierarchy, Limits
 
 
-@dataclass(frozen=True, slots=True)
-class Program:
+class Program(NamedTuple):
     """One process to start: a job's command, or a task."""
 
     arguments: list[bytes]
     directory: bytes
     environment: dict[bytes, bytes]
     umask: int | None = None
-    cpus: list[int] = field(default_factory=list)
+    cpus: Sequence[int] = ()
     """Empty for no pinning."""
 
 
-@dataclass(frozen=True, slots=True)
-class Streams:
+class Streams(NamedTuple):
     stdout: bytes
     append: bool
     stderr: bytes | None = None
@@ -30,8 +34,7 @@ class Streams:
     """Rows and columns."""
 
 
-@dataclass(frozen=True, slots=True)
-class Hook:
+class Hook(NamedTuple):
     """A script of the site's, which runs as the agent's user."""
 
     name: str
@@ -41,8 +44,7 @@ class Hook:
     log: bytes
 
 
-@dataclass(frozen=True, slots=True)
-class Job:
+class Job(NamedTuple):
     """One node's part of an attempt."""
 
     node: str
@@ -57,20 +59,18 @@ class Job:
     label: str = ""
     """Unique on this host. It names the cgroup, and the directory that the user can read."""
     hierarchies: tuple[Hierarchy, ...] = ()
-    limits: Limits = field(default_factory=Limits)
+    limits: Limits = Limits()
     prolog: Hook | None = None
     epilog: Hook | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Task:
+class Task(NamedTuple):
     rank: int
     program: Program
     is_fed: bool
 
 
-@dataclass(frozen=True, slots=True)
-class Step:
+class Step(NamedTuple):
     """One node's part of what `ccs exec` has asked for."""
 
     tasks: list[Task]

@@ -1,4 +1,9 @@
-"""Starts a command as its user and in its cgroup, or says in a shell's terms why it cannot."""
+"""Starts a command as its user and in its cgroup, or says in a shell's terms why it cannot.
+
+Any call on a user's file can hang, and a user can see to it that it does. So for another user, all
+such calls are made by a child that has become that user, and that its parent does not wait for.
+The agent's own user could as well stop the shepherd, and gets the cheaper way: no fork.
+"""
 
 import codecs
 import contextlib
@@ -7,83 +12,106 @@ import fcntl
 import os
 import signal
 import termios
-from collections.abc import Iterator
-from dataclasses import dataclass
-from subprocess import Popen, SubprocessError
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
+from typing import NamedTuple, NoReturn
 
+from ccs.agent import processes
 from ccs.agent.cgroup import Cgroup
+from ccs.agent.files import Ends, enter, open_ends
 from ccs.agent.job import CannotStart, Program, shown
-from ccs.agent.users import User, acting_as
+from ccs.agent.users import User
+
+_BY_SHELL = [b"/bin/sh", b"-c", b'exec "$0" "$@"']
+_LONGEST_REPORT = 2**16
 
 
-@dataclass(frozen=True, slots=True)
-class Launcher:
+class Child:
+    def __init__(self, pid: int, report: int | None = None) -> None:
+        self.pid = pid
+        self.report = report
+        """Turns readable when the program has begun, or cannot. None after that."""
+        self.failure: CannotStart | None = None
+        self.status: int | None = None
+        """Its exit code, or minus the signal that ended it."""
+
+    def read_report(self) -> None:
+        if self.report is not None:
+            if said := os.read(self.report, _LONGEST_REPORT):
+                self.failure = CannotStart(os.fsdecode(said[1:]), said[0])
+            os.close(self.report)
+            self.report = None
+
+
+class Launcher(NamedTuple):
     user: User | None
     cgroup: Cgroup
 
-    @contextlib.contextmanager
-    def setting_of(self, program: Program) -> Iterator[None]:
-        """Take its directory and its umask, neither of which is safe for the shepherd to keep."""
-        ours = None if program.umask is None else os.umask(program.umask)
-        try:
-            with acting_as(self.user):
-                _enter(program.directory)
-            yield
-        except (OSError, ValueError, SubprocessError) as error:
-            raise CannotStart(f"it cannot be started: {error}") from error
-        finally:
-            os.chdir("/")
-            if ours is not None:
-                os.umask(ours)
+    def start(self, program: Program, ends: Ends) -> Child:
+        """A failure is raised, or comes in the child's report. The caller closes the `ends`."""
+        with _explaining():
+            if self.user or ends.terminal is not None or not self.cgroup.is_safe_to_visit:
+                return self._fork(program, ends)
+            return self._spawn(program, ends)
 
-    def spawn(self, program: Program, ends: tuple[int, int, int], terminal: bool) -> Popen[bytes]:
-        """Only within `setting_of`."""
-        if not program.arguments:
-            raise CannotStart("it has no command", 127)
-        # A shell knows what to do, or to say, if there is no #! line.
-        by_shell = [b"/bin/sh", b"-c", b'exec "$0" "$@"']
-        for prefix in ([], by_shell):
-            try:
-                return self._spawn([*prefix, *program.arguments], program, ends, terminal)
-            except OSError as error:
-                failure = error
-                if error.errno != errno.ENOEXEC:
-                    break
-        with acting_as(self.user):
-            raise _explain(failure, program)
-
-    def _spawn(
-        self, arguments: list[bytes], program: Program, ends: tuple[int, int, int], terminal: bool
-    ) -> Popen[bytes]:
-        def settle_in() -> None:
-            self.cgroup.join()
+    def _spawn(self, program: Program, ends: Ends) -> Child:
+        with contextlib.ExitStack() as undo:
+            undo.callback(os.chdir, "/")
+            if program.umask is not None:
+                undo.callback(os.umask, os.umask(program.umask))
+            enter(program.directory)
+            streams = open_ends(ends, undo)
+            if program.cpus:
+                undo.callback(_pin, os.sched_getaffinity(0))
+            if self.cgroup:
+                undo.callback(self.cgroup.leave)
+                self.cgroup.join()
             _pin(program.cpus)
-            if terminal:
-                fcntl.ioctl(0, termios.TIOCSCTTY, 0)
-            if self.user:
-                self.user.become()
+            return Child(_run(program, partial(_spawn, streams)))
 
-        environment = program.environment
+    def _fork(self, program: Program, ends: Ends) -> Child:
         if user := self.user:
             known = {b"HOME": user.home, b"USER": user.name, b"LOGNAME": user.name}
-            environment = {name: os.fsencode(value) for name, value in known.items()} | environment
-        # With nothing to do in the child, Python need not copy this process.
-        is_plain = not (self.user or self.cgroup or terminal)
-        if is_plain:
-            _pin(program.cpus)
-        return Popen(
-            arguments,
-            stdin=ends[0],
-            stdout=ends[1],
-            stderr=ends[2],
-            env=environment,
-            start_new_session=True,  # So that the job's `kill 0` spares its shepherd.
-            preexec_fn=None if is_plain else settle_in,
-        )
+            defaults = {name: os.fsencode(value) for name, value in known.items()}
+            program = program._replace(environment=defaults | program.environment)
+        ours, theirs = os.pipe()
+        try:
+            if (pid := processes.fork()) == 0:
+                self._become(program, ends, theirs)
+        except OSError:
+            os.close(ours)
+            raise
+        finally:
+            os.close(theirs)
+        return Child(pid, ours)
+
+    def _become(self, program: Program, ends: Ends, report: int) -> NoReturn:
+        try:
+            with _explaining():
+                processes.close_all_but(report, *ends.descriptors)
+                self.cgroup.join()
+                _pin(program.cpus)
+                os.setsid()  # So that the job's `kill 0` spares its shepherd.
+                if ends.terminal is not None:
+                    fcntl.ioctl(ends.terminal, termios.TIOCSCTTY, 0)
+                if program.umask is not None:
+                    os.umask(program.umask)
+                if self.user:
+                    self.user.become()
+                enter(program.directory)
+                for number, stream in enumerate(open_ends(ends, contextlib.ExitStack())):
+                    os.dup2(stream, number)
+                for number in processes.IGNORED_BY_PYTHON:
+                    signal.signal(number, signal.SIG_DFL)
+                _run(program, os.execve)
+        except CannotStart as failure:
+            os.write(report, bytes([failure.exit_code]) + os.fsencode(str(failure)))
+        finally:
+            os._exit(126)
 
 
 def exit_of(status: int) -> tuple[int, str]:
-    """The exit code of a `returncode`, and what more there is to say."""
+    """The exit code of a `Child.status`, and what more there is to say."""
     if status >= 0:
         return status, ""
     return 128 - status, f"it got signal {-status} ({signal.strsignal(-status)})"
@@ -101,36 +129,70 @@ def interpreter(script: bytes) -> list[bytes]:
     return (line.startswith(b"#!") and line[2:].strip().split(maxsplit=1)) or [b"/bin/sh"]
 
 
-def _pin(cpus: list[int]) -> None:
+@contextlib.contextmanager
+def _explaining() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        raise CannotStart(f"it cannot be started: {error}") from error
+
+
+def _pin(cpus: Collection[int]) -> None:
     if cpus:
         with contextlib.suppress(OSError):  # They were taken from us; any others will do.
             os.sched_setaffinity(0, cpus)
 
 
-def _enter(directory: bytes) -> None:
+def _spawn(
+    streams: list[int], file: bytes, arguments: list[bytes], environment: dict[bytes, bytes]
+) -> int:
+    moves = [(os.POSIX_SPAWN_DUP2, stream, number) for number, stream in enumerate(streams)]
+    command, ignored = (file, arguments, environment), processes.IGNORED_BY_PYTHON
     try:
-        os.chdir(directory)
+        return os.posix_spawn(*command, file_actions=moves, setsigdef=ignored, setsid=True)
+    except NotImplementedError:  # This Python was built for a glibc before 2.26.
+        return os.posix_spawn(*command, file_actions=moves, setsigdef=ignored, setpgroup=0)
+
+
+def _run(program: Program, execute: Callable[[bytes, list[bytes], dict[bytes, bytes]], int]) -> int:
+    arguments, environment = program.arguments, program.environment
+    if not arguments:
+        raise CannotStart("it has no command", 127)
+    file = _find(arguments[0], environment.get(b"PATH", os.defpath.encode()))
+    try:
+        return execute(file, arguments, environment)
     except OSError as error:
-        raise CannotStart(
-            f"the directory {shown(directory)} cannot be entered ({str(error.strerror).lower()}); "
-            "name another with --chdir",
-            127 if error.errno == errno.ENOENT else 126,
-        ) from error
+        if error.errno != errno.ENOEXEC:
+            raise _explain(error, arguments[0], file) from error
+    # A shell knows what to do, or to say, if there is no #! line.
+    return execute(_BY_SHELL[0], [*_BY_SHELL, *arguments], environment)
 
 
-def _explain(error: OSError, program: Program) -> CannotStart:
-    file = program.arguments[0]
-    name = shown(file)
-    path = program.environment.get(b"PATH", os.defpath.encode())
-    places = [b""] if b"/" in file else path.split(b":")
-    is_hidden = b"/" in file and error.errno == errno.EACCES
-    if not is_hidden and not any(os.path.exists(os.path.join(place, file)) for place in places):
-        hint = f"; to run the file here, write ./{name}" if os.path.isfile(file) else ""
-        if not hint and b" " in file:
-            hint = "; no shell reads it, unless you write sh -c '...'"
-        return CannotStart(f"{name}: command not found{hint}", 127)
+def _find(name: bytes, path: bytes) -> bytes:
+    """As a shell does: the first that can be run, or else the first that is there."""
+    if b"/" in name:
+        return name
+    files = [b"%s/%s" % (place or b".", name) for place in path.split(b":")]
+    for file in files:
+        if os.access(file, os.X_OK) and os.path.isfile(file):
+            return file
+    if first := next(filter(os.path.exists, files), None):
+        return first
+    raise _not_found(name)
+
+
+def _explain(error: OSError, name: bytes, file: bytes) -> CannotStart:
+    if error.errno != errno.EACCES and not os.path.exists(file):
+        return _not_found(name)
     if error.errno == errno.ENOENT:
         return CannotStart(
-            f"{name}: its interpreter is missing; check its #! line and its line ends", 127
+            f"{shown(name)}: its interpreter is missing; check its #! line and its line ends", 127
         )
-    return CannotStart(f"{name} cannot be run: {str(error.strerror).lower()}")
+    return CannotStart(f"{shown(name)} cannot be run: {str(error.strerror).lower()}")
+
+
+def _not_found(name: bytes) -> CannotStart:
+    hint = f"; to run the file here, write ./{shown(name)}" if os.path.isfile(name) else ""
+    if not hint and b" " in name:
+        hint = "; no shell reads it, unless you write sh -c '...'"
+    return CannotStart(f"{shown(name)}: command not found{hint}", 127)

@@ -4,25 +4,25 @@ import asyncio
 import contextlib
 import logging
 import os
-import resource
-import shutil
 import time
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from ccs.agent import handouts, hierarchies, processes
 from ccs.agent.bell import Bell
-from ccs.agent.forkserver import ForkServer
+from ccs.agent.dispatch import Dispatcher
 from ccs.agent.hardware import Hardware
 from ccs.agent.health import Lookout
 from ccs.agent.hierarchies import Confinement
 from ccs.agent.output import Outputs
 from ccs.agent.prepare import Site, node_file
 from ccs.agent.runner import Attempt, Runner
-from ccs.agent.spool import AttemptDirectory, Result
+from ccs.agent.spool import AttemptDirectory, Result, left_behind
 from ccs.agent.stdin import feed
 from ccs.agent.steps import Steps, read_step
+from ccs.agent.vigil import Vigil
 from ccs.model.machine import Island
 from ccs.model.time import DAY
 from ccs.rpc.internal import work_pb2 as pb
@@ -33,14 +33,12 @@ log = logging.getLogger(__name__)
 _PATIENCE_SECONDS = 3
 """How long a read or write may wait for the job."""
 _LOOK_AGAIN_SECONDS = 0.1
-_SPARE_DESCRIPTORS = 128
 _NO_CGROUPS = Confinement.none("the config has turned cgroups off")
 
 
 @dataclass(slots=True)
 class _Running:
     directory: AttemptDirectory
-    watcher: asyncio.Task[None]
     order: pb.Start | None = None
     """None for an adopted attempt, until its order has come again."""
     stirred: asyncio.Event = field(default_factory=asyncio.Event)
@@ -51,16 +49,19 @@ class LocalNode(Runner):
     def __init__(self, name: str, spool: Path, chore_log: Path, hardware: Hardware) -> None:
         super().__init__([name])
         self._outputs = Outputs(spool / "output")
-        self._attempts = spool / "attempts"
-        self._attempts.mkdir(exist_ok=True)
+        self._attempts = str(spool / "attempts")
+        os.makedirs(self._attempts, exist_ok=True)
         self._running: dict[Attempt, _Running] = {}
-        self._descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _SPARE_DESCRIPTORS
+        self._vigil = Vigil()
+        self._clearing: set[asyncio.Task[None]] = set()
         self._site = Site(name, hardware, self._outputs, chore_log, self.environment, _NO_CGROUPS)
         self._bell = Bell(spool / "bell", self._on_ring)
         self._steps = Steps(self._site, self._bell)
         self._lookout = Lookout(self._site, spool, lambda report: self.on_report(report))
-        self._shepherds = ForkServer(self._attempts)
-        self._adopt()
+        self._dispatcher = Dispatcher(self._attempts)
+        for directory in left_behind(self._attempts):
+            if attempt := directory.attempt:
+                self._watch(Attempt(*attempt), directory)
         self._prune()
 
     def configure(self, island: Island) -> None:
@@ -79,7 +80,7 @@ class LocalNode(Runner):
 
     def close(self) -> None:
         """Jobs go on, and the next agent adopts them."""
-        self._shepherds.close()
+        self._dispatcher.close()
 
     @property
     def running(self) -> Collection[Attempt]:
@@ -89,25 +90,25 @@ class LocalNode(Runner):
         attempt = Attempt.of(order.attempt)
         directory = self._directory(attempt)
         try:
-            directory.path.mkdir()
-            os.mkfifo(directory.control, 0o600)
+            directory.create()
             if attempt.chore:
                 self._site.prepare_chore(order, directory)
             else:
                 self._site.prepare_job(order, directory)
-            stdin = directory.stdin if directory.stdin.exists() else Path(os.devnull)
-            self._fork(directory, *([stdin] if order.command.attached else []))
+            stdin = None
+            if order.command.attached:
+                stdin = directory.stdin if directory.stdin.exists() else os.devnull
+            self._dispatcher.dispatch(directory, stdin)
         except OSError as error:
-            reason = f"{self.nodes[0]} cannot set the job up: {error}"
-            self._finish(attempt, Result(126, reason=reason, failure="launch"))
+            self._finish(attempt, Result.of_failed_setup(self.nodes[0], error))
         else:
-            self._watch(attempt).order = order
+            self._watch(attempt, directory, order)
 
     def update(self, order: pb.Start) -> None:
         job = self._running[Attempt.of(order.attempt)]
         job.order = order
         try:
-            job.directory.save_nodes(node_file(order))
+            job.directory.replace_nodes(node_file(order))
         except OSError as error:  # Its new limit must hold all the same.
             log.warning("Job %d keeps its old node file: %s", order.attempt.id, error)
         lease = " leased" if order.leased else ""
@@ -126,7 +127,7 @@ class LocalNode(Runner):
 
     def forget(self, attempt: Attempt) -> None:
         super().forget(attempt)
-        shutil.rmtree(self._directory(attempt).path, ignore_errors=True)
+        self._directory(attempt).remove()
 
     async def read(self, request: pb.Read) -> pb.Chunk:
         # Files are looked at and not watched, which works on every file system. The pause starts
@@ -211,13 +212,8 @@ class LocalNode(Runner):
             unenforced["gpus"] = "the driver does not know the declared ones"
         return Inspection(node=site.node, unenforced=unenforced, busy_gpus=self._lookout.busy_gpus)
 
-    def _fork(self, directory: AttemptDirectory, *stdin: Path) -> None:
-        with contextlib.ExitStack() as stack:
-            fifos = [stack.enter_context(open(f, "r+b", 0)) for f in (directory.control, *stdin)]
-            self._shepherds.fork(directory, [fifo.fileno() for fifo in fifos])
-
     def _on_ring(self, name: str) -> None:
-        found = AttemptDirectory(self._attempts / name).attempt
+        found = AttemptDirectory(f"{self._attempts}/{name}").attempt
         if found and (job := self._running.get(Attempt(*found))):
             job.stirred.set()
             is_alone = job.order and len(job.order.seats) == 1
@@ -229,52 +225,31 @@ class LocalNode(Runner):
         has_passed = directory.ready.exists() or directory.launched.exists()
         return pb.Report(ready=it if has_passed else (), over=it if directory.over.exists() else ())
 
-    def _adopt(self) -> None:
-        """Take over what an earlier agent left."""
-        for directory in map(AttemptDirectory, list(self._attempts.iterdir())):
-            if attempt := directory.attempt:
-                # In this order: once it is unattended, nothing can start it any more.
-                if directory.is_attended() or directory.started.exists():
-                    self._watch(Attempt(*attempt))
-                else:  # It never ran, and its order will come again.
-                    shutil.rmtree(directory.path, ignore_errors=True)
+    def _watch(
+        self, attempt: Attempt, directory: AttemptDirectory, order: pb.Start | None = None
+    ) -> None:
+        self._running[attempt] = _Running(directory, order)
+        self._vigil.watch(directory, partial(self._on_unattended, attempt, directory))
 
-    def _watch(self, attempt: Attempt) -> _Running:
-        directory = self._directory(attempt)
-        watcher = asyncio.create_task(self._see_out(attempt, directory))
-        self._running[attempt] = _Running(directory, watcher)
-        return self._running[attempt]
-
-    async def _see_out(self, attempt: Attempt, directory: AttemptDirectory) -> None:
-        await self._until_unattended(directory)
-        if (result := directory.load_result()) is None:
+    def _on_unattended(self, attempt: Attempt, directory: AttemptDirectory) -> None:
+        if result := directory.load_result():
+            self._finish(attempt, result)
+        else:
             log.warning("Job %d has lost its shepherd.", attempt.id)
-            if directory.started.exists():
-                with contextlib.suppress(OSError):
-                    self._fork(directory)  # Another one clears up, and runs the epilog.
-            await self._until_unattended(directory)
-            if not (result := directory.load_result()) or not result.lost:
-                await asyncio.to_thread(processes.exterminate, directory.path, lambda: None, DAY)
-                result = Result.of_loss()
-        self._running.pop(attempt).stirred.set()
-        self._finish(attempt, result)
+            self._clearing.add(task := asyncio.create_task(self._clear_up(attempt, directory)))
+            task.add_done_callback(self._clearing.discard)
 
-    async def _until_unattended(self, directory: AttemptDirectory) -> None:
-        while self._descriptors <= 0:  # More jobs than `ulimit -n` lets us watch.
-            if not directory.is_attended():
-                return
-            await asyncio.sleep(5 * _LOOK_AGAIN_SECONDS)
-        if (control := directory.open_control()) is None:
-            return
-        loop, gone = asyncio.get_running_loop(), asyncio.Event()
-        self._descriptors -= 1
-        loop.add_reader(control, gone.set)
-        try:
-            await gone.wait()
-        finally:
-            loop.remove_reader(control)
-            os.close(control)
-            self._descriptors += 1
+    async def _clear_up(self, attempt: Attempt, directory: AttemptDirectory) -> None:
+        if directory.started.exists():
+            with contextlib.suppress(OSError):
+                self._dispatcher.dispatch(directory)  # Another one does it, and runs the epilog.
+        gone = asyncio.Event()
+        self._vigil.watch(directory, gone.set)
+        await gone.wait()
+        if not (result := directory.load_result()) or not result.lost:
+            await asyncio.to_thread(processes.exterminate, directory.path, lambda: None, DAY)
+            result = Result.of_loss()
+        self._finish(attempt, result)
 
     def _prune(self) -> None:
         handouts.sweep()
@@ -285,6 +260,10 @@ class LocalNode(Runner):
         return AttemptDirectory.of(self._attempts, *attempt)
 
     def _finish(self, attempt: Attempt, result: Result) -> None:
+        if job := self._running.pop(attempt, None):
+            job.stirred.set()
+        if result.barred and not result.unfit:
+            self._lookout.on_full_disk()
         outcomes = {
             pb.OUTCOME_LOST: result.lost,
             pb.OUTCOME_UNFIT: result.barred,

@@ -7,8 +7,9 @@ import time
 from collections.abc import Container
 from pathlib import Path
 
+from ccs.agent.files import open_to_read
 from ccs.agent.job import CannotStart, shown
-from ccs.agent.users import acting_as, look_up, open_to_read
+from ccs.agent.users import acting_as, look_up
 from ccs.model.time import DAY
 from ccs.rpc.internal import work_pb2 as pb
 

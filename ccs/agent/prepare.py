@@ -2,9 +2,9 @@
 
 import hashlib
 import os
-import pickle
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 from ccs.agent.cgroup import Limits
@@ -24,8 +24,8 @@ from ccs.model.time import stamp
 from ccs.rpc.internal import work_pb2 as pb
 
 
-def node_file(order: pb.Start) -> str:
-    return "".join(f"{seat.node}\n" * seat.tasks for seat in order.seats)
+def node_file(order: pb.Start) -> bytes:
+    return "".join(f"{seat.node}\n" * seat.tasks for seat in order.seats).encode()
 
 
 @dataclass(slots=True)
@@ -52,11 +52,11 @@ class Site:
         ours = {"CCS_JOB_ID": id, "CCS_NODE": self.node, "CCS_DEPLOYMENT": order.deployment}
         program = Program(arguments, where, changed(os.environb, {**ours, "PWD": where}))
         job = Job(self.node, (program, Streams(bytes(self.chore_log), append=True)), order.limit)
-        directory.job.write_bytes(pickle.dumps(job))
+        directory.save_job(job)
 
     def prepare_job(self, order: pb.Start, directory: AttemptDirectory) -> None:
         place = self._place(order, directory)
-        directory.save_nodes(node_file(order))
+        directory.nodes.write(node_file(order))
         command = None
         if order.seats[0].node == self.node:
             command = self._program(place, directory), self._streams(order, directory)
@@ -83,7 +83,7 @@ class Site:
             prolog=self.hook("prolog", prolog, place.of_hook()) if prolog else None,
             epilog=self.hook("epilog", epilog, place.of_hook()) if epilog else None,
         )
-        directory.job.write_bytes(pickle.dumps(job))
+        directory.save_job(job)
 
     def prepare_step(self, order: pb.Start, directory: AttemptDirectory, asked: pb.Follow) -> None:
         """The tasks share the job's CPUs on this node evenly, or take turns if there are more."""
@@ -102,13 +102,11 @@ class Site:
             tasks.append(Task(rank, program, task.stdin))
         size = (step.terminal.rows, step.terminal.columns) if step.HasField("terminal") else None
         own = directory.step(step.key)
-        own.path.mkdir(parents=True, exist_ok=True)
+        os.makedirs(own.path, exist_ok=True)
         for fifo in (own.control, own.stdin):
             if not fifo.exists():
                 os.mkfifo(fifo, 0o600)
-        draft = own.path / "draft"
-        draft.write_bytes(pickle.dumps(Step(tasks, size)))
-        draft.rename(own.job)
+        own.save_job(Step(tasks, size), whole=True)
 
     def hook(self, name: str, script: Script, environment: Environment) -> Hook:
         log = self.chore_log.with_name(f"scripts-{self.node}.log")
@@ -124,9 +122,8 @@ class Site:
         arguments = list(command.arguments)
         if command.script:
             script = as_unix_text(command.script)
-            directory.script.write_bytes(script)
-            directory.script.chmod(0o700)  # For scripts that call "$0".
-            arguments[:0] = [*interpreter(script), bytes(place.handouts.script)]
+            directory.script.write(script, 0o700)  # For scripts that call "$0".
+            arguments[:0] = [*interpreter(script), os.fsencode(place.handouts.script)]
         arguments[:0] = command.wrapper
         mask = _umask(place.order)
         return Program(arguments, command.directory, place.of_job(), mask, place.cpus)
@@ -147,7 +144,7 @@ class Site:
         if command.attached and not command.output:
             out, err = (bytes(self.outputs.kept(id, stderr=each)) for each in (False, True))
             kept = frozenset({out} if streams.stderr else {out, err})
-            streams = replace(streams, stdout=out, stderr=streams.stderr or err, kept=kept)
+            streams = streams._replace(stdout=out, stderr=streams.stderr or err, kept=kept)
             # After a new store the id may have been another user's, and this job may never begin.
             for old in (out, err) if order.attempt.number <= 1 else ():
                 Path(os.fsdecode(old)).unlink(missing_ok=True)
@@ -155,7 +152,7 @@ class Site:
         if command.attached and order.attempt.number <= 1 and not command.input:
             os.mkfifo(directory.stdin, 0o600)
             if command.HasField("terminal"):
-                return replace(streams, terminal=(command.terminal.rows, command.terminal.columns))
+                return streams._replace(terminal=(command.terminal.rows, command.terminal.columns))
         return streams
 
 
@@ -168,6 +165,10 @@ def _umask(order: pb.Start) -> int | None:
 
 
 def _label(directory: AttemptDirectory) -> str:
+    return f"{PREFIX}{directory.name}-{_digest(directory.parent)}"
+
+
+@cache
+def _digest(attempts: str) -> str:
     """Several nodes and several islands may share a host."""
-    spool = hashlib.blake2b(bytes(directory.path.parent), digest_size=6).hexdigest()
-    return f"{PREFIX}{directory.path.name}-{spool}"
+    return hashlib.blake2b(os.fsencode(attempts), digest_size=6).hexdigest()

@@ -7,7 +7,6 @@ import signal
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
 
 from ccs.agent.syscalls import libc
 
@@ -19,11 +18,13 @@ _BRANDS = range(2**62, 2**62 + 2**56)
 _UNBRANDED = resource.getrlimit(_RLIMIT_LOCKS)
 _NOISE_KIB = 512
 
+IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
+
 of_libraries: set[int] = set()
 """Descriptors that C code holds. Closed, their numbers would lead it to the next job's files."""
 
 
-def become_shepherd(attempt: Path) -> None:
+def become_shepherd(attempt: str) -> None:
     """Keep orphans below this process, and brand all that it will start.
 
     The brand finds a job's processes after their shepherd was killed. Saved pids go stale, sessions
@@ -57,10 +58,17 @@ def adopt_orphans(own_name: bytes) -> None:
 
 def close_all_but(*kept: int) -> None:
     """Apart from stdin, stdout and stderr."""
-    signal.set_wakeup_fd(-1)
-    for descriptor in _descriptors() - {0, 1, 2, *kept}:
-        with contextlib.suppress(OSError):  # A file system may report a failed write only now.
-            os.close(descriptor)
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        if descriptor > 2 and descriptor not in kept:
+            with contextlib.suppress(OSError):  # One is the listing's own.
+                os.close(descriptor)
+
+
+def fork() -> int:
+    """The child's signals do not wake the parent, nor write to what takes the pipe's number."""
+    if (pid := os.fork()) == 0:
+        signal.set_wakeup_fd(-1)
+    return pid
 
 
 @contextlib.contextmanager
@@ -72,9 +80,11 @@ def calling_libraries() -> Iterator[None]:
     finally:
         of_libraries.clear()
         of_libraries.update(_descriptors() - ours)
+        for descriptor in of_libraries:
+            os.set_inheritable(descriptor, False)
 
 
-def exterminate(attempt: Path, kill_cgroup: Callable[[], None], seconds: float) -> bool:
+def exterminate(attempt: str, kill_cgroup: Callable[[], None], seconds: float) -> bool:
     """Kill what an attempt's dead shepherd has left, and say whether all of it went in time."""
     give_up = time.monotonic() + seconds
     kill_cgroup()
@@ -99,7 +109,7 @@ def resident_bytes(pids: Iterable[int]) -> int:
     return pages * resource.getpagesize()
 
 
-def branded(attempt: Path) -> list[int]:
+def branded(attempt: str) -> list[int]:
     """The living processes that an attempt's shepherd started, whoever their parent is now."""
     brand, found = _brand(attempt), []
     for pid in _all():
@@ -138,9 +148,9 @@ def send(pids: Iterable[int], *signals: int) -> None:
                 os.kill(pid, number)
 
 
-def _brand(attempt: Path) -> int:
+def _brand(attempt: str) -> int:
     """Without hashlib, whose OpenSSL would make each fork dearer."""
-    return _BRANDS.start + int.from_bytes(bytes(attempt)) % _PRIME
+    return _BRANDS.start + int.from_bytes(os.fsencode(attempt)) % _PRIME
 
 
 def _descriptors() -> set[int]:

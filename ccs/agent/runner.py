@@ -8,6 +8,8 @@ from typing import NamedTuple, Self
 from ccs.model.machine import Island
 from ccs.rpc.internal import work_pb2 as pb
 
+_STARTS_AT_ONCE = 16
+
 
 class Attempt(NamedTuple):
     id: int
@@ -41,12 +43,13 @@ class Runner(ABC):
         return pb.Report()
 
     async def obey(self, orders: pb.Orders) -> None:
-        for start in orders.starts:
+        for count, start in enumerate(orders.starts, 1):
             attempt = Attempt.of(start.attempt)
             if attempt in self.running:
                 self.update(start)
             elif attempt not in self.finished:
                 self.start(start)
+            if count % _STARTS_AT_ONCE == 0:
                 await asyncio.sleep(0)  # A long batch must not hold finishes back.
         for signal in orders.signals:
             if (attempt := Attempt.of(signal.attempt)) in self.running:

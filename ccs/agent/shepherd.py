@@ -8,20 +8,17 @@ It stays the agent's user, outside the job's cgroup, so the job can neither end 
 import contextlib
 import math
 import os
-import pickle
 import signal
 import time
-from dataclasses import replace
-from subprocess import Popen
 
 from ccs.agent import processes, usher
 from ccs.agent.cgroup import Cgroup
 from ccs.agent.handouts import Handouts
 from ccs.agent.hooks import run_hook
 from ccs.agent.job import CannotStart, Job, Program, Streams
-from ccs.agent.launch import Launcher, exit_of
+from ccs.agent.launch import Child, Launcher, exit_of
 from ccs.agent.meter import Meter
-from ccs.agent.spool import AttemptDirectory, Result
+from ccs.agent.spool import AttemptDirectory, File, Result
 from ccs.agent.users import look_up
 from ccs.agent.waking import Waker, reap
 from ccs.agent.wiring import Wiring
@@ -31,33 +28,35 @@ from ccs.agent.wiring import Wiring
 _LEFTOVER_LINGER_SECONDS = 0.2
 _LEFTOVER_GRACE_SECONDS = 1
 _KILL_AGAIN_SECONDS = 0.2
+_LAST_WORDS_SECONDS = 3
+"""For ushers to tell how their tasks have ended, and for a message to reach the job's output."""
 _UNKILLABLE_SECONDS = 120
 _UNKILLABLE = "a job's processes cannot be killed"
+_STALLED = "it never began: its directory, its files or its program did not open in time"
 _LEASE_SECONDS = 5
 
 
-def herd(directory: AttemptDirectory, control: int, stdin: int | None = None) -> bool:
+def herd(directory: AttemptDirectory, waker: Waker, control: int, stdin: int | None = None) -> bool:
     """Says whether this process is fit for another attempt. A site's script may have changed it."""
-    job: Job = pickle.loads(directory.job.read_bytes())
-    waker = Waker(control)
+    job: Job = directory.load_job()
     cgroup = Cgroup(job.hierarchies, job.label, job.limits)
     handouts = Handouts(directory, job.label, job.user)
     if directory.started.exists():
         result = _clear_up(directory, cgroup)
     else:
-        directory.mark_started()
-        if job.prolog and (problem := run_hook(job.prolog, directory.path / "prolog")):
+        directory.mark(directory.started)
+        if job.prolog and (problem := run_hook(job.prolog, File(f"{directory.path}/prolog"))):
             result = Result(None, reason=f"on {job.node}, {problem}", unfit=problem, barred=True)
         else:
-            result = _Shepherd(job, directory, waker, cgroup, handouts).run(stdin)
+            result = _Shepherd(job, directory, waker, control, cgroup, handouts).run(stdin)
     cgroup.remove()
     handouts.remove()
     if job.epilog:
         directory.announce(directory.over)
         code = b"" if result.exit_code is None else b"%d" % result.exit_code
         job.epilog.environment[b"CCS_EXIT_CODE"] = code
-        problem = run_hook(job.epilog, directory.path / "epilog")
-        result = replace(result, unfit=result.unfit or problem)
+        problem = run_hook(job.epilog, File(f"{directory.path}/epilog"))
+        result.unfit = result.unfit or problem
     directory.save_result(result)
     is_fit = not (job.prolog or job.epilog) and processes.resign()
     os.close(control)
@@ -67,7 +66,9 @@ def herd(directory: AttemptDirectory, control: int, stdin: int | None = None) ->
 def _clear_up(directory: AttemptDirectory, cgroup: Cgroup) -> Result:
     """After an earlier shepherd of this attempt."""
     gone = processes.exterminate(directory.path, cgroup.kill, _UNKILLABLE_SECONDS)
-    return replace(Result.of_loss(), unfit="" if gone else _UNKILLABLE)
+    result = Result.of_loss()
+    result.unfit = "" if gone else _UNKILLABLE
+    return result
 
 
 class _Shepherd:
@@ -76,18 +77,21 @@ class _Shepherd:
         job: Job,
         directory: AttemptDirectory,
         waker: Waker,
+        control: int,
         cgroup: Cgroup,
         handouts: Handouts,
     ) -> None:
         self._job = job
         self._directory = directory
         self._waker = waker
+        self._control = control
         self._cgroup = cgroup
         self._handouts = handouts
         self._launcher = Launcher(None, cgroup)
         self._nodes = directory.load_nodes()
         self._wiring = Wiring()
-        self._command: Popen[bytes] | None = None
+        self._meter = Meter(cgroup, self._processes)
+        self._command: Child | None = None
         self._ushers: dict[int, AttemptDirectory] = {}
         self._put_off: list[list[str]] | None = []
         """Commands that must wait for the launch. None after that."""
@@ -97,40 +101,44 @@ class _Shepherd:
         self._held = job.hold
         self._terminated_at: float | None = None
         self._killed_at = math.inf
-        self._timed_out = self._cut_off = False
+        self._timed_out = self._stalled = self._cut_off = False
 
     def run(self, stdin: int | None) -> Result:
         processes.become_shepherd(self._directory.path)
-        meter = Meter(self._cgroup, self._processes)
         try:
-            self._move_in()
+            if refusal := self._move_in():
+                return refusal
             if not self._await_others():
                 return self._result()
             if self._job.command:
                 self._launch(*self._job.command, stdin)
         except CannotStart as error:
-            return Result(error.exit_code, reason=str(error), failure="launch")
-        self._began = time.monotonic()  # The job's clock starts here, however long the launch took.
-        self._directory.announce(self._directory.launched, ring=not self._command)
-        put_off, self._put_off = self._put_off or [], None
-        for words in put_off:
-            self._obey(words)
+            return self._failed(error)
+        self._began = time.monotonic()  # The job's clock starts with its process.
+        self._note_launch()
+        is_gone = self._see_through()
+        self._wiring.flush()
+        failure = self._command and self._command.failure
+        result = self._failed(failure) if failure else self._measured(self._result())
+        result.unfit = "" if is_gone else _UNKILLABLE
+        return result
 
+    def _see_through(self) -> bool:
+        """Says whether all its processes are gone."""
         while (is_busy := self._reap()) or not self._command:
-            pause = min(self._check_lease(), self._enforce(), meter.sample())
+            pause = min(self._check_lease(), self._enforce(), self._meter.sample())
             if self._is_ending and not is_busy:
                 break
             if time.monotonic() > self._killed_at + _UNKILLABLE_SECONDS:
-                return replace(self._result(), unfit=_UNKILLABLE)
+                return False
             self._wait(pause)
-        self._wiring.flush()
-        return self._measured(self._result(), meter)
+        return True
 
     @property
     def _is_ending(self) -> bool:
         return self._terminated_at is not None
 
-    def _move_in(self) -> None:
+    def _move_in(self) -> Result | None:
         node = self._job.node
         if self._job.user:
             with processes.calling_libraries():
@@ -139,7 +147,8 @@ class _Shepherd:
             self._cgroup.create()
             self._handouts.create(self._launcher.user)
         except OSError as error:
-            raise CannotStart(f"{node} cannot set the job up: {error}") from error
+            return Result.of_failed_setup(node, error)
+        return None
 
     def _await_others(self) -> bool:
         """Says whether to begin. An order to stop may have come during the prolog."""
@@ -154,34 +163,60 @@ class _Shepherd:
         return False
 
     def _launch(self, program: Program, streams: Streams, stdin: int | None) -> None:
-        with self._launcher.setting_of(program):
+        try:
             ends = self._wiring.connect(streams, stdin, self._launcher.user)
-            try:
-                self._command = self._launcher.spawn(program, ends, streams.terminal is not None)
-            except CannotStart as failure:
-                self._wiring.say(str(failure))
-                raise
-        for end in set(ends):
+        except OSError as error:
+            raise CannotStart(f"it cannot be started: {error}") from error
+        self._command = self._launcher.start(program, ends)
+        for end in ends.descriptors:
             os.close(end)
+
+    def _note_launch(self) -> None:
+        if self._put_off is None or (self._command and self._command.report is not None):
+            return
+        self._wiring.on_launched()
+        self._directory.announce(self._directory.launched, ring=not self._command)
+        put_off, self._put_off = self._put_off, None
+        for words in put_off:
+            self._obey(words)
 
     def _result(self) -> Result:
         if self._cut_off:
             return Result.of_loss("its node lost touch with the head")
-        if self._command is None or self._command.returncode is None:
+        if self._command is None or self._command.status is None:
             return Result(None, self._timed_out)
-        code, reason = exit_of(self._command.returncode)
-        return Result(code, self._timed_out, "" if self._is_ending else reason)
+        code, reason = exit_of(self._command.status)
+        if self._is_ending:
+            reason = _STALLED if self._stalled else ""
+        return Result(code, self._timed_out, reason)
 
-    def _measured(self, result: Result, meter: Meter) -> Result:
-        if ran_out := self._cgroup.killed_for_memory:
-            reason = (
-                f"it ran out of its {self._job.limits.memory_mib} MiB of memory "
-                f"on {self._job.node}; ask for more with --mem"
+    def _failed(self, failure: CannotStart) -> Result:
+        self._say(str(failure))
+        return Result(failure.exit_code, reason=str(failure), failure="launch")
+
+    def _measured(self, result: Result) -> Result:
+        ran_out = self._cgroup.killed_for_memory
+        result.cpu_time_ms = self._meter.cpu_time_ms()
+        result.peak_memory_mib = self._meter.peak_memory_mib(ran_out=ran_out)
+        if ran_out:
+            result.failure, result.reason = (
+                "memory",
+                (
+                    f"it ran out of its {self._job.limits.memory_mib} MiB of memory "
+                    f"on {self._job.node}; ask for more with --mem"
+                ),
             )
-            self._wiring.say(reason)
-            result = replace(result, reason=reason, failure="memory")
-        peak = meter.peak_memory_mib(ran_out=ran_out)
-        return replace(result, cpu_time_ms=meter.cpu_time_ms(), peak_memory_mib=peak)
+            self._say(result.reason)
+        return result
+
+    def _say(self, text: str) -> None:
+        self._wiring.say(text)
+        give_up = time.monotonic() + _LAST_WORDS_SECONDS
+        while self._reap():
+            if (left := give_up - time.monotonic()) <= 0:
+                processes.send(processes.descendants(), signal.SIGKILL)
+                return
+            self._waker.wait(left, self._control)
 
     def _processes(self) -> list[int]:
         return [pid for pid in processes.descendants() if pid not in self._ushers]
@@ -192,10 +227,10 @@ class _Shepherd:
             for pid, status in reap():
                 if step := self._ushers.pop(pid, None):
                     step.ring()
-                elif (
-                    (command := self._command) and command.pid == pid and command.returncode is None
-                ):
-                    command.returncode = status
+                elif (command := self._command) and command.pid == pid and command.status is None:
+                    command.status = status
+                    command.read_report()
+                    self._note_launch()
                     self._stop(_LEFTOVER_LINGER_SECONDS, _LEFTOVER_GRACE_SECONDS)
         except ChildProcessError:
             return False
@@ -227,8 +262,9 @@ class _Shepherd:
         if self._terminated_at is None:
             if now < (term_at := min(limit_at, self._stop_at)):
                 return term_at - now
-            has_ended = self._command and self._command.returncode is not None
+            has_ended = self._command and self._command.status is not None
             self._timed_out = term_at == limit_at and not has_ended
+            self._stalled = self._timed_out and self._put_off is not None
             self._terminated_at = now
             for step in self._ushers.values():
                 step.tell("ending")
@@ -237,15 +273,24 @@ class _Shepherd:
         if now < kill_at:
             return kill_at - now
         self._killed_at = min(self._killed_at, now)
-        self._cgroup.kill()
-        processes.send(self._processes(), signal.SIGKILL)
+        if self._ushers and now < self._killed_at + _LAST_WORDS_SECONDS:
+            processes.send(self._processes(), signal.SIGKILL)
+        else:
+            self._cgroup.kill()
+            processes.send(processes.descendants(), signal.SIGKILL)
         return _KILL_AGAIN_SECONDS
 
     def _wait(self, seconds: float) -> None:
         pumps = self._wiring.pumps
         sources = [pump.source for pump in pumps if not pump.pending]
         sinks = [pump.sink for pump in pumps if pump.pending]
-        for words in self._waker.wait(seconds, sources, sinks)[0]:
+        if (command := self._command) and command.report is not None:
+            sources.append(command.report)
+        commands, ready = self._waker.wait(seconds, self._control, sources, sinks)
+        if command and command.report in ready:
+            command.read_report()
+            self._note_launch()
+        for words in commands:
             self._obey(words)
         for pump in pumps:
             pump.run()

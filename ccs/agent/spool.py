@@ -5,15 +5,18 @@
     stdin     A FIFO, for an attached job. `taken` counts the bytes that went into it.
     job       What to run, beside its `script`.
     nodes     The job's node file. The agent replaces it whole, and then says `update`.
-    started   On disk before anything runs. With it, the attempt is never started again.
+    started   There before anything runs. With it, the attempt is never started again.
     ready     The prolog has passed, and the shepherd waits for `go`.
     launched  The command runs, and its output has been emptied.
     steps/    A directory like this one for each step, with a `transcript` in place of a result.
     over      All processes are gone, and the epilog runs.
-    result    Appears at once and whole, after that.
+    result    Blank at first, since the job may fill the disk. It is read once the shepherd is gone.
 
 Two levels up are the node's `lease`, and its `bell`: a FIFO that takes the name of a directory in
-which something has changed.
+which something has changed. `boot` there names the boot in which the directories were made.
+
+Only a directory's name is on disk before anything runs, which takes one sync for many. A power cut
+may take any of its files, so after a reboot each directory counts as started.
 
 An upgrade restarts the agent under running shepherds. A shepherd ignores commands that it does not
 know, and an agent ignores such fields of a result. For any other change, raise VERSION and go on
@@ -22,19 +25,24 @@ reading the old form.
 
 import contextlib
 import errno
+import io
 import json
 import math
 import os
+import pickle
 import re
+import shutil
 import time
 from dataclasses import dataclass, field, fields
-from pathlib import Path
+from typing import Any
 from urllib.parse import quote, unquote
 
 VERSION = 1
+_RESULT_BYTES = 4096
+_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass
 class Result:
     exit_code: int | None
     timed_out: bool = False
@@ -46,45 +54,82 @@ class Result:
     unfit: str = ""
     """Why the node should take no more work."""
     barred: bool = False
-    """The prolog failed, so nothing ran."""
+    """The prolog failed or the disk was full, so nothing ran."""
     lost: bool = False
 
     @classmethod
     def of_loss(cls, reason: str = "its shepherd was killed, or its node rebooted") -> "Result":
         return cls(None, reason=reason, lost=True)
 
+    @classmethod
+    def of_failed_setup(cls, node: str, error: OSError) -> "Result":
+        reason = f"{node} cannot set the job up: {error}"
+        if error.errno in _FULL:  # That is not the job's fault, and would fail all behind it too.
+            return cls(None, reason=reason, barred=True)
+        return cls(126, reason=reason, failure="launch")
 
-class _File:
-    def __init__(self, name: str) -> None:
+
+_RESULT_FIELDS = [each.name for each in fields(Result)]
+
+
+class File(str):
+    """A path. With pathlib and `open`, a short job's files cost twice what the kernel takes."""
+
+    def exists(self) -> bool:
+        return os.access(self, os.F_OK)
+
+    def read(self) -> bytes:
+        with io.FileIO(self) as file:
+            return file.readall()
+
+    def write(self, data: bytes, mode: int = 0o666, *, in_place: bool = False) -> None:
+        file = os.open(self, os.O_WRONLY | os.O_CREAT | (0 if in_place else os.O_TRUNC), mode)
+        try:
+            while data:
+                data = data[os.write(file, data) :]
+        finally:
+            os.close(file)
+
+
+_BOOT_ID = File("/proc/sys/kernel/random/boot_id")
+
+
+class _Entry:
+    def __set_name__(self, _: type, name: str) -> None:
         self._name = name
 
-    def __get__(self, directory: "AttemptDirectory", _: object = None) -> Path:
-        path = vars(directory)[self._name] = directory.path / self._name  # It is made once.
-        return path
+    def __get__(self, directory: "AttemptDirectory", _: object = None) -> File:
+        return File(f"{directory.path}/{self._name}")
 
 
 class AttemptDirectory:
-    control, stdin, taken = _File("control"), _File("stdin"), _File("taken")
-    job, script, nodes, scratch = _File("job"), _File("script"), _File("nodes"), _File("scratch")
-    started, ready, launched = _File("started"), _File("ready"), _File("launched")
-    transcript, over, result = _File("transcript"), _File("over"), _File("result")
+    control, stdin, taken = _Entry(), _Entry(), _Entry()
+    job, script, nodes, scratch = _Entry(), _Entry(), _Entry(), _Entry()
+    started, ready, launched = _Entry(), _Entry(), _Entry()
+    transcript, over, result, draft = _Entry(), _Entry(), _Entry(), _Entry()
 
-    def __init__(self, path: Path, spool: Path | None = None) -> None:
-        self.path = path
-        self._spool = spool or path.parent.parent
+    def __init__(self, path: str | os.PathLike[str], spool: str = "") -> None:
+        self.path = File(path)
+        self.parent, _, self.name = self.path.rpartition("/")
+        self._spool = spool or self.parent.rpartition("/")[0]
 
     def step(self, key: str) -> "AttemptDirectory":
-        return AttemptDirectory(self.path / "steps" / key, self._spool)
+        return AttemptDirectory(f"{self.path}/steps/{key}", self._spool)
 
     @classmethod
-    def of(cls, attempts: Path, id: int, number: int, chore: str) -> "AttemptDirectory":
-        return cls(attempts / (f"{id}.{number}" + (chore and f".{quote(chore, safe='')}")))
+    def of(cls, attempts: str, id: int, number: int, chore: str) -> "AttemptDirectory":
+        return cls(f"{attempts}/{id}.{number}" + (chore and f".{quote(chore, safe='')}"))
 
     @property
     def attempt(self) -> tuple[int, int, str] | None:
         """None for what someone else has left in the spool."""
-        parts = re.fullmatch(r"(\d+)\.(\d+)(?:\.(.+))?", self.path.name)
+        parts = re.fullmatch(r"(\d+)\.(\d+)(?:\.(.+))?", self.name)
         return (int(parts[1]), int(parts[2]), unquote(parts[3] or "")) if parts else None
+
+    def create(self) -> None:
+        os.mkdir(self.path)
+        os.mkfifo(self.control, 0o600)
+        self.result.write(b" " * _RESULT_BYTES)
 
     def open_control(self) -> int | None:
         """The writing end, which polls as an error once the shepherd is gone. None if it is."""
@@ -100,66 +145,102 @@ class AttemptDirectory:
         _send(self.control, command)
 
     def ring(self) -> None:
-        _send(self._spool / "bell", self.path.name)
+        _send(f"{self._spool}/bell", self.name)
 
-    def announce(self, marker: Path, *, ring: bool = True) -> None:
+    def mark(self, marker: File) -> None:
+        try:
+            os.link(self.job, marker)  # That is cheaper than a new file.
+        except FileExistsError:
+            pass
+        except OSError:
+            marker.write(b"")
+
+    def announce(self, marker: File, *, ring: bool = True) -> None:
         with contextlib.suppress(OSError):  # A full disk must not end the job.
-            try:
-                os.link(self.started, marker)  # That is cheaper than a new file.
-            except OSError:
-                marker.touch()
+            self.mark(marker)
         if ring:
             self.ring()
 
     def lease_left(self) -> float:
         """In seconds. A node on the head has no lease, and needs none."""
         try:
-            deadline = float((self._spool / "lease").read_bytes())
+            deadline = float(File(f"{self._spool}/lease").read())
         except FileNotFoundError:
             return math.inf
         except (OSError, ValueError):
             return 0
         return deadline - time.clock_gettime(time.CLOCK_BOOTTIME)
 
-    def save_nodes(self, text: str) -> None:
-        draft = self.path / "new-nodes"
-        draft.write_text(text)
-        draft.rename(self.nodes)
+    def replace_nodes(self, text: bytes) -> None:
+        self.draft.write(text)
+        os.rename(self.draft, self.nodes)
 
     def load_nodes(self) -> bytes:
         try:
-            return self.nodes.read_bytes()
+            return self.nodes.read()
         except OSError:  # The job knows where the file is, and may have removed it.
             return b""
 
-    def mark_started(self) -> None:
-        with self.started.open("x") as marker:
-            marker.write(json.dumps({"version": VERSION}))
-        for path in (self.path, self.path.parent):
-            directory = os.open(path, os.O_RDONLY)
-            os.fsync(directory)
-            os.close(directory)
+    def save_job(self, job: object, *, whole: bool = False) -> None:
+        """`whole` is for a directory that may be looked at meanwhile."""
+        (self.draft if whole else self.job).write(pickle.dumps((VERSION, job)))
+        if whole:
+            os.rename(self.draft, self.job)
+
+    def load_job(self) -> Any:
+        _version, job = pickle.loads(self.job.read())
+        return job
 
     def save_result(self, result: Result) -> None:
-        draft = self.path / "draft"
-        draft.write_text(json.dumps({"version": VERSION, **_fields_of(result)}))
-        draft.rename(self.result)
+        text = json.dumps({"version": VERSION, **vars(result)}).encode().ljust(_RESULT_BYTES)
+        while True:
+            try:
+                return self.result.write(text, in_place=True)
+            except OSError as error:
+                if error.errno not in _FULL:
+                    raise
+                time.sleep(1)  # Btrfs and ZFS need room even to overwrite.
 
     def load_result(self) -> Result | None:
-        """None if there is none, or if a power cut tore it."""
+        """None if there is none, or if it is torn."""
         try:
-            saved = json.loads(self.result.read_bytes())
+            saved = json.loads(self.result.read().decode())
         except (OSError, ValueError):
             return None
-        known = {each.name: saved[each.name] for each in fields(Result) if each.name in saved}
+        known = {name: saved[name] for name in _RESULT_FIELDS if name in saved}
         return Result(**known) if saved["version"] <= VERSION else None
 
+    def remove(self) -> None:
+        try:
+            for name in os.listdir(self.path):
+                os.unlink(f"{self.path}/{name}")
+            os.rmdir(self.path)
+        except OSError:
+            shutil.rmtree(self.path, ignore_errors=True)
 
-def _fields_of(result: Result) -> dict[str, object]:
-    return {each.name: getattr(result, each.name) for each in fields(Result)}
+
+def left_behind(attempts: str) -> list[AttemptDirectory]:
+    """What earlier agents have begun, or may have. The rest goes: its orders will come again."""
+    boot, this_boot = File(f"{os.path.dirname(attempts)}/boot"), _BOOT_ID.read()
+    has_rebooted = not boot.exists() or boot.read() != this_boot
+    begun = []
+    for name in os.listdir(attempts):
+        if (directory := AttemptDirectory(f"{attempts}/{name}")).attempt:
+            # In this order: once it is unattended, nothing can start it any more.
+            if directory.is_attended() or directory.started.exists() or has_rebooted:
+                begun.append(directory)
+            else:
+                directory.remove()
+    if has_rebooted:
+        with contextlib.suppress(OSError):  # Then the next agent takes it for a reboot too.
+            for directory in begun:
+                if not directory.is_attended():
+                    directory.mark(directory.started)
+            boot.write(this_boot)
+    return begun
 
 
-def _send(fifo: Path, line: str) -> None:
+def _send(fifo: str, line: str) -> None:
     if (descriptor := open_if_read(fifo)) is not None:
         try:
             os.write(descriptor, f"{line}\n".encode())
@@ -169,7 +250,7 @@ def _send(fifo: Path, line: str) -> None:
             os.close(descriptor)
 
 
-def open_if_read(fifo: Path) -> int | None:
+def open_if_read(fifo: str) -> int | None:
     """Open a FIFO for writing, unless nobody has it open for reading."""
     try:
         return os.open(fifo, os.O_WRONLY | os.O_NONBLOCK)

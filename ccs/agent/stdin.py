@@ -38,7 +38,7 @@ async def feed(directory: AttemptDirectory, request: pb.Write, patience: float) 
 
 def _taken(directory: AttemptDirectory) -> int:
     try:
-        return int.from_bytes(directory.taken.read_bytes())
+        return int.from_bytes(directory.taken.read())
     except FileNotFoundError:
         return 0
 

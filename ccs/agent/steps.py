@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import time
 
 from ccs.agent import transcript
@@ -71,7 +72,7 @@ class Steps:
             if self._followers.get(asked.key, 0) <= asked.follower:
                 self._followers.pop(asked.key, None)
                 with contextlib.suppress(OSError):
-                    step.transcript.unlink()
+                    os.unlink(step.transcript)
 
         loop.call_later(_RETURN_SECONDS, stop)
 

@@ -4,7 +4,6 @@ import ctypes
 import os
 import struct
 from enum import IntEnum
-from pathlib import Path
 from typing import NamedTuple
 
 from ccs.agent.syscalls import libc
@@ -33,7 +32,7 @@ class Entry(NamedTuple):
 class Transcript:
     """The writing end. It takes up a bounded room on disk, however much passes through."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: str) -> None:
         self._file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         self._size = self._read = self._freed = 0
 
@@ -55,10 +54,10 @@ class Transcript:
             self._freed = end
 
 
-def read(path: Path, offset: int) -> tuple[list[Entry], int]:
+def read(path: str, offset: int) -> tuple[list[Entry], int]:
     """Some whole records, and the offset after them. ValueError if none begins there."""
     try:
-        with path.open("rb", buffering=0) as file:
+        with open(path, "rb", buffering=0) as file:
             data = os.pread(file.fileno(), 2**20, offset)
     except FileNotFoundError:
         return [], offset

@@ -1,20 +1,19 @@
 """Acting as a job's user. `None` stands for the agent's own user, which takes no change."""
 
 import contextlib
-import errno
 import os
 import pwd
-import stat
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ccs.agent.job import CannotStart
-from ccs.agent.syscalls import syscall
+from ccs.agent.syscalls import libc, syscall
 from ccs.config.owner import own_name
 
 # From linux/keyctl.h.
 _JOIN_NEW_SESSION, _LINK, _SESSION_KEYRING, _USER_KEYRING = 1, 8, -3, -4
+_PR_SET_DUMPABLE = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +31,7 @@ class User:
         os.setgroups(self.groups)
         os.setresgid(self.gid, self.gid, self.gid)
         os.setresuid(self.uid, self.uid, self.uid)
+        libc.prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)  # Until an exec, this memory is root's.
         with contextlib.suppress(OSError):
             syscall("keyctl", _LINK, _USER_KEYRING, _SESSION_KEYRING)
 
@@ -69,31 +69,6 @@ def acting_as(user: User | None) -> Iterator[None]:
     finally:
         syscall("setresuid", -1, 0, -1)
         _set_groups(gid, groups)
-
-
-def open_to_read(path: bytes, *, plain: bool = False) -> int | None:
-    """Open a file that a user has named. With `plain`, None unless it is a plain file.
-
-    A link through /proc/self leads to what this process has open, past every directory that would
-    keep the user out. So the file must also be within reach by its real name.
-    """
-    handle = os.open(path, os.O_PATH)  # Merely opening a FIFO or a device has effects.
-    try:
-        found, link = os.fstat(handle), f"/proc/self/fd/{handle}"
-        if plain and not stat.S_ISREG(found.st_mode):
-            return None
-        if is_in_proc(found) or not os.path.samestat(found, os.stat(os.readlink(link))):
-            raise OSError(errno.EACCES, os.strerror(errno.EACCES))
-        file = os.open(link, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
-    finally:
-        os.close(handle)
-    os.set_blocking(file, True)
-    return file
-
-
-def is_in_proc(file: os.stat_result) -> bool:
-    """There a process may open what is its own, whoever it is acting as."""
-    return file.st_dev == os.stat("/proc/self").st_dev
 
 
 def _set_groups(gid: int, groups: list[int]) -> None:

@@ -1,22 +1,23 @@
 """One process for each step on each of its nodes, which starts the tasks and carries their streams.
 
 The shepherd forks it, so the tasks are the job's processes like any others. As it keeps their
-orphans below itself, it can end one step and spare the rest.
+orphans below itself, it can end one step and spare the rest. It is in the job's cgroup, since a job
+decides how many there are.
 """
 
 import contextlib
 import math
 import os
-import pickle
 import resource
 import signal
 import time
 import traceback
-from subprocess import Popen
 
 from ccs.agent import processes
+from ccs.agent.cgroup import Cgroup, Limits
+from ccs.agent.files import Ends
 from ccs.agent.job import CannotStart, Step, Task
-from ccs.agent.launch import Launcher, exit_of
+from ccs.agent.launch import Child, Launcher, exit_of
 from ccs.agent.spool import AttemptDirectory
 from ccs.agent.transcript import MOST_DATA, Kind, Transcript
 from ccs.agent.users import acting_as
@@ -38,10 +39,11 @@ def start(step: AttemptDirectory, launcher: Launcher, grace: int) -> int | None:
         fifos = [
             stack.enter_context(open(f, "r+b", 0)).fileno() for f in (step.control, step.stdin)
         ]
-        step.started.touch()
-        if (pid := os.fork()) == 0:
+        step.started.write(b"")
+        if (pid := processes.fork()) == 0:
             try:
                 processes.close_all_but(*fifos)
+                launcher.cgroup.join()
                 _Usher(step, launcher, grace, *fifos).run()
             except BaseException:
                 traceback.print_exc()
@@ -57,11 +59,13 @@ class _Usher:
         self, step: AttemptDirectory, launcher: Launcher, grace: int, control: int, stdin: int
     ) -> None:
         self._directory = step
-        self._launcher = launcher
+        self._cgroup = launcher.cgroup
+        self._launcher = Launcher(launcher.user, Cgroup((), "", Limits()))  # Tasks inherit ours.
         self._grace = min(grace, _MOST_GRACE_SECONDS)
-        self._waker = Waker(control)
+        self._control = control
+        self._waker = Waker()
         self._transcript = Transcript(step.transcript)
-        self._running: dict[int, tuple[int, Popen[bytes]]] = {}
+        self._running: dict[int, tuple[int, Child]] = {}
         self._outputs: dict[int, tuple[int, Kind]] = {}
         self._terminal: int | None = None
         os.set_blocking(stdin, False)
@@ -74,32 +78,35 @@ class _Usher:
 
     def run(self) -> None:
         processes.adopt_orphans(b"ccs-usher")
-        step: Step = pickle.loads(self._directory.job.read_bytes())
-        self._directory.job.unlink()
+        step: Step = self._directory.load_job()
+        os.unlink(self._directory.job)
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        needed = 3 * len(step.tasks) + 32
+        needed = 4 * len(step.tasks) + 32
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(max(soft, needed), hard), hard))
         for task in step.tasks:
             try:
                 self._launch(task, step.terminal)
             except CannotStart as error:
                 self._tell_exit(task.rank, error.exit_code, str(error))
+            except OSError as error:
+                self._tell_exit(task.rank, 126, f"it cannot be started: {error}")
         while self._reap():
             self._wait(self._enforce())
         for output in list(self._outputs):
             self._drain(output)
 
     def _launch(self, task: Task, terminal: tuple[int, int] | None) -> None:
-        with self._launcher.setting_of(task.program), contextlib.ExitStack() as theirs:
+        with contextlib.ExitStack() as theirs:
             with acting_as(self._launcher.user):  # Or it could not open /dev/stdout.
                 if terminal:
                     self._terminal, inner = open_terminal(terminal)
-                    ends, feed = (inner, inner, inner), os.dup(self._terminal)
+                    ends, feed = Ends(inner, inner, inner, terminal=inner), os.dup(self._terminal)
                     outputs = {os.dup(self._terminal): Kind.STDOUT}
                 else:
                     (stdin, feed), (out, stdout), (err, stderr) = (os.pipe() for _ in range(3))
-                    ends, outputs = (stdin, stdout, stderr), {out: Kind.STDOUT, err: Kind.STDERR}
-            for end in set(ends):
+                    ends = Ends(stdin, stdout, stderr)
+                    outputs = {out: Kind.STDOUT, err: Kind.STDERR}
+            for end in ends.descriptors:
                 theirs.callback(os.close, end)
             for ours in (feed, *outputs):
                 os.set_blocking(ours, False)
@@ -108,18 +115,21 @@ class _Usher:
                 self._inputs[feed] = b""
             else:
                 os.close(feed)
-            process = self._launcher.spawn(task.program, ends, terminal is not None)
-        self._running[process.pid] = task.rank, process
+            child = self._launcher.start(task.program, ends)
+        self._running[child.pid] = task.rank, child
 
     def _reap(self) -> bool:
         try:
             for pid, status in reap():
                 if pid in self._running:
-                    rank, process = self._running.pop(pid)
-                    process.returncode = status
+                    rank, child = self._running.pop(pid)
+                    child.read_report()
                     for output in [o for o, (its, _) in self._outputs.items() if its == rank]:
                         self._drain(output)
-                    self._tell_exit(rank, *exit_of(status))
+                    if failure := child.failure:
+                        self._tell_exit(rank, failure.exit_code, str(failure))
+                    else:
+                        self._tell_exit(rank, *exit_of(status))
                     if not self._running:
                         self._wait(0)  # The job's own grace may have begun.
                         if not self._job_is_ending:
@@ -129,7 +139,7 @@ class _Usher:
         return True
 
     def _tell_exit(self, rank: int, code: int, reason: str) -> None:
-        if code == 128 + signal.SIGKILL and self._launcher.cgroup.killed_for_memory:
+        if code == 128 + signal.SIGKILL and self._cgroup.killed_for_memory:
             reason = "the job ran out of memory"
         self._transcript.add(rank, Kind.EXIT, bytes([code]) + reason.encode(errors="replace"))
         self._directory.ring()
@@ -155,7 +165,7 @@ class _Usher:
         sinks = [feed for feed, pending in self._inputs.items() if pending]
         if self._stdin is not None and not sinks:
             sources.append(self._stdin)
-        commands, ready = self._waker.wait(seconds, sources, sinks)
+        commands, ready = self._waker.wait(seconds, self._control, sources, sinks)
         for words in commands:
             self._obey(words)
         if [output for output in ready.intersection(self._outputs) if self._copy(output)]:

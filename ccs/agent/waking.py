@@ -8,31 +8,30 @@ from collections.abc import Iterable, Iterator
 
 
 class Waker:
-    def __init__(self, control: int) -> None:
-        self._control = control
-        self._wakeup, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+    def __init__(self) -> None:
+        self.pipe = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(self.pipe[1], warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
 
     def wait(
-        self, seconds: float, sources: Iterable[int] = (), sinks: Iterable[int] = ()
+        self, seconds: float, control: int, sources: Iterable[int] = (), sinks: Iterable[int] = ()
     ) -> tuple[list[list[str]], set[int]]:
         """The commands that have come, as words, and the descriptors that are ready."""
-        poll = select.poll()
-        for source in (self._control, self._wakeup, *sources):
+        poll, wakeup = select.poll(), self.pipe[0]
+        for source in (control, wakeup, *sources):
             poll.register(source, select.POLLIN)
         for sink in sinks:
             poll.register(sink, select.POLLOUT)
         # Linux lets a wait run over by a thousandth of its length, so a long one stops short.
         seconds = min(seconds * 0.99, 3600) if seconds > 1 else max(seconds, 0)
         ready = {descriptor for descriptor, _ in poll.poll(math.ceil(seconds * 1000))}
-        if self._wakeup in ready:
-            os.read(self._wakeup, 4096)
-        text = os.read(self._control, 2**20).decode() if self._control in ready else ""
+        if wakeup in ready:
+            os.read(wakeup, 4096)
+        text = os.read(control, 2**20).decode() if control in ready else ""
         return [line.split() for line in text.splitlines()], ready
 
 
 def reap() -> Iterator[tuple[int, int]]:
-    """Each dead child's pid and `returncode`. Raises ChildProcessError if no child is left."""
+    """Each dead child's pid and status. Raises ChildProcessError if no child is left."""
     while (dead := os.waitpid(-1, os.WNOHANG))[0]:
         yield dead[0], os.waitstatus_to_exitcode(dead[1])

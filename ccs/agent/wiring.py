@@ -3,11 +3,14 @@
 import contextlib
 import errno
 import os
-import stat
+import select
+import signal
 import termios
 
-from ccs.agent.job import CannotStart, Streams, shown
-from ccs.agent.users import User, acting_as, is_in_proc, open_to_read
+from ccs.agent import processes
+from ccs.agent.files import Ends, open_output
+from ccs.agent.job import Streams
+from ccs.agent.users import User, acting_as
 
 _CHUNK = 64 * 1024
 _LOOK_AT_DISK_BYTES = 2**20
@@ -59,18 +62,6 @@ class Pump:
         return os.write(self.sink, data)
 
 
-class _ToUsersFile(Pump):
-    """The kernel asks again at each write who is writing: root would be above the user's quota."""
-
-    def __init__(self, source: int, sink: int, user: User) -> None:
-        super().__init__(source, sink)
-        self._user = user
-
-    def _write(self, data: bytes) -> int:
-        with acting_as(self._user):
-            return super()._write(data)
-
-
 class _ToSharedSpool(Pump):
     """One user's output must leave room for the node to run the others' jobs."""
 
@@ -87,7 +78,8 @@ class _ToSharedSpool(Pump):
 
 
 class Wiring:
-    """A batch job writes straight to its file. An attached one gets pipes or a terminal.
+    """A batch job writes straight to its file. So does an attached one, if its user has named
+    one. Otherwise it gets pipes, or a terminal.
 
     Handing it the spool's files would be simpler, but `> /dev/stderr` would then truncate what it
     has written, and opening /dev/stdin would hang after the end of input.
@@ -97,50 +89,57 @@ class Wiring:
         self._terminal: int | None = None
         self._input: Pump | None = None
         self._outputs: list[Pump] = []
-        self._batch_errors: int | None = None
         self._user: User | None = None
-        self._kept: set[int] = set()
+        self._terminal_log: bytes | None = None
+        self._batch_errors: int | bytes | None = None
 
-    def connect(self, streams: Streams, fed: int | None, user: User | None) -> tuple[int, int, int]:
+    def connect(self, streams: Streams, fed: int | None, user: User | None) -> Ends:
         """The job's own ends. They are its user's, or it could not open /dev/stdout."""
-        self._user = user
+        self._user, append = user, streams.append
 
-        def open_output(path: bytes, option: str) -> int:
-            with acting_as(None if path in streams.kept else user):
-                file = _open_output(path, streams.append, option)
-            if path in streams.kept:
-                self._kept.add(file)
-            return file
+        def file(path: bytes) -> int | bytes:
+            return open_output(path, append) if path in streams.kept else path
 
-        stdout = open_output(streams.stdout, "--output")
-        stderr = open_output(streams.stderr, "--error") if streams.stderr else stdout
+        stdout = file(streams.stdout)
+        stderr = file(streams.stderr) if streams.stderr else stdout
+        if fed is None:
+            self._batch_errors = os.dup(stderr) if isinstance(stderr, int) else stderr
+            return Ends(streams.stdin or os.open(os.devnull, os.O_RDONLY), stdout, stderr, append)
         with acting_as(user):
-            if fed is None:
-                self._batch_errors = os.dup(stderr)
-                return _open_input(streams.stdin), stdout, stderr
             if streams.terminal:
                 self._terminal, inner = open_terminal(streams.terminal)
                 self._input = Pump(fed, os.dup(self._terminal))
-                self._pump(os.dup(self._terminal), stdout)
-                return inner, inner, inner
-            if streams.stdin:
-                inner = _open_input(streams.stdin)
-            else:
-                inner, outer = os.pipe()
+                if isinstance(stdout, int):
+                    self._pump(os.dup(self._terminal), stdout)
+                else:
+                    self._terminal_log = stdout
+                return Ends(inner, self._terminal_log or inner, stderr, append, terminal=inner)
+            stdin: int | bytes = streams.stdin or b""
+            if not stdin:
+                stdin, outer = os.pipe()
                 self._input = Pump(fed, outer)
-            out = self._pipe_to(stdout)
-            return inner, out, out if stderr == stdout else self._pipe_to(stderr)
+            return Ends(stdin, self._through_pipe(stdout), self._through_pipe(stderr), append)
 
     @property
     def pumps(self) -> list[Pump]:
         return [pump for pump in (self._input, *self._outputs) if pump and not pump.closed]
 
+    def on_launched(self) -> None:
+        """The job's files have been emptied."""
+        if self._terminal is not None and self._terminal_log:
+            _copy_to_users_file(self._terminal, self._terminal_log, self._user)
+
     def say(self, text: str) -> None:
-        """In a batch job's output, where people look first."""
-        if self._batch_errors is not None:
-            with contextlib.suppress(OSError), acting_as(self._user):
-                os.set_blocking(self._batch_errors, False)
-                os.write(self._batch_errors, f"ccs: {text}\n".encode(errors="replace"))
+        """In a batch job's output, where people look first. It may leave a child to wait for."""
+        line = f"ccs: {text}\n".encode(errors="replace")
+        with contextlib.suppress(OSError):
+            if isinstance(self._batch_errors, int):
+                os.write(self._batch_errors, line)
+            elif self._batch_errors:
+                source, sink = os.pipe()
+                os.write(sink, line)
+                os.close(sink)
+                _copy_to_users_file(source, self._batch_errors, self._user)
 
     def end_input(self) -> None:
         if self._input and self._input.last_words is None:
@@ -155,18 +154,15 @@ class Wiring:
             while pump.run():
                 pass
 
-    def _pipe_to(self, file: int) -> int:
+    def _through_pipe(self, file: int | bytes) -> int | bytes:
+        if isinstance(file, bytes):
+            return file
         outer, inner = os.pipe()
         self._pump(outer, file)
         return inner
 
     def _pump(self, source: int, file: int) -> None:
-        if self._user is None:
-            self._outputs.append(Pump(source, file))
-        elif file in self._kept:
-            self._outputs.append(_ToSharedSpool(source, file))
-        else:
-            self._outputs.append(_ToUsersFile(source, file, self._user))
+        self._outputs.append((_ToSharedSpool if self._user else Pump)(source, file))
 
 
 def open_terminal(size: tuple[int, int]) -> tuple[int, int]:
@@ -181,46 +177,19 @@ def resize(terminal: int, size: tuple[int, int]) -> None:
         termios.tcsetwinsize(terminal, size)
 
 
-def _open_input(path: bytes | None) -> int:
-    if path is None:
-        return os.open(os.devnull, os.O_RDONLY)
-    try:
-        file = open_to_read(path)
-    except OSError as error:
-        cause = str(error.strerror).lower()
-        raise CannotStart(f"the input {shown(path)} cannot be read ({cause})") from error
-    assert file is not None
-    return file
-
-
-def _open_output(path: bytes, append: bool, option: str) -> int:
-    if _is_our_log(path):
-        raise CannotStart(
-            f"the output {shown(path)} leads to the agent's log; name another with {option}"
-        )
-    # Without O_NONBLOCK, a FIFO that nobody reads would hold the shepherd here for ever.
-    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY | os.O_NONBLOCK
-    try:
-        file = os.open(path, flags if append else flags | os.O_TRUNC, 0o666)
-        if is_in_proc(os.fstat(file)):
-            os.close(file)
-            raise OSError(errno.EACCES, os.strerror(errno.EACCES))
-    except OSError as error:
-        cause = {
-            errno.ENOENT: "its directory does not exist",
-            errno.ENXIO: "nothing reads from it",
-        }.get(error.errno or 0, str(error.strerror).lower())
-        raise CannotStart(
-            f"the output {shown(path)} cannot be written ({cause}); name another with {option}"
-        ) from error
-    os.set_blocking(file, True)
-    return file
-
-
-def _is_our_log(path: bytes) -> bool:
-    """A link to /dev/stderr gets past the check at submit."""
-    try:
-        found = os.stat(path)
-        return stat.S_ISREG(found.st_mode) and os.path.samestat(found, os.fstat(2))
-    except OSError:
-        return False
+def _copy_to_users_file(source: int, path: bytes, user: User | None) -> None:
+    """In a child, since the file may hang. It ends with its source, or by SIGKILL."""
+    with contextlib.suppress(OSError):
+        if processes.fork() == 0:
+            try:
+                signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+                processes.close_all_but(source)
+                if user:
+                    user.become()
+                os.stat(path)  # Only the launch makes it, with the job's umask.
+                with open(open_output(path, append=True), "wb") as file:
+                    while select.select([source], [], [])[0] and (data := os.read(source, _CHUNK)):
+                        file.write(data)
+                        file.flush()
+            finally:
+                os._exit(0)

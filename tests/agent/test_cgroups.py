@@ -1,6 +1,7 @@
 """What a job is held to, and what is measured of it."""
 
 import os
+import signal
 import stat
 import subprocess
 import sys
@@ -14,7 +15,8 @@ from ccs.client.checkup import isolation_findings
 from ccs.client.tasks import Inspection
 from ccs.model.isolation import Isolation
 from ccs.rpc.internal import work_pb2 as pb
-from ccs.rpc.v1.tasks_pb2 import InspectNodesRequest
+from ccs.rpc.v1.island_pb2 import Target
+from ccs.rpc.v1.tasks_pb2 import InspectNodesRequest, RunTasksRequest, StepTask
 from tests.agent.rig import Rig, is_alive, until
 from tests.needs import need
 
@@ -34,7 +36,7 @@ print(time.process_time())
 @pytest.fixture(scope="module")
 def rig(tmp_path_factory):
     need(os.geteuid() == 0 and not hierarchies.discover().unenforced, "root, and cgroups")
-    with Rig(tmp_path_factory.mktemp("rig"), isolation=Isolation(processes_per_cpu=16)) as rig:
+    with Rig(tmp_path_factory.mktemp("rig")) as rig:
         yield rig.start_agents()
 
 
@@ -59,7 +61,8 @@ def test_a_job_cannot_leave_its_cpus(rig):
     assert int(rig.run(arguments=python(code))[1]) == min(os.sched_getaffinity(0))
 
 
-def test_a_job_has_only_so_many_processes(rig):
+def test_a_job_has_only_so_many_processes(rig, new_rig):
+    rig = new_rig(isolation=Isolation(processes_per_cpu=16)).start_agents()
     _, output = rig.run("for n in $(seq 50); do sleep 600 & echo $n; done 2>&-")
     assert output.split()[-1] == b"15"
 
@@ -77,6 +80,34 @@ def test_a_job_lies_below_its_agent_and_leaves_nothing_though_it_hides(rig):
     assert rig.finish(order).outcome == pb.OUTCOME_LOST
     assert not is_alive(hidden)
     assert not any(place.exists() for place in places)
+
+
+@pytest.mark.parametrize("memory_mib", [100, 1000])
+def test_a_jobs_cgroup_has_its_ushers_and_tasks_and_not_its_shepherd(rig, memory_mib):
+    order = rig.start("echo $$ $PPID; echo; exec sleep 600", seats=seat(memory_mib), grace=0)
+    command, shepherd = rig.pids(order, 2)
+    step = RunTasksRequest(
+        target=Target(id=order.attempt.id),
+        key="12345678",
+        attempt=1,
+        arguments=[b"sh", b"-c", b"echo $$ $PPID; exec sleep 600"],
+        tasks=[StepTask(node="n1")],
+    )
+    call = pb.Call(node="n1", follow=pb.Follow(step=step, ranks=[0], wait=True))
+    task, usher = until(lambda: rig.stub.Relay(call).followed.events)[0].stdout.split()
+    assert "ccs-job-" in cgroups_of(command)
+    assert cgroups_of(task) == cgroups_of(usher) == cgroups_of(command)
+    assert cgroups_of(shepherd) == cgroups_of(rig.agent.pid)
+
+    if memory_mib == 100:  # An usher that hangs must not keep the job.
+        os.kill(int(usher), signal.SIGSTOP)
+    rig.apply(stops=[order.attempt])
+    assert rig.finish(order).unfit == {}
+    assert not is_alive(int(usher))
+
+
+def cgroups_of(pid):
+    return Path(f"/proc/{int(pid)}/cgroup").read_text()
 
 
 def name_of(pid):

@@ -11,7 +11,7 @@ from ccs.config.detect import DetectedGpu
 from ccs.model.machine import Gpu, Node
 from ccs.rpc.internal import work_pb2 as pb
 
-OTHERS = (b"HYDR", b"OMPI", b"PET_")
+OTHERS = (b"HYDR", b"OMPI", b"PRTE", b"PET_")
 
 
 def test_a_job_has_the_environment_of_its_submit_and_learns_its_place(new_rig):

@@ -77,7 +77,7 @@ def test_a_command_lies_between_all_prologs_and_all_epilogs_through_restarts(rig
     let_go(rig, order, "prolog-n2")
     until(lambda: "epilog-n2" in diary(rig, order))  # Side by side, or the slot would not hold.
     let_go(rig, order, "epilog-n1")
-    until(directory(rig, order, "n1").result.exists)
+    until(directory(rig, order, "n1").load_result)
     restart_all(rig, order)
     rig.finish(start(rig, "true", "n1", "n2"))
     assert order.attempt.id not in rig.finishes

@@ -2,12 +2,13 @@
 
 import signal
 import time
+from pathlib import Path
 
 import grpc
 import psutil
 import pytest
 
-from ccs.agent import processes
+from ccs.agent import processes, spool
 from ccs.rpc.internal import agent_pb2 as pb
 from ccs.rpc.internal import work_pb2 as work
 from tests.agent.rig import is_alive, until
@@ -70,6 +71,22 @@ def test_after_a_reboot_a_job_is_lost_and_not_started_again(new_rig):
     rig.start_agent()
     assert rig.finish(order).outcome == work.OUTCOME_LOST
     assert rig.output(order) == b"%d\n" % shepherd
+
+
+@pytest.mark.parametrize("has_rebooted", [False, True])
+def test_a_directory_without_a_marker_is_started_unless_a_power_cut_may_have_taken_that(
+    new_rig, has_rebooted
+):
+    rig = new_rig()
+    (rig.attempts / "1.1").mkdir(parents=True)
+    this_boot = Path("/proc/sys/kernel/random/boot_id").read_text()
+    (rig.attempts.parent / "boot").write_text("another" if has_rebooted else this_boot)
+    if has_rebooted:  # What the first agent of a boot has found must hold for the second.
+        spool.left_behind(str(rig.attempts))
+    rig.start_agent()
+    finish, output = rig.run("echo ran")
+    expected = (work.OUTCOME_LOST, b"") if has_rebooted else (work.OUTCOME_EXITED, b"ran\n")
+    assert (finish.outcome, output) == expected
 
 
 def test_a_killed_fork_server_is_replaced(rig):

@@ -14,7 +14,7 @@ HOOK = 'cd {work}; . ./{name}.sh; echo "{name}-$CCS_JOB_ID $(date +%s.%N)" >>dia
 
 def island_with(start_island, nodes, seconds, **hooks):
     island = start_island(up=False)
-    config = FOUR_NODES.replace("n[1-4]", nodes) + "[scripts]\nhealth_interval = '1s'\n"
+    config = FOUR_NODES.replace("n[1-4]", nodes) + "[scripts]\nhealth_check_interval = '1s'\n"
     for name, text in hooks.items():
         (island.workdir / f"{name}.sh").write_text(text)
         (island.config.parent / name).write_text(HOOK.format(work=island.workdir, name=name))
@@ -85,5 +85,5 @@ def test_failing_scripts_drain_their_node_and_the_job_runs_elsewhere(start_islan
 
 def test_a_program_is_refused_as_a_script(tmp_path):
     (tmp_path / "island.toml").write_text(FOUR_NODES + "[scripts]\nprolog = '/bin/true'")
-    with pytest.raises(InvalidInput, match="prolog: /bin/true is not text"):
+    with pytest.raises(InvalidInput, match="prolog: /bin/true: It is not plain text"):
         read_island(tmp_path / "island.toml")

@@ -1,9 +1,11 @@
 """Under a root agent, a job has its user's rights and no others."""
 
+import fcntl
 import grp
 import os
 import pwd
 import re
+import shutil
 import signal
 import stat
 import subprocess
@@ -12,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from ccs.agent import users
+from ccs.agent import files, users
 from ccs.agent.job import CannotStart
 from ccs.rpc.internal import work_pb2 as pb
 from ccs.rpc.v1.island_pb2 import Target
@@ -88,7 +90,7 @@ def test_output_is_read_back_as_its_user(rig, unix_users, secret):
 def test_what_root_has_open_is_not_within_a_users_reach(unix_users, secret):
     ada = users.look_up(unix_users[0].pw_name, "n1")
     with secret.open() as held, users.acting_as(ada), pytest.raises(PermissionError):
-        users.open_to_read(b"/proc/self/fd/%d" % held.fileno())
+        files.open_to_read(b"/proc/self/fd/%d" % held.fileno())
     assert os.geteuid() == 0
 
 
@@ -115,6 +117,38 @@ def test_a_task_runs_as_its_jobs_user_on_a_terminal_of_that_users(rig, unix_user
     until(lambda: rig.stub.Relay(call).followed.events)
     said = rig.stub.Relay(call).followed.events[0].stdout
     assert said.decode().split() == [ada.pw_name, ada.pw_name, ada.pw_dir]
+
+
+@pytest.fixture
+def stalling_program(unix_users):
+    """A lease makes each who opens it wait, as a file system that hangs would."""
+    program = Path(shutil.copy("/bin/true", unix_users[0].pw_dir))
+    with program.open() as held:
+        fcntl.fcntl(held, fcntl.F_SETSIG, signal.SIGURG)
+        fcntl.fcntl(held, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+        yield bytes(program)
+
+
+def test_a_launch_that_hangs_is_held_to_the_limit_and_can_be_stopped(
+    rig, unix_users, stalling_program
+):
+    limited, stopped = (
+        start(rig, unix_users[0], None, arguments=[stalling_program], limit=limit)
+        for limit in (1, 600)
+    )
+    finish = rig.finish(limited)
+    assert (finish.outcome, finish.exit_code) == (pb.OUTCOME_TIMED_OUT, 143)
+    assert finish.reason.startswith("it never began")
+    rig.apply(stops=[stopped.attempt])
+    assert rig.finish(stopped).exit_code == 143
+
+
+def test_a_terminal_is_copied_to_a_file_that_its_user_has_named(rig, unix_users):
+    streams = {"output": b"typescript", "attached": True, "terminal": Terminal(rows=2, columns=3)}
+    file = Path(unix_users[0].pw_dir, "typescript")
+    assert rig.finish(start(rig, unix_users[0], "stty size; seq 9999", **streams)).exit_code == 0
+    assert file.read_text().split() == ["2", "3", *map(str, range(1, 10000))]
+    assert file.stat().st_uid == unix_users[0].pw_uid
 
 
 def test_an_unknown_user_fails_the_job_and_not_the_node(rig):
