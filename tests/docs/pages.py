@@ -22,7 +22,7 @@ class Block:
 
     @property
     def file_name(self) -> str | None:
-        """A block is a file if its first line, or the one after `#!`, is a comment that names one."""
+        """It is a file if its first line, or the one after `#!`, is a comment that names one."""
         found = re.match(r"(?:#!.*\n)?# ([\w-]+\.\w+)\n", self.text)
         return found[1] if found else None
 
