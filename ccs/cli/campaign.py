@@ -17,6 +17,7 @@ from ccs.cli import progress
 from ccs.cli.farm import campaign_options, described, launch
 from ccs.cli.options import COUNT, DURATION, Parsed, island_option, json_option
 from ccs.cli.output import Styled, notice, print_json, say, table
+from ccs.cli.spreadsheet import inert
 from ccs.client import wording
 from ccs.client.campaigns.limits import MAX_TASKS
 from ccs.client.campaigns.results import Campaign, Task, TaskState
@@ -27,7 +28,6 @@ from ccs.model.errors import InvalidInput
 _id_argument = click.argument("id", type=COUNT)
 _step_option = click.option("--step", metavar="NAME", help="Only this step's.")
 _STATE = click.Choice([state.value for state in TaskState])
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _COLUMNS = (
     *("number", "step", "name", "state", "tries", "node", "start", "end", "kind"),
     *("command", "values", "inputs", "input_sha256", "outputs", "output_sha256"),
@@ -194,8 +194,7 @@ def _csv_row(task: Task) -> tuple[object, ...]:
             )
         ),
     )
-    # A spreadsheet would take these for formulas.
-    return tuple(f"'{it}" if str(it).startswith(_FORMULA_STARTS) else it for it in cells)
+    return tuple(inert(it) if isinstance(it, str) else it for it in cells)
 
 
 def _numbers(text: str) -> list[int]:

@@ -11,7 +11,7 @@ import ccs
 from ccs.cli import request
 from ccs.cli.offers import offering
 from ccs.cli.options import ID, island_option, json_option
-from ccs.cli.output import print_json, say
+from ccs.cli.output import notice, print_json, say
 from ccs.client import wording
 from ccs.client.results import Record
 from ccs.model.errors import CcsError, InvalidInput, Refused
@@ -23,10 +23,14 @@ _ids = click.argument("ids", type=ID, nargs=-1, required=True, metavar="ID...")
 
 
 @click.command()
-@_ids
+@click.argument("ids", type=ID, nargs=-1, metavar="[ID]...")
+@click.option("--mine", is_flag=True, help="All your jobs and reservations.")
+@click.option("-u", "--user", metavar="NAME", help="All of this user's.")
 @island_option
 @json_option
-def cancel(ids: tuple[str, ...], island: str | None, as_json: bool) -> None:
+def cancel(
+    ids: tuple[str, ...], mine: bool, user: str | None, island: str | None, as_json: bool
+) -> None:
     """Cancel requests, or end a reservation early.
 
     Running work gets SIGTERM, and SIGKILL after the island's grace. A reservation takes its jobs
@@ -36,8 +40,16 @@ def cancel(ids: tuple[str, ...], island: str | None, as_json: bool) -> None:
     Examples:
       ccs cancel 7 8
       ccs cancel 9_42       one element of an array; 9 alone is all of it
+      ccs cancel --mine
     """
+    if bool(ids) + mine + bool(user) != 1:
+        raise click.UsageError("Say what to cancel: ids, or --mine, or --user NAME.")
     with ccs.Client(island) as client:
+        if not ids:
+            found = client.list(user=user or client.access.whoami().user)
+            ids = tuple({str(record.array_id or record.id): None for record in found})
+        if not (ids or as_json):
+            notice("There is nothing to cancel.")
         records, failure = _sorted_out(client.withdraw(*ids))
         give_up = time.monotonic() + _CANCEL_WAIT_SECONDS
         for place, record in enumerate(records):

@@ -13,6 +13,7 @@ import ccs
 from ccs.cli.options import island_option, json_option
 from ccs.cli.output import Styled, notice, print_json, printable, say, table
 from ccs.cli.past import PAST
+from ccs.cli.spreadsheet import inert
 from ccs.client import wording
 from ccs.model.notation import format_size
 from ccs.model.time import stamp
@@ -104,9 +105,8 @@ def _print_csv(names: Sequence[str], rows: Sequence[Mapping[str, object]]) -> No
 
 def _cell(value: object) -> object:
     match value:
-        case str():  # A spreadsheet would run what begins like a formula, even in quotes.
-            text = printable(value)
-            return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+        case str():
+            return inert(printable(value))
         case datetime():
             return stamp(int(value.timestamp()))
         case float():

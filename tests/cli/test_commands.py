@@ -109,3 +109,11 @@ def test_waiting_for_an_array_does_not_read_it_at_each_finish(island, client):
     with Counting(home=island.home.path) as waiter:
         assert waiter.wait(array, 30).elements == {State.COMPLETED: 12}
     assert waiter.looks <= 5
+
+
+def test_all_of_one_users_work_is_cancelled_at_once(island, client):
+    array = client.submit(["true"], array="1-3", hold=True)
+    booked = client.reserve(time="1h", at="+1h")
+    assert island.json("cancel", "--user", "somebody-else") == []
+    cancelled = [(record["id"], record["state"]) for record in island.json("cancel", "--mine")]
+    assert cancelled == [(array.id, "cancelled"), (booked.id, "cancelled")]

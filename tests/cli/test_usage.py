@@ -82,6 +82,8 @@ def test_bad_input_is_refused_with_the_cause(ccs, line, cause):
         ("squeue", "In place of squeue, write ccs ls."),
         ("sumbit", "'submit'"),
         ("admin darin", "'drain'"),
+        ("cancel", "Say what to cancel"),
+        ("cancel 7 --mine", "Say what to cancel"),
         ("status 7", "ccs show 7"),
         ("resize 7 --nodes some", "not a whole number"),
     ],

@@ -38,7 +38,7 @@ def scrape(url, tls=None):
 
 def test_metrics_count_what_happens_and_move_to_tls_with_a_reload(island, tmp_path):
     port, client = free_port(), island.client()
-    configure(island, f"[operations.metrics]\nport = {port}\n")
+    configure(island, f"[metrics]\nport = {port}\n")
     client.wait(client.submit(["false"], chdir=tmp_path).id)
     jobs = [client.submit(["sleep", "600"], nodes=1, chdir=tmp_path).id for _ in range(3)]
     figures = wait_for(lambda: scrape(f"http://127.0.0.1:{port}"))
@@ -59,7 +59,7 @@ def test_metrics_count_what_happens_and_move_to_tls_with_a_reload(island, tmp_pa
 
     certificate, key = certify_localhost(tmp_path)
     tls = f'certificate = "{certificate}"\nkey = "{key}"\n'
-    configure(island, f"[operations.metrics]\nport = {port}\n{tls}")
+    configure(island, f"[metrics]\nport = {port}\n{tls}")
     url, trust = f"https://localhost:{port}", ssl.create_default_context(cafile=certificate)
     wait_for(lambda: scrape(url, trust))
     with socket.create_connection(("127.0.0.1", port)):  # It says nothing, and holds up nobody.
@@ -69,7 +69,7 @@ def test_metrics_count_what_happens_and_move_to_tls_with_a_reload(island, tmp_pa
 
 def test_a_notice_outlives_a_dead_mail_server_and_a_restart(island):
     server = MailServer()
-    configure(island, f'[operations.mail]\nport = {server.port}\nsender = "ccs@example.org"\n')
+    configure(island, f'[mail]\nport = {server.port}\nsender = "ccs@example.org"\n')
     id = island.json("submit", "--notify", "end", "--mail", "me@example.org", "--", "true")["id"]
     wait_for(lambda: "A notice has to wait" in island.home.log("planning").read_text())
     island.ccs("restart")
@@ -88,7 +88,7 @@ def test_old_history_goes_while_usage_and_ids_stay(island):
     wait_for(lambda: not client.list())
     usage = island.ccs("usage", "--by", "request", "--csv").stdout
     assert f"\n{id}," in usage
-    configure(island, '[operations]\nkeep_history = "1s"\n')
+    configure(island, '[history]\nkeep = "1s"\n')
     wait_for(lambda: not island.json("ls", "--all"))
     assert island.ccs("usage", "--by", "request", "--csv").stdout == usage
     assert island.json("submit", "--hold", "--", "true")["id"] == id + 1
