@@ -7,7 +7,7 @@ from ccs.engine.applications import Rebooking, extended_end
 from ccs.engine.cycle import Cycle
 from ccs.engine.events import Alter, Extend, Resize
 from ccs.model.errors import DoesNotFit, InvalidInput, Refused
-from ccs.model.history import Happening
+from ccs.model.history import Cause, Happening
 from ccs.model.hosts import fold_hosts
 from ccs.model.limits import MAX_COUNT
 from ccs.model.machine import Topology
@@ -39,12 +39,15 @@ def on_extend(cycle: Cycle, event: Extend) -> None:
     _rebook(cycle, extension(cycle, request, event.duration))
 
 
-def extension(cycle: Cycle, request: Request, duration: Seconds, push: bool = True) -> Rebooking:
+def extension(
+    cycle: Cycle, request: Request, duration: Seconds, push: bool = True, cause: Cause = Cause.ASKED
+) -> Rebooking:
     def granted() -> None:
         by, request.duration = duration - request.duration, duration
         request.progress.warned = False
         until = stamp((request.started or 0) + duration)
-        cycle.note(request, Happening.EXTENDED, f"Extended by {format_duration(by)}, to {until}.")
+        text = f"Extended by {format_duration(by)}, to {until}."
+        cycle.note(request, Happening.EXTENDED, text, cause)
 
     return Rebooking(request, lambda _: None, duration, push=push, granted=granted)
 

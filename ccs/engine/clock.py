@@ -11,10 +11,10 @@ from ccs.engine.cycle import Cycle
 from ccs.engine.events import Attempt, NodesDown, Notice
 from ccs.engine.launch import launch_ready, launch_time
 from ccs.engine.maintenance import under_maintenance
-from ccs.model.history import Happening
+from ccs.model.history import Cause, Happening
 from ccs.model.notation import format_duration
 from ccs.model.request import Request
-from ccs.model.states import State
+from ccs.model.states import RUNNING, State
 from ccs.model.time import FOREVER, MINUTE, Instant, Seconds, stamp
 from ccs.planner.plan import Plan
 from ccs.planner.search import default_time
@@ -32,7 +32,7 @@ class Agenda:
 
     @property
     def first(self) -> Instant:
-        return self._queue[0][0] if self._queue else FOREVER
+        return self._queue[0][0] if self._due else FOREVER
 
     def update(self, plan: Plan, requests: Iterable[Request], now: Instant) -> None:
         for request in requests:
@@ -40,19 +40,20 @@ class Agenda:
                 self._queue.remove((self._due.pop(request.id), request.id))
             if request.started is None and request.terms.at is None and not request.progress.lapses:
                 continue  # As nearly all that wait.
-            if (due := min(_appointments(plan, request, now), default=None)) is not None:
+            if request.id in plan.requests and (times := [*_appointments(plan, request, now)]):
+                due = min(times)
                 self._due[request.id] = due
                 self._queue.add((due, request.id))
 
     def due(self, now: Instant) -> list[int]:
-        if self.first > now:
+        if not self._due or self.first > now:
             return []
         return [id for _, id in self._queue.irange(maximum=(now + 1, 0))]
 
 
 def _appointments(plan: Plan, request: Request, now: Instant) -> Iterator[Instant]:
     terms, progress = request.terms, request.progress
-    if request.state.is_final or request.stopping:
+    if request.stopping:
         return
     if progress.lapses is not None:
         yield progress.lapses
@@ -100,13 +101,15 @@ def on_clock(cycle: Cycle, due: Iterable[int]) -> None:
     if plan.away and (over := plan.away.keys() - under_maintenance(plan)):
         reason = min(plan.away.pop(name) for name in over)
         nodes.on_nodes_down(cycle, NodesDown(tuple(over), reason))
-    launch_ready(cycle)
+    if plan.withheld:
+        launch_ready(cycle)
 
 
 def watch_idleness(cycle: Cycle) -> None:
     for request in cycle.decisions.changed.values():
-        is_new = request.progress.idle_since is None and request.shown_state is State.RUNNING
-        if request.terms.release_idle and is_new and _is_idle(cycle.plan, request):
+        if not request.terms.release_idle or request.progress.idle_since is not None:
+            continue
+        if request.shown_state is RUNNING and _is_idle(cycle.plan, request):
             request.progress.idle_since = cycle.now
 
 
@@ -158,7 +161,7 @@ def _extend_or_warn(cycle: Cycle, request: Request) -> None:
 
 
 def _try_extension(cycle: Cycle, request: Request, duration: Seconds, push: bool) -> None:
-    rebooking = extension(cycle, request, duration, push)
+    rebooking = extension(cycle, request, duration, push, Cause.AUTOMATIC)
     extend = rebooking.granted
 
     def granted() -> None:

@@ -23,7 +23,7 @@ from ccs.model.errors import Denied, DoesNotFit, InvalidInput, NotFound, Refused
 from ccs.model.history import Happening
 from ccs.model.notation import format_duration
 from ccs.model.request import Request
-from ccs.model.states import State
+from ccs.model.states import HELD, PLANNED, RUNNING, State
 from ccs.model.terms import Array, Kind, Terms
 from ccs.model.time import MINUTE, Instant, stamp
 from ccs.planner.admission import admit, check_counts
@@ -42,7 +42,8 @@ def on_submit(cycle: Cycle, event: Submit, id: int) -> int:
         raise InvalidInput("A held request has no slot, so no --at, --deadline or --tentative.")
     if event.force and not (terms.maintenance and terms.at is not None and terms.demand.on):
         raise InvalidInput("--force is for maintenance of named nodes, with --at.")
-    check_parents(cycle, terms, id, event.failed)
+    if terms.parents:
+        check_parents(cycle, terms, id, event.failed)
     first = admit_now(cycle, id, event.user, terms)
     requests = _elements(cycle, first, array) if array else [first]
     check_counts(plan, first, len(requests), cycle.now)
@@ -52,7 +53,7 @@ def on_submit(cycle: Cycle, event: Submit, id: int) -> int:
     for request in requests:
         if terms.tentative:
             request.progress.lapses = _lapse(request, cycle.now + terms.tentative)
-        endings.wait_anew(cycle, request, State.HELD if event.hold else State.PLANNED)
+        endings.wait_anew(cycle, request, HELD if event.hold else PLANNED)
         text = "Submitted, and held." if event.hold else "Submitted."
         cycle.note(request, Happening.SUBMITTED, text)
 
@@ -71,7 +72,7 @@ def on_cancel(cycle: Cycle, event: Cancel) -> None:
     for request in cycle.plan.named(event.id):
         if not request.state.is_final:
             running = "it was released early" if request.is_reservation else "its owner stopped it"
-            reason = running if request.shown_state is State.RUNNING else None
+            reason = running if request.shown_state is RUNNING else None
             if event.by and event.by != request.user:
                 reason = f"{event.by} cancelled it"
             endings.stop(cycle, request, State.CANCELLED, reason)
@@ -93,12 +94,12 @@ def on_confirm(cycle: Cycle, event: Confirm) -> None:
 def on_hold(cycle: Cycle, event: Hold) -> None:
     for request in not_started(cycle, event.id, "held"):
         by = None if event.by in ("", request.user) else event.by
-        if request.state is State.HELD and by in (None, request.progress.held_by):
+        if request.state is HELD and by in (None, request.progress.held_by):
             continue
         gave_up = "" if request.promise is None else " It gave up its promise."
         endings.withdraw(cycle, request)
         request.progress.held_by = by
-        endings.wait_anew(cycle, request, State.HELD)
+        endings.wait_anew(cycle, request, HELD)
         cycle.note(request, Happening.HELD, f"Held{f' by {by}' if by else ''}.{gave_up}")
     if cycle.plan.dependants:
         cycle.harm(f"{event.id}, which it waits for, was held")
@@ -106,7 +107,7 @@ def on_hold(cycle: Cycle, event: Hold) -> None:
 
 def on_release(cycle: Cycle, event: Release) -> None:
     plan = cycle.plan
-    held = [request for request in plan.named(event.id) if request.state is State.HELD]
+    held = [request for request in plan.named(event.id) if request.state is HELD]
     if not held and any(request.is_reservation for request in plan.named(event.id)):
         raise Refused(f"{event.id} is not held. `ccs cancel {event.id}` gives a reservation back.")
     for request in held:
@@ -120,16 +121,16 @@ def on_release(cycle: Cycle, event: Release) -> None:
 
     def put(request: Request, state: State) -> None:
         plan.remove(request)
-        request.progress.held_by = holders[request] if state is State.HELD else None
+        request.progress.held_by = holders[request] if state is HELD else None
         endings.wait_anew(cycle, request, state)
 
     def undo() -> None:
         for request in held:
             if not request.state.is_final:
-                put(request, State.HELD)
+                put(request, HELD)
 
     for request in held:
-        put(request, State.PLANNED)
+        put(request, PLANNED)
         cycle.note(request, Happening.RELEASED, "Released.")
     if any(request.terms.at is not None or request.terms.deadline for request in held):
         apply_for(cycle, held, undo, len(held))
@@ -138,7 +139,7 @@ def on_release(cycle: Cycle, event: Release) -> None:
 def on_signal(cycle: Cycle, event: Signal) -> None:
     if not 1 <= event.number <= 64:
         raise InvalidInput(f"There is no signal {event.number}. They run from 1 to 64.")
-    running = (r for r in cycle.plan.named(event.id) if r.state is State.RUNNING)
+    running = (r for r in cycle.plan.named(event.id) if r.state is RUNNING)
     jobs = [job for job in running if not job.is_reservation and not job.progress.withheld]
     if not jobs:
         raise Refused(f"{event.id} is not a running job, so it has no process to signal.")
@@ -151,13 +152,13 @@ def on_signal(cycle: Cycle, event: Signal) -> None:
 
 def on_requeue(cycle: Cycle, event: Requeue) -> None:
     named = cycle.plan.named(event.id)
-    jobs = [job for job in named if job.shown_state is State.RUNNING and not job.is_reservation]
+    jobs = [job for job in named if job.shown_state is RUNNING and not job.is_reservation]
     if event.attempt and len(named) == 1 and not named[0].is_reservation:
         jobs = [job for job in jobs if job.attempt == event.attempt]
     elif not jobs:
         raise Refused(f"{event.id} is not a running job. `ccs retry` runs a finished one again.")
     for job in jobs:
-        endings.stop(cycle, job, State.PLANNED, "it was requeued")
+        endings.stop(cycle, job, PLANNED, "it was requeued")
 
 
 def on_time(terms: Terms, now: Instant) -> Terms:
@@ -170,7 +171,9 @@ def on_time(terms: Terms, now: Instant) -> Terms:
 
 def next_occurrence(plan: Plan, terms: Terms) -> Terms:
     """`--in` with the id of a series means the one of it that runs or comes next."""
-    series = (r for r in plan.arrays.get(terms.inside or 0, {}).values() if not r.stopping)
+    if terms.inside not in plan.arrays:
+        return terms
+    series = (r for r in plan.arrays[terms.inside].values() if not r.stopping)
     first = min(series, key=lambda request: request.id, default=None)
     return replace(terms, inside=first.id) if first else terms
 
@@ -240,7 +243,7 @@ def apply_for(
 
 
 def not_started(cycle: Cycle, id: int, verb: str) -> list[Request]:
-    requests = [r for r in cycle.plan.named(id) if r.state is not State.RUNNING]
+    requests = [r for r in cycle.plan.named(id) if r.state is not RUNNING]
     if not requests and cycle.plan.named(id):
         others = " `ccs extend` and `ccs resize` change running work." * (verb == "altered")
         raise Refused(f"{id} has started. Only a waiting request can be {verb}.{others}")

@@ -4,13 +4,12 @@ from dataclasses import dataclass, field
 
 from ccs.engine.applications import Admission, Rebooking
 from ccs.engine.events import Decisions, Start
-from ccs.model.history import Happening, Note
+from ccs.model.history import Cause, Happening, Note
 from ccs.model.machine import NodeState
 from ccs.model.request import Request
-from ccs.model.run import Run
 from ccs.model.schedule import Booking
 from ccs.model.slot import Placement, Size, Slot
-from ccs.model.states import State
+from ccs.model.states import RUNNING
 from ccs.model.time import Instant
 from ccs.planner.plan import Plan
 
@@ -36,7 +35,7 @@ class Cycle:
     """Running work whose slot has changed, whoever minds."""
     charges: list[tuple[str, int, Instant]] = field(default_factory=list)
     """For the policy: user, CPU seconds, and when."""
-    runs: list[Run] = field(default_factory=list)
+    ended: list[Request] = field(default_factory=list)
     """For the policy, too."""
     _updated: dict[Request, int] = field(default_factory=dict)
 
@@ -44,9 +43,12 @@ class Cycle:
     def event_index(self) -> int:
         return len(self.decisions.answers)
 
-    def note(self, request: Request, what: Happening, text: str) -> None:
+    def note(
+        self, request: Request, what: Happening, text: str, cause: Cause | None = None
+    ) -> None:
         self.decisions.changed[request.id] = request
-        self.decisions.notes.append(Note(request.id, self.now, what, request.shown_state, text))
+        note = Note(request.id, self.now, what, request.shown_state, text, cause)
+        self.decisions.notes.append(note)
 
     def harm(self, cause: str) -> None:
         self.damage = self.damage or cause
@@ -81,10 +83,12 @@ class Cycle:
 
     def order_updates(self) -> None:
         """Last of all, since a job may have changed again, or ended."""
+        if not self._updated:
+            return
         self.decisions.updates = [
             Start.of(job, self.plan.island.planning)
             for job, attempt in self._updated.items()
-            if job.state is State.RUNNING and job.attempt == attempt and not job.progress.withheld
+            if job.state is RUNNING and job.attempt == attempt and not job.progress.withheld
         ]
 
     def meter(self, request: Request) -> None:

@@ -7,24 +7,24 @@ from ccs.engine.applications import Restart
 from ccs.engine.cycle import Cycle
 from ccs.engine.events import Attempt
 from ccs.engine.launch import RESTORE, chore_attempt, order_chores
-from ccs.model.history import Happening
+from ccs.model.history import Cause, Happening
 from ccs.model.request import Request
-from ccs.model.run import run_of
 from ccs.model.slot import nodes_of
-from ccs.model.states import State
+from ccs.model.states import BLOCKED, PLANNED, RUNNING, State
 from ccs.model.time import stamp
 from ccs.planner.search import time_left
 
 IN_THE_BACKGROUND = "it runs in the background, whenever resources are idle"
+_CAUSES = {State.CANCELLED: Cause.CANCEL, State.FAILED: Cause.FAILURE, PLANNED: Cause.REQUEUE}
 
 
 def stop(cycle: Cycle, request: Request, state: State, reason: str | None) -> None:
     """End a request as soon as it can be. With the state PLANNED, it runs again afterwards."""
-    if request.state is not State.RUNNING:
+    if request.state is not RUNNING:
         end(cycle, request, state, reason)
         return
     first_time = request.stopping is None
-    if first_time or (request.stopping is State.PLANNED and state is not State.PLANNED):
+    if first_time or (request.stopping is PLANNED and state is not PLANNED):
         request.stopping, request.reason = state, reason
         cycle.decisions.changed[request.id] = request
     if not first_time:
@@ -35,8 +35,9 @@ def stop(cycle: Cycle, request: Request, state: State, reason: str | None) -> No
         _clear(cycle, request)
     elif not request.progress.withheld:
         cycle.decisions.stops.append(Attempt(request.id, request.attempt))
-    if request.state is State.RUNNING and _is_busy(cycle, request):
-        cycle.note(request, Happening.STOPPING, f"Stopping: {reason or 'its time is over'}.")
+    if request.state is RUNNING and _is_busy(cycle, request):
+        text = f"Stopping: {reason or 'its time is over'}."
+        cycle.note(request, Happening.STOPPING, text, _CAUSES.get(state, Cause.LIMIT))
     wind_up(cycle, request)
 
 
@@ -46,7 +47,7 @@ def evict(cycle: Cycle, job: Request, gone_by: int, reason: str) -> None:
     if gone_by < job.slot.end:
         cycle.change_running(job, job.slot._replace(end=gone_by), job.placement)
         cycle.tell_agent(job)
-    stop(cycle, job, State.PLANNED, reason)
+    stop(cycle, job, PLANNED, reason)
 
 
 def survives_loss(job: Request) -> bool:
@@ -57,7 +58,7 @@ def survives_loss(job: Request) -> bool:
 
 
 def after_loss(job: Request, reason: str) -> tuple[State, str]:
-    state = State.PLANNED if survives_loss(job) else State.FAILED
+    state = PLANNED if survives_loss(job) else State.FAILED
     job.progress.losses += 1
     job.progress.failure = "node-lost"
     return state, reason
@@ -72,7 +73,7 @@ def processes_are_gone(cycle: Cycle, job: Request, state: State, reason: str | N
 
 def wind_up(cycle: Cycle, request: Request) -> None:
     """Take the next step, if the request is stopping and the last step is done."""
-    if request.state is not State.RUNNING or not request.stopping or _is_busy(cycle, request):
+    if request.state is not RUNNING or not request.stopping or _is_busy(cycle, request):
         return
     plan, progress = cycle.plan, request.progress
     if request.ended is None:
@@ -87,7 +88,7 @@ def wind_up(cycle: Cycle, request: Request) -> None:
             cycle.note(request, Happening.DEPLOYING, "Restoring its nodes.")
             cycle.freed = True
             return
-    if request.stopping is State.PLANNED:
+    if request.stopping is PLANNED:
         _run_again(cycle, request)
     else:
         end(cycle, request, request.stopping, request.reason)
@@ -103,17 +104,18 @@ def end(cycle: Cycle, request: Request, state: State, reason: str | None) -> Non
             continue
         if request.ended is None:
             request.ended = cycle.now
-        was_running = request.state is State.RUNNING
+        was_running = request.state is RUNNING
         withdraw(cycle, request)
         request.become(state, reason)
         if not was_running or (request.started or 0) > request.ended:
             request.started, request.placement = None, ()
-        if run := run_of(request):
-            cycle.runs.append(run)
+        cycle.ended.append(request)
         request.slot = request.stopping = request.progress.lapses = None
-        _judge_agreement(request, had_started=request.started is not None)
+        if request.terms.deadline is not None:
+            _judge_agreement(request, had_started=request.started is not None)
         cycle.note(request, Happening.ENDED, _epitaph(request))
-        ending += ((other, State.CANCELLED, why) for other, why in _doomed_by(cycle, request))
+        if state is not State.COMPLETED or cycle.plan.dependants or request.terms.lend:
+            ending += ((other, State.CANCELLED, why) for other, why in _doomed_by(cycle, request))
     if host:
         _job_has_left(cycle, host)
 
@@ -124,15 +126,17 @@ def withdraw(cycle: Cycle, request: Request) -> None:
     if request.is_firm:
         mapping = cycle.decisions.mapping
         mapping.released.append(request.id)
-        mapping.bookings = [booking for booking in mapping.bookings if booking.id != request.id]
-    if request.state is State.RUNNING:
+        if mapping.bookings:
+            mapping.bookings = [booking for booking in mapping.bookings if booking.id != request.id]
+    if request.state is RUNNING:
         cycle.meter(request)
         if progress.prepaid:
             cycle.charges.append((request.user, -progress.prepaid, request.started or cycle.now))
         progress.metered, progress.prepaid = None, 0
     cycle.plan.remove(request)
     cycle.facts.pop(request.id, None)
-    has_dependants = bool(cycle.plan.dependants.keys() & {request.id, request.array_id})
+    dependants = cycle.plan.dependants
+    has_dependants = request.id in dependants or request.array_id in dependants
     cycle.freed |= has_dependants or not request.terms.background
 
 
@@ -141,9 +145,9 @@ def wait_anew(cycle: Cycle, request: Request, state: State) -> None:
     request.become(state)
     request.slot = request.promise = request.started = request.ended = request.stopping = None
     request.placement, request.exit_code = (), None
-    if state is State.PLANNED and request.terms.background:
-        request.become(State.BLOCKED, IN_THE_BACKGROUND)
-    elif state is State.PLANNED:
+    if state is PLANNED and request.terms.background:
+        request.become(BLOCKED, IN_THE_BACKGROUND)
+    elif state is PLANNED:
         cycle.unplaced.append(request)
     cycle.plan.add(request)
 
@@ -161,7 +165,7 @@ def _run_again(cycle: Cycle, request: Request) -> None:
     progress.withheld = progress.warned = progress.restored = False
     if not terms.work:
         request.duration = time_left(plan, request)
-    wait_anew(cycle, request, State.PLANNED)
+    wait_anew(cycle, request, PLANNED)
     cycle.note(request, Happening.REQUEUED, f"Will run again: {reason}.")
     if terms.has_bounded_end and plan.dependants:
         cycle.harm(f"{request.id} has to run again")
@@ -191,7 +195,7 @@ def _is_busy(cycle: Cycle, request: Request) -> bool:
     if request.progress.chores:
         return True
     if request.is_reservation:
-        return any(job.state is State.RUNNING for job in cycle.plan.contents(request))
+        return any(job.state is RUNNING for job in cycle.plan.contents(request))
     return not request.progress.withheld
 
 
@@ -199,14 +203,14 @@ def _clear(cycle: Cycle, reservation: Request) -> None:
     """Stop the jobs in a reservation. Those that wait stay if it is to begin again."""
     reason = f"reservation {reservation.id} ended"
     for job in cycle.plan.contents(reservation):
-        if job.state.is_final or reservation.state is not State.RUNNING:
+        if job.state.is_final or reservation.state is not RUNNING:
             continue
         if job.terms.background:
             evict(cycle, job, cycle.now, reason)
-        elif job.state is State.RUNNING:
+        elif job.state is RUNNING:
             timed_out = reservation.stopping is State.COMPLETED
             stop(cycle, job, State.TIMEOUT if timed_out else State.CANCELLED, reason)
-        elif reservation.stopping is not State.PLANNED:
+        elif reservation.stopping is not PLANNED:
             end(cycle, job, State.CANCELLED, reason)
 
 

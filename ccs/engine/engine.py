@@ -20,7 +20,7 @@ from ccs.model.history import Happening, Note
 from ccs.model.machine import Island, NodeState
 from ccs.model.notation import format_duration
 from ccs.model.request import Request
-from ccs.model.run import Run, total_of
+from ccs.model.run import Run, run_of, total_of
 from ccs.model.schedule import Booking, Schedule
 from ccs.model.slot import Offer
 from ccs.model.states import State
@@ -127,7 +127,7 @@ class Engine:
         cycle, due = Cycle(self.plan, now), self._agenda.due(now)
         if self._recovering:
             due = self._recover(cycle)
-        elif self._pass and any(not self.plan.requests[id].is_reservation for id in due):
+        elif due and self._pass and any(not self.plan.requests[id].is_reservation for id in due):
             self._pass.advance(FOREVER)  # An extension depends on whether anybody would mind.
         first_new_id = self.next_id
         for event in events:
@@ -142,9 +142,11 @@ class Engine:
         negotiation = Negotiation(cycle, self._policy, self._tries_orders, self._verify)
         agreement = negotiation.run(self._pass)
         self._pass = agreement.replan
-        self._newcomers.update(request.id for request in cycle.unplaced)
+        for request in cycle.unplaced:
+            self._newcomers.add(request.id)
         # Nobody has heard of the ids of the last refused requests, so they can be used again.
-        self.next_id = max([first_new_id, *(id + 1 for id in cycle.decisions.changed)])
+        while self.next_id > first_new_id and self.next_id - 1 not in cycle.decisions.changed:
+            self.next_id -= 1
         return self._settle(cycle, agreement)
 
     def extend_tail(self, steps: int = FOREVER) -> Decisions:
@@ -287,10 +289,11 @@ class Engine:
             self._pass = Pass(plan, order, now)
 
     def _tell_policy(self, cycle: Cycle) -> None:
-        while cycle.charges:
+        while self._counts_usage and cycle.charges:
             self.charge(*cycle.charges.pop())
-        self.learn(cycle.runs)
-        cycle.runs.clear()
+        if self._learns:
+            self.learn(filter(None, map(run_of, cycle.ended)))
+            cycle.ended.clear()
 
     def _settle(self, cycle: Cycle, agreement: Agreement) -> Decisions:
         plan = self.plan
@@ -306,15 +309,17 @@ class Engine:
             self._newcomers.intersection_update(plan.requests)
 
         self._first_firm_start = plan.firm_starts.first()
-        due = [
+        due = min(
             self._first_firm_start,
             plan.ordinary_starts.first(),
             agreement.replan.wake_at,
             plan.ends[0][0] if plan.ends else FOREVER,
             self._agenda.first,
             next_eviction,
-            *(at for job in plan.background if (at := job.terms.not_before or 0) > self.now),
-        ]
+        )
+        for job in plan.background:
+            if self.now < (job.terms.not_before or 0) < due:
+                due = job.terms.not_before or 0
         # What is due now waits for a release. If none comes, the next second repairs the plan.
-        self._wake_at = max(min(due), self.now + 1)
+        self._wake_at = max(due, self.now + 1)
         return cycle.decisions

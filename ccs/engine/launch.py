@@ -50,7 +50,7 @@ def begin(cycle: Cycle, request: Request) -> None:
 def launch_ready(cycle: Cycle) -> None:
     for request in list(cycle.plan.withheld.values()):
         waits = request.stopping or request.progress.chores or launch_time(request) > cycle.now
-        if not waits and not _is_squatted(cycle, request):
+        if not waits and not (cycle.plan.squatters and _is_squatted(cycle, request)):
             _launch(cycle, request)
 
 

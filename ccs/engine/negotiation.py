@@ -15,7 +15,7 @@ from ccs.engine.proposal import propose, starting
 from ccs.model.request import Request
 from ccs.model.schedule import Booking, Conflict, Schedule, Verdict
 from ccs.model.slot import Slot
-from ccs.model.states import State
+from ccs.model.states import RUNNING
 from ccs.model.time import Instant
 from ccs.planner.background import idle_slots
 from ccs.planner.grants import grant_promises
@@ -143,7 +143,7 @@ class Negotiation:
         ids = {it.id for it in self._plan.named(request.array_id or request.id)}
         bounds = self._plan.bounds
         self._plan.bounds = {id: it for id, it in bounds.items() if ids.isdisjoint(it.blockers)}
-        if request.state is State.RUNNING:
+        if request.state is RUNNING:
             cycle.rebookings.pop(request.id).decline(message)
         else:
             admission = next(it for it in reversed(cycle.admissions) if request in it.requests)

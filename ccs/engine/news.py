@@ -28,7 +28,8 @@ def on_finished(cycle: Cycle, event: Finished) -> None:
             # Its reservation would give it the same node again and again.
             event = replace(event, outcome=Outcome.LOST)
         endings.processes_are_gone(cycle, job, *_verdict(job, event))
-    _drain_unfit(cycle, event)
+    if event.unfit or cycle.plan.down:
+        _drain_unfit(cycle, event)
 
 
 def _drain_unfit(cycle: Cycle, event: Finished) -> None:
@@ -49,6 +50,8 @@ def _measure(job: Request, event: Finished) -> None:
 def _verdict(job: Request, event: Finished) -> tuple[State, str | None]:
     """PLANNED if it is to run again."""
     progress, terms = job.progress, job.terms
+    if event.outcome is Outcome.EXITED and not (job.stopping or terms.restartable):
+        return _own_end(event)
     ran = (job.ended or 0) - (job.started or 0)
     ended_by_itself = event.outcome is Outcome.EXITED and (job.ended or 0) < (progress.stopped or 0)
     if job.stopping and (progress.failure == "node-lost" or not ended_by_itself):
@@ -69,6 +72,10 @@ def _verdict(job: Request, event: Finished) -> tuple[State, str | None]:
         return endings.after_loss(job, progress.cut_short)
     if timed_out:
         return State.TIMEOUT, progress.cut_short or event.reason or "it reached its time limit"
+    return _own_end(event)
+
+
+def _own_end(event: Finished) -> tuple[State, str | None]:
     return State.FAILED if event.exit_code or event.failure else State.COMPLETED, event.reason
 
 

@@ -81,7 +81,8 @@ def launch_and_evict(cycle: Cycle) -> Instant:
             else:
                 gone_by = max(needed - planning.launch, now)
                 endings.evict(cycle, job, gone_by, "its resources are needed")
-    launch_ready(cycle)
+    if plan.withheld:
+        launch_ready(cycle)
     return next_eviction
 
 

@@ -3,9 +3,11 @@
 from dataclasses import dataclass, field
 
 from ccs.model.slot import Placement, Size, Slot
-from ccs.model.states import TRANSITIONS, State
+from ccs.model.states import PLANNED, RUNNING, TRANSITIONS, State
 from ccs.model.terms import Kind, Terms
 from ccs.model.time import Instant, Seconds
+
+_RESERVATION = Kind.RESERVATION  # As with the states, to save the look-up.
 
 
 @dataclass(slots=True)
@@ -72,7 +74,7 @@ class Request:
     array_index: int | None = None
     array_at_once: int | None = None
 
-    state: State = State.PLANNED
+    state: State = PLANNED
     reason: str | None = None
     slot: Slot | None = None
     promise: Instant | None = None
@@ -89,12 +91,12 @@ class Request:
 
     @property
     def is_reservation(self) -> bool:
-        return self.terms.kind is Kind.RESERVATION
+        return self.terms.kind is _RESERVATION
 
     @property
     def is_firm(self) -> bool:
         """Whether it holds its slot through a replan."""
-        return self.promise is not None or self.state is State.RUNNING
+        return self.promise is not None or self.state is RUNNING
 
     @property
     def within(self) -> int | None:
@@ -104,11 +106,10 @@ class Request:
     @property
     def shown_state(self) -> State:
         """To its owner, a request runs only once it is confirmed and its nodes are deployed."""
-        if self.state in (State.PLANNED, State.RUNNING) and not self.stopping:
-            if self.progress.lapses is not None:
-                return State.TENTATIVE
-            if self.progress.withheld and self.terms.deploy:
-                return State.PLANNED
+        is_tentative = self.progress.lapses is not None
+        is_unready = is_tentative or (self.progress.withheld and self.terms.deploy)
+        if is_unready and self.state in (PLANNED, RUNNING) and not self.stopping:
+            return State.TENTATIVE if is_tentative else PLANNED
         return self.state
 
     @property

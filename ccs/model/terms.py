@@ -343,7 +343,7 @@ class Terms:
     @property
     def is_open_ended(self) -> bool:
         """A job that names no time runs for as long as nobody needs its resources."""
-        return self.kind is Kind.JOB and not (self.duration or self.work or self.extend)
+        return not (self.duration or self.work or self.extend) and self.kind is Kind.JOB
 
     @property
     def has_bounded_end(self) -> bool:
@@ -363,7 +363,7 @@ class Terms:
 
     @property
     def asks_for_promise(self) -> bool:
-        return bool(self.guarantee or self.is_reserved or self.tentative or self.deadline)
+        return bool(self.guarantee or self.tentative or self.deadline) or self.is_reserved
 
 
 @dataclass(frozen=True, slots=True)

@@ -17,4 +17,4 @@ FOREVER: Final = 2**60
 
 def stamp(instant: Instant) -> str:
     """RFC 3339 in UTC. Messages carry times in this form, so a client can show them as local."""
-    return datetime.fromtimestamp(instant, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return datetime.fromtimestamp(instant, UTC).isoformat().replace("+00:00", "Z")

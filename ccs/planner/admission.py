@@ -19,9 +19,27 @@ from ccs.planner.search import max_time, most_cpu_seconds, overhead, time_left, 
 from ccs.planner.space import Space
 from ccs.planner.want import Choice
 
+_MOST_VERDICTS = 5_000
+
 
 def admit(plan: Plan, id: int, user: str, terms: Terms, now: Instant) -> Request:
-    """Its terms have their partition filled in. It is not yet in the plan."""
+    """Its terms have their partition filled in. It is not yet in the plan.
+
+    Users repeat themselves, so it keeps the verdicts that will be the same next time.
+    """
+    if (verdict := plan.admitted.get((user, terms))) is not None:
+        return Request(id, user, now, *verdict)
+    request = _admit(plan, id, user, terms, now)
+    has_times = terms.is_reserved or terms.not_before or plan.island.planning.until
+    is_rare = terms.parents or terms.deploy or terms.spare_nodes or terms.is_diffuse
+    if not (has_times or is_rare or terms.demand.on or terms.demand.exclude):
+        if len(plan.admitted) > _MOST_VERDICTS:
+            plan.admitted.clear()
+        plan.admitted[user, terms] = request.terms, request.duration, request.size
+    return request
+
+
+def _admit(plan: Plan, id: int, user: str, terms: Terms, now: Instant) -> Request:
     _check_names(plan, terms, now)
     if terms.deploy or terms.maintenance:
         terms = replace(terms, demand=replace(terms.demand, exclusive=True))
@@ -61,7 +79,7 @@ def check_counts(
                 f"A user may ask for {count(cap, 'promise')} at a time (max_guaranteed_per_user), "
                 f"and this would make {asked}. Leave out --guarantee, or wait for some to start."
             )
-    for scope in plan.quotas.scopes(request):
+    for scope in plan.quotas.scopes(request) if plan.island.limits else ():
         limit, whom = scope
         whom = whom[0].upper() + whom[1:]
         others = [r for r in plan.quotas.members.get(scope, {}).values() if r not in replaced]
@@ -102,26 +120,27 @@ def _check_names(plan: Plan, terms: Terms, now: Instant) -> None:
     for name in sorted(terms.demand.on | terms.demand.exclude):
         if name not in plan.space.nodes:
             raise Refused(f"There is no node {name!r}. There are {fold_hosts(plan.space.nodes)}.")
-    known: dict[str, tuple[Collection[str], list[str | None]]] = {
-        "partition": (plan.partitions, [terms.demand.partition]),
-        "deployment": (plan.deployments, [terms.deploy]),
-        "licence": (plan.island.licences, [name for name, _ in sorted(terms.demand.licences)]),
-    }
-    for kind, (there, names) in known.items():
-        for asked in names:
-            if asked is not None and asked not in there:
-                has = listing(there, 20) or "none"
-                raise Refused(f"The island has no {kind} {asked!r}. It has {has}.")
+    _check_name("partition", terms.demand.partition, plan.partitions)
+    _check_name("deployment", terms.deploy, plan.deployments)
+    for name, _ in sorted(terms.demand.licences):
+        _check_name("licence", name, plan.island.licences)
+
+
+def _check_name(kind: str, asked: str | None, there: Collection[str]) -> None:
+    if asked is not None and asked not in there:
+        has = listing(there, 20) or "none"
+        raise Refused(f"The island has no {kind} {asked!r}. It has {has}.")
 
 
 def _partitions(plan: Plan, user: str, terms: Terms) -> list[str]:
     """Unless one is named, the first partition that can run a request gets it."""
     if not plan.space.nodes:
         raise Refused("The island has no nodes yet. `ccs admin invite` says how to join one.")
-    homes = {plan.space.nodes[name].partition for name in terms.demand.on}
-    asked = [it for it in plan.partitions.values() if it.home in homes or not homes]
     if terms.demand.partition is not None:
         asked = [plan.partitions[terms.demand.partition]]
+    else:
+        homes = {plan.space.nodes[name].partition for name in terms.demand.on}
+        asked = [it for it in plan.partitions.values() if it.home in homes or not homes]
     if names := [it.name for it in asked if terms.maintenance or it.admits(user, terms.account)]:
         return names
     closed = asked[0]
@@ -175,8 +194,8 @@ def _admit_to(plan: Plan, request: Request, space: Space, partition: str, where:
     terms = request.terms
     if terms.demand.partition is None:
         terms = request.terms = replace(terms, demand=replace(terms.demand, partition=partition))
-    notice = max((it.min_notice or 0 for it, _ in plan.quotas.scopes(request)), default=0)
-    if notice and request.is_reservation and terms.at is None:
+    scopes = plan.quotas.scopes(request) if request.is_reservation and terms.at is None else None
+    if scopes and (notice := max((it.min_notice or 0 for it, _ in scopes), default=0)):
         soonest = max(request.submitted + notice, terms.not_before or 0)
         terms = request.terms = replace(terms, not_before=soonest)
     request.duration = time_left(plan, request)

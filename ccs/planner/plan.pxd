@@ -1,6 +1,7 @@
 cimport cython
 
 from ccs.planner.booked cimport Booked, Starts
+from ccs.planner.line cimport Line
 from ccs.planner.profile cimport i64
 from ccs.planner.wants cimport Wants
 
@@ -13,7 +14,8 @@ cdef class Plan:
     cdef public dict requests, count_by_user, arrays, dependants, waiting_by_user, asking
     cdef public dict withheld, lenders, squatters
     cdef public dict booked, firm, ordinary, touched, bounds, moves
-    cdef public object island, waiting, patience
+    cdef public object island, patience
+    cdef readonly Line waiting, background
     cdef public bint has_priorities
     cdef readonly i64 started
     cdef readonly list ends
@@ -24,7 +26,7 @@ cdef class Plan:
     @cython.locals(booked=Booked)
     cpdef void start(self, request)
     cdef void _run(self, request)
-    @cython.locals(booked=Booked)
+    @cython.locals(booked=Booked, line=Line)
     cdef void _stop_waiting(self, request)
     cpdef bint has_parents(self, request) except -1
     cpdef list ending_before(self, instant)

@@ -15,6 +15,7 @@ from ccs.model.request import Request
 from ccs.model.schedule import Conflict
 from ccs.model.slot import Share, Size, Slot, nodes_of
 from ccs.model.states import BLOCKED, HELD, PLANNED, RUNNING
+from ccs.model.terms import Terms
 from ccs.model.time import Instant, Seconds
 from ccs.planner.booked import Booked, Move, Starts
 from ccs.planner.line import Line
@@ -77,6 +78,8 @@ class Plan:
         self.patience: Callable[[Request], Seconds] | None = None
         """The policy's, if it has any: see `patience.py`."""
         self.wants = Wants()
+        self.admitted: dict[tuple[str, Terms], tuple[Terms, Seconds, Size]] = {}
+        """What `admit` has made of a user's terms before."""
         self._insides: dict[int, tuple[tuple[Share, ...], Space]] = {}
 
     # Requests
@@ -130,7 +133,8 @@ class Plan:
         """The request begins, in the slot and on the placement that it has been given."""
         self._stop_waiting(request)
         self.started += 1
-        request.become(PLANNED)
+        if request.state is not PLANNED:
+            request.become(PLANNED)
         request.become(RUNNING)
         self._run(request)
         if (booked := self.booked.get(request.id)) is not None:
@@ -160,8 +164,9 @@ class Plan:
             self.background.remove(request)
         else:
             self.waiting.remove(request)
-            self.waiting_by_user[request.user].remove(request)
-            if not self.waiting_by_user[request.user]:
+            line = self.waiting_by_user[request.user]
+            line.remove(request)
+            if not line:
                 del self.waiting_by_user[request.user]
 
     def named(self, id: int) -> list[Request]:

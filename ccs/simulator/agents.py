@@ -1,10 +1,9 @@
 """In place of the agents: attempts take their time, and what they achieve goes into the trace."""
 
 import math
+from bisect import bisect_left, insort
 from collections.abc import Iterator
 from dataclasses import dataclass
-
-from sortedcontainers import SortedList
 
 from ccs.engine.events import Event, Finished, Outcome, Resize, Start
 from ccs.model.time import FOREVER, Instant, Seconds
@@ -36,11 +35,8 @@ class _Attempt:
     widths: dict[Instant, int]
     """Its CPUs, from each of these instants on."""
     shrinks_at: Instant = FOREVER
-
-    @property
-    def appointment(self) -> tuple[Instant, int, int]:
-        end = self.started + min(self.needs, self.order.limit)
-        return min(end, self.shrinks_at), self.task.arrival.position, self.order.request.id
+    appointment: tuple[Instant, int, int] = (FOREVER, 0, 0)
+    """Its entry in the agenda."""
 
 
 class Agents:
@@ -48,7 +44,7 @@ class Agents:
         self._trace = trace
         self._checkpoint = checkpoint
         self._attempts: dict[int, _Attempt] = {}
-        self._agenda: SortedList[tuple[Instant, int, int]] = SortedList()
+        self._agenda: list[tuple[Instant, int, int]] = []
 
     @property
     def wake_at(self) -> Instant:
@@ -61,7 +57,7 @@ class Agents:
             needs = math.ceil(job.run * order.limit / job.estimate)
             cpus = sum(share.tasks for share in request.slot.shares)
         attempt = _Attempt(task, order, request.attempt, order.nodes, now, needs, {now: cpus})
-        if task.arrival.wish is Wish.SHRINKING and len(attempt.nodes) > 1 and needs > 1:
+        if len(attempt.nodes) > 1 and needs > 1 and task.arrival.wish is Wish.SHRINKING:
             attempt.shrinks_at = now + needs // 2
         self._put(attempt)
 
@@ -78,7 +74,7 @@ class Agents:
         self._put(attempt)
 
     def reports(self, now: Instant) -> Iterator[Event]:
-        while self.wake_at == now:
+        while self._agenda and self._agenda[0][0] == now:
             attempt = self._take(id := self._agenda[0][2])
             if attempt.shrinks_at == now:
                 attempt.shrinks_at = FOREVER
@@ -131,9 +127,11 @@ class Agents:
 
     def _put(self, attempt: _Attempt) -> None:
         self._attempts[attempt.order.request.id] = attempt
-        self._agenda.add(attempt.appointment)
+        at = min(attempt.started + min(attempt.needs, attempt.order.limit), attempt.shrinks_at)
+        attempt.appointment = at, attempt.task.arrival.position, attempt.order.request.id
+        insort(self._agenda, attempt.appointment)
 
     def _take(self, id: int) -> _Attempt:
         attempt = self._attempts.pop(id)
-        self._agenda.remove(attempt.appointment)
+        del self._agenda[bisect_left(self._agenda, attempt.appointment)]
         return attempt

@@ -4,8 +4,8 @@ import bisect
 import math
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from statistics import fmean, median
 from typing import Final
 
@@ -14,7 +14,7 @@ from ccs.model.notation import format_duration
 from ccs.model.time import DAY, HOUR, MINUTE, Seconds
 from ccs.simulator.scenario import Scenario, Wish
 from ccs.simulator.trace import Counts, Served, Stint, Trace
-from ccs.simulator.workload import UNKNOWN, Job
+from ccs.simulator.workload import UNKNOWN
 
 _SLOWDOWN_BOUND: Final[Seconds] = 10
 _LENGTHS: Final = (MINUTE, 10 * MINUTE, HOUR, 4 * HOUR, DAY)
@@ -66,23 +66,6 @@ class Figures(Service):
 def figures_of(trace: Trace, scenario: Scenario, gpus: int = 0, forecasts: bool = True) -> Figures:
     begin = next(iter(trace)).job.submit + scenario.warm_up
 
-    def counted() -> Iterator[tuple[Served, Wish, int]]:
-        """Each with its position."""
-        pairs = zip(trace.by_position(), scenario.wishes(), strict=False)
-        for position, (served, wish) in enumerate(pairs):
-            if served and served.job.submit >= begin:
-                yield served, wish, position
-
-    def by(group_of: Callable[[Job, Wish], str]) -> dict[str, Service]:
-        groups: defaultdict[str, _Group] = defaultdict(_Group)
-        for served, wish, _ in counted():
-            groups[group_of(served.job, wish)].add(served)
-        return {name: group.service() for name, group in groups.items()}
-
-    def by_class(classes: "_Classes", measure: Callable[[Job], int]) -> dict[str, Service]:
-        found = by(lambda job, _: classes.of(measure(job)))
-        return {name: found[name] for name in classes.names if name in found}
-
     def share_of(capacity: int, amount: Callable[[Stint], float]) -> float:
         """A stint that began in the warm-up counts in part."""
         amounts = (
@@ -96,21 +79,33 @@ def figures_of(trace: Trace, scenario: Scenario, gpus: int = 0, forecasts: bool 
         job = trace.jobs[stint.position]
         return stint.work * job.gpus / job.cpus
 
-    if not (everyone := by(lambda job, _: "all").get("all")):
-        raise InvalidInput("The warm-up is longer than the log. Give a shorter --warm-up.")
+    everyone = _Group()
+    kinds, widths, lengths, users = (defaultdict[str, _Group](_Group) for _ in range(4))
     start_errors, expected_errors, in_range, fixed_waits = (array("q") for _ in range(4))
-    for served, wish, position in counted():
+    for position, (served, wish) in enumerate(
+        zip(trace.by_position(), scenario.wishes(), strict=False)
+    ):
+        if served is None or (job := served.job).submit < begin:
+            continue
+        width, length = _WIDTH_CLASSES.of(job.cpus), _LENGTH_CLASSES.of(job.run)
+        wait, response, slowdown = served.wait, served.response, bounded_slowdown(served)
+        for group in everyone, kinds[wish], widths[width], lengths[length], users[job.user]:
+            group.waits.append(wait)
+            group.responses += response
+            group.slowdowns += slowdown
         told, expected = trace.told[position], trace.expected[position]
         if wish is Wish.FIXED:
             fixed_waits.append(served.wait)
-        elif told != UNKNOWN and served.start > served.job.submit:
+        elif told != UNKNOWN and served.start > job.submit:
             start_errors.append(abs(served.start - told))
             expected_errors.append(abs(served.start - (told if expected == UNKNOWN else expected)))
             in_range.append(trace.earliest[position] <= served.start <= trace.latest[position])
+    if not everyone.waits:
+        raise InvalidInput("The warm-up is longer than the log. Give a shorter --warm-up.")
     no_error = 0.0 if scenario.scheduler.plans else None
     expected_error = fmean(expected_errors) if expected_errors else no_error
     return Figures(
-        **asdict(everyone),
+        **asdict(everyone.service()),
         utilisation=share_of(scenario.processors, lambda stint: stint.work),
         occupancy=share_of(scenario.processors, lambda stint: stint.cpu_seconds),
         gpu_utilisation=share_of(gpus, gpu_seconds) if gpus else None,
@@ -126,11 +121,15 @@ def figures_of(trace: Trace, scenario: Scenario, gpus: int = 0, forecasts: bool 
         mean_replan_seconds=trace.replan_seconds / trace.replans,
         max_replan_seconds=trace.longest_replan_seconds,
         counts=trace.counts,
-        by_kind=dict(sorted(by(lambda _, wish: wish.value).items())),
-        by_width=by_class(_WIDTH_CLASSES, lambda job: job.cpus),
-        by_length=by_class(_LENGTH_CLASSES, lambda job: job.run),
-        by_user=dict(sorted(by(lambda job, _: job.user).items(), key=lambda user: -user[1].jobs)),
+        by_kind=_services(kinds, sorted(kinds)),
+        by_width=_services(widths, _WIDTH_CLASSES.names),
+        by_length=_services(lengths, _LENGTH_CLASSES.names),
+        by_user=_services(users, sorted(users, key=lambda user: -len(users[user].waits))),
     )
+
+
+def _services(groups: Mapping[str, "_Group"], names: Iterable[str]) -> dict[str, Service]:
+    return {str(name): groups[name].service() for name in names if name in groups}
 
 
 def bounded_slowdown(served: Served) -> float:
@@ -138,27 +137,22 @@ def bounded_slowdown(served: Served) -> float:
     return max(1, served.response / max(served.job.run, _SLOWDOWN_BOUND))
 
 
+@dataclass(slots=True)
 class _Group:
-    def __init__(self) -> None:
-        self._waits = array("q")
-        self._responses = 0
-        self._slowdowns = 0.0
-
-    def add(self, served: Served) -> None:
-        self._waits.append(served.wait)
-        self._responses += served.response
-        self._slowdowns += bounded_slowdown(served)
+    waits: "array[int]" = field(default_factory=lambda: array("q"))
+    responses: int = 0
+    slowdowns: float = 0.0
 
     def service(self) -> Service:
-        waits = sorted(self._waits)
+        waits = sorted(self.waits)
         return Service(
             jobs=len(waits),
             mean_wait=fmean(waits),
             median_wait=median(waits),
             p99_wait=waits[math.ceil(0.99 * len(waits)) - 1],
             max_wait=waits[-1],
-            mean_response=self._responses / len(waits),
-            mean_bounded_slowdown=self._slowdowns / len(waits),
+            mean_response=self.responses / len(waits),
+            mean_bounded_slowdown=self.slowdowns / len(waits),
         )
 
 

@@ -13,6 +13,8 @@ from ccs.simulator.scenario import Method, Scenario
 from ccs.simulator.workload import Job, Jobs, Remarks, Workload
 
 MAX_PROCESSORS: Final = 1_000_000
+MOST_KINDS: Final = 10_000
+"""Users repeat themselves, and terms take long to check. So many are kept."""
 _BARE: Final = Partition("processors", Sharing.WHOLE_NODE)
 
 
@@ -44,8 +46,17 @@ class Demands:
         self._bare = island.partitions == (_BARE,)
         self._partitions = {partition.name for partition in island.partitions}
         self._widest = max(node.cpus for node in island.nodes)
+        self._known: dict[object, Demand] = {}
 
     def of(self, job: Job) -> Demand:
+        key = job.cpus, job.nodes, job.memory_mib, job.gpus, job.partition
+        if key not in self._known:
+            if len(self._known) > MOST_KINDS:
+                self._known.clear()
+            self._known[key] = self._made_of(job)
+        return self._known[key]
+
+    def _made_of(self, job: Job) -> Demand:
         if self._bare:
             return Demand(nodes=job.cpus, partition=_BARE.name)
         partition = job.partition if job.partition in self._partitions else None

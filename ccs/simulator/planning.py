@@ -16,7 +16,7 @@ from ccs.model.machine import Island
 from ccs.model.request import Request
 from ccs.model.schedule import Schedule, Verdict
 from ccs.model.slot import Place
-from ccs.model.states import State
+from ccs.model.states import PLANNED, State
 from ccs.model.time import FOREVER, Instant
 from ccs.simulator.agents import Agents, Task
 from ccs.simulator.forecasts import Forecasts
@@ -25,14 +25,16 @@ from ccs.simulator.scenario import Scenario, Wish
 from ccs.simulator.trace import Trace
 from ccs.simulator.wishes import Wishes
 
+_NOWHERE = (Place(nodes=(), cores=()),)
+_NEWS = {Happening.EXTENDED, Happening.CONFIRMED, Happening.REQUEUED, Happening.ENDED}
+
 
 class _Nameless:
     """In place of the mapper, where counts are proof: naming a wide job's nodes takes longer than
     planning it."""
 
     def verify(self, schedule: Schedule) -> Verdict:
-        nowhere = (Place(nodes=(), cores=()),)
-        return Verdict({booking.id: nowhere for booking in schedule.bookings if booking.running})
+        return Verdict({booking.id: _NOWHERE for booking in schedule.bookings if booking.running})
 
     def adopt(self, schedule: Schedule) -> None:
         pass
@@ -83,7 +85,7 @@ class Planner:
         for _, node, down in news.nodes:
             names = (self._nodes[node].name,)
             events.append(on.NodesDown(names, "a simulated failure") if down else on.NodesUp(names))
-        tasks = [Task(arrival) for arrival in news.arrived]
+        tasks = list(map(Task, news.arrived))
         while True:  # Stops and refusals are answered in the same instant.
             events, tasks = self._cycle(events, tasks, now)
             if not (events or tasks):
@@ -117,10 +119,11 @@ class Planner:
             for id, forecast in self._forecasts.tell(admitted, now).items():
                 self.trace.expect(self._tasks[id].arrival.position, forecast)
         for note in decisions.notes:
-            again += self._on_note(note)
-        for request in decisions.changed.values():
-            if request.state is State.PLANNED and self._tasks[request.id].promise is None:
-                self._tasks[request.id].promise = request.promised_start
+            if note.what in _NEWS:
+                again += self._on_note(note)
+        for id, request in decisions.changed.items():
+            if request.state is PLANNED and self._tasks[id].promise is None:
+                self._tasks[id].promise = request.promised_start
         return self._obey(decisions, now), again
 
     def _on_admission(self, task: Task, request: Request, now: Instant) -> None:
@@ -148,18 +151,18 @@ class Planner:
 
     def _on_note(self, note: Note) -> list[Task]:
         counts = self.trace.counts
-        if note.what is Happening.EXTENDED:
-            counts.extensions += 1
-        elif note.what is Happening.CONFIRMED:
-            counts.holds_confirmed += 1
-        elif note.what is Happening.REQUEUED:  # No stop is ordered for what went with its node.
-            self._agents.stop(note.request_id, self._engine.plan.down, note.at)
-        elif note.what is Happening.ENDED:
+        if note.what is Happening.ENDED:
             task = self._tasks.pop(note.request_id)
             if not task.is_finished:
                 counts.timeouts += note.state is State.TIMEOUT
                 counts.holds_lapsed += note.state is State.CANCELLED
                 return [_asking_for(Wish.ORDINARY, task)]
+        elif note.what is Happening.EXTENDED:
+            counts.extensions += 1
+        elif note.what is Happening.CONFIRMED:
+            counts.holds_confirmed += 1
+        elif note.what is Happening.REQUEUED:  # No stop is ordered for what went with its node.
+            self._agents.stop(note.request_id, self._engine.plan.down, note.at)
         return []
 
     def _obey(self, decisions: Decisions, now: Instant) -> list[Event]:

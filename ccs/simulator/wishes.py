@@ -10,10 +10,8 @@ from ccs.model.limits import MAX_COUNT, MAX_DURATION
 from ccs.model.machine import Island
 from ccs.model.terms import Dimension, Range, Terms
 from ccs.model.time import Seconds
-from ccs.simulator.machine import Demands
+from ccs.simulator.machine import MOST_KINDS, Demands
 from ccs.simulator.scenario import Arrival, Scenario, Wish
-
-_MOST_KINDS: Final = 10_000
 
 
 class Wishes:
@@ -21,8 +19,7 @@ class Wishes:
         self._scenario = scenario
         self._island = island
         self._demands = Demands(island)
-        self._plain = lru_cache(_MOST_KINDS)(partial(Terms, requeue=MAX_COUNT))
-        """Users repeat themselves, and terms take long to check."""
+        self._plain = lru_cache(MOST_KINDS)(partial(Terms, requeue=MAX_COUNT))
 
     def terms(self, arrival: Arrival, done: Seconds = 0) -> Terms:
         """`done` is what the job has behind it, in checkpoints."""
