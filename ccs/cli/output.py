@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, is_dataclass
@@ -31,7 +30,9 @@ def printable(text: str) -> str:
     """Spell out control characters, so that a job's name cannot steer a terminal."""
     if text.isprintable():
         return text
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    # Python holds a byte that is not UTF-8 as a code from U+DC80 on.
+    spelt = (char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return "".join(each.replace("\\udc", "\\x") for each in spelt)
 
 
 def say(*pieces: str) -> None:
@@ -67,6 +68,8 @@ def table(
         cells.insert(0, [Styled(head, dim=True) for head in heads])
     widths = {index: max(width_of(row[index]) for row in cells) for index in used}
     if sys.stdout.isatty():
+        import shutil  # Slow to load.
+
         _fit(widths, shutil.get_terminal_size().columns - len(indent), map(heads.index, spare))
     for row in cells:
         pieces = [indent]

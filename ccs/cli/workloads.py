@@ -10,6 +10,7 @@ import click
 import ccs
 from ccs.cli.output import notice, say
 from ccs.client.wording import as_document
+from ccs.model.limits import MAX_COUNT
 from ccs.model.machine import Island, Node, Partition
 from ccs.simulator.logs import history, swf
 from ccs.simulator.logs.reading import read_log, usable
@@ -29,7 +30,10 @@ def log_options(command: Command) -> Command:
         click.option("--seed", type=int, default=0, metavar="N", help="For all that is random."),
         click.option("--skip-broken", is_flag=True, help="Go on after a broken line."),
         click.option(
-            "--limit", type=click.IntRange(1), metavar="N", help="Only the first N usable jobs."
+            "--limit",
+            type=click.IntRange(1, MAX_COUNT),
+            metavar="N",
+            help="Only the first N usable jobs.",
         ),
     ):
         command = option(command)

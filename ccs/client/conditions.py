@@ -35,7 +35,7 @@ def conditions(record: Record) -> dict[str, str]:
         "licences": _licences(record),
         "account": record.account or "",
         "priority": str(record.priority or ""),
-        "notices": listing(record.notify) + (f", to {record.mail}" if record.mail else ""),
+        "notices": ", to ".join(filter(None, [listing(record.notify), record.mail])),
     }
     return {label: text for label, text in lines.items() if text}
 

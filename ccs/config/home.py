@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import stat
 import time
+import zlib
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -92,7 +92,8 @@ class Home:
         """
         if self.is_system:
             return make_private(make_public(_SYSTEM_RUNTIME) / "daemons")
-        digest = hashlib.sha256(os.fsencode(self.path)).hexdigest()[:16]
+        path = os.fsencode(self.path)
+        digest = f"{zlib.crc32(path):08x}{zlib.crc32(path[::-1]):08x}"  # hashlib is slow to load.
         return make_private(make_private(Path(f"/tmp/ccs-{os.geteuid()}")) / digest)
 
     @property

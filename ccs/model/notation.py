@@ -1,10 +1,8 @@
 """Durations, sizes and counts as people write them."""
 
-import math
 import re
 from collections.abc import Iterable
 from datetime import datetime
-from fractions import Fraction
 
 from ccs.model.errors import InvalidInput
 from ccs.model.time import DAY, HOUR, MINUTE, Seconds
@@ -45,7 +43,13 @@ def parse_duration(text: str) -> Seconds:
         raise InvalidInput(
             f"{quoted(text)} is not a duration. Write 45s, 90m, 1h30m, 2d or 1:30:00."
         )
-    return math.ceil(sum(Fraction(number) * _UNITS[unit] for number, unit in parts))
+    return -(-sum(_billionths(number) * _UNITS[unit] for number, unit in parts) // 10**9)
+
+
+def _billionths(number: str) -> int:
+    """A float would round, and `fractions` is slow to load."""
+    whole, _, part = number.partition(".")
+    return int(whole + part.ljust(9, "0"))
 
 
 def format_duration(seconds: Seconds) -> str:
@@ -62,7 +66,7 @@ def parse_size(text: str) -> int:
     """Read `512M`, `8G`, `8GB` or `8GiB` into MiB. Every spelling means powers of 1024."""
     plain = text.strip().lower()
     if size := _SIZE.fullmatch(plain):
-        return math.ceil(Fraction(size[1]) * Fraction(1024) ** (_SIZE_UNITS.index(size[2]) - 1))
+        return -(-_billionths(size[1]) * 1024 ** _SIZE_UNITS.index(size[2]) // (1024 * 10**9))
     if re.fullmatch(_NUMBER, plain, re.ASCII):
         raise InvalidInput(f"The size {quoted(text)} needs a unit: write {plain}M or {plain}G.")
     raise InvalidInput(f"{quoted(text)} is not a size. Write 512M, 8G or 1.5T.")

@@ -58,7 +58,7 @@ def test_a_named_island_that_is_away_is_an_error_at_once_and_never_a_personal_on
         ('default = "lab"\n[islands]\nlab = "head"', "Write HOST:PORT"),
         ('server = "unix:/a"', "has the key 'server'"),
         ("[islands.lab]", "needs its addresses"),
-        ("default = lab", "cannot be read.*line 1"),
+        ("default = lab", "is not TOML.*line 1"),
     ],
 )
 def test_a_mistake_in_the_client_config_is_named(config, text, cause):

@@ -37,7 +37,7 @@ CLIENT = 'default = "a"\n[islands.a]\naddresses = ["h:1"]\nca = "ca.pem"\n[islan
 CAMPAIGN = """\
 name = "x"
 out = ["results"]
-pilots = {max = 2, time = "1h", partition = "a", exclude = "n[1-2]", logs = "logs"}
+pilots = {max = 2, time = "1h", partition = "a", exclude = "n[1-2]"}
 launchers = {slurm = {cpus = 2}}
 [[steps]]
 name = "a"

@@ -13,7 +13,8 @@ def check_contract(cluster, name, node, while_running=lambda id: None):
     def call(script, **request):
         path = launchers.find(name).file(script)
         text = json.dumps({"options": {"cpus": "2"}, **request})
-        return json.loads(cluster.run(path, input=text, env={"CCS_PYTHON": sys.executable}).stdout)
+        env = {"CCS_PYTHON": sys.executable, "SQUEUE_NAMES": "other", "SCANCEL_NAME": "other"}
+        return json.loads(cluster.run(path, input=text, env=env).stdout)
 
     def state(id):
         return call("status", ids=[id])["jobs"].get(id, {"state": "ended"})["state"]

@@ -75,7 +75,7 @@ def draw_up(description: Mapping[str, Any], directory: Path, *more: str) -> Blue
             for options in settings
         ]
         or [pb.LauncherChoice()],
-        pilots=_pilots(table.pilots, chdir, directory / (table.pilots.logs or workspace)),
+        pilots=_pilots(table.pilots, chdir, _logs(table.pilots.logs, directory) or workspace),
         force=table.force,
         web=table.web.rstrip("/"),
         mail={True: "", False: None}[table.mail] if isinstance(table.mail, bool) else table.mail,
@@ -118,6 +118,17 @@ def _workspace() -> Path:
                 _prune(directory)
                 return directory
     return Path(tempfile.mkdtemp(prefix=".ccs-", dir=".")).absolute()
+
+
+def _logs(name: str | None, directory: Path) -> Path | None:
+    if not name:
+        return None
+    logs = directory / os.path.expanduser(name)
+    try:
+        logs.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InvalidInput(f"pilots.logs: {logs} cannot be made: {error.strerror}.") from None
+    return logs
 
 
 def _prune(workspace: Path) -> None:

@@ -4,10 +4,12 @@ Python's `getopt` has neither optional values (before 3.14) nor several names fo
 """
 
 import re
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from ccs.model.errors import InvalidInput
+
+T = TypeVar("T")
 
 Given: TypeAlias = dict[str, str]
 """Values by the options' first long names. That of a flag is empty."""
@@ -110,6 +112,14 @@ def _next_value(option: _Option, rest: Iterator[str]) -> str:
     if value is None:
         raise InvalidInput(f"--{option.name} needs a value.")
     return value
+
+
+def read(given: Given, name: str, parse: Callable[[str], T]) -> T | None:
+    """An option's value. A mistake in it names the option."""
+    try:
+        return parse(given[name]) if name in given else None
+    except InvalidInput as error:
+        raise InvalidInput(f"--{name}: {error}") from None
 
 
 def items(text: str | None) -> list[str]:

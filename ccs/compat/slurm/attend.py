@@ -12,10 +12,9 @@ import ccs
 from ccs.client.results import Record
 from ccs.client.tasks import Exit, Task
 from ccs.client.terminal import raw_terminal, read_stdin
-from ccs.compat.slurm.arguments import Given
+from ccs.compat.slurm.arguments import Given, read
 from ccs.compat.slurm.console import notice
 from ccs.compat.slurm.notation import parse_duration
-from ccs.compat.slurm.shape import read
 from ccs.compat.slurm.streams import Streams
 from ccs.model.errors import CcsError
 from ccs.model.limits import MAX_DURATION

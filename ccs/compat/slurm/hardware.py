@@ -2,13 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from ccs.compat.slurm.arguments import items
 from ccs.compat.slurm.conf import Line, Setting
 from ccs.model.errors import InvalidInput
-from ccs.model.hosts import expand_hosts
+from ccs.model.hosts import expand_hosts, fold_hosts
 from ccs.model.limits import MAX_HOSTS
 
 Miss = Callable[[Setting, str], None]
@@ -80,6 +81,25 @@ def read_nodes(
         if len(nodes) > MAX_HOSTS:
             raise InvalidInput(f"{line.first.place}: An island has at most {MAX_HOSTS:,} nodes.")
     return nodes
+
+
+def node_tables(nodes: Iterable[tuple[str, str | None, Hardware]]) -> list[dict[str, Any]]:
+    """From names, partitions and hardware: one `[[nodes]]` table for all that are alike."""
+    groups: dict[tuple[str | None, Hardware], list[str]] = {}
+    for name, partition, hardware in nodes:
+        groups.setdefault((partition, hardware), []).append(name)
+    return [
+        {
+            "names": fold_hosts(names),
+            "partition": partition,
+            "cpus": hardware.cpus,
+            "memory": f"{hardware.memory_mib}M",
+            "gpus": [{"model": model, "count": count} for model, count in hardware.gpus],
+            "features": list(hardware.features),
+            "switch": hardware.switch,
+        }
+        for (partition, hardware), names in groups.items()
+    ]
 
 
 def _with_models(gpus: _Gpus, found: Counter[str | None] | None) -> _Gpus | None:

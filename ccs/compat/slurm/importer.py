@@ -3,7 +3,7 @@
 import os
 import re
 import tomllib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 from ccs.compat.slurm.arguments import items
 from ccs.compat.slurm.conf import Line, Setting, read_conf
 from ccs.compat.slurm.console import printable
-from ccs.compat.slurm.hardware import Hardware, hosts, read_nodes, with_defaults
+from ccs.compat.slurm.hardware import hosts, node_tables, read_nodes, with_defaults
 from ccs.compat.slurm.notation import parse_duration
 from ccs.config.file import island_of
 from ccs.config.toml import as_toml
@@ -31,6 +31,7 @@ _PLUMBING = re.compile(
 )
 _IDLE_VALUES = ("no", "none", "0", "off", "all", "unlimited", "infinite", "up", "")
 _YES = ("yes", "true", "up", "1")
+_ONE_HOME = "in ccs, a partition that overlaps lies wholly within one other"
 _ADVICE = {
     r"(allowgroups|deny.*|rootonly)": "all may use it, unless you give it `users` or `accounts`",
     r"prolog|epilog": "[scripts] takes one, which gets CCS_ variables, not SLURM_",
@@ -219,28 +220,6 @@ class _Import:
                     advice = (text for keys, text in _ADVICE.items() if re.fullmatch(keys, key))
                     self._miss(setting, next(advice, "ccs has nothing like it"))
         return sorted(needless.values())
-
-
-_ONE_HOME = "in ccs, a partition that overlaps lies wholly within one other"
-
-
-def node_tables(nodes: Iterable[tuple[str, str | None, Hardware]]) -> list[dict[str, Any]]:
-    """From names, partitions and hardware: one `[[nodes]]` table for all that are alike."""
-    groups: dict[tuple[str | None, Hardware], list[str]] = {}
-    for name, partition, hardware in nodes:
-        groups.setdefault((partition, hardware), []).append(name)
-    return [
-        {
-            "names": fold_hosts(names),
-            "partition": partition,
-            "cpus": hardware.cpus,
-            "memory": f"{hardware.memory_mib}M",
-            "gpus": [{"model": model, "count": count} for model, count in hardware.gpus],
-            "features": list(hardware.features),
-            "switch": hardware.switch,
-        }
-        for (partition, hardware), names in groups.items()
-    ]
 
 
 def _is_off(setting: Setting) -> bool:

@@ -18,8 +18,7 @@ from pathlib import Path
 import ccs
 from ccs.client import cluster, shutdown
 from ccs.compat.slurm import commands
-from ccs.compat.slurm.hardware import Hardware
-from ccs.compat.slurm.importer import node_tables
+from ccs.compat.slurm.hardware import Hardware, node_tables
 from ccs.config.home import Home
 from ccs.config.toml import as_toml
 from ccs.model.errors import CcsError, InvalidInput, Refused

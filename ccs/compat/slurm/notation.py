@@ -1,15 +1,14 @@
 """Durations, times, sizes and lists as Slurm reads and prints them."""
 
 import itertools
-import math
 import os
 import re
 from collections.abc import Iterable
 from datetime import UTC, datetime, time, timedelta
-from fractions import Fraction
 
 from ccs.client.times import parse_time
 from ccs.model.errors import InvalidInput
+from ccs.model.notation import parse_size as parse_size_with_unit
 from ccs.model.notation import quoted, within_calendar
 from ccs.model.time import DAY, HOUR, MINUTE, Seconds
 
@@ -44,8 +43,7 @@ def parse_duration(text: str) -> Seconds | None:
 def parse_size(text: str) -> int:
     """Into MiB, which is also what a bare number counts."""
     if match := _SIZE.fullmatch(text.strip().lower()):
-        power = _SIZE_UNITS.index((match[2] or "m").upper()) - 1
-        return math.ceil(Fraction(match[1]) * Fraction(1024) ** power)
+        return parse_size_with_unit(match[1] + (match[2] or "m"))
     raise InvalidInput(f"{quoted(text)} is not a size. Write 4000, 500M or 4G.")
 
 

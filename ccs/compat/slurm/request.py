@@ -10,10 +10,10 @@ from typing import Any
 import ccs
 from ccs.client.notation import parse_array, parse_count, parse_id, parse_signal
 from ccs.compat.slurm import commands, enter
-from ccs.compat.slurm.arguments import Given, items
+from ccs.compat.slurm.arguments import Given, items, read
 from ccs.compat.slurm.notation import parse_duration, parse_instant, parse_size
 from ccs.compat.slurm.options import vet
-from ccs.compat.slurm.shape import read, shape
+from ccs.compat.slurm.shape import shape
 from ccs.config.owner import own_name
 from ccs.model.errors import InvalidInput
 from ccs.model.notation import quoted

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 
 import ccs
-from ccs.compat.slurm.arguments import Given, Grammar, items
+from ccs.compat.slurm.arguments import Given, Grammar, items, read
 from ccs.compat.slurm.console import printable
 from ccs.compat.slurm.island import connect
 from ccs.compat.slurm.jobs import Job
@@ -18,7 +18,6 @@ from ccs.compat.slurm.notation import (
     parse_instant,
 )
 from ccs.compat.slurm.selection import chosen, find, folded, only_user
-from ccs.compat.slurm.shape import read
 from ccs.model.errors import InvalidInput
 
 _GRAMMAR = Grammar(

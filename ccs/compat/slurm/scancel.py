@@ -4,12 +4,11 @@ import signal
 from collections.abc import Sequence
 
 from ccs.client.notation import parse_signal
-from ccs.compat.slurm.arguments import Given, Grammar
+from ccs.compat.slurm.arguments import Given, Grammar, read
 from ccs.compat.slurm.console import notice
 from ccs.compat.slurm.island import connect
 from ccs.compat.slurm.options import from_environment
 from ccs.compat.slurm.selection import chosen, find, only_user
-from ccs.compat.slurm.shape import read
 from ccs.model.errors import CcsError, InvalidInput, NotFound, Refused
 
 _FILTERS = """A,account= n,name|jobname= p,partition= q,qos= R,reservation= t,states|state=

@@ -1,6 +1,7 @@
 """`scontrol`: what clients and job scripts use, and an operator's commonest changes."""
 
 import os
+import re
 import signal
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -164,6 +165,7 @@ def _each(
 def _update(given: Given, words: list[str]) -> int:
     if words and "=" not in words[0]:  # As in `update job 7 ...`.
         words = ["=".join(words[:2]), *words[2:]]
+    words = [re.sub(r"^(\w+)([-+])=", r"\1=\2", word) for word in words]  # TimeLimit+=30
     pairs = {key.lower(): value for key, _, value in (word.partition("=") for word in words)}
     job, nodes = pairs.pop("jobid", pairs.pop("job", None)), pairs.pop("nodename", None)
     with connect(given) as client:

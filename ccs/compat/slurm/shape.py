@@ -1,29 +1,18 @@
 """The resources that Slurm's options ask for, as keywords of the SDK."""
 
 import re
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
-from ccs.compat.slurm.arguments import Given, items
+from ccs.compat.slurm.arguments import Given, items, read
 from ccs.compat.slurm.notation import parse_number, parse_size
 from ccs.config.text import read_text
 from ccs.model.errors import InvalidInput
 from ccs.model.hosts import expand_hosts
 from ccs.model.notation import quoted
 
-T = TypeVar("T")
-
 _MAX_HOSTFILE_MIB = 16
 _GPUS = re.compile(r"(?:([^:,]+):)?(\d{1,9})", re.ASCII)
 _GRES = re.compile(r"(?:gres[:/])?gpu(?::(?!\d+$)([^:,]+))?(?::(\d{1,9}))?", re.ASCII)
-
-
-def read(given: Given, name: str, parse: Callable[[str], T]) -> T | None:
-    """An option's value. A mistake in it names the option."""
-    try:
-        return parse(given[name]) if name in given else None
-    except InvalidInput as error:
-        raise InvalidInput(f"--{name}: {error}") from None
 
 
 def node_range(text: str) -> tuple[int, int]:

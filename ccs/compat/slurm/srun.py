@@ -11,7 +11,7 @@ from ccs.client.results import Record
 from ccs.client.tasks import Task
 from ccs.compat.slurm import mpi
 from ccs.compat.slurm.allocation import Allocation
-from ccs.compat.slurm.arguments import Given
+from ccs.compat.slurm.arguments import Given, read
 from ccs.compat.slurm.attend import attend
 from ccs.compat.slurm.console import notice
 from ccs.compat.slurm.enter import Seat, allocation_variables
@@ -27,7 +27,7 @@ from ccs.compat.slurm.options import (
     vet,
 )
 from ccs.compat.slurm.request import exported
-from ccs.compat.slurm.shape import gpus_asked, named_hosts, node_range, read
+from ccs.compat.slurm.shape import gpus_asked, named_hosts, node_range
 from ccs.compat.slurm.steps import Room, Step, ranked
 from ccs.model.errors import InvalidInput, Refused
 from ccs.model.hosts import fold_hosts, fold_in_order

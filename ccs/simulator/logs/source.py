@@ -7,7 +7,7 @@ import io
 import sys
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import IO, Any
 
@@ -64,7 +64,8 @@ class Source:
                     if line := line.strip("\n\x1a\ufeff"):
                         yield number, line
             finally:
-                text.detach()  # Or it would close the file before the digest is complete.
+                with suppress(ValueError):  # After a refusal, the file may be closed already.
+                    text.detach()  # Or it would close the file before the digest is complete.
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise InvalidInput(
                 f"{self.path} is cut short or damaged after line {number}. Fetch it again."
