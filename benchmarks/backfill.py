@@ -3,7 +3,8 @@
 import re
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from typing import TypeAlias
 
 import grpc
 
@@ -16,6 +17,8 @@ from ccs.rpc.v1.island_pb2_grpc import IslandServiceStub
 from ccs.rpc.v1.request_pb2 import STATE_PLANNED
 from tests.harness import wait_for
 
+_Starts: TypeAlias = Mapping[int, object]
+
 _FINISHES = 7
 _RAISED_LIMITS = (
     "bf_interval=1,bf_max_job_test=1000000,bf_window=43200,bf_max_time=160,bf_continue,"
@@ -27,11 +30,16 @@ def early_finish(scale: float) -> Iterator[Figure]:
     nodes = sites.scaled(1024, scale, step=128)
     running, waiting = sites.running_jobs(nodes), sites.mixed_jobs(sites.scaled(2000, scale))
     what = f"{len(waiting):,} jobs on {nodes:,} busy nodes: early finish to all new starts seen"
-    by_api, by_sdk = _ccs(nodes, running, waiting)
+    lengths = _ccs(nodes, running, waiting)
     absent = sites.without_slurm()
     theirs, planned = (0, 0) if absent else _slurm(nodes, running, waiting)
     peer = absent or f"Slurm: {seconds(theirs)}, for {planned:,} of them"
-    for title, ours in ((what, by_api), ("The same, as the SDK's records", by_sdk)):
+    titles = (
+        f"{what}, by the SDK's `starts`",
+        "The same, as whole records of the API",
+        "The same, as whole records of the SDK",
+    )
+    for title, ours in zip(titles, lengths, strict=True):
         compared = () if absent else (times(theirs / ours), 1000 * ours / theirs)
         yield Figure(title, "1,000 times faster than Slurm", seconds(ours), peer, *compared)
 
@@ -48,7 +56,8 @@ def _ccs(nodes: int, running: list[Job], waiting: list[Job]) -> list[float]:
         ]
         endings = jobs[: len(running)]
 
-        def by_api() -> dict[int, float]:
+        def by_api() -> _Starts:
+            client.starts(user="nobody")  # It is answered only from a complete plan.
             query, starts = ListRecordsRequest(states=[STATE_PLANNED]), {}
             while True:
                 page = stub.ListRecords(query)
@@ -57,21 +66,24 @@ def _ccs(nodes: int, running: list[Job], waiting: list[Job]) -> list[float]:
                 if not query.page_token:
                     return starts
 
-        def by_sdk() -> dict[int, float]:
-            return {job.id: job.start.timestamp() for job in client.list(states=[State.PLANNED])}
+        def by_sdk() -> _Starts:
+            client.starts(user="nobody")
+            return {job.id: job.start for job in client.list(states=[State.PLANNED])}
 
-        def finish_early(starts: Callable[[], dict[int, float]]) -> float:
+        def finish_early(starts: Callable[[], _Starts]) -> float:
             time.sleep(0.5)
             before, began = starts(), time.perf_counter()
-            ended = client.wait(client.cancel(endings.pop()))
-            client.why(ended)  # Any such question is answered only from a complete plan.
+            client.wait(client.cancel(endings.pop()))
             after, length = starts(), time.perf_counter() - began
             assert all(after.values()), "a job has no start"
-            assert after != before, "the finish has moved nothing"
+            assert after.keys() == by_sdk().keys(), "a job is missing"
+            assert any(start != before[id] for id, start in after.items()), "nothing has moved"
             return length
 
-        finishes = range(min(_FINISHES, len(running) // 2))
-        return [statistics.median(finish_early(way) for _ in finishes) for way in (by_api, by_sdk)]
+        ways = client.starts, by_api, by_sdk
+        turns = range(min(_FINISHES, len(running) // len(ways)))
+        lengths = [[finish_early(way) for way in ways] for _ in turns]
+        return [statistics.median(column) for column in zip(*lengths, strict=True)]
 
 
 def _slurm(nodes: int, running: list[Job], waiting: list[Job]) -> tuple[float, int]:

@@ -15,7 +15,19 @@ if TYPE_CHECKING:
     from ccs.client.access import Account, AuditEntry, Budget, Identity, Token
     from ccs.client.accounting import Total, Usage
     from ccs.client.aio import AsyncClient, AsyncIslands
-    from ccs.client.campaigns.results import Campaign, CampaignState, Task, TaskState
+    from ccs.client.calls.batches import Submission
+    from ccs.client.campaigns.results import (
+        Campaign,
+        CampaignState,
+        FailureGroup,
+        File,
+        Pilot,
+        Step,
+        Tally,
+        Task,
+        TaskState,
+        Try,
+    )
     from ccs.client.client import Client
     from ccs.client.executor import Executor, JobFuture
     from ccs.client.groups import Group, GroupState, Part, Placed
@@ -42,8 +54,10 @@ if TYPE_CHECKING:
         Story,
     )
     from ccs.model.errors import CcsError, InvalidInput, NotFound, Unreachable
+    from ccs.model.gpu import Gpu
     from ccs.model.states import State
     from ccs.model.terms import Kind
+    from ccs.planner.policies import Policy, Waiting
 
     __version__: str
 
@@ -64,7 +78,10 @@ __all__ = [
     "Event",
     "Executor",
     "Explanation",
+    "FailureGroup",
+    "File",
     "Firmness",
+    "Gpu",
     "Group",
     "GroupState",
     "Identity",
@@ -80,20 +97,27 @@ __all__ = [
     "Offer",
     "Part",
     "Partition",
+    "Pilot",
     "Placed",
     "Plan",
+    "Policy",
     "Range",
     "Receipt",
     "Record",
     "Refused",
     "State",
+    "Step",
     "Story",
+    "Submission",
+    "Tally",
     "Task",
     "TaskState",
     "Token",
     "Total",
+    "Try",
     "Unreachable",
     "Usage",
+    "Waiting",
     "__version__",
 ]
 
@@ -101,12 +125,17 @@ _SOURCES = {  # Of the names that are not in client.results.
     "client.access": ("Account", "AuditEntry", "Budget", "Identity", "Token"),
     "client.accounting": ("Total", "Usage"),
     "client.aio": ("AsyncClient", "AsyncIslands"),
-    "client.campaigns.results": ("Campaign", "CampaignState", "Task", "TaskState"),
+    "client.calls.batches": ("Submission",),
+    "client.campaigns.results": (
+        *("Campaign", "CampaignState", "FailureGroup", "File", "Pilot"),
+        *("Step", "Tally", "Task", "TaskState", "Try"),
+    ),
     "client.client": ("Client",),
     "client.executor": ("Executor", "JobFuture"),
     "client.groups": ("Group", "GroupState", "Part", "Placed"),
     "client.islands": ("Islands",),
     "model.errors": ("CcsError", "InvalidInput", "NotFound", "Unreachable"),
+    "planner.policies": ("Policy", "Waiting"),
 }
 
 if not TYPE_CHECKING:  # Or a type checker would accept any name.

@@ -18,6 +18,7 @@ import click
 from ccs.cli.choice import Counteroffer, pick
 from ccs.cli.groups import LazyGroup
 from ccs.cli.output import notice, print_json
+from ccs.client.deferring import import_grpc
 from ccs.model.errors import CcsError, InvalidInput, Refused, Unreachable
 
 # The summaries are here so that `ccs --help` imports no command.
@@ -77,6 +78,11 @@ _SECTIONS = {
     },
 }
 _GROUPS = ("admin", "campaign", "coallocate", "session", "token")
+_QUICK = {
+    *("run", "submit", "reserve", "offers", "exec", "rsh", "confirm"),
+    *_SECTIONS["Look"].keys() - {"web"},
+    *_SECTIONS["Change"],
+}
 _EXIT_STATUS = {InvalidInput: 2, click.UsageError: 2, Refused: 3, Unreachable: 4}
 _RUN_FAILED = 125  # The lower statuses of these belong to the job.
 
@@ -89,6 +95,8 @@ _RUN_FAILED = 125  # The lower statuses of these belong to the job.
 @click.version_option(package_name="ccs-planner", message="ccs %(version)s")
 def _ccs() -> None:
     """ccs plans work on a cluster, and tells you when it starts.
+
+    An island is one installation of ccs: a machine, or a cluster.
 
     \b
     Examples:
@@ -105,9 +113,16 @@ def main() -> NoReturn:
     # Most of a call is importing, which makes no garbage. Looking for some, meanwhile and once
     # more at exit, would cost a fifth of the time.
     gc.set_threshold(100_000)
+    if _is_quick(sys.argv[1:]):
+        import_grpc()
     status = _status_of(sys.argv[1:])
     gc.freeze()
     raise SystemExit(status)
+
+
+def _is_quick(words: list[str]) -> bool:
+    """Whether it just calls the island, so that starting up is most of its time."""
+    return bool(words) and words[0] in _QUICK and {"-h", "--help"}.isdisjoint(words[1:2])
 
 
 def _command_first(words: list[str]) -> list[str]:

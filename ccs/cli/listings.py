@@ -21,6 +21,11 @@ from ccs.model.states import State
 from ccs.model.terms import Kind
 
 _NODES_LISTED_SINGLY = 32
+_NODE_COLOURS = {
+    "down": "red",
+    **dict.fromkeys(("draining", "drained"), "yellow"),
+    **dict.fromkeys(("busy", "full"), "green"),
+}
 _INCOMPLETE = 4  # The exit status for an island that is unreachable.
 
 
@@ -213,17 +218,11 @@ def nodes_in(client: "ccs.Client", partition: str | None) -> list[Node]:
 
 
 def _node_state(node: Node) -> Styled:
-    if node.silent:
-        return Styled("down", fg="red")
-    if not node.up:
-        return Styled("draining" if node.request_ids else "drained", fg="yellow")
-    if not node.cpus_used:
-        return Styled("idle")
-    return Styled("full" if node.cpus_used >= node.cpus else "in use", fg="green")
+    return Styled(node.state, fg=_NODE_COLOURS.get(node.state))
 
 
 def _node_document(node: Node) -> dict[str, object]:
-    return asdict(node) | {"state": _node_state(node), "gpus": [gpu._asdict() for gpu in node.gpus]}
+    return asdict(node) | {"state": node.state, "gpus": [gpu._asdict() for gpu in node.gpus]}
 
 
 def _node_row(group: list[Node], labels: Mapping[int, str]) -> tuple[str, ...]:

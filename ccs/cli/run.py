@@ -32,8 +32,6 @@ from ccs.model.states import State
 
 _TIMED_OUT, _NEVER_RAN = 124, 125
 _TERMINATED = 128 + Signals.SIGTERM
-_CANCELLED = "its owner stopped it"
-"""Tells a cancel from the other causes of a "stopping" event, after which a job may run again."""
 _CTRL_C = b"\x03"
 
 
@@ -193,18 +191,16 @@ class _Attendant:
         self._news.put(job)
 
     def _listen(self, job: Record) -> None:
-        extends_by_itself, warned = job.open_ended or job.extend, False
+        warned = False
         with contextlib.suppress(CcsError):  # `_watch` reports an island that is gone.
             for event in self._client.events(job, after=0):
                 if event.what in ("warned", "shortened"):
                     self._news.put(event)
                     warned = True
-                elif event.what == "extended" and (warned or not extends_by_itself):
+                elif event.what == "extended" and (warned or event.cause == "asked"):
                     self._news.put(event)
                     warned = False
-                elif event.what == "requeued" or (
-                    event.what == "stopping" and _CANCELLED in event.text
-                ):
+                elif event.what == "requeued" or event.cause == "cancel":
                     self._news.put(event)
 
     def _outlive_island(self, job: Record) -> None:

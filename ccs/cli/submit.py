@@ -41,7 +41,7 @@ def submit(words: tuple[str, ...], island: str | None, as_json: bool, **values: 
     \b
     Examples:
       ccs submit --time 2h --gpus 1 train.sh
-      ccs submit train.sh -- --rate 0.01        arguments for the script
+      ccs submit train.sh -- --rate 0.01               arguments for the script
       ccs submit --nodes 2-max --work 16h solve.sh     as wide as ends soonest
       ccs submit --island east,west train.sh           where it starts soonest; or --island all
       ccs submit -t 10m --after 7 -- python report.py

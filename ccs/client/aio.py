@@ -10,9 +10,9 @@ import grpc
 
 from ccs.client.calls.island import IslandCalls
 from ccs.client.coallocation import Coallocator
-from ccs.client.command import StrPath
 from ccs.client.connection import Connection
-from ccs.client.locate import locate
+from ccs.client.locate import Location
+from ccs.client.opening import Opening
 from ccs.model.errors import CcsError
 
 _T = TypeVar("_T")
@@ -44,23 +44,11 @@ class _AsyncConnection(Connection):
         return cast(AsyncIterator[Any], responses)
 
 
-class AsyncClient(IslandCalls):
+class AsyncClient(Opening, IslandCalls):
     """`Client` for the tasks of one event loop, with the same arguments, methods and errors."""
 
-    def __init__(
-        self,
-        island: str | None = None,
-        *,
-        server: str | None = None,
-        home: StrPath | None = None,
-        token: str | None = None,
-        ca: StrPath | None = None,
-        user: str | None = None,
-        timeout: float = 30,
-        patient: bool = False,
-    ) -> None:
-        location = locate(island, server, home, token=token, ca=ca, user=user)
-        super().__init__(_AsyncConnection(location, timeout, patient=patient))
+    def _open(self, location: Location, timeout: float, patient: bool) -> None:
+        IslandCalls.__init__(self, _AsyncConnection(location, timeout, patient=patient))
 
     async def __aenter__(self) -> Self:
         return self

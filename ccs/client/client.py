@@ -11,8 +11,8 @@ from ccs.client.blocking import (
     blocking_stream,
 )
 from ccs.client.calls.island import IslandCalls
-from ccs.client.command import StrPath
-from ccs.client.locate import locate
+from ccs.client.locate import Location
+from ccs.client.opening import Opening
 
 if TYPE_CHECKING:
     from ccs.client.access import Access
@@ -20,32 +20,12 @@ if TYPE_CHECKING:
     from ccs.client.tasks import Tasks
 
 
-class Client(Blocking[IslandCalls]):
-    """A blocking client of one island, which threads may share.
+class Client(Opening, Blocking[IslandCalls]):
+    """A blocking client of one island, which threads may share."""
 
-    The island is the one named by `island`, `server` or `home`, or else found as the command line
-    finds it. One that is restarting is waited for, up to `timeout` seconds. One that is not
-    running raises `Unreachable` at once, unless the client is `patient`.
-
-    `token` and `ca` are for an island on the network. With a delegating token, `user` is whom to
-    act for.
-    """
-
-    def __init__(
-        self,
-        island: str | None = None,
-        *,
-        server: str | None = None,
-        home: StrPath | None = None,
-        token: str | None = None,
-        ca: StrPath | None = None,
-        user: str | None = None,
-        timeout: float = 30,
-        patient: bool = False,
-    ) -> None:
-        location = locate(island, server, home, token=token, ca=ca, user=user)
+    def _open(self, location: Location, timeout: float, patient: bool) -> None:
         self._connection = BlockingConnection(location, timeout, patient=patient)
-        super().__init__(IslandCalls(self._connection))
+        self._calls = IslandCalls(self._connection)
 
     def __copy__(self) -> Self:
         """A client of the same island that is closed apart from this one."""
@@ -88,6 +68,7 @@ class Client(Blocking[IslandCalls]):
     story = blocking(IslandCalls.story)
     history = blocking(IslandCalls.history)
     list = blocking(IslandCalls.list)
+    starts = blocking(IslandCalls.starts)
     why = blocking(IslandCalls.why)
     plan = blocking(IslandCalls.plan)
     nodes = blocking(IslandCalls.nodes)

@@ -162,6 +162,10 @@ def withdrawn(outcome: api.WithdrawOutcome) -> results.Record | CcsError:
     return record(outcome.record)
 
 
+def starts(message: api.ListStartsResponse) -> dict[int, datetime]:
+    return dict(zip(message.ids[:], map(_time, message.starts[:]), strict=True))
+
+
 def story(message: api.GetRecordResponse) -> results.Story:
     return results.Story(
         record=record(message.record),

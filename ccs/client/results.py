@@ -1,18 +1,19 @@
 """What the SDK returns. Every datetime is aware, and memory is counted in MiB."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import datetime, timedelta
 from enum import StrEnum
 from pathlib import Path
 
+from ccs.client.frozen import frozen
 from ccs.model import errors
 from ccs.model.gpu import Gpu
 from ccs.model.states import State
 from ccs.model.terms import Kind
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Range:
     """The widths from which the planner chooses. Without `most`, up to as many as there are."""
 
@@ -28,7 +29,7 @@ class Range:
         return f"{self.least}-{self.most or 'max'}{step}"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Agreement:
     """How a request with a deadline has ended."""
 
@@ -36,7 +37,7 @@ class Agreement:
     cause: str | None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Record:
     """A request as it stood when it was read. For the id of an array, a summary of its elements."""
 
@@ -143,7 +144,7 @@ class Record:
         return label(self.id, self.array_id, self.array_index)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Receipt(Record):
     """The record of a request that was just submitted."""
 
@@ -154,7 +155,7 @@ class Receipt(Record):
     """How it could start sooner."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Event:
     sequence: int
     request_id: int
@@ -170,7 +171,7 @@ class Event:
     "automatic"."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Story:
     record: Record
     history: tuple[Event, ...]
@@ -181,7 +182,7 @@ class Story:
     """None if the island keeps the output, and for an array."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Explanation:
     record: Record
     text: str
@@ -193,7 +194,7 @@ class Explanation:
     moved_by: tuple[int, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Offer:
     """Something that the island would accept. `tasks` is set if the request counted in tasks."""
 
@@ -207,7 +208,7 @@ class Offer:
     """If set, every start from `start` to this one can be had."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Loss:
     """What a forced maintenance window would do to a request."""
 
@@ -247,7 +248,7 @@ class Firmness(StrEnum):
     MAINTENANCE = "maintenance"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class BarPart:
     """What a bar takes on each of some nodes."""
 
@@ -257,7 +258,7 @@ class BarPart:
     gpus: int
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Bar:
     """One slot. Whole nodes are picked at the start; until then these are one possible choice."""
 
@@ -281,7 +282,7 @@ class Bar:
         return label(self.id, self.array_id, self.array_index)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Plan:
     now: datetime
     bars: tuple[Bar, ...]
@@ -294,7 +295,7 @@ class Plan:
     """Set if there were too many bars: only those that start before this are all there."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Node:
     name: str
     partition: str
@@ -322,8 +323,19 @@ class Node:
     address: str | None = None
     """Where other hosts reach it."""
 
+    @property
+    def state(self) -> str:
+        """One of "down", "draining", "drained", "idle", "busy" and "full"."""
+        if self.silent:
+            return "down"
+        if not self.up:
+            return "draining" if self.request_ids else "drained"
+        if not self.cpus_used:
+            return "idle"
+        return "full" if self.cpus_used >= self.cpus else "busy"
 
-@dataclass(frozen=True, slots=True)
+
+@frozen
 class Partition:
     name: str
     sharing: str
@@ -335,7 +347,7 @@ class Partition:
     priority: int
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Island:
     name: str
     version: str

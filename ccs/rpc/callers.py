@@ -1,5 +1,7 @@
 """The metadata that says who is calling."""
 
+from __future__ import annotations
+
 import json
 from dataclasses import asdict
 from typing import Any, Final, TypeAlias

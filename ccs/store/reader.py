@@ -23,6 +23,7 @@ from ccs.store.tables import attempts, counters, events, nodes, requests, submis
 
 UNFINISHED = [state for state in State if not state.is_final]
 _ALL = 2**31 - 1
+_MOST_VALUES = 900  # In one statement of an older SQLite.
 _UNSEEN = NodeState(down="its agent has not connected")
 
 # Built once: building a statement costs more than running it.
@@ -188,9 +189,10 @@ class Reader:
     def submitted_with(self, user: str, key: str) -> int | None:
         return next((row.id for row in self._rows(_BY_KEY, user=user, key=key)), None)
 
-    def known_keys(self, user: str, keys: Collection[str]) -> dict[str, int]:
-        """What each of these idempotency keys has made, if anything."""
-        return dict(self._rows(_BY_KEYS, user=user, keys=list(keys)))
+    def known_keys(self, user: str, keys: Sequence[str]) -> Iterator[tuple[str, int]]:
+        """Those of these idempotency keys that have made a request, each with its id."""
+        for first in range(0, len(keys), _MOST_VALUES):
+            yield from self._rows(_BY_KEYS, user=user, keys=keys[first : first + _MOST_VALUES])
 
     def history(self, id: int, limit: int) -> Sequence[Row]:
         return self._rows(_HISTORY, id=id, limit=limit)[::-1]

@@ -33,6 +33,7 @@ MAY = [
     ("ListOffers", ALL),
     ("GetRecord", ALL),
     ("ListRecords", ALL),
+    ("ListStarts", ALL),
     ("Explain", ALL),
     ("Cancel", OWNER_OR_STAFF),
     ("Hold", OWNER_OR_STAFF),

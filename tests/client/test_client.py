@@ -119,3 +119,16 @@ def test_many_submits_to_no_island_each_say_so(tmp_path):
     with ccs.Client(home=tmp_path) as client:
         outcomes = client.submit_many([{"command": ["true"], "priority": n} for n in range(2)])
     assert [type(it) for it in outcomes] == [ccs.Unreachable] * 2
+
+
+def test_starts_are_those_of_the_records_after_an_early_end(client):
+    first, second = (client.reserve(nodes=4, time="1h") for _ in range(2))
+    client.submit(["true"], nodes=4, time="10m", array=range(300))
+    client.submit(["true"], hold=True)
+    before = client.starts()
+    client.cancel(second)
+    after = client.starts()
+    assert after == {it.id: it.start for it in client.list(states=["planned"])}
+    assert {before[id] - start for id, start in after.items()} == {timedelta(hours=1)}
+    assert (len(after), client.starts(user=first.user), client.starts(user="x")) == (300, after, {})
+    client.withdraw(*client.list())

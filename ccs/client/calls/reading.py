@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Iterable, Mapping
+from datetime import datetime
 
 from ccs.client import decode, encode, results
 from ccs.client.calls.base import ISLAND, Calls
@@ -61,6 +62,11 @@ class Reading(Calls):
             query.page_token = page.next_page_token
             if not query.page_token or (newest is not None and len(records) >= newest):
                 return records[:newest]
+
+    async def starts(self, *, user: str | None = None) -> dict[int, datetime]:
+        """By id, for all that wait with a slot. Much quicker than `list`, and never behind."""
+        query = api.ListStartsRequest(user=text(user or ""))
+        return decode.starts(await self._call(ISLAND.ListStarts, query))
 
     async def why(self, request: Ref) -> Explanation:
         query = api.ExplainRequest(target=encode.target(request))

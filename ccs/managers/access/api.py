@@ -99,6 +99,11 @@ class Api:
             room -= len(row.terms) + len(row.placement or "")
         return response
 
+    async def ListStarts(
+        self, request: pb.ListStartsRequest, caller: Caller
+    ) -> pb.ListStartsResponse:
+        return (await self._call(caller, UserCall(list_starts=request))).starts
+
     async def Explain(self, request: pb.ExplainRequest, caller: Caller) -> pb.ExplainResponse:
         reply = await self._call(
             caller, UserCall(explain=pb.ExplainRequest(target=self._id(request.target)))

@@ -1,5 +1,7 @@
 """The access manager's calls as events or questions, and the engine's answers as replies."""
 
+from collections.abc import Iterable
+
 from ccs.engine import Engine
 from ccs.engine.events import (
     Alter,
@@ -79,6 +81,15 @@ def event_for(call: pb.UserCall, store: Reader) -> Event | None:
     return None
 
 
+def known_keys(calls: Iterable[pb.UserCall], store: Reader) -> dict[tuple[str, str], int]:
+    """What was made before with these submits' idempotency keys, by user and key."""
+    keys: dict[str, list[str]] = {}
+    for call in calls:
+        if key := call.submit.idempotency_key:
+            keys.setdefault(call.user, []).append(key)
+    return {(user, key): id for user in keys for key, id in store.known_keys(user, keys[user])}
+
+
 def submission(call: pb.UserCall, id: int) -> Submission:
     submit = call.submit
     return Submission(
@@ -94,6 +105,8 @@ def reply_to_question(call: pb.UserCall, engine: Engine, store: Reader) -> pb.Re
                 return _offers(call.user, call.offers, engine)
             case "rehearse":
                 return _losses(engine.rehearse(_submit(call, call.rehearse, store)))
+            case "list_starts":
+                return pb.Reply(starts=_starts(call.list_starts.user, engine))
             case "plan":
                 return pb.Reply(plan=plan_as_bars(engine.plan, engine.now, call.plan))
         return _explanation(call.explain.target.id, engine)
@@ -122,6 +135,12 @@ def _offers(user: str, asked: island_pb2.ListOffersRequest, engine: Engine) -> p
     if latest is None:
         return pb.Reply(offers=map(offer_to_proto, engine.offers(user, terms)))
     return pb.Reply(offers=map(offer_to_proto, engine.start_intervals(user, terms, latest)))
+
+
+def _starts(user: str, engine: Engine) -> island_pb2.ListStartsResponse:
+    waiting = engine.plan.waiting_by_user.get(user, ()) if user else engine.plan.waiting
+    starts = {it.id: it.slot.start + it.progress.lead for it in waiting if it.slot}
+    return island_pb2.ListStartsResponse(ids=starts, starts=starts.values())
 
 
 def _losses(notes: list[Note]) -> pb.Reply:

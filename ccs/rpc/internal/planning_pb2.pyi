@@ -69,6 +69,7 @@ class UserCall(_message.Message):
     RESUME_FIELD_NUMBER: _builtins.int
     DRAIN_FIELD_NUMBER: _builtins.int
     REQUEUE_FIELD_NUMBER: _builtins.int
+    LIST_STARTS_FIELD_NUMBER: _builtins.int
     STARTS_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     user: _builtins.str
@@ -105,6 +106,8 @@ class UserCall(_message.Message):
     @_builtins.property
     def requeue(self) -> _island_pb2.RequeueRequest: ...
     @_builtins.property
+    def list_starts(self) -> _island_pb2.ListStartsRequest: ...
+    @_builtins.property
     def starts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """For a submit or rehearsal of a series: each of its starts."""
 
@@ -129,13 +132,14 @@ class UserCall(_message.Message):
         resume: _island_pb2.ResumeNodesRequest | None = ...,
         drain: _island_pb2.DrainNodesRequest | None = ...,
         requeue: _island_pb2.RequeueRequest | None = ...,
+        list_starts: _island_pb2.ListStartsRequest | None = ...,
         starts: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["alter", b"alter", "cancel", b"cancel", "confirm", b"confirm", "drain", b"drain", "explain", b"explain", "extend", b"extend", "hold", b"hold", "offers", b"offers", "plan", b"plan", "rehearse", b"rehearse", "release", b"release", "requeue", b"requeue", "resize", b"resize", "resume", b"resume", "signal", b"signal", "submit", b"submit", "what", b"what"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["alter", b"alter", "cancel", b"cancel", "confirm", b"confirm", "drain", b"drain", "explain", b"explain", "extend", b"extend", "hold", b"hold", "list_starts", b"list_starts", "offers", b"offers", "plan", b"plan", "rehearse", b"rehearse", "release", b"release", "requeue", b"requeue", "resize", b"resize", "resume", b"resume", "signal", b"signal", "submit", b"submit", "what", b"what"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["alter", b"alter", "cancel", b"cancel", "confirm", b"confirm", "drain", b"drain", "explain", b"explain", "extend", b"extend", "hold", b"hold", "number", b"number", "offers", b"offers", "plan", b"plan", "rehearse", b"rehearse", "release", b"release", "requeue", b"requeue", "resize", b"resize", "resume", b"resume", "signal", b"signal", "starts", b"starts", "submit", b"submit", "user", b"user", "what", b"what"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["alter", b"alter", "cancel", b"cancel", "confirm", b"confirm", "drain", b"drain", "explain", b"explain", "extend", b"extend", "hold", b"hold", "list_starts", b"list_starts", "number", b"number", "offers", b"offers", "plan", b"plan", "rehearse", b"rehearse", "release", b"release", "requeue", b"requeue", "resize", b"resize", "resume", b"resume", "signal", b"signal", "starts", b"starts", "submit", b"submit", "user", b"user", "what", b"what"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_what: _TypeAlias = _typing.Literal["submit", "cancel", "hold", "release", "alter", "signal", "offers", "explain", "plan", "confirm", "extend", "resize", "rehearse", "resume", "drain", "requeue"]  # noqa: Y015
+    _WhichOneofReturnType_what: _TypeAlias = _typing.Literal["submit", "cancel", "hold", "release", "alter", "signal", "offers", "explain", "plan", "confirm", "extend", "resize", "rehearse", "resume", "drain", "requeue", "list_starts"]  # noqa: Y015
     _WhichOneofArgType_what: _TypeAlias = _typing.Literal["what", b"what"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_what) -> _WhichOneofReturnType_what | None: ...
 
@@ -241,6 +245,7 @@ class Reply(_message.Message):
     BLOCKERS_FIELD_NUMBER: _builtins.int
     PLAN_FIELD_NUMBER: _builtins.int
     LOSSES_FIELD_NUMBER: _builtins.int
+    STARTS_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     id: _builtins.int
     """Of the request or array that was made or meant."""
@@ -261,6 +266,8 @@ class Reply(_message.Message):
     def losses(self) -> _containers.RepeatedCompositeFieldContainer[_island_pb2.Loss]:
         """Of each record, only the id."""
 
+    @_builtins.property
+    def starts(self) -> _island_pb2.ListStartsResponse: ...
     def __init__(
         self,
         *,
@@ -273,10 +280,11 @@ class Reply(_message.Message):
         blockers: _abc.Iterable[_builtins.int] | None = ...,
         plan: _island_pb2.GetPlanResponse | None = ...,
         losses: _abc.Iterable[_island_pb2.Loss] | None = ...,
+        starts: _island_pb2.ListStartsResponse | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "plan", b"plan", "why", b"why"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "plan", b"plan", "starts", b"starts", "why", b"why"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["blockers", b"blockers", "error", b"error", "id", b"id", "losses", b"losses", "number", b"number", "offers", b"offers", "plan", b"plan", "repeated", b"repeated", "why", b"why"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blockers", b"blockers", "error", b"error", "id", b"id", "losses", b"losses", "number", b"number", "offers", b"offers", "plan", b"plan", "repeated", b"repeated", "starts", b"starts", "why", b"why"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

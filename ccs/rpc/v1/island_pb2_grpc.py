@@ -59,6 +59,11 @@ class IslandServiceStub:
                 request_serializer=ccs_dot_v1_dot_island__pb2.ListRecordsRequest.SerializeToString,
                 response_deserializer=ccs_dot_v1_dot_island__pb2.ListRecordsResponse.FromString,
                 _registered_method=True)
+        self.ListStarts = channel.unary_unary(
+                '/ccs.v1.IslandService/ListStarts',
+                request_serializer=ccs_dot_v1_dot_island__pb2.ListStartsRequest.SerializeToString,
+                response_deserializer=ccs_dot_v1_dot_island__pb2.ListStartsResponse.FromString,
+                _registered_method=True)
         self.Explain = channel.unary_unary(
                 '/ccs.v1.IslandService/Explain',
                 request_serializer=ccs_dot_v1_dot_island__pb2.ExplainRequest.SerializeToString,
@@ -199,6 +204,14 @@ class IslandServiceServicer:
 
     def ListRecords(self, request, context):
         """Requests in the order of their ids. Array elements are listed singly.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListStarts(self, request, context):
+        """Only the planned start, of every request that waits with a slot. A listing may lag a moment
+        behind a replan; this is answered from a complete plan.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -378,6 +391,11 @@ def add_IslandServiceServicer_to_server(servicer, server):
                     servicer.ListRecords,
                     request_deserializer=ccs_dot_v1_dot_island__pb2.ListRecordsRequest.FromString,
                     response_serializer=ccs_dot_v1_dot_island__pb2.ListRecordsResponse.SerializeToString,
+            ),
+            'ListStarts': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListStarts,
+                    request_deserializer=ccs_dot_v1_dot_island__pb2.ListStartsRequest.FromString,
+                    response_serializer=ccs_dot_v1_dot_island__pb2.ListStartsResponse.SerializeToString,
             ),
             'Explain': grpc.unary_unary_rpc_method_handler(
                     servicer.Explain,
@@ -620,6 +638,33 @@ class IslandService:
             '/ccs.v1.IslandService/ListRecords',
             ccs_dot_v1_dot_island__pb2.ListRecordsRequest.SerializeToString,
             ccs_dot_v1_dot_island__pb2.ListRecordsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListStarts(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ccs.v1.IslandService/ListStarts',
+            ccs_dot_v1_dot_island__pb2.ListStartsRequest.SerializeToString,
+            ccs_dot_v1_dot_island__pb2.ListStartsResponse.FromString,
             options,
             channel_credentials,
             insecure,

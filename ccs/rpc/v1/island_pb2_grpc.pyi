@@ -58,6 +58,10 @@ class IslandServiceStub:
     """One request, or the summary of an array."""
     ListRecords: _grpc.UnaryUnaryMultiCallable[_island_pb2.ListRecordsRequest, _island_pb2.ListRecordsResponse]
     """Requests in the order of their ids. Array elements are listed singly."""
+    ListStarts: _grpc.UnaryUnaryMultiCallable[_island_pb2.ListStartsRequest, _island_pb2.ListStartsResponse]
+    """Only the planned start, of every request that waits with a slot. A listing may lag a moment
+    behind a replan; this is answered from a complete plan.
+    """
     Explain: _grpc.UnaryUnaryMultiCallable[_island_pb2.ExplainRequest, _island_pb2.ExplainResponse]
     """Why a request does not start sooner."""
     Cancel: _grpc.UnaryUnaryMultiCallable[_island_pb2.CancelRequest, _island_pb2.CancelResponse]
@@ -114,6 +118,10 @@ class IslandServiceAsyncStub(IslandServiceStub):
     """One request, or the summary of an array."""
     ListRecords: _aio.UnaryUnaryMultiCallable[_island_pb2.ListRecordsRequest, _island_pb2.ListRecordsResponse]  # type: ignore[assignment]
     """Requests in the order of their ids. Array elements are listed singly."""
+    ListStarts: _aio.UnaryUnaryMultiCallable[_island_pb2.ListStartsRequest, _island_pb2.ListStartsResponse]  # type: ignore[assignment]
+    """Only the planned start, of every request that waits with a slot. A listing may lag a moment
+    behind a replan; this is answered from a complete plan.
+    """
     Explain: _aio.UnaryUnaryMultiCallable[_island_pb2.ExplainRequest, _island_pb2.ExplainResponse]  # type: ignore[assignment]
     """Why a request does not start sooner."""
     Cancel: _aio.UnaryUnaryMultiCallable[_island_pb2.CancelRequest, _island_pb2.CancelResponse]  # type: ignore[assignment]
@@ -197,6 +205,16 @@ class IslandServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_island_pb2.ListRecordsResponse, _abc.Awaitable[_island_pb2.ListRecordsResponse]]:
         """Requests in the order of their ids. Array elements are listed singly."""
+
+    @_abc_1.abstractmethod
+    def ListStarts(
+        self,
+        request: _island_pb2.ListStartsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_island_pb2.ListStartsResponse, _abc.Awaitable[_island_pb2.ListStartsResponse]]:
+        """Only the planned start, of every request that waits with a slot. A listing may lag a moment
+        behind a replan; this is answered from a complete plan.
+        """
 
     @_abc_1.abstractmethod
     def Explain(
