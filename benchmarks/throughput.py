@@ -1,6 +1,7 @@
 """How many real jobs, and how many submits, an island takes in a second."""
 
 import asyncio
+import functools
 import os
 import subprocess
 import time
@@ -10,9 +11,10 @@ from pathlib import Path
 from benchmarks import sites
 from benchmarks.figure import Figure, rate, times
 from benchmarks.sites import Job
-from ccs import AsyncClient, Client, State
+from ccs import AsyncClient, Client, Receipt, State
 
 _CLIENTS = 32
+_BATCH, _BATCH_CLIENTS = 100, 8
 _NO_CGROUPS = "[isolation]\ncgroups = false\n"
 """Like Slurm here, and like an island that does not run as root."""
 
@@ -43,12 +45,17 @@ def jobs(scale: float) -> Iterator[Figure]:
 
 def submits(scale: float) -> Iterator[Figure]:
     nodes = sites.scaled(1024, scale, step=128)
-    work = sites.mixed_jobs(sites.scaled(4000, scale))
-    with sites.live_island(sites.centre(nodes)) as island:
-        island.client().submit(["true"], nodes=nodes, time="1h")
-        ours = asyncio.run(submit_all(island.home.path, work))
-    what = f"Durable submits, one a call, from {_CLIENTS} clients"
-    yield _beside_slurm(what, 10, ours, _slurm_submits, nodes, work[: len(work) // 4])
+    work, rates = sites.mixed_jobs(sites.scaled(4000, scale)), []
+    for submit in submit_all, _submit_in_batches:
+        with sites.live_island(sites.centre(nodes)) as island:
+            island.client().submit(["true"], nodes=nodes, time="1h")
+            rates.append(asyncio.run(submit(island.home.path, work)))
+    slurm = functools.cache(lambda: _slurm_submits(nodes, work[: len(work) // 4]))
+    yield _beside_slurm(
+        f"Durable submits, one a call, from {_CLIENTS} clients", 10, rates[0], slurm
+    )
+    what = f"Durable submits, {_BATCH} a call by `submit_many`, from {_BATCH_CLIENTS} clients"
+    yield _beside_slurm(f"{what}; Slurm's are one a process", 10, rates[1], slurm)
 
 
 def run_true(client: Client, count: int) -> None:
@@ -80,6 +87,21 @@ async def submit_all(home: Path, work: list[Job]) -> float:
 
     began = time.perf_counter()
     await asyncio.gather(*(submit(work[first::_CLIENTS]) for first in range(_CLIENTS)))
+    return len(work) / (time.perf_counter() - began)
+
+
+async def _submit_in_batches(home: Path, work: list[Job]) -> float:
+    async def submit(share: list[Job]) -> None:
+        async with AsyncClient(home=home) as client:
+            for first in range(0, len(share), _BATCH):
+                receipts = await client.submit_many(
+                    {"command": ["true"], "nodes": job.nodes, "time": f"{job.minutes}m"}
+                    for job in share[first : first + _BATCH]
+                )
+                assert all(isinstance(it, Receipt) and it.start for it in receipts)
+
+    began = time.perf_counter()
+    await asyncio.gather(*(submit(work[first::_BATCH_CLIENTS]) for first in range(_BATCH_CLIENTS)))
     return len(work) / (time.perf_counter() - began)
 
 

@@ -5,7 +5,6 @@ the time of a `ccs ls`.
 """
 
 import dataclasses
-from functools import cache
 from typing import Any, TypeVar, dataclass_transform
 
 _T = TypeVar("_T")
@@ -20,17 +19,13 @@ def frozen(cls: type[_T]) -> type[_T]:
     return dataclasses.dataclass(cls, init=False, repr=False, eq=False, frozen=True, slots=True)
 
 
-@cache
-def _defaults(cls: Any) -> dict[str, object]:
-    return {it.name: it.default for it in dataclasses.fields(cls) if it.default is not _MISSING}
-
-
 def _init(self: Any, *arguments: object, **values: object) -> None:
     names, given = self.__dataclass_fields__, len(arguments) + len(values)
     values.update(zip(names, arguments, strict=False))
     is_distinct = len(values) == given
     if given < len(names):
-        values = _defaults(type(self)) | values
+        defaults = {name: it.default for name, it in names.items() if it.default is not _MISSING}
+        values = defaults | values
     if not is_distinct or values.keys() != names.keys():
         raise TypeError(f"{type(self).__name__} takes each of {', '.join(names)} once.")
     for name, value in values.items():
@@ -42,8 +37,8 @@ def _repr(self: Any) -> str:
     return f"{type(self).__qualname__}({', '.join(pairs)})"
 
 
-def _eq(self: Any, other: object) -> Any:
-    if type(other) is not type(self):
+def _eq(self: Any, other: Any) -> Any:
+    if other.__class__ is not self.__class__:
         return NotImplemented
     return all(getattr(self, name) == getattr(other, name) for name in self.__dataclass_fields__)
 

@@ -1,5 +1,7 @@
 """The channel to an island, and the credentials that go with each call."""
 
+from __future__ import annotations
+
 import socket
 import time
 from functools import cached_property
