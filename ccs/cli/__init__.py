@@ -4,6 +4,7 @@ A command raises a `CcsError`, and `main` turns it into a message and an exit st
 only its own command's module, and no module loads gRPC or rich until it needs them.
 """
 
+import contextlib
 import gc
 import io
 import itertools
@@ -113,9 +114,14 @@ def main() -> NoReturn:
     # Most of a call is importing, which makes no garbage. Looking for some, meanwhile and once
     # more at exit, would cost a fifth of the time.
     gc.set_threshold(100_000)
-    if _is_quick(sys.argv[1:]):
+    if is_quick := _is_quick(sys.argv[1:]):
         import_grpc()
     status = _status_of(sys.argv[1:])
+    if is_quick:  # It leaves nothing to tidy, and taking the interpreter apart takes 10 ms.
+        with contextlib.suppress(OSError):
+            sys.stdout.flush()
+            sys.stderr.flush()
+        os._exit(status)
     gc.freeze()
     raise SystemExit(status)
 

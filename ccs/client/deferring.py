@@ -1,6 +1,6 @@
-"""Loads gRPC without its asyncio half, which no blocking call uses.
+"""Loads gRPC and protobuf without the parts that no blocking call uses.
 
-That half, with asyncio itself, is nearly half of `import grpc`. It still loads on its first use.
+Those are half of the time that the two take to load. Each still loads on its first use.
 """
 
 import importlib
@@ -8,18 +8,22 @@ import sys
 from types import ModuleType
 from typing import Any
 
-_DEFERRED = ("asyncio", "grpc.aio")
+_UNUSED = {
+    "grpc": ("asyncio", "grpc.aio"),
+    "google.protobuf.descriptor_pb2": ("google.protobuf.internal.python_message",),
+}
 
 
 def import_grpc() -> None:
     """The stand-ins are in `sys.modules` only meanwhile, so nobody else gets one."""
-    stand_ins = [_StandIn(name) for name in _DEFERRED if name not in sys.modules]
-    sys.modules.update({it.__name__: it for it in stand_ins})
-    try:
-        importlib.import_module("grpc")
-    finally:
-        for stand_in in stand_ins:
-            stand_in.step_aside()
+    for module, unused in _UNUSED.items():
+        stand_ins = [_StandIn(name) for name in unused if name not in sys.modules]
+        sys.modules.update({it.__name__: it for it in stand_ins})
+        try:
+            importlib.import_module(module)
+        finally:
+            for stand_in in stand_ins:
+                stand_in.step_aside()
 
 
 class _StandIn(ModuleType):

@@ -11,7 +11,6 @@ import grpc
 
 from ccs.client.locate import Location
 from ccs.config.client import is_pem
-from ccs.model.access import IDENTITY_LIFETIME
 from ccs.model.errors import InvalidInput, Unauthenticated, Unreachable
 from ccs.rpc import channels
 from ccs.rpc.callers import Metadata, bearing, on_behalf_of
@@ -89,6 +88,8 @@ class Route:
                 f"This host's agent does not answer at {path}, so the island cannot know who you "
                 "are. Tell its administrator."
             )
+        from ccs.model.access import IDENTITY_LIFETIME  # A personal island's calls never load it.
+
         self._vouched = text, time.time() + IDENTITY_LIFETIME / 5
         return text
 

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import json
 from dataclasses import asdict
-from typing import Any, Final, TypeAlias
+from typing import TYPE_CHECKING, Any, Final, TypeAlias
 from urllib.parse import quote
 
 import grpc
 
-from ccs.model.access import Caller, Scope
 from ccs.model.errors import Unauthenticated
+
+if TYPE_CHECKING:
+    from ccs.model.access import Caller
 
 Metadata: TypeAlias = tuple[tuple[str, str], ...]
 
@@ -35,6 +37,8 @@ def forwarding(caller: Caller) -> Metadata:
 
 def caller_of(context: grpc.aio.ServicerContext[Any, Any]) -> Caller:
     """Of a call that the access manager has forwarded."""
+    from ccs.model.access import Caller, Scope  # Clients load this module too, and are in a hurry.
+
     for key, value in context.invocation_metadata() or ():
         if key == _CALLER:
             told = json.loads(value)
