@@ -24,7 +24,9 @@ from ccs.store.rows import Row
 log = logging.getLogger(__name__)
 
 _EVENTS_AT_ONCE = 5_000
-_PAUSE_SECONDS = 5
+_FEW_EVENTS = 100
+"""At a time in the background, since every call waits for the interpreter meanwhile."""
+_PAUSE_SECONDS, _SHORT_PAUSE_SECONDS = 5, 0.005
 
 
 class Standing(NamedTuple):
@@ -50,7 +52,8 @@ class Bookkeeper:
     async def run(self) -> NoReturn:
         while True:
             try:
-                await asyncio.to_thread(self._catch_up)
+                while not await asyncio.to_thread(self._catch_up_a_little):
+                    await asyncio.sleep(_SHORT_PAUSE_SECONDS)
             except CcsError as error:
                 log.warning("The ledger lags behind: %s", error)
             await asyncio.sleep(_PAUSE_SECONDS)
@@ -81,25 +84,30 @@ class Bookkeeper:
                 used.add(charge, share)
             return Standing(used, *charges.outstanding(self._planning, account))
 
-    def _catch_up(self) -> None:
-        with self._up_to_date():
-            pass
+    def _catch_up_a_little(self) -> bool:
+        """Returns whether nothing is left."""
+        with self._lock, self._planning.reading():
+            return self._book(_FEW_EVENTS)
 
     @contextmanager
     def _up_to_date(self) -> Iterator[None]:
         """The block sees each request once: in the ledger, or else as unfinished."""
         with self._lock, self._planning.reading():
-            store = Reader(self._planning)
-            last = store.last_sequence()
-            while self._booked != last:  # It goes down after a restore.
-                until = store.sequence_after(self._booked, _EVENTS_AT_ONCE)
-                ended = charges.ended(self._planning, self._booked, until)
-                ledger.book(self._writer, ended, until)
-                self._booked = until
-                for selection, kept in self._kept.items():
-                    for charge, share in _selected(selection, ended):
-                        kept.add(charge, share)
+            while not self._book(_EVENTS_AT_ONCE):
+                pass
             yield
+
+    def _book(self, events: int) -> bool:
+        store = Reader(self._planning)
+        if (last := store.last_sequence()) != self._booked:  # It goes down after a restore.
+            until = store.sequence_after(self._booked, events)
+            ended = charges.ended(self._planning, self._booked, until)
+            ledger.book(self._writer, ended, until)
+            self._booked = until
+            for selection, kept in self._kept.items():
+                for charge, share in _selected(selection, ended):
+                    kept.add(charge, share)
+        return self._booked == last
 
     def _running(self, selection: Selection) -> Iterator[tuple[Charge, float]]:
         return _selected(selection, charges.begun(self._planning, int(time.time())))
