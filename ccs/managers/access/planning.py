@@ -26,6 +26,7 @@ _ERRORS = {
 }
 _RESTARTING = "The planning manager is restarting. `ccs status` shows what runs."
 _PATIENCE_SECONDS = 3
+_GATHERING_SECONDS = 0.005
 _PAUSE_SECONDS = 0.1
 
 
@@ -68,7 +69,9 @@ class PlanningLink:
         while True:
             self._outbox = asyncio.Queue()
             try:
-                async for update in self._stub.Attach(_batches(self._outbox), wait_for_ready=True):
+                async for update in self._stub.Attach(
+                    self._batches(self._outbox), wait_for_ready=True
+                ):
                     self._take(update)
             except grpc.aio.AioRpcError as error:
                 log.warning("Lost the planning manager: %s", error.details())
@@ -77,6 +80,16 @@ class PlanningLink:
                 if not future.done():
                     future.set_exception(Unreachable(_RESTARTING))
             await asyncio.sleep(_PAUSE_SECONDS)
+
+    async def _batches(self, outbox: asyncio.Queue[pb.UserCall]) -> AsyncIterator[pb.UserCalls]:
+        yield pb.UserCalls(version=VERSION)
+        while True:
+            calls = [await outbox.get()]
+            if len(self._replies) > outbox.qsize() + 1:
+                # The planner is at work anyway, and a message or a cycle costs more than a call.
+                await asyncio.sleep(_GATHERING_SECONDS)
+            calls += (outbox.get_nowait() for _ in range(outbox.qsize()))
+            yield pb.UserCalls(calls=calls)
 
     def _take(self, update: pb.Update) -> None:
         self.slots.take(update)
@@ -95,11 +108,3 @@ def unless_error(reply: pb.Reply) -> pb.Reply:
     if reply.error.kind == pb.Error.KIND_REFUSED:
         raise Refused(reply.error.message, map(offer_from_proto, reply.offers))
     raise _ERRORS.get(reply.error.kind, CcsError)(reply.error.message)
-
-
-async def _batches(outbox: asyncio.Queue[pb.UserCall]) -> AsyncIterator[pb.UserCalls]:
-    yield pb.UserCalls(version=VERSION)
-    while True:
-        calls = [await outbox.get()]
-        calls += (outbox.get_nowait() for _ in range(outbox.qsize()))
-        yield pb.UserCalls(calls=calls)
