@@ -66,7 +66,8 @@ def parse_size(text: str) -> int:
     """Read `512M`, `8G`, `8GB` or `8GiB` into MiB. Every spelling means powers of 1024."""
     plain = text.strip().lower()
     if size := _SIZE.fullmatch(plain):
-        return -(-_billionths(size[1]) * 1024 ** _SIZE_UNITS.index(size[2]) // (1024 * 10**9))
+        kib = _billionths(size[1]) << 10 * _SIZE_UNITS.index(size[2])
+        return -(-kib // (1024 * 10**9))
     if re.fullmatch(_NUMBER, plain, re.ASCII):
         raise InvalidInput(f"The size {quoted(text)} needs a unit: write {plain}M or {plain}G.")
     raise InvalidInput(f"{quoted(text)} is not a size. Write 512M, 8G or 1.5T.")
