@@ -20,6 +20,7 @@ from ccs.web.pages import html
 KEY_HEADER = "X-CCS-Key"
 LOOPBACK_NAMES = ("127.0.0.1", "localhost", "[::1]")
 
+_KEY_CHECK = "/key"
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -96,7 +97,7 @@ class Guard:
                 return PlainTextResponse("Changes are taken only from the pages of ccs.", 403)
             if not _same(request.headers.get(KEY_HEADER), door.key):
                 return PlainTextResponse("Open the link that `ccs web` has printed again.", 403)
-            return None
+            return Response(status_code=204) if path == _KEY_CHECK else None
         if path.startswith("/static/"):
             return None
         if _same(request.query_params.get("key"), door.key):

@@ -230,3 +230,11 @@ def test_a_page_says_when_it_is_cut_off(site, visit, expect):
     expect(page.locator("#offline")).to_be_hidden()
     second.stop()
     expect(page.locator("#offline")).to_contain_text("ccs web has stopped")
+
+
+def test_a_foreign_link_cannot_replace_the_key(site, visit):
+    page, stored = visit(site), "localStorage.getItem('ccs-key')"
+    wait_for(lambda: page.evaluate(stored) == site.key)
+    with page.expect_response("**/key") as check:
+        page.goto("/nodes#key=x")
+    assert (check.value.status, page.evaluate(stored)) == (403, site.key)

@@ -78,7 +78,8 @@ function isInUse(region) {
   );
 }
 
-function post(url, body) {
+async function post(url, body) {
+  await signedIn;
   const headers = { "X-CCS-Key": localStorage.getItem(KEY) ?? "" };
   return fetch(url, { method: "POST", body, headers }).catch(() => null);
 }
@@ -154,10 +155,13 @@ function filter(form) {
   filterTimer = setTimeout(() => refresh({ force: true }), 200);
 }
 
-function signIn() {
+/** Any site can link to `/#key=x`, so the stored key gives way only to one that the server takes. */
+async function signIn() {
   if (location.hash.startsWith("#key=")) {
-    localStorage.setItem(KEY, location.hash.slice("#key=".length));
+    const key = location.hash.slice("#key=".length);
     history.replaceState(null, "", location.pathname + location.search);
+    const asked = fetch("/key", { method: "POST", headers: { "X-CCS-Key": key } });
+    if ((await asked.catch(() => null))?.ok) localStorage.setItem(KEY, key);
   }
   // The cookie ends with the browser, but the key lasts as long as the server.
   if ($("[data-sign-in]") && localStorage.getItem(KEY)) {
@@ -167,7 +171,7 @@ function signIn() {
   }
 }
 
-signIn();
+const signedIn = signIn();
 document.addEventListener("submit", (event) => {
   const form = event.target;
   if (form.getAttribute("method") !== "post") return;
