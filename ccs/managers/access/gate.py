@@ -28,6 +28,7 @@ _Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
 _RECHECK_SECONDS = 1
 _STRANGERS = ":"
 """All who cannot be identified take turns as one user."""
+_STRANGER_SECONDS = 0.005
 
 
 class _Arrival(NamedTuple):
@@ -66,44 +67,44 @@ class Gate:
         )
 
     def _handler(self, method: MethodDescriptor, rule: Rule | None, work: Any) -> Any:
-        """Messages come as bytes, since gRPC would answer one that it cannot parse with UNKNOWN."""
+        """gRPC would read a request before anybody knows whose it is, and answer one that it
+        cannot parse with UNKNOWN. So it is told that requests are streams of bytes.
+        """
         assert not method.client_streaming
         kind, name = GetMessageClass(method.input_type), method.name
         rule = rule if work else None
 
-        async def answer(request: Any, arrival: _Arrival) -> Any:
+        async def answer(request: Any, arrival: _Arrival) -> bytes:
             caller = arrival.caller_now()
             with self._admitted(name, rule, caller, request):
                 response = await work(request, caller)
             if hasattr(response, "outcomes"):
                 self._audit_denials(caller, name, response)
-            self._owners.veil(response, caller)
-            return response
+            return self._for_eyes_of(caller, response)
 
-        async def call(data: bytes, context: _Context) -> Any:
+        async def call(_: object, context: _Context) -> bytes:
             arrival = await self._arrive(context)
             share, client = self._turns.of(arrival.caller.user), arrival.client
-            share.open(len(data), is_stream=False)
-            try:
-                await share.turn(client, len(data))
-                request = _parsed(kind, data)
-                lane = rule.lane_of(request) if rule else None
-                return await share.carry_out(lane, client, partial(answer, request, arrival))
-            finally:
-                share.close(len(data), is_stream=False)
+            with share.opened():
+                data, seconds = await _read(context)
+                with share.holding(len(data)):
+                    await share.turn(client, seconds)
+                    request = _parsed(kind, data)
+                    lane = rule.lane_of(request) if rule else None
+                    return await share.carry_out(lane, client, partial(answer, request, arrival))
 
-        async def next_of(responses: AsyncIterator[Any], caller: Caller) -> Any:
-            if (response := await anext(responses, None)) is not None:
-                self._owners.veil(response, caller)
-            return response
+        async def next_of(responses: AsyncIterator[Message], caller: Caller) -> bytes | None:
+            response = await anext(responses, None)
+            return None if response is None else self._for_eyes_of(caller, response)
 
-        async def stream(data: bytes, context: _Context) -> AsyncIterator[Any]:
+        async def stream(_: object, context: _Context) -> None:
             arrival = await self._arrive(context)
             share, client = self._turns.of(arrival.caller.user), arrival.client
-            share.open(len(data), is_stream=True)
             async with contextlib.AsyncExitStack() as stack:
-                stack.callback(share.close, len(data), is_stream=True)
-                await share.turn(client, len(data))
+                stack.enter_context(share.opened(is_stream=True))
+                data, seconds = await _read(context)
+                stack.enter_context(share.holding(len(data)))
+                await share.turn(client, seconds)
                 request, caller = _parsed(kind, data), arrival.caller_now()
                 stack.enter_context(self._admitted(name, rule, caller, request))
                 if caller.token or caller.host:
@@ -112,31 +113,32 @@ class Gate:
                     stack.callback(asyncio.create_task(watch).cancel)
                 responses = work(request, caller)
                 stack.push_async_callback(responses.aclose)
-                while response := await share.metered(next_of(responses, caller), client):
-                    yield response  # Returns only as fast as the client reads.
+                while (out := await share.metered(next_of(responses, caller), client)) is not None:
+                    with share.holding(len(out)):
+                        await context.write(out)  # It lasts until the client has room for it.
                     await share.turn(client)
 
-        serializer = GetMessageClass(method.output_type).SerializeToString
         if method.server_streaming:
-            return grpc.unary_stream_rpc_method_handler(stream, None, serializer)
-        return grpc.unary_unary_rpc_method_handler(call, None, serializer)
+            return grpc.stream_stream_rpc_method_handler(stream)
+        return grpc.stream_unary_rpc_method_handler(call)
 
     async def _arrive(self, context: _Context) -> _Arrival:
-        now, peer = time.monotonic(), context.peer()
+        peer = context.peer()
         metadata = {key: str(value) for key, value in context.invocation_metadata() or ()}
         client = peer, metadata.get("user-agent")
         try:
             credential = self._authenticator.credential(peer, metadata)
-            return _Arrival(credential, credential(), client, now)
+            return _Arrival(credential, credential(), client, time.monotonic())
         except Denied:
             strangers = self._turns.of(_STRANGERS)
-            strangers.charge(time.monotonic() - now)
-            strangers.open(0, is_stream=False)
-            try:
+            with strangers.opened():
                 await strangers.turn(client)
-            finally:
-                strangers.close(0, is_stream=False)
+            strangers.charge(_STRANGER_SECONDS)
             raise
+
+    def _for_eyes_of(self, caller: Caller, response: Message) -> bytes:
+        self._owners.veil(response, caller)
+        return response.SerializeToString()
 
     @contextlib.contextmanager
     def _admitted(
@@ -238,6 +240,14 @@ async def _end_when_void(
                 await abort(context, error)
         assert handler is not None
         handler.cancel()
+
+
+async def _read(context: _Context) -> tuple[bytes, float]:
+    """The request, and how long it took: about what gRPC spends on a call, on this machine now."""
+    began = time.monotonic()
+    if not isinstance(data := await context.read(), bytes):
+        raise InvalidInput("The call came without a request.")
+    return data, time.monotonic() - began
 
 
 def _parsed(kind: type[Message], data: bytes) -> Any:

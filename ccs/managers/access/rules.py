@@ -74,6 +74,7 @@ RULES: Final[dict[str, dict[str, Rule]]] = {
         "ListOffers": _SEARCH,
         "GetRecord": _LOOK,
         "ListRecords": _LOOK,
+        "ListStarts": _SEARCH,
         "Explain": _SEARCH,
         "Cancel": _CHANGE,
         "Hold": _CHANGE,

@@ -8,7 +8,8 @@ What they take of the planner cannot be measured from here, and is bounded by la
 import asyncio
 import types
 from collections import deque
-from collections.abc import Awaitable, Callable, Generator, Hashable
+from collections.abc import Awaitable, Callable, Generator, Hashable, Iterator
+from contextlib import contextmanager
 from enum import Enum, auto
 from time import monotonic
 from typing import Any, Final, TypeVar
@@ -18,14 +19,13 @@ from ccs.model.errors import Busy
 
 T = TypeVar("T")
 
-_COMPANY_SECONDS = 10.0
+_COMPANY_SECONDS = 60.0
 """For so long after another user's call, a user is not alone."""
 _ALONE = 0.8
 """Of the time. In the rest, calls leave gRPC's queue, where a newcomer would stand behind them."""
 _CREDIT_SECONDS = 0.25
 _MOST_DEBT_SECONDS = 2.0
-_CALL_SECONDS, _BYTE_SECONDS = 2e-4, 1e-8
-"""About what gRPC and protobuf spend before and after a handler."""
+_LEAST_IN_GRPC, _MOST_IN_GRPC = 0.0001, 0.05
 _IDLE_SHARES = 10_000
 
 
@@ -111,28 +111,45 @@ class Share:
         self._line = Line(1)
         self._lanes = {lane: Line(width) for lane, width in WIDTHS.items()}
 
-    def open(self, size: int, is_stream: bool) -> None:
+    @contextmanager
+    def opened(self, *, is_stream: bool = False) -> Iterator[None]:
         if is_stream and self._streams >= limits.MAX_OPEN_STREAMS:
             raise Busy(
                 f"A user may have {limits.MAX_OPEN_STREAMS:,} streams open. Close some: "
                 "one stream of events can follow any number of requests."
             )
-        if self.calls >= limits.MAX_OPEN_CALLS or self._bytes + size > limits.MAX_OPEN_BYTES:
+        if self.calls >= limits.MAX_OPEN_CALLS:
             raise Busy(
-                f"A user may have {limits.MAX_OPEN_CALLS:,} calls under way, with "
-                f"{limits.MAX_OPEN_BYTES >> 20} MiB in all. Wait for some answers."
+                f"A user may have {limits.MAX_OPEN_CALLS:,} calls under way. Wait for some answers."
             )
         self.calls += 1
         self._streams += is_stream
+        try:
+            yield
+        finally:
+            self.calls -= 1
+            self._streams -= is_stream
+
+    @contextmanager
+    def holding(self, size: int) -> Iterator[None]:
+        """Bytes of a request until it is answered, or of a stream's message until it is read."""
+        if self._bytes + size > limits.MAX_OPEN_BYTES:
+            raise Busy(
+                f"A user may have {limits.MAX_OPEN_BYTES >> 20} MiB under way. "
+                "Wait for some answers, and read or close your streams."
+            )
         self._bytes += size
+        try:
+            yield
+        finally:
+            self._bytes -= size
 
-    def close(self, size: int, is_stream: bool) -> None:
-        self.calls -= 1
-        self._streams -= is_stream
-        self._bytes -= size
+    async def turn(self, client: Hashable, in_grpc: float = 0) -> None:
+        """Wait until what the user has taken is paid for.
 
-    async def turn(self, client: Hashable, size: int = 0) -> None:
-        """Wait until what the user has taken is paid for."""
+        gRPC takes calls up one at a time, in order of arrival. Charging for its seconds too makes
+        a flood of cheap calls pile up here, and not there, in front of everybody else's.
+        """
         if not self._line.free or self._paid_until > monotonic():
             await self._line.enter(client)
             self._turns.in_debt.add(self)
@@ -141,7 +158,7 @@ class Share:
             finally:
                 self._turns.in_debt.remove(self)
                 self._line.leave()
-        self.charge(0, unseen=_CALL_SECONDS + size * _BYTE_SECONDS)
+        self.charge(0, unseen=_LEAST_IN_GRPC + min(in_grpc, _MOST_IN_GRPC))
 
     def charge(self, seconds: float, unseen: float = 0) -> None:
         """Those who want all the time get equal parts, and one part is left for everybody else."""
