@@ -2,6 +2,7 @@
 
 import functools
 import os
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from google.protobuf.message import Message
 
 from ccs.client import results
+from ccs.client.frozen import filled
 from ccs.model import slot
 from ccs.model.errors import CcsError, Denied, Refused
 from ccs.model.gpu import Gpu
@@ -19,100 +21,120 @@ from ccs.rpc.v1 import island_pb2 as api
 from ccs.rpc.v1 import request_pb2 as pb
 
 _FIRMNESS = {api.Firmness.Value(f"FIRMNESS_{each.name}"): each for each in results.Firmness}
-# Fields of the terms that a record has under the same names.
-_PLAIN = (
-    *("name", "priority", "restartable", "background", "spare_nodes", "lend", "maintenance"),
-    *("if_caught", "requeue"),
-)
-_OPTIONAL = ("inside", "account", "deploy", "efficiency", "prefer", "warning_signal", "mail")
-_OF_TASKS = ("tasks", "tasks_per_node", "cpus_per_task")
-_LENGTHS = ("work", "extend", "warning", "min_slice", "spare_time", "release_idle")
 _NO_TIME = timedelta()
+
+# Fields that a record has under the same names, with their values where they are not set.
+_AS_THEY_ARE = {
+    **dict.fromkeys(("id", "node_count", "cpus", "memory_mib", "gpus", "attempt", "extended"), 0),
+    **dict.fromkeys(("cpu_seconds", "gpu_seconds"), 0),
+    **dict.fromkeys(("exit_code", "array_id", "array_index", "peak_memory_mib", "failure")),
+    "user": "", "emulated": False,
+}
+_TIMES = dict.fromkeys(("submitted", "start", "end", "promised_start", "lapses"))
+_BLANK: dict[str, Any] = {
+    **_AS_THEY_ARE,
+    **_TIMES,
+    **dict.fromkeys(("state", "reason", "agreement", "cpu_time")),
+    **dict.fromkeys(("expected_start", "expected_end", "expected_range")),
+    "nodes": (), "elements": {}, "time_limit": _NO_TIME, "used": _NO_TIME,
+}
+
+# Likewise of its terms and their demand.
+_PLAIN_TERMS = {
+    **dict.fromkeys(("name", "partition"), ""),
+    **dict.fromkeys(("priority", "spare_nodes", "requeue"), 0),
+    **dict.fromkeys(("restartable", "background", "lend", "maintenance"), False),
+    **dict.fromkeys(("if_caught", "exclusive"), False),
+    **dict.fromkeys(("inside", "account", "deploy", "efficiency", "prefer", "warning_signal")),
+    **dict.fromkeys(("mail", "tasks", "tasks_per_node", "cpus_per_task")),
+}
+_LISTS = dict.fromkeys(
+    ("after", "after_any", "users", "accounts", "notify", "features", "on", "exclude"), ()
+)
+_LENGTHS = dict.fromkeys(("work", "extend", "warning", "min_slice", "spare_time", "release_idle"))
+_INSTANTS = dict.fromkeys(("at", "not_before", "deadline"))
+_NOT_ASKED: dict[str, Any] = {
+    **_PLAIN_TERMS,
+    **_LISTS,
+    **_LENGTHS,
+    **_INSTANTS,
+    "licences": {}, "labels": {},
+}
 
 
 def record(message: pb.Record) -> results.Record:
-    return results.Record(**_record_fields(message))
+    return filled(results.Record, _record_fields(message))
 
 
 def receipt(message: api.SubmitResponse) -> results.Receipt:
-    return results.Receipt(
-        **_record_fields(message.record),
-        repeated=message.repeated,
-        partition_gpus=message.partition_gpus,
-        advice=message.advice or None,
-    )
+    own = {
+        "repeated": message.repeated,
+        "partition_gpus": message.partition_gpus,
+        "advice": message.advice or None,
+    }
+    return filled(results.Receipt, _record_fields(message.record) | own)
 
 
 def _record_fields(message: pb.Record) -> dict[str, Any]:
-    agreement, expected = _optional(message, "agreement"), _optional(message, "expected")
-    cpu_time_ms = _optional(message, "cpu_time_ms")
-    # A slice of a repeated field is a list. Iterating the field itself ends in a slow IndexError.
-    asked = _asked(message.terms.SerializeToString())
-    return asked | {
-        "id": message.id,
-        "user": message.user,
-        "state": STATE_FROM_PROTO[message.state],
-        "reason": message.reason or None,
-        "submitted": _time(message.submitted.seconds),
-        "start": _optional_time(message, "start"),
-        "end": _optional_time(message, "end"),
-        "promised_start": _optional_time(message, "promised_start"),
-        "node_count": message.node_count,
-        "cpus": message.cpus,
-        "memory_mib": message.memory_mib,
-        "gpus": message.gpus,
-        "nodes": tuple(message.nodes[:]),
-        "attempt": message.attempt,
-        "exit_code": _optional(message, "exit_code"),
-        "time_limit": _length(message, "time_limit"),
-        "array_id": _optional(message, "array_id"),
-        "array_index": _optional(message, "array_index"),
-        "elements": {STATE_FROM_PROTO[each.state]: each.count for each in message.elements[:]},
-        "emulated": message.emulated,
-        "lapses": _optional_time(message, "lapses"),
-        "extended": message.extended,
-        "used": _length(message, "used"),
-        "agreement": agreement and results.Agreement(agreement.met, agreement.cause or None),
-        "cpu_seconds": message.cpu_seconds,
-        "gpu_seconds": message.gpu_seconds,
-        "cpu_time": None if cpu_time_ms is None else timedelta(milliseconds=cpu_time_ms),
-        "peak_memory_mib": _optional(message, "peak_memory_mib"),
-        "failure": message.failure or None,
-        "expected_start": expected and _time(expected.start.seconds),
-        "expected_end": expected and _time(expected.end.seconds),
-        "expected_range": expected
-        and (_time(expected.earliest.seconds), _time(expected.latest.seconds)),
-        "licences": asked["licences"].copy(),
-        "labels": asked["labels"].copy(),
+    """Only the fields that are set are read, since most are not."""
+    fields = _BLANK | _asked(message.terms.SerializeToString())
+    for field, value in message.ListFields():
+        if (name := field.name) in _AS_THEY_ARE:
+            fields[name] = value
+        elif name in _TIMES:
+            fields[name] = _time(value.seconds)
+        elif read := _READERS.get(name):
+            fields |= read(value)
+    for name in ("licences", "labels", "elements"):
+        fields[name] = fields[name].copy()
+    return fields
+
+
+def _expected(forecast: pb.Forecast) -> dict[str, Any]:
+    return {
+        "expected_start": _time(forecast.start.seconds),
+        "expected_end": _time(forecast.end.seconds),
+        "expected_range": (_time(forecast.earliest.seconds), _time(forecast.latest.seconds)),
     }
+
+
+_READERS: dict[str, Callable[[Any], dict[str, Any]]] = {
+    "state": lambda state: {"state": STATE_FROM_PROTO[state]},
+    "reason": lambda reason: {"reason": reason or None},
+    "nodes": lambda nodes: {"nodes": tuple(nodes[:])},
+    "time_limit": lambda limit: {"time_limit": timedelta(0, limit.seconds)},
+    "used": lambda used: {"used": timedelta(0, used.seconds)},
+    "cpu_time_ms": lambda ms: {"cpu_time": timedelta(milliseconds=ms)},
+    "elements": lambda all: {"elements": {STATE_FROM_PROTO[it.state]: it.count for it in all}},
+    "agreement": lambda it: {"agreement": results.Agreement(it.met, it.cause or None)},
+    "expected": _expected,
+}
 
 
 @functools.lru_cache(maxsize=4096)
 def _asked(serialised: bytes) -> dict[str, Any]:
     """Most of a long listing has the same few terms, so each is read only once."""
     terms = pb.Terms.FromString(serialised)
+    asked = _NOT_ASKED.copy()
+    for field, value in terms.ListFields() + terms.demand.ListFields():
+        if (name := field.name) in _PLAIN_TERMS:
+            asked[name] = value
+        elif name in _LISTS:
+            asked[name] = tuple(value)
+        elif name in _LENGTHS:
+            asked[name] = timedelta(0, value.seconds) or None
+        elif name in _INSTANTS:
+            asked[name] = _time(value.seconds)
+        elif name in ("licences", "labels"):
+            asked[name] = dict(value)
     kind = KIND_FROM_PROTO[terms.kind]
     shortest, longest = _length(terms, "duration"), _length(terms, "longest")
-    lengths = {name: _length(terms, name) or None for name in _LENGTHS}
-    return lengths | {
-        **{name: getattr(terms, name) for name in _PLAIN},
-        **{name: _optional(terms, name) for name in _OPTIONAL},
-        **{name: _optional_time(terms, name) for name in ("at", "not_before", "deadline")},
-        **{
-            name: tuple(getattr(terms, name))
-            for name in ("after", "after_any", "users", "accounts", "notify")
-        },
-        **{name: _optional(terms.demand, name) for name in _OF_TASKS},
-        **{name: tuple(getattr(terms.demand, name)) for name in ("features", "on", "exclude")},
+    return asked | {
         "kind": kind,
-        "licences": dict(terms.demand.licences),
-        "labels": dict(terms.labels),
-        "exclusive": terms.demand.exclusive,
-        "partition": terms.demand.partition,
         "range": _range(terms) if terms.HasField("range") else None,
         "time_range": (shortest, longest) if longest else None,
-        "total_time": shortest if terms.restartable else None,
-        "open_ended": kind is Kind.JOB and not (shortest or lengths["work"] or lengths["extend"]),
+        "total_time": shortest if asked["restartable"] else None,
+        "open_ended": kind is Kind.JOB and not (shortest or asked["work"] or asked["extend"]),
         "extensions": terms.extensions or int(terms.HasField("extend")),
     }
 

@@ -5,6 +5,9 @@ the time of a `ccs ls`.
 """
 
 import dataclasses
+from collections import deque
+from collections.abc import Mapping
+from itertools import repeat
 from typing import Any, TypeVar, dataclass_transform
 
 _T = TypeVar("_T")
@@ -17,6 +20,13 @@ def frozen(cls: type[_T]) -> type[_T]:
         setattr(cls, name, method)
     cls.__doc__ = cls.__doc__ or cls.__name__  # Or a signature is worked out for it.
     return dataclasses.dataclass(cls, init=False, repr=False, eq=False, frozen=True, slots=True)
+
+
+def filled(cls: type[_T], values: Mapping[str, object]) -> _T:
+    """Quicker than calling the class, and unchecked: `values` must have each of its fields."""
+    instance = object.__new__(cls)
+    deque(map(_set, repeat(instance), values, values.values()), maxlen=0)
+    return instance
 
 
 def _init(self: Any, *arguments: object, **values: object) -> None:

@@ -1,8 +1,11 @@
 """The model's values to and from the public API's messages."""
 
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache
+from operator import attrgetter
 from typing import Any
 
-from google.protobuf.descriptor import Descriptor
+from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.duration_pb2 import Duration
 from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
@@ -19,6 +22,7 @@ STATE_TO_PROTO = {state: pb.State.Value(f"STATE_{state.name}") for state in Stat
 STATE_FROM_PROTO = {number: state for state, number in STATE_TO_PROTO.items()}
 KIND_TO_PROTO = {Kind.JOB: pb.KIND_JOB, Kind.RESERVATION: pb.KIND_RESERVATION}
 KIND_FROM_PROTO = {pb.KIND_UNSPECIFIED: Kind.JOB} | {v: k for k, v in KIND_TO_PROTO.items()}
+_SMALL_BYTES = 1_000
 _MAPS = ("licences", "labels")
 _CHOICES: dict[str, dict[Any, Any]] = {
     "kind": KIND_FROM_PROTO,
@@ -46,7 +50,15 @@ def terms_to_proto(terms: Terms) -> pb.Terms:
 
 
 def terms_from_proto(terms: pb.Terms) -> Terms:
+    """Most submits of a burst repeat earlier terms, which are then not checked again."""
+    if len(serialised := terms.SerializeToString()) < _SMALL_BYTES:
+        return _known_terms(serialised)
     return Terms(**_fields_from_proto(terms))
+
+
+@lru_cache(maxsize=4096)
+def _known_terms(serialised: bytes) -> Terms:
+    return Terms(**_fields_from_proto(pb.Terms.FromString(serialised)))
 
 
 def altered_terms(terms: Terms, alter: AlterRequest) -> Terms:
@@ -64,8 +76,8 @@ def altered_terms(terms: Terms, alter: AlterRequest) -> Terms:
 
 def _fields_to_proto(value: Terms | Demand | Range, message: Descriptor) -> dict[str, Any]:
     converted: dict[str, Any] = {}
-    for field in message.fields:
-        item = getattr(value, field.name)
+    fields, items_of = _layout(message)
+    for field, item in zip(fields, items_of(value), strict=True):
         if item is None or not (item or field.has_presence):
             continue
         if field.name == "kind":
@@ -79,6 +91,11 @@ def _fields_to_proto(value: Terms | Demand | Range, message: Descriptor) -> dict
             item = {"seconds": item} if is_time else _fields_to_proto(item, field.message_type)
         converted[field.name] = item
     return converted
+
+
+@cache
+def _layout(message: Descriptor) -> tuple[list[FieldDescriptor], Callable[[Any], Sequence[Any]]]:
+    return list(message.fields), attrgetter(*(field.name for field in message.fields))
 
 
 def _fields_from_proto(message: Message) -> dict[str, Any]:
