@@ -28,7 +28,8 @@ _AS_THEY_ARE = {
     **dict.fromkeys(("id", "node_count", "cpus", "memory_mib", "gpus", "attempt", "extended"), 0),
     **dict.fromkeys(("cpu_seconds", "gpu_seconds"), 0),
     **dict.fromkeys(("exit_code", "array_id", "array_index", "peak_memory_mib", "failure")),
-    "user": "", "emulated": False,
+    "user": "",
+    "emulated": False,
 }
 _TIMES = dict.fromkeys(("submitted", "start", "end", "promised_start", "lapses"))
 _BLANK: dict[str, Any] = {
@@ -36,7 +37,10 @@ _BLANK: dict[str, Any] = {
     **_TIMES,
     **dict.fromkeys(("state", "reason", "agreement", "cpu_time")),
     **dict.fromkeys(("expected_start", "expected_end", "expected_range")),
-    "nodes": (), "elements": {}, "time_limit": _NO_TIME, "used": _NO_TIME,
+    "nodes": (),
+    "elements": {},
+    "time_limit": _NO_TIME,
+    "used": _NO_TIME,
 }
 
 # Likewise of its terms and their demand.
@@ -58,7 +62,8 @@ _NOT_ASKED: dict[str, Any] = {
     **_LISTS,
     **_LENGTHS,
     **_INSTANTS,
-    "licences": {}, "labels": {},
+    "licences": {},
+    "labels": {},
 }
 
 
@@ -116,7 +121,7 @@ def _asked(serialised: bytes) -> dict[str, Any]:
     """Most of a long listing has the same few terms, so each is read only once."""
     terms = pb.Terms.FromString(serialised)
     asked = _NOT_ASKED.copy()
-    for field, value in terms.ListFields() + terms.demand.ListFields():
+    for field, value in (*terms.ListFields(), *terms.demand.ListFields()):
         if (name := field.name) in _PLAIN_TERMS:
             asked[name] = value
         elif name in _LISTS:

@@ -177,8 +177,10 @@ class Reader:
 
         What has been purged counts too, since nobody knows any more that it had success.
         """
+        if not ids:
+            return frozenset()
         bad = [state for state in State if state.is_final and state is not State.COMPLETED]
-        rows = self.requests(states=bad, ids=ids) if ids else ()
+        rows = self.requests(states=bad, ids=ids)
         purged = {id for id in ids if not self.exists(id) and id < self.next_id()}
         return frozenset(id for row in rows for id in (row.id, row.array_id) if id in ids) | purged
 
