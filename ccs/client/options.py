@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta, tzinfo
 from time import time as unix_time
-from typing import Any, TypeAlias, TypedDict, cast
+from typing import Any, TypeAlias, TypedDict, TypeVar, cast
 
 from ccs.client import notation
 from ccs.client.command import StrPath
@@ -28,6 +28,7 @@ Time: TypeAlias = str | datetime | timedelta | int
 """A timedelta counts from now, and a number is Unix time."""
 Words: TypeAlias = str | Iterable[str]
 
+_T = TypeVar("_T", Terms, Demand)
 _Fields: TypeAlias = dict[str, Any]
 """Values by their paths in the terms. None is a field's default."""
 
@@ -280,8 +281,8 @@ def read_terms(options: Options, base: Terms) -> tuple[Terms, list[str]]:
 
     own = {path: value for path, value in fields.items() if "." not in path}
     demand = {path.removeprefix("demand."): fields[path] for path in fields.keys() - own.keys()}
-    own["demand"] = replace(base.demand, **_or_defaults(demand, _NO_DEMAND))
-    return replace(base, **_or_defaults(own, _NO_TERMS)), list(fields)
+    own["demand"] = _changed(base.demand, demand, _NO_DEMAND)
+    return _changed(base, own, _NO_TERMS), list(fields)
 
 
 def _separate_range(fields: _Fields, base: Terms) -> None:
@@ -303,5 +304,7 @@ def _separate_range(fields: _Fields, base: Terms) -> None:
         fields.setdefault("prefer", None)
 
 
-def _or_defaults(values: _Fields, blank: object) -> _Fields:
-    return {name: getattr(blank, name) if new is None else new for name, new in values.items()}
+def _changed(base: _T, values: _Fields, blank: _T) -> _T:
+    """None is a field's default. Where nothing is kept, making one anew is quicker."""
+    values = {name: getattr(blank, name) if new is None else new for name, new in values.items()}
+    return type(blank)(**values) if base == blank else replace(base, **values)

@@ -15,7 +15,8 @@ from ccs.launchers.script import Options, call, job_environment, job_script, mai
 _PENDING = ("PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED")
 _HELD = ("RESV_DEL_HOLD", "SPECIAL_EXIT")
 # With --time-min, Slurm settles the limit at the start. It is written [D-][H:]M:S.
-_LIMIT = """limit=$(squeue -h -j "$SLURM_JOB_ID" -o %L | awk -F '[-:]' '/^[0-9]/ {
+_LIMIT = """limit=$(unset $(env | sed -n 's/^\\(SQUEUE_[A-Z0-9_]*\\)=.*/\\1/p')
+    squeue -h -j "$SLURM_JOB_ID" -o %L | awk -F '[-:]' '/^[0-9]/ {
     print $NF + 60 * $(NF-1) + (NF > 2 ? 3600 * $(NF-2) : 0) + (NF > 3 ? 86400 * $1 : 0) }')"""
 
 

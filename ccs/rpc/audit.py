@@ -25,7 +25,8 @@ class Report(NamedTuple):
 
 
 def report(home: Home, user: str, action: str, details: str) -> None:
-    entry = Report(int(time.time()), user, action, details)
+    # A path may hold bytes that are not UTF-8, which no database takes as text.
+    entry = Report(int(time.time()), user, action, details.encode(errors="replace").decode())
     path = home.state / "audit" / f"{time.time_ns()}-{os.getpid()}.json"
     try:
         path.parent.mkdir(exist_ok=True)

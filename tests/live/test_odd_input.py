@@ -7,8 +7,9 @@ import subprocess
 
 import pytest
 
+from ccs.rpc import audit
 from tests.compat.conftest import Shell
-from tests.harness import CCS, FOUR_NODES
+from tests.harness import CCS, FOUR_NODES, wait_for
 from tests.web.site import Site
 
 NAME = "a b'c\"|\x1b[31m\x9b\n<i>Ж名\u202e%j"
@@ -74,6 +75,12 @@ def test_bytes_that_are_not_utf8_reach_the_job_as_they_are(shell, how):
     command = ("sh", "-c", 'echo "<$1|$ODD|${PWD##*/}>"', "sh", LATIN)
     said = call(shell, *how, *command, cwd=directory, env={"ODD": os.fsdecode(LATIN)})
     assert b"<%s|%s|%s>\n" % (LATIN, LATIN, LATIN) in said
+
+
+def test_a_path_that_is_not_utf8_reaches_the_audit_trail(shell):
+    audit.report(shell.island.home, "ada", "backup", os.fsdecode(LATIN))
+    wait_for(lambda: not any((shell.island.home.state / "audit").iterdir()))
+    assert b"caf? ?" in call(shell, "ccs", "admin", "audit")
 
 
 @pytest.fixture(scope="module")

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
+from ccs.client.deferring import import_grpc
 from ccs.compat.slurm.arguments import HelpWanted
 from ccs.compat.slurm.console import notice
 from ccs.model.errors import CcsError, NotFound, Refused, Unreachable
@@ -17,6 +18,7 @@ NAMES = (
     *("sbatch", "srun", "salloc", "squeue", "scancel"),
     *("sacct", "sinfo", "scontrol", "sacctmgr", "sshare"),
 )
+_QUICK = ("sbatch", "squeue", "scancel", "sacct", "sinfo")
 _MARK = "# Written by `ccs slurm install`."
 # Not a shell script, which could drop exported functions, such as `module`, from the environment.
 _PROGRAM = """\
@@ -77,6 +79,8 @@ def run(name: str) -> NoReturn:
     gc.set_threshold(100_000)  # Most of a call is importing, which makes no garbage.
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    if name in _QUICK:
+        import_grpc()
     try:
         status = importlib.import_module(f"ccs.compat.slurm.{name}").main(sys.argv[1:])
         sys.stdout.flush()
