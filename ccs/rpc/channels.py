@@ -9,6 +9,10 @@ import grpc
 HEAD_NAME = "head.ccs.internal"
 """Every head's certificate has this name, and no other host's. So any address may lead to it."""
 
+# gRPC writes a line to stderr whenever a server ends a connection. Its C core reads this with the
+# first channel. os.environ does not see it, so no job gets it.
+os.putenv("GRPC_VERBOSITY", os.environ.get("GRPC_VERBOSITY", "ERROR"))
+
 _OPTIONS = (
     ("grpc.enable_http_proxy", 0),
     ("grpc.enable_channelz", 0),

@@ -144,3 +144,21 @@ def test_managers_come_back_when_tmp_is_emptied(home):
     shutil.rmtree(home.runtime)
     wait_for(lambda: holders(home) == before and len(list(home.runtime.glob("*.sock"))) == 2)
     wait_for(lambda: raised(home, "NotFound", "").code() is grpc.StatusCode.NOT_FOUND)
+
+
+def test_a_client_prints_nothing_when_its_manager_stops(home):
+    client = """
+import os, signal, sys, grpc
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from ccs.rpc.channels import channel
+health = health_pb2_grpc.HealthStub(channel(sys.argv[1]))
+try:
+    for _ in health.Watch(health_pb2.HealthCheckRequest(), wait_for_ready=True):
+        os.kill(int(sys.argv[2]), signal.SIGTERM)
+except grpc.RpcError as error:
+    print(error.code().name)
+"""
+    with subprocess.Popen(command(home, "campaigns")) as manager:
+        words = [sys.executable, "-c", client, home.address("campaigns"), str(manager.pid)]
+        result = subprocess.run(words, capture_output=True, text=True)
+    assert (result.stdout, result.stderr) == ("UNAVAILABLE\n", "")
