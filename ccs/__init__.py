@@ -19,14 +19,8 @@ if TYPE_CHECKING:
     from ccs.client.campaigns.results import (
         Campaign,
         CampaignState,
-        FailureGroup,
-        File,
-        Pilot,
-        Step,
-        Tally,
         Task,
         TaskState,
-        Try,
     )
     from ccs.client.client import Client
     from ccs.client.executor import Executor, JobFuture
@@ -53,6 +47,10 @@ if TYPE_CHECKING:
         Refused,
         Story,
     )
+    from ccs.client.tasks import Exit as TaskExit
+    from ccs.client.tasks import Output as TaskOutput
+    from ccs.client.tasks import Seat
+    from ccs.client.tasks import Task as StepTask
     from ccs.model.errors import CcsError, InvalidInput, NotFound, Unreachable
     from ccs.model.gpu import Gpu
     from ccs.model.states import State
@@ -78,8 +76,6 @@ __all__ = [
     "Event",
     "Executor",
     "Explanation",
-    "FailureGroup",
-    "File",
     "Firmness",
     "Gpu",
     "Group",
@@ -97,7 +93,6 @@ __all__ = [
     "Offer",
     "Part",
     "Partition",
-    "Pilot",
     "Placed",
     "Plan",
     "Policy",
@@ -105,16 +100,17 @@ __all__ = [
     "Receipt",
     "Record",
     "Refused",
+    "Seat",
     "State",
-    "Step",
+    "StepTask",
     "Story",
     "Submission",
-    "Tally",
     "Task",
+    "TaskExit",
+    "TaskOutput",
     "TaskState",
     "Token",
     "Total",
-    "Try",
     "Unreachable",
     "Usage",
     "Waiting",
@@ -126,17 +122,16 @@ _SOURCES = {  # Of the names that are not in client.results.
     "client.accounting": ("Total", "Usage"),
     "client.aio": ("AsyncClient", "AsyncIslands"),
     "client.calls.batches": ("Submission",),
-    "client.campaigns.results": (
-        *("Campaign", "CampaignState", "FailureGroup", "File", "Pilot"),
-        *("Step", "Tally", "Task", "TaskState", "Try"),
-    ),
+    "client.campaigns.results": ("Campaign", "CampaignState", "Task", "TaskState"),
     "client.client": ("Client",),
     "client.executor": ("Executor", "JobFuture"),
     "client.groups": ("Group", "GroupState", "Part", "Placed"),
     "client.islands": ("Islands",),
+    "client.tasks": ("Seat", "StepTask", "TaskExit", "TaskOutput"),
     "model.errors": ("CcsError", "InvalidInput", "NotFound", "Unreachable"),
     "planner.policies": ("Policy", "Waiting"),
 }
+_AT_HOME = {"StepTask": "Task", "TaskExit": "Exit", "TaskOutput": "Output"}  # Their names there.
 
 if not TYPE_CHECKING:  # Or a type checker would accept any name.
 
@@ -145,5 +140,5 @@ if not TYPE_CHECKING:  # Or a type checker would accept any name.
             return importlib.import_module("importlib.metadata").version("ccs-planner")
         if name in __all__:
             source = next((it for it in _SOURCES if name in _SOURCES[it]), "client.results")
-            return getattr(importlib.import_module(f"ccs.{source}"), name)
+            return getattr(importlib.import_module(f"ccs.{source}"), _AT_HOME.get(name, name))
         raise AttributeError(f"module 'ccs' has no attribute {name!r}")

@@ -7,7 +7,7 @@ import pytest
 
 import ccs
 from ccs import State
-from tests.harness import FOUR_NODES
+from tests.harness import FOUR_NODES, wait_for
 
 
 @pytest.fixture(scope="module")
@@ -113,6 +113,16 @@ def test_many_jobs_are_submitted_in_order_and_fail_alone(client):
     echo = {"command": ["sh", "-c", "echo $N"], "time": "1m"}
     for n, job in enumerate(client.submit_many(echo | {"env": {"N": str(n)}} for n in range(2))):
         assert b"".join(client.output(client.wait(job, 30))) == b"%d\n" % n
+
+
+def test_events_say_why_a_job_was_extended_and_stopped(client):
+    job = client.wait(client.submit(["sleep", "100"], time="1m"), 30, start=True)
+    client.extend(job, "1m")
+    client.requeue(job)
+    wait_for(lambda: client.get(job).attempt == 2)
+    client.wait(client.cancel(job), 30)
+    causes = [(event.what, event.cause) for event in client.history(job) if event.cause]
+    assert causes == [("extended", "asked"), ("stopping", "requeue"), ("stopping", "cancel")]
 
 
 def test_many_submits_to_no_island_each_say_so(tmp_path):
