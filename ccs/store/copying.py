@@ -1,6 +1,5 @@
 """Copies a database between an island and a SQLite file, whatever the island runs on."""
 
-import os
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
@@ -8,6 +7,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection, MetaData, delete, func, insert, select
 
+from ccs.config.home import sync
 from ccs.model.errors import CcsError
 from ccs.store import migrations
 from ccs.store.backends import Backend, Postgres, Sqlite
@@ -54,9 +54,9 @@ def copy_in(path: Path, name: str, target: Backend) -> None:
 
 
 def move_durably(file: Path, target: Path) -> None:
-    _sync(file)
+    sync(file)
     file.replace(target)
-    _sync(target.parent)
+    sync(target.parent)
 
 
 def exists(backend: Backend) -> bool:
@@ -76,14 +76,6 @@ def set_aside(backend: Backend, name: str, suffix: str) -> None:
         return
     for file in filter(Path.exists, backend.files):
         file.rename(file.with_stem(f"{name}_{suffix}"))
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _copy_file(source: Sqlite, path: Path) -> bool:
