@@ -1,0 +1,1 @@
+"""A live island under load and real faults. docs/reliability.md has the method."""
