@@ -40,6 +40,8 @@ _INCOMPLETE = 4  # The exit status for an island that is unreachable.
     help="Only those in this state.",
 )
 @click.option("-u", "--user", metavar="NAME", help="Only this user's.")
+@click.option("--mine", is_flag=True, help="Only yours.")
+@click.option("-p", "--partition", metavar="NAME", help="Only those in this partition.")
 @islands_option
 @json_option
 def ls(
@@ -47,6 +49,8 @@ def ls(
     all: bool,
     states: tuple[str, ...],
     user: str | None,
+    mine: bool,
+    partition: str | None,
     island: str | None,
     as_json: bool,
 ) -> int:
@@ -54,15 +58,23 @@ def ls(
 
     \b
     Examples:
-      ccs ls
+      ccs ls --mine
       ccs ls --state failed --state timeout
       ccs ls 9                  each element of array 9
       ccs ls --all --json
       ccs ls --island all       on each island of the client config
     """
 
+    if mine and user:
+        raise click.UsageError("Give --mine or --user, not both.")
+
     def ask(client: "ccs.Client") -> list[Record]:
-        return client.list(*ids, all=all or bool(ids), states=states, user=user)
+        whose = client.access.whoami().user if mine else user
+        records = client.list(*ids, all=all or bool(ids), states=states, user=whose)
+        records = [record for record in records if partition in (None, record.partition)]
+        if partition and not records and not names:
+            nodes_in(client, partition)  # A misspelt name is an error, and no empty list.
+        return records
 
     if names := several(island):
         if ids:
@@ -81,7 +93,7 @@ def ls(
         )
     elif any(found.values()):
         _table_of(found, fold=not ids)
-    elif all or ids or states or user:
+    elif all or ids or states or user or mine or partition:
         notice("No requests.")
     else:
         notice("Nothing waits or runs. `ccs ls --all` lists what has finished.")
@@ -217,10 +229,6 @@ def nodes_in(client: "ccs.Client", partition: str | None) -> list[Node]:
     return found
 
 
-def _node_state(node: Node) -> Styled:
-    return Styled(node.state, fg=_NODE_COLOURS.get(node.state))
-
-
 def _node_document(node: Node) -> dict[str, object]:
     return asdict(node) | {"state": node.state, "gpus": [gpu._asdict() for gpu in node.gpus]}
 
@@ -237,7 +245,7 @@ def _node_row(group: list[Node], labels: Mapping[int, str]) -> tuple[str, ...]:
     return (
         fold_hosts(each.name for each in group) + (f" ({len(group)})" if len(group) > 1 else ""),
         ",".join((node.partition, *node.also_in)),
-        _node_state(node),
+        Styled(node.state, fg=_NODE_COLOURS.get(node.state)),
         f"{node.cpus_used}/{node.cpus}",
         f"{format_size(node.memory_used_mib) if node.memory_used_mib else 0}"
         f"/{format_size(node.memory_mib)}",

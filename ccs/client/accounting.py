@@ -1,11 +1,11 @@
 """Who has used how much. The island adds it up."""
 
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal
 
 from ccs.client.calls.base import Calls
 from ccs.client.connection import methods
+from ccs.client.frozen import frozen
 from ccs.client.options import Time, instant, text
 from ccs.client.results import Agreement
 from ccs.model.errors import InvalidInput
@@ -24,7 +24,7 @@ _GROUPINGS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Total:
     user: str | None
     account: str | None
@@ -48,7 +48,7 @@ class Total:
     """These six are those of a single request."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Usage:
     totals: tuple[Total, ...]
     agreements: tuple[Total, ...]

@@ -5,31 +5,30 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from ccs.client import wording
-from ccs.client.results import Node, Refused
+from ccs.client.results import Refused
 from ccs.model.errors import InvalidInput
 from ccs.web.booking import Choice, as_typed
 from ccs.web.pages import client_of, done, fields, html, page, required
 
 _MOST_ROWS = 200
-_STATES = ("busy", "idle", "drained", "down")
-
-
-def _state(node: Node) -> str:
-    if not node.up:
-        return "drained" if node.drained and not node.silent else "down"
-    return "busy" if node.request_ids else "idle"
+_FILTERS = {
+    "busy": ("busy", "full"),
+    "idle": ("idle",),
+    "drained": ("draining", "drained"),
+    "down": ("down",),
+}
 
 
 async def _list(request: Request) -> Response:
     nodes = await client_of(request).nodes()
     text, state = request.query_params.get("name", "").strip(), request.query_params.get("state")
     found = [
-        (node, _state(node))
+        node
         for node in nodes
-        if state in (None, "", _state(node))
+        if (not state or node.state in _FILTERS.get(state, ()))
         and any(text.lower() in it.lower() for it in (node.name, node.partition, *node.features))
     ]
-    found.sort(key=lambda pair: pair[0].up)
+    found.sort(key=lambda node: node.up)
     return page(
         request,
         "nodes.html",
@@ -38,7 +37,7 @@ async def _list(request: Request) -> Response:
         more=max(0, len(found) - _MOST_ROWS),
         text=text,
         chosen=state or "",
-        states=_STATES,
+        states=tuple(_FILTERS),
     )
 
 

@@ -117,3 +117,10 @@ def test_all_of_one_users_work_is_cancelled_at_once(island, client):
     assert island.json("cancel", "--user", "somebody-else") == []
     cancelled = [(record["id"], record["state"]) for record in island.json("cancel", "--mine")]
     assert cancelled == [(array.id, "cancelled"), (booked.id, "cancelled")]
+
+
+def test_ls_keeps_to_a_partition_and_to_ones_own(island, client):
+    job = client.submit(["true"], hold=True)
+    assert [record["id"] for record in island.json("ls", "--mine", "-p", "main")] == [job.id]
+    misspelt = island.ccs("ls", "-p", "mian", check=False)
+    assert (misspelt.returncode, "The island has main" in misspelt.stderr) == (2, True)
