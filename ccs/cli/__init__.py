@@ -45,7 +45,7 @@ _SECTIONS = {
         "why": ("story", "Say why a request does not start sooner."),
         "logs": ("follow", "Print a job's output."),
         "wait": ("follow", "Wait until requests have ended."),
-        "nodes": ("listings", "List the nodes and what is in use."),
+        "nodes": ("nodes", "List the nodes and what is in use."),
         "usage": ("usage", "Add up hours, and report on agreements."),
     },
     "Change": {

@@ -7,7 +7,7 @@ from datetime import datetime
 import click
 
 import ccs
-from ccs.cli.listings import nodes_in
+from ccs.cli.nodes import nodes_in
 from ccs.cli.options import TIME, island_option, json_option
 from ccs.cli.output import print_json
 from ccs.model.errors import InvalidInput

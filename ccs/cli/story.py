@@ -6,7 +6,8 @@ from dataclasses import asdict
 import click
 
 import ccs
-from ccs.cli.listings import nodes_in, record_table
+from ccs.cli.listings import record_table
+from ccs.cli.nodes import nodes_in
 from ccs.cli.options import ID, island_option, json_option
 from ccs.cli.output import Styled, print_json, say
 from ccs.client import wording

@@ -155,3 +155,15 @@ def test_any_number_of_watchers_take_a_twentieth_of_the_planners_time(site, monk
             assert clock.questions == 6
 
     asyncio.run(watch())
+
+
+def test_nodes_have_the_states_of_the_command_line(site, client):
+    def states(chosen):
+        return re.findall(r'class="state (\w+)', site.get("/nodes", state=chosen).text)
+
+    job = client.wait(client.submit(["sleep", "60"], on="n1", time="1m"), start=True)
+    wait_for(lambda: states("busy") == ["full"])
+    client.drain("n1", "a fan")
+    wait_for(lambda: states("drained") == ["draining"])
+    client.resume("n1")
+    client.wait(client.cancel(job))

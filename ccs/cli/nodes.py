@@ -1,0 +1,104 @@
+"""`nodes`."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+
+import click
+
+import ccs
+from ccs.cli.options import island_option, json_option
+from ccs.cli.output import Styled, notice, print_json, table
+from ccs.client import wording
+from ccs.client.results import Island, Node
+from ccs.model.hosts import fold_hosts
+from ccs.model.limits import MAX_PAGE_SIZE
+from ccs.model.notation import format_size, listing
+from ccs.model.states import State
+
+_NODES_LISTED_SINGLY = 32
+_NODE_COLOURS = {
+    "down": "red",
+    **dict.fromkeys(("draining", "drained"), "yellow"),
+    **dict.fromkeys(("busy", "full"), "green"),
+}
+
+
+@click.command()
+@click.option("-p", "--partition", metavar="NAME", help="Only this partition.")
+@island_option
+@json_option
+def nodes(partition: str | None, island: str | None, as_json: bool) -> None:
+    """List the nodes, and how much of each is in use. On a large island, like nodes share a row.
+
+    \b
+    Examples:
+      ccs nodes
+      ccs nodes --partition gpu --json
+    """
+    with ccs.Client(island) as client:
+        found = nodes_in(client, partition)
+        if as_json:
+            return print_json([_node_document(node) for node in found])
+        if not found:
+            return notice("The island has no nodes yet. `ccs admin invite` says how to join one.")
+        ids = list({id: None for node in found for id in node.request_ids})[:MAX_PAGE_SIZE]
+        running = client.list(*ids, states=[State.RUNNING]) if ids else []
+        site = client.island()
+    labels = {record.id: record.label for record in running}
+    groups: dict[Node, list[Node]] = {}
+    for node in found:
+        like = replace(node, name="", request_ids=(), switch=None)
+        groups.setdefault(like if len(found) > _NODES_LISTED_SINGLY else node, []).append(node)
+    table(
+        (
+            *("NODES", "PARTITION", "STATE", "CPUS", "MEMORY", "GPUS"),
+            *("FEATURES", "DEPLOYED", "RUNS", "NOTE"),
+        ),
+        (_node_row(group, labels) for group in groups.values()),
+        spare=("RUNS", "FEATURES"),
+    )
+    return _tell_extras(site)
+
+
+def _tell_extras(site: Island) -> None:
+    licences = [f"{name}:{number}" for name, number in site.licences.items()]
+    for label, names in (("Deployments", site.deployments), ("Licences", licences)):
+        if names:
+            notice(Styled(f"{label}: {', '.join(names)}", dim=True))
+
+
+def nodes_in(client: "ccs.Client", partition: str | None) -> list[Node]:
+    every = client.nodes()
+    found = [node for node in every if partition in (None, node.partition, *node.also_in)]
+    if partition is not None and not found:
+        names = listing({name: None for node in every for name in (node.partition, *node.also_in)})
+        raise ccs.InvalidInput(f"There is no partition {partition!r}. The island has {names}.")
+    return found
+
+
+def _node_document(node: Node) -> dict[str, object]:
+    return asdict(node) | {"state": node.state, "gpus": [gpu._asdict() for gpu in node.gpus]}
+
+
+def _node_row(group: list[Node], labels: Mapping[int, str]) -> tuple[str, ...]:
+    node = group[0]
+    models = ", ".join(dict.fromkeys(gpu.model for gpu in node.gpus))
+    runs = sorted({id for each in group for id in each.request_ids})
+    notes = (
+        "emulated" if node.agent == "emulated" else "",
+        (node.reason or "").rstrip("."),
+        "until `ccs admin resume`" if node.drained else "",
+    )
+    return (
+        fold_hosts(each.name for each in group) + (f" ({len(group)})" if len(group) > 1 else ""),
+        ",".join((node.partition, *node.also_in)),
+        Styled(node.state, fg=_NODE_COLOURS.get(node.state)),
+        f"{node.cpus_used}/{node.cpus}",
+        f"{format_size(node.memory_used_mib) if node.memory_used_mib else 0}"
+        f"/{format_size(node.memory_mib)}",
+        f"{node.gpus_used}/{len(node.gpus)} {models}" if node.gpus else "",
+        ",".join(node.features),
+        node.deployed or "",
+        listing(labels.get(id, id) for id in runs),
+        wording.with_local_times(", ".join(filter(None, notes))),
+    )
