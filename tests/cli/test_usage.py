@@ -12,16 +12,14 @@ from ccs import cli
 
 @pytest.fixture
 def ccs(start_island, monkeypatch, capsys):
-    """Calls `main` in this process, which is ten times as quick as starting one."""
+    """Runs a command in this process, which is ten times as quick as starting one."""
     island = start_island(up=False)
     monkeypatch.chdir(island.workdir)
     monkeypatch.setenv("CCS_SERVER", f"unix:{island.workdir}/none")
 
     def call(line):
         monkeypatch.setattr(sys, "argv", ["ccs", *line.split()])
-        with pytest.raises(SystemExit) as exit:
-            cli.main()
-        return exit.value.code, *capsys.readouterr()
+        return cli._status_of(line.split()), *capsys.readouterr()
 
     return call
 
