@@ -9,7 +9,7 @@ import sys
 import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import TypeAlias
 
 from ccs.agent.hardware import Hardware
@@ -24,6 +24,7 @@ _OF_TASKS = ("CCS_RANK", "CCS_LOCAL_RANK", "CCS_NODE_RANK", "CCS_STEP_TASKS", "C
 _OF_TORCH = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 _PORTS = range(20000, 30000)  # Below those that Linux hands out by itself.
 _SIOCGIFADDR = 0x8915
+_ENCODING = sys.getfilesystemencoding()
 _HOST_CPUS = os.cpu_count()
 
 
@@ -37,8 +38,10 @@ def changed(environment: Mapping[bytes, bytes], changes: Changes) -> Environment
     for name, value in changes.items():
         if value is None:
             result.pop(name.encode(), None)
+        elif isinstance(value, bytes):
+            result[name.encode()] = value
         else:
-            result[name.encode()] = value if isinstance(value, bytes) else os.fsencode(str(value))
+            result[name.encode()] = f"{value}".encode(_ENCODING, "surrogateescape")
     return result
 
 
@@ -58,15 +61,10 @@ class Place:
         return [cpus[core] for core in sorted(self.seat.cores) if core < len(cpus)]
 
     def of_job(self) -> Environment:
-        inherited = parse(self.order.command.environment)
-        # MPI would take these for a sign that it runs under Slurm.
-        stale = [os.fsdecode(n) for n in inherited if n.startswith((b"SLURM_", b"SLURMD_"))]
-        stale = [name for name in stale if name != "SLURM_CONF"]
-        if b"CCS_RANK" in inherited:
-            stale += (*_OF_TASKS, *_OF_TORCH)
+        inherited = _inheritance(tuple(self.order.command.environment))
         alone = self._torchrun(1, 0, "127.0.0.1", self._port(""))
         changes = {"PWD": self.order.command.directory, **self._ours(), **self._mpi(), **alone}
-        return changed(inherited, dict.fromkeys(stale) | changes | self._mpi_defaults(inherited))
+        return changed(inherited, changes | self._mpi_defaults(inherited))
 
     def of_task(self, follow: pb.Follow, local_rank: int, cpus: int) -> Environment:
         step, rank = follow.step, follow.ranks[local_rank]
@@ -145,7 +143,7 @@ class Place:
             **{f"PRTE_MCA_{name}": value for _, name, value in open_mpi},
         }
 
-    def _mpi_defaults(self, inherited: Environment) -> dict[str, object]:
+    def _mpi_defaults(self, inherited: Mapping[bytes, bytes]) -> dict[str, object]:
         """The user's own choice stands, unless it is only that of the job that submitted this."""
         has_all_cpus = len(self.cpus) == _HOST_CPUS
         defaults = {
@@ -173,6 +171,18 @@ class Place:
 
     def _port(self, step: str) -> int:
         return _PORTS[(self.order.attempt.id + zlib.crc32(step.encode())) % len(_PORTS)]
+
+
+@lru_cache(maxsize=8)  # The elements of an array have the same.
+def _inheritance(entries: tuple[bytes, ...]) -> Mapping[bytes, bytes]:
+    """What a job keeps of the environment of its submit."""
+    submitted = parse(entries)
+    # MPI would take these for a sign that it runs under Slurm.
+    stale = {name for name in submitted if name.startswith((b"SLURM_", b"SLURMD_"))}
+    stale.discard(b"SLURM_CONF")
+    if b"CCS_RANK" in submitted:
+        stale.update(map(str.encode, (*_OF_TASKS, *_OF_TORCH)))
+    return {name: value for name, value in submitted.items() if name not in stale}
 
 
 @cache

@@ -24,8 +24,9 @@ from ccs.agent.waking import Waker
 SYNC = b"/"
 """In place of an attempt's name: the directories of those that follow are not on disk yet."""
 _SPARE_SECONDS = 1
-_DOOR_BYTES = 24 * 1024
-"""Room for about 64 spares. More end at once."""
+_MOST_SPARES = 32
+_DOOR_BYTES = 12 * 1024
+"""Room for about as many again. More end at once."""
 
 
 def serve(attempts: str) -> None:
@@ -69,6 +70,7 @@ class _Spares:
         self.door.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _DOOR_BYTES)
         self.door.setblocking(False)
         self._arrivals.setblocking(False)
+        self._waiting: list[int] = []
 
     def wait_until_readable(self, agent: socket.socket) -> None:
         """Meanwhile, dismiss the spares whenever no work has come for a while."""
@@ -85,10 +87,12 @@ class _Spares:
         return False
 
     def _lines(self) -> Iterator[socket.socket]:
+        """The latest first, whose memory the CPU's caches still hold."""
         with contextlib.suppress(BlockingIOError):
-            while True:
-                for line in _receive(self._arrivals)[1]:
-                    yield socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET, 0, line)
+            while len(self._waiting) < _MOST_SPARES:
+                self._waiting += _receive(self._arrivals)[1]
+        while self._waiting:
+            yield socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET, 0, self._waiting.pop())
 
 
 def _receive(line: socket.socket) -> tuple[bytes, list[int]]:

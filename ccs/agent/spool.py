@@ -25,7 +25,6 @@ reading the old form.
 
 import contextlib
 import errno
-import io
 import json
 import math
 import os
@@ -79,8 +78,13 @@ class File(str):
         return os.access(self, os.F_OK)
 
     def read(self) -> bytes:
-        with io.FileIO(self) as file:
-            return file.readall()
+        file, chunks = os.open(self, os.O_RDONLY), []
+        try:
+            while chunk := os.read(file, 2**16):
+                chunks.append(chunk)
+        finally:
+            os.close(file)
+        return b"".join(chunks)
 
     def write(self, data: bytes, mode: int = 0o666, *, in_place: bool = False) -> None:
         file = os.open(self, os.O_WRONLY | os.O_CREAT | (0 if in_place else os.O_TRUNC), mode)

@@ -3,8 +3,9 @@
 import json
 import re
 from collections.abc import Callable
-from dataclasses import fields
+from dataclasses import asdict, fields
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any, TypeAlias
 
 from ccs.model.machine import Gpu
@@ -16,7 +17,9 @@ from ccs.model.terms import Demand, Dimension, Kind, Prefer, Range, Terms
 Row: TypeAlias = Any
 """A named tuple with the columns of its query."""
 
-_FRESH = Progress()
+_FRESH = asdict(Progress())
+_progress_values = attrgetter(*_FRESH)
+_FRESH_VALUES = tuple(_FRESH.values())
 _READERS: dict[str, Callable[[Any], object]] = {
     "demand": lambda saved: Demand(**_read(saved)),
     "range": lambda saved: Range(**_read(saved)),
@@ -114,10 +117,11 @@ def placement_from_json(text: str | None) -> Placement:
 
 
 def _progress_to_json(progress: Progress) -> str:
-    if progress == _FRESH:  # As for nearly all of a large array.
+    values = _progress_values(progress)
+    if values == _FRESH_VALUES:  # As for nearly all of a large array.
         return "{}"
-    values = ((field.name, getattr(progress, field.name)) for field in fields(progress))
-    return json.dumps({name: value for name, value in values if value != getattr(_FRESH, name)})
+    pairs = zip(_FRESH, values, strict=True)
+    return json.dumps({name: value for name, value in pairs if value != _FRESH[name]})
 
 
 def _plain(value: Terms | Demand | Range | frozenset[Any]) -> object:

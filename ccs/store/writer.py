@@ -1,11 +1,12 @@
 """Commits the decisions of a cycle, in one transaction."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict
-from typing import NamedTuple
+from functools import lru_cache
+from typing import Any, NamedTuple
 
-from sqlalchemy import Executable, bindparam, delete, insert, update
+from sqlalchemy import Dialect, UpdateBase, bindparam, delete, insert, update
 
 from ccs.engine.events import Decisions
 from ccs.model.machine import NodeState
@@ -102,7 +103,20 @@ class Writer(Reader):
         )
         self._run(_NEW_EVENT, notes)
 
-    def _run(self, statement: Executable, rows: Iterable[Mapping[str, object]]) -> None:
+    def _run(self, statement: UpdateBase, rows: Iterable[Mapping[str, object]]) -> None:
+        """Straight to the driver: SQLAlchemy would take longer over each row than SQLite does."""
         if listed := list(rows):
             with self.connection.writing() as connection:
-                connection.execute(statement, listed)
+                text, arrange = _compile(statement, connection.dialect, tuple(listed[0]))
+                connection.exec_driver_sql(text, list(map(arrange, listed)))
+
+
+@lru_cache(maxsize=32)
+def _compile(
+    statement: UpdateBase, dialect: Dialect, keys: tuple[str, ...]
+) -> tuple[str, Callable[[Mapping[str, object]], Any]]:
+    """The SQL, and what turns a row into its parameters. No column's type may need a conversion."""
+    compiled = statement.compile(dialect=dialect, column_keys=list(keys))
+    if order := compiled.positiontup:
+        return compiled.string, lambda row: tuple(map(row.__getitem__, order))
+    return compiled.string, dict

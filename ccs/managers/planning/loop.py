@@ -36,6 +36,8 @@ log = logging.getLogger(__name__)
 _TAIL_SLICE = 250
 _QUIET_SECONDS, _MOST_QUIET_SECONDS = 0.02, 0.3
 """The tail waits after a cycle, since the next event would supersede it: longer if some have."""
+_FLOOD_OF_NEWS = 4
+"""A cycle with so many ends is seldom the last, and the tail waits longest after it."""
 _STALE_SECONDS = 1.0
 """After this the tail is planned whole, however many events wait."""
 _LONGEST_SLEEP_SECONDS = 5.0
@@ -75,6 +77,7 @@ class PlanningLoop:
         self._tail_due = math.inf
         self._tail_seconds = 0.0
         self._quiet_seconds = _QUIET_SECONDS
+        self._is_flooded = False
         self._busy_since: float | None = None
 
     @property
@@ -145,7 +148,8 @@ class PlanningLoop:
 
     def _wait(self) -> None:
         """Until there is a reason for a cycle. Meanwhile, plan the tail."""
-        engine, pause = self._engine, self._quiet_seconds
+        engine = self._engine
+        pause = _MOST_QUIET_SECONDS if self._is_flooded else self._quiet_seconds
         longer = min(2 * pause, _MOST_QUIET_SECONDS)
         while not self._unanswered:
             due_in = math.inf if engine.wake_at is None else engine.wake_at - time.time()
@@ -189,6 +193,7 @@ class PlanningLoop:
         engine, began = self._engine, time.monotonic()
         events, questions = self._sort_calls()
         news, self._news = self._news, []
+        self._is_flooded = len(news) >= _FLOOD_OF_NEWS
         decisions = engine.cycle([*news, *events.values()], int(time.time()))
         if decisions.mapping.bookings and self._link.losses:
             raise _Outdated  # Nothing may be confirmed on a node that has gone down meanwhile.
