@@ -9,9 +9,11 @@ import grpc
 HEAD_NAME = "head.ccs.internal"
 """Every head's certificate has this name, and no other host's. So any address may lead to it."""
 
-# gRPC writes a line to stderr whenever a server ends a connection. Its C core reads this with the
-# first channel. os.environ does not see it, so no job gets it.
+# gRPC's C core reads these with the first channel. os.environ does not see them, nor does a job.
+# It would write a line to stderr whenever a server ends a connection,
 os.putenv("GRPC_VERBOSITY", os.environ.get("GRPC_VERBOSITY", "ERROR"))
+# and know only the names in /etc/hosts and DNS, not those that nsswitch.conf adds.
+os.putenv("GRPC_DNS_RESOLVER", os.environ.get("GRPC_DNS_RESOLVER", "native"))
 
 _OPTIONS = (
     ("grpc.enable_http_proxy", 0),

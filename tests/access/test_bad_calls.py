@@ -196,13 +196,18 @@ def values(field):
     return VALUES[field.cpp_type]
 
 
+def weight(field):
+    if field.name in ("target", "campaign"):  # Bent, these only find nothing.
+        return 0.2
+    return len(field.message_type.fields) if field.message_type else 1
+
+
 def bend(message, random):
     """Clear a field, or set one to an extreme, at any depth."""
     fields = message.DESCRIPTOR.fields
     if not fields:
         return
-    weights = [len(f.message_type.fields) if f.message_type else 1 for f in fields]
-    [field] = random.choices(fields, weights)
+    [field] = random.choices(fields, [weight(field) for field in fields])
     part, inner = getattr(message, field.name), field.message_type
     if random.random() < 0.1:
         message.ClearField(field.name)
@@ -227,7 +232,7 @@ def sensible(raw, name, random):
     """A call that would mostly succeed, so that a bent one gets beyond the first check."""
     job = submit(hold=False)
     reservation = {"terms": RESERVATION}
-    series = reservation | {"recurrence": {"every_days": 1, "count": 2, "time_zone": "UTC"}}
+    series = reservation | {"series": {"every_days": 1, "count": 2, "time_zone": "UTC"}}
     ranged = submit({"range": {"dimension": "nodes", "most": 4, "step": 1}}, hold=False)
     any_ = random.choice(
         [job, submit(), reservation, series, ranged, job | {"array": {"indices": [1, 2]}}]
@@ -235,7 +240,7 @@ def sensible(raw, name, random):
     fields = {
         "Submit": any_,
         "SubmitMany": {"submits": [any_, job]},
-        "Rehearse": {"submit": any_},
+        "ListLosses": {"submit": any_},
         "ListOffers": {"terms": any_["terms"]},
         "Alter": {"terms": TERMS},
         "Signal": {"signal": 10},
@@ -245,8 +250,8 @@ def sensible(raw, name, random):
         "ResumeNodes": {"names": ["n2"]},
         "CreateToken": {"name": "t"},
         "SetAccount": {"name": "a"},
-        "RunTasks": {"key": "k", "arguments": [b"true"], "tasks": [{"node": "n1"}]},
-        "ControlTasks": {"key": "k", "nodes": ["n1"]},
+        "RunTasks": {"key": "k", "arguments": [b"true"], "attempt": 1, "tasks": [{"node": "n1"}]},
+        "ControlTasks": {"key": "k", "attempt": 1, "nodes": ["n1"]},
         "CreateCampaign": {"definition": DEFINITION},
         "AddTasks": {"first": 2, "tasks": [TASK]},
         "ChangeCampaign": {"action": "CAMPAIGN_ACTION_PRIORITIZE"},
@@ -257,6 +262,8 @@ def sensible(raw, name, random):
         status, answer = send(raw, "Submit", request_for("Submit", **any_))
         target = request.targets.add() if hasattr(request, "targets") else request.target
         target.id = answer.record.id if status == "OK" else 1
+        if name == "Retry":
+            send(raw, "Cancel", request_for("Cancel", target=target))
     if hasattr(request, "campaign"):
         request.campaign = id = ok(raw, "CreateCampaign", definition=DEFINITION).campaign
         ok(raw, "AddTasks", campaign=id, first=1, tasks=[TASK])

@@ -63,7 +63,9 @@ def test_a_burst_is_held_back_and_not_refused(personal):
     """gRPC by itself cancels some of the calls beyond 1,000."""
     with channel(personal.home.address("access")) as raw:
         ask, request = IslandServiceStub(raw).ListNodes, request_for("ListNodes")
-        calls = [ask.future(request, 300) for _ in range(3500)]
+        ask(request, 60)
+        with stopped(personal, "access"):  # So that they arrive all at once.
+            calls = [ask.future(request, 300) for _ in range(3500)]
         assert {call.code() for call in calls} == {grpc.StatusCode.OK}
 
 
