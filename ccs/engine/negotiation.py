@@ -86,7 +86,7 @@ class Negotiation:
         order = order_of(plan, self._policy, now)
         undisturbed = not (lift or cycle.admissions or cycle.rebookings or self._tries_orders)
         if last_pass and undisturbed and last_pass.resume(order, now):
-            replan = last_pass
+            replan, touched = last_pass, list(plan.touched.values())
         else:
             plan.release_ordinary()
             self._renewed = set()
@@ -97,11 +97,12 @@ class Negotiation:
             # One that goes first may be held up by a promise that moves only after its turn.
             for _ in range(_MOST_SWEEPS if plan.has_priorities else 1):
                 replan = Pass(plan, order, now, lift=lift, only=self._only)
+                touched = list(plan.touched.values())
                 if lift:
                     replan.reach_all(list(plan.firm.values()))
                 if not replan.has_moved:
                     break
-        replan.reach_all([*cycle.unplaced, *plan.touched.values()])
+        replan.reach_all([*cycle.unplaced, *touched])
         replan.reach_starts()
         grant_promises(replan, self._only)
         for admission in cycle.admissions:

@@ -37,20 +37,31 @@ def propose(
     `stale` have to be mapped anew even where they were. With `only_up`, slots keep their old nodes
     until they have new ones.
     """
-    start_ids = {request.id for request in starts}
-    untouched = [request for request in starts if request.id not in plan.touched]
-    for request in [*plan.touched.values(), *untouched]:
-        id, is_promised = request.id, request.promise is not None
-        is_shown = id in plan.firm or id in start_ids
-        if not (is_shown or is_promised) or request.state is RUNNING:
-            continue
-        slot = plan.booked[id].slot if is_shown else None
-        old = request.slot if is_promised else None
-        changed = slot != old or id in stale
-        if old is not None and changed and not only_up:
+    start_ids = {request.id: None for request in starts}
+    for id in plan.touched:
+        if id in plan.firm or id in start_ids:
+            _propose(schedule, plan, id, id in start_ids, id in stale, only_up)
+        elif not only_up and _promised_slot(plan.requests[id]) is not None:
             schedule.released.append(id)
-        if slot is not None and (changed or id in start_ids):
-            schedule.bookings.append(_booking(plan, request, slot, id in start_ids))
+    for id in start_ids:
+        if id not in plan.touched:
+            _propose(schedule, plan, id, True, id in stale, only_up)
+
+
+def _propose(
+    schedule: Schedule, plan: Plan, id: int, starts: bool, is_stale: bool, only_up: bool
+) -> None:
+    request, booked = plan.requests[id], plan.booked[id]
+    old = _promised_slot(request)
+    changed = is_stale or booked.slot != old
+    if old is not None and changed and not only_up:
+        schedule.released.append(id)
+    if changed or starts:
+        schedule.bookings.append(_booking(plan, request, booked.slot, starts))
+
+
+def _promised_slot(request: Request) -> Slot | None:
+    return None if request.promise is None or request.state is RUNNING else request.slot
 
 
 def _booking(plan: Plan, request: Request, slot: Slot, starts: bool) -> Booking:

@@ -99,17 +99,17 @@ def _take_slots(cycle: Cycle, plan: Plan, agreement: Agreement, arrivals: list[_
             old, slot = request.slot, booked.slot
             request.slot, was = slot, FOREVER if old is None else old.start
             if old is None or old.shares is not slot.shares:
-                request.size = Size.of(slot.shares)
+                _take_size(request, slot)
             if was != booked.start or slot != old:
                 moved[id] = request
-            if id not in plan.wants.shapes and (
+            if plan.wants.shapeless and id in plan.wants.shapeless and (
                 request.terms.is_diffuse or request.terms.restartable
             ):
                 _take_duration(cycle, request, old, slot)
             if state is BLOCKED:
                 _unblock(cycle, request, slot)
             elif old is not None and was != booked.start and request.promise is None:
-                _record_move(plan, request, now, was, booked.start, arrivals)
+                _record_move(plan, id, now, was, booked.start, arrivals)
         if id in plan.firm or request.promise is not None:
             _keep_promise(cycle, request, agreement.displaced.get(id) or cycle.damage)
     plan.touched.clear()
@@ -118,17 +118,22 @@ def _take_slots(cycle: Cycle, plan: Plan, agreement: Agreement, arrivals: list[_
             request.size = Size.of(request.slot.shares)
 
 
+def _take_size(request: Request, slot: Slot) -> None:
+    """If it is the same, like requests go on sharing one."""
+    if (size := Size.of(slot.shares)) != request.size:
+        request.size = size
+
+
 def _record_move(
-    plan: Plan, request: Request, now: Instant, old: Instant, new: Instant, arrivals: list[_Arrival]
+    plan: Plan, id: int, now: Instant, old: Instant, new: Instant, arrivals: list[_Arrival]
 ) -> None:
     overtakers: tuple[int, ...] = ()
     if arrivals and new > old:
         ahead = min(bisect_left(arrivals, (new, 0)), _MOST_OVERTAKERS)
         overtakers = tuple([id for _, id in arrivals[:ahead]])
-    if (move := plan.moves.get(request.id)) is None:
-        move = plan.moves[request.id] = Move()
-    lead = request.progress.lead
-    move.record(now, old + lead, new + lead, overtakers)
+    if (move := plan.moves.get(id)) is None:
+        move = plan.moves[id] = Move()
+    move.record(now, old, new, overtakers)
 
 
 def _unblock(cycle: Cycle, request: Request, slot: Slot) -> None:

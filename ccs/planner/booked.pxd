@@ -34,12 +34,12 @@ cdef class Move:
 cdef class Starts:
     cdef dict _requests, _booked
     cdef i64 _first
-    cdef bint _is_exact
+    cdef set _firsts
 
     cpdef void add(self, id, request, i64 start)
-    cpdef void discard(self, id, i64 start)
+    cpdef void discard(self, id)
     cpdef void clear(self)
     @cython.locals(booked=Booked)
     cpdef i64 first(self) except? -1
-    @cython.locals(booked=Booked)
     cpdef list at(self, i64 now)
+    cdef void _count(self, id, i64 start)

@@ -46,43 +46,48 @@ class Move:
 
 
 class Starts:
-    """Keeps some waiting requests, and their first start, which every cycle asks for."""
+    """Keeps some waiting requests, and which start first, which every cycle asks for."""
 
-    __slots__ = ("_booked", "_first", "_is_exact", "_requests")
+    __slots__ = ("_booked", "_first", "_firsts", "_requests")
 
     def __init__(self, requests: dict[int, Request], booked: dict[int, Booked]) -> None:
         self._requests = requests
         self._booked = booked
         self._first = FOREVER
-        self._is_exact = True
-        """Otherwise `_first` is only a lower bound."""
+        self._firsts: set[int] = set()
+        """All that start at `_first`. If there are none, that is only a lower bound."""
 
     def add(self, id: int, request: Request, start: Instant) -> None:
         self._requests[id] = request
-        if start <= self._first:
-            self._first, self._is_exact = start, True
+        self._count(id, start)
 
-    def discard(self, id: int, start: Instant) -> None:
-        if self._requests.pop(id, None) is not None and start == self._first:
-            self._is_exact = False
+    def discard(self, id: int) -> None:
+        self._requests.pop(id, None)
+        self._firsts.discard(id)
 
     def clear(self) -> None:
         self._requests.clear()
-        self._first, self._is_exact = FOREVER, True
+        self._firsts.clear()
+        self._first = FOREVER
 
     def first(self) -> Instant:
-        if not self._is_exact:
-            self._first, self._is_exact = FOREVER, True
+        if not self._firsts:
+            self._first = FOREVER
             for id in self._requests:
                 booked = self._booked[id]
-                self._first = min(self._first, booked.start)
+                self._count(id, booked.start)
         return self._first
 
     def at(self, now: Instant) -> list[int]:
-        starting = []
-        if self._first <= now:
-            for id in self._requests:
-                booked = self._booked[id]
-                if booked.start == now:
-                    starting.append(id)
-        return starting
+        if self._first > now or self.first() > now:
+            return []
+        if self._first == now:
+            return list(self._firsts)
+        return [id for id in self._requests if self._booked[id].start == now]
+
+    def _count(self, id: int, start: Instant) -> None:
+        if start < self._first:
+            self._first = start
+            self._firsts.clear()
+        if start == self._first:
+            self._firsts.add(id)

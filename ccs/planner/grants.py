@@ -29,7 +29,7 @@ def grant_promises(replan: Pass, only: Container[int] | None) -> None:
             request = plan.ordinary[id]
             can_be = id in plan.wants.shapes or can_be_promised(plan, request)
             if can_be and (not plan.island.limits or _is_within_limits(plan, request)):
-                plan.make_firm(request)
+                replan.make_firm(request)
 
 
 def _entitle_oldest(replan: Pass, line: Line, left: int, entitled: set[int]) -> None:

@@ -151,8 +151,7 @@ class Plan:
 
     def _stop_waiting(self, request: Request) -> None:
         id = request.id
-        if (booked := self.booked.get(id)) is not None:
-            self._unlist(id, booked)
+        self._unlist(id)
         self.asking.pop(id, None)
         self.touched.pop(id, None)
         self.bounds.pop(id, None)
@@ -213,7 +212,7 @@ class Plan:
         self.booked[id] = booked
         self.touched.pop(id, None)
         self.touched[id] = request
-        if request.state is not RUNNING:
+        if not firm or request.state is not RUNNING:
             starts = self.firm_starts if firm else self.ordinary_starts
             starts.add(id, request, booked.start)
             return
@@ -230,7 +229,7 @@ class Plan:
         booked.give_back()
         if id not in self.ordinary:
             self.touched[id] = request
-        self._unlist(id, booked)
+        self._unlist(id)
         if request.state is RUNNING:
             del self.ends[bisect_left(self.ends, (booked.end, id))]
         elif id in self._insides:
@@ -251,32 +250,32 @@ class Plan:
 
     def _book_all_but_ordinary(self) -> None:
         """On empty profiles, which is quicker than giving back nearly all that they hold."""
-        kept = {}
-        for id, booked in self.booked.items():
+        for booked in self.booked.values():
             booked.clear_profiles()
-            if id not in self.ordinary:
-                kept[id] = booked
+        kept = {id: self.booked[id] for _, id in self.ends}
+        for id in self.firm:
+            kept[id] = self.booked[id]
         self.booked.clear()
         self.booked.update(kept)
         for booked in kept.values():
             booked.take()
 
-    def move_firm(self, request: Request, old: Booked, new: Booked) -> None:
-        """Of a job that has given `old` back already."""
-        self.firm_starts.discard(request.id, old.start)
+    def move_firm(self, request: Request, booked: Booked) -> None:
+        """Of a job that has given its old slot back already."""
+        self.firm_starts.discard(request.id)
         del self.booked[request.id]
-        self.enter(request, new, True)
+        self.enter(request, booked, True)
 
     def make_firm(self, request: Request) -> None:
         id = request.id
         booked = self.booked[id]
-        self._unlist(id, booked)
+        self._unlist(id)
         self.firm_starts.add(id, request, booked.start)
         self.touched.setdefault(id, request)
 
-    def _unlist(self, id: int, booked: Booked) -> None:
-        self.firm_starts.discard(id, booked.start)
-        self.ordinary_starts.discard(id, booked.start)
+    def _unlist(self, id: int) -> None:
+        self.firm_starts.discard(id)
+        self.ordinary_starts.discard(id)
 
     def undo(self) -> None:
         """Go back to the firm slots as last decided, and no ordinary ones."""

@@ -116,12 +116,16 @@ class FairShare:
         self._usage[user] = used, latest
 
     def order(self, waiting: Sequence[W], now: Instant) -> Iterable[W]:
-        used = {user: self.used(user, now) for user in {request.user for request in waiting}}
-        keys = []
-        for request in waiting:
-            keys.append(so_far := used[request.user])
+        users = waiting.by_user if isinstance(waiting, Backlog) else {it.user for it in waiting}
+        used = {user: self.used(user, now) for user in users}
+
+        def used_before(request: W) -> float:
+            """`sorted` asks once for each, oldest first."""
+            so_far = used[request.user]
             used[request.user] = so_far + request.size.cpus * request.duration
-        return [waiting[position] for position in sorted(range(len(keys)), key=keys.__getitem__)]
+            return so_far
+
+        return sorted(waiting, key=used_before)
 
     def used(self, user: str, now: Instant) -> float:
         used, at = self._usage.get(user, (0, now))

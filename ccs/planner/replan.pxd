@@ -34,6 +34,8 @@ cdef class Pass:
     cpdef void reach_ordinary(self)
     @cython.locals(plan=Plan, position=Py_ssize_t)
     cpdef void reach_starts(self)
+    cpdef void make_firm(self, request)
+    cdef bint _awaits_turn(self, id) except -1
     @cython.locals(shortest=dict)
     cdef bint _may_have_starts(self) except -1
     @cython.locals(plan=Plan, shape=Shape)

@@ -53,6 +53,7 @@ class Pass:
         self._only = only
         self._next = 0
         self._visited: set[int] = set()
+        """Those that have had their turn, except for the many that it has left ordinary."""
         self._repeatable = only is None
         self._scanned = self._hindrance = -1
         """Positions in the order: how far overtaking has got, and where it has failed."""
@@ -93,16 +94,16 @@ class Pass:
     def reach(self, request: Request) -> None:
         """Go on until this waiting request has had its turn."""
         id = request.id
-        if id not in self._visited and self._hindrance < self._next < len(self.order) - _FEW:
+        if self._awaits_turn(id) and self._hindrance < self._next < len(self.order) - _FEW:
             self._overtake(request)
-        while id not in self._visited:
+        while self._awaits_turn(id):
             self._step_ahead()
 
     def reach_all(self, requests: list[Request]) -> None:
         """Those of them that still wait."""
         for request in requests:
             id = request.id
-            if id in self._visited or id not in self.plan.requests:
+            if not self._awaits_turn(id) or id not in self.plan.requests:
                 continue
             if request.state is PLANNED or request.state is BLOCKED:
                 self.reach(request)
@@ -124,6 +125,13 @@ class Pass:
                 if request.id not in plan.firm and self._could_start(request, too_large):
                     self.reach(request)
                     break
+
+    def make_firm(self, request: Request) -> None:
+        self._visited.add(request.id)
+        self.plan.make_firm(request)
+
+    def _awaits_turn(self, id: int) -> bool:
+        return id not in self.plan.ordinary and id not in self._visited
 
     def _may_have_starts(self) -> bool:
         """False if no need has room now even for its shortest request. Then none is looked at."""
@@ -165,13 +173,14 @@ class Pass:
         request = self.order[self._next]
         id = request.id
         self._next += 1
-        self._visited.add(id)
-        if request.state is RUNNING:
+        if id in self.plan.firm:
+            self._visited.add(id)
+            if self._lift and (self._only is None or id in self._only):
+                self._move_up(request)
+        elif id not in self.plan.wants.shapes and request.state is RUNNING:
             return request  # It has started while the pass was paused.
-        if id not in self.plan.firm:
+        else:
             self._place(request)
-        elif self._lift and (self._only is None or id in self._only):
-            self._move_up(request)
         if self._likes is not None:
             self._likes.add(request, self.now)
         return request
@@ -180,6 +189,7 @@ class Pass:
         plan, shape = self.plan, self._shape_of(request)
         slot = self._slot_for(request) if shape is None else self._slot_of_shape(request, shape)
         if slot is None:
+            self._visited.add(request.id)
             self.blocked[request.id] = why_blocked(plan, request)
             plan.touched[request.id] = request
         else:
@@ -258,7 +268,7 @@ class Pass:
         if slot is not None:
             if not is_lifted:
                 old.give_back()
-            plan.move_firm(request, old, Booked(slot, need.claims))
+            plan.move_firm(request, Booked(slot, need.claims))
             self._left_a_gap(old.end)
         elif is_lifted:
             old.take()
@@ -276,7 +286,7 @@ class Pass:
         if goal is None or goal.need in overtaken:
             return
         target_id = target.id
-        while target_id not in self._visited:
+        while self._awaits_turn(target_id):
             request = self.order[self._scanned]
             shape, is_lifted = self._shape_of(request), self._lift and request.id in self.plan.firm
             if shape is not None and shape.need is not goal.need and not is_lifted:

@@ -52,7 +52,8 @@ def explain(plan: Plan, request: Request, now: Instant) -> Why:
             cause = "what is ahead of it takes longer, or has fewer nodes"
         else:
             cause = "resources were freed"
-        text = f"At {stamp(move.at)} it moved from {stamp(move.old)} to {stamp(move.new)}: {cause}."
+        old, new = (stamp(start + request.progress.lead) for start in (move.old, move.new))
+        text = f"At {stamp(move.at)} it moved from {old} to {new}: {cause}."
         why = replace(why, last_move=text, moved_by=move.overtaken_by)
     return why
 
