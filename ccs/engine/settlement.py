@@ -102,8 +102,10 @@ def _take_slots(cycle: Cycle, plan: Plan, agreement: Agreement, arrivals: list[_
                 _take_size(request, slot)
             if was != booked.start or slot != old:
                 moved[id] = request
-            if plan.wants.shapeless and id in plan.wants.shapeless and (
-                request.terms.is_diffuse or request.terms.restartable
+            if (
+                plan.wants.shapeless
+                and id in plan.wants.shapeless
+                and (request.terms.is_diffuse or request.terms.restartable)
             ):
                 _take_duration(cycle, request, old, slot)
             if state is BLOCKED:

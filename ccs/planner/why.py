@@ -224,7 +224,7 @@ def _in_the_way(
 def _nearest_first(plan: Plan, others: list[Request], start: Instant) -> tuple[int, ...]:
     """What ends just at `start` is the cause, and what ends before that is the cause's cause."""
     slots = {other.id: plan.booked[other.id].slot for other in others if other.id in plan.booked}
-    ahead = [id for id, slot in slots.items() if slot.start < start]
+    ahead = sorted(id for id, slot in slots.items() if slot.start < start)
     return tuple(sorted(ahead, key=lambda id: (slots[id].end > start, abs(slots[id].end - start))))
 
 
