@@ -45,4 +45,6 @@ cdef class Need:
     @cython.locals(seat=_Seat, wanted=i64, leap=i64, is_first_leap=bint)
     cdef _earliest_seats(self, i64 length, i64 start, i64 latest)
     @cython.locals(seat=_Seat)
+    cdef list _first_room(self, i64 length, i64 after, i64 latest)
+    @cython.locals(seat=_Seat)
     cdef _slot_on(self, list seats, i64 start, i64 end)

@@ -1,7 +1,7 @@
 """A demand made definite for some pools, and the search for its earliest slot among them."""
 
 from collections.abc import Sequence
-from heapq import heappop, heappush, heapreplace
+from heapq import heapify, heappop, heappush, heapreplace
 from typing import TypeAlias
 
 from ccs.model.slot import Share, Size, Slot
@@ -94,10 +94,12 @@ class Need:
             self._seats_wanted = 1
             picks = [(seat.fit, seat.nodes, tasks) for seat in self._seats[:1]]
         else:
-            picks = self._pick([fit.most for fit in fits])
+            picks = self._pick([(fit, fit.most) for fit in fits])
             if nodes and {(*fit.most,) for fit in fits} == {(1, tasks / nodes)}:
                 self._seats = [_Seat(fit, 1, tasks // nodes) for fit in fits]
                 self._seats_wanted = nodes
+            else:
+                self._seats = [_Seat(fit, 1, 1) for fit in fits]
         self.size = Size.of(_shares(picks, FOREVER - 1, FOREVER)) if picks else None
         """What it gets of empty pools, or None if even those cannot hold it."""
 
@@ -181,18 +183,21 @@ class Need:
         Until then, what was seen is an upper bound. So only when the bounds add up to enough must
         the pools be looked at again.
         """
-        rooms = [NO_ROOM] * len(self.fits)
-        seen = [-FOREVER] * len(self.fits)
-        grows = [start] * len(self.fits)
-        queue = [(start, index) for index in range(len(self.fits))]
+        rooms: dict[int, Room] = {}
+        seen: dict[int, Instant] = {}
+        grows = self._first_room(length, start, latest)
+        queue = [(instant, index) for index, instant in enumerate(grows)]
+        heapify(queue)
         total = 0
 
         def look(index: int) -> None:
             nonlocal total
-            fit, old = self.fits[index], rooms[index]
+            fit, old = self.fits[index], rooms.get(index, NO_ROOM)
             room = rooms[index] = fit.room(start, start + length)
             seen[index] = start
             total += room.nodes * room.tasks_each - old.nodes * old.tasks_each
+            if not room.nodes:
+                del rooms[index]
             if room != old or grows[index] == start:
                 more = fit.more_than(room)
                 grows[index] = fit.earliest(*more, length, start, latest) if more else FOREVER
@@ -204,16 +209,22 @@ class Need:
                 if grows[index] == start:
                     look(index)
             if total >= self.tasks:
-                for index, room in enumerate(rooms):
-                    if room.nodes and seen[index] < start:
+                for index in list(rooms):
+                    if seen[index] < start:
                         look(index)
-                if picks := self._pick(rooms):
+                if picks := self._pick([(self.fits[i], rooms[i]) for i in sorted(rooms)]):
                     return self._slot_on([_Seat(*pick) for pick in picks], start, start + length)
         return None
 
-    def _pick(self, rooms: Sequence[Room]) -> list[Pick]:
-        """Few nodes, and those with the fewest GPUs. Empty if `rooms` are not enough."""
-        open_fits = [(fit, room) for fit, room in zip(self.fits, rooms, strict=True) if room.nodes]
+    def _first_room(self, length: Seconds, after: Instant, latest: Instant) -> list[Instant]:
+        """When each fit could first take one task."""
+        instants = []
+        for seat in self._seats:
+            instants.append(seat.earliest(length, after, latest))
+        return instants
+
+    def _pick(self, open_fits: list[tuple[Fit, Room]]) -> list[Pick]:
+        """Few nodes, and those with the fewest GPUs. Empty if the rooms are not enough."""
         wanted = -(-self.tasks // (self.nodes or 1))
         open_fits.sort(key=lambda o: (len(o[0].pool.node.gpus), -min(o[1].tasks_each, wanted)))
         if self.nodes is None:
