@@ -1,6 +1,6 @@
 cimport cython
 
-from ccs.planner.need cimport Need
+from ccs.planner.need cimport Need, Sieve
 from ccs.planner.profile cimport i64
 
 cdef i64 FOREVER
@@ -10,6 +10,7 @@ cdef i64 FOREVER
 cdef class Frontier:
     cdef Need _need
     cdef Frontier _near
+    cdef Sieve _sieve
     cdef i64 _since, _now, _too_long_now
     cdef list _lengths, _starts
 

@@ -12,12 +12,22 @@ from ccs.planner.need import Need
 class Frontier:
     """Nothing of `_lengths[i]` or longer can start in [`_since`, `_starts[i]`). Both lists rise."""
 
-    __slots__ = ("_lengths", "_near", "_need", "_now", "_since", "_starts", "_too_long_now")
+    __slots__ = (
+        "_lengths",
+        "_near",
+        "_need",
+        "_now",
+        "_sieve",
+        "_since",
+        "_starts",
+        "_too_long_now",
+    )
 
     def __init__(self, need: Need) -> None:
         self._near: Frontier | None = None
         """For the time before `_since`, as of the last gap."""
         self._need = need
+        self._sieve = need.sieve()
         self._since = self._now = -FOREVER
         self._lengths: list[Seconds] = [0]
         self._starts: list[Instant] = [-FOREVER]
@@ -36,7 +46,9 @@ class Frontier:
         self._since = max(self._since, after)
         stair = self._stair_above(length)
         known = self._starts[stair - 1]
-        slot = self._need.earliest(length, max(self._since, known), latest)
+        if self._sieve is not None:
+            self._sieve.since = self._since
+        slot = self._need.earliest(length, max(self._since, known), latest, self._sieve)
         start = latest + 1 if slot is None else slot.start
         if start > known:
             self._rule_out(stair, length, start)
