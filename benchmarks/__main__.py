@@ -15,7 +15,7 @@ from pathlib import Path
 import click
 
 import ccs
-from benchmarks import backfill, latency, planning, size, throughput
+from benchmarks import backfill, greed, latency, planning, size, throughput
 from benchmarks.figure import Figure, Row
 from ccs import kernel
 
@@ -25,6 +25,7 @@ ROWS: dict[str, Row] = {
     "start": latency.start,
     "reads": latency.reads,
     "cli": latency.cli,
+    "greed": greed.greed,
     **planning.ROWS,
     "island": size.island,
     "agents": size.agents,
