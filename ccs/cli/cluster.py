@@ -115,7 +115,13 @@ def revoke(names: tuple[str, ...], as_json: bool) -> None:
     from ccs.client import cluster
 
     revoked = expand_hosts(",".join(names))
-    cluster.revoke(own_home(), revoked)
+    home = own_home()
+    heads = [it.name for it in cluster.hosts(home) if it.name in revoked and "head" in it.roles]
+    cluster.revoke(home, revoked)
+    if heads:
+        notice(
+            f"{fold_hosts(heads)} keeps the island's keys. If it was stolen, found a new island."
+        )
     if as_json:
         print_json({"revoked": revoked})
     else:

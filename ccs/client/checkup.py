@@ -148,6 +148,7 @@ def _root(home: Home) -> Iterator[Finding]:
     hook = island.operations.hook
     scripts = [script for each in island.deployments for script in (each.setup, each.restore)]
     code = [sys.executable, __file__, home.path, home.config_link, hook and hook.script, *scripts]
+    code.append(island.planning.policy.rpartition(":")[0])  # Empty unless it is a file.
     yield from exposure_findings(Path(each) for each in code if each)
 
 
@@ -160,7 +161,7 @@ def exposure_findings(trusted: Iterable[Path]) -> Iterator[Finding]:
         text = f"Others can change {path}, and root runs what it finds there."
         yield Finding("root", "warning", text, "Move it, or let only root own it and write to it.")
     if not exposed:
-        yield Finding("root", "ok", "Only root can change ccs, its config and its deployments")
+        yield Finding("root", "ok", "Only root can change ccs, its config, policy and deployments")
 
 
 def _is_open_to_others(path: Path) -> bool:

@@ -123,6 +123,9 @@ def test_the_guide_leads_to_a_cluster_that_survives_its_drills(
     view = network.directory / "n1/lib/ccs/state/view.json"
     wait_for(lambda: json.loads(view.read_text())["planning"]["kill_grace"] == 7)
 
+    revoked = network.run("root", "head1", "ccs admin revoke head2")
+    assert "head2 keeps the island's keys" in revoked.stderr, revoked
+
     # Root restores a cluster where `ccs up` and all users look for it.
     saved = Path(alice.pw_dir, "lab.zip")
     network.run("root", "head1", f"ccs admin backup {saved} && ccs down --keep").check_returncode()

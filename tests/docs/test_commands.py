@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import pytest
 
 from ccs.config.home import Home
 from tests.docs.pages import ROOT, page
-from tests.docs.reader import Reader, missing_line
+from tests.docs.reader import Reader, Step, missing_line, steps_of
 from tests.harness import CCS
 
 SLOW = ("how-to", "operating", "campaigns", "coallocation", "policies", "simulator")
@@ -62,6 +63,18 @@ def terminal(start_island):
 )
 def test_every_command_does_what_the_page_says(name, terminal):
     Reader(page(name), terminal).follow_all()
+
+
+@pytest.mark.slow
+def test_the_programs_of_the_sdks_pages_run(terminal):
+    assert terminal(Step("ccs up --config config/rehearsal.toml")).returncode == 0
+    blocks = [block for name in ("sdk", "parallel") for block in page(f"docs/{name}.md").blocks()]
+    programs = [block for block in blocks if block.language == "python" and block.is_run]
+    assert len(programs) > 5
+    for block in programs:  # Later ones leave out what the first has shown.
+        [step] = steps_of(replace(block, text=f"import ccs\nclient = ccs.Client()\n{block.text}"))
+        result = terminal(step)
+        assert result.returncode == 0, f"{block.text}\n{result.stdout}"
 
 
 @pytest.mark.parametrize(
