@@ -54,11 +54,12 @@ CASES = {
         squeue | anonymous $id
         squeue -l | tail -2 | anonymous $id
         squeue -j $id -o '%j|%T|%t|%r|%R|%M|%l|%L|%D|%C|%m|%k|%u|%U|%g|%P|%K|%N|%B|%S|%v|%E|%f|%b'
+        squeue -h -o '%%|%j'
         squeue --me -O StateCompact,Reason,Name:5x,UserName:.7,Partition:y
         scontrol release $id; await $id COMPLETED; squeue -h -j $id -t all -o '%t %r %N'
     """,
     "an array": """
-        id=$(held -t5 -a 1-5,9%2)
+        id=$(held -t5 -a 1-4,3-5,9%2)
         squeue -h -o '%i %K' | anonymous $id
         scancel ${id}_2 "${id}_[4-5]"
         squeue -h -r -o '%i' | anonymous $id | sort

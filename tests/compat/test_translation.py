@@ -85,6 +85,7 @@ def test_what_cannot_be_honoured_is_refused_by_name(option):
         ("-N2 -G2 --gres=gpu:2", "the same number"),
         ("-N1-2 --gpus-per-task=1 --gres=gpu:1", "the same number"),
         ("-G a100:1 --gres=gpu:h100:1", "a100 and h100"),
+        ("-t5 --time-min=10", "--time-min is longer"),
         ("-N3 -w n1", "--nodelist"),
     ],
 )

@@ -9,7 +9,7 @@ from ccs.model.errors import InvalidInput
 
 Row = TypeVar("Row")
 
-_BY_LETTER = re.compile(r"%(\.?)(\d{0,4}|#)([a-zA-Z])([^%]*)", re.ASCII)
+_BY_LETTER = re.compile(r"%(\.?)(\d{0,4}|#)([a-zA-Z])((?:[^%]|%%)*)", re.ASCII)
 _BY_NAME = re.compile(r"([^:]*)(?::(\.?)(\d{0,4})(.*))?", re.ASCII | re.DOTALL)
 _NAMED_WIDTH = 20
 
@@ -37,11 +37,12 @@ def by_letter(text: str, fields: Sequence[Field[Row]]) -> list[Column[Row]]:
     """Read `%.18i %j`."""
     if text == "%all":
         return [Column(field, 0, False, "|") for field in fields]
-    start = text.partition("%")[0]
-    columns: list[Column[Row]] = [Column(fixed("", "", ""), 0, False, start)]
+    start = text[: next((it.start() for it in re.finditer("%%?", text) if it[0] == "%"), None)]
+    columns: list[Column[Row]] = [Column(fixed("", "", ""), 0, False, start.replace("%%", "%"))]
     if stray := _BY_LETTER.sub("", text.removeprefix(start)):
         raise _invalid(stray)
-    for dot, width, letter, suffix in _BY_LETTER.findall(text):
+    for dot, width, letter, suffix in _BY_LETTER.findall(text.removeprefix(start)):
+        suffix = suffix.replace("%%", "%")
         field = _find(fields, lambda name, letter=letter: name == letter, f"%{letter}")
         columns.append(Column(field, None if width == "#" else int(width or 0), bool(dot), suffix))
     return columns

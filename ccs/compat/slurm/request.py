@@ -11,11 +11,12 @@ import ccs
 from ccs.client.notation import parse_array, parse_count, parse_id, parse_signal
 from ccs.compat.slurm import commands, enter
 from ccs.compat.slurm.arguments import Given, items, read
-from ccs.compat.slurm.notation import parse_duration, parse_instant, parse_size
+from ccs.compat.slurm.notation import format_indices, parse_duration, parse_instant, parse_size
 from ccs.compat.slurm.options import vet
 from ccs.compat.slurm.shape import shape
 from ccs.config.owner import own_name
 from ccs.model.errors import InvalidInput
+from ccs.model.limits import MAX_ARRAY_SIZE
 from ccs.model.notation import quoted
 from ccs.model.terms import Kind
 
@@ -48,6 +49,8 @@ def request(given: Given, client: "ccs.Client", notice: Callable[[str], None]) -
     if given.get("qos") and "quiet" not in given:
         notice("--qos is only recorded: limits and priorities come from the island's config.")
     limit, shortest = (read(given, name, parse_duration) for name in ("time", "time-min"))
+    if shortest and limit and shortest > limit:
+        raise InvalidInput("--time-min is longer than --time. Swap them.")
     options = shape(given) | {
         "time": (shortest, limit) if shortest and limit and shortest < limit else limit or shortest,
         "name": given.get("job-name") or None,
@@ -135,7 +138,14 @@ def job_variables(given: Given) -> dict[str, str]:
 
 
 def _array(given: Given) -> str:
-    return re.sub(r"[][]|%0+$", "", given["array"])  # To Slurm, %0 is no limit.
+    """To Slurm, %0 is no limit, and ranges may overlap."""
+    ranges, percent, at_once = re.sub(r"[][]|%0+$", "", given["array"]).partition("%")
+    indices: set[int] = set()
+    for each in dict.fromkeys(ranges.split(",")):
+        indices.update(parse_array(each).indices)
+        if len(indices) > MAX_ARRAY_SIZE:
+            break  # It is refused when it is read again.
+    return format_indices(indices) + percent + at_once
 
 
 def _file(pattern: str, job_name: str) -> str:
