@@ -10,7 +10,6 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
-from dataclasses import dataclass
 from typing import Any, Self, TypeVar, cast
 
 import grpc
@@ -35,9 +34,9 @@ _CLOSED = "This client is closed."
 _TRANSIENT = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
 
 
-@dataclass(frozen=True, slots=True)
 class _Method:
-    bind: Callable[[Any], Any]
+    def __init__(self, bind: Callable[[Any], Any]) -> None:
+        self.bind = bind
 
 
 class _NoChannel:
@@ -64,6 +63,7 @@ class Connection(ABC):
         self._timeout = timeout
         self._patient = patient
         self._channel: Any = None
+        self._bound: dict[_Method, Any] = {}
         self._dialling = threading.Lock()
         self._closed = False
 
@@ -155,7 +155,8 @@ class Connection(ABC):
                 raise errors.Unreachable(_CLOSED)
             if self._channel is None:
                 self._channel = self._dial()
-            bound = method.bind(self._channel)
+            if (bound := self._bound.get(method)) is None:
+                bound = self._bound[method] = method.bind(self._channel)
         try:
             return bound(
                 request, timeout=None if math.isinf(timeout) else timeout, metadata=metadata

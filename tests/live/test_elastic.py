@@ -107,6 +107,7 @@ def test_a_job_extends_by_itself_as_often_as_it_asked_and_is_then_warned(client)
     job = shell(client, script, time="2s", extend="1s", extensions=1, signal="USR1@1s")
     done = client.wait(job, timeout=30)
     assert (done.state, done.extended, done.time_limit.seconds) == (State.COMPLETED, 1, 3)
+    assert [it.cause for it in client.history(job) if it.what == "extended"] == ["automatic"]
     assert "warned" in lines(client, job)
 
 

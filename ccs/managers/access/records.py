@@ -15,7 +15,7 @@ from ccs.model.request import Progress
 from ccs.model.slot import Size, nodes_of
 from ccs.model.states import State
 from ccs.model.time import Instant
-from ccs.rpc.convert import STATE_TO_PROTO, duration, terms_to_proto, timestamp
+from ccs.rpc.convert import STATE_TO_PROTO, terms_to_proto, timestamp
 from ccs.rpc.v1 import request_pb2 as pb
 from ccs.rpc.v1.island_pb2 import Target
 from ccs.store.reader import Reader
@@ -173,11 +173,6 @@ def _from_row(row: Row) -> _Stored:
         terms=terms,
         state=STATE_TO_PROTO[row.state],
         reason=row.reason,
-        submitted=timestamp(row.submitted),
-        start=timestamp(row.start),
-        end=timestamp(row.end),
-        promised_start=timestamp(promised),
-        time_limit=duration(row.duration),
         node_count=size.nodes,
         cpus=size.cpus,
         memory_mib=size.memory_mib,
@@ -187,14 +182,23 @@ def _from_row(row: Row) -> _Stored:
         exit_code=row.exit_code,
         array_id=row.array_id,
         array_index=row.array_index,
-        lapses=timestamp(progress.lapses if row.state == State.TENTATIVE else None),
         extended=progress.extensions,
-        used=duration(progress.used if terms.restartable else None),
         agreement=_agreement(terms, row.state, [progress]),
         cpu_time_ms=progress.cpu_time_ms,
         peak_memory_mib=progress.peak_memory_mib,
         failure=(row.state == State.FAILED and progress.failure) or "",
     )
+    for field, seconds in (  # In place, which is quicker than making each and copying it.
+        ("submitted", row.submitted),
+        ("start", row.start),
+        ("end", row.end),
+        ("promised_start", promised),
+        ("time_limit", row.duration),
+        ("lapses", progress.lapses if row.state == State.TENTATIVE else None),
+        ("used", progress.used if terms.restartable else None),
+    ):
+        if seconds is not None:
+            getattr(record, field).seconds = seconds
     waiting = None
     if row.state in _FORECAST and row.start is not None:
         ready, is_job = terms.at.seconds or terms.not_before.seconds, terms.kind == pb.KIND_JOB
