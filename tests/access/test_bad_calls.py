@@ -232,7 +232,7 @@ def sensible(raw, name, random):
     """A call that would mostly succeed, so that a bent one gets beyond the first check."""
     job = submit(hold=False)
     reservation = {"terms": RESERVATION}
-    series = reservation | {"series": {"every_days": 1, "count": 2, "time_zone": "UTC"}}
+    series = reservation | {"series": {"every_days": 1, "count": 2, "zone": "UTC"}}
     ranged = submit({"range": {"dimension": "nodes", "most": 4, "step": 1}}, hold=False)
     any_ = random.choice(
         [job, submit(), reservation, series, ranged, job | {"array": {"indices": [1, 2]}}]
@@ -314,4 +314,4 @@ def test_no_message_is_a_fault(island, raw, name):
     clear_away(raw)
     for log in island.home.logs.glob("*.log"):
         news = log.read_bytes()[logged.get(log, 0) :]
-        assert not re.search(b"Traceback| ERROR ", news), news.decode()[-3000:]
+        assert not re.search(b'Traceback|"level": "error"', news), news.decode()[-3000:]
