@@ -149,7 +149,10 @@ def read(tmp_path, monkeypatch):
     return read
 
 
-@pytest.mark.parametrize("name", READERS)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=[pytest.mark.slow] * name.endswith("s.conf")) for name in READERS],
+)
 def test_a_reader_gives_a_value_or_a_refusal(name, read):
     sample = READERS[name][1]
     assert read(name, sample)
