@@ -83,7 +83,9 @@ class Cgroup:
         return not (self and (0 < memory_mib < _ROOMY_MIB or 0 < processes < _ROOMY_PROCESSES))
 
     def members(self) -> list[int]:
-        return sorted({int(pid) for path in self._places for pid in read(f"{path}/cgroup.procs")})
+        """Version 2 lists one of another pid namespace as 0, which to `kill` means ourselves."""
+        listed = {int(pid) for path in self._places for pid in read(f"{path}/cgroup.procs")}
+        return sorted(listed - {0})
 
     def kill(self) -> None:
         """Leaves no way to fork faster than we kill."""
@@ -106,26 +108,32 @@ class Cgroup:
 
     @property
     def cpu_time_ms(self) -> int | None:
-        microseconds = self._number("cpuacct", "cpu.stat", "usage_usec")
+        microseconds = self._number("cpuacct", None, "cpu.stat usage_usec")
         return None if microseconds is None else microseconds // 10**3
 
     @property
     def memory_bytes(self) -> int | None:
         """Without the cache of files, which the kernel takes back when it must."""
-        if (own := self._number("memory", "memory.stat", "total_rss", "anon")) is None:
+        if (own := self._number("memory", "memory.stat total_rss", "memory.stat anon")) is None:
             return None
-        return own + (self._number("memory", "memory.stat", "total_shmem", "shmem") or 0)
+        return own + (self._number("memory", "memory.stat total_shmem", "memory.stat shmem") or 0)
 
     @property
     def peak_bytes(self) -> int | None:
-        """With that cache."""
-        peak = self._number("memory", "memory.max_usage_in_bytes")
-        return self._number("memory", "memory.peak") if peak is None else peak
+        """With that cache. Version 2 tells it since Linux 5.19."""
+        return self._number("memory", "memory.max_usage_in_bytes", "memory.peak")
 
     @property
     def killed_for_memory(self) -> bool:
-        files = "memory.oom_control", "memory.events"
-        return any(self._number("memory", file, "oom_kill") for file in files)
+        """Also if it was the node that ran out, or a cgroup above this one."""
+        return bool(self._number("memory", "memory.oom_control oom_kill", "memory.events oom_kill"))
+
+    @property
+    def has_hit_memory_limit(self) -> bool:
+        """Version 1 does not count how often that ended in a kill, so there the peak must tell."""
+        if (times := self._number("memory", None, "memory.events oom")) is not None:
+            return times > 0
+        return 0 < 0.9 * self._limits.memory_mib * 2**20 < (self.peak_bytes or 0)
 
     def _limit(self, path: str, controller: str, version: int) -> None:
         limits = self._limits
@@ -148,12 +156,15 @@ class Cgroup:
         elif controller == "devices" and limits.denied_devices:
             devices.deny(path, limits.denied_devices)
 
-    def _number(self, controller: str, file: str, *keys: str) -> int | None:
-        """A file's one number, or the one after the first of these keys that it has."""
+    def _number(self, controller: str, in_version_1: str | None, in_version_2: str) -> int | None:
+        """Each is the name of a file with one number, or that of a file and of a key in it."""
         for path, hierarchy in self._places.items():
-            if controller in hierarchy.controllers and (words := read(f"{path}/{file}")):
-                places = [words.index(key) + 1 for key in keys if key in words] if keys else [0]
-                return int(words[places[0]]) if places else None
+            where = in_version_1 if hierarchy.version == 1 else in_version_2
+            if where and controller in hierarchy.controllers:
+                file, _, key = where.partition(" ")
+                words = read(f"{path}/{file}")
+                with contextlib.suppress(ValueError, IndexError):
+                    return int(words[words.index(key) + 1 if key else 0])
         return None
 
 

@@ -18,7 +18,7 @@ from typing import NoReturn
 
 from ccs.agent import processes
 from ccs.agent.shepherd import herd
-from ccs.agent.spool import AttemptDirectory, Result
+from ccs.agent.spool import AttemptDirectory, File, Result
 from ccs.agent.waking import Waker
 
 SYNC = b"/"
@@ -31,6 +31,7 @@ _DOOR_BYTES = 12 * 1024
 
 def serve(attempts: str) -> None:
     _restore_signals()
+    _give_up_protection()
     os.chdir("/")
     gc.freeze()  # Or a collection in a shepherd would copy every page.
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # Nobody waits for a shepherd.
@@ -115,6 +116,15 @@ def _restore_signals() -> None:
     for number in signal.valid_signals().difference(processes.IGNORED_BY_PYTHON):
         if signal.getsignal(number) is signal.SIG_IGN:
             signal.signal(number, signal.SIG_DFL)
+
+
+def _give_up_protection() -> None:
+    """A site may keep the kernel from killing the agent. A job that inherited that would hang
+    at its memory limit."""
+    score = File("/proc/self/oom_score_adj")
+    with contextlib.suppress(OSError):
+        if int(score.read()) < 0:
+            score.write(b"0", in_place=True)
 
 
 def _be_shepherd(attempts: str, name: bytes, fifos: list[int], door: socket.socket) -> NoReturn:

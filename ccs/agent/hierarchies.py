@@ -1,6 +1,7 @@
 """Finds out which cgroups an agent may make, and so what it can hold a job to."""
 
 import contextlib
+import errno
 import fcntl
 import os
 import time
@@ -15,6 +16,7 @@ PREFIX = "ccs-job-"
 _RESOURCES = {"cpus": "cpuset", "memory": "memory", "processes": "pids", "gpus": "devices"}
 _WANTED = frozenset({*_RESOURCES.values(), "cpuacct"})
 _SETTLED_SECONDS = 60
+_MOST_MOVES = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,23 +113,35 @@ def _hand_down(parent: str, controllers: set[str]) -> None:
     """A cgroup that hands controllers down may hold no process itself, unless it is the root."""
     if controllers <= set(read(f"{parent}/cgroup.subtree_control")):
         return
-    if os.path.exists(f"{parent}/cgroup.type") and (pids := read(f"{parent}/cgroup.procs")):
+    if os.path.exists(f"{parent}/cgroup.type"):
+        _vacate(parent)
+    write(f"{parent}/cgroup.subtree_control", " ".join(f"+{name}" for name in controllers))
+
+
+def _vacate(parent: str) -> None:
+    """Again and again, since its processes may fork meanwhile. With one left, `+pids` would not
+    fail, but make it a threaded domain, below which no job could run."""
+    for _ in range(_MOST_MOVES):
+        if not (pids := read(f"{parent}/cgroup.procs")):
+            return
         if not _is_delegated(parent):
             raise OSError(0, "it is shared, and not delegated")
         os.makedirs(f"{parent}/{DAEMONS}", exist_ok=True)
         for pid in pids:
             with contextlib.suppress(ProcessLookupError):
                 write(f"{parent}/{DAEMONS}/cgroup.procs", pid)
-    write(f"{parent}/cgroup.subtree_control", " ".join(f"+{name}" for name in controllers))
+    raise OSError(errno.EBUSY, "its processes cannot be moved")
 
 
 def _is_delegated(cgroup: str) -> bool:
-    """By systemd, or as the root of a container. systemd marks it only since version 251."""
+    """By systemd, or as the root of a container. An older systemd sets no mark that a user can
+    read, so a unit that is named after ccs counts too."""
     with contextlib.suppress(OSError):
         if {"trusted.delegate", "user.delegate"}.intersection(os.listxattr(cgroup)):
             return True
     name = os.path.basename(cgroup)
-    return os.path.ismount(cgroup) or (name.startswith("ccs") and name.endswith(".service"))
+    is_ours = name.startswith("ccs") and name.endswith((".service", ".scope"))
+    return is_ours or os.path.ismount(cgroup)
 
 
 def _lines(file: str) -> list[str]:

@@ -37,12 +37,10 @@ class Meter:
         counted = self._cgroup.cpu_time_ms
         return _children_ms() - self._before if counted is None else counted
 
-    def peak_memory_mib(self, *, ran_out: bool) -> int:
+    def peak_memory_mib(self) -> int:
         largest = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
         peak = max(self._sampled, largest)
-        if charged := self._cgroup.peak_bytes:
-            peak = charged if ran_out else min(peak, charged)
-        return math.ceil(peak / 2**20)
+        return math.ceil(min(peak, self._cgroup.peak_bytes or peak) / 2**20)
 
 
 def _children_ms() -> int:

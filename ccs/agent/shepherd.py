@@ -195,16 +195,17 @@ class _Shepherd:
         return Result(failure.exit_code, reason=str(failure), failure="launch")
 
     def _measured(self, result: Result) -> Result:
-        ran_out = self._cgroup.killed_for_memory
+        node, limit_mib = self._job.node, self._job.limits.memory_mib
+        was_killed = self._cgroup.killed_for_memory
+        ran_out = was_killed and self._cgroup.has_hit_memory_limit
         result.cpu_time_ms = self._meter.cpu_time_ms()
-        result.peak_memory_mib = self._meter.peak_memory_mib(ran_out=ran_out)
-        if ran_out:
-            result.failure, result.reason = (
-                "memory",
-                (
-                    f"it ran out of its {self._job.limits.memory_mib} MiB of memory "
-                    f"on {self._job.node}; ask for more with --mem"
-                ),
+        result.peak_memory_mib = limit_mib if ran_out else self._meter.peak_memory_mib()
+        if was_killed:
+            result.failure = "memory"
+            result.reason = (
+                f"it ran out of its {limit_mib} MiB of memory on {node}; ask for more with --mem"
+                if ran_out
+                else f"{node} ran out of memory, and the kernel killed one of the job's processes"
             )
             self._say(result.reason)
         return result

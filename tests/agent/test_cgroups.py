@@ -53,7 +53,7 @@ def test_a_job_killed_for_memory_says_so_even_if_its_script_goes_on(rig):
     assert (finish.exit_code, finish.failure) == (0, "memory")
     assert finish.reason == "it ran out of its 40 MiB of memory on n1; ask for more with --mem"
     assert output.endswith(f"ccs: {finish.reason}\n".encode())
-    assert 38 <= finish.peak_memory_mib <= 41
+    assert finish.peak_memory_mib == 40
 
 
 def test_a_job_cannot_leave_its_cpus(rig):
@@ -179,3 +179,8 @@ def test_version_2_gets_its_limits_in_its_own_files(tmp_path, monkeypatch):
     cgroup.create()
     assert {file: (group / file).read_text() for file in expected} == expected
     assert (cgroup.killed_for_memory, cgroup.memory_bytes) == (True, 120)
+    assert (cgroup.has_hit_memory_limit, cgroup.peak_bytes) == (True, None)
+    (group / "memory.events").write_text("max 9\noom 0\noom_kill 1\n")  # The node ran out.
+    assert (cgroup.killed_for_memory, cgroup.has_hit_memory_limit) == (True, False)
+    (group / "cgroup.procs").write_text("0\n7\n")
+    assert cgroup.members() == [7]

@@ -219,3 +219,8 @@ def test_tasks_share_their_nodes_real_cpus_out(start_island):
     tasks = island.json("nodes")[0]["cpus"]
     result = island.ccs("run", "-n", tasks, "--", CCS, "exec", "--", "sh", "-c", script)
     assert sorted(result.stdout.splitlines()) == sorted(f"{n} {cpus[n]}" for n in range(tasks))
+
+
+def test_open_mpi_5_is_told_the_nodes_under_its_own_names(island):
+    script = "cat $PRTE_MCA_prte_default_hostfile; echo ${PRTE_MCA_plm_ssh_agent##*/}"
+    assert island.ccs("run", "-N2", "-n2", "--", "sh", "-c", script).stdout == "n1\nn2\nccs rsh\n"

@@ -221,11 +221,12 @@ class PlanningLoop:
     def _sort_calls(self) -> tuple[dict[Asked, Event], list[Asked]]:
         """Into events and questions. A submit whose key is known is answered here."""
         events, questions, keys = {}, [], set()
+        known = calls.known_keys((asked.call for asked in self._unanswered), self._store)
         for asked in list(self._unanswered):
             user, key = asked.call.user, asked.call.submit.idempotency_key
             if (user, key) in keys:
                 continue  # The next cycle knows what became of its twin.
-            if key and (id := self._store.submitted_with(user, key)):
+            if id := known.get((user, key)):
                 self._answer(asked, Reply(id=id, repeated=True))
             elif event := calls.event_for(asked.call, self._store):
                 events[asked] = event
