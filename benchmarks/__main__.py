@@ -10,12 +10,13 @@ import sys
 import time
 import traceback
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import click
 
 import ccs
-from benchmarks import backfill, greed, latency, planning, size, throughput
+from benchmarks import backfill, greed, latency, planning, simulation, size, throughput
 from benchmarks.figure import Figure, Row
 from ccs import kernel
 
@@ -27,6 +28,7 @@ ROWS: dict[str, Row] = {
     "cli": latency.cli,
     "greed": greed.greed,
     **planning.ROWS,
+    "simulate": simulation.simulate,
     "island": size.island,
     "agents": size.agents,
     "early-finish": backfill.early_finish,  # Last, since Slurm takes minutes for it.
@@ -41,11 +43,11 @@ def _show(cells: Sequence[str]) -> None:
     print("|", " | ".join(cells), "|", flush=True)
 
 
-def _run(name: str, scale: float, patience: int) -> bool:
+def _run(name: str, row: Row, scale: float, patience: int) -> bool:
     began = time.monotonic()
     signal.alarm(patience)
     try:
-        for figure in ROWS[name](scale):
+        for figure in row(scale):
             _show(figure.cells)
     except Exception as error:
         traceback.print_exc()
@@ -66,7 +68,17 @@ def _run(name: str, scale: float, patience: int) -> bool:
     help="Multiply the numbers of jobs and nodes by this. The targets are for 1.",
 )
 @click.option("--patience", default=900, show_default=True, help="Seconds before a row fails.")
-def main(rows: Sequence[str], scale: float, patience: int) -> None:
+@click.option(
+    "--log",
+    "logs",
+    multiple=True,
+    type=click.Path(exists=True, dir_okay=False),
+    help="A log for `simulate` to replay, whole at any scale. Can be repeated.",
+)
+@click.option("--pyss", metavar="COMMAND", help="Runs pyss's run_simulator.py, as its peer.")
+def main(
+    rows: Sequence[str], scale: float, patience: int, logs: Sequence[str], pyss: str | None
+) -> None:
     # As pip leaves it. Or each new process would be measured compiling.
     compileall.compile_dir(Path(ccs.__file__).parent, quiet=2)
     for name in [name for name in os.environ if name.startswith("CCS_")]:
@@ -77,7 +89,8 @@ def main(rows: Sequence[str], scale: float, patience: int) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that no daemon stays behind.
     _show(["What", "Target", "ccs", "Peer", "Ratio", "Result"])
     print("|---" * 6 + "|")
-    succeeded = [_run(name, scale, patience) for name in rows or ROWS]
+    table = ROWS | {"simulate": partial(simulation.simulate, logs=logs, pyss=pyss)}
+    succeeded = [_run(name, table[name], scale, patience) for name in rows or ROWS]
     sys.exit(0 if all(succeeded) else 1)
 
 

@@ -1,7 +1,6 @@
 """How fast the engine plans: no daemon, no store, and CPU times of one core.
 
-    python -m benchmarks replan shared large events simulate
-    python -m benchmarks.planning LOG... --pyss 'python2 -O pyss/src/run_simulator.py'
+    python -m benchmarks replan shared large events
 
 With CCS_KERNEL=python, the same source runs uncompiled.
 
@@ -9,23 +8,17 @@ The island is filled by jobs of 16 nodes that last 60, 70, ... 690 minutes. Wait
 draw their nodes from WIDTHS, and their time from MINUTES times a uniform 0.5 to 1. On shared nodes
 each also draws its CPUs, memory and GPUs. A replan lasts from an early finish until every waiting
 job has its new slot and the mapper has adopted the result. Its time is the median of five,
-except for wide jobs on shared nodes. The jobs are plain: one with a limit, a licence, a parent or a
+except for jobs on many shared nodes. The jobs are plain: one with a limit, a licence, a parent or a
 time of its own is searched for more slowly.
 """
 
 import multiprocessing
-import resource
-import shlex
 import statistics
-import subprocess
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from random import Random
-
-import click
 
 from benchmarks.figure import Figure, Row, seconds, times
 from ccs.config.policy import load_policy
@@ -40,12 +33,6 @@ from ccs.model.run import Run
 from ccs.model.slot import Size
 from ccs.model.terms import Array, Demand, Terms
 from ccs.model.time import DAY, HOUR, MINUTE
-from ccs.simulator import experiment
-from ccs.simulator.logs.reading import read_log
-from ccs.simulator.machine import fitting, processors_of
-from ccs.simulator.scenario import Method, Scenario
-from ccs.simulator.synthetic import synthetic
-from ccs.simulator.workload import Job, Remarks, Workload
 
 WIDTHS = (1, 1, 1, 1, 2, 2, 4, 4, 8, 16, 32, 64, 128)
 MINUTES = (10, 30, 60, 120, 240, 480, 720)
@@ -100,7 +87,7 @@ class Bench:
         random = Random(1)
         for _ in range(number):
             demand = Demand(nodes=random.choice(widths))
-            limit = int(random.choice(MINUTES) * MINUTE * random.uniform(0.5, 1))
+            limit = _limit(random)
             if self.island.partitions[0].sharing is Sharing.SHARED:
                 cpus = random.choice((1, 4, 16, 32))
                 demand = Demand(
@@ -122,6 +109,10 @@ class Bench:
         assert not self.engine.tail
         assert len(plan.booked) == len(plan.requests)
         return statistics.median(taken)
+
+
+def _limit(random: Random) -> int:
+    return int(random.choice(MINUTES) * MINUTE * random.uniform(0.5, 1))
 
 
 def cpu_seconds(function: Callable[..., object], *arguments: object) -> float:
@@ -150,6 +141,18 @@ def shared(scale: float) -> Iterator[Figure]:
     for kind, widths, repeats in ("one node each", (1,), 5), ("1 to 128 nodes each", WIDTHS, 1):
         taken = Bench(1024, "fcfs", shared=True).fill(jobs, widths).replan_seconds(repeats)
         yield _within(f"One full replan of {jobs:,} on 1,024 shared nodes, {kind}", taken, 0.5)
+    bench = Bench(1024, "fcfs", shared=True).fill(0)
+    bench.replan(*_by_tasks(jobs))
+    what = f"One full replan of {jobs:,} on 1,024 shared nodes, 2 to 256 tasks on any nodes"
+    yield _within(what, bench.replan_seconds(1), 0.5)
+
+
+def _by_tasks(number: int) -> Iterator[Submit]:
+    random = Random(1)
+    for _ in range(number):
+        tasks, memory_mib = 2 ** random.randint(1, 8), random.choice((2048, 8192))
+        terms = Terms(Demand(tasks=tasks, memory_per_cpu_mib=memory_mib), _limit(random))
+        yield Submit(f"user{random.randrange(USERS)}", terms)
 
 
 def large(scale: float) -> Iterator[Figure]:
@@ -214,68 +217,9 @@ def _overtake_seconds(waiting: int) -> float:
     return statistics.median(cpu_seconds(bench.cycle, *each) for each in finishes)
 
 
-def simulate(scale: float) -> Iterator[Figure]:
-    """Without a download. The target is for real logs, beside pyss: see `main`."""
-    jobs = round(10_000 * scale)
-    taken = cpu_seconds(_conservative, synthetic(jobs))
-    what = f"`simulate --no-forecasts`, conservative, {jobs:,} synthetic jobs"
-    yield Figure(what, "", seconds(taken), "pyss: skipped, see `benchmarks.planning`")
-
-
-def _conservative(workload: Workload) -> None:
-    processors = processors_of(workload)
-    scenario = Scenario(processors=processors, scheduler=Method.CONSERVATIVE, policy="fcfs")
-    experiment.simulate(experiment.Run(workload, scenario, forecasts=False))
-
-
-def beside_pyss(path: str, pyss: str | None) -> Figure:
-    began = time.process_time()
-    _conservative(workload := read_log([path]))
-    taken = time.process_time() - began
-    what = f"`simulate --no-forecasts`, conservative, {workload.name}"
-    target = "5 times as fast as pyss"
-    if not pyss:
-        return Figure(what, target, seconds(taken), "pyss: skipped, as --pyss is not given")
-    processors = processors_of(workload)
-    theirs = _pyss_seconds(pyss, fitting(workload.jobs, processors, Remarks()), processors)
-    ratio = theirs / taken
-    return Figure(what, target, seconds(taken), f"pyss: {seconds(theirs)}", times(ratio), 5 / ratio)
-
-
-def _pyss_seconds(command: str, jobs: Sequence[Job], processors: int) -> float:
-    """It gets the jobs as ccs has cleaned them."""
-    with tempfile.NamedTemporaryFile("w", suffix=".swf") as log:
-        for number, job in enumerate(jobs, 1):
-            used = f"{job.run} {job.cpus} -1 -1 {job.cpus} {job.estimate}"
-            log.write(f"{number} {job.submit} -1 {used} -1 1 1 1 1 1 1 -1 -1\n")
-        log.flush()
-        options = f"--num-processors={processors}", f"--input-file={log.name}"
-        before = resource.getrusage(resource.RUSAGE_CHILDREN)
-        call = [*shlex.split(command), *options, "--scheduler=ConservativeScheduler"]
-        subprocess.run(call, check=True, stdout=subprocess.DEVNULL)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-
-
 ROWS: dict[str, Row] = {
     "replan": replan,
     "shared": shared,
     "large": large,
     "events": events,
-    "simulate": simulate,
 }
-
-
-@click.command(help="Simulate whole logs with conservative backfilling, beside pyss.")
-@click.argument("logs", nargs=-1, required=True)
-@click.option("--pyss", help="The command that runs pyss's run_simulator.py.")
-def main(logs: Sequence[str], pyss: str | None) -> None:
-    try:
-        for log in logs:
-            print("|", " | ".join(beside_pyss(log, pyss).cells), "|", flush=True)
-    except (CcsError, OSError, subprocess.CalledProcessError) as error:
-        raise click.ClickException(str(error)) from error
-
-
-if __name__ == "__main__":
-    main()

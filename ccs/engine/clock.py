@@ -194,7 +194,7 @@ def _unneeded_until(plan: Plan, request: Request, most: Seconds) -> Seconds:
         shortages = (profile.first_short(amount, slot.end) for profile, amount in claims)
         needed = min(shortages, default=FOREVER)  # On drained nodes it has no claims.
     # They move with it, and must not be pushed into anyone either.
-    ends = (plan.booked[id].slot.end for id in heirs if id in plan.booked)
+    ends = (plan.booked[id].end for id in heirs if id in plan.booked)
     needed -= max(max(ends, default=0) - slot.end, 0)
     return min(most, needed - extended_end(plan, request, 0))
 

@@ -53,7 +53,7 @@ def _propose(
 ) -> None:
     request, booked = plan.requests[id], plan.booked[id]
     old = _promised_slot(request)
-    changed = is_stale or booked.slot != old
+    changed = is_stale or not booked.is_as(old)
     if old is not None and changed and not only_up:
         schedule.released.append(id)
     if changed or starts:

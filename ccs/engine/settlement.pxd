@@ -10,9 +10,10 @@ cdef object BLOCKED, PLANNED, RUNNING
 
 @cython.locals(plan=Plan, placements=dict, bookings=dict)
 cpdef void settle(cycle, agreement, newcomers)
-@cython.locals(booked=Booked, renewed=set, moved=dict, now=i64, was=i64)
-cdef void _take_slots(cycle, Plan plan, agreement, list arrivals)
+@cython.locals(booked=Booked, renewed=set, moved=dict, arrivals=list, now=i64, was=i64)
+cdef void _take_slots(cycle, Plan plan, agreement, newcomers)
 @cython.locals(move=Move)
 cdef void _record_move(Plan plan, id, i64 now, i64 old, i64 new, list arrivals)
-cdef void _take_size(request, slot)
+cdef void _take_size(request, shares)
+cdef list _first_arrivals(Plan plan, newcomers)
 cdef void _keep_promise(cycle, request, cause)

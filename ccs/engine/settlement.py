@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable
+from heapq import nsmallest
 from typing import TypeAlias
 
 from ccs.engine import endings
@@ -13,7 +14,7 @@ from ccs.engine.negotiation import Agreement
 from ccs.model.history import Happening
 from ccs.model.request import Request
 from ccs.model.schedule import Booking
-from ccs.model.slot import Placement, Size, Slot
+from ccs.model.slot import Placement, Share, Size, Slot
 from ccs.model.states import BLOCKED, PLANNED, RUNNING
 from ccs.model.time import FOREVER, Instant, stamp
 from ccs.planner.background import needed_at
@@ -32,9 +33,7 @@ _Arrival: TypeAlias = tuple[Instant, int]
 def settle(cycle: Cycle, agreement: Agreement, newcomers: Iterable[int]) -> None:
     """`newcomers` have arrived or changed since all ordinary slots were last up to date."""
     plan, decisions = cycle.plan, cycle.decisions
-    arrivals = [(plan.booked[id].start, id) for id in newcomers if id in plan.booked]
-    arrivals.sort()
-    _take_slots(cycle, plan, agreement, arrivals)
+    _take_slots(cycle, plan, agreement, newcomers)
 
     placements = agreement.verdict.placements
     bookings = {booking.id: booking for booking in agreement.schedule.bookings}
@@ -86,7 +85,8 @@ def launch_and_evict(cycle: Cycle) -> Instant:
     return next_eviction
 
 
-def _take_slots(cycle: Cycle, plan: Plan, agreement: Agreement, arrivals: list[_Arrival]) -> None:
+def _take_slots(cycle: Cycle, plan: Plan, agreement: Agreement, newcomers: Iterable[int]) -> None:
+    arrivals = None
     renewed, moved, now = agreement.renewed, cycle.decisions.moved, cycle.now
     for id, request in plan.touched.items():
         if (state := request.state) is RUNNING:
@@ -96,21 +96,18 @@ def _take_slots(cycle: Cycle, plan: Plan, agreement: Agreement, arrivals: list[_
         if (booked := plan.booked.get(id)) is None:
             _block(cycle, request, agreement.replan.blocked[id])
         else:
-            old, slot = request.slot, booked.slot
-            request.slot, was = slot, FOREVER if old is None else old.start
-            if old is None or old.shares is not slot.shares:
-                _take_size(request, slot)
-            if was != booked.start or slot != old:
-                moved[id] = request
-            if (
-                plan.wants.shapeless
-                and id in plan.wants.shapeless
-                and (request.terms.is_diffuse or request.terms.restartable)
-            ):
-                _take_duration(cycle, request, old, slot)
+            old = request.slot
+            if not booked.is_as(old):
+                request.slot, moved[id] = booked.slot, request
+                if old is None or old.shares is not booked.shares:
+                    _take_size(request, booked.shares)
+            if plan.wants.shapeless and id in plan.wants.shapeless:
+                _take_duration(cycle, request, old, booked.slot)
             if state is BLOCKED:
-                _unblock(cycle, request, slot)
-            elif old is not None and was != booked.start and request.promise is None:
+                _unblock(cycle, request, booked.start)
+            elif old is not None and (was := old.start) != booked.start and request.promise is None:
+                if arrivals is None and booked.start > was:
+                    arrivals = _first_arrivals(plan, newcomers)
                 _record_move(plan, id, now, was, booked.start, arrivals)
         if id in plan.firm or request.promise is not None:
             _keep_promise(cycle, request, agreement.displaced.get(id) or cycle.damage)
@@ -120,32 +117,38 @@ def _take_slots(cycle: Cycle, plan: Plan, agreement: Agreement, arrivals: list[_
             request.size = Size.of(request.slot.shares)
 
 
-def _take_size(request: Request, slot: Slot) -> None:
+def _take_size(request: Request, shares: tuple[Share, ...]) -> None:
     """If it is the same, like requests go on sharing one."""
-    if (size := Size.of(slot.shares)) != request.size:
+    if (size := Size.of(shares)) != request.size:
         request.size = size
 
 
+def _first_arrivals(plan: Plan, newcomers: Iterable[int]) -> list[_Arrival]:
+    arrivals = [(plan.booked[id].start, id) for id in newcomers if id in plan.booked]
+    return nsmallest(_MOST_OVERTAKERS, arrivals)
+
+
 def _record_move(
-    plan: Plan, id: int, now: Instant, old: Instant, new: Instant, arrivals: list[_Arrival]
+    plan: Plan, id: int, now: Instant, old: Instant, new: Instant, arrivals: list[_Arrival] | None
 ) -> None:
     overtakers: tuple[int, ...] = ()
     if arrivals and new > old:
-        ahead = min(bisect_left(arrivals, (new, 0)), _MOST_OVERTAKERS)
+        ahead = bisect_left(arrivals, (new, 0))
         overtakers = tuple([id for _, id in arrivals[:ahead]])
     if (move := plan.moves.get(id)) is None:
         move = plan.moves[id] = Move()
     move.record(now, old, new, overtakers)
 
 
-def _unblock(cycle: Cycle, request: Request, slot: Slot) -> None:
+def _unblock(cycle: Cycle, request: Request, start: Instant) -> None:
     request.become(PLANNED)
-    start = stamp(slot.start + request.progress.lead)
-    cycle.note(request, Happening.PLANNED, f"Planned for {start}.")
+    cycle.note(request, Happening.PLANNED, f"Planned for {stamp(start + request.progress.lead)}.")
 
 
 def _take_duration(cycle: Cycle, request: Request, old: Slot | None, slot: Slot) -> None:
     """The one that was chosen with the slot. A start that is merely late chooses nothing."""
+    if not (request.terms.is_diffuse or request.terms.restartable):
+        return
     want, fixed = want_of(cycle.plan, request), fixed_start(request)
     is_as_before = old and old.start <= slot.start and old[1:] == slot[1:]
     keeps_its_end = request.is_reservation and fixed is not None and fixed < slot.start

@@ -82,9 +82,10 @@ def check_counts(
     for scope in plan.quotas.scopes(request) if plan.island.limits else ():
         limit, whom = scope
         whom = whom[0].upper() + whom[1:]
-        others = [r for r in plan.quotas.members.get(scope, {}).values() if r not in replaced]
+        members = plan.quotas.members.get(scope, {}).values()
         for key, measure in _counts(plan).items():
             most, more = getattr(limit, key), number * measure(request)
+            others = (r for r in members if r not in replaced)
             if most is not None and more and (total := more + sum(map(measure, others))) > most:
                 raise Refused(
                     f"{whom} has the limit {key} = {most}, and this would make "

@@ -3,16 +3,18 @@ cimport cython
 from ccs.planner.profile cimport Profile, i64
 
 cdef i64 FOREVER
+cdef object Slot, _new
 
 
 @cython.final
 @cython.no_gc
 @cython.freelist(8)
 cdef class Booked:
-    cdef readonly object slot
     cdef readonly i64 start, end
+    cdef readonly tuple shares
     cdef readonly list claims
 
+    cpdef bint is_as(self, slot) except -1
     @cython.locals(profile=Profile, amount=i64)
     cpdef void take(self)
     @cython.locals(profile=Profile, amount=i64)

@@ -1,21 +1,34 @@
 """What the plan keeps for each booked slot."""
 
 from ccs.model.request import Request
-from ccs.model.slot import Slot
+from ccs.model.slot import Share, Slot
 from ccs.model.time import FOREVER, Instant
 from ccs.planner.pool import Claim
+
+_new = tuple.__new__  # Three times as fast as the constructor of a named tuple.
 
 
 class Booked:
     """A slot, and what it takes of which profiles."""
 
-    __slots__ = ("claims", "end", "slot", "start")
+    __slots__ = ("claims", "end", "shares", "start")
 
-    def __init__(self, slot: Slot, claims: list[Claim]) -> None:
-        self.slot = slot
-        self.start = slot.start
-        self.end = slot.end
+    def __init__(
+        self, start: Instant, end: Instant, shares: tuple[Share, ...], claims: list[Claim]
+    ) -> None:
+        self.start = start
+        self.end = end
+        self.shares = shares
         self.claims = claims
+
+    @property
+    def slot(self) -> Slot:
+        return _new(Slot, (self.start, self.end, self.shares))
+
+    def is_as(self, slot: Slot | None) -> bool:
+        if slot is None or self.start != slot.start:
+            return False
+        return self.end == slot.end and self.shares == slot.shares
 
     def take(self) -> None:
         for profile, amount in self.claims:

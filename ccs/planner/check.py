@@ -16,7 +16,7 @@ def check(plan: Plan, now: Instant) -> None:
     _promises_hold(plan)
     _conditions_hold(plan)
     for starts, ids in (plan.firm_starts, plan.firm), (plan.ordinary_starts, plan.ordinary):
-        first = min((plan.booked[id].slot.start for id in ids), default=FOREVER)
+        first = min((plan.booked[id].start for id in ids), default=FOREVER)
         assert starts.first() == first, "the first start is not the one that is remembered"
 
 

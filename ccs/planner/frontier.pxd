@@ -15,7 +15,7 @@ cdef class Frontier:
     cdef list _lengths, _starts
 
     @cython.locals(stair=Py_ssize_t, known=i64, before=i64, start=i64)
-    cpdef earliest(self, i64 length, i64 after, i64 latest)
+    cpdef i64 find(self, i64 length, i64 after, i64 latest) except? -1
     cpdef bint has_room_now(self, i64 length, i64 now) except -1
     cpdef void reopen(self, i64 until)
     @cython.locals(low=Py_ssize_t, high=Py_ssize_t, middle=Py_ssize_t, other=i64)

@@ -4,7 +4,6 @@ Within a pass capacity only shrinks, so no request can start before an earlier o
 need and is no longer. Each search begins there, and so passes over little that another has seen.
 """
 
-from ccs.model.slot import Slot
 from ccs.model.time import FOREVER, Instant, Seconds
 from ccs.planner.need import Need
 
@@ -33,31 +32,30 @@ class Frontier:
         self._starts: list[Instant] = [-FOREVER]
         self._too_long_now = FOREVER
 
-    def earliest(self, length: Seconds, after: Instant, latest: Instant) -> Slot | None:
+    def find(self, length: Seconds, after: Instant, latest: Instant) -> Instant:
         """The same as the need would find."""
         if after < self._since:
             before = min(self._since - 1, latest)
             if self._near is None:
-                slot = self._need.earliest(length, after, before)
+                start = self._need.find(length, after, before)
             else:
-                slot = self._near.earliest(length, after, before)
-            if slot is not None:
-                return slot
+                start = self._near.find(length, after, before)
+            if start != FOREVER:
+                return start
         self._since = max(self._since, after)
         stair = self._stair_above(length)
         known = self._starts[stair - 1]
         if self._sieve is not None:
             self._sieve.since = self._since
-        slot = self._need.earliest(length, max(self._since, known), latest, self._sieve)
-        start = latest + 1 if slot is None else slot.start
-        if start > known:
-            self._rule_out(stair, length, start)
-        return slot
+        start = self._need.find(length, max(self._since, known), latest, self._sieve)
+        if min(start, latest + 1) > known:
+            self._rule_out(stair, length, min(start, latest + 1))
+        return start
 
     def has_room_now(self, length: Seconds, now: Instant) -> bool:
         if now != self._now:
             self._now, self._too_long_now = now, FOREVER
-        if length < self._too_long_now and self._need.earliest(length, now, now) is None:
+        if length < self._too_long_now and self._need.find(length, now, now) == FOREVER:
             self._too_long_now = length
         return length < self._too_long_now
 

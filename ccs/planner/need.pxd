@@ -32,19 +32,20 @@ cdef class Sieve:
 @cython.final
 cdef class Need:
     cdef readonly object fits, nodes, tasks, size
+    cdef readonly tuple shares
     cdef readonly list claims
     cdef list _seats
     cdef i64 _seats_wanted
 
     cpdef Sieve sieve(self)
-    cpdef earliest(self, i64 length, i64 after, i64 latest, Sieve sieve=*)
+    cpdef i64 find(self, i64 length, i64 after, i64 latest, Sieve sieve=*) except? -1
     @cython.locals(seat=_Seat)
     cdef _Seat _seat_alone(self, Fit fit)
     @cython.locals(seat=_Seat, best=_Seat, start=i64, index=Py_ssize_t)
-    cdef _earliest_seat(self, i64 length, i64 after, i64 latest, Sieve sieve)
+    cdef i64 _earliest_seat(self, i64 length, i64 after, i64 latest, Sieve sieve) except? -1
     @cython.locals(seat=_Seat, wanted=i64, leap=i64, is_first_leap=bint)
-    cdef _earliest_seats(self, i64 length, i64 start, i64 latest)
+    cdef i64 _earliest_seats(self, i64 length, i64 start, i64 latest) except? -1
     @cython.locals(seat=_Seat)
     cdef list _first_room(self, i64 length, i64 after, i64 latest)
     @cython.locals(seat=_Seat)
-    cdef _slot_on(self, list seats, i64 start, i64 end)
+    cdef i64 _take(self, list seats, i64 start, i64 end) except? -1

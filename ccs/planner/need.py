@@ -13,7 +13,6 @@ Pick: TypeAlias = tuple[Fit, int, int]
 """So many nodes of a fit, with so many tasks on them together."""
 
 _FEW_SEATS = 2
-_new = tuple.__new__  # Three times as fast as the constructor of a named tuple.
 
 
 class _Seat:
@@ -84,8 +83,9 @@ class Need:
         self.fits = fits
         self.nodes = nodes
         self.tasks = tasks
+        self.shares: tuple[Share, ...] = ()
         self.claims: list[Claim] = []
-        """On the pools, of the slot that it has found last."""
+        """Both of the slot that it has found last."""
         self._seats: list[_Seat] = []
         self._seats_wanted = 0
         """So many seats will do, if it is that simple."""
@@ -108,12 +108,17 @@ class Need:
         pays = self._seats_wanted == 1 and len(self._seats) > _FEW_SEATS
         return Sieve(len(self._seats)) if pays else None
 
-    def earliest(
-        self, length: Seconds, after: Instant, latest: Instant, sieve: Sieve | None = None
-    ) -> Slot | None:
+    def earliest(self, length: Seconds, after: Instant, latest: Instant) -> Slot | None:
         """The first slot that starts in [after, latest]. Ties go to the better fit."""
+        start = self.find(length, after, latest)
+        return None if start == FOREVER else Slot(start, start + length, self.shares)
+
+    def find(
+        self, length: Seconds, after: Instant, latest: Instant, sieve: Sieve | None = None
+    ) -> Instant:
+        """Only the start of that slot, or FOREVER. The rest is left in `shares` and `claims`."""
         if self.size is None or after > latest:
-            return None
+            return FOREVER
         if self._seats_wanted == 1:
             return self._earliest_seat(length, after, latest, sieve)
         if self._seats_wanted:
@@ -127,7 +132,7 @@ class Need:
 
     def _earliest_seat(
         self, length: Seconds, after: Instant, latest: Instant, sieve: Sieve | None
-    ) -> Slot | None:
+    ) -> Instant:
         best = None
         if sieve is not None:
             sieve.set_to(length)
@@ -138,13 +143,13 @@ class Need:
                 if start == after:
                     break
         if best is None:
-            return None
+            return FOREVER
         start = latest + 1
         best.take(start, start + length)
-        self.claims = best.claims
-        return _new(Slot, (start, start + length, best.shares))
+        self.shares, self.claims = best.shares, best.claims
+        return start
 
-    def _earliest_seats(self, length: Seconds, start: Instant, latest: Instant) -> Slot | None:
+    def _earliest_seats(self, length: Seconds, start: Instant, latest: Instant) -> Instant:
         """For n like nodes: leap to when the n-th is next free, until n are free at once."""
         wanted, is_first_leap = self._seats_wanted, True
         while start <= latest:
@@ -157,27 +162,26 @@ class Need:
                 if seat.free_from == start:
                     free.append(seat)
                     if len(free) == wanted:
-                        return self._slot_on(free, start, start + length)
+                        return self._take(free, start, start + length)
                 if seat.free_from < leap:
                     push = heappush if len(soonest) < wanted else heapreplace
                     push(soonest, -seat.free_from)
                     if len(soonest) == wanted:
                         leap = -soonest[0]
             start, is_first_leap = leap, False
-        return None
+        return FOREVER
 
-    def _slot_on(self, seats: list[_Seat], start: Instant, end: Instant) -> Slot:
+    def _take(self, seats: list[_Seat], start: Instant, end: Instant) -> Instant:
         shares: list[Share] = []
         self.claims = []
         for seat in seats:
             seat.take(start, end)
             shares += seat.shares
             self.claims += seat.claims
-        return Slot(start, end, tuple(shares))
+        self.shares = tuple(shares)
+        return start
 
-    def _earliest_across_pools(
-        self, length: Seconds, start: Instant, latest: Instant
-    ) -> Slot | None:
+    def _earliest_across_pools(self, length: Seconds, start: Instant, latest: Instant) -> Instant:
         """Sweep through the times at which some pool has more room than it was last seen to have.
 
         Until then, what was seen is an upper bound. So only when the bounds add up to enough must
@@ -213,8 +217,8 @@ class Need:
                     if seen[index] < start:
                         look(index)
                 if picks := self._pick([(self.fits[i], rooms[i]) for i in sorted(rooms)]):
-                    return self._slot_on([_Seat(*pick) for pick in picks], start, start + length)
-        return None
+                    return self._take([_Seat(*pick) for pick in picks], start, start + length)
+        return FOREVER
 
     def _first_room(self, length: Seconds, after: Instant, latest: Instant) -> list[Instant]:
         """When each fit could first take one task."""

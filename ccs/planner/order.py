@@ -53,14 +53,24 @@ def _parents_first(order: Iterable[Request], plan: Plan) -> list[Request]:
     order = order if type(order) is list else list(order)
     if not plan.dependants:
         return order
+    parents, plain = plan.dependants, plan.wants.shapes
+    tied = [r for r in order if r.id not in plain or r.id in parents or r.array_id in parents]
+    if len(tied) < len(order) and _rearranged(tied, plan) == tied:
+        return order
+    return _rearranged(order, plan)
+
+
+def _rearranged(order: list[Request], plan: Plan) -> list[Request]:
     unplaced = dict.fromkeys(plan.dependants, 0)
     for request in order:
         for id in (request.id, request.array_id):
             if id in unplaced:
                 unplaced[id] += 1
+    if not any(unplaced.values()):
+        return order
     result = []
     parked: dict[int, list[Request]] = {}
-    stack: list[Request] = order[::-1]
+    stack = order[::-1]
     while stack:
         request = stack.pop()
         if parent := next((id for id in request.terms.parents if unplaced.get(id)), None):

@@ -203,7 +203,7 @@ class Plan:
     # Bookings
 
     def book(self, request: Request, slot: Slot, *, firm: bool) -> None:
-        self.enter(request, Booked(slot, self.claims(request, slot)), firm)
+        self.enter(request, Booked(*slot, self.claims(request, slot)), firm)
 
     def enter(self, request: Request, booked: Booked, firm: bool) -> None:
         """Book a slot whose claims are known."""
@@ -217,7 +217,7 @@ class Plan:
             starts.add(id, request, booked.start)
             return
         insort(self.ends, (booked.end, id))
-        if id in self._insides and self._insides[id][0] != booked.slot.shares:
+        if id in self._insides and self._insides[id][0] != booked.shares:
             self._rebuild_inside(request)
 
     def release(self, request: Request) -> Slot | None:
@@ -328,7 +328,7 @@ class Plan:
     def inside(self, reservation: Request) -> Space:
         """It must have booked its slot."""
         if reservation.id not in self._insides:
-            shares = self.booked[reservation.id].slot.shares
+            shares = self.booked[reservation.id].shares
             self._insides[reservation.id] = shares, self.space.within(shares)
             self.confine(reservation)
         return self._insides[reservation.id][1]

@@ -12,7 +12,6 @@ from ccs.model.slot import Slot
 from ccs.model.states import BLOCKED, PLANNED, RUNNING
 from ccs.model.time import FOREVER, Instant
 from ccs.planner.blocked import why_blocked
-from ccs.planner.booked import Booked
 from ccs.planner.frontier import Frontier
 from ccs.planner.likes import Likes
 from ccs.planner.need import Need
@@ -118,7 +117,7 @@ class Pass:
         self.wake_at = FOREVER
         too_large: set[Want | None] = set()
         position = self._next
-        while position < len(self.order) and self._may_have_starts():
+        while position < len(self.order) and self._may_have_starts(too_large):
             while position < len(self.order):
                 request = self.order[position]
                 position += 1
@@ -133,14 +132,20 @@ class Pass:
     def _awaits_turn(self, id: int) -> bool:
         return id not in self.plan.ordinary and id not in self._visited
 
-    def _may_have_starts(self) -> bool:
-        """False if no need has room now even for its shortest request. Then none is looked at."""
-        shortest = self.plan.wants.shortest
-        if self.plan.wants.shapeless or len(shortest) > len(self.order) - self._next:
+    def _may_have_starts(self, too_large: set[Want | None]) -> bool:
+        """False if no kind of request has room now. Then none is looked at."""
+        wants = self.plan.wants
+        shortest = wants.shortest
+        if wants.has_unknown() or len(shortest) + len(wants.others) > len(self.order) - self._next:
             return True
         for need, length in shortest.items():
             if self._frontier(need).has_room_now(length, self.now):
                 return True
+        for want in wants.others:
+            if want not in too_large:
+                if want.best(self.now, self.now) is not None:
+                    return True
+                too_large.add(want)
         return False
 
     def _could_start(self, request: Request, too_large: set[Want | None]) -> bool:
@@ -187,14 +192,16 @@ class Pass:
 
     def _place(self, request: Request) -> None:
         plan, shape = self.plan, self._shape_of(request)
-        slot = self._slot_for(request) if shape is None else self._slot_of_shape(request, shape)
-        if slot is None:
-            self._visited.add(request.id)
-            self.blocked[request.id] = why_blocked(plan, request)
-            plan.touched[request.id] = request
-        else:
-            claims = plan.claims(request, slot) if shape is None else shape.need.claims
-            plan.enter(request, Booked(slot, claims), False)
+        if shape is None:
+            if slot := self._slot_for(request):
+                plan.book(request, slot, firm=False)
+                return
+        elif (start := self._start_of_shape(request, shape)) != FOREVER:
+            plan.enter(request, shape.booked_at(start), False)
+            return
+        self._visited.add(request.id)
+        self.blocked[request.id] = why_blocked(plan, request)
+        plan.touched[request.id] = request
 
     def _move_up(self, request: Request) -> None:
         """One at a time: its own slot is still there to fall back on, so it cannot lose."""
@@ -241,14 +248,14 @@ class Pass:
             return plan.wants.shapes.get(id)
         return shape
 
-    def _slot_of_shape(self, request: Request, shape: Shape) -> Slot | None:
+    def _start_of_shape(self, request: Request, shape: Shape) -> Instant:
         frontier, now, length = self._frontier(shape.need), self.now, shape.length
         latest = min(now + HORIZON, self._until - length)
         if (due := self._due_at(request)) > now and not frontier.has_room_now(length, now):
-            slot = frontier.earliest(length, due, latest)
-            if slot is not None:
-                return slot
-        return frontier.earliest(length, now, latest)
+            start = frontier.find(length, due, latest)
+            if start != FOREVER:
+                return start
+        return frontier.find(length, now, latest)
 
     def _move_shape_up(self, request: Request, shape: Shape) -> None:
         plan, now, need, length = self.plan, self.now, shape.need, shape.length
@@ -259,16 +266,16 @@ class Pass:
         if now > latest or (due > latest and not self._frontier(need).has_room_now(1, now)):
             return
         # A better slot that overlaps its own would include the second before that.
-        is_lifted = need.earliest(1, old.start - 1, old.start - 1) is not None
+        is_lifted = need.find(1, old.start - 1, old.start - 1) != FOREVER
         if is_lifted:
             old.give_back()
-        slot = need.earliest(length, now, now) if due > now else None
-        if slot is None:
-            slot = need.earliest(length, due, latest)
-        if slot is not None:
+        start = need.find(length, now, now) if due > now else FOREVER
+        if start == FOREVER:
+            start = need.find(length, due, latest)
+        if start != FOREVER:
             if not is_lifted:
                 old.give_back()
-            plan.move_firm(request, Booked(slot, need.claims))
+            plan.move_firm(request, shape.booked_at(start))
             self._left_a_gap(old.end)
         elif is_lifted:
             old.take()
@@ -308,14 +315,16 @@ class Pass:
     def _is_over_in_time(self, request: Request, shape: Shape) -> bool:
         """Whether none of the overtaken could start before its slot ends, even if it had none."""
         plan = self.plan
-        is_firm = request.id in plan.firm
-        slot = plan.booked[request.id].slot if is_firm else self._slot_of_shape(request, shape)
-        if slot is None:
+        if request.id in plan.firm:
+            booked = plan.booked[request.id]
+            end = max(booked.end, booked.start + shape.length)
+        elif (start := self._start_of_shape(request, shape)) != FOREVER:
+            end = start + shape.length
+        else:
             return False
-        end = max(slot.end, slot.start + shape.length)
         with plan.without([request]):
             for need in self._overtaken:
-                if need.earliest(plan.wants.shortest.get(need, 1), self.now, end - 1):
+                if need.find(plan.wants.shortest.get(need, 1), self.now, end - 1) != FOREVER:
                     return False
         return True
 

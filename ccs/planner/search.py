@@ -119,7 +119,7 @@ def not_before(plan: Plan, request: Request) -> Instant:
 def parents_end(plan: Plan, request: Request) -> Instant:
     """FOREVER if a parent has no slot."""
     booked = plan.booked
-    ends = (booked[p.id].slot.end if p.id in booked else FOREVER for p in plan.awaited(request))
+    ends = (booked[p.id].end if p.id in booked else FOREVER for p in plan.awaited(request))
     return max(ends, default=-FOREVER)
 
 
@@ -127,7 +127,7 @@ def dependants_start(plan: Plan, request: Request) -> Instant:
     """The first firm start of what waits for this request, by which it must have ended."""
     return min(
         (
-            plan.booked[other.id].slot.start
+            plan.booked[other.id].start
             for id in (request.id, request.array_id)
             for other in plan.dependants.get(id or 0, {}).values()
             if other.id in plan.firm and other.terms.inside != request.id

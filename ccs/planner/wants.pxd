@@ -1,5 +1,6 @@
 cimport cython
 
+from ccs.planner.booked cimport Booked
 from ccs.planner.need cimport Need
 from ccs.planner.profile cimport i64
 
@@ -10,13 +11,17 @@ cdef class Shape:
     cdef readonly Need need
     cdef readonly i64 length
 
+    cpdef Booked booked_at(self, i64 start)
+
 
 @cython.final
 cdef class Wants:
-    cdef readonly dict shared, shapes, shortest
+    cdef readonly dict shared, shapes, others, shortest
     cdef readonly set shapeless
     cdef dict _counts, _wants
+    cdef Py_ssize_t _known
 
+    cpdef bint has_unknown(self) except -1
     cpdef void expect(self, id)
     cpdef get(self, id)
     @cython.locals(shape=Shape)

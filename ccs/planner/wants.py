@@ -1,7 +1,8 @@
 """The wants of a plan's requests. Each is worked out when it is first needed, and then kept."""
 
 from ccs.model.request import Request
-from ccs.model.time import FOREVER, Seconds
+from ccs.model.time import FOREVER, Instant, Seconds
+from ccs.planner.booked import Booked
 from ccs.planner.need import Need
 from ccs.planner.want import Choice, Want
 
@@ -17,6 +18,10 @@ class Shape:
         self.need = need
         self.length = length
 
+    def booked_at(self, start: Instant) -> Booked:
+        """Its need has just found this start."""
+        return Booked(start, start + self.length, self.need.shares, self.need.claims)
+
 
 class Wants:
     def __init__(self) -> None:
@@ -25,10 +30,17 @@ class Wants:
         self.shapes: dict[int, Shape] = {}
         self.shapeless: set[int] = set()
         """The other waiting requests, with those whose want is not worked out."""
+        self.others: dict[Want, int] = {}
+        """How many of these have each want."""
         self.shortest: dict[Need, Seconds] = {}
         """For each need among the shapes, a length that none of them is below."""
         self._counts: dict[Need, int] = {}
         self._wants: dict[int, Want] = {}
+        self._known = 0
+
+    def has_unknown(self) -> bool:
+        """Whether the want of some waiting request is not worked out."""
+        return len(self.shapeless) > self._known
 
     def share(self, key: object, want: Want) -> None:
         """It outlasts its requests for a while, since users repeat themselves."""
@@ -52,7 +64,12 @@ class Wants:
     def put(self, request: Request, want: Want) -> None:
         id = request.id
         self._wants[id] = want
-        if id in self.shapeless and _is_plain(request, want):
+        if id not in self.shapeless:
+            return
+        if not _is_plain(request, want):
+            self.others[want] = self.others.get(want, 0) + 1
+            self._known += 1
+        else:
             need, length = want.need, want.length
             self.shapeless.remove(id)
             self.shapes[id] = Shape(need, length)
@@ -61,8 +78,14 @@ class Wants:
 
     def forget(self, id: int) -> None:
         """It has to be worked out again."""
-        self._wants.pop(id, None)
-        if (shape := self.shapes.pop(id, None)) is not None:
+        if (want := self._wants.pop(id, None)) is None:
+            return
+        if id in self.shapeless:
+            self._known -= 1
+            self.others[want] -= 1
+            if not self.others[want]:
+                del self.others[want]
+        elif (shape := self.shapes.pop(id, None)) is not None:
             self.shapeless.add(id)
             self._counts[shape.need] -= 1
             if not self._counts[shape.need]:

@@ -81,7 +81,7 @@ def _what_it_does(request: Request) -> str:
 
 
 def _why_not_sooner(plan: Plan, request: Request, now: Instant) -> Why:
-    terms, start = request.terms, plan.booked[request.id].slot.start
+    terms, start = request.terms, plan.booked[request.id].start
     ready, lapses = start + request.progress.lead, request.progress.lapses
     if lapses is not None:
         return Why(f"It lapses at {stamp(lapses)} unless you run `ccs confirm {request.id}`.")
@@ -92,7 +92,7 @@ def _why_not_sooner(plan: Plan, request: Request, now: Instant) -> Why:
     if terms.not_before == ready:
         return Why(f"It was asked not to start before {stamp(ready)}.")
     if parents_end(plan, request) == start:
-        parents = sorted(plan.awaited(request), key=lambda p: -plan.booked[p.id].slot.end)
+        parents = sorted(plan.awaited(request), key=lambda p: -plan.booked[p.id].end)
         ids = sorted(id for id in terms.after | terms.after_any if plan.named(id))
         return Why(f"It waits for {listing(ids)} to end.", blockers=tuple(p.id for p in parents))
     if terms.inside is not None and plan.window(plan.requests[terms.inside])[0] == start:
@@ -128,7 +128,7 @@ def _why_not_sooner(plan: Plan, request: Request, now: Instant) -> Why:
 
 def _why_deferred(plan: Plan, request: Request, now: Instant, sooner: Instant) -> Why:
     """Its slot is later than it need be, so the cause is what keeps it from starting now."""
-    start, length = plan.booked[request.id].slot.start, want_of(plan, request).length
+    start, length = plan.booked[request.id].start, want_of(plan, request).length
     rule = (
         f"It starts as soon as it can. Shorter jobs may go first, so its slot is only at "
         f"{stamp(start + request.progress.lead)}."
@@ -172,7 +172,7 @@ def why_not_at(plan: Plan, request: Request, start: Instant) -> str:
         held_as = "in use" if other.state is State.RUNNING else "promised"
         groups.setdefault("reserved" if other.terms.is_reserved else held_as, []).append(other)
     causes = [
-        f"{held_as} until {stamp(max(plan.booked[other.id].slot.end for other in others))} "
+        f"{held_as} until {stamp(max(plan.booked[other.id].end for other in others))} "
         f"(request{'s' * (len(others) > 1)} {listing(other.id for other in others)})"
         for held_as, others in groups.items()
     ]

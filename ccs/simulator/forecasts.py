@@ -40,9 +40,7 @@ class Forecasts:
         played = {it.id: it for it in islice(plan.waiting, MOST_PLAYED)} | plan.firm
         # The tail of the plan is left unplanned here, so some have no slot.
         booked = plan.booked
-        waiting = (
-            (it, booked[id].slot.start if id in booked else FOREVER) for id, it in played.items()
-        )
+        waiting = ((it, booked[id].start if id in booked else FOREVER) for id, it in played.items())
         running = (plan.requests[id] for _, id in plan.ends)
         ids = asked if asked.keys() <= played.keys() else None
         outlook = forecaster.look_ahead(running, waiting, plan.down, now, ids)

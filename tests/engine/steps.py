@@ -44,6 +44,11 @@ def steps(waiting):
     bench.cycle(Finished(bench.engine.plan.ends[0][1], 1))
     yield "finish", lines(bench.cycle, Finished(bench.engine.plan.ends[0][1], 1))
 
+    bench = Bench(8, "fcfs")
+    bench.replan(Submit("user", Terms(Demand(), HOUR), Array(tuple(range(waiting)), at_once=2)))
+    bench.cycle(Finished(bench.engine.plan.ends[0][1], 1))
+    yield "finish, with %N", lines(bench.cycle, Finished(bench.engine.plan.ends[0][1], 1))
+
     bench = Bench(1, "fcfs", shared=True)
     bench.replan(Submit("first", Terms(Demand(), DAY)))
     bench.replan(array("wide", Demand(nodes=1), HOUR, waiting))

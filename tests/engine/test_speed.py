@@ -37,7 +37,9 @@ def test_a_replan_of_ten_times_the_jobs_takes_at_most_fifteen_times_the_steps(gr
     assert 2 < growth[f"replan, {policy}"] <= 15
 
 
-@pytest.mark.parametrize("what", ["submit", "finish", "placed to start a short job"])
+@pytest.mark.parametrize(
+    "what", ["submit", "finish", "finish, with %N", "placed to start a short job"]
+)
 def test_a_deep_backlog_adds_few_steps_to_one_event(growth, what):
     assert growth[what] <= 1.5
 

@@ -37,8 +37,7 @@ def test_each_job_of_a_pass_gets_the_first_second_at_which_it_fits(jobs):
     frontiers = {demand: Frontier(space.need(demand)) for demand in DEMANDS}
     for demand, length, after in jobs:
         first = next(t for t in range(after, 1000) if fits(space, demand, t, t + length))
-        slot = frontiers[demand].earliest(length, after, 1000)
-        assert (slot.start, slot.end) == (first, first + length)
-        for profile, amount in space.claims(slot.shares):
-            profile.add(slot.start, slot.end, -amount)
-            assert profile.least(slot.start, slot.end) >= 0
+        assert frontiers[demand].find(length, after, 1000) == first
+        for profile, amount in space.claims(space.need(demand).shares):
+            profile.add(first, first + length, -amount)
+            assert profile.least(first, first + length) >= 0

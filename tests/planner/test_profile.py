@@ -51,3 +51,13 @@ def test_a_profile_of_many_blocks_agrees_with_a_list_of_seconds(seed):
         assert profile.first_short(amount, after) == next(short, FOREVER)
         changes = [(t, free[t]) for t in range(900) if free[t] != (free[t - 1] if t else 9)]
         assert profile.steps() == [(-FOREVER, 9), *changes]
+
+
+@pytest.mark.parametrize("bookings", [0, 1, 100])
+def test_clearing_undoes_the_bookings_but_not_the_loss_of_a_node(bookings):
+    profile = Profile.of(6, [(3 * n, 3 * n + 2, 1) for n in range(bookings)])
+    profile.add(-FOREVER, FOREVER, -2)
+    profile.least(290, 300)
+    profile.clear()
+    profile.add(295, 296, -1)
+    assert profile.steps() == [(-FOREVER, 4), (295, 3), (296, 4)]
