@@ -50,11 +50,11 @@ def _ccs(nodes: int, running: list[Job], waiting: list[Job]) -> list[float]:
         grpc.insecure_channel(island.home.address("access")) as channel,
     ):
         client, stub = island.client(), IslandServiceStub(channel)
-        jobs = [
-            client.submit(["true"], nodes=job.nodes, time=f"{job.minutes}m")
-            for job in (*running, *waiting)
-        ]
-        endings = jobs[: len(running)]
+        endings = [client.submit(["true"], nodes=it.nodes, time=f"{it.minutes}m") for it in running]
+        client.submit_many(
+            {"command": ["true"], "nodes": it.nodes, "time": f"{it.minutes}m"} for it in waiting
+        )
+        assert len(client.starts()) == len(waiting)
 
         def by_api() -> _Starts:
             client.starts(user="nobody")  # It is answered only from a complete plan.
