@@ -38,6 +38,13 @@ def test_work_on_a_drained_node_runs_to_its_end_and_nothing_follows_it(island):
     assert wide.start == 70
 
 
+def test_a_job_without_a_time_limit_goes_on_when_all_its_nodes_are_drained(island):
+    job = island.submit(nodes=1)
+    island.do(Drain(("n1",), "disk errors"))
+    island.run_until(3600)
+    assert (job.state, job.duration) == (State.RUNNING, 7200)
+
+
 def test_a_drained_shared_node_takes_nothing_beside_its_jobs():
     island = Rig(island_of([Node("n1", "main", 4, 8)]))
     island.submit(time=60)
