@@ -7,6 +7,10 @@ from ccs.engine import Engine
 from ccs.managers.machine.fleet import Fleet
 from ccs.managers.machine.link import Link, key_of
 from ccs.managers.planning import loop
+from ccs.model.request import Request
+from ccs.model.states import State
+from ccs.model.time import YEAR
+from ccs.planner import admission
 from ccs.planner.policies import FirstComeFirstServed
 
 
@@ -24,6 +28,16 @@ def _instead(owner, name):
 def the_mapper_is_not_told_what_runs(real, engine):
     schedule = real(engine)
     return replace(schedule, bookings=[it for it in schedule.bookings if not it.running])
+
+
+@_instead(Request, "become")
+def the_reason_for_waiting_is_dropped(real, request, state, reason=None):
+    real(request, state, None if state is State.BLOCKED else reason)
+
+
+@_instead(admission, "max_time")
+def admission_ignores_the_longest_time(real, plan, request):
+    return YEAR, real(plan, request)[1]
 
 
 @_instead(loop, "unfinished_request_from_row")
@@ -60,6 +74,8 @@ def news_are_not_said_again(real, fleet, orders, down):
 
 BUGS = {
     "mapper": the_mapper_is_not_told_what_runs,
+    "reason": the_reason_for_waiting_is_dropped,
+    "admission": admission_ignores_the_longest_time,
     "recovery": recovery_searches_for_promised_slots,
     "release": a_stop_counts_as_a_release,
     "forget": an_agent_may_forget_before_the_commit,

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from copy import copy
 
+from ccs.model.time import HOUR
 from tests.storm.sites import NAMES, NODE_TIMEOUT
 
 STEPS = (
@@ -12,7 +13,8 @@ STEPS = (
 )
 FAULTS = (
     *("crash", "crash_at_step", "freeze", "break_stream", "stall_stream", "cut_off"),
-    *("power_cut", "head_reboots", "clock_jumps", "disk_fills", "drain", "reload"),
+    *("power_cut", "head_reboots", "clock_jumps", "an_hour_is_lost", "disk_fills"),
+    *("drain", "falls_ill", "reload"),
 )
 
 
@@ -106,6 +108,11 @@ class Faults:
         self._world.seen[f"clock: {'forward' if seconds > 0 else 'back'}"] += 1
         host.offset += seconds
 
+    async def an_hour_is_lost(self):
+        self._tell("all clocks jump by an hour, as after a laptop's sleep")
+        for host in self._parties.head, *(node.host for node in self._parties.agents):
+            host.offset += HOUR
+
     async def disk_fills(self):
         self._tell("the disk is full")
         self._disk.is_full = True
@@ -118,6 +125,14 @@ class Faults:
         self._users.call("root", "drain", names=names, reason="a fan", now=now)
         await self._a_while()
         self._users.call("root", "resume", names=names)
+
+    async def falls_ill(self):
+        node = self._any_node()
+        self._tell(f"{node.name} fails its health check")
+        node.set_health("it is too hot")
+        await self._a_while()
+        self._tell(f"{node.name} passes its health check")
+        node.set_health("")
 
     async def reload(self):
         if self._parties.door:

@@ -17,8 +17,17 @@ class Node:
         self.host = Host(name)
         self.spool = {}
         self.lease_until = 0
+        self.health = pb.Health(node=name)
         self.agent = None
         self.shepherds = Process(world, f"the shepherds of {name}", self.host)
+
+    def set_health(self, problem):
+        self.health = pb.Health(node=self.name, problem=problem)
+        self.tell_agent(self.agent.on_health_check)
+
+    def tell_agent(self, method, *arguments):
+        if self.agent.process.is_alive:
+            self.agent.process.call_soon(method, *arguments)
 
     def lose_power(self):
         self.shepherds.kill()
@@ -43,7 +52,8 @@ class Agent(Runner):
         return self._running
 
     def report(self):
-        return pb.Report(ready=[it.order.attempt for it in self._running.values() if it.is_ready])
+        ready = [it.order.attempt for it in self._running.values() if it.is_ready]
+        return pb.Report(ready=ready, health=[self._node.health])
 
     def start(self, order):
         attempt = Attempt.of(order.attempt)
@@ -69,6 +79,9 @@ class Agent(Runner):
         raise NotImplementedError
 
     write = read
+
+    def on_health_check(self):
+        self.on_report(pb.Report(health=[self._node.health]))
 
     def on_ring(self, shepherd):
         if self._running.get(shepherd.attempt) is not shepherd:
@@ -112,7 +125,8 @@ class Shepherd:
         ended = int(self.node.host.offset + self._world.now)
         self.finish = pb.Finish(attempt=self.order.attempt, ended=ended, **how)
         outcome = pb.Outcome.Name(self.finish.outcome).removeprefix("OUTCOME_").lower()
-        self._world.tell(self.node.name, f"{self} is gone: {outcome} {how.get('exit_code', '')}")
+        code = f" with {self.finish.exit_code}" * self.finish.HasField("exit_code")
+        self._world.tell(self.node.name, f"{self} is gone: {outcome}{code}")
         self.node.referee.on_gone(self)
         self._ring()
 
@@ -185,6 +199,4 @@ class Shepherd:
             self._stirred.set_result(None)
 
     def _ring(self):
-        agent = self.node.agent
-        if agent.process.is_alive:
-            agent.process.call_soon(agent.on_ring, self)
+        self.node.tell_agent(self.node.agent.on_ring, self)

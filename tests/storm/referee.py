@@ -46,7 +46,7 @@ class Referee:
         self.launched = set()
         """The attempts whose command has begun."""
         self._rules = [rule(self) for rule in RULES]
-        self._rows, self._sequence, self._events = set(), 0, []
+        self._rows, self._sequence, self._events = {}, 0, []
 
     @property
     def unfinished(self):
@@ -93,9 +93,9 @@ class Referee:
                     self._world.fail(f"Rule {number}: {error}.")
 
     def _changed_requests(self):
-        rows = [row for row in self.disk.read(_REQUESTS) if row not in self._rows]
-        self._rows = set(self.disk.read(_REQUESTS)) if rows else self._rows
-        return {row[0]: unfinished_request_from_row(_Row._make(row)) for row in rows}
+        old, self._rows = self._rows, {row[0]: row for row in self.disk.read(_REQUESTS)}
+        changed = (_Row._make(row) for id, row in self._rows.items() if row != old.get(id))
+        return {row.id: unfinished_request_from_row(row) for row in changed}
 
     def _notes(self):
         notes = []

@@ -35,6 +35,8 @@ class NothingIsBookedTwice(Rule):
     def on_launch(self, new):
         for old in self.referee.running:
             if old.node is new.node:
+                is_deploying = new.attempt.chore or old.attempt.chore
+                assert not is_deploying, f"{new} begins on {new.node.name}, beside {old}"
                 cores, gpus = set(new.seat.cores), set(new.seat.gpus)
                 is_apart = cores.isdisjoint(old.seat.cores) and gpus.isdisjoint(old.seat.gpus)
                 assert is_apart, f"{new} begins on {new.node.name}, on cores or GPUs of {old}"

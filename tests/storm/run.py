@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import multiprocessing
 import os
 import re
@@ -41,9 +42,16 @@ class Outcome(NamedTuple):
 def workers(count=1):
     """Processes for `run`. The order of a set of strings is part of a seed, so theirs is fixed."""
     with patch.dict(os.environ, PYTHONHASHSEED="0"):
-        pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"))
+        pool = ProcessPoolExecutor(
+            count, multiprocessing.get_context("spawn"), _spare_the_collector
+        )
         list(pool.map(int, range(count)))  # They start only when there is work.
     return pool
+
+
+def _spare_the_collector():
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def run(seed, bug=None, is_traced=False):

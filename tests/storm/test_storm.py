@@ -48,7 +48,9 @@ def test_more_seeds_get_round_to_every_request_and_every_fault(pool):
 
 def first_failure(pool, bug, failure):
     outcomes = (pool.submit(run, seed, bug).result() for seed in range(1, 301))
-    return next(it for it in outcomes if failure in (it.failure or ""))
+    found = next((it for it in outcomes if failure in (it.failure or "")), None)
+    assert found, f"no seed finds the bug {bug!r}"
+    return found
 
 
 def test_a_seed_replays_its_failure_message_for_message_in_a_new_process(pool):
@@ -67,6 +69,8 @@ def test_a_seed_replays_its_failure_message_for_message_in_a_new_process(pool):
         ("release", "Rule 5"),
         ("news", "does not come to rest"),
         pytest.param("mapper", "Rule 1", marks=pytest.mark.slow),
+        pytest.param("reason", "Rule 2", marks=pytest.mark.slow),
+        pytest.param("admission", "Rule 3", marks=pytest.mark.slow),
         pytest.param("forget", "Rule 6", marks=pytest.mark.slow),
         pytest.param("order", "Rule 8", marks=pytest.mark.slow),
     ],
