@@ -101,7 +101,8 @@ def _launch(cycle: Cycle, request: Request) -> None:
     del cycle.plan.withheld[request.id]
     if request.terms.deploy and not request.is_reservation:
         request.started = cycle.now
-    where = fold_hosts(nodes_of(request.placement))
+    nodes = nodes_of(request.placement)
+    where = fold_hosts(nodes) if len(nodes) > 1 else "".join(nodes)
     is_chosen = request.terms.is_diffuse or request.terms.restartable
     how_long = f", for {format_duration(request.duration)}" if is_chosen else ""
     cycle.note(request, Happening.STARTED, f"Started on {where}{how_long}.")

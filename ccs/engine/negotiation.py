@@ -26,6 +26,8 @@ from ccs.planner.promises import Repair
 from ccs.planner.replan import Pass
 
 Verify: TypeAlias = Callable[[Schedule], Verdict]
+_Borrowers: TypeAlias = dict[Request, tuple[Slot, int | None]]
+"""Background jobs that start, each with its slot and its lender."""
 
 _FREE_ROUNDS = 3
 _MOST_ROUNDS = 8
@@ -38,7 +40,7 @@ class Agreement:
 
     replan: Pass
     starts: list[Request] = field(default_factory=list)
-    borrowers: dict[Request, tuple[Slot, int | None]] = field(default_factory=dict)
+    borrowers: _Borrowers = field(default_factory=dict)
     schedule: Schedule = field(default_factory=Schedule)
     verdict: Verdict = field(default_factory=Verdict)
     renewed: set[int] = field(default_factory=set)
@@ -64,15 +66,15 @@ class Negotiation:
         plan, now = self._plan, self._cycle.now
         while True:
             try:
-                agreement = Agreement(self._replan(last_pass), starting(plan, now))
-                if plan.background:
-                    agreement.borrowers = idle_slots(plan, now)
-                schedule = agreement.schedule = self._schedule(agreement)
-                agreement.verdict = self._verify(schedule) if schedule else Verdict()
-                if not agreement.verdict.conflicts:
-                    agreement.renewed, agreement.displaced = self._renewed, self._displaced
-                    return agreement
-                self._accept(agreement.verdict.conflicts, schedule)
+                replan, starts = self._replan(last_pass), starting(plan, now)
+                borrowers = idle_slots(plan, now) if plan.background else {}
+                schedule = self._schedule(starts, borrowers)
+                verdict = self._verify(schedule) if schedule else Verdict()
+                if not verdict.conflicts:
+                    return Agreement(
+                        replan, starts, borrowers, schedule, verdict, self._renewed, self._displaced
+                    )
+                self._accept(verdict.conflicts, schedule)
                 plan.undo()
             except Declined as declined:
                 plan.undo()
@@ -151,7 +153,7 @@ class Negotiation:
             cycle.admissions.remove(admission)
             admission.decline(message)
 
-    def _schedule(self, agreement: Agreement) -> Schedule:
+    def _schedule(self, starts: list[Request], borrowers: _Borrowers) -> Schedule:
         """What starts now, and what is newly promised or has moved."""
         cycle, plan, mapping = self._cycle, self._plan, self._cycle.decisions.mapping
         running, void = dict(cycle.facts), set(self._displaced)
@@ -162,8 +164,8 @@ class Negotiation:
             void.update(request.id for request in self._applicants())
         schedule = Schedule(mapping.released.copy(), list(running.values()), mapping.down)
         only_up = not (void or cycle.damage or rebookings)
-        propose(schedule, plan, agreement.starts, void, only_up)
-        for job, (slot, host) in agreement.borrowers.items():
+        propose(schedule, plan, starts, void, only_up)
+        for job, (slot, host) in borrowers.items():
             schedule.bookings.append(Booking.of(job, slot, True)._replace(inside=host))
         return schedule
 

@@ -32,8 +32,9 @@ class _Attempt:
     started: Instant
     needs: Seconds
     """To finish the job, at this width."""
-    widths: dict[Instant, int]
-    """Its CPUs, from each of these instants on."""
+    cpus: int
+    shrunk: tuple[tuple[Instant, int], ...] = ()
+    """When it gave CPUs back, and how many it had left."""
     shrinks_at: Instant = FOREVER
     appointment: tuple[Instant, int, int] = (FOREVER, 0, 0)
     """Its entry in the agenda."""
@@ -56,7 +57,7 @@ class Agents:
         if request.terms.work and request.slot:  # It uses the same part of its limit at any width.
             needs = math.ceil(job.run * order.limit / job.estimate)
             cpus = sum(share.tasks for share in request.slot.shares)
-        attempt = _Attempt(task, order, request.attempt, order.nodes, now, needs, {now: cpus})
+        attempt = _Attempt(task, order, request.attempt, order.nodes, now, needs, cpus)
         if len(attempt.nodes) > 1 and needs > 1 and task.arrival.wish is Wish.SHRINKING:
             attempt.shrinks_at = now + needs // 2
         self._put(attempt)
@@ -67,7 +68,7 @@ class Agents:
         attempt = self._take(order.request.id)
         had, has = len(attempt.nodes), len(order.nodes)
         if has < had and attempt.task.arrival.wish is Wish.SHRINKING:
-            attempt.widths[now] = math.ceil(attempt.task.arrival.job.cpus * has / had)
+            attempt.shrunk += ((now, math.ceil(attempt.task.arrival.job.cpus * has / had)),)
             self._trace.counts.nodes_returned += had - has
             attempt.nodes = order.nodes
         attempt.order = order
@@ -102,7 +103,7 @@ class Agents:
     def _finish(self, attempt: _Attempt, now: Instant) -> None:
         task, job = attempt.task, attempt.task.arrival.job
         logged_work = job.cpus * (job.run - task.done)
-        self._record(attempt, now, logged_work / (attempt.widths[attempt.started] * attempt.needs))
+        self._record(attempt, now, logged_work / (attempt.cpus * attempt.needs))
         task.is_finished = True
         self._trace.finish(task.arrival.position, now)
         if task.deadline is not None:
@@ -119,11 +120,12 @@ class Agents:
 
     def _record(self, attempt: _Attempt, now: Instant, worth: float) -> None:
         """`worth` is the work that each of its CPU seconds has brought."""
-        position, ends = attempt.task.arrival.position, [*attempt.widths, now][1:]
-        for (start, cpus), end in zip(attempt.widths.items(), ends, strict=True):
+        position, start, cpus = attempt.task.arrival.position, attempt.started, attempt.cpus
+        for end, fewer in (*attempt.shrunk, (now, 0)):
             if end > start:
                 work = round(cpus * (end - start) * worth)
                 self._trace.add(Stint(position, start, end, cpus, work))
+            start, cpus = end, fewer
 
     def _put(self, attempt: _Attempt) -> None:
         self._attempts[attempt.order.request.id] = attempt

@@ -34,7 +34,7 @@ class _Nameless:
     planning it."""
 
     def verify(self, schedule: Schedule) -> Verdict:
-        return Verdict({booking.id: _NOWHERE for booking in schedule.bookings if booking.running})
+        return Verdict({it.id: _NOWHERE for it in schedule.bookings if it.running})
 
     def adopt(self, schedule: Schedule) -> None:
         pass
@@ -108,8 +108,8 @@ class Planner:
         self._mapper.adopt(decisions.mapping)
 
         admitted = []
-        for task, answer in zip(askers, decisions.answers[len(events) :], strict=True):
-            if isinstance(answer, int):
+        for position, task in enumerate(askers, len(events)):
+            if isinstance(answer := decisions.answers[position], int):
                 self._on_admission(task, decisions.changed[answer], now)
                 admitted.append(decisions.changed[answer])
             else:

@@ -80,10 +80,11 @@ class Trace:
 
     def add(self, stint: Stint) -> None:
         self._stints.extend(stint)
-        if stint.work:
-            if self._starts[stint.position] == UNKNOWN:
-                self._starts[stint.position] = stint.start
-            self._ran[stint.position] += stint.end - stint.start
+        position, start, end, _, work = stint
+        if work:
+            if self._starts[position] == UNKNOWN:
+                self._starts[position] = start
+            self._ran[position] += end - start
 
     def finish(self, position: int, now: Instant) -> None:
         self._ends[position] = now
