@@ -30,7 +30,8 @@ class Sqlite:
     """A file. It must have one writing connection only: older SQLites can lose commits with two."""
 
     path: Path
-    on_network_filesystem: bool = False
+    has_journal: bool = False
+    """In place of a write-ahead log, whose shared memory a network file system cannot give."""
 
     def __str__(self) -> str:
         return str(self.path)
@@ -42,14 +43,12 @@ class Sqlite:
 
     def uri(self, *, writing: bool) -> str:
         """After a crash the first to come must play a rollback journal back, be it a reader."""
-        mode = "rwc" if writing else "rw" if self.on_network_filesystem else "ro"
+        mode = "rwc" if writing else "rw" if self.has_journal else "ro"
         return f"{self.path.as_uri()}?mode={mode}"
 
     def connect(self, *, writing: bool) -> Connection:
-        # A write-ahead log needs shared memory, which network file systems do not have.
-        journal = "TRUNCATE" if self.on_network_filesystem else "WAL"
         for_writing = (
-            f"journal_mode={journal}",
+            "journal_mode=TRUNCATE" if self.has_journal else "journal_mode=WAL",
             f"journal_size_limit={_KEPT_JOURNAL_BYTES}",
             "synchronous=FULL",
         )

@@ -115,7 +115,7 @@ def _unpack(backup: Path, contents: Path) -> Manifest | None:
             return None
         archive.extractall(contents)
     for name in {"planning", *saved["databases"]}:
-        found = format_of(Sqlite(contents / f"{name}.sqlite", on_network_filesystem=True))
+        found = format_of(Sqlite(contents / f"{name}.sqlite", has_journal=True))
         if not found:
             raise KeyError(name)
         if found > migrations.newest(name):

@@ -19,7 +19,7 @@ _ROWS_AT_ONCE = 200  # One may hold a script and an environment of 1 MiB each.
 
 def open_copy(path: Path, name: str) -> Database:
     """Without a write-ahead log, so that the one file is all of it."""
-    return Database(Sqlite(path, on_network_filesystem=True), name, writable=True)
+    return Database(Sqlite(path, has_journal=True), name, writable=True)
 
 
 def copy_out(source: Backend, name: str, path: Path) -> bool:

@@ -30,8 +30,7 @@ _OLDEST_SERVER = 14
 # the locks of a client that was cut off for over two hours.
 _SETTINGS = """
     SET default_transaction_isolation = 'read committed';
-    SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 1; SET tcp_keepalives_count = 5;
-    SET tcp_user_timeout = 60000;
+    SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 1; SET tcp_user_timeout = 15000;
     -- A plan that was cached while a table was small would scan it once for each row.
     SET plan_cache_mode = force_custom_plan;
     -- What is acknowledged must be on disk. Every other value waits for at least that.

@@ -3,13 +3,12 @@
 import asyncio
 import logging
 import threading
-import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
 from typing import TypeVar
 
-from ccs.config.home import Home
+from ccs.config.home import Home, boot_time
 from ccs.model.errors import Unreachable
 from ccs.store.errors import Deposed
 from ccs.store.lease import LEASE_SECONDS, Lease
@@ -64,7 +63,7 @@ async def _take(lease: Lease, on_wait: Callable[[str | Unreachable], None]) -> t
     while True:
         why: str | Unreachable
         try:
-            until = _now() + LEASE_SECONDS
+            until = boot_time() + LEASE_SECONDS
             if epoch := await _in_thread(lease.take):
                 return epoch, until
             why = await _in_thread(lease.holder)
@@ -81,7 +80,7 @@ async def _keep(lease: Lease, until: float, on_renewal: Callable[[float], None])
     """A head that cannot reach the database steps down, so that agents and clients look further."""
     while True:
         await asyncio.sleep(_RENEW_SECONDS)
-        began = _now()
+        began = boot_time()
         try:
             # After a pause of this process the lease may still be there, so it always asks once.
             async with asyncio.timeout(max(until - began, _RENEW_SECONDS)):
@@ -90,16 +89,12 @@ async def _keep(lease: Lease, until: float, on_renewal: Callable[[float], None])
         except TimeoutError:
             return log.error("The lease has run out, as the database is silent.")
         except Unreachable as error:
-            if _now() >= until:
+            if boot_time() >= until:
                 return log.error("The lease has run out. %s", error)
             log.warning("%s", error)
         else:
             until = began + LEASE_SECONDS
             on_renewal(until)
-
-
-def _now() -> float:
-    return time.clock_gettime(time.CLOCK_BOOTTIME)  # It counts a suspension too.
 
 
 async def _in_thread(function: Callable[[], T]) -> T:
