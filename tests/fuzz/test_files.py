@@ -179,6 +179,11 @@ def test_an_endless_file_is_refused(reader):
         reader(Path("/dev/zero"))
 
 
+def test_a_pbs_record_with_an_empty_time_of_submit_is_refused(read):
+    with pytest.raises(InvalidInput, match="line 1: an E record needs ctime"):
+        read("log.pbs", PBS.replace("ctime=100", "ctime="))
+
+
 def test_a_row_of_pipes_among_columns_of_free_text_is_judged_in_one_pass(read):
     header = "JobID|JobName|Comment|WorkDir|SubmitLine|Extra|Submit|Elapsed|NCPUS\n"
     row = f"7|{'x|' * 2000}2027-03-01T13:00:00|00:10:00|"

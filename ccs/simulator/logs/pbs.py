@@ -51,7 +51,7 @@ def read(lines: Lines, source: Source) -> Iterator[Job]:
 
 
 def _job(job_id: str, record: dict[str, str]) -> Job:
-    if "end" not in record or not record.keys() & {"ctime", "qtime"}:
+    if "end" not in record or not (record.get("ctime") or record.get("qtime")):
         raise ValueError("an E record needs ctime and end")
     asked = {key.removeprefix(_ASKED): v for key, v in record.items() if key.startswith(_ASKED)}
     submit = fields.number(record.get("ctime") or record["qtime"])
