@@ -13,6 +13,7 @@ import time
 
 from ccs.agent import processes, usher
 from ccs.agent.cgroup import Cgroup
+from ccs.agent.countdown import Countdown
 from ccs.agent.handouts import Handouts
 from ccs.agent.hooks import run_hook
 from ccs.agent.job import CannotStart, Job, Program, Streams
@@ -33,6 +34,7 @@ _LAST_WORDS_SECONDS = 3
 _UNKILLABLE_SECONDS = 120
 _UNKILLABLE = "a job's processes cannot be killed"
 _STALLED = "it never began: its directory, its files or its program did not open in time"
+_ASK_FOR_MORE = "ask for more with --mem"
 _LEASE_SECONDS = 5
 
 
@@ -96,10 +98,8 @@ class _Shepherd:
         self._put_off: list[list[str]] | None = []
         """Commands that must wait for the launch. None after that."""
 
-        self._began = self._stop_at = self._most_grace = math.inf
-        self._set_times(job.limit, job.grace, job.gone_by, job.leased)
-        self._held = job.hold
-        self._terminated_at: float | None = None
+        self._countdown = Countdown(job.limit, job.grace, job.gone_by)
+        self._held, self._leased = job.hold, job.leased
         self._killed_at = math.inf
         self._timed_out = self._stalled = self._cut_off = False
 
@@ -114,7 +114,7 @@ class _Shepherd:
                 self._launch(*self._job.command, stdin)
         except CannotStart as error:
             return self._failed(error)
-        self._began = time.monotonic()  # The job's clock starts with its process.
+        self._countdown.begin()  # The job's clock starts with its process.
         self._note_launch()
         is_gone = self._see_through()
         self._wiring.flush()
@@ -127,16 +127,12 @@ class _Shepherd:
         """Says whether all its processes are gone."""
         while (is_busy := self._reap()) or not self._command:
             pause = min(self._check_lease(), self._enforce(), self._meter.sample())
-            if self._is_ending and not is_busy:
+            if self._countdown.is_ending and not is_busy:
                 break
             if time.monotonic() > self._killed_at + _UNKILLABLE_SECONDS:
                 return False
             self._wait(pause)
         return True
-
-    @property
-    def _is_ending(self) -> bool:
-        return self._terminated_at is not None
 
     def _move_in(self) -> Result | None:
         node = self._job.node
@@ -156,9 +152,9 @@ class _Shepherd:
             self._directory.announce(self._directory.ready)
         if self._job.prolog:
             self._wait(0)
-        while (pause := self._check_lease()) and not self._is_ending:
-            if self._stop_at < math.inf or not self._held:
-                return self._stop_at == math.inf
+        while (pause := self._check_lease()) and not self._countdown.is_ending:
+            if self._countdown.is_stopped or not self._held:
+                return not self._countdown.is_stopped
             self._wait(pause)
         return False
 
@@ -186,7 +182,7 @@ class _Shepherd:
         if self._command is None or self._command.status is None:
             return Result(None, self._timed_out)
         code, reason = exit_of(self._command.status)
-        if self._is_ending:
+        if self._countdown.is_ending:
             reason = _STALLED if self._stalled else ""
         return Result(code, self._timed_out, reason)
 
@@ -195,19 +191,16 @@ class _Shepherd:
         return Result(failure.exit_code, reason=str(failure), failure="launch")
 
     def _measured(self, result: Result) -> Result:
-        node, limit_mib = self._job.node, self._job.limits.memory_mib
-        was_killed = self._cgroup.killed_for_memory
-        ran_out = was_killed and self._cgroup.has_hit_memory_limit
         result.cpu_time_ms = self._meter.cpu_time_ms()
-        result.peak_memory_mib = limit_mib if ran_out else self._meter.peak_memory_mib()
-        if was_killed:
-            result.failure = "memory"
-            result.reason = (
-                f"it ran out of its {limit_mib} MiB of memory on {node}; ask for more with --mem"
-                if ran_out
-                else f"{node} ran out of memory, and the kernel killed one of the job's processes"
-            )
-            self._say(result.reason)
+        result.peak_memory_mib = self._meter.peak_memory_mib()
+        if self._cgroup.killed_for_memory:
+            node, limit_mib = self._job.node, self._job.limits.memory_mib
+            why = f"{node} ran out of memory, and the kernel killed one of the job's processes"
+            if self._cgroup.has_hit_memory_limit:
+                why = f"it ran out of its {limit_mib} MiB of memory on {node}; {_ASK_FOR_MORE}"
+                result.peak_memory_mib = limit_mib
+            result.failure, result.reason = "memory", why
+            self._say(why)
         return result
 
     def _say(self, text: str) -> None:
@@ -232,47 +225,35 @@ class _Shepherd:
                     command.status = status
                     command.read_report()
                     self._note_launch()
-                    self._stop(_LEFTOVER_LINGER_SECONDS, _LEFTOVER_GRACE_SECONDS)
+                    self._countdown.stop(_LEFTOVER_LINGER_SECONDS, _LEFTOVER_GRACE_SECONDS)
         except ChildProcessError:
             return False
         return True
-
-    def _set_times(self, limit: int, grace: int, gone_by: int, leased: bool) -> None:
-        self._limit = limit
-        self._grace = grace
-        self._gone_by = time.monotonic() + gone_by - time.time()
-        self._leased = leased
-
-    def _stop(self, after: float, grace: float) -> None:
-        """Bring SIGTERM forward. A grace that has begun is not cut short."""
-        if not self._is_ending:
-            self._stop_at = min(self._stop_at, time.monotonic() + after)
-            self._most_grace = min(self._most_grace, grace)
 
     def _check_lease(self) -> float:
         """Says how long it is to the next look."""
         if not self._leased or self._cut_off:
             return math.inf
         if (left := self._directory.lease_left()) <= 0:
-            self._cut_off, self._terminated_at = True, -math.inf
+            self._cut_off = True
+            self._countdown.kill()
         return min(max(left, 0), _LEASE_SECONDS)
 
     def _enforce(self) -> float:
         """Send the signals that are due, and say how long it is to the next."""
-        now, limit_at = time.monotonic(), self._began + self._limit
-        if self._terminated_at is None:
-            if now < (term_at := min(limit_at, self._stop_at)):
-                return term_at - now
+        now, countdown = time.monotonic(), self._countdown
+        if not countdown.is_ending:
+            if now < countdown.term_at:
+                return countdown.term_at - now
             has_ended = self._command and self._command.status is not None
-            self._timed_out = term_at == limit_at and not has_ended
+            self._timed_out = countdown.ends_by_limit and not has_ended
             self._stalled = self._timed_out and self._put_off is not None
-            self._terminated_at = now
+            countdown.on_terminated()
             for step in self._ushers.values():
                 step.tell("ending")
             processes.send(self._processes(), signal.SIGTERM, signal.SIGCONT)
-        kill_at = min(self._terminated_at + min(self._grace, self._most_grace), self._gone_by)
-        if now < kill_at:
-            return kill_at - now
+        if now < countdown.kill_at:
+            return countdown.kill_at - now
         self._killed_at = min(self._killed_at, now)
         if self._ushers and now < self._killed_at + _LAST_WORDS_SECONDS:
             processes.send(self._processes(), signal.SIGKILL)
@@ -303,11 +284,12 @@ class _Shepherd:
             case ["go"]:
                 self._held = False
             case ["stop"]:
-                self._stop(after=0, grace=math.inf)
+                self._countdown.stop(after=0, grace=math.inf)
             case ["kill"]:
-                self._terminated_at = -math.inf
+                self._countdown.kill()
             case ["update", limit, grace, gone_by, *more]:
-                self._set_times(int(limit), int(grace), int(gone_by), "leased" in more)
+                self._countdown.revise(int(limit), int(grace), int(gone_by))
+                self._leased = "leased" in more
                 before, self._nodes = self._nodes, self._directory.load_nodes()
                 if self._nodes != before:
                     with contextlib.suppress(OSError):
@@ -325,7 +307,7 @@ class _Shepherd:
                 self._wiring.resize(int(rows), int(columns))
             case ["step", key]:
                 step = self._directory.step(key)
-                if pid := usher.start(step, self._launcher, self._grace):
+                if pid := usher.start(step, self._launcher, self._countdown.grace):
                     self._ushers[pid] = step
 
     def _hint(self, number: int) -> None:

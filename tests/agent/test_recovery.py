@@ -1,5 +1,7 @@
 """Whatever is killed, nothing is lost and nothing runs twice."""
 
+import os
+import shutil
 import signal
 import time
 from pathlib import Path
@@ -87,6 +89,23 @@ def test_a_directory_without_a_marker_is_started_unless_a_power_cut_may_have_tak
     finish, output = rig.run("echo ran")
     expected = (work.OUTCOME_LOST, b"") if has_rebooted else (work.OUTCOME_EXITED, b"ran\n")
     assert (finish.outcome, output) == expected
+
+
+def test_the_spool_of_the_first_release_is_taken_over(new_rig):
+    """Never make that sample anew. Its first attempt has ended, and its second has not."""
+    rig = new_rig()
+    shutil.copytree(Path(__file__).with_name("released") / "attempts", rig.attempts)
+    for attempt in rig.attempts.iterdir():
+        os.mkfifo(attempt / "control")
+    orders = [rig.order("echo again") for _ in range(2)]
+    rig.apply(starts=orders)
+    rig.start_agent()
+    ended, lost = map(rig.finish, orders)
+    assert (ended.exit_code, ended.ended, ended.cpu_time_ms) == (7, 1800000000, 12)
+    assert (lost.outcome, lost.unfit) == (
+        work.OUTCOME_LOST,
+        {"n1": "the epilog exited with 5: cleared"},
+    )
 
 
 def test_a_killed_fork_server_is_replaced(rig):
