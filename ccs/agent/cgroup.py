@@ -60,7 +60,7 @@ class Cgroup:
                 os.mkdir(path)
             self._locks.append(os.open(path, os.O_RDONLY))
             with contextlib.suppress(BlockingIOError):
-                fcntl.flock(self._locks[-1], fcntl.LOCK_SH | fcntl.LOCK_NB)  # Against `sweep`.
+                fcntl.flock(self._locks[-1], fcntl.LOCK_SH | fcntl.LOCK_NB)  # Against sweeping.
             for controller in hierarchy.controllers:
                 self._limit(path, controller, hierarchy.version)
 

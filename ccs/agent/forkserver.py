@@ -12,7 +12,6 @@ import select
 import signal
 import socket
 import sys
-import traceback
 from collections.abc import Iterator
 from typing import NoReturn
 
@@ -135,8 +134,8 @@ def _be_shepherd(attempts: str, name: bytes, fifos: list[int], door: socket.sock
         while name and herd(AttemptDirectory(f"{attempts}/{name.decode()}"), waker, *fifos):
             processes.close_all_but(door.fileno(), *waker.pipe, *processes.of_libraries)
             name, fifos = _wait_as_spare(door)
-    except BaseException:
-        traceback.print_exc()
+    except BaseException as error:
+        sys.excepthook(type(error), error, error.__traceback__)
     finally:
         os._exit(0)
 

@@ -7,19 +7,16 @@ directory that only root can write to. Nothing is ever read back from there.
 import contextlib
 import fcntl
 import os
-import subprocess
-from pathlib import Path
 
-from ccs.agent.hierarchies import PREFIX, abandoned
 from ccs.agent.spool import AttemptDirectory, File
 from ccs.agent.users import User
 
-_PUBLIC = Path("/var/spool/ccs")
+PUBLIC = "/var/spool/ccs"
 
 
 def place_of(directory: AttemptDirectory, label: str, user: str | None) -> AttemptDirectory:
     """`user` is None for the agent's own."""
-    return directory if user is None else AttemptDirectory(f"{_PUBLIC}/{label}")
+    return directory if user is None else AttemptDirectory(f"{PUBLIC}/{label}")
 
 
 class Handouts:
@@ -29,11 +26,11 @@ class Handouts:
 
     def create(self, user: User | None) -> None:
         if user:
-            _PUBLIC.mkdir(parents=True, exist_ok=True)
-            _PUBLIC.chmod(0o711)
-            _remove(self._place.path)
+            os.makedirs(PUBLIC, exist_ok=True)
+            os.chmod(PUBLIC, 0o711)
+            remove_tree(self._place.path)
             os.mkdir(self._place.path, 0o700)
-            fcntl.flock(os.open(self._place.path, os.O_RDONLY), fcntl.LOCK_SH)  # Against `sweep`.
+            fcntl.flock(os.open(self._place.path, os.O_RDONLY), fcntl.LOCK_SH)  # Against sweeping.
             os.chmod(self._place.path, 0o711)
             if self._private.script.exists():
                 self._copy(self._private.script, self._place.script, user, 0o500)
@@ -48,7 +45,7 @@ class Handouts:
 
     def remove(self) -> None:
         """Only when no process of the job is left."""
-        _remove(self._place.scratch if self._place is self._private else self._place.path)
+        remove_tree(self._place.scratch if self._place is self._private else self._place.path)
 
     def _copy(self, file: File, to: File, user: User, mode: int) -> None:
         draft = self._place.draft
@@ -58,18 +55,10 @@ class Handouts:
         os.rename(draft, to)
 
 
-def sweep() -> None:
-    """Remove what shepherds have left that were killed together with their agent."""
-    with contextlib.suppress(OSError):
-        for path in list(_PUBLIC.glob(f"{PREFIX}*")):
-            with contextlib.suppress(OSError), abandoned(path):
-                _remove(str(path))
-
-
-def _remove(path: str) -> None:
+def remove_tree(path: str) -> None:
     """`rm` follows no link, copes with any depth, and spares mounts. Mostly it is not needed."""
     try:
-        if (place := AttemptDirectory(path)).parent == str(_PUBLIC):
+        if (place := AttemptDirectory(path)).parent == PUBLIC:
             if place.script.exists():
                 os.unlink(place.script)
             os.unlink(place.nodes)
@@ -77,5 +66,7 @@ def _remove(path: str) -> None:
         os.rmdir(path)
     except OSError:
         if os.path.exists(path):
+            import subprocess
+
             with contextlib.suppress(OSError):
                 subprocess.run(["rm", "-rf", "--one-file-system", path], env={"PATH": os.defpath})

@@ -2,9 +2,7 @@
 
 import contextlib
 import errno
-import fcntl
 import os
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +13,6 @@ from ccs.agent.cgroup import DAEMONS, Hierarchy, read, write
 PREFIX = "ccs-job-"
 _RESOURCES = {"cpus": "cpuset", "memory": "memory", "processes": "pids", "gpus": "devices"}
 _WANTED = frozenset({*_RESOURCES.values(), "cpuacct"})
-_SETTLED_SECONDS = 60
 _MOST_MOVES = 20
 
 
@@ -86,27 +83,6 @@ def claim(own: Hierarchy, wanted: frozenset[str]) -> Hierarchy:
     finally:
         os.rmdir(trial)
     return Hierarchy(own.parent, own.version, frozenset(controllers))
-
-
-def sweep(hierarchies: tuple[Hierarchy, ...]) -> None:
-    """Remove the empty cgroups of shepherds that were killed together with their agent."""
-    for hierarchy in hierarchies:
-        for path in Path(hierarchy.parent).glob(f"{PREFIX}*"):
-            with contextlib.suppress(OSError), abandoned(path):
-                path.rmdir()
-
-
-@contextlib.contextmanager
-def abandoned(directory: str | Path) -> Iterator[None]:
-    """Raises OSError if a shepherd has locked it, or may be about to."""
-    descriptor = os.open(directory, os.O_RDONLY)
-    try:
-        if os.fstat(descriptor).st_mtime > time.time() - _SETTLED_SECONDS:
-            raise BlockingIOError
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        yield
-    finally:
-        os.close(descriptor)
 
 
 def _hand_down(parent: str, controllers: set[str]) -> None:

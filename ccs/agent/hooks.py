@@ -3,7 +3,6 @@
 import contextlib
 import os
 import signal
-import subprocess
 import time
 
 from ccs.agent.job import Hook, shown
@@ -30,6 +29,8 @@ def run_hook(hook: Hook, copy: File) -> str:
 
 
 def _run(hook: Hook, copy: File, output: int) -> str:
+    import subprocess
+
     copy.write(text := as_unix_text(hook.text))
     script = subprocess.Popen(
         [*interpreter(text), copy],

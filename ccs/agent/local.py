@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from ccs.agent import handouts, hierarchies, processes
+from ccs.agent import hierarchies, processes, sweeping
 from ccs.agent.bell import Bell
 from ccs.agent.dispatch import Dispatcher
 from ccs.agent.hardware import Hardware
@@ -69,7 +69,7 @@ class LocalNode(Runner):
         site.environment = self.environment
         site.scripts, site.isolation = island.scripts, island.isolation
         site.confinement = hierarchies.discover() if site.isolation.cgroups else _NO_CGROUPS
-        hierarchies.sweep(site.confinement.hierarchies)
+        sweeping.sweep_cgroups(site.confinement.hierarchies)
         self._lookout.check_now()
 
     def report(self) -> pb.Report:
@@ -252,7 +252,7 @@ class LocalNode(Runner):
         self._finish(attempt, result)
 
     def _prune(self) -> None:
-        handouts.sweep()
+        sweeping.sweep_handouts()
         self._outputs.prune({str(attempt.id) for attempt in self._running})
         asyncio.get_running_loop().call_later(DAY, self._prune)
 
@@ -273,7 +273,7 @@ class LocalNode(Runner):
             attempt=attempt.to_proto(),
             outcome=next((outcome for outcome, so in outcomes.items() if so), pb.OUTCOME_EXITED),
             exit_code=result.exit_code,
-            ended=result.ended,
+            ended=result.ended or int(time.time()),
             reason=result.reason.encode(errors="backslashreplace").decode(),
             cpu_time_ms=result.cpu_time_ms,
             peak_memory_mib=result.peak_memory_mib,

@@ -51,6 +51,7 @@ def herd(directory: AttemptDirectory, waker: Waker, control: int, stdin: int | N
             result = Result(None, reason=f"on {job.node}, {problem}", unfit=problem, barred=True)
         else:
             result = _Shepherd(job, directory, waker, control, cgroup, handouts).run(stdin)
+    result = result._replace(ended=int(time.time()))
     cgroup.remove()
     handouts.remove()
     if job.epilog:
@@ -58,7 +59,7 @@ def herd(directory: AttemptDirectory, waker: Waker, control: int, stdin: int | N
         code = b"" if result.exit_code is None else b"%d" % result.exit_code
         job.epilog.environment[b"CCS_EXIT_CODE"] = code
         problem = run_hook(job.epilog, File(f"{directory.path}/epilog"))
-        result.unfit = result.unfit or problem
+        result = result._replace(unfit=result.unfit or problem)
     directory.save_result(result)
     is_fit = not (job.prolog or job.epilog) and processes.resign()
     os.close(control)
@@ -68,9 +69,7 @@ def herd(directory: AttemptDirectory, waker: Waker, control: int, stdin: int | N
 def _clear_up(directory: AttemptDirectory, cgroup: Cgroup) -> Result:
     """After an earlier shepherd of this attempt."""
     gone = processes.exterminate(directory.path, cgroup.kill, _UNKILLABLE_SECONDS)
-    result = Result.of_loss()
-    result.unfit = "" if gone else _UNKILLABLE
-    return result
+    return Result.of_loss()._replace(unfit="" if gone else _UNKILLABLE)
 
 
 class _Shepherd:
@@ -120,8 +119,7 @@ class _Shepherd:
         self._wiring.flush()
         failure = self._command and self._command.failure
         result = self._failed(failure) if failure else self._measured(self._result())
-        result.unfit = "" if is_gone else _UNKILLABLE
-        return result
+        return result if is_gone else result._replace(unfit=_UNKILLABLE)
 
     def _see_through(self) -> bool:
         """Says whether all its processes are gone."""
@@ -191,17 +189,16 @@ class _Shepherd:
         return Result(failure.exit_code, reason=str(failure), failure="launch")
 
     def _measured(self, result: Result) -> Result:
-        result.cpu_time_ms = self._meter.cpu_time_ms()
-        result.peak_memory_mib = self._meter.peak_memory_mib()
+        cpu_time_ms, peak_mib = self._meter.cpu_time_ms(), self._meter.peak_memory_mib()
         if self._cgroup.killed_for_memory:
             node, limit_mib = self._job.node, self._job.limits.memory_mib
             why = f"{node} ran out of memory, and the kernel killed one of the job's processes"
             if self._cgroup.has_hit_memory_limit:
                 why = f"it ran out of its {limit_mib} MiB of memory on {node}; {_ASK_FOR_MORE}"
-                result.peak_memory_mib = limit_mib
-            result.failure, result.reason = "memory", why
+                peak_mib = limit_mib
+            result = result._replace(failure="memory", reason=why)
             self._say(why)
-        return result
+        return result._replace(cpu_time_ms=cpu_time_ms, peak_memory_mib=peak_mib)
 
     def _say(self, text: str) -> None:
         self._wiring.say(text)

@@ -30,10 +30,8 @@ import math
 import os
 import pickle
 import re
-import shutil
 import time
-from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
 VERSION = 1
@@ -41,12 +39,11 @@ _RESULT_BYTES = 4096
 _FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
-@dataclass
-class Result:
+class Result(NamedTuple):
     exit_code: int | None
     timed_out: bool = False
     reason: str = ""
-    ended: int = field(default_factory=lambda: int(time.time()))
+    ended: int = 0
     failure: str = ""
     cpu_time_ms: int | None = None
     peak_memory_mib: int | None = None
@@ -66,9 +63,6 @@ class Result:
         if error.errno in _FULL:  # That is not the job's fault, and would fail all behind it too.
             return cls(None, reason=reason, barred=True)
         return cls(126, reason=reason, failure="launch")
-
-
-_RESULT_FIELDS = [each.name for each in fields(Result)]
 
 
 class File(str):
@@ -196,7 +190,7 @@ class AttemptDirectory:
         return job
 
     def save_result(self, result: Result) -> None:
-        text = json.dumps({"version": VERSION, **vars(result)}).encode().ljust(_RESULT_BYTES)
+        text = json.dumps({"version": VERSION, **result._asdict()}).encode().ljust(_RESULT_BYTES)
         while True:
             try:
                 return self.result.write(text, in_place=True)
@@ -211,7 +205,7 @@ class AttemptDirectory:
             saved = json.loads(self.result.read().decode())
         except (OSError, ValueError):
             return None
-        known = {name: saved[name] for name in _RESULT_FIELDS if name in saved}
+        known = {name: saved[name] for name in Result._fields if name in saved}
         return Result(**known) if saved["version"] <= VERSION else None
 
     def remove(self) -> None:
@@ -220,6 +214,8 @@ class AttemptDirectory:
                 os.unlink(f"{self.path}/{name}")
             os.rmdir(self.path)
         except OSError:
+            import shutil
+
             shutil.rmtree(self.path, ignore_errors=True)
 
 

@@ -5,7 +5,7 @@ import os
 import pwd
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ccs.agent.job import CannotStart
 from ccs.agent.syscalls import libc, syscall
@@ -16,8 +16,7 @@ _JOIN_NEW_SESSION, _LINK, _SESSION_KEYRING, _USER_KEYRING = 1, 8, -3, -4
 _PR_SET_DUMPABLE = 4
 
 
-@dataclass(frozen=True, slots=True)
-class User:
+class User(NamedTuple):
     name: str
     uid: int
     gid: int

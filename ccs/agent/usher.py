@@ -10,8 +10,8 @@ import math
 import os
 import resource
 import signal
+import sys
 import time
-import traceback
 
 from ccs.agent import processes
 from ccs.agent.cgroup import Cgroup, Limits
@@ -45,8 +45,8 @@ def start(step: AttemptDirectory, launcher: Launcher, grace: int) -> int | None:
                 processes.close_all_but(*fifos)
                 launcher.cgroup.join()
                 _Usher(step, launcher, grace, *fifos).run()
-            except BaseException:
-                traceback.print_exc()
+            except BaseException as error:
+                sys.excepthook(type(error), error, error.__traceback__)
                 processes.send(processes.descendants(), signal.SIGKILL)
             finally:
                 os._exit(0)

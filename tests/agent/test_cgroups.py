@@ -1,5 +1,6 @@
 """What a job is held to, and what is measured of it."""
 
+import fcntl
 import os
 import signal
 import stat
@@ -11,6 +12,7 @@ import pytest
 
 from ccs.agent import hierarchies
 from ccs.agent.cgroup import Cgroup, Hierarchy, Limits
+from ccs.agent.sweeping import sweep_cgroups
 from ccs.client.checkup import isolation_findings
 from ccs.client.tasks import Inspection
 from ccs.model.isolation import Isolation
@@ -184,3 +186,15 @@ def test_version_2_gets_its_limits_in_its_own_files(tmp_path, monkeypatch):
     assert (cgroup.killed_for_memory, cgroup.has_hit_memory_limit) == (True, False)
     (group / "cgroup.procs").write_text("0\n7\n")
     assert cgroup.members() == [7]
+
+
+def test_only_cgroups_that_no_shepherd_holds_or_has_just_made_are_swept(tmp_path):
+    for name in ("ccs-job-left", "ccs-job-held", "ccs-job-new", "foreign"):
+        (tmp_path / name).mkdir()
+        if name != "ccs-job-new":
+            os.utime(tmp_path / name, (0, 0))
+    held = os.open(tmp_path / "ccs-job-held", os.O_RDONLY)
+    fcntl.flock(held, fcntl.LOCK_SH)
+    sweep_cgroups([Hierarchy(str(tmp_path), 2, frozenset())])
+    os.close(held)
+    assert sorted(os.listdir(tmp_path)) == ["ccs-job-held", "ccs-job-new", "foreign"]

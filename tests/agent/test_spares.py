@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import sys
 
 from tests.agent.rig import Rig, is_alive, until
@@ -38,3 +39,12 @@ def test_a_job_inherits_nothing_from_the_one_before(tmp_path):
         finish, shepherd = rig.run("echo $PPID")
         assert (finish.exit_code, finish.reason) == (0, "")
         until(lambda: not is_alive(int(shepherd)))
+
+
+def test_a_shepherd_is_small_since_it_forks_for_other_users():
+    code = "import sys, ccs.agent.forkserver; print(*sys.modules)"
+    ours, bare = (
+        set(subprocess.check_output([sys.executable, "-c", each], text=True).split())
+        for each in (code, code.replace(", ccs.agent.forkserver", ""))
+    )
+    assert (ours - bare).isdisjoint({"dataclasses", "pathlib", "shutil", "subprocess", "grpc"})
