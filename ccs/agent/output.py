@@ -4,7 +4,9 @@ import asyncio
 import contextlib
 import os
 import time
+from collections import defaultdict
 from collections.abc import Container
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from ccs.agent.files import open_to_read
@@ -15,23 +17,28 @@ from ccs.rpc.internal import work_pb2 as pb
 
 KEEP_DAYS = 7
 _CHUNK = 1024 * 1024
+_THREADS_PER_USER = 4
 
 
 class Outputs:
     def __init__(self, directory: Path) -> None:
         self._directory = directory
+        self._readers: defaultdict[str, ThreadPoolExecutor] = defaultdict(
+            lambda: ThreadPoolExecutor(_THREADS_PER_USER, "output")
+        )
         directory.mkdir(parents=True, exist_ok=True)
 
     def kept(self, id: int, *, stderr: bool) -> Path:
         return self._directory / f"{id}.{'err' if stderr else 'out'}"
 
     async def read(self, request: pb.Read, *, running: bool) -> pb.Chunk:
-        """What is there now. A file system that hangs holds up a thread, and not the agent."""
+        """What is there now. A file system that hangs holds up that user's reads alone."""
         if request.path and request.stderr:  # It went into the same file as stdout.
             return pb.Chunk()
         path = request.path or bytes(self.kept(request.id, stderr=request.stderr))
         try:
-            return await asyncio.to_thread(_read, path, request)
+            readers = self._readers[request.user]
+            return await asyncio.wrap_future(readers.submit(_read, path, request))
         except FileNotFoundError:
             if running or request.wait or request.stderr:
                 return pb.Chunk()

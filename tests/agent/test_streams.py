@@ -1,15 +1,19 @@
 """Output through the fleet, and the input and terminal of attached jobs."""
 
+import asyncio
 import hashlib
 import os
 import random
+import threading
 import time
 
 import grpc
 import pytest
 
+from ccs.agent import output
 from ccs.agent.output import KEEP_DAYS
 from ccs.model.time import DAY
+from ccs.rpc.internal import work_pb2 as pb
 from ccs.rpc.v1.request_pb2 import Terminal
 from tests.agent.rig import until
 
@@ -100,6 +104,26 @@ def test_output_that_is_no_file_is_explained_and_blocks_nothing(rig):
     for path in (bytes(rig.work / "fifo"), bytes(rig.work), b"/dev/zero"):
         assert "not a plain file" in rig.read(order, path=path).error
     assert rig.read(order, path=b"/no/such").error == "/no/such does not exist on n1."
+
+
+def test_one_users_files_that_hang_hold_up_nobody_elses(tmp_path, monkeypatch):
+    outputs, mended = output.Outputs(tmp_path), threading.Event()
+
+    def read(path, request):
+        if request.user == "ada":
+            mended.wait()
+        return pb.Chunk(data=b"read")
+
+    async def read_behind_many():
+        reads = [outputs.read(pb.Read(user=user), running=True) for user in ["ada"] * 50 + ["bob"]]
+        *_, bobs = map(asyncio.create_task, reads)
+        try:
+            return await asyncio.wait_for(bobs, 30)
+        finally:
+            mended.set()
+
+    monkeypatch.setattr(output, "_read", read)
+    assert asyncio.run(read_behind_many()).data == b"read"
 
 
 def test_kept_output_is_deleted_when_it_is_old(new_rig):

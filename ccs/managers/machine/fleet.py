@@ -201,10 +201,11 @@ class Fleet(FleetServicer):
         id, number, chore = key
         if chore or number <= 1:
             return True
+        if self._unheard.may_run(id):
+            return False
         links = (link for link in self._hosts.values() if not link.closed)
         running = (other for link in links for other in link.running)
-        is_doubled = any(other[0] == id and other[1] < number for other in running)
-        return not (is_doubled or self._unheard.may_run(id))
+        return not any(other[0] == id and other[1] < number for other in running)
 
     def _lose(self, nodes: Iterable[str]) -> None:
         if lost := set(nodes) - self._down:
