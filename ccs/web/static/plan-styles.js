@@ -9,7 +9,7 @@ export const STYLES = {
   running: { name: "Running", means: "Runs now" },
   guaranteed: { name: "Guaranteed", means: "Starts no later than its promise", mark: rising },
   ordinary: { name: "Ordinary", means: "Planned, and may move", isHollow: true },
-  fixed: { name: "Fixed or reservation", means: "Reserved", mark: falling },
+  fixed: { name: "Reserved", means: "Reserved", mark: falling },
   tentative: { name: "Tentative", means: "Lapses unless it is confirmed", mark: (pen) => line(pen, 4, 0, 4, TILE) },
   background: { name: "Background", means: "Runs while nobody needs its place", mark: (pen) => pen.arc(4, 4, 0.8, 0, 7) },
   maintenance: { name: "Maintenance", means: "Maintenance", mark: (pen) => (rising(pen), falling(pen)) },
