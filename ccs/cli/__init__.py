@@ -119,8 +119,8 @@ def main() -> NoReturn:
     status = _status_of(sys.argv[1:])
     if is_quick:  # It leaves nothing to tidy, and taking the interpreter apart takes 10 ms.
         with contextlib.suppress(OSError):
-            sys.stdout.flush()
-            sys.stderr.flush()
+            for stream in filter(None, (sys.stdout, sys.stderr)):  # One may be closed.
+                stream.flush()
         os._exit(status)
     gc.freeze()
     raise SystemExit(status)

@@ -124,3 +124,10 @@ def test_ls_keeps_to_a_partition_and_to_ones_own(island, client):
     assert [record["id"] for record in island.json("ls", "--mine", "-p", "main")] == [job.id]
     misspelt = island.ccs("ls", "-p", "mian", check=False)
     assert (misspelt.returncode, "The island has main" in misspelt.stderr) == (2, True)
+
+
+def test_a_closed_stderr_is_no_failure(island):
+    done = subprocess.run(
+        ["sh", "-c", f"{CCS} nodes --json 2>&-"], env=island.env, capture_output=True
+    )
+    assert (done.returncode, len(json.loads(done.stdout))) == (0, 4)
