@@ -12,6 +12,7 @@ from pathlib import Path
 
 from ccs.agent import hierarchies, processes, sweeping
 from ccs.agent.bell import Bell
+from ccs.agent.blanks import Blanks
 from ccs.agent.dispatch import Dispatcher
 from ccs.agent.hardware import Hardware
 from ccs.agent.health import Lookout
@@ -52,6 +53,7 @@ class LocalNode(Runner):
         self._attempts = str(spool / "attempts")
         os.makedirs(self._attempts, exist_ok=True)
         self._running: dict[Attempt, _Running] = {}
+        self._blanks = Blanks(str(spool / "blanks"))
         self._vigil = Vigil()
         self._clearing: set[asyncio.Task[None]] = set()
         self._site = Site(name, hardware, self._outputs, chore_log, self.environment, _NO_CGROUPS)
@@ -90,7 +92,8 @@ class LocalNode(Runner):
         attempt = Attempt.of(order.attempt)
         directory = self._directory(attempt)
         try:
-            directory.create()
+            self._blanks.make(directory)
+            directory.reserve_result()
             if attempt.chore:
                 self._site.prepare_chore(order, directory)
             else:
@@ -127,7 +130,7 @@ class LocalNode(Runner):
 
     def forget(self, attempt: Attempt) -> None:
         super().forget(attempt)
-        self._directory(attempt).remove()
+        self._blanks.take_back(self._directory(attempt))
 
     async def read(self, request: pb.Read) -> pb.Chunk:
         # Files are looked at and not watched, which works on every file system. The pause starts

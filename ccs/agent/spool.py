@@ -13,7 +13,8 @@
     result    Blank at first, since the job may fill the disk. It is read once the shepherd is gone.
 
 Two levels up are the node's `lease`, and its `bell`: a FIFO that takes the name of a directory in
-which something has changed. `boot` there names the boot in which the directories were made.
+which something has changed. `boot` there names the boot in which the directories were made, and
+`blanks` has empty ones.
 
 Only a directory's name is on disk before anything runs, which takes one sync for many. A power cut
 may take any of its files, so after a reboot each directory counts as started.
@@ -124,9 +125,7 @@ class AttemptDirectory:
         parts = re.fullmatch(r"(\d+)\.(\d+)(?:\.(.+))?", self.name)
         return (int(parts[1]), int(parts[2]), unquote(parts[3] or "")) if parts else None
 
-    def create(self) -> None:
-        os.mkdir(self.path)
-        os.mkfifo(self.control, 0o600)
+    def reserve_result(self) -> None:
         self.result.write(b" " * _RESULT_BYTES)
 
     def open_control(self) -> int | None:
@@ -190,7 +189,8 @@ class AttemptDirectory:
         return job
 
     def save_result(self, result: Result) -> None:
-        text = json.dumps({"version": VERSION, **result._asdict()}).encode().ljust(_RESULT_BYTES)
+        fields = {"version": VERSION, "attempt": self.name, **result._asdict()}
+        text = json.dumps(fields).encode().ljust(_RESULT_BYTES)
         while True:
             try:
                 return self.result.write(text, in_place=True)
@@ -200,23 +200,18 @@ class AttemptDirectory:
                 time.sleep(1)  # Btrfs and ZFS need room even to overwrite.
 
     def load_result(self) -> Result | None:
-        """None if there is none, or if it is torn."""
+        """None if there is none, or if a power cut has torn it or brought back another's."""
         try:
             saved = json.loads(self.result.read().decode())
         except (OSError, ValueError):
             return None
         known = {name: saved[name] for name in Result._fields if name in saved}
-        return Result(**known) if saved["version"] <= VERSION else None
+        return Result(**known) if saved["version"] <= VERSION and saved.get("attempt") == self.name else None
 
     def remove(self) -> None:
-        try:
-            for name in os.listdir(self.path):
-                os.unlink(f"{self.path}/{name}")
-            os.rmdir(self.path)
-        except OSError:
-            import shutil
+        import shutil
 
-            shutil.rmtree(self.path, ignore_errors=True)
+        shutil.rmtree(self.path, ignore_errors=True)
 
 
 def left_behind(attempts: str) -> list[AttemptDirectory]:

@@ -41,6 +41,15 @@ def test_a_job_inherits_nothing_from_the_one_before(tmp_path):
         until(lambda: not is_alive(int(shepherd)))
 
 
+def test_a_directory_that_is_used_again_holds_nothing_of_the_job_before(rig):
+    first = rig.start("cd ${CCS_NODEFILE%/*}; ls -di; touch litter; exit 3")
+    assert rig.finish(first).exit_code == 3
+    rig.apply(forgets=[first.attempt])
+    until(lambda: not os.listdir(rig.attempts))
+    finish, output = rig.run("cd ${CCS_NODEFILE%/*}; ls -di; test ! -e litter")
+    assert (finish.exit_code, output) == (0, rig.output(first))
+
+
 def test_a_shepherd_is_small_since_it_forks_for_other_users():
     code = "import sys, ccs.agent.forkserver; print(*sys.modules)"
     ours, bare = (
