@@ -206,7 +206,11 @@ class AttemptDirectory:
         except (OSError, ValueError):
             return None
         known = {name: saved[name] for name in Result._fields if name in saved}
-        return Result(**known) if saved["version"] <= VERSION and saved.get("attempt") == self.name else None
+        return (
+            Result(**known)
+            if saved["version"] <= VERSION and saved.get("attempt") == self.name
+            else None
+        )
 
     def remove(self) -> None:
         import shutil
