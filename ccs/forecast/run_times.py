@@ -1,6 +1,6 @@
 """How long a job will run, judged by its user's last runs."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable
 from itertools import islice
 from typing import Final
@@ -12,20 +12,29 @@ from ccs.model.time import FOREVER, Seconds
 _REMEMBERED: Final = 20
 _AVERAGED: Final = 5
 _MOST_GROUPS: Final = 50_000
+_MOST_GROUPS_A_USER: Final = 500
+"""A program that works its limits out never repeats one, and must not push all others out."""
 
 
 class RunTimes:
     def __init__(self) -> None:
         self._runs: dict[Hashable, deque[Run]] = {}
         """Newest first, for each of `_groups`. The group that was last added to comes last."""
+        self._groups_of: defaultdict[str, dict[Hashable, None]] = defaultdict(dict)
+        """In the same order."""
         self._expected: dict[Hashable, Seconds] = {}
         """Of jobs that have yet to start, until more is learned. A backlog has many alike."""
 
     def learn(self, run: Run) -> None:
         self._expected.clear()
+        own = self._groups_of[run.user]
         for group in _groups(run.user, run.size, run.duration):
             runs = self._runs[group] = self._runs.pop(group, deque(maxlen=_REMEMBERED))
             runs.appendleft(run)
+            own[group] = own.pop(group, None)
+        while len(own) > _MOST_GROUPS_A_USER:
+            del own[oldest := next(iter(own))]
+            self._runs.pop(oldest, None)
         while len(self._runs) > _MOST_GROUPS:
             del self._runs[next(iter(self._runs))]
 

@@ -118,3 +118,12 @@ def test_jobs_that_failed_early_are_no_ground_for_advice():
 
     assert grounds(*[(2, False)] * 3) == []
     assert grounds((600, True), (2, False), (900, False)) == [900, 600]
+
+
+def test_a_user_who_never_repeats_a_limit_forgets_only_their_own_oldest():
+    times = RunTimes()
+    times.learn(Run("bob", ONE, 60, 7))
+    for limit in range(60, 1060):
+        times.learn(Run("ada", ONE, limit, 10))
+    known = [("bob", 60), ("ada", 60), ("ada", 1059)]
+    assert [times.of_its_like(user, ONE, limit) for user, limit in known] == [[7], [], [10]]
