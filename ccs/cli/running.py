@@ -47,7 +47,7 @@ def _at_most(record: Record, offer: Offer, island: str | None) -> Proposal | Non
     more = wording.length(offer.end - record.end)
     return Proposal(
         f"{more} more, until {wording.clock(offer.end, exact=True)}",
-        ["extend", record.label, more, *(["--island", island] if island else [])],
+        ["extend", record.ref, more, *(["--island", island] if island else [])],
     )
 
 

@@ -66,7 +66,7 @@ def signal_name(number: int) -> str:
 def _lapses(record: Record) -> str:
     if record.lapses is None:
         return ""
-    return f"{when(record.lapses, exact=True)}, unless you `ccs confirm {record.label}`"
+    return f"{when(record.lapses, exact=True)}, unless you `ccs confirm {record.ref}`"
 
 
 def _range(record: Record) -> str:

@@ -65,7 +65,7 @@ def resize(record: Record, nodes: int | str | None, drop: Words, swap: Words) ->
         is_relative = change.startswith(("+", "-"))
         number = parse_count(change) + (number if is_relative else 0)
     if number < 1:
-        raise InvalidInput(f"That would leave it no node. To end it: ccs cancel {record.label}")
+        raise InvalidInput(f"That would leave it no node. To end it: ccs cancel {record.ref}")
     return api.ResizeRequest(target=target(record), nodes=number, drop=sorted(dropped | swapped))
 
 

@@ -139,9 +139,13 @@ class Record:
     mail: str | None
 
     @property
-    def label(self) -> str:
+    def ref(self) -> str:
         """Its id as people write it: `7`, or `7_42` for an element of an array."""
-        return label(self.id, self.array_id, self.array_index)
+        return _ref(self.id, self.array_id, self.array_index)
+
+    @property
+    def label(self) -> str:
+        return self.ref
 
 
 @frozen
@@ -278,8 +282,12 @@ class Bar:
     """Its nodes are being deployed for `lead` before it, and restored for `trail` after it."""
 
     @property
+    def ref(self) -> str:
+        return _ref(self.id, self.array_id, self.array_index)
+
+    @property
     def label(self) -> str:
-        return label(self.id, self.array_id, self.array_index)
+        return self.ref
 
 
 @frozen
@@ -364,5 +372,5 @@ class Island:
     """Set if the island ends then."""
 
 
-def label(id: int, array_id: int | None, array_index: int | None) -> str:
+def _ref(id: int, array_id: int | None, array_index: int | None) -> str:
     return str(id) if array_index is None else f"{array_id}_{array_index}"

@@ -97,7 +97,7 @@ def noun(record: Record) -> str:
 def title(record: Record) -> str:
     """`Job 7 (train)`."""
     name = f" ({record.name})" if record.name else ""
-    return f"{noun(record).capitalize()} {record.label}{name}"
+    return f"{noun(record).capitalize()} {record.ref}{name}"
 
 
 def resources(record: Record) -> str:

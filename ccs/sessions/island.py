@@ -90,11 +90,11 @@ class OnIsland:
 
     def _session(self, record: Record) -> Session:
         session = Session(
-            id=record.label,
+            id=record.ref,
             app=record.labels.get(_APP_LABEL, ""),
             name=record.name,
             launcher="ccs",
-            job=record.label,
+            job=record.ref,
             phase=Phase.ENDED if record.state.is_final else Phase.PENDING,
             submitted=record.submitted,
             start=record.start,

@@ -125,7 +125,8 @@ def _bar(bar: Bar, bands: list[float]) -> dict[str, object]:
         "trail": bar.trail.total_seconds(),
     }
     return {
-        "label": bar.label,
+        "ref": bar.ref,
+        "label": bar.ref,
         "name": bar.name,
         "user": bar.user,
         "style": Firmness.FIXED if is_reserved else bar.firmness,

@@ -63,7 +63,7 @@ async def _story(request: Request) -> Response:
         story=story,
         record=record,
         facts=facts(story) | {"elements": None},
-        why=await client.why(record.label) if waits else None,
+        why=await client.why(record.ref) if waits else None,
         is_own=record.user == me.user,
         may_change=record.user == me.user or "operate" in me.scopes,
     )
@@ -75,8 +75,8 @@ async def _output(request: Request) -> Response:
     client, data = client_of(request), b""
     record = await client.get(request.path_params["id"])
     if record.attempt:
-        offset = await _near_the_end(client, record.label, offset)
-        async for piece in client.output(record.label, offset=offset):
+        offset = await _near_the_end(client, record.ref, offset)
+        async for piece in client.output(record.ref, offset=offset):
             if len(data := data + piece) >= _OUTPUT_BYTES:
                 break
     is_all = len(data) < _OUTPUT_BYTES
@@ -110,7 +110,7 @@ async def _near_the_end(client: AsyncClient, job: str, offset: int) -> int:
 async def _whole_output(request: Request) -> Response:
     client = client_of(request)
     record = await client.get(request.path_params["id"])
-    rest = client.output(record.label)
+    rest = client.output(record.ref)
     first = await anext(rest, b"")  # An error must come before the answer begins.
 
     async def pieces() -> AsyncIterator[bytes]:
@@ -118,7 +118,7 @@ async def _whole_output(request: Request) -> Response:
         async for piece in rest:
             yield piece
 
-    headers = {"Content-Disposition": f'attachment; filename="ccs-{record.label}.out"'}
+    headers = {"Content-Disposition": f'attachment; filename="ccs-{record.ref}.out"'}
     return StreamingResponse(pieces(), headers=headers, media_type="application/octet-stream")
 
 

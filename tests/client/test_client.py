@@ -51,7 +51,7 @@ def test_a_refusal_has_offers_that_can_be_booked(client):
 def test_a_listing_is_whole_however_many_pages_it_has(client):
     array = client.submit(["true"], array="1-1100", hold=True)
     assert [record.array_index for record in client.list(array)] == list(range(1, 1101))
-    assert client.get(f"{array.id}_42").label == f"{array.id}_42"
+    assert client.get(f"{array.id}_42").ref == f"{array.id}_42"
     assert client.get(array).elements == {State.HELD: 1100}
 
 

@@ -126,10 +126,10 @@ def _nodes(client: "ccs.Client", names: str | None) -> Iterator[Block]:
 
 def _reservations(client: "ccs.Client", name: str | None) -> Iterator[Block]:
     for record in client.list():
-        if record.kind is Kind.RESERVATION and name in (None, record.name, record.label):
+        if record.kind is Kind.RESERVATION and name in (None, record.name, record.ref):
             yield [
                 {
-                    "ReservationName": record.name or record.label,
+                    "ReservationName": record.name or record.ref,
                     "StartTime": format_instant(record.start, "Unknown"),
                     "EndTime": format_instant(record.end, "Unknown"),
                     "Duration": format_duration(record.time_limit, full=True),

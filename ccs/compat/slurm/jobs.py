@@ -82,7 +82,7 @@ class Job:
     def id(self) -> str:
         if len(self.indices) > 1:
             return f"{self.record.array_id}_[{self.index}]"
-        return self.record.label
+        return self.record.ref
 
     @property
     def raw_id(self) -> int:

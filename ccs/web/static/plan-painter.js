@@ -51,7 +51,7 @@ function label(bar, left, top, wide, high, ratio, colours) {
   const start = Math.max(0, left) + 7 * ratio;
   const room = left + wide - start - 4 * ratio;
   const fits = (text) => pen.measureText(text).width <= room;
-  const text = [`${bar.label} ${bar.name}`, bar.name, bar.label].find((it) => it && fits(it));
+  const text = [`${bar.ref} ${bar.name}`, bar.name, bar.ref].find((it) => it && fits(it));
   if (!text) return;
   const middle = top + Math.min(high / 2, 12 * ratio);
   if (STYLES[bar.style].mark) {

@@ -11,7 +11,7 @@ const [canvas, details, dialog] = ["#chart", "#details", "#reserve"].map((id) =>
 const clock = clockOf(canvas.dataset.zone);
 export const chart = new Chart(canvas, clock);
 const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
-const pathOf = (bar) => `/requests/${bar.label}`;
+const pathOf = (bar) => `/requests/${bar.ref}`;
 
 let tag = "";
 let fitted = null; // The view as long as the user has not moved it.
@@ -30,7 +30,7 @@ async function refresh() {
   if (response.status === 200) {
     chart.load(await response.text());
     tag = response.headers.get("ETag");
-    mark(chart.plan.bars.find((bar) => bar.label === chart.marked?.label));
+    mark(chart.plan.bars.find((bar) => bar.ref === chart.marked?.ref));
     summarize();
   }
   const [passed, ideal] = [chart.now - lastNow, idealSpan()];
@@ -89,7 +89,7 @@ function mark(bar, point) {
   const until = isEndless ? "" : ` to ${clock.near(bar.end, bar.start)} (${duration(bar.end - bar.start)})`;
   tell(
     point,
-    element("a", { href: pathOf(bar), tabIndex: -1 }, `${bar.label} ${bar.name}`),
+    element("a", { href: pathOf(bar), tabIndex: -1 }, `${bar.ref} ${bar.name}`),
     `${bar.user} · ${size.filter(Boolean).join(", ")}`,
     `From ${clock.near(bar.start, chart.now)}${until}`,
     element("span", { className: "faint" }, STYLES[bar.style].means + (bar.inside ? `, in reservation ${bar.inside}` : "")),
