@@ -14,6 +14,7 @@ from sqlalchemy import delete
 from benchmarks import sites
 from benchmarks.faults.reckoning import Told
 from benchmarks.faults.users import Users
+from ccs.agent.spool import AttemptDirectory
 from ccs.managers.island import processes
 from ccs.store.database import Database
 from ccs.store.lease import LEASE_SECONDS
@@ -68,12 +69,14 @@ class Strikes:
         postgres.start()
 
     def sabotage(self) -> None:
-        """What no island survives: a request is deleted, and the agents' memory."""
+        """What no island survives: a request is deleted, and a result that nobody has heard of."""
         running, waiting = self._users.job(seconds=3), self._users.job(not_before="+4m")
         wait_for(lambda: self._users.has_run(running), _PATIENCE_SECONDS)
         home = self._island.home
         while daemons := processes.find_daemons(home):
             processes.kill(daemons)
+        (attempt,) = home.spool.glob(f"*/attempts/{running.id}.1")
+        wait_for(lambda: not AttemptDirectory(str(attempt)).is_attended(), _PATIENCE_SECONDS)
         for attempts in home.spool.glob("*/attempts"):
             shutil.rmtree(attempts, ignore_errors=True)
         database = Database.for_writing(home, "planning")
