@@ -189,7 +189,7 @@ def _report_one(record: Record, as_json: bool) -> None:
 
 def _cancelled(record: Record) -> str:
     if record.state is State.RUNNING:
-        return f"{wording.title(record)} is stopping. `ccs wait {record.label}` waits for that."
+        return f"{wording.title(record)} is stopping. `ccs wait {record.ref}` waits for that."
     if record.state is not State.CANCELLED and not record.elements:
         return f"{wording.standing(record)} There was nothing to cancel."
     return wording.standing(record)

@@ -199,8 +199,8 @@ class _Chart:
         look = _look(bar)
         self._used.add(look)
         colour = look.colours[bar.id % len(look.colours)]
-        label = bar.label if len(bar.label) < length else ""
-        if bar.name and bar.id not in self._named and length >= len(bar.label) + 6:
+        label = bar.ref if len(bar.ref) < length else ""
+        if bar.name and bar.id not in self._named and length >= len(bar.ref) + 6:
             label = shorten(f"{label} {printable(bar.name)}", length - 2)
             self._named.add(bar.id)
         rest = look.glyph * (length - width_of(label))

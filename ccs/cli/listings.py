@@ -127,7 +127,7 @@ def _record_row(group: list[Record], with_user: bool) -> tuple[str, ...]:
         _note(first) if len(group) == 1 else wording.tally(Counter(each.state for each in group)),
     ]
     return (
-        first.label if len(group) == 1 else _array_label(group),
+        first.ref if len(group) == 1 else _array_label(group),
         first.name,
         first.user if with_user else "",
         Styled(first.state, fg=wording.STATE_COLOURS[first.state]),

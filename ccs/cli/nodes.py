@@ -44,7 +44,7 @@ def nodes(partition: str | None, island: str | None, as_json: bool) -> None:
         ids = list({id: None for node in found for id in node.request_ids})[:MAX_PAGE_SIZE]
         running = client.list(*ids, states=[State.RUNNING]) if ids else []
         site = client.island()
-    labels = {record.id: record.label for record in running}
+    labels = {record.id: record.ref for record in running}
     groups: dict[Node, list[Node]] = {}
     for node in found:
         like = replace(node, name="", request_ids=(), switch=None)

@@ -83,7 +83,7 @@ def test_the_plan_is_sent_only_when_it_has_changed(site, client):
 
     def bars():
         picture = json.loads(gzip.decompress(site.get("/plan.json").body))
-        return [bar for bar in picture["bars"] if bar["label"] == reservation.label]
+        return [bar for bar in picture["bars"] if bar["ref"] == reservation.ref]
 
     def is_unchanged():
         headers = {"Cookie": site.cookie, "If-None-Match": site.get("/plan.json").headers["etag"]}
