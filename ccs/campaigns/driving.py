@@ -8,6 +8,7 @@ from typing import Protocol
 
 from ccs.launchers import JobState, JobStatus, Order
 from ccs.model.errors import CcsError
+from ccs.model.time import DAY, MINUTE
 from ccs.rpc.v1 import campaign_pb2 as pb
 
 _STATES = {
@@ -16,6 +17,10 @@ _STATES = {
     JobState.ENDED: pb.PILOT_STATE_ENDED,
 }
 _LAST_WORDS = 500
+_UNSEEN_SECONDS = 5 * MINUTE
+"""How long a pilot may take to call while `status` fails. Its job may have died unseen."""
+_OUTAGE_SECONDS = DAY
+"""In its place once `status` has worked, so that an outage costs no place in a long queue."""
 
 
 class Starter(Protocol):
@@ -39,6 +44,8 @@ class Driving:
         self._starter, self._campaign, self._definition = starter, campaign, definition
         self._environment = environment
         self._python = python or os.fsdecode(definition.pilots.command.arguments[0])
+        self._has_answered = False
+        self._unseen_since: dict[str, float] = {}
 
     def run(
         self,
@@ -96,7 +103,7 @@ class Driving:
         alive = {each.job: each for each in pilots if each.state != pb.PILOT_STATE_ENDING}
         alive.pop("", None)
         found = []
-        for job, status in self._starter.status(list(alive)).items() if alive else ():
+        for job, status in self._status(alive).items() if alive else ():
             news = pb.PilotNews(
                 number=alive[job].number,
                 state=_STATES[status.state],
@@ -111,6 +118,24 @@ class Driving:
                     log = self._starter.log(job, self._order(alive[job]).output)
                     news.message = f"{news.message} {log.strip()[-_LAST_WORDS:]}".strip()
             found.append(news)
+        return found
+
+    def _status(self, alive: Mapping[str, pb.Pilot]) -> Mapping[str, JobStatus]:
+        """Of a launcher that cannot say, the jobs whose pilots have long been silent have ended."""
+        try:
+            found = self._starter.status(list(alive))
+        except CcsError as error:
+            now = time.monotonic()
+            patience = _OUTAGE_SECONDS if self._has_answered else _UNSEEN_SECONDS
+            self._unseen_since = {
+                job: self._unseen_since.get(job, now)
+                for job, pilot in alive.items()
+                if pilot.state != pb.PILOT_STATE_RUNNING  # Its lease watches over it.
+            }
+            if lost := [job for job, since in self._unseen_since.items() if now - since > patience]:
+                return dict.fromkeys(lost, JobStatus(JobState.ENDED, message=str(error)))
+            raise
+        self._has_answered, self._unseen_since = True, {}
         return found
 
     def _order(self, pilot: pb.Pilot) -> Order:

@@ -11,10 +11,10 @@ from typing import NoReturn
 from ccs import launchers
 from ccs.campaigns.driving import Driving, Starter
 from ccs.client.blocking import BlockingConnection, run
-from ccs.client.campaigns.service import CAMPAIGNS, FINAL, WAY_HOME
+from ccs.client.campaigns.service import CAMPAIGNS, FINAL, WAY_HOME, may_pass
 from ccs.client.connection import methods
 from ccs.client.locate import locate
-from ccs.model.errors import CcsError, InvalidInput, Unreachable
+from ccs.model.errors import CcsError, InvalidInput
 from ccs.model.notation import parse_duration
 from ccs.model.time import DAY
 from ccs.rpc import convert
@@ -46,11 +46,7 @@ def drive_launchers(campaign: int) -> None:
             except CcsError as error:
                 home = connection.location.home
                 is_gone = home is not None and not home.state.exists()
-                if (
-                    type(error) not in (CcsError, Unreachable)
-                    or is_gone
-                    or time.monotonic() > give_up
-                ):
+                if not may_pass(error) or is_gone or time.monotonic() > give_up:
                     raise
                 time.sleep(1)
 

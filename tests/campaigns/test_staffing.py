@@ -1,8 +1,15 @@
+from types import SimpleNamespace
+
 import pytest
 
 from benchmarks.campaigns import lower_bound, scaffolds
+from ccs.campaigns import driving
 from ccs.campaigns.driving import Driving
+from ccs.campaigns.service import crew
+from ccs.client.campaigns.service import may_pass
 from ccs.launchers import Launcher
+from ccs.model.errors import Busy, CcsError, Denied, NotFound, Unreachable
+from ccs.model.time import DAY, HOUR, MINUTE
 from ccs.rpc.v1 import campaign_pb2 as pb
 from ccs.store.database import Database
 from tests.campaigns.rig import Rig, items, step
@@ -102,10 +109,74 @@ def test_only_a_campaign_with_a_check_searches_a_whole_cluster_for_a_fit_node(ri
     assert rig.state == state
 
 
+def launcher_of(directory, **scripts):
+    for name, text in scripts.items():
+        (directory / name).write_text(f"#!/bin/sh\n{text}")
+        (directory / name).chmod(0o755)
+    return Launcher("own", [directory], {})
+
+
+@pytest.fixture
+def drive_blindly(rig, tmp_path, monkeypatch):
+    """With a `status` that fails after so many answers. Gives the jobs that were terminated."""
+    clock = SimpleNamespace(time=lambda: rig.now, monotonic=lambda: rig.now, sleep=lambda _: None)
+    monkeypatch.setattr(driving, "time", clock)
+    ended = tmp_path / "ended"
+    ended.touch()
+
+    def drive(*, answers_once, poll, seconds):
+        pending = """echo '{"jobs": {"7": {"state": "pending"}}}'"""
+        once = f"mkdir {tmp_path}/once 2>&- && {pending} && exit\n" * answers_once
+        launcher = launcher_of(
+            tmp_path,
+            start="""echo '{"id": 7}'""",
+            status=f"{once}echo No squeue. >&2; exit 1",
+            terminate=f"echo >> {ended}",
+        )
+        until = rig.now + seconds
+
+        def service(request):
+            rig.pass_time(poll)
+            answer = rig.do(crew.drive, request)
+            answer.dismissed |= rig.now > until
+            return answer
+
+        Driving(launcher, rig.id, pb.Definition(), {}, "python").run(service, 0, 1, poll)
+        return len(ended.read_text())
+
+    rig.start([step("s")], items(1), launchers=["own"], lease_seconds=DAY)
+    return drive
+
+
+def test_a_campaign_whose_launcher_never_tells_a_status_fails_with_the_cause(rig, drive_blindly):
+    assert drive_blindly(answers_once=False, poll=3 * MINUTE, seconds=HOUR) == 3
+    assert rig.state == "failed"
+    assert "No squeue" in rig.campaign.reason
+
+
+def test_a_pilot_keeps_its_place_in_a_queue_through_an_outage(rig, drive_blindly):
+    assert drive_blindly(answers_once=True, poll=4 * HOUR, seconds=DAY) == 0
+    assert [pilot.state for pilot in rig.campaign.pilots] == [pb.PILOT_STATE_PENDING]
+
+
+def test_a_pilot_that_calls_needs_no_status(rig, drive_blindly):
+    (wanted,) = rig.wanted()
+    rig.drive(news=news(wanted, "PENDING"))
+    rig.pilot(wanted=wanted).lease()
+    assert drive_blindly(answers_once=False, poll=10 * MINUTE, seconds=HOUR) == 0
+    assert [pilot.state for pilot in rig.campaign.pilots] == [pb.PILOT_STATE_RUNNING]
+
+
+@pytest.mark.parametrize(
+    ("kind", "passes"),
+    [(Unreachable, True), (Busy, True), (CcsError, True), (Denied, False), (NotFound, False)],
+)
+def test_pilots_and_drivers_wait_out_an_island_that_is_away_busy_or_full(kind, passes):
+    assert may_pass(kind("No.")) is passes
+
+
 def test_a_job_that_cannot_be_ended_does_not_hide_the_end_of_another(tmp_path):
-    for name, text in {"terminate": "exit 1", "status": """echo '{"jobs": {}}'"""}.items():
-        (tmp_path / name).write_text(f"#!/bin/sh\n{text}")
-        (tmp_path / name).chmod(0o755)
+    launcher = launcher_of(tmp_path, terminate="exit 1", status="""echo '{"jobs": {}}'""")
     pilots = [
         pb.Pilot(number=1, job="1", state=pb.PILOT_STATE_ENDING),
         pb.Pilot(number=2, job="2", state=pb.PILOT_STATE_PENDING),
@@ -116,7 +187,7 @@ def test_a_job_that_cannot_be_ended_does_not_hide_the_end_of_another(tmp_path):
         heard.extend((each.number, each.state) for each in request.news)
         return pb.DriveResponse(pilots=pilots, dismissed=bool(request.error))
 
-    Driving(Launcher("own", [tmp_path], {}), 1, pb.Definition(), {}, "python").run(service, 0, 1, 0)
+    Driving(launcher, 1, pb.Definition(), {}, "python").run(service, 0, 1, 0)
     assert heard == [(2, pb.PILOT_STATE_ENDED)]
 
 

@@ -16,9 +16,9 @@ from ccs.campaigns.pilot.stores import Stores
 from ccs.campaigns.pilot.wrapper import Outfit
 from ccs.client.blocking import BlockingConnection, run
 from ccs.client.campaigns import files
-from ccs.client.campaigns.service import CAMPAIGNS
+from ccs.client.campaigns.service import CAMPAIGNS, may_pass
 from ccs.client.options import text
-from ccs.model.errors import CcsError, Unreachable
+from ccs.model.errors import CcsError
 from ccs.rpc.v1 import campaign_pb2 as pb
 
 log = logging.getLogger(__name__)
@@ -136,9 +136,7 @@ class Shift:
             try:
                 return run(self._connection.call(CAMPAIGNS.Exchange, request))
             except CcsError as error:
-                # The base class is a store that cannot be written, which may pass too.
-                is_passing = type(error) in (CcsError, Unreachable)
-                if not is_passing or self._processes.is_stopped or time.monotonic() > give_up:
+                if not may_pass(error) or self._processes.is_stopped or time.monotonic() > give_up:
                     raise
                 log.warning("%s", error)
                 time.sleep(_WAIT_SECONDS)

@@ -18,7 +18,7 @@ _SUSPECT_LOSSES = 2
 """A task that was lost so often may be what kills pilots, and must not take a batch with it."""
 _ELSEWHERE_SECONDS = 5
 """How long the node on which a task failed stays idle, to let another take it."""
-_FEW_PER_SLOT = 4
+_FEW_ROUNDS = 4
 
 _COLUMNS = (
     *(tasks.c.id, tasks.c.lane, tasks.c.rank, tasks.c.near, tasks.c.serial),
@@ -108,7 +108,7 @@ def _choose(ledger: Ledger, pilot: pb.Pilot, queued: int) -> list[AnyRow]:
         if not progress.free or not staffing.can_run(pilot, place, flow, campaign, ledger.now):
             continue
         ahead[place] = _ahead(ledger, pilot, place, len(at_work))
-        idle = staffing.slots(flow.steps[place], pilot.idle)
+        idle = staffing.fitting(flow.steps[place], pilot.idle)
         most = min(idle + max(0, ahead[place] - queued), _MOST_AT_ONCE)
         is_alone = not any(
             each.node != pilot.node and staffing.can_run(each, place, flow, campaign, ledger.now)
@@ -116,8 +116,8 @@ def _choose(ledger: Ledger, pilot: pb.Pilot, queued: int) -> list[AnyRow]:
         )
         # Later steps go first, so that results come early. But the last few tasks of an earlier
         # one must not be left to the end, where all that follows from them would run alone.
-        slots = staffing.slots(flow.steps[place], pilot.capacity) * len(at_work)
-        is_tail = bool(flow.followers[place]) and progress.free <= _FEW_PER_SLOT * slots
+        at_once = staffing.fitting(flow.steps[place], pilot.capacity) * len(at_work)
+        is_tail = bool(flow.followers[place]) and progress.free <= _FEW_ROUNDS * at_once
         turn = place - 2 * len(flow.steps) if is_tail else -len(flow.above[place])
         for row in _free(ledger, place, pilot.node, most, idle, is_alone) if most else ():
             order = (row.rank - progress.priority, row.near != pilot.node, turn, row.id)
@@ -126,7 +126,7 @@ def _choose(ledger: Ledger, pilot: pb.Pilot, queued: int) -> list[AnyRow]:
     for _, place, row in sorted(candidates, key=lambda candidate: candidate[0])[:_MOST_AT_ONCE]:
         if size > _MOST_BYTES:
             break
-        if not queued and staffing.slots(flow.steps[place], pilot.idle):
+        if not queued and staffing.fitting(flow.steps[place], pilot.idle):
             staffing.take(flow.steps[place], pilot.idle, 1)
         elif queued < ahead[place] and row.losses < _SUSPECT_LOSSES:
             queued += 1
@@ -147,7 +147,7 @@ def _ahead(ledger: Ledger, pilot: pb.Pilot, place: int, pilots: int) -> int:
     mean = staffing.mean_seconds(progress) if progress.skipped <= progress.done / 2 else 0.005
     if mean is None or step.nodes:
         return 0
-    in_time = staffing.slots(step, pilot.capacity) * int(_AHEAD_SECONDS / max(mean, 1e-4))
+    in_time = staffing.fitting(step, pilot.capacity) * int(_AHEAD_SECONDS / max(mean, 1e-4))
     # A few short tasks prove little.
     return min(in_time, progress.done, progress.free // (2 * pilots - 1))
 

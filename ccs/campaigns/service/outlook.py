@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Iterator
 
 from ccs.campaigns.service.flow import Flow
-from ccs.campaigns.service.staffing import WAITING, mean_seconds, slots
+from ccs.campaigns.service.staffing import WAITING, fitting, mean_seconds
 from ccs.model.notation import count, format_duration, listing
 from ccs.rpc.v1 import campaign_pb2 as pb
 
@@ -34,7 +34,7 @@ def expected_end(
         if tasks and mean is None:
             return None
         mean = mean or 0
-        width = sum(slots(step, each.capacity) for each in running) or 1
+        width = sum(fitting(step, each.capacity) for each in running) or 1
         seconds += tasks * mean / width
         chains.append(min(tasks, 1) * mean + max((chains[each] for each in step.after), default=0))
     return (now if running else max(now, min(starts))) + max(seconds, *chains)

@@ -25,7 +25,7 @@ def needed_seconds(step: pb.Step, progress: pb.StepProgress) -> float:
     return step.seconds or progress.longest_seconds
 
 
-def slots(step: pb.Step, capacity: pb.Capacity) -> int:
+def fitting(step: pb.Step, capacity: pb.Capacity) -> int:
     """How many of the step's tasks fit side by side."""
     if step.nodes:
         return min(1, capacity.cpus)
@@ -53,7 +53,7 @@ def can_run(pilot: pb.Pilot, place: int, flow: Flow, campaign: pb.Campaign, now:
     is_best = not pilot.leases and pilot.seconds >= min(needed, pilot.most_seconds)
     in_time = is_best or (pilot.state == pb.PILOT_STATE_RUNNING and now + needed <= pilot.end)
     size = pilot.capacity if pilot.state == pb.PILOT_STATE_RUNNING else pilot.least
-    return is_for(pilot, place, step) and in_time and slots(step, size) > 0
+    return is_for(pilot, place, step) and in_time and fitting(step, size) > 0
 
 
 def has_work_ahead(pilot: pb.Pilot, flow: Flow, campaign: pb.Campaign, now: float) -> bool:
@@ -99,9 +99,9 @@ def _uncovered(step: pb.Step, progress: pb.StepProgress, able: list[pb.Pilot]) -
     idle = total = 0
     for pilot in able:
         if pilot.state == pb.PILOT_STATE_RUNNING:
-            idle, total = idle + slots(step, pilot.idle), total + slots(step, pilot.capacity)
+            idle, total = idle + fitting(step, pilot.idle), total + fitting(step, pilot.capacity)
         else:
-            coming = max(1, slots(step, pilot.capacity))
+            coming = max(1, fitting(step, pilot.capacity))
             idle, total = idle + coming, total + coming
     mean = mean_seconds(progress)
     if mean is not None and progress.free * mean < total * _START_UP_SECONDS:
