@@ -16,12 +16,14 @@ from typing import IO, Any
 from ccs.launchers.jobs import JobState, JobStatus, Order
 from ccs.launchers.metadata import Section, read_metadata
 from ccs.model.errors import CcsError, InvalidInput
+from ccs.model.limits import MAX_COUNT
 from ccs.model.notation import format_duration, listing, parse_duration
 
 _NAME = re.compile(r"\w[\w.-]*")
 _TIMEOUT = "60s"
 _MAX_ANSWER_BYTES = 4 * 1024 * 1024
 _MESSAGE_BYTES = 1000
+_LATEST_START = 2**36
 
 
 class LauncherError(CcsError):
@@ -73,6 +75,10 @@ class Launcher:
         except (AttributeError, KeyError, TypeError, ValueError, OverflowError):
             form = '{"jobs": {ID: {"state": "pending", "running" or "ended"}}}'
             raise self._error("status", f"did not print {form}") from None
+        if any(not 0 <= (job.start or 0) < _LATEST_START for job in found.values()):
+            raise self._error("status", 'gave a "start" that is not in seconds of Unix time')
+        if any(not 0 <= job.cpus <= MAX_COUNT for job in found.values()):
+            raise self._error("status", f'gave "cpus" that are not from 0 to {MAX_COUNT:,}')
         return {id: found[id] for id in ids}
 
     def log(self, id: str, output: str) -> str:

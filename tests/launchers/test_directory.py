@@ -65,6 +65,16 @@ def test_a_job_that_status_does_not_name_has_ended(write):
 
 
 @pytest.mark.parametrize(
+    ("key", "value"), [("start", 1_800_000_000_000), ("start", -1), ("cpus", 2**63), ("cpus", -1)]
+)
+def test_a_status_with_a_number_out_of_range_is_the_scripts_fault(write, key, value):
+    job = f'{{"state": "pending", "{key}": {value}}}'
+    write("site", "slurm/status", f"""echo '{{"jobs": {{"1": {job}}}}}'""")
+    with pytest.raises(LauncherError, match=f'status script of slurm gave.* "{key}"'):
+        launchers.find("slurm").status(["1"])
+
+
+@pytest.mark.parametrize(
     ("script", "mode", "message"),
     [
         ("echo 'Over your quota.' >&2; exit 1", 0o755, "of slurm failed: Over your quota."),
