@@ -8,15 +8,39 @@ import grpc
 import psutil
 import pytest
 
-from ccs.model import limits
 from ccs.rpc.callers import bearing
 from ccs.rpc.channels import channel
 from ccs.rpc.errors import seconds_to_retry
 from ccs.rpc.v1.island_pb2_grpc import IslandServiceStub
 from tests.access.raw import begin, request_for, send, stopped
+from tests.access.site import Site
 from tests.harness import FOUR_NODES, wait_for
 
 pytestmark = pytest.mark.slow
+
+
+_STREAMS = 20
+"""In place of 4,000, which take a loaded machine a minute. test_turns.py has the real bound."""
+
+
+@pytest.fixture(scope="module")
+def site(start_module_island, tmp_path_factory):
+    directory = tmp_path_factory.mktemp("limits")
+    (directory / "sitecustomize.py").write_text(
+        "import sys\n"
+        "if 'ccs.managers.access' in sys.orig_argv:\n"
+        "    from ccs.model import limits\n"
+        f"    limits.MAX_OPEN_STREAMS = {_STREAMS}\n"
+    )
+
+    def start(*arguments, **options):
+        island = start_module_island(*arguments, **options)
+        island.env["PYTHONPATH"] = str(directory)
+        return island
+
+    site = Site(start)
+    with site.clients:
+        yield site
 
 
 @pytest.fixture
@@ -59,6 +83,24 @@ def test_a_flood_of_searches_does_not_get_ahead_of_another_users(site, tls, eve)
     assert answered.index("ada") < 5
 
 
+def test_a_flood_of_submits_on_a_budget_does_not_get_ahead_of_another_users(site, tls, eve):
+    stub, own = IslandServiceStub(tls), bearing(site.token(site.ada))
+    site.owner.access.set_account("shared", add=[site.ada, site.bob], cpu_hours=1000)
+    request = request_for(
+        "Submit",
+        terms={"kind": "KIND_JOB", "duration": {"seconds": 1}},
+        command={"arguments": [b"true"], "directory": b"/"},
+    )
+    with stopped(site.head, "planning"):
+        calls = [stub.Submit.future(request, 120, who) for who in [*20 * [eve], own]]
+        stub.ListRecords(request_for("ListRecords"), 60, eve)
+        stub.ListRecords(request_for("ListRecords"), 60, own)
+    ids = [call.result().record.id for call in calls]
+    site.owner.withdraw(*ids)
+    site.owner.access.delete_account("shared")
+    assert sorted(ids).index(ids[-1]) < 3
+
+
 def test_a_burst_is_held_back_and_not_refused(personal):
     """gRPC by itself cancels some of the calls beyond 1,000."""
     with channel(personal.home.address("access")) as raw:
@@ -71,13 +113,13 @@ def test_a_burst_is_held_back_and_not_refused(personal):
 
 def test_streams_that_nobody_reads_fill_only_their_users_allowance(site, tls, eve, ada):
     request = request_for("WatchEvents")
-    streams = [begin(tls, "WatchEvents", request, eve, 600) for _ in range(limits.MAX_OPEN_STREAMS)]
+    streams = [begin(tls, "WatchEvents", request, eve, 600) for _ in range(_STREAMS)]
     for stream in streams:
         next(stream)
     with pytest.raises(grpc.RpcError) as refusal:
         next(begin(tls, "WatchEvents", request, eve))
     assert refusal.value.code() is grpc.StatusCode.RESOURCE_EXHAUSTED
-    assert "4,000 streams" in refusal.value.details()
+    assert f"{_STREAMS} streams" in refusal.value.details()
     assert seconds_to_retry(refusal.value)
 
     assert ada.wait(ada.submit(["true"], time="1s")).state.is_final

@@ -151,6 +151,23 @@ def test_hanging_up_does_not_start_the_next_search_sooner(clock):
     assert clock.run(main())[:3] == pytest.approx([0, 1, 2], abs=0.05)
 
 
+def test_hanging_up_does_not_get_more_changes_to_the_planner(clock):
+    async def main():
+        share, begun = Turns().of("eve"), []
+
+        async def change():
+            begun.append(clock.now)
+            await asyncio.sleep(1)
+
+        while clock.now < 3:
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(share.carry_out(Lane.CHANGES, "client", change), 0.005)
+        return begun
+
+    begun, width = clock.run(main()), WIDTHS[Lane.CHANGES]
+    assert (sum(at < 2 for at in begun), len(begun)) == (width, 2 * width)
+
+
 @pytest.mark.parametrize("order", ["cancel, leave", "leave, cancel"])
 def test_no_place_is_lost_with_a_caller_who_gives_up(clock, order):
     async def main():

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from ccs.managers.access.bookkeeper import Bookkeeper
 from ccs.managers.access.costs import Cost, Costs, each_second, is_free, time_left, time_run
+from ccs.managers.access.turns import Line
 from ccs.model.errors import Refused
 from ccs.model.machine import Island
 from ccs.model.states import State
@@ -30,7 +31,7 @@ class Budgets:
         self._accounts = accounts
         self._bookkeeper = bookkeeper
         self._store = store
-        self._turn = asyncio.Lock()
+        self._line = Line(1)
         self.configure(island)
 
     def configure(self, island: Island) -> None:
@@ -46,15 +47,21 @@ class Budgets:
         return Cost(used.cpu_seconds, used.gpu_seconds), committed
 
     async def within(self, call: UserCall, send: Callable[[UserCall], Awaitable[Reply]]) -> Reply:
-        """Calls that can cost something take turns, so that no two spend the same hours."""
+        """Calls that can cost something go one by one, so that no two spend the same hours.
+
+        The line goes round the users, so that one's flood does not stand before another's call.
+        """
         if not self.may_cost(call):
             return await send(call)
 
         async def in_turn() -> Reply:
-            async with self._turn:
+            try:
                 await self._check(self._bill(call, int(time.time())))
                 return await send(call)
+            finally:
+                self._line.leave()
 
+        await self._line.enter(call.user)
         # If the client hangs up, the turn must still last until the planner has answered.
         return await asyncio.shield(in_turn())
 

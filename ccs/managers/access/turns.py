@@ -78,6 +78,12 @@ class Line:
                 return
         self.free += 1
 
+    def leave_after(self, seconds: float) -> None:
+        if seconds:
+            asyncio.get_running_loop().call_later(seconds, self.leave)
+        else:
+            self.leave()
+
 
 class Turns:
     def __init__(self) -> None:
@@ -178,24 +184,25 @@ class Share:
             return await self.metered(work())
         line = self._lanes[lane]
         await line.enter(client)
-        if lane is Lane.CHANGES:
-            try:
-                return await self.metered(work())
-            finally:
-                line.leave()
         # The planner does not learn that a client has hung up, so that must not free the lane.
-        return await asyncio.shield(self._then_rest(line, work))
+        if lane is not Lane.CHANGES:
+            return await asyncio.shield(self._then_rest(line, work))
+        rest = 0.0
+        try:
+            return await self.metered(work())
+        except asyncio.CancelledError:
+            rest = _MOST_DEBT_SECONDS  # To shield them too would cost each submit a task.
+            raise
+        finally:
+            line.leave_after(rest)
 
     async def _then_rest(self, line: Line, work: Callable[[], Awaitable[T]]) -> T:
         began = monotonic()
         try:
             return await self.metered(work())
         finally:
-            if self._turns.has_company(self, now := monotonic()):
-                rest = min(now - began, _MOST_DEBT_SECONDS)
-                asyncio.get_running_loop().call_later(rest, line.leave)
-            else:
-                line.leave()
+            has_company = self._turns.has_company(self, now := monotonic())
+            line.leave_after(min(now - began, _MOST_DEBT_SECONDS) if has_company else 0)
 
     @types.coroutine
     def metered(self, work: Awaitable[T], client: Hashable = None) -> Generator[Any, None, T]:
