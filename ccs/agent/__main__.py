@@ -16,7 +16,7 @@ from ccs.config.home import Home
 from ccs.config.watch import ConfigWatch
 from ccs.model.errors import InvalidInput
 from ccs.model.machine import AgentKind, Island, Node
-from ccs.rpc.server import run_daemon, start_over
+from ccs.rpc.daemon import run_daemon, start_over
 
 
 async def emulate(home: Home) -> None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, NoReturn, cast
+from collections.abc import Awaitable
+from typing import Any, NoReturn, TypeVar, cast
 
 import grpc
 
@@ -18,6 +19,8 @@ from ccs.model.errors import (
 )
 from ccs.rpc.convert import offer_from_proto, offer_to_proto
 from ccs.rpc.v1.request_pb2 import Error, Refusal
+
+T = TypeVar("T")
 
 _CODES: dict[type[CcsError], grpc.StatusCode] = {  # Subclasses come first.
     NotFound: grpc.StatusCode.NOT_FOUND,
@@ -54,6 +57,14 @@ async def abort(context: grpc.aio.ServicerContext[Any, Any], error: CcsError) ->
     if isinstance(error, Busy):
         metadata.append((_RETRY_AFTER, str(_RETRY_AFTER_MS)))
     await context.abort(_code(error), _shortened(str(error)), tuple(metadata))
+
+
+async def relayed(call: Awaitable[T]) -> T:
+    """Another daemon's answer, or its error as one of ours."""
+    try:
+        return await call
+    except grpc.aio.AioRpcError as error:
+        raise error_from(error) from error
 
 
 def error_from(rpc_error: grpc.RpcError) -> CcsError:

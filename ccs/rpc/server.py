@@ -1,15 +1,11 @@
-"""What every daemon has around its `main`: a log, a lock, signals and, in a manager, a server."""
+"""A manager: a daemon with a server, which turns errors into statuses."""
 
 import asyncio
 import contextlib
-import gc
 import inspect
 import logging
-import os
 import resource
-import signal
-import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from typing import Any, NoReturn
 from urllib.parse import unquote
 
@@ -18,20 +14,19 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from ccs.config.home import Home
-from ccs.config.locks import Lock
 from ccs.config.watch import ConfigWatch
-from ccs.logs import log_to
 from ccs.model.errors import CcsError
 from ccs.model.head import Head, Port
 from ccs.model.limits import MAX_OPEN_STREAMS
 from ccs.model.machine import Island
 from ccs.rpc.channels import EVERY_SERVER, UNLIMITED_MESSAGES
+from ccs.rpc.daemon import run_daemon
 from ccs.rpc.errors import abort
 from ccs.rpc.keys import Keys
 
 log = logging.getLogger(__name__)
 
-_BEAT_SECONDS = 1
+_LEASE_CHECK_SECONDS = 0.25
 _BACK_PRESSURE = ("grpc.max_concurrent_streams", MAX_OPEN_STREAMS + 1_000)
 """Further calls on a connection wait in its client. Open streams alone can never fill it."""
 
@@ -146,70 +141,8 @@ async def _fail_when_deposed(home: Home) -> NoReturn:
     """The island manager ends the others when it loses the lease, but it may be dead or frozen."""
     epoch = home.epoch()
     while home.epoch() == epoch and not home.term_is_over():
-        await asyncio.sleep(_BEAT_SECONDS / 4)
+        await asyncio.sleep(_LEASE_CHECK_SECONDS)
     raise CcsError("This head's lease has run out, and a standby may have taken over.")
-
-
-def run_daemon(name: str, main: Callable[[Home], Coroutine[Any, Any, None]]) -> NoReturn:
-    """Run `main` as the only daemon of that name in the home that the first argument names.
-
-    A CcsError ends it with EX_CONFIG and one last line in the log, which `ccs up` passes on.
-    """
-    if len(sys.argv) < 2:
-        sys.exit("`ccs up` starts this daemon, and gives it the island's directory.")
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    # gRPC's fork handlers can deadlock. Its C core sees this, and os.environ does not.
-    os.putenv("GRPC_ENABLE_FORK_SUPPORT", "0")
-    # What nohup or a shell's & ignores would stay ignored in every job. A handler does not last.
-    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGCHLD):
-        if signal.getsignal(number) is signal.SIG_IGN:
-            signal.signal(number, lambda *_: None)
-    # A plan is millions of long-lived objects, and each full collection stops the daemon.
-    gc.freeze()
-    gc.set_threshold(50_000)
-    status = 0
-    try:
-        home = Home(sys.argv[1])
-        home.prepare()
-        log_to(home.log(name))
-        lock = Lock(home, name)
-        if not lock.take():
-            raise CcsError(f"{name} already runs in {home.path}.")
-        log.info("Started as pid %d.", os.getpid())
-        asyncio.run(_until_stopped(main, home, lock))
-        log.info("Stopped.")
-    except* CcsError as group:
-        error: BaseException = group
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
-        log.error("%s", " ".join(str(error).splitlines()))
-        status = os.EX_CONFIG
-    sys.exit(status)
-
-
-async def _until_stopped(
-    main: Callable[[Home], Coroutine[Any, Any, None]], home: Home, lock: Lock
-) -> None:
-    task = asyncio.create_task(main(home))
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, task.cancel)
-    while not task.done():
-        if not home.state.exists():
-            log.warning("%s was deleted.", home.path)
-            task.cancel()
-        elif lock.is_deleted:
-            # Nobody can find this process now, and a second one could start beside it.
-            log.warning("Something emptied /tmp. Starting again, with a new lock and socket.")
-            start_over()
-        lock.beat()
-        await asyncio.wait([task], timeout=_BEAT_SECONDS)
-    with contextlib.suppress(asyncio.CancelledError):
-        await task
-
-
-def start_over() -> NoReturn:
-    """Become a new daemon of the same kind, with the same pid."""
-    os.execv(sys.executable, sys.orig_argv)
 
 
 def address_of(context: grpc.aio.ServicerContext[Any, Any]) -> str:

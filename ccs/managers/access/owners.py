@@ -20,7 +20,8 @@ _OWNER = (
     .where(or_(requests.c.id == bindparam("id"), requests.c.array_id == bindparam("id")))
     .limit(1)
 )
-_NEVER_RAN = (126, 127)
+NEVER_RAN = (126, 127)
+"""The exit codes of a command that could not be started."""
 _IN_GENERAL = "it could not be started"
 
 
@@ -61,7 +62,7 @@ class Owners:
         row = self._store.request(event.request_id)
         if row is None:
             return True
-        is_about_launch = event.state != STATE_FAILED or row.exit_code in _NEVER_RAN
+        is_about_launch = event.state != STATE_FAILED or row.exit_code in NEVER_RAN
         return bool(row.user != caller.user and is_about_launch)
 
 
@@ -71,7 +72,7 @@ def not_yours(id: int, owner: str, *, operators_may: bool) -> Denied:
 
 
 def _names_paths(record: Record) -> bool:
-    return bool(record.reason) and (record.exit_code in _NEVER_RAN or record.failure == "launch")
+    return bool(record.reason) and (record.exit_code in NEVER_RAN or record.failure == "launch")
 
 
 @cache

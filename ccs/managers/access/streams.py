@@ -1,19 +1,20 @@
 """What goes on for a while: events, and the output and input of jobs."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import grpc
 
 from ccs.managers.access import checks, records
+from ccs.managers.access.owners import NEVER_RAN
 from ccs.managers.access.planning import PlanningLink
 from ccs.model.errors import InvalidInput, Refused, Unreachable
 from ccs.model.output import output_path
 from ccs.model.states import State
 from ccs.model.terms import Kind
-from ccs.rpc.errors import error_from
+from ccs.rpc.errors import relayed
 from ccs.rpc.internal import work_pb2
 from ccs.rpc.internal.agent_pb2 import ListAgentsRequest
 from ccs.rpc.v1 import island_pb2 as pb
@@ -23,8 +24,6 @@ from ccs.store.rows import Row, terms_from_json
 
 if TYPE_CHECKING:
     from ccs.rpc.internal.agent_pb2_grpc import FleetAsyncStub
-
-T = TypeVar("T")
 
 _EVENTS_AT_ONCE = 2_000
 _AGENT_SECONDS = 30
@@ -104,7 +103,7 @@ class Streams:
             close=asked.close,
             resize=asked.resize if asked.HasField("resize") else None,
         )
-        written = await _relayed(self._fleet.WriteInput(write, timeout=_AGENT_SECONDS))
+        written = await relayed(self._fleet.WriteInput(write, timeout=_AGENT_SECONDS))
         return pb.WriteInputResponse(offset=written.offset, closed=written.closed)
 
     async def addresses(self) -> Mapping[str, str]:
@@ -116,7 +115,7 @@ class Streams:
 
     async def _read(self, read: work_pb2.Read, *, between_attempts: bool) -> work_pb2.Chunk:
         try:
-            return await _relayed(self._fleet.ReadOutput(read, timeout=_AGENT_SECONDS))
+            return await relayed(self._fleet.ReadOutput(read, timeout=_AGENT_SECONDS))
         except Unreachable:
             if between_attempts:  # It may be waiting because that very node was lost.
                 return work_pb2.Chunk()
@@ -147,13 +146,6 @@ def output_file(job: Row, command: Command, node: str | None = None) -> bytes:
 
 def _never_ran(job: Row) -> str | None:
     """Why the agent could not start it, which says more than that its output is missing."""
-    if job.state == State.FAILED and job.exit_code in (126, 127) and job.reason:
+    if job.state == State.FAILED and job.exit_code in NEVER_RAN and job.reason:
         return f"Job {job.id} failed: {job.reason}."
     return None
-
-
-async def _relayed(call: Awaitable[T]) -> T:
-    try:
-        return await call
-    except grpc.aio.AioRpcError as error:
-        raise error_from(error) from error

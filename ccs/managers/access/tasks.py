@@ -8,8 +8,6 @@ from collections import defaultdict
 from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING
 
-import grpc
-
 from ccs.managers.access.records import Records
 from ccs.model import limits
 from ccs.model.access import Caller
@@ -17,7 +15,7 @@ from ccs.model.errors import CcsError, InvalidInput, Refused, Unreachable
 from ccs.model.machine import AgentKind, Island
 from ccs.model.states import State
 from ccs.model.terms import Kind
-from ccs.rpc.errors import error_from
+from ccs.rpc.errors import relayed
 from ccs.rpc.internal import work_pb2 as work
 from ccs.rpc.v1 import tasks_pb2 as pb
 from ccs.rpc.v1.island_pb2 import Target
@@ -160,10 +158,7 @@ class Tasks:
             await asyncio.sleep(_AGAIN_SECONDS)
 
     async def _relay(self, call: work.Call, seconds: float) -> work.Answer:
-        try:
-            answer = await self._fleet.Relay(call, timeout=seconds)
-        except grpc.aio.AioRpcError as error:
-            raise error_from(error) from error
+        answer = await relayed(self._fleet.Relay(call, timeout=seconds))
         if answer.refusal:
             raise Refused(answer.refusal)
         return answer
