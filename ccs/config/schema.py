@@ -12,13 +12,11 @@ from ccs.config.operations import HistoryTable, HookTable, MailTable, MetricsTab
 from ccs.config.scripts import ScriptsTable
 from ccs.config.values import Count, Duration, Grace, Hosts, Memory, Table, Word
 from ccs.model.errors import InvalidInput
-from ccs.model.limits import MAX_COUNT, MAX_DURATION
+from ccs.model.limits import MAX_COUNT, MAX_DURATION, MAX_NODE_CPUS, MAX_NODE_GPUS
 from ccs.model.machine import AgentKind, Planning, Sharing, Topology
 from ccs.model.notation import within_calendar
 
 _DEFAULT = Planning()
-_MAX_CPUS = 65_536
-_MAX_GPUS = 1_024
 _MAX_PRIORITY = 1_000_000
 
 
@@ -43,11 +41,11 @@ def _island_name(text: str) -> str:
 
 
 def _gpu_list(value: object) -> object:
-    if type(value) is int and 0 <= value <= _MAX_GPUS:
+    if type(value) is int and 0 <= value <= MAX_NODE_GPUS:
         return [{"count": value}] if value else []
     if not isinstance(value, list | dict):
         raise InvalidInput(
-            f"Write a number up to {_MAX_GPUS:,}, "
+            f"Write a number up to {MAX_NODE_GPUS:,}, "
             'or a list such as [{model = "a100", memory = "80G", count = 4}].'
         )
     return value if isinstance(value, list) else [value]
@@ -80,19 +78,19 @@ class PartitionTable(Table, place="in [[partitions]]"):
 class GpuTable(Table):
     model: Word | None = None
     memory: Memory | None = None
-    count: int = Field(default=1, ge=1, le=_MAX_GPUS)
+    count: int = Field(default=1, ge=1, le=MAX_NODE_GPUS)
 
 
 def _few(gpus: list[GpuTable]) -> list[GpuTable]:
-    if sum(gpu.count for gpu in gpus) > _MAX_GPUS:
-        raise InvalidInput(f"A node has at most {_MAX_GPUS:,} GPUs.")
+    if sum(gpu.count for gpu in gpus) > MAX_NODE_GPUS:
+        raise InvalidInput(f"A node has at most {MAX_NODE_GPUS:,} GPUs.")
     return gpus
 
 
 class NodesTable(Table, place="in [[nodes]]"):
     names: Hosts
     partition: str | None = None
-    cpus: int | None = Field(default=None, ge=1, le=_MAX_CPUS)
+    cpus: int | None = Field(default=None, ge=1, le=MAX_NODE_CPUS)
     memory: Memory | None = None
     gpus: Annotated[list[GpuTable], BeforeValidator(_gpu_list), AfterValidator(_few)] | None = None
     features: list[Word] = Field(default_factory=list)

@@ -10,6 +10,8 @@ MAX_WORK: Final = 10_000 * YEAR
 MAX_ARRAY_SIZE: Final = 100_000
 MAX_DEPENDENCIES: Final = 1_000
 MAX_HOSTS: Final = 200_000
+MAX_NODE_CPUS: Final = 65_536
+MAX_NODE_GPUS: Final = 1_024
 MAX_COUNT: Final = 100_000_000
 """Of nodes, tasks, CPUs or GPUs in one request, and the highest array index."""
 MAX_MEMORY_MIB: Final = 2**40

@@ -24,6 +24,19 @@ def test_the_migrations_make_the_tables_that_the_code_knows(rig):
         assert compare_metadata(MigrationContext.configure(db), tables.metadata) == []
 
 
+def test_a_key_that_is_too_long_is_refused_and_not_taken_for_a_shorter_one(rig):
+    rig.start([step("s")], items(1))
+    definition = rig.do(lambda ledger: ledger.flow.definition)
+
+    def create(key):
+        request = pb.CreateCampaignRequest(definition=definition, idempotency_key=key)
+        return rig.books.create(request, "alice")
+
+    assert create("k" * 200) == create("k" * 200)
+    with pytest.raises(InvalidInput, match="idempotency key"):
+        create("k" * 201)
+
+
 def test_a_failure_is_tried_elsewhere_and_only_so_often(rig):
     rig.start([step("s", retries=1)], items(2))
     bad, good = rig.pilot("bad"), rig.pilot("good")

@@ -17,8 +17,9 @@ MAX_ACTIVE_PER_USER = 100
 
 
 def create(db: Connection, request: pb.CreateCampaignRequest, user: str, now: float) -> int:
-    definition, key = request.definition, request.idempotency_key[:200] or None
+    definition, key = request.definition, request.idempotency_key or None
     checks.check_definition(definition)
+    checks.check_key(request.idempotency_key)
     own = campaigns.c.user == user
     if key and (same := db.scalar(select(campaigns.c.id).where(own, campaigns.c.key == key))):
         return int(same)

@@ -5,12 +5,14 @@ import re
 
 from ccs.client.campaigns import limits
 from ccs.model.errors import InvalidInput
-from ccs.model.limits import MAX_DURATION, MAX_MEMORY_MIB, MAX_NAME_LENGTH
+from ccs.model.limits import (
+    MAX_DURATION,
+    MAX_MEMORY_MIB,
+    MAX_NAME_LENGTH,
+)
 from ccs.model.terms import Terms
 from ccs.rpc import convert
 from ccs.rpc.v1 import campaign_pb2 as pb
-
-_MAX_CPUS = 65_536
 
 
 def check_definition(definition: pb.Definition) -> None:
@@ -20,7 +22,7 @@ def check_definition(definition: pb.Definition) -> None:
     _within("the number of launchers", len(definition.launchers), 1, limits.MAX_LAUNCHERS)
     _within("the number of stores", len(definition.stores), 1, 16)
     _within("the number of pilots", pilots.most, 1, limits.MAX_PILOTS)
-    _within("a pilot's CPUs", pilots.cpus, 0, _MAX_CPUS)
+    _within("a pilot's CPUs", pilots.cpus, 0, limits.MAX_WIDTH)
     _within("a pilot's time", pilots.seconds, 0, MAX_DURATION)
     _within("the lease", pilots.lease_seconds, 1, MAX_DURATION)
     _within("the number of a pilot's arguments", len(pilots.command.arguments), 1, 1)
@@ -31,10 +33,10 @@ def check_definition(definition: pb.Definition) -> None:
     for place, step in enumerate(definition.steps):
         _within("the length of a step's name", len(step.name), 1, MAX_NAME_LENGTH)
         _within("the length of a command", len(step.command), 1, 100_000)
-        _within("a task's CPUs", step.cpus, 1, _MAX_CPUS)
+        _within("a task's CPUs", step.cpus, 1, limits.MAX_WIDTH)
         _within("a task's memory", step.memory_mib, 0, MAX_MEMORY_MIB)
-        _within("a task's GPUs", step.gpus, 0, _MAX_CPUS)
-        _within("a task's nodes", step.nodes, 0, _MAX_CPUS)
+        _within("a task's GPUs", step.gpus, 0, limits.MAX_WIDTH)
+        _within("a task's nodes", step.nodes, 0, limits.MAX_WIDTH)
         _within("a task's time", step.seconds, 0, MAX_DURATION)
         _within("the retries", step.retries, 0, limits.MAX_RETRIES)
         if step.HasField("split"):
@@ -43,6 +45,10 @@ def check_definition(definition: pb.Definition) -> None:
             _within("the number of steps before one that does not gather", len(step.after), 0, 1)
         if len(set(step.after)) < len(step.after) or any(not 0 <= at < place for at in step.after):
             raise InvalidInput(f"Step {step.name} may come only after earlier steps, once each.")
+
+
+def check_key(key: str) -> None:
+    _within("the length of the idempotency key", len(key), 0, MAX_NAME_LENGTH)
 
 
 def check_task(task: pb.TaskSpec, number: int, first_steps: set[int]) -> None:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Iterator
 
 from ccs.campaigns.service.flow import Flow
+from ccs.client.campaigns.limits import MAX_WIDTH
 from ccs.model.time import HOUR, MINUTE
 from ccs.rpc.v1 import campaign_pb2 as pb
 
@@ -124,7 +125,7 @@ def _pilot_for(
         state=pb.PILOT_STATE_WANTED,
         step=place if step.nodes else None,
         least=pb.Capacity(cpus=step.cpus, memory_mib=step.memory_mib, gpus=step.gpus),
-        most_cpus=max(step.cpus, min(most_cpus, settings.cpus or most_cpus, 65_536)),
+        most_cpus=max(step.cpus, min(most_cpus, settings.cpus or most_cpus, MAX_WIDTH)),
         seconds=min(least_seconds, most_seconds),
         most_seconds=most_seconds,
         exclude=sorted(campaign.launchers[launcher].unfit),

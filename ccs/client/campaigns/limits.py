@@ -7,6 +7,8 @@ MAX_STEPS: Final = 200
 MAX_LAUNCHERS: Final = 16
 MAX_RETRIES: Final = 1_000
 MAX_PILOTS: Final = 10_000
+MAX_WIDTH: Final = 65_536
+"""The CPUs, GPUs or nodes of a task, and the CPUs of a pilot."""
 MAX_PRIORITY: Final = 1_000_000
 MAX_SPEC_BYTES: Final = 64 * 1024
 """Of a task's name and values."""

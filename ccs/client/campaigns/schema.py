@@ -40,7 +40,7 @@ Name = Annotated[str, AfterValidator(_name)]
 Command = Annotated[list[Text], BeforeValidator(_command), Field(min_length=1)]
 Settings = Annotated[list[dict[str, str | int]], BeforeValidator(_one_or_more)]
 Size = Annotated[int, Field(ge=1, le=10**9)]
-Width = Annotated[int, Field(ge=1, le=65_536)]
+Width = Annotated[int, Field(ge=1, le=limits.MAX_WIDTH)]
 Retries = Annotated[int, Field(ge=0, le=limits.MAX_RETRIES)]
 
 

@@ -10,7 +10,7 @@ from ccs.config.snapshot import to_json
 from ccs.managers.island.registry import Registry
 from ccs.model.errors import InvalidInput
 from ccs.model.head import JoinedGpu, Member
-from ccs.model.limits import MAX_MEMORY_MIB
+from ccs.model.limits import MAX_MEMORY_MIB, MAX_NODE_CPUS, MAX_NODE_GPUS
 from ccs.rpc import audit, certificates
 from ccs.rpc.handshake import check_agent_version
 from ccs.rpc.internal import joining_pb2 as pb
@@ -20,9 +20,6 @@ from ccs.rpc.keys import Keys, read, revoked
 from ccs.rpc.server import address_of
 
 log = logging.getLogger(__name__)
-
-_MAX_CPUS = 65_536
-_MAX_GPUS = 1_024
 
 
 class Joining(JoiningServicer):
@@ -79,13 +76,14 @@ def _member(request: pb.JoinRequest, standby_address: str | None) -> Member:
         return Member(name, key, int(time.time()), is_head=True, address=standby_address)
     gpus = tuple(JoinedGpu(gpu.model, gpu.memory_mib) for gpu in request.gpus)
     if not (
-        request.cpus <= _MAX_CPUS
+        request.cpus <= MAX_NODE_CPUS
         and bool(request.cpus) <= request.memory_mib <= MAX_MEMORY_MIB
-        and len(gpus) <= _MAX_GPUS
+        and len(gpus) <= MAX_NODE_GPUS
         and all(0 < len(gpu.model) <= 100 and gpu.model.isprintable() for gpu in gpus)
         and all(gpu.memory_mib <= MAX_MEMORY_MIB for gpu in gpus)
     ):
         raise InvalidInput(
-            f"A node needs memory, and has at most {_MAX_CPUS:,} CPUs and {_MAX_GPUS:,} GPUs."
+            f"A node needs memory, and has at most {MAX_NODE_CPUS:,} CPUs and "
+            f"{MAX_NODE_GPUS:,} GPUs."
         )
     return Member(name, key, int(time.time()), False, None, request.cpus, request.memory_mib, gpus)
