@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import shutil
+import stat
 
 from ccs.agent.spool import AttemptDirectory
 
@@ -29,9 +30,8 @@ class Blanks:
 
     def take_back(self, directory: AttemptDirectory) -> None:
         with contextlib.suppress(OSError):  # Such as for a directory of steps.
-            names = set(os.listdir(directory.path))
-            if len(self._kept) < _MOST and "control" in names:
-                for name in names - {"control"}:
+            if len(self._kept) < _MOST and stat.S_ISFIFO(os.lstat(directory.control).st_mode):
+                for name in set(os.listdir(directory.path)) - {"control"}:
                     os.unlink(f"{directory.path}/{name}")
                 os.rename(directory.path, place := next(self._places))
                 self._kept.append(place)

@@ -3,6 +3,12 @@
 import math
 import time
 
+# What a command leaves behind gets a moment to end by itself, as the `tee` in `exec > >(tee log)`
+# does, and then little grace: the next job is waiting.
+LEFTOVER_LINGER_SECONDS = 0.2
+LEFTOVER_GRACE_SECONDS = 1
+KILL_AGAIN_SECONDS = 0.2
+
 
 class Countdown:
     def __init__(self, limit: int, grace: int, gone_by: int) -> None:

@@ -2,15 +2,17 @@
 
 import asyncio
 import os
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
 from ccs.agent.environment import changed
 from ccs.agent.gpus import in_foreign_use
+from ccs.agent.handouts import PUBLIC
 from ccs.agent.hooks import run_hook
 from ccs.agent.prepare import Site
-from ccs.agent.spool import File
+from ccs.agent.spool import NO_ROOM, File
 from ccs.rpc.internal import work_pb2 as pb
 
 _GPU_SECONDS = 10
@@ -23,7 +25,9 @@ class Lookout:
     def __init__(self, site: Site, spool: Path, on_report: Callable[[pb.Report], object]) -> None:
         self._site = site
         self._copy = File(spool / "health-check")
-        self._probe = spool / "room"
+        self._disks = {"its spool": str(spool), PUBLIC: PUBLIC}
+        self._full: str | None = None
+        """Which of those keeps the node from working."""
         self._awaiting_room: asyncio.Task[None] | None = None
         self._on_report = on_report
         self._settings_changed = asyncio.Event()
@@ -34,7 +38,7 @@ class Lookout:
 
     def report(self) -> pb.Report:
         report = pb.Report(busy_gpus=[pb.BusyGpus(node=self._site.node, gpus=self.busy_gpus)])
-        problem = "the disk of its spool is full" if self._awaiting_room else self._problem
+        problem = f"the disk of {self._full} is full" if self._full else self._problem
         if problem is not None:
             report.health.add(node=self._site.node, problem=problem)
         return report
@@ -44,7 +48,8 @@ class Lookout:
 
     def on_full_disk(self) -> None:
         """The node takes no work until there is room."""
-        if not self._awaiting_room:
+        if not self._full:
+            self._full = "its spool"
             self._awaiting_room = asyncio.create_task(self._await_room())
             self._on_report(self.report())
 
@@ -78,20 +83,21 @@ class Lookout:
             await asyncio.sleep(_GPU_SECONDS)
 
     async def _await_room(self) -> None:
-        while self._awaiting_room:
+        while self._full:
             await asyncio.sleep(_ROOM_SECONDS)
-            if await asyncio.to_thread(_can_write, self._probe):
-                self._awaiting_room = None
-        self._on_report(self.report())
+            if (full := await asyncio.to_thread(self._find_full_disk)) != self._full:
+                self._full = full
+                self._on_report(self.report())
+
+    def _find_full_disk(self) -> str | None:
+        return next((name for name, path in self._disks.items() if _is_full(path)), None)
 
 
-def _can_write(probe: Path) -> bool:
+def _is_full(directory: str) -> bool:
     """Only trying tells, since a quota does not show in the free space."""
     try:
-        try:
-            probe.write_bytes(os.urandom(_ROOM_BYTES))
-        finally:
-            probe.unlink(missing_ok=True)
-    except OSError:
-        return False
-    return True
+        with tempfile.TemporaryFile(dir=directory) as probe:
+            probe.write(os.urandom(_ROOM_BYTES))
+    except OSError as error:
+        return error.errno in NO_ROOM
+    return False

@@ -6,7 +6,7 @@ import signal
 import time
 
 from ccs.agent.job import Hook, shown
-from ccs.agent.launch import as_unix_text, interpreter
+from ccs.agent.shebang import as_unix_text, interpreter
 from ccs.agent.spool import File
 
 _LOGGED_BYTES = 64 * 1024

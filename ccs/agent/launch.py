@@ -5,7 +5,6 @@ such calls are made by a child that has become that user, and that its parent do
 The agent's own user could as well stop the shepherd, and gets the cheaper way: no fork.
 """
 
-import codecs
 import contextlib
 import errno
 import fcntl
@@ -67,7 +66,7 @@ class Launcher(NamedTuple):
                 undo.callback(self.cgroup.leave)
                 self.cgroup.join()
             _pin(program.cpus)
-            return Child(_run(program, partial(_spawn, streams)))
+            return Child(_run(program, partial(_posix_spawn, streams)))
 
     def _fork(self, program: Program, ends: Ends) -> Child:
         if user := self.user:
@@ -117,18 +116,6 @@ def exit_of(status: int) -> tuple[int, str]:
     return 128 - status, f"it got signal {-status} ({signal.strsignal(-status)})"
 
 
-def as_unix_text(script: bytes) -> bytes:
-    script = script.removeprefix(codecs.BOM_UTF8)
-    written_on_windows = script.partition(b"\n")[0].endswith(b"\r")
-    return script.replace(b"\r\n", b"\n") if written_on_windows else script
-
-
-def interpreter(script: bytes) -> list[bytes]:
-    """Read the #! line as the kernel would. Left to the kernel, it fails on a noexec spool."""
-    line = script.partition(b"\n")[0]
-    return (line.startswith(b"#!") and line[2:].strip().split(maxsplit=1)) or [b"/bin/sh"]
-
-
 @contextlib.contextmanager
 def _explaining() -> Iterator[None]:
     try:
@@ -143,7 +130,7 @@ def _pin(cpus: Collection[int]) -> None:
             os.sched_setaffinity(0, cpus)
 
 
-def _spawn(
+def _posix_spawn(
     streams: list[int], file: bytes, arguments: list[bytes], environment: dict[bytes, bytes]
 ) -> int:
     moves = [(os.POSIX_SPAWN_DUP2, stream, number) for number, stream in enumerate(streams)]

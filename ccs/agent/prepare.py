@@ -13,8 +13,8 @@ from ccs.agent.handouts import place_of
 from ccs.agent.hardware import Hardware
 from ccs.agent.hierarchies import PREFIX, Confinement
 from ccs.agent.job import Hook, Job, Program, Step, Streams, Task
-from ccs.agent.launch import as_unix_text, interpreter
 from ccs.agent.output import Outputs
+from ccs.agent.shebang import as_unix_text, interpreter
 from ccs.agent.spool import AttemptDirectory
 from ccs.config.owner import own_name
 from ccs.model.isolation import Isolation

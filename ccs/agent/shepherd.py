@@ -13,7 +13,12 @@ import time
 
 from ccs.agent import processes, usher
 from ccs.agent.cgroup import Cgroup
-from ccs.agent.countdown import Countdown
+from ccs.agent.countdown import (
+    KILL_AGAIN_SECONDS,
+    LEFTOVER_GRACE_SECONDS,
+    LEFTOVER_LINGER_SECONDS,
+    Countdown,
+)
 from ccs.agent.handouts import Handouts
 from ccs.agent.hooks import run_hook
 from ccs.agent.job import CannotStart, Job, Program, Streams
@@ -24,11 +29,6 @@ from ccs.agent.users import look_up
 from ccs.agent.waking import Waker, reap
 from ccs.agent.wiring import Wiring
 
-# What a command leaves behind gets a moment to end by itself, as the `tee` in `exec > >(tee log)`
-# does, and then little grace: the next job is waiting.
-_LEFTOVER_LINGER_SECONDS = 0.2
-_LEFTOVER_GRACE_SECONDS = 1
-_KILL_AGAIN_SECONDS = 0.2
 _LAST_WORDS_SECONDS = 3
 """For ushers to tell how their tasks have ended, and for a message to reach the job's output."""
 _UNKILLABLE_SECONDS = 120
@@ -46,7 +46,11 @@ def herd(directory: AttemptDirectory, waker: Waker, control: int, stdin: int | N
     if directory.started.exists():
         result = _clear_up(directory, cgroup)
     else:
-        directory.mark(directory.started)
+        try:
+            directory.mark(directory.started)
+        except OSError as error:
+            directory.save_result(Result.of_failed_setup(job.node, error))
+            return False
         if job.prolog and (problem := run_hook(job.prolog, File(f"{directory.path}/prolog"))):
             result = Result(None, reason=f"on {job.node}, {problem}", unfit=problem, barred=True)
         else:
@@ -100,7 +104,7 @@ class _Shepherd:
         self._countdown = Countdown(job.limit, job.grace, job.gone_by)
         self._held, self._leased = job.hold, job.leased
         self._killed_at = math.inf
-        self._timed_out = self._stalled = self._cut_off = False
+        self._timed_out = self._stalled = self._cut_off = self._stopped = False
 
     def run(self, stdin: int | None) -> Result:
         processes.become_shepherd(self._directory.path)
@@ -178,11 +182,11 @@ class _Shepherd:
         if self._cut_off:
             return Result.of_loss("its node lost touch with the head")
         if self._command is None or self._command.status is None:
-            return Result(None, self._timed_out)
+            return Result(None, self._timed_out, stopped=self._stopped)
         code, reason = exit_of(self._command.status)
         if self._countdown.is_ending:
             reason = _STALLED if self._stalled else ""
-        return Result(code, self._timed_out, reason)
+        return Result(code, self._timed_out, reason, stopped=self._stopped)
 
     def _failed(self, failure: CannotStart) -> Result:
         self._say(str(failure))
@@ -222,7 +226,7 @@ class _Shepherd:
                     command.status = status
                     command.read_report()
                     self._note_launch()
-                    self._countdown.stop(_LEFTOVER_LINGER_SECONDS, _LEFTOVER_GRACE_SECONDS)
+                    self._countdown.stop(LEFTOVER_LINGER_SECONDS, LEFTOVER_GRACE_SECONDS)
         except ChildProcessError:
             return False
         return True
@@ -257,7 +261,7 @@ class _Shepherd:
         else:
             self._cgroup.kill()
             processes.send(processes.descendants(), signal.SIGKILL)
-        return _KILL_AGAIN_SECONDS
+        return KILL_AGAIN_SECONDS
 
     def _wait(self, seconds: float) -> None:
         pumps = self._wiring.pumps
@@ -281,6 +285,7 @@ class _Shepherd:
             case ["go"]:
                 self._held = False
             case ["stop"]:
+                self._stopped |= not self._command or self._command.status is None
                 self._countdown.stop(after=0, grace=math.inf)
             case ["kill"]:
                 self._countdown.kill()

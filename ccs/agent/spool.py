@@ -11,6 +11,7 @@
     steps/    A directory like this one for each step, with a `transcript` in place of a result.
     over      All processes are gone, and the epilog runs.
     result    Blank at first, since the job may fill the disk. It is read once the shepherd is gone.
+              Only its first line counts: a script may have written a longer `result` beside itself.
 
 Two levels up are the node's `lease`, and its `bell`: a FIFO that takes the name of a directory in
 which something has changed. `boot` there names the boot in which the directories were made, and
@@ -37,7 +38,7 @@ from urllib.parse import quote, unquote
 
 VERSION = 1
 _RESULT_BYTES = 4096
-_FULL = (errno.ENOSPC, errno.EDQUOT)
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
 class Result(NamedTuple):
@@ -53,6 +54,8 @@ class Result(NamedTuple):
     barred: bool = False
     """The prolog failed or the disk was full, so nothing ran."""
     lost: bool = False
+    stopped: bool = False
+    """It was told to stop before its command had ended."""
 
     @classmethod
     def of_loss(cls, reason: str = "its shepherd was killed, or its node rebooted") -> "Result":
@@ -61,7 +64,7 @@ class Result(NamedTuple):
     @classmethod
     def of_failed_setup(cls, node: str, error: OSError) -> "Result":
         reason = f"{node} cannot set the job up: {error}"
-        if error.errno in _FULL:  # That is not the job's fault, and would fail all behind it too.
+        if error.errno in NO_ROOM:  # That is not the job's fault, and would fail the next too.
             return cls(None, reason=reason, barred=True)
         return cls(126, reason=reason, failure="launch")
 
@@ -190,19 +193,19 @@ class AttemptDirectory:
 
     def save_result(self, result: Result) -> None:
         fields = {"version": VERSION, "attempt": self.name, **result._asdict()}
-        text = json.dumps(fields).encode().ljust(_RESULT_BYTES)
+        text = f"{json.dumps(fields)}\n".encode().ljust(_RESULT_BYTES)
         while True:
             try:
                 return self.result.write(text, in_place=True)
             except OSError as error:
-                if error.errno not in _FULL:
+                if error.errno not in NO_ROOM:
                     raise
                 time.sleep(1)  # Btrfs and ZFS need room even to overwrite.
 
     def load_result(self) -> Result | None:
         """None if there is none, or if a power cut has torn it or brought back another's."""
         try:
-            saved = json.loads(self.result.read().decode())
+            saved = json.loads(self.result.read().partition(b"\n")[0].decode())
         except (OSError, ValueError):
             return None
         known = {name: saved[name] for name in Result._fields if name in saved}

@@ -45,11 +45,7 @@ def _taken(directory: AttemptDirectory) -> int:
 
 def _record(directory: AttemptDirectory, taken: int) -> None:
     """On disk, so that input goes on where it was after a restart of the agent."""
-    file = os.open(directory.taken, os.O_WRONLY | os.O_CREAT, 0o600)
-    try:
-        os.write(file, taken.to_bytes(8))
-    finally:
-        os.close(file)
+    directory.taken.write(taken.to_bytes(8), 0o600, in_place=True)
 
 
 async def _writable(fifo: int) -> None:

@@ -15,6 +15,7 @@ import time
 
 from ccs.agent import processes
 from ccs.agent.cgroup import Cgroup, Limits
+from ccs.agent.countdown import KILL_AGAIN_SECONDS, LEFTOVER_GRACE_SECONDS, LEFTOVER_LINGER_SECONDS
 from ccs.agent.files import Ends
 from ccs.agent.job import CannotStart, Step, Task
 from ccs.agent.launch import Child, Launcher, exit_of
@@ -24,10 +25,7 @@ from ccs.agent.users import acting_as
 from ccs.agent.waking import Waker, reap
 from ccs.agent.wiring import CONTROL_D, open_terminal, resize
 
-_LINGER_SECONDS = 0.2
-_LEFTOVER_GRACE_SECONDS = 1
 _MOST_GRACE_SECONDS = 5
-_KILL_AGAIN_SECONDS = 0.2
 
 
 def start(step: AttemptDirectory, launcher: Launcher, grace: int) -> int | None:
@@ -133,7 +131,7 @@ class _Usher:
                     if not self._running:
                         self._wait(0)  # The job's own grace may have begun.
                         if not self._job_is_ending:
-                            self._stop(_LINGER_SECONDS, _LEFTOVER_GRACE_SECONDS)
+                            self._stop(LEFTOVER_LINGER_SECONDS, LEFTOVER_GRACE_SECONDS)
         except ChildProcessError:
             return False
         return True
@@ -158,7 +156,7 @@ class _Usher:
         if now < self._kill_at:
             return min(self._term_at, self._kill_at) - now
         processes.send(processes.descendants(), signal.SIGKILL)
-        return _KILL_AGAIN_SECONDS
+        return KILL_AGAIN_SECONDS
 
     def _wait(self, seconds: float) -> None:
         sources = [] if self._transcript.is_full else list(self._outputs)

@@ -50,6 +50,14 @@ def test_a_directory_that_is_used_again_holds_nothing_of_the_job_before(rig):
     assert (finish.exit_code, output) == (0, rig.output(first))
 
 
+def test_a_script_that_writes_beside_itself_harms_neither_its_own_end_nor_the_next_job(rig):
+    first = rig.start("cd ${0%/*}; seq 9999 >result; rm control; touch control; exit 3")
+    assert rig.finish(first).exit_code == 3
+    rig.apply(forgets=[first.attempt])
+    until(lambda: not (rig.attempts / f"{first.attempt.id}.1").exists())
+    assert rig.run("test -p ${0%/*}/control && echo fine")[1] == b"fine\n"
+
+
 def test_a_shepherd_is_small_since_it_forks_for_other_users():
     code = "import sys, ccs.agent.forkserver; print(*sys.modules)"
     ours, bare = (
