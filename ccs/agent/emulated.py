@@ -73,6 +73,7 @@ class EmulatedNodes(Runner):
                 attempt=attempt.to_proto(),
                 outcome=pb.OUTCOME_EXITED,
                 exit_code=128 + signal_number,
+                stopped=True,
                 ended=int(time.time()),
             )
         )

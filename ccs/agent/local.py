@@ -281,6 +281,7 @@ class LocalNode(Runner):
             cpu_time_ms=result.cpu_time_ms,
             peak_memory_mib=result.peak_memory_mib,
             failure=result.failure,
+            stopped=result.stopped,
             unfit={self.nodes[0]: result.unfit} if result.unfit else None,
         )
         self._report(finish)

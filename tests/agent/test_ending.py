@@ -35,6 +35,7 @@ def test_a_child_keeps_its_grace_when_the_script_dies_first(rig):
     rig.apply(stops=[order.attempt])
     finish = rig.finish(order)
     assert (finish.outcome, finish.exit_code, finish.reason) == (pb.OUTCOME_EXITED, 143, "")
+    assert finish.stopped
     assert rig.output(order).split()[1:] == [b"saved"]
 
 
@@ -64,6 +65,7 @@ def test_a_suspended_job_can_be_stopped(rig):
 def test_a_job_that_kills_its_process_group_spares_its_shepherd(rig):
     finish, _ = rig.run("kill -9 0")
     assert (finish.outcome, finish.exit_code) == (pb.OUTCOME_EXITED, 137)
+    assert not finish.stopped
 
 
 def test_a_job_whose_shepherd_is_killed_is_ended_and_lost(rig):

@@ -140,7 +140,7 @@ class Shepherd:
         if self._is_held:
             self._ring()
         await self._wait(lambda: math.inf if self._is_held and not self._is_stopped else 0)
-        how = {"outcome": pb.OUTCOME_EXITED}
+        how = {"outcome": pb.OUTCOME_EXITED, "stopped": True}
         if not (self._is_stopped or self._is_cut_off):
             how = await self._run()
         if self._is_cut_off:
@@ -162,7 +162,8 @@ class Shepherd:
             await self._wait(lambda: min(terminated + self._grace, gone_by))
         if not self.order.leased and world.mishap(0.1):  # It is stuck in the kernel.
             await asyncio.sleep(world.random.uniform(1, 8))
-        return {"outcome": outcome, "exit_code": 143 if self.has_command else None}
+        exit_code = 143 if self.has_command else None
+        return {"outcome": outcome, "exit_code": exit_code, "stopped": self._is_stopped}
 
     def _time_needed(self):
         if not self.has_command:

@@ -43,4 +43,5 @@ def by_decree(
     attempt: pb.Attempt, outcome: "pb.Outcome.ValueType" = pb.OUTCOME_EXITED, reason: str = ""
 ) -> pb.Finish:
     """The end of a part that no agent has."""
-    return pb.Finish(attempt=attempt, outcome=outcome, ended=int(time.time()), reason=reason)
+    ended = int(time.time())
+    return pb.Finish(attempt=attempt, outcome=outcome, ended=ended, reason=reason, stopped=True)

@@ -243,6 +243,7 @@ class Finish(_message.Message):
     PEAK_MEMORY_MIB_FIELD_NUMBER: _builtins.int
     FAILURE_FIELD_NUMBER: _builtins.int
     UNFIT_FIELD_NUMBER: _builtins.int
+    STOPPED_FIELD_NUMBER: _builtins.int
     outcome: Global___Outcome.ValueType
     exit_code: _builtins.int
     ended: _builtins.int
@@ -253,6 +254,8 @@ class Finish(_message.Message):
     peak_memory_mib: _builtins.int
     failure: _builtins.str
     """As in ccs.v1.Record."""
+    stopped: _builtins.bool
+    """It was told to stop before its command had ended. `ended` cannot show that: clocks differ."""
     @_builtins.property
     def attempt(self) -> Global___Attempt: ...
     @_builtins.property
@@ -271,10 +274,11 @@ class Finish(_message.Message):
         peak_memory_mib: _builtins.int | None = ...,
         failure: _builtins.str = ...,
         unfit: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        stopped: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_cpu_time_ms", b"_cpu_time_ms", "_exit_code", b"_exit_code", "_peak_memory_mib", b"_peak_memory_mib", "attempt", b"attempt", "cpu_time_ms", b"cpu_time_ms", "exit_code", b"exit_code", "peak_memory_mib", b"peak_memory_mib"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cpu_time_ms", b"_cpu_time_ms", "_exit_code", b"_exit_code", "_peak_memory_mib", b"_peak_memory_mib", "attempt", b"attempt", "cpu_time_ms", b"cpu_time_ms", "ended", b"ended", "exit_code", b"exit_code", "failure", b"failure", "outcome", b"outcome", "peak_memory_mib", b"peak_memory_mib", "reason", b"reason", "unfit", b"unfit"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cpu_time_ms", b"_cpu_time_ms", "_exit_code", b"_exit_code", "_peak_memory_mib", b"_peak_memory_mib", "attempt", b"attempt", "cpu_time_ms", b"cpu_time_ms", "ended", b"ended", "exit_code", b"exit_code", "failure", b"failure", "outcome", b"outcome", "peak_memory_mib", b"peak_memory_mib", "reason", b"reason", "stopped", b"stopped", "unfit", b"unfit"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cpu_time_ms: _TypeAlias = _typing.Literal["cpu_time_ms"]  # noqa: Y015
     _WhichOneofArgType__cpu_time_ms: _TypeAlias = _typing.Literal["_cpu_time_ms", b"_cpu_time_ms"]  # noqa: Y015
