@@ -24,7 +24,7 @@ class Frontier:
 
     def __init__(self, need: Need) -> None:
         self._near: Frontier | None = None
-        """For the time before `_since`, as of the last gap."""
+        """For the time before `_since`, in which gaps have opened."""
         self._need = need
         self._sieve = need.sieve()
         self._since = self._now = -FOREVER
@@ -59,11 +59,24 @@ class Frontier:
             self._too_long_now = length
         return length < self._too_long_now
 
-    def reopen(self, until: Instant) -> None:
-        """A slot that ended then has moved away. What starts later gains nothing by that."""
-        self._since = max(self._since, until)
-        self._near = Frontier(self._need)
+    def reopen(self, start: Instant, end: Instant) -> None:
+        """A slot has moved away from there. What starts after it gains nothing by that."""
+        self._since = max(self._since, end)
         self._too_long_now = FOREVER
+        if self._near is None:
+            self._near = Frontier(self._need)
+        else:
+            self._near._retreat(start)
+
+    def _retreat(self, gap: Instant) -> None:
+        """Keep only what it knows of slots that would be over by the time that a gap begins."""
+        self._sieve = self._need.sieve()
+        while len(self._starts) > 1:
+            reaches_gap = gap - self._lengths[-1] + 1
+            if self._starts[-2] < reaches_gap:
+                self._starts[-1] = min(self._starts[-1], reaches_gap)
+                break
+            del self._lengths[-1], self._starts[-1]
 
     def _stair_above(self, length: Seconds) -> int:
         low, high = 0, len(self._lengths)

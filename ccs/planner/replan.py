@@ -95,8 +95,9 @@ class Pass:
         id = request.id
         if self._awaits_turn(id) and self._hindrance < self._next < len(self.order) - _FEW:
             self._overtake(request)
-        while self._awaits_turn(id):
-            self._step_ahead()
+        if self._awaits_turn(id):
+            while self._step_ahead() is not request:
+                pass
 
     def reach_all(self, requests: list[Request]) -> None:
         """Those of them that still wait."""
@@ -168,11 +169,12 @@ class Pass:
         for _ in range(min(steps, len(self.order) - self._next)):
             self._step()
 
-    def _step_ahead(self) -> None:
+    def _step_ahead(self) -> Request:
         last = self._step()
         # Not in the tail, either: there the mapper sees no change.
         if self._only is None and self._likes is not None:
             self._likes.put_in_order(last)
+        return last
 
     def _step(self) -> Request:
         request = self.order[self._next]
@@ -182,16 +184,18 @@ class Pass:
             self._visited.add(id)
             if self._lift and (self._only is None or id in self._only):
                 self._move_up(request)
-        elif id not in self.plan.wants.shapes and request.state is RUNNING:
+        elif (shape := self.plan.wants.shapes.get(id)) is None and request.state is RUNNING:
             return request  # It has started while the pass was paused.
+        elif shape is None or self._only is not None or self.plan.bounds:
+            self._place(request, self._shape_of(request))
         else:
-            self._place(request)
+            self._place(request, shape)
         if self._likes is not None:
             self._likes.add(request, self.now)
         return request
 
-    def _place(self, request: Request) -> None:
-        plan, shape = self.plan, self._shape_of(request)
+    def _place(self, request: Request, shape: Shape | None) -> None:
+        plan = self.plan
         if shape is None:
             if slot := self._slot_for(request):
                 plan.book(request, slot, firm=False)
@@ -224,15 +228,15 @@ class Pass:
             new = None
         plan.book(request, new or old, firm=True)
         if new:
-            self._left_a_gap(old.end)
+            self._left_a_gap(old.start, old.end)
 
-    def _left_a_gap(self, end: Instant) -> None:
+    def _left_a_gap(self, start: Instant, end: Instant) -> None:
         """A request ahead of the one that has moved might have used it."""
         self.has_moved = True
         self._found.clear()
         self._not_now.clear()
         for frontier in self._frontiers.values():
-            frontier.reopen(end)
+            frontier.reopen(start, end)
         if self.plan.ordinary or self.blocked:
             self._repeatable = False
 
@@ -276,7 +280,7 @@ class Pass:
             if not is_lifted:
                 old.give_back()
             plan.move_firm(request, shape.booked_at(start))
-            self._left_a_gap(old.end)
+            self._left_a_gap(old.start, old.end)
         elif is_lifted:
             old.take()
 

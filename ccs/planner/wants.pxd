@@ -11,6 +11,7 @@ cdef class Shape:
     cdef readonly Need need
     cdef readonly i64 length
 
+    @cython.locals(booked=Booked)
     cpdef Booked booked_at(self, i64 start)
 
 

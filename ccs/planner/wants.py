@@ -20,7 +20,10 @@ class Shape:
 
     def booked_at(self, start: Instant) -> Booked:
         """Its need has just found this start."""
-        return Booked(start, start + self.length, self.need.shares, self.need.claims)
+        booked = Booked.__new__(Booked)  # Unlike a call of the class, this compiles to plain C.
+        booked.start, booked.end = start, start + self.length
+        booked.shares, booked.claims = self.need.shares, self.need.claims
+        return booked
 
 
 class Wants:

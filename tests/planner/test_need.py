@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from ccs.model.machine import Island, Node, Partition, Planning, Sharing
 from ccs.model.terms import Demand
+from ccs.planner.booked import Booked
 from ccs.planner.frontier import Frontier
 from ccs.planner.space import Space
 
@@ -16,7 +17,13 @@ DEMANDS = [
     Demand(nodes=3, cpus_per_task=2, memory_mib=1024, partition="main"),
     Demand(tasks=7, memory_per_cpu_mib=2048, partition="main"),
 ]
-JOBS = st.tuples(st.sampled_from(DEMANDS), st.integers(1, 20), st.sampled_from([0, 0, 0, 5, 30]))
+JOBS = st.tuples(
+    st.sampled_from(DEMANDS),
+    st.integers(1, 20),
+    st.sampled_from([0, 0, 0, 5, 30]),
+    st.sampled_from([None, None, None, 1, 2, 5]),
+)
+"""A demand, a length, a first start, and which of the latest slots then moves away."""
 
 
 def fits(space, demand, start, end):
@@ -35,9 +42,16 @@ def fits(space, demand, start, end):
 def test_each_job_of_a_pass_gets_the_first_second_at_which_it_fits(jobs):
     space = Space.of_island(ISLAND)
     frontiers = {demand: Frontier(space.need(demand)) for demand in DEMANDS}
-    for demand, length, after in jobs:
+    booked = []
+    for demand, length, after, leaver in jobs:
         first = next(t for t in range(after, 1000) if fits(space, demand, t, t + length))
         assert frontiers[demand].find(length, after, 1000) == first
-        for profile, amount in space.claims(space.need(demand).shares):
-            profile.add(first, first + length, -amount)
-            assert profile.least(first, first + length) >= 0
+        shares = space.need(demand).shares
+        booked.append(Booked(first, first + length, shares, space.claims(shares)))
+        booked[-1].take()
+        assert all(profile.least(first, first + length) >= 0 for profile, _ in booked[-1].claims)
+        if leaver and leaver <= len(booked):
+            gap = booked.pop(-leaver)
+            gap.give_back()
+            for frontier in frontiers.values():
+                frontier.reopen(gap.start, gap.end)
