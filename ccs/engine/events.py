@@ -110,6 +110,8 @@ class Finished:
     failure: str | None = None
     unfit: tuple[tuple[str, str], ...] = ()
     """Nodes whose prolog or epilog failed, and how."""
+    stopped: bool = False
+    """The order to stop reached it before its command had ended."""
 
 
 @dataclass(frozen=True, slots=True)

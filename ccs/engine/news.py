@@ -53,7 +53,8 @@ def _verdict(job: Request, event: Finished) -> tuple[State, str | None]:
     if event.outcome is Outcome.EXITED and not (job.stopping or terms.restartable):
         return _own_end(event)
     ran = (job.ended or 0) - (job.started or 0)
-    ended_by_itself = event.outcome is Outcome.EXITED and (job.ended or 0) < (progress.stopped or 0)
+    was_first = not event.stopped and (job.ended or 0) < (progress.stopped or 0)
+    ended_by_itself = event.outcome is Outcome.EXITED and was_first
     if job.stopping and (progress.failure == "node-lost" or not ended_by_itself):
         if job.stopping is State.PLANNED and terms.restartable:
             progress.used = min(progress.used + ran, (terms.duration or 0) - 1)
