@@ -167,6 +167,14 @@ def test_a_job_that_ended_before_it_was_told_to_stop_keeps_its_own_outcome(islan
     assert (job.state, job.window) == (State.COMPLETED, (0, 3))
 
 
+def test_a_cancelled_job_is_cancelled_even_if_the_clock_of_its_node_is_behind(island):
+    job = island.submit(time=60)
+    island.run_until(20)
+    island.do(Cancel(job.id))
+    island.finish(job, ended=15, exit_code=143, stopped=True)
+    assert job.state is State.CANCELLED
+
+
 def test_an_automatic_extension_takes_what_the_promises_leave(island):
     job = island.submit(nodes=4, time=100, extend=3600)
     island.reserve(nodes=4, time=10, at=500)

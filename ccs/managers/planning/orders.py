@@ -60,6 +60,7 @@ def events_from(news: News) -> Iterator[Event]:
             finish.peak_memory_mib if finish.HasField("peak_memory_mib") else None,
             finish.failure or None,
             tuple(sorted(finish.unfit.items())),
+            finish.stopped,
         )
     for health in news.health:
         yield Checked(health.node, health.problem or None)
