@@ -72,7 +72,7 @@ class Attempts:
         for key in self._wanted.keys() - {key_of(start.attempt) for start in orders.starts}:
             self._drop(key)
         self.new_finishes.clear()
-        for link in set(self._links.values()):
+        for link in dict.fromkeys(self._links.values()):
             self.new_health |= link.health
         known = set(self._wanted)
         self.apply(orders)
