@@ -12,7 +12,7 @@ from ccs.agent.gpus import in_foreign_use
 from ccs.agent.handouts import PUBLIC
 from ccs.agent.hooks import run_hook
 from ccs.agent.prepare import Site
-from ccs.agent.spool import NO_ROOM, File
+from ccs.agent.spool import DISK_TROUBLE, File
 from ccs.rpc.internal import work_pb2 as pb
 
 _GPU_SECONDS = 10
@@ -38,7 +38,7 @@ class Lookout:
 
     def report(self) -> pb.Report:
         report = pb.Report(busy_gpus=[pb.BusyGpus(node=self._site.node, gpus=self.busy_gpus)])
-        problem = f"the disk of {self._full} is full" if self._full else self._problem
+        problem = f"the disk of {self._full} is full or broken" if self._full else self._problem
         if problem is not None:
             report.health.add(node=self._site.node, problem=problem)
         return report
@@ -90,14 +90,14 @@ class Lookout:
                 self._on_report(self.report())
 
     def _find_full_disk(self) -> str | None:
-        return next((name for name, path in self._disks.items() if _is_full(path)), None)
+        return next((name for name, path in self._disks.items() if _refuses(path)), None)
 
 
-def _is_full(directory: str) -> bool:
+def _refuses(directory: str) -> bool:
     """Only trying tells, since a quota does not show in the free space."""
     try:
         with tempfile.TemporaryFile(dir=directory) as probe:
             probe.write(os.urandom(_ROOM_BYTES))
     except OSError as error:
-        return error.errno in NO_ROOM
+        return error.errno in DISK_TROUBLE
     return False

@@ -38,7 +38,8 @@ from urllib.parse import quote, unquote
 
 VERSION = 1
 _RESULT_BYTES = 4096
-NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+_FULL = (errno.ENOSPC, errno.EDQUOT)
+DISK_TROUBLE = (*_FULL, errno.EROFS, errno.EIO)
 
 
 class Result(NamedTuple):
@@ -52,7 +53,7 @@ class Result(NamedTuple):
     unfit: str = ""
     """Why the node should take no more work."""
     barred: bool = False
-    """The prolog failed or the disk was full, so nothing ran."""
+    """The prolog failed or the disk was full or broken, so nothing ran."""
     lost: bool = False
     stopped: bool = False
     """It was told to stop before its command had ended."""
@@ -64,7 +65,7 @@ class Result(NamedTuple):
     @classmethod
     def of_failed_setup(cls, node: str, error: OSError) -> "Result":
         reason = f"{node} cannot set the job up: {error}"
-        if error.errno in NO_ROOM:  # That is not the job's fault, and would fail the next too.
+        if error.errno in DISK_TROUBLE:  # It is not the job's fault, and would fail the next too.
             return cls(None, reason=reason, barred=True)
         return cls(126, reason=reason, failure="launch")
 
@@ -198,7 +199,7 @@ class AttemptDirectory:
             try:
                 return self.result.write(text, in_place=True)
             except OSError as error:
-                if error.errno not in NO_ROOM:
+                if error.errno not in _FULL:
                     raise
                 time.sleep(1)  # Btrfs and ZFS need room even to overwrite.
 

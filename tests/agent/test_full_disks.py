@@ -1,4 +1,4 @@
-"""A job that a full disk keeps from beginning has not failed, wherever it was stopped."""
+"""A job that a full or broken disk keeps from beginning has not failed, wherever it was stopped."""
 
 import contextlib
 import itertools
@@ -42,6 +42,17 @@ def test_whichever_of_its_files_is_one_too_many_a_job_is_barred_or_runs(tmp_path
     assert in_turn == [(pb.OUTCOME_UNFIT, b""), (pb.OUTCOME_EXITED, b"ran\n")]
 
 
+def test_a_spool_that_has_turned_read_only_takes_its_node_out_and_fails_no_job(tmp_path):
+    rig = Rig(tmp_path)
+    with small_disk(spool := rig.attempts.parent, 8), rig:
+        rig.start_agents()
+        subprocess.run(["mount", "-o", "remount,ro", spool], check=True)
+        finish, _ = rig.run("true")
+        assert finish.outcome == pb.OUTCOME_UNFIT
+        assert "Read-only file system" in finish.reason
+        assert until(lambda: rig.health.get("n1")) == "the disk of its spool is full or broken"
+
+
 def test_a_node_stays_out_while_the_disk_of_other_users_scratch_is_full(new_rig, unix_users):
     os.makedirs(PUBLIC, exist_ok=True)
     own_disk = f'mount -t tmpfs -o size=8m ccs {PUBLIC} && exec "$@"'
@@ -55,7 +66,7 @@ def test_a_node_stays_out_while_the_disk_of_other_users_scratch_is_full(new_rig,
     assert rig.run("true", **as_ada)[0].outcome == pb.OUTCOME_UNFIT
     first = until(lambda: rig.health.get("n1"))
     until(lambda: rig.health["n1"] != first)  # The agent has looked for room.
-    assert rig.health["n1"] == f"the disk of {PUBLIC} is full"
+    assert rig.health["n1"] == f"the disk of {PUBLIC} is full or broken"
 
     disk.free()
     until(lambda: not rig.health["n1"])
