@@ -116,7 +116,8 @@ def logout_finding(cgroup: str, settings: str, user: str, lingers: bool) -> Find
     text = "systemd will end the island and its jobs when you log out."
     if re.search(r"/session-\w+\.scope", cgroup):
         if kills and user not in setting("KillExcludeUsers"):
-            fix = "Run: loginctl enable-linger && systemd-run --user --scope ccs restart"
+            scope = "systemd-run --user --scope --unit ccs -p Delegate=yes"
+            fix = f"Run: loginctl enable-linger && {scope} ccs restart"
             return Finding("logout", "warning", text, fix)
     elif "/user@" in cgroup and not lingers:
         return Finding("logout", "warning", text, "Run: loginctl enable-linger")
