@@ -32,6 +32,6 @@ def split(output: str) -> tuple[Registration | None, str]:
         if not line.startswith(MARK):
             rest.append(line)
             continue
-        with contextlib.suppress(ValueError, TypeError):
+        with contextlib.suppress(ValueError, TypeError, RecursionError):
             found = Registration(**json.loads(line.removeprefix(MARK)))
     return found, "\n".join(rest)

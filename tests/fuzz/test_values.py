@@ -1,6 +1,9 @@
 """Whatever is typed gives a value or a refusal, and what ccs prints of a value reads back."""
 
+import asyncio
+import contextlib
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -8,13 +11,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ccs import InvalidInput
-from ccs.cli import request, script
+from ccs.cli import campaign, coallocate, request, script
 from ccs.cli.past import parse_past
 from ccs.client import notation
 from ccs.client.campaigns.placeholders import Template
 from ccs.client.options import read_terms
 from ccs.client.times import parse_time, parse_zone
-from ccs.compat.slurm import directives, layout, shape
+from ccs.compat.slurm import directives, layout, scontrol, shape
 from ccs.compat.slurm import notation as slurm
 from ccs.compat.slurm import request as slurm_request
 from ccs.compat.slurm.selection import parse_states
@@ -22,9 +25,11 @@ from ccs.compat.slurm.streams import file_name
 from ccs.config.charter import checked_address
 from ccs.model.hosts import expand_hosts, fold_hosts, fold_in_order
 from ccs.model.notation import format_duration, format_size, parse_duration, parse_size
+from ccs.model.output import output_path
 from ccs.model.terms import Terms
 from ccs.model.time import stamp
 from ccs.rpc.invitation import Invitation
+from ccs.sessions import gateway, registration
 from ccs.sessions.forms import parse_form
 from tests.fuzz.mutations import fuzzing, mutants, outcome
 
@@ -45,6 +50,10 @@ def as_slurm_script(text):
     options = directives.read_directives("job.sh", encoded(text), len)
     keywords = slurm_request.request(options, None, len)
     return keywords, slurm_request.job_variables(options), slurm_request.exported(options)
+
+
+def as_new_limit(text):
+    return scontrol._new_limit(SimpleNamespace(time_limit=timedelta(hours=1)), text)
 
 
 def as_terms(text):
@@ -85,6 +94,10 @@ PARSERS = {
     ),
     "terms": (as_terms, "1h..2h 2-8 a100:2 8G a:2 USR1@5m +1h n[1-2] 3", None),
     "invitation": (Invitation.parse, f"a,::1/7410/{'a1' * 16}/host.1800000000.{'0f' * 16}", str),
+    "--output": (lambda text: output_path(b"/", encoded(text), 7, 6, 1), "%4j-%A_%a.%N%%", None),
+    "tasks": (campaign._numbers, "5,20-30", lambda numbers: ",".join(map(str, numbers))),
+    "part": (lambda text: coallocate._part(text, []), "east --nodes 2 --mem=1G -- ./a 'b c'", None),
+    "registration": (registration.split, registration.Registration(*"abcd", 1).line(), None),
     "#CCS": (
         as_ccs_script,
         "#!/bin/sh\n#CCS -t 5m --name 'a b' --gpus=a100:2 # why\n#CCS --on n[1-2] --at 14:00\nid",
@@ -110,6 +123,7 @@ PARSERS = {
     ),
     "Slurm's nodes": (shape.node_range, "2;1-4", lambda pair: "{}-{}".format(*pair)),
     "Slurm's states": (parse_states, "PD,running;all", None),
+    "TimeLimit=": (as_new_limit, "30;+1:00:00;-10", None),
     "squeue -o": (lambda text: layout.by_letter(text, FIELDS), "%.18i|%#j;%all", None),
     "squeue -O": (lambda text: layout.by_name(text, FIELDS), "JobID:.18|,Name", None),
     "srun -o": (lambda text: file_name(text, {"SLURM_JOB_ID": "7"}), "%x-%4j.%t%%", None),
@@ -167,6 +181,7 @@ def test_any_names_fold_and_expand_to_the_same(names):
         (parse_time, "9999-12-31T23:59:59-14:00", "from 1970 to 9000"),
         (expand_hosts, "n" + "[1-199999]" * 250, "at most 200,000"),
         (parse_duration, "x" * 10**6, r"^'x{77}\.\.\.' is not"),
+        (as_new_limit, "-60", "no time"),
         (as_slurm_script, "#SBATCH -V", "line 1: .* Remove the option"),
         (as_slurm_script, "#SBATCH -F a\0b", "line 1 holds a NUL"),
         (as_slurm_script, "#SBATCH -H\n" * 2001, "first 2,000 lines"),
@@ -177,6 +192,25 @@ def test_any_names_fold_and_expand_to_the_same(names):
 def test_what_could_be_misread_or_take_minutes_is_refused(parse, text, way_out):
     with pytest.raises(InvalidInput, match=way_out):
         parse(text)
+
+
+@fuzzing
+@given(mutants(["GET /a?b HTTP/1.1\r\nHost: a.localhost:1\r\nCookie: a=b; c=d\r\n\r\n"]))
+def test_no_line_of_a_request_reaches_a_session_as_two(texts):
+    async def lines_of(text):
+        reader = asyncio.StreamReader()
+        reader.feed_data(encoded(text))
+        reader.feed_eof()
+        first, _, headers = await gateway._read_head(reader)
+        return [first, *map(":".join, headers)]
+
+    for text in texts:
+        with contextlib.suppress(gateway._Reply, EOFError):
+            assert set("".join(asyncio.run(lines_of(text)))).isdisjoint("\r\n")
+
+
+def test_a_line_of_an_apps_output_that_only_begins_like_a_registration_is_none():
+    assert registration.split(registration.MARK + "[" * 10**5) == (None, "")
 
 
 def test_a_long_list_of_single_hosts_is_read_in_one_pass():

@@ -202,6 +202,8 @@ def _new_limit(record: Record, text: str) -> timedelta:
     if not (seconds := parse_duration(text[1:] if sign else text)):
         raise InvalidInput("TimeLimit needs a length, such as 2:00:00 or +30.")
     length = timedelta(seconds=seconds)
+    if sign == -1 and length >= record.time_limit:
+        raise InvalidInput(f"TimeLimit={text} would leave it no time. `scancel` ends a job.")
     return record.time_limit + sign * length if sign else length
 
 
