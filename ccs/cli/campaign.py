@@ -6,7 +6,6 @@ import json
 import shlex
 import sys
 from collections.abc import Callable
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +15,8 @@ import ccs
 from ccs.cli import progress
 from ccs.cli.farm import campaign_options, described, launch
 from ccs.cli.options import COUNT, DURATION, Parsed, island_option, json_option
-from ccs.cli.output import Styled, notice, print_json, say, table
-from ccs.cli.spreadsheet import inert
+from ccs.cli.output import Styled, notice, plain, print_json, say, table
+from ccs.cli.spreadsheet import cell
 from ccs.client import wording
 from ccs.client.campaigns.limits import MAX_TASKS
 from ccs.client.campaigns.results import Campaign, Task, TaskState
@@ -29,7 +28,7 @@ _id_argument = click.argument("id", type=COUNT)
 _step_option = click.option("--step", metavar="NAME", help="Only this step's.")
 _STATE = click.Choice([state.value for state in TaskState])
 _COLUMNS = (
-    *("number", "step", "name", "state", "tries", "node", "start", "end", "kind"),
+    *("number", "step", "name", "state", "tries", "node", "start", "end", "seconds", "kind"),
     *("command", "values", "inputs", "input_sha256", "outputs", "output_sha256"),
 )
 
@@ -154,7 +153,7 @@ def _task_row(task: Task) -> tuple[str, ...]:
     if task.tries:
         last = task.tries[-1]
         tries, node = str(len(task.tries)), last.node
-        took = seconds(last.end and last.end - last.start)
+        took = seconds(last.seconds)
         words = ": ".join(filter(None, [last.kind, *last.message.splitlines()[-1:]]))
     priority = str(task.priority or "")
     return str(task.number), task.step, task.name, state, tries, node, took, priority, words
@@ -175,14 +174,14 @@ def export(id: int, step: str | None, as_csv: bool, island: str | None) -> None:
             csv.writer(sys.stdout).writerows(itertools.chain([_COLUMNS], rows))
         else:
             for task in found:
-                print(json.dumps(asdict(task)))
+                print(json.dumps(task, default=plain))
 
 
 def _csv_row(task: Task) -> tuple[object, ...]:
     last = task.tries[-1] if task.tries else None
     cells = (
         *(task.number, task.step, task.name, task.state, len(task.tries)),
-        *((last.node, last.start, last.end, last.kind) if last else ("",) * 4),
+        *((last.node, last.start, last.end, last.seconds, last.kind) if last else ("",) * 5),
         shlex.join(task.command),
         json.dumps(task.values),
         *(
@@ -194,7 +193,7 @@ def _csv_row(task: Task) -> tuple[object, ...]:
             )
         ),
     )
-    return tuple(inert(it) if isinstance(it, str) else it for it in cells)
+    return tuple(map(cell, cells))
 
 
 def _numbers(text: str) -> list[int]:

@@ -48,7 +48,7 @@ def notice(*pieces: str) -> None:
 
 def print_json(document: object) -> None:
     """The one document of `--json`. Datetimes become RFC 3339 in UTC, and durations seconds."""
-    print(json.dumps(document, indent=2 if sys.stdout.isatty() else None, default=_plain))
+    print(json.dumps(document, indent=2 if sys.stdout.isatty() else None, default=plain))
 
 
 def table(
@@ -127,7 +127,8 @@ def _restyle(text: str, like: str) -> str:
     return Styled(text, **like.style) if isinstance(like, Styled) else text
 
 
-def _plain(value: object) -> object:
+def plain(value: object) -> object:
+    """The form in which JSON and CSV give what they have no type for."""
     if isinstance(value, datetime):
         return stamp(int(value.timestamp()))
     if isinstance(value, timedelta):

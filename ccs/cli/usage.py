@@ -13,10 +13,9 @@ import ccs
 from ccs.cli.options import island_option, json_option
 from ccs.cli.output import Styled, notice, print_json, printable, say, table
 from ccs.cli.past import PAST
-from ccs.cli.spreadsheet import inert
+from ccs.cli.spreadsheet import cell
 from ccs.client import wording
 from ccs.model.notation import format_size
-from ccs.model.time import stamp
 
 if TYPE_CHECKING:
     from ccs.client.accounting import Total
@@ -104,14 +103,7 @@ def _print_csv(names: Sequence[str], rows: Sequence[Mapping[str, object]]) -> No
 
 
 def _cell(value: object) -> object:
-    match value:
-        case str():
-            return inert(printable(value))
-        case datetime():
-            return stamp(int(value.timestamp()))
-        case float():
-            return round(value, 6)
-    return value
+    return cell(printable(value) if isinstance(value, str) else value)
 
 
 def _total_row(total: "Total") -> tuple[str, ...]:

@@ -44,7 +44,16 @@ def test_names_of_files_are_data(island):
     assert sorted(os.listdir(island.workdir)) == ["in", "results"]
     assert "\x1b" not in island.ccs("campaign", "tasks", done["id"]).stdout
     table = island.ccs("campaign", "export", done["id"], "--csv").stdout
-    assert "'=1+1" in [row["name"] for row in csv.DictReader(table.splitlines(keepends=True))]
+    rows = list(csv.DictReader(table.splitlines(keepends=True)))
+    assert "'=1+1" in [row["name"] for row in rows]
+
+    tasks = provenance(island, done)
+    assert tasks == campaign_json(island, "tasks", done["id"])
+    for task, row in zip(tasks, rows, strict=True):
+        [once] = task["tries"]
+        assert done["created"] <= once["start"] <= once["end"] <= done["ended"]  # All RFC 3339.
+        assert (row["start"], row["end"]) == (once["start"], once["end"])
+        assert float(row["seconds"]) == once["seconds"] > 0
 
 
 @pytest.mark.slow

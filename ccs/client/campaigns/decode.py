@@ -85,14 +85,16 @@ def _step(step: pb.StepProgress) -> results.Step:
 
 
 def _try(attempt: pb.Try) -> results.Try:
+    start, end = _time(attempt.start), _time(attempt.end)
     return results.Try(
         ending=_word(pb.Ending.Name(attempt.ending)),
         kind=attempt.kind or None,
         message=attempt.message,
         node=attempt.node,
         pilot=attempt.pilot,
-        start=attempt.start,
-        end=attempt.end or None,
+        start=start,
+        end=end,
+        seconds=(end - start).total_seconds() if start and end else None,
         local=attempt.local,
     )
 

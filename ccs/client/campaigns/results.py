@@ -57,9 +57,10 @@ class Try:
     message: str
     node: str
     pilot: int
-    start: float
-    end: float | None
-    """Unix times, since tasks may take milliseconds."""
+    start: datetime | None
+    end: datetime | None
+    seconds: float | None
+    """From its start to its end, which JSON gives only to the second."""
     local: bool
     """Its input lay in the node's scratch."""
 
