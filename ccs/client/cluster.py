@@ -92,7 +92,7 @@ def invite(home: Home, valid: Seconds = HOUR, *, standby: bool = False) -> str:
         )
     secret = new_secret(keys, charter.revocations, int(time.time()) + valid, standby=standby)
     fingerprint = certificates.fingerprint_of(read(keys.authority))[:FINGERPRINT_DIGITS]
-    audit.report(home, own_name(), "invite", "a standby" if standby else "hosts")
+    audit.report(home, own_name(), "InviteHosts", "a standby" if standby else "hosts")
     return str(Invitation(island.head, fingerprint, secret))
 
 
@@ -111,7 +111,7 @@ def revoke(home: Home, names: list[str]) -> None:
     """Their jobs lose them, as if they had gone down."""
     with daemons.supervisor(home) as stub:
         stub.Revoke(supervisor_pb2.RevokeRequest(names=names), timeout=daemons.AMEND_SECONDS)
-    audit.report(home, own_name(), "revoke", fold_hosts(names))
+    audit.report(home, own_name(), "RevokeHosts", fold_hosts(names))
 
 
 def _charter(home: Home) -> Charter:

@@ -93,7 +93,7 @@ def reload(home: Home) -> list[str]:
         charter = settings.charter_of(home, config)
         settings.spare_running_work(home, charter.island())
         late = settings.send(home, charter)
-    audit.report(home, own_name(), "reload", str(config))
+    audit.report(home, own_name(), "ReloadConfig", str(config))
     return late
 
 

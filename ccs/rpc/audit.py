@@ -25,6 +25,7 @@ class Report(NamedTuple):
 
 
 def report(home: Home, user: str, action: str, details: str) -> None:
+    """`action` is named as a call would be, like the trail's other entries."""
     # A path may hold bytes that are not UTF-8, which no database takes as text.
     entry = Report(int(time.time()), user, action, details.encode(errors="replace").decode())
     path = home.state / "audit" / f"{time.time_ns()}-{os.getpid()}.json"

@@ -193,8 +193,8 @@ def test_a_revoked_host_takes_its_word_its_streams_and_its_tokens_with_it(site):
         with pytest.raises(Denied, match="revoked"):
             call()
     actions = {(it.action, it.details.split()[0]) for it in site.owner.access.audit()}
-    assert ("revoke", "lost") in actions
-    assert "join" in {action for action, _ in actions}
+    assert ("RevokeHosts", "lost") in actions
+    assert {"InviteHosts", "JoinHost"} <= {action for action, _ in actions}
 
 
 def test_the_audit_trail_has_what_took_an_operator_and_no_command(site):
@@ -212,7 +212,7 @@ def test_the_audit_trail_has_what_took_an_operator_and_no_command(site):
     site.reload()
     trail = [it for it in site.owner.access.audit() if it.id > mark]
     assert [it.action for it in trail] == [
-        *("Submit", "Cancel", "Withdraw", "Hold", "DrainNodes", "ResumeNodes", "reload")
+        *("Submit", "Cancel", "Withdraw", "Hold", "DrainNodes", "ResumeNodes", "ReloadConfig")
     ]
     assert {it.user for it in trail[:-1]} == {site.operator}
     assert (trail[1].details, trail[1].outcome) == (f"for {site.ada}: target={job.id}", "done")

@@ -46,7 +46,7 @@ class Joining(JoiningServicer):
         island, member = registry.island, self._member(new.name, new.key)
         details = f"{member.name} from {origin}, as {' and '.join(member.roles)}"
         log.info("Joined: %s.", details)
-        audit.report(self._home, "(invitation)", "join", details)
+        audit.report(self._home, "(invitation)", "JoinHost", details)
         node = next((node for node in island.nodes if node.name == member.name), None)
         return pb.JoinResponse(
             certificate=self._certify(request.request),

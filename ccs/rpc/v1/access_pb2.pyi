@@ -757,7 +757,7 @@ class AuditEntry(_message.Message):
     via: _builtins.str
     """How the island knew that user."""
     action: _builtins.str
-    """The name of the call, or what an administrator did on the head, such as "reload"."""
+    """The name of the call, or InviteHosts, JoinHost, RevokeHosts or ReloadConfig."""
     details: _builtins.str
     outcome: _builtins.str
     """"done", why it failed, or empty if the call was cut off and may have had its effect."""
