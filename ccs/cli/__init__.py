@@ -78,7 +78,7 @@ _SECTIONS = {
         "completion": ("completion", "Set up tab completion for your shell."),
     },
 }
-_GROUPS = ("admin", "campaign", "coallocate", "session", "token")
+_GROUPS = ("account", "admin", "agent", "campaign", "coallocate", "session", "slurm", "token")
 _QUICK = {
     *("run", "submit", "reserve", "offers", "exec", "rsh", "confirm"),
     *_SECTIONS["Look"].keys() - {"web"},
@@ -136,7 +136,7 @@ def _command_first(words: list[str]) -> list[str]:
     place = 0
     while place < len(words) and words[place].partition("=")[0] in ("--island", "--json"):
         place += 2 if words[place] == "--island" else 1
-    end = place + (2 if words[place:] and words[place] in _GROUPS else 1)
+    end = place + 1 + len(list(itertools.takewhile(_GROUPS.__contains__, words[place:])))
     return words[place:end] + words[:place] + words[end:]
 
 

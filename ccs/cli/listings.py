@@ -57,7 +57,6 @@ def ls(
       ccs ls --all --json
       ccs ls --island all       on each island of the client config
     """
-
     if mine and user:
         raise click.UsageError("Give --mine or --user, not both.")
 

@@ -128,3 +128,8 @@ def test_a_call_loads_only_what_it_uses(ccs, line, unwanted):
     loaded = {line.rpartition("|")[2].strip() for line in report.splitlines()}
     assert "click" in loaded
     assert not loaded & unwanted
+
+
+@pytest.mark.parametrize("command", ["ls", "token ls", "agent join", "admin account ls"])
+def test_common_options_may_come_before_the_command(command):
+    assert cli._command_first(["--json", *command.split()]) == [*command.split(), "--json"]

@@ -4,7 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from ccs.client.checkup import exposure_findings, logout_finding
+from ccs.client.checkup import examine, exposure_findings, logout_finding
+from ccs.config.file import read_island
+from ccs.config.home import Home
 from tests.needs import need
 
 SESSION = "0::/user.slice/user-1000.slice/session-3.scope"
@@ -56,3 +58,19 @@ def test_doctor_names_the_place_where_others_can_change_what_root_runs(tmp_path)
     script.chmod(0o755)
     os.chown(script.parent, 1, 0)
     assert exposed() == [f"Others can change {script.parent}, and root runs what it finds there."]
+
+
+def test_doctor_warns_if_others_can_change_a_clusters_policy_file(tmp_path):
+    need(os.geteuid() == 0, "root, to own files")
+    policy, config = tmp_path / "mine.py", tmp_path / "island.toml"
+    policy.write_text("class Mine:\n    def order(self, waiting, now): return waiting")
+    config.write_text('planning.policy = "./mine.py:Mine"')
+    (home := Home(tmp_path / "home")).prepare()
+    home.save_island(read_island(config))
+    home.view_file.touch()  # Only a cluster's hosts have one.
+
+    def is_named(mode):
+        policy.chmod(mode)
+        return any(it.topic == "root" and str(policy) in it.text for it in examine(home))
+
+    assert (is_named(0o644), is_named(0o646)) == (False, True)
