@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from ccs.model import limits
+from ccs.model.combinations import check_combination, option_of
 from ccs.model.errors import InvalidInput
 from ccs.model.notation import format_duration, listing
 from ccs.model.time import Instant, Seconds
@@ -27,48 +28,6 @@ _NUMBERS = (
     ("warning_signal", 1, 64),
     ("efficiency", 0.5, 1),
 )
-_JOBS_ONLY = {"inside", "restartable", "background", "deadline", "warning_signal"}
-_RESERVATIONS_ONLY = {"lend", "release_idle", "users", "accounts", "maintenance"}
-_NEEDS = {
-    "longest": "duration",
-    "work": "range",
-    "efficiency": "work",
-    "extensions": "extend",
-    "restartable": "duration",
-    "min_slice": "restartable",
-    "if_caught": "warning_signal",
-    "spare_nodes": "deadline",
-    "spare_time": "deadline",
-}
-_EXCLUDES = {
-    "at": {"not_before"},
-    "work": {"duration"},
-    "restartable": {"longest", "extend", "deadline", "at", "interactive"},
-    "background": {
-        *("at", "guarantee", "tentative", "deadline", "inside"),
-        *("extend", "longest", "deploy", "interactive"),
-    },
-    "deploy": {"inside", "lend", "spare_nodes"},
-    "spare_nodes": {"range"},
-    "maintenance": {"range", "longest", "lend", "release_idle", "deploy", "tentative"},
-}
-_CONSTRAINED = {*_NEEDS, *_NEEDS.values(), *_EXCLUDES}.union(
-    _JOBS_ONLY, _RESERVATIONS_ONLY, *_EXCLUDES.values()
-)
-_OPTIONS = {
-    "duration": "--time",
-    "longest": "a range of --time",
-    "range": "a range such as --nodes 2-8",
-    "inside": "--in",
-    "warning": "--signal's notice",
-    "warning_signal": "--signal",
-    "interactive": "`ccs run`",
-    "maintenance": "maintenance",
-}
-
-
-def _option(field: str) -> str:
-    return _OPTIONS.get(field) or "--" + field.replace("_", "-")
 
 
 class Kind(StrEnum):
@@ -261,14 +220,14 @@ class Terms:
             longest = limits.MAX_WORK if name == "work" else limits.MAX_DURATION
             if (value := getattr(self, name)) is not None and not 1 <= value <= longest:
                 raise InvalidInput(
-                    f"{_option(name)} must be from 1s to {format_duration(longest)}."
+                    f"{option_of(name)} must be from 1s to {format_duration(longest)}."
                 )
         for name in INSTANTS:
             if (value := getattr(self, name)) is not None and not 0 <= value < _LAST_INSTANT:
-                raise InvalidInput(f"{_option(name)} must lie between the years 1970 and 9998.")
+                raise InvalidInput(f"{option_of(name)} must lie between the years 1970 and 9998.")
         for name, least, most in _NUMBERS:
             if (value := getattr(self, name)) is not None and not least <= value <= most:
-                raise InvalidInput(f"{_option(name)} must be from {least:,} to {most:,}.")
+                raise InvalidInput(f"{option_of(name)} must be from {least:,} to {most:,}.")
         for name in ("name", "account", "deploy"):
             if len(getattr(self, name) or "") > limits.MAX_NAME_LENGTH:
                 raise InvalidInput(
@@ -297,18 +256,7 @@ class Terms:
             raise InvalidInput(f"--mail takes one plain address, not {self.mail[:80]!r}.")
 
     def _check_combinations(self) -> None:
-        given = {
-            name
-            for name in _CONSTRAINED
-            if (value := getattr(self, name)) or (value == 0 and name in ("at", "not_before"))
-        }
-        for name in sorted(given):
-            if name in (_JOBS_ONLY if self.kind is Kind.RESERVATION else _RESERVATIONS_ONLY):
-                raise InvalidInput(f"{_option(name)} is not for a {self.kind}.")
-            if clash := given.intersection(_EXCLUDES.get(name, ())):
-                raise InvalidInput(f"{_option(name)} does not go with {_option(min(clash))}.")
-            if name in _NEEDS and _NEEDS[name] not in given:
-                raise InvalidInput(f"{_option(name)} needs {_option(_NEEDS[name])}.")
+        check_combination(self, is_reservation=self.kind is Kind.RESERVATION)
         if self.prefer and not self.is_diffuse:
             raise InvalidInput("--prefer needs a range, such as --nodes 2-8 or --time 1h..8h.")
         if self.deadline and not (self.duration or self.work):
