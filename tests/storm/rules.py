@@ -100,12 +100,12 @@ class WorkHoldsItsResourcesUntilItIsGone(Rule):
                 assert holds or is_lost, f"{node} is released while {shepherd} runs there"
 
     def on_plan(self, engine, twin):
-        """Then the next job starts at once."""
+        """Then the next job starts at once. Only conflicts with the mapper may cost a second."""
         plan, now = engine.plan, engine.now
-        if not any(request.slot and request.slot.end <= now for request in plan.running()):
-            for request in plan.waiting:
-                is_due = request.slot and request.slot.start == now and not engine.tail
-                assert not is_due or request.terms.parents, f"{request.id} is due, and waits"
+        is_awaited = any(request.slot and request.slot.end <= now for request in plan.running())
+        for request in () if is_awaited or plan.bounds or engine.tail else plan.waiting:
+            is_due = request.slot and request.slot.start == now
+            assert not is_due or request.terms.parents, f"{request.id} is due, and waits"
 
 
 class NothingHappensTwice(Rule):
