@@ -44,6 +44,7 @@ _LONGEST_SLEEP_SECONDS = 5.0
 """Sleep is not counted while a laptop is suspended, so look at the clock now and then."""
 _CATCH_UP_SECONDS = 5.0
 _PAUSE_SECONDS = 0.25
+_REMINDER_SECONDS = 60
 _USAGE_SECONDS = 90 * DAY
 """How far back a policy is told of usage at recovery."""
 
@@ -79,6 +80,7 @@ class PlanningLoop:
         self._quiet_seconds = _QUIET_SECONDS
         self._is_flooded = False
         self._busy_since: float | None = None
+        self._last_logged = "", -math.inf
 
     @property
     def busy_seconds(self) -> float:
@@ -105,10 +107,12 @@ class PlanningLoop:
             except LinkLost as lost:
                 log.warning("Lost the machine manager: %s", lost)
             except CcsError as error:
-                log.error("%s", error)
+                if self._is_worth_logging(error):
+                    log.error("%s", error)
                 self._fail(error)
-            except Exception:
-                log.exception("The cycle failed.")
+            except Exception as error:
+                if self._is_worth_logging(error):
+                    log.exception("The cycle failed.")
                 self._fail(CcsError("The planner hit a fault in ccs. Its log has the details."))
             self._link.close()
             time.sleep(_PAUSE_SECONDS)
@@ -261,11 +265,17 @@ class PlanningLoop:
         del self._unanswered[asked]
         self._publisher.reply(asked, reply)
 
+    def _is_worth_logging(self, error: Exception) -> bool:
+        """An outage fails each try alike, and would push its own beginning out of the log."""
+        (last, at), now = self._last_logged, time.monotonic()
+        if repr(error) == last and now < at + _REMINDER_SECONDS:
+            return False
+        self._last_logged = repr(error), now
+        return True
+
     def _fail(self, error: CcsError) -> None:
-        with suppress(
-            LinkLost, _Outdated
-        ):  # If recovery itself fails, nothing else reads the mail.
-            self._collect(0)
+        with suppress(LinkLost, _Outdated):
+            self._collect(0)  # If recovery itself fails, nothing else reads the mail.
         for asked in list(self._unanswered):
             self._answer(asked, calls.error_reply(error))
         self._publisher.start_over()

@@ -1,0 +1,30 @@
+from types import SimpleNamespace
+
+import pytest
+
+from ccs.config.home import Home
+from ccs.managers.planning import loop
+from ccs.managers.planning.door import Door
+from ccs.model.machine import Island
+from ccs.store.database import Database
+
+
+class Enough(BaseException):
+    pass
+
+
+def test_a_store_that_stays_away_is_logged_once_a_minute(tmp_path, monkeypatch, caplog):
+    clock = [0]
+
+    def sleep(_):
+        clock[0] += 10
+        if clock[0] > 130:
+            raise Enough
+
+    monkeypatch.setattr(loop, "time", SimpleNamespace(sleep=sleep, monotonic=lambda: clock[0]))
+    (home := Home(tmp_path)).prepare()
+    home.save_island(island := Island("lab", (), ()))
+    missing = Database.for_reading(home, "planning")
+    with pytest.raises(Enough):
+        loop.PlanningLoop(island, missing, home.address("machine"), Door(), print).run()
+    assert sum("cannot read" in message for message in caplog.messages) == 3
