@@ -23,6 +23,12 @@ _REMEDIES = {
     sqlite3.SQLITE_CORRUPT: _DAMAGED,
     sqlite3.SQLITE_NOTADB: _DAMAGED,
 }
+_LAST_STEPS = (
+    sqlite3.SQLITE_IOERR_FSYNC,
+    sqlite3.SQLITE_IOERR_DIR_FSYNC,
+    sqlite3.SQLITE_IOERR_TRUNCATE,
+)
+"""A commit that fails so is written in full, and may count after all when the file is opened."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,13 +80,15 @@ class Sqlite:
         """Connecting has made the file."""
 
     def failure(self, error: DBAPIError, *, writing: bool) -> CcsError:
-        code = getattr(error.orig, "sqlite_errorcode", 0) & 0xFF  # Without its extension.
-        remedy = _REMEDIES.get(code, "Check the disk's space and quota, and the file's owner.")
+        code = getattr(error.orig, "sqlite_errorcode", 0)
+        kind = code & 0xFF  # Without its extension.
+        remedy = _REMEDIES.get(kind, "Check the disk's space and quota, and the file's owner.")
         if not writing:
             return Unreachable(f"The island cannot read {self.path}: {error.orig}. {remedy}")
-        return CcsError(
-            f"The island cannot write to {self.path}: {error.orig}. Nothing was changed. {remedy}"
-        )
+        cause = f"The island cannot write to {self.path}: {error.orig}."
+        if code in _LAST_STEPS:
+            return Unreachable(f"{cause} The change may have been stored. {remedy}")
+        return CcsError(f"{cause} Nothing was changed. {remedy}")
 
 
 @dataclass(frozen=True, slots=True)

@@ -37,7 +37,6 @@ def latest_runs(
     store: Reader, after: int = 0, until: int = FOREVER
 ) -> Iterator[tuple[int, Instant, Run]]:
     """Each with its request's id and start. They ended between two events, and in this order."""
-    assert store.connection
     rows = store.connection.rows(_ENDED, after=after, until=until)
     for id, user, terms, duration, started, ended, state, *size in reversed(rows):
         if _is_typical(terms):

@@ -15,7 +15,6 @@ _SILENT = select(nodes.c.name).where(nodes.c.down.is_not(None), nodes.c.drained.
 
 def may_live_on(store: Reader, ended: Iterable[Row], now: Instant) -> set[str]:
     """The nodes on which they may. An operator who takes one out answers for it."""
-    assert store.connection
     silent = {row.name for row in store.connection.rows(_SILENT)}
     found: set[str] = set()
     for job in ended if silent else ():

@@ -7,9 +7,10 @@ from contextlib import closing
 
 import pytest
 from sqlalchemy import text
+from sqlalchemy.exc import DBAPIError
 
 from ccs.client.backups import back_up
-from ccs.model.errors import CcsError
+from ccs.model.errors import CcsError, Unreachable
 from ccs.store import backends, migrations
 from ccs.store.database import Database
 
@@ -109,3 +110,18 @@ def test_a_reader_cannot_write(new_home):
     with pytest.raises(CcsError) as refusal:
         add(Database.for_reading(home, "planning"), "no")
     assert refusal.value.__cause__.orig.sqlite_errorcode == sqlite3.SQLITE_READONLY
+
+
+@pytest.mark.parametrize(
+    ("code", "is_open"),
+    [
+        (sqlite3.SQLITE_FULL, False),
+        (sqlite3.SQLITE_IOERR_WRITE, False),
+        (sqlite3.SQLITE_IOERR_FSYNC, True),
+        (sqlite3.SQLITE_IOERR_TRUNCATE, True),
+    ],
+)
+def test_a_commit_that_fails_once_it_is_written_is_not_called_refused(tmp_path, code, is_open):
+    (cause := sqlite3.OperationalError("disk I/O error")).sqlite_errorcode = code
+    failure = backends.Sqlite(tmp_path).failure(DBAPIError("COMMIT", (), cause), writing=True)
+    assert isinstance(failure, Unreachable) == is_open == ("Nothing was" not in str(failure))
