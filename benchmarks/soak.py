@@ -29,6 +29,8 @@ from tests.harness import LiveIsland, wait_for
 _SINGLES, _ARRAY = 5, 45
 """A client submits so many single jobs and one such array, follows them, and leaves."""
 _CLIENTS_AT_ONCE = 5
+_TIME_LIMITS = 400
+"""The planner remembers thousands. With a new one for each client, it would fill up to the end."""
 _COLUMNS = 5
 
 
@@ -51,7 +53,7 @@ LEFTOVERS = Gauge("Left in the spool", 0, 0)
 
 
 def early_and_late(samples: Sequence[float]) -> tuple[float, float]:
-    """The medians of the second and the last quarter. In the first, caches fill."""
+    """The medians of the second and the last quarter. Before those, caches fill."""
     quarter = len(samples) // 4
     return statistics.median(samples[quarter : 2 * quarter]), statistics.median(samples[-quarter:])
 
@@ -59,7 +61,8 @@ def early_and_late(samples: Sequence[float]) -> tuple[float, float]:
 def _visit(island: LiveIsland, number: int) -> Iterator[None]:
     """No two submits have the same terms, so that a cache without a bound shows."""
     with Client(home=island.home.path) as client:
-        options = {"time": 60 + number, "output": os.devnull, "label": {"visit": str(number)}}
+        limit = 60 + number % _TIME_LIMITS
+        options = {"time": limit, "output": os.devnull, "label": {"visit": str(number)}}
         singles = [client.submit(["true"], name=f"j{n}", **options) for n in range(_SINGLES)]
         array = client.submit(["true"], array=range(_ARRAY), **options)
         client.why(array)
@@ -129,7 +132,8 @@ def soak(visits: int, rounds: int, probes: int = 21) -> dict[tuple[Gauge, str], 
                 series[LATENCY, name].append(1000 * statistics.median(times))
             for gauge, name, value in _sample(island, processes):
                 series[gauge, name].append(value)
-            print(f"{end * (_SINGLES + _ARRAY):,} jobs have run.", file=sys.stderr)
+            memory = ", ".join(f"{name} {series[MEMORY, name][-1]:.1f}" for name in processes)
+            print(f"{end * (_SINGLES + _ARRAY):,} jobs have run. MiB: {memory}", file=sys.stderr)
     return series
 
 
