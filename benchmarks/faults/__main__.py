@@ -103,9 +103,11 @@ def _report(users: Users, strikes: Strikes, findings: list[Finding]) -> None:
         print(f"{finding.kind.capitalize()}: {finding.detail}")
 
 
-def _run(directory: Path, store: str, signals: int, seed: int, sabotage: bool) -> list[Finding]:
+def _run(
+    directory: Path, store: str, signals: int, seed: int, pause: float, sabotage: bool
+) -> list[Finding]:
     with _site(directory, store) as (island, disk, postgres):
-        users, draw = Users(island), random.Random(seed)
+        users, draw = Users(island, pause), random.Random(seed)
         strikes = Strikes(island, users, draw)
         others = [strikes.sabotage if sabotage else partial(strikes.full_disk, disk)]
         if postgres:
@@ -127,15 +129,16 @@ def _run(directory: Path, store: str, signals: int, seed: int, sabotage: bool) -
 @click.option("--store", type=click.Choice(["postgres", "sqlite"]), default="postgres")
 @click.option("--signals", type=click.IntRange(0), default=200, show_default=True)
 @click.option("--seed", default=1, show_default=True, help="For the faults and the load.")
+@click.option("--pause", default=0.4, show_default=True, help="Mean seconds between submits.")
 @click.option("--sabotage", is_flag=True, help="Delete what the island knows. It must then fail.")
-def main(store: str, signals: int, seed: int, sabotage: bool) -> None:
+def main(store: str, signals: int, seed: int, pause: float, sabotage: bool) -> None:
     if os.geteuid():
         raise click.UsageError("It needs root, to mount a small disk.")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that no daemon stays behind.
     directory, began = Path(tempfile.mkdtemp(prefix="ccs-faults-")), time.monotonic()
     directory.chmod(0o711)  # For PostgreSQL's user.
     print(f"If it fails, the logs and marks stay in {directory}.", file=sys.stderr)
-    findings = _run(directory, store, signals, seed, sabotage)
+    findings = _run(directory, store, signals, seed, pause, sabotage)
     print(f"{'FAILED' if findings else 'Passed'}, after {seconds(time.monotonic() - began)}.")
     if sabotage or not findings:
         shutil.rmtree(directory)

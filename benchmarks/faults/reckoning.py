@@ -26,7 +26,7 @@ class Claim:
     """Of each of its jobs."""
     told: Told = Told.NOTHING
     why: str = ""
-    """It was refused."""
+    """If it was refused."""
     id: int | None = None
     cancelled: bool = False
     start: datetime | None = None
@@ -39,12 +39,15 @@ class Finding:
     detail: str
 
 
-LOST, TWICE, UNWANTED, MISRECORDED = KINDS = (
+LOST, TWICE, UNWANTED, MISRECORDED, GROUNDLESS = KINDS = (
     "lost",
     "run twice",
     "run although refused or cancelled",
     "recorded wrongly",
+    "refused for another cause than a full disk",
 )
+_FULL_DISK = ("disk is full", "No space left on device", "disk I/O error")
+"""SQLite says the last if it cannot enlarge its log's index."""
 
 
 def reckon(claims: list[Claim], marks: Iterable[str], records: Iterable[Record]) -> list[Finding]:
@@ -55,6 +58,8 @@ def reckon(claims: list[Claim], marks: Iterable[str], records: Iterable[Record])
     for claim in claims:
         findings += _by_the_marks(claim, runs)
         findings += _by_the_records(claim, by_name[claim.name])
+        if claim.told is Told.REFUSED and not any(words in claim.why for words in _FULL_DISK):
+            findings.append(Finding(GROUNDLESS, f"{claim.name}: {claim.why}"))
     ids = Counter(claim.id for claim in claims if claim.id)
     return findings + [Finding(MISRECORDED, f"id {id} twice") for id, n in ids.items() if n > 1]
 

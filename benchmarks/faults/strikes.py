@@ -1,6 +1,7 @@
 """The faults. After each, the island must run a new job before the next one comes."""
 
 import contextlib
+import os
 import random
 import shutil
 import signal
@@ -56,9 +57,10 @@ class Strikes:
         disk.fill()
         wait_for(lambda: self._users.job().told is Told.REFUSED, _PATIENCE_SECONDS)
         time.sleep(4)
-        for name, daemon in sites.daemons(self._island).items():
+        for name, pid in self._island.pids().items():
             if name != "island":
-                daemon.kill()
+                with contextlib.suppress(ProcessLookupError):  # The full disk may have ended it.
+                    os.kill(pid, signal.SIGKILL)
         time.sleep(3)
         disk.free()
 

@@ -16,14 +16,14 @@ from ccs import CcsError, Client, State, Unreachable
 from tests.harness import LiveIsland, wait_for
 
 _USERS = 3
-_PAUSE_SECONDS = 0.4
+_RETRY_SECONDS = 0.4
 _JOB = 'echo "$0.$CCS_ARRAY_INDEX" >> marks; sleep $1; exit $2'
 
 
 class Users:
-    def __init__(self, island: LiveIsland) -> None:
+    def __init__(self, island: LiveIsland, pause_seconds: float) -> None:
         self.claims: list[Claim] = []
-        self._island = island
+        self._island, self._pause_seconds = island, pause_seconds
         self._marks = island.workdir / "marks"
         self._marks.touch()
         self._numbers = itertools.count(1)
@@ -84,7 +84,7 @@ class Users:
             self._reserve: 4,
             self.campaign: 1,
         }
-        while not done.wait(draw.uniform(0, 2 * _PAUSE_SECONDS)):
+        while not done.wait(draw.uniform(0, 2 * self._pause_seconds)):
             draw.choices(list(deeds), list(deeds.values()))[0]()
 
     def _reserve(self) -> None:
@@ -109,7 +109,7 @@ class Users:
                 if self._client.get(claim.id).state is State.HELD:
                     change(claim.id)
                 return True
-            time.sleep(_PAUSE_SECONDS)
+            time.sleep(_RETRY_SECONDS)
             return False
 
         if claim.id:

@@ -57,10 +57,15 @@ def test_an_island_that_forgets_is_found_out():
 )
 def test_the_reckoning_finds_each_kind_of_wrong(told, cancelled, marks, ends, found):
     id = 7 if told is Told.ACKNOWLEDGED else None
-    claim = Claim("job", ["job."], 3, told, id=id, cancelled=cancelled)
+    claim = Claim("job", ["job."], 3, told, "database or disk is full", id=id, cancelled=cancelled)
     same = {"id": 7, "array_id": None, "name": "job", "reason": None}
     records = [SimpleNamespace(**same, state=state, exit_code=code) for state, code in ends]
     assert [finding.kind for finding in reckon([claim], ["job."] * marks, records)] == found
+
+
+def test_a_refusal_does_not_excuse_a_fault_in_ccs():
+    claim = Claim("job", ["job."], told=Told.REFUSED, why="The planner hit a fault in ccs.")
+    assert [finding.kind for finding in reckon([claim], [], [])] == [reckoning.GROUNDLESS]
 
 
 @pytest.mark.slow
