@@ -1,5 +1,6 @@
 """How long one user waits: for a job to start, for an answer, and for a command."""
 
+import itertools
 import multiprocessing
 import os
 import random
@@ -7,7 +8,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
@@ -16,6 +17,7 @@ import grpc
 from benchmarks import sites, throughput
 from benchmarks.figure import Figure, seconds, times
 from ccs import Client
+from ccs.managers.access.precedence import go_first
 from ccs.rpc.v1.island_pb2 import GetRecordRequest, ListRecordsRequest, Target
 from ccs.rpc.v1.island_pb2_grpc import IslandServiceStub
 from tests.harness import CCS, wait_for
@@ -52,37 +54,31 @@ def start(scale: float) -> Iterator[Figure]:
 
 def reads(scale: float) -> Iterator[Figure]:
     waiting = sites.scaled(10_000, scale, step=10)
-    with (
-        sites.live_island(sites.WORKSTATION) as island,
-        grpc.insecure_channel(island.home.address("access")) as channel,
-    ):
-        client, stub = island.client(), IslandServiceStub(channel)
+    with sites.live_island(sites.WORKSTATION) as island:
+        client = island.client()
         throughput.add_backlog(client, waiting)
         job = client.submit(["true"], cpus=sites.DECLARED_CPUS, time="1h")
-        calls = {
-            "`show`": partial(stub.GetRecord, GetRecordRequest(target=Target(id=job.id))),
-            f"A page of {_PAGE} of `ls`": partial(
-                stub.ListRecords, ListRecordsRequest(page_size=_PAGE)
-            ),
-        }
-        idle = _sample(calls, 2 * scale)
+        sample = partial(throughput.in_new_process, _sample, island.home.address("access"), job.id)
+        idle = sample(2 * scale)
         load = multiprocessing.get_context("spawn").Process(
             target=_keep_busy, args=[island.home.path]
         )
         load.start()
         try:
             wait_for(lambda: client.list(all=True, states=["completed"]), 120)
-            busy = _sample(calls, 8 * scale)
+            busy = {f"while jobs run and {waiting:,} wait": sample(8 * scale)}
+            if os.geteuid() == 0:
+                busy["likewise, but the client gets a core before jobs"] = sample(8 * scale, True)
             assert load.is_alive()
         finally:
             load.kill()
             load.join()
-    for name in calls:
-        usual, worst = statistics.median(idle[name]), _p99(busy[name])
+    for (when, lengths), name in itertools.product(busy.items(), idle):
+        usual, worst = statistics.median(idle[name]), _p99(lengths[name])
         yield Figure(
-            f"{name}, p99, while jobs run and {waiting:,} wait",
+            f"{name}, p99, {when}",
             "5 times the idle time",
-            f"{seconds(worst)} (median {seconds(statistics.median(busy[name]))})",
+            f"{seconds(worst)} (median {seconds(statistics.median(lengths[name]))})",
             f"idle: {seconds(usual)} (p99 {seconds(_p99(idle[name]))})",
             times(worst / usual),
             worst / usual / 5,
@@ -119,13 +115,24 @@ def _keep_busy(home: Path) -> None:
             earlier = latest
 
 
-def _sample(calls: dict[str, Callable[[], object]], length: float) -> dict[str, list[float]]:
-    lengths: dict[str, list[float]] = {name: [] for name in calls}
-    end = time.monotonic() + max(length, 1)
-    while time.monotonic() < end:
-        for name, call in calls.items():
-            lengths[name].append(sites.timed(call))
-            time.sleep(0.005)
+def _sample(address: str, id: int, length: float, first: bool = False) -> dict[str, list[float]]:
+    """A client that goes `first` stands for one on a host that runs no jobs."""
+    if first:
+        os.setsid()
+        go_first()
+    with grpc.insecure_channel(address) as channel:
+        grpc.channel_ready_future(channel).result()
+        stub, page = IslandServiceStub(channel), ListRecordsRequest(page_size=_PAGE)
+        calls = {
+            "`show`": partial(stub.GetRecord, GetRecordRequest(target=Target(id=id))),
+            f"A page of {_PAGE} of `ls`": partial(stub.ListRecords, page),
+        }
+        lengths: dict[str, list[float]] = {name: [] for name in calls}
+        end = time.monotonic() + max(length, 1)
+        while time.monotonic() < end:
+            for name, call in calls.items():
+                lengths[name].append(sites.timed(call))
+                time.sleep(0.005)
     return lengths
 
 

@@ -2,16 +2,21 @@
 
 import asyncio
 import functools
+import multiprocessing
 import os
 import subprocess
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import TypeVar
 
 from benchmarks import sites
 from benchmarks.figure import Figure, rate, times
 from benchmarks.sites import Job
 from ccs import AsyncClient, Client, Receipt, State
+
+_T = TypeVar("_T")
 
 _CLIENTS = 32
 _BATCH, _BATCH_CLIENTS = 100, 8
@@ -49,13 +54,23 @@ def submits(scale: float) -> Iterator[Figure]:
     for submit in submit_all, _submit_in_batches:
         with sites.live_island(sites.centre(nodes)) as island:
             island.client().submit(["true"], nodes=nodes, time="1h")
-            rates.append(asyncio.run(submit(island.home.path, work)))
+            rates.append(in_new_process(_run, submit, island.home.path, work))
     slurm = functools.cache(lambda: _slurm_submits(nodes, work[: len(work) // 4]))
     yield _beside_slurm(
         f"Durable submits, one a call, from {_CLIENTS} clients", 10, rates[0], slurm
     )
     what = f"Durable submits, {_BATCH} a call by `submit_many`, from {_BATCH_CLIENTS} clients"
     yield _beside_slurm(f"{what}; Slurm's are one a process", 10, rates[1], slurm)
+
+
+def in_new_process(work: Callable[..., _T], *arguments: object) -> _T:
+    """It finds nothing in the SDK's caches that an earlier measurement has left there."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(work, *arguments).result()
+
+
+def _run(work: Callable[..., Coroutine[None, None, _T]], *arguments: object) -> _T:
+    return asyncio.run(work(*arguments))
 
 
 def run_true(client: Client, count: int) -> None:

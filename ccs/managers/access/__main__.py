@@ -1,8 +1,6 @@
 import asyncio
-import contextlib
-import os
+import gc
 import time
-from pathlib import Path
 
 from ccs.managers.access.accounts import AccountCalls
 from ccs.managers.access.advice import Adviser
@@ -16,6 +14,7 @@ from ccs.managers.access.forecasts import Forecasts
 from ccs.managers.access.gate import Gate
 from ccs.managers.access.owners import Owners
 from ccs.managers.access.planning import PlanningLink
+from ccs.managers.access.precedence import go_first
 from ccs.managers.access.records import Records
 from ccs.managers.access.reports import ReportCalls
 from ccs.managers.access.streams import Streams
@@ -32,10 +31,12 @@ from ccs.store.access.tokens import Tokens
 from ccs.store.database import Database
 from ccs.store.reader import Reader
 
-_NICENESS = -15
+_YOUNG_OBJECTS = 5_000
+"""Fewer than in other daemons: gRPC leaves garbage at each call that only a collection frees."""
 
 
 async def main(service: Service) -> None:
+    gc.set_threshold(_YOUNG_OBJECTS)
     home, island, keys = service.home, service.island, Keys(service.home)
     own, plans = Database.for_writing(home, "access"), Database.for_reading(home, "planning")
     tokens, accounts, trail = Tokens(own, int(time.time())), Accounts(own), Trail(own)
@@ -75,15 +76,6 @@ async def main(service: Service) -> None:
         await service.ready()
 
 
-def _go_first() -> None:
-    """People wait for its answers, so where it may (as root), it gets a core before jobs do."""
-    with contextlib.suppress(OSError):
-        os.setpriority(os.PRIO_PROCESS, 0, _NICENESS)
-        # Where Linux schedules each session as a group, a process's own counts only within that.
-        if os.getsid(0) == os.getpid():
-            Path("/proc/self/autogroup").write_text(str(_NICENESS))
-
-
 if __name__ == "__main__":
-    _go_first()
+    go_first()
     run_manager("access", main)
