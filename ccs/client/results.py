@@ -143,10 +143,6 @@ class Record:
         """Its id as people write it: `7`, or `7_42` for an element of an array."""
         return _ref(self.id, self.array_id, self.array_index)
 
-    @property
-    def label(self) -> str:
-        return self.ref
-
 
 @frozen
 class Receipt(Record):
@@ -284,10 +280,6 @@ class Bar:
     @property
     def ref(self) -> str:
         return _ref(self.id, self.array_id, self.array_index)
-
-    @property
-    def label(self) -> str:
-        return self.ref
 
 
 @frozen

@@ -126,7 +126,6 @@ def _bar(bar: Bar, bands: list[float]) -> dict[str, object]:
     }
     return {
         "ref": bar.ref,
-        "label": bar.ref,
         "name": bar.name,
         "user": bar.user,
         "style": Firmness.FIXED if is_reserved else bar.firmness,
