@@ -213,6 +213,7 @@ def _into(path: str, read: Callable[[Any], object]) -> Callable[[Any], _Fields]:
 
 
 _NO_DEMAND, _NO_TERMS = Demand(), Terms()
+_WIDTHS = {f"demand.{dimension}": dimension for dimension in Dimension}
 _READERS: dict[str, Callable[[Any], _Fields]] = {
     "time": _time,
     "nodes": _into("demand.nodes", _width),
@@ -288,8 +289,7 @@ def read_terms(options: Options, base: Terms) -> tuple[Terms, list[str]]:
 def _separate_range(fields: _Fields, base: Terms) -> None:
     """The demand keeps the lower end of each width, and the rest of one becomes the range."""
     ranges = []
-    for dimension in Dimension:
-        path = f"demand.{dimension}"
+    for path, dimension in _WIDTHS.items():
         if path in fields and base.range and base.range.dimension is dimension:
             fields["range"] = None
         if width := fields.get(path):

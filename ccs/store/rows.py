@@ -20,6 +20,7 @@ Row: TypeAlias = Any
 _FRESH = asdict(Progress())
 _progress_values = attrgetter(*_FRESH)
 _FRESH_VALUES = tuple(_FRESH.values())
+_DEFAULTS = {kind: [(f.name, f.default) for f in fields(kind)] for kind in (Terms, Demand, Range)}
 _READERS: dict[str, Callable[[Any], object]] = {
     "demand": lambda saved: Demand(**_read(saved)),
     "range": lambda saved: Range(**_read(saved)),
@@ -127,8 +128,8 @@ def _progress_to_json(progress: Progress) -> str:
 def _plain(value: Terms | Demand | Range | frozenset[Any]) -> object:
     if isinstance(value, frozenset):
         return sorted(value)
-    pairs = ((field, getattr(value, field.name)) for field in fields(value))
-    return {field.name: item for field, item in pairs if item != field.default}
+    defaults = _DEFAULTS[type(value)]
+    return {name: item for name, default in defaults if (item := getattr(value, name)) != default}
 
 
 def _read(saved: dict[str, Any]) -> dict[str, Any]:

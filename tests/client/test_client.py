@@ -115,6 +115,21 @@ def test_many_jobs_are_submitted_in_order_and_fail_alone(client):
         assert b"".join(client.output(client.wait(job, 30))) == b"%d\n" % n
 
 
+def test_like_options_are_read_anew_if_they_depend_on_the_clock(client):
+    first = client.submit(["true"], not_before="+1h")
+    wait_for(lambda: datetime.now(UTC) > first.submitted + timedelta(seconds=1))
+    assert client.submit(["true"], not_before="+1h").not_before > first.not_before
+
+
+def test_only_the_access_manager_goes_before_jobs(client, island):
+    own = os.getpriority(os.PRIO_PROCESS, 0)
+    job = client.wait(client.submit(["nice"], time="1m"), 30)
+    assert int(b"".join(client.output(job))) == own
+    nice = {name: os.getpriority(os.PRIO_PROCESS, pid) for name, pid in island.pids().items()}
+    assert nice.pop("access") in (-15, own)
+    assert set(nice.values()) == {own}
+
+
 def test_events_say_why_a_job_was_extended_and_stopped(client):
     job = client.wait(client.submit(["sleep", "100"], time="1m"), 30, start=True)
     client.extend(job, "1m")

@@ -1,11 +1,13 @@
 """What all calls need: a connection, and the ids and terms that their arguments mean."""
 
 from collections.abc import Iterable
+from functools import lru_cache
+from typing import cast
 
 from ccs.client import encode
 from ccs.client.connection import Connection, methods
 from ccs.client.options import Options, Ref, each, read_terms
-from ccs.model.terms import Kind, Terms
+from ccs.model.terms import INSTANTS, Kind, Terms
 from ccs.rpc import convert
 from ccs.rpc.v1 import island_pb2 as api
 from ccs.rpc.v1 import request_pb2 as pb
@@ -13,6 +15,9 @@ from ccs.rpc.v1.island_pb2_grpc import IslandServiceStub
 
 ISLAND = methods(IslandServiceStub)
 _BLANK = {kind: Terms(kind=kind) for kind in Kind}
+_PLAIN = {str, int, bool, type(None)}
+_OF_THE_MOMENT = {*INSTANTS, "after", "after_any", "inside"}
+"""What these options mean depends on the clock or on the island."""
 
 
 class Calls:
@@ -34,6 +39,8 @@ class Calls:
         return [await self._id(request) for request in requests]
 
     async def _terms(self, options: Options, kind: Kind) -> pb.Terms:
+        if _OF_THE_MOMENT.isdisjoint(options) and _PLAIN.issuperset(map(type, options.values())):
+            return pb.Terms.FromString(_plain_terms(kind, *options.items()))
         terms, _ = await self._read_terms(options, _BLANK[kind])
         return convert.terms_to_proto(terms)
 
@@ -45,3 +52,10 @@ class Calls:
         if (reservation := options.get("inside")) is not None:
             options["inside"] = await self._id(reservation)
         return read_terms(options, base)
+
+
+@lru_cache(maxsize=4096)
+def _plain_terms(kind: Kind, *options: tuple[str, object]) -> bytes:
+    """The jobs of a sweep mostly differ only in their commands."""
+    terms, _ = read_terms(cast(Options, dict(options)), _BLANK[kind])
+    return convert.terms_to_proto(terms).SerializeToString()

@@ -16,7 +16,7 @@ from ccs.client.calls.batches import Batches, Submission
 from ccs.client.calls.changing import Changing
 from ccs.client.calls.following import Following
 from ccs.client.command import StrPath
-from ccs.client.options import Duration, JobOptions, Options, Time, instant, of_terms
+from ccs.client.options import Duration, JobOptions, Options, Time, instant
 from ccs.client.results import Offer, Receipt, Record, Refused
 from ccs.client.times import parse_zone
 from ccs.model.errors import CcsError, InvalidInput
@@ -26,7 +26,7 @@ from ccs.rpc.v1 import island_pb2 as api
 from ccs.rpc.v1 import request_pb2 as pb
 
 _OF_JOBS = ("inside", "signal", "restartable", "background", "deadline")
-_NO_OPTIONS = Submission.__optional_keys__ - JobOptions.__optional_keys__
+_NO_TERMS = Submission.__optional_keys__ - Options.__optional_keys__
 
 
 class Booking(Changing, Following):
@@ -58,7 +58,8 @@ class Booking(Changing, Following):
         """Submit independent jobs, many to a call. Each is a dict of the arguments of `submit`.
 
         For each, in order: its receipt, or the error that `submit` would have raised. Once the
-        island is `Unreachable`, the rest are not sent, and have that error too.
+        island is `Unreachable`, the rest are not sent, and have that error too. This process's
+        directory and environment must not change meanwhile: give jobs a `chdir` and an `env`.
         """
         batches = Batches(functools.partial(self._call, ISLAND.SubmitMany))
         command = functools.lru_cache(maxsize=16)(self._command)
@@ -142,12 +143,8 @@ class Booking(Changing, Following):
         finally:
             await self.withdraw(record)  # Unlike `cancel`, it has no quarrel with one that is over.
 
-    async def _request(
-        self, job: Submission, common: Callable[..., pb.Command]
-    ) -> api.SubmitRequest:
-        options = cast(
-            JobOptions, {name: it for name, it in job.items() if name not in _NO_OPTIONS}
-        )
+    async def _request(self, job: Submission, common: Callable[..., bytes]) -> api.SubmitRequest:
+        options = cast(Options, {name: it for name, it in job.items() if name not in _NO_TERMS})
         command, script, array = job.get("command", ()), job.get("script"), job.get("array")
         arguments = commands.arguments(command)
         if script is None and not arguments:
@@ -157,30 +154,27 @@ class Booking(Changing, Following):
             options["name"] = os.path.basename(program)[:64]
         if script is not None and not isinstance(script, bytes):
             script = commands.read_script(script)
-        env = tuple((options.get("env") or {}).items())
         request = api.SubmitRequest(
-            terms=await self._terms(of_terms(options), Kind.JOB),
-            command=common(options.get("chdir"), env, options.get("clean_env", False)),
+            terms=await self._terms(options, Kind.JOB),
             array=None if array is None else encode.array(array),
             hold=job.get("hold", False),
             idempotency_key=encode.key(job.get("key")),
         )
-        request.command.MergeFrom(
-            pb.Command(
-                arguments=arguments,
-                script=script or b"",
-                wrapper=commands.arguments(options.get("wrapper", ())),
-                append=options.get("append", False),
-                input=commands.file(options.get("input")),
-                output=commands.file(options.get("output")),
-                error=commands.file(options.get("error")),
-            )
-        )
+        env, runs = tuple((job.get("env") or {}).items()), request.command  # A copy would be dear.
+        runs.MergeFromString(common(job.get("chdir"), env, job.get("clean_env", False)))
+        runs.arguments.extend(arguments)
+        if script:
+            runs.script = script
+        if wrapper := job.get("wrapper"):
+            runs.wrapper.extend(commands.arguments(wrapper))
+        if job.get("append"):
+            runs.append = True
+        files = job.get("input"), job.get("output"), job.get("error")
+        if any(files):
+            runs.input, runs.output, runs.error = map(commands.file, files)
         return request
 
-    def _command(
-        self, chdir: StrPath | None, env: Iterable[tuple[str, str]], clean: bool
-    ) -> pb.Command:
+    def _command(self, chdir: StrPath | None, env: Iterable[tuple[str, str]], clean: bool) -> bytes:
         """The part that comes from this process.
 
         A portal's variables are not its users', and a token is only for its own island.
@@ -195,4 +189,4 @@ class Booking(Changing, Following):
         )
         return pb.Command(
             directory=commands.directory(chdir), environment=environment, umask=commands.umask()
-        )
+        ).SerializeToString()

@@ -1,5 +1,6 @@
 """The calls of ccs.v1.IslandService that bring terms, which are checked and given an account."""
 
+import time
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
@@ -61,7 +62,8 @@ class BookingCalls:
         )
 
     async def Submit(self, request: pb.SubmitRequest, caller: Caller) -> pb.SubmitResponse:
-        [receipt] = await self._receipts([await self._send(self._admit(request, caller))])
+        reply, receipt = await self._send(self._admit(request, caller)), pb.SubmitResponse()
+        await self._fill_in([(reply, receipt)])
         receipt.advice = await self._adviser.on(receipt.record, partial(self._call, caller))
         return receipt
 
@@ -75,14 +77,14 @@ class BookingCalls:
             outcome = response.outcomes.add()
             try:
                 call = self._admit(submit, caller)
-                if not (self._budgets.may_cost(call) or _searches(submit.terms)):
-                    together.append((call, outcome))
-                else:
-                    await self._submit_together(together)
-                    [receipt] = await self._receipts([await self._send(call)])
-                    outcome.receipt.CopyFrom(receipt)
             except CcsError as error:
                 _fail(outcome, error)
+            else:
+                if self._budgets.may_cost(call) or _searches(submit.terms):
+                    await self._submit_together(together)
+                    await self._submit_alone(call, outcome)
+                else:
+                    together.append((call, outcome))
             if len(response.outcomes) % _AT_ONCE == 0:
                 await self._submit_together(together)
         await self._submit_together(together)
@@ -135,29 +137,37 @@ class BookingCalls:
     async def _send(self, call: UserCall) -> Reply:
         return await self._budgets.within(call, self._planning.call)
 
+    async def _submit_alone(self, call: UserCall, outcome: pb.SubmitOutcome) -> None:
+        try:
+            reply = await self._send(call)
+        except CcsError as error:
+            _fail(outcome, error)
+        else:
+            await self._fill_in([(reply, outcome.receipt)])
+
     async def _submit_together(self, together: list[tuple[UserCall, pb.SubmitOutcome]]) -> None:
         """Fills in their outcomes, and empties the list."""
         replies, made = await self._planning.call_together([call for call, _ in together]), []
         for (_, outcome), reply in zip(together, replies, strict=True):
             try:
-                made.append((unless_error(reply), outcome))
+                made.append((unless_error(reply), outcome.receipt))
             except CcsError as error:
                 _fail(outcome, error)
         together.clear()
-        receipts = await self._receipts([reply for reply, _ in made])
-        for (_, outcome), receipt in zip(made, receipts, strict=True):
-            outcome.receipt.CopyFrom(receipt)
+        await self._fill_in(made)
 
-    async def _receipts(self, replies: Sequence[Reply]) -> list[pb.SubmitResponse]:
-        new = await self._records.of_new([reply.id for reply in replies if not reply.repeated])
-        receipts = []
-        for reply in replies:
-            record = new.get(reply.id) or self._records.get(reply.id)
-            gpus = self._gpus[record.terms.demand.partition]
-            receipts.append(
-                pb.SubmitResponse(record=record, repeated=reply.repeated, partition_gpus=gpus)
-            )
-        return receipts
+    async def _fill_in(self, made: Sequence[tuple[Reply, pb.SubmitResponse]]) -> None:
+        """A failure here must end the call: as an outcome, it would say that nothing was made."""
+        new = await self._records.new_rows([reply.id for reply, _ in made if not reply.repeated])
+        now = int(time.time())
+        for reply, receipt in made:
+            record = receipt.record
+            if row := new.pop(reply.id, None):
+                self._records.fill(record, row, now, new=True)
+            else:
+                record.CopyFrom(self._records.get(reply.id))
+            receipt.repeated = reply.repeated
+            receipt.partition_gpus = self._gpus[record.terms.demand.partition]
 
     def _admit(self, submit: pb.SubmitRequest, caller: Caller) -> UserCall:
         """Check and complete a submit."""

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Collection, Sized
+from collections.abc import Collection, Iterable, Sized
 
 from ccs.model import limits
 from ccs.model.errors import InvalidInput
@@ -10,7 +10,7 @@ from ccs.model.notation import format_duration
 from ccs.model.terms import Kind
 from ccs.rpc.convert import array_from_proto, terms_from_proto
 from ccs.rpc.v1 import island_pb2 as pb
-from ccs.rpc.v1.request_pb2 import Command, Demand, Terms
+from ccs.rpc.v1.request_pb2 import Command, Demand, Terminal, Terms
 
 _FOR_LIFE = {"kind", "inside", "maintenance", "interactive", "tentative"}
 _ALTERABLE = {field.name for field in Terms.DESCRIPTOR.fields} - _FOR_LIFE | {
@@ -104,10 +104,23 @@ def check_people(people: Collection[str]) -> None:
         check_word("The name of a user or @group", name)
 
 
-def check_input(write: pb.WriteInputRequest) -> None:
-    if len(write.data) > _MAX_INPUT_BYTES or write.offset < 0:
+def check_input(data: bytes, offset: int, terminal: Terminal) -> None:
+    if len(data) > _MAX_INPUT_BYTES or offset < 0:
         raise InvalidInput("Input goes in pieces of at most 64 KiB, at an offset from 0.")
-    _check_terminal(write.resize.rows, write.resize.columns)
+    check_terminal(terminal)
+
+
+def check_launch(words: Iterable[bytes], environment: Collection[bytes]) -> None:
+    """What no process can be started with."""
+    if b"\0" in b"".join([*words, *environment]):
+        raise InvalidInput("Arguments, paths and the environment cannot hold a NUL byte.")
+    if -1 in [entry.find(b"=", 1) for entry in environment]:
+        raise InvalidInput("Each entry of the environment must be NAME=VALUE.")
+
+
+def check_terminal(terminal: Terminal) -> None:
+    if max(terminal.rows, terminal.columns) > 0xFFFF:
+        raise InvalidInput("A terminal has at most 65,535 rows and columns.")
 
 
 def page(size: int, token: str) -> tuple[int, int]:
@@ -127,10 +140,7 @@ def _check_command(command: Command) -> None:
     files = {"--output": command.output, "--error": command.error, "--input": command.input}
     words, paths = [*command.wrapper, *command.arguments], [command.directory, *files.values()]
     environment = command.environment[:]
-    if b"\0" in b"".join([*words, *environment, *paths]):
-        raise InvalidInput("Arguments, paths and the environment cannot hold a NUL byte.")
-    if -1 in [entry.find(b"=", 1) for entry in environment]:
-        raise InvalidInput("Each entry of the environment must be NAME=VALUE.")
+    check_launch([*words, *paths], environment)
     if max(map(len, paths)) > _MAX_PATH_BYTES:
         raise InvalidInput(f"A path may have at most {_MAX_PATH_BYTES} bytes.")
     for option, path in files.items():
@@ -147,9 +157,5 @@ def _check_command(command: Command) -> None:
         raise InvalidInput("The environment may have at most 1 MiB. Use --clean-env.")
     if command.umask > 0o777:
         raise InvalidInput("A umask is at most 0777.")
-    _check_terminal(command.terminal.rows, command.terminal.columns)
-
-
-def _check_terminal(rows: int, columns: int) -> None:
-    if max(rows, columns) > 0xFFFF:
-        raise InvalidInput("A terminal has at most 65,535 rows and columns.")
+    if command.HasField("terminal"):
+        check_terminal(command.terminal)

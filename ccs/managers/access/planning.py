@@ -26,7 +26,8 @@ _ERRORS = {
 }
 _RESTARTING = "The planning manager is restarting. `ccs status` shows what runs."
 _PATIENCE_SECONDS = 3
-_GATHERING_SECONDS = 0.005
+_ENOUGH_CALLS = 200
+"""For a cycle. Given all at once, the planner and this manager would only work in turns."""
 _PAUSE_SECONDS = 0.1
 
 
@@ -38,7 +39,8 @@ class PlanningLink:
         """Set, and replaced, after each commit. Take it before reading the store, then wait."""
         self._stub = PlanningStub(aio_channel(address, internal=True))
         self._numbers = itertools.count(1)
-        self._outbox: asyncio.Queue[pb.UserCall] = asyncio.Queue()
+        self._outbox: asyncio.Queue[Sequence[pb.UserCall]] = asyncio.Queue()
+        self._answered = asyncio.Event()
         self._replies: dict[int, asyncio.Future[pb.Reply]] = {}
 
     async def call(self, call: pb.UserCall) -> pb.Reply:
@@ -57,7 +59,7 @@ class PlanningLink:
         for call in calls:
             call.number = next(self._numbers)
             self._replies[call.number] = asyncio.get_running_loop().create_future()
-            self._outbox.put_nowait(call)
+        self._outbox.put_nowait(calls)
         try:
             return [await self._replies[call.number] for call in calls]
         finally:
@@ -67,10 +69,10 @@ class PlanningLink:
 
     async def run(self) -> None:
         while True:
-            self._outbox = asyncio.Queue()
+            self._outbox, self._answered = asyncio.Queue(), asyncio.Event()
             try:
                 async for update in self._stub.Attach(
-                    self._batches(self._outbox), wait_for_ready=True
+                    _batches(self._outbox, self._answered), wait_for_ready=True
                 ):
                     self._take(update)
             except grpc.aio.AioRpcError as error:
@@ -81,18 +83,10 @@ class PlanningLink:
                     future.set_exception(Unreachable(_RESTARTING))
             await asyncio.sleep(_PAUSE_SECONDS)
 
-    async def _batches(self, outbox: asyncio.Queue[pb.UserCall]) -> AsyncIterator[pb.UserCalls]:
-        yield pb.UserCalls(version=VERSION)
-        while True:
-            calls = [await outbox.get()]
-            if len(self._replies) > outbox.qsize() + 1:
-                # The planner is at work anyway, and a message or a cycle costs more than a call.
-                await asyncio.sleep(_GATHERING_SECONDS)
-            calls += (outbox.get_nowait() for _ in range(outbox.qsize()))
-            yield pb.UserCalls(calls=calls)
-
     def _take(self, update: pb.Update) -> None:
         self.slots.take(update)
+        if update.replies:
+            self._answered.set()  # First, so that the next batch leaves before receipts are made.
         for reply in update.replies:
             future = self._replies.get(reply.number)
             if future and not future.done():
@@ -100,6 +94,20 @@ class PlanningLink:
         self.attached.set()
         changed, self.changed = self.changed, asyncio.Event()
         changed.set()
+
+
+async def _batches(
+    outbox: asyncio.Queue[Sequence[pb.UserCall]], answered: asyncio.Event
+) -> AsyncIterator[pb.UserCalls]:
+    """One at a time. Calls gather meanwhile, since a message or a cycle costs more than a call."""
+    yield pb.UserCalls(version=VERSION)
+    while True:
+        calls = [*await outbox.get()]
+        while len(calls) < _ENOUGH_CALLS and not outbox.empty():
+            calls += outbox.get_nowait()
+        answered.clear()
+        yield pb.UserCalls(calls=calls)
+        await answered.wait()
 
 
 def unless_error(reply: pb.Reply) -> pb.Reply:

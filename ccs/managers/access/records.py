@@ -84,16 +84,16 @@ class Records:
         row = self._store.request(id)
         return self.of(row) if row else self._summary(id, self._store.elements(id))
 
-    async def of_new(self, ids: Sequence[int]) -> dict[int, pb.Record]:
-        """For the receipts of submits, by id. Arrays are left out."""
+    async def new_rows(self, ids: Sequence[int]) -> dict[int, Row]:
+        """For receipts, by id, once a forecast has seen them. Arrays are left out."""
         rows = self._store.these(ids)
         if waiting := [row.id for row in rows if row.state in _FORECAST]:
             await self._forecasts.include(waiting[0])
-        return {row.id: self.of(row, new=True) for row in rows}
+        return {row.id: row for row in rows}
 
-    def of(self, row: Row, *, new: bool = False) -> pb.Record:
+    def of(self, row: Row) -> pb.Record:
         record = pb.Record()
-        self.fill(record, row, int(time.time()), new=new)
+        self.fill(record, row, int(time.time()))
         return record
 
     def fill(self, record: pb.Record, row: Row, now: Instant, *, new: bool = False) -> None:

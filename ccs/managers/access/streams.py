@@ -89,7 +89,7 @@ class Streams:
                 await asyncio.wait_for(changed.wait(), _GLANCE_SECONDS if is_running else None)
 
     async def input(self, asked: pb.WriteInputRequest) -> pb.WriteInputResponse:
-        checks.check_input(asked)
+        checks.check_input(asked.data, asked.offset, asked.resize)
         job = self._job(self._records.resolve(asked.target))
         if job.state != State.RUNNING:
             if not State(job.state).is_final:

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING
 
+from ccs.managers.access import checks
 from ccs.managers.access.records import Records
 from ccs.model import limits
 from ccs.model.access import Caller
@@ -19,7 +20,6 @@ from ccs.rpc.errors import relayed
 from ccs.rpc.internal import work_pb2 as work
 from ccs.rpc.v1 import tasks_pb2 as pb
 from ccs.rpc.v1.island_pb2 import Target
-from ccs.rpc.v1.request_pb2 import Terminal
 from ccs.store.reader import Reader
 from ccs.store.rows import terms_from_json
 
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from ccs.rpc.internal.agent_pb2_grpc import FleetAsyncStub
 
 _MOST_TASKS_ON_A_NODE = 1_024
-_MOST_INPUT_BYTES = 64 * 1024
 _AGENT_SECONDS = 30
 _INSPECTION_SECONDS = 3
 _SEATS_SECONDS = 3
@@ -216,7 +215,8 @@ def _split(request: pb.RunTasksRequest, attempt: work.Attempt) -> list[work.Call
 
 
 def _check_step(step: pb.RunTasksRequest) -> None:
-    _check_shared(step.key, step.terminal)
+    _check_key(step.key)
+    checks.check_terminal(step.terminal)
     if not (step.tasks and step.arguments and step.arguments[0]):
         raise InvalidInput("A step needs a command, and at least one task.")
     if step.HasField("terminal") and len(step.tasks) > 1:
@@ -224,10 +224,7 @@ def _check_step(step: pb.RunTasksRequest) -> None:
     if step.directory[:1] not in (b"", b"/"):
         raise InvalidInput("A step's directory must be an absolute path.")
     variables = [*step.environment, *(entry for task in step.tasks for entry in task.environment)]
-    if any(b"\0" in text for text in (*step.arguments, *variables, step.directory)):
-        raise InvalidInput("Arguments, paths and the environment cannot hold a NUL byte.")
-    if any(b"=" not in entry[1:] for entry in variables):
-        raise InvalidInput("Each entry of the environment must be NAME=VALUE.")
+    checks.check_launch([*step.arguments, step.directory], variables)
     if sum(map(len, step.environment)) > limits.MAX_ENVIRONMENT_BYTES:
         raise InvalidInput("The environment may have at most 1 MiB.")
     if any(offset < 0 for offset in step.offsets.values()):
@@ -235,15 +232,12 @@ def _check_step(step: pb.RunTasksRequest) -> None:
 
 
 def _check_control(control: pb.ControlTasksRequest) -> None:
-    _check_shared(control.key, control.resize)
-    if len(control.data) > _MOST_INPUT_BYTES or control.offset < 0:
-        raise InvalidInput("Input goes in pieces of at most 64 KiB, at an offset from 0.")
+    _check_key(control.key)
+    checks.check_input(control.data, control.offset, control.resize)
     if not 0 <= control.signal <= 64:
         raise InvalidInput("A signal's number is from 1 to 64.")
 
 
-def _check_shared(key: str, terminal: Terminal) -> None:
+def _check_key(key: str) -> None:
     if not re.fullmatch(r"[A-Za-z0-9]{8,32}", key):
         raise InvalidInput("A step's key must be 8 to 32 letters and digits.")
-    if max(terminal.rows, terminal.columns) > 0xFFFF:
-        raise InvalidInput("A terminal has at most 65,535 rows and columns.")
