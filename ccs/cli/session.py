@@ -270,7 +270,8 @@ def _report(found: Session, as_json: bool) -> None:
 
 def _document(found: Session) -> dict[str, object]:
     names = [it.name for it in fields(found) if it.name not in ("registration", "phase")]
-    return {name: getattr(found, name) for name in names} | {"state": found.phase}
+    values = {name: getattr(found, name) for name in names} | {"state": found.phase}
+    return {name: None if value == "" else value for name, value in values.items()}
 
 
 def _row(found: Session) -> tuple[str, ...]:

@@ -122,7 +122,7 @@ def test_an_app_on_another_host_is_reached_through_the_island(island, running):
 def test_a_session_is_booked_ahead_extended_and_cancelled(island):
     booked = session(island, "start", "echo", "--at", "tomorrow 9am", "--cpus", 2)
     record = island.client().get(booked["id"])
-    assert (booked["state"], booked["fixed"]) == ("pending", True)
+    assert (booked["state"], booked["fixed"], booked["node"]) == ("pending", True, None)
     assert record.promised_start == record.at
     assert record.at.astimezone().hour == 9
     assert "booked for tomorrow 09:00" in island.ccs("session", "show", booked["id"]).stdout
