@@ -25,15 +25,15 @@ CREATE TABLE audit (
 	outcome TEXT NOT NULL, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "audit" VALUES(1,1798223491,'root','the island''s own socket','SetAccount','name=past add_members=root,@root','done');
-INSERT INTO "audit" VALUES(2,1798223491,'root','the island''s own socket','SetAccount','name=lab add_members=root period=year cpu_seconds=3600000000 gpu_seconds=3600000','done');
-INSERT INTO "audit" VALUES(3,1798223491,'root','the island''s own socket','CreateToken','id=1 name=revoked user=root scopes=read,submit created=2026-12-25T18:31:31Z expires=2027-01-24T18:31:31Z','done');
-INSERT INTO "audit" VALUES(4,1798223491,'root','the island''s own socket','RevokeToken','id=1','done');
-INSERT INTO "audit" VALUES(5,1798223491,'root','the island''s own socket','CreateToken','id=2 name=portal user=root scopes=read,submit,delegate created=2026-12-25T18:31:31Z expires=2027-01-24T18:31:31Z acts_for=@root','done');
-INSERT INTO "audit" VALUES(6,1798223491,'root','the island''s own socket','CreateToken','id=3 name=sample user=root scopes=read,submit created=2026-12-25T18:31:31Z expires=2027-01-24T18:31:31Z','done');
-INSERT INTO "audit" VALUES(7,1798223494,'root','the island''s own socket','DrainNodes','names=w5 reason=''a fan is broken''','done');
-INSERT INTO "audit" VALUES(8,1798223494,'root','the island''s own socket','Submit','kind=KIND_JOB name=true nodes=2 partition=whole duration=1h guarantee=True requeue=2 priority=5 notify=end mail=ada@example.org idempotency_key=9ef5f8b00483987cdff47fecfe02b472','done');
-INSERT INTO "audit" VALUES(9,1798223494,'root','the island''s own socket','Submit','kind=KIND_RESERVATION name=maintenance exclusive=True partition=whole on=w[1-4] duration=1h at=2027-03-15T18:31:34Z maintenance=True idempotency_key=c3b5b83aec48f14b9a1f3584574cb844','done');
+INSERT INTO "audit" VALUES(1,1798224577,'root','the island''s own socket','SetAccount','name=past add_members=root,@root','done');
+INSERT INTO "audit" VALUES(2,1798224577,'root','the island''s own socket','SetAccount','name=lab add_members=root period=year cpu_seconds=3600000000 gpu_seconds=3600000','done');
+INSERT INTO "audit" VALUES(3,1798224577,'root','the island''s own socket','CreateToken','id=1 name=revoked user=root scopes=read,submit created=2026-12-25T18:49:37Z expires=2027-01-24T18:49:37Z','done');
+INSERT INTO "audit" VALUES(4,1798224577,'root','the island''s own socket','RevokeToken','id=1','done');
+INSERT INTO "audit" VALUES(5,1798224577,'root','the island''s own socket','CreateToken','id=2 name=portal user=root scopes=read,submit,delegate created=2026-12-25T18:49:37Z expires=2027-01-24T18:49:37Z acts_for=@root','done');
+INSERT INTO "audit" VALUES(6,1798224577,'root','the island''s own socket','CreateToken','id=3 name=sample user=root scopes=read,submit created=2026-12-25T18:49:37Z expires=2027-01-24T18:49:37Z','done');
+INSERT INTO "audit" VALUES(7,1798224583,'root','the island''s own socket','DrainNodes','names=w5 reason=''a fan is broken''','done');
+INSERT INTO "audit" VALUES(8,1798224583,'root','the island''s own socket','Submit','kind=KIND_JOB name=true nodes=2 partition=whole duration=1h guarantee=True requeue=2 priority=5 notify=end mail=ada@example.org idempotency_key=a5916195db0ec716b4041bbbd7e9507a','done');
+INSERT INTO "audit" VALUES(9,1798224583,'root','the island''s own socket','Submit','kind=KIND_RESERVATION name=maintenance exclusive=True partition=whole on=w[1-4] duration=1h at=2027-03-15T18:49:43Z maintenance=True idempotency_key=fcb8004d80b2a94fb7fa54a1d44ab7b1','done');
 CREATE TABLE counters (
 	name TEXT NOT NULL, 
 	value BIGINT NOT NULL, 
@@ -58,14 +58,14 @@ CREATE TABLE ledger (
 	met BOOLEAN, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "ledger" VALUES(1,'root','past','naïve ''name''',NULL,1,0,1798223491,1798223491,0,0,1,12,1798227091,1);
-INSERT INTO "ledger" VALUES(3,'root','past','script',NULL,1,0,1798223491,1798223491,0,0,1,12,NULL,NULL);
-INSERT INTO "ledger" VALUES(4,'root','past','script',NULL,1,0,1798223491,1798223491,0,0,1,12,NULL,NULL);
-INSERT INTO "ledger" VALUES(5,'root','past','sleep',NULL,1,0,1798223491,1798223492,1,0,1,12,NULL,NULL);
-INSERT INTO "ledger" VALUES(6,'root','past','no-such-command',NULL,1,0,1798223492,1798223492,0,0,NULL,NULL,NULL,NULL);
-INSERT INTO "ledger" VALUES(7,'root','lab','echo',NULL,1,0,1798223492,1798223492,0,0,1,13,NULL,NULL);
-INSERT INTO "ledger" VALUES(9,'root','lab','make.pilot',NULL,1,0,1798223494,1798223494,0,0,207,41,NULL,NULL);
-INSERT INTO "ledger" VALUES(10,'root','lab','make.pilot',NULL,1,0,1798223494,1798223494,0,0,180,41,NULL,NULL);
+INSERT INTO "ledger" VALUES(1,'root','past','naïve ''name''',NULL,1,0,1798224577,1798224577,0,0,1,12,1798228177,1);
+INSERT INTO "ledger" VALUES(3,'root','past','script',NULL,1,0,1798224577,1798224577,0,0,1,12,NULL,NULL);
+INSERT INTO "ledger" VALUES(4,'root','past','script',NULL,1,0,1798224577,1798224577,0,0,1,12,NULL,NULL);
+INSERT INTO "ledger" VALUES(5,'root','past','sleep',NULL,1,0,1798224577,1798224578,1,0,1,12,NULL,NULL);
+INSERT INTO "ledger" VALUES(6,'root','past','no-such-command',NULL,1,0,1798224578,1798224578,0,0,NULL,NULL,NULL,NULL);
+INSERT INTO "ledger" VALUES(7,'root','lab','echo',NULL,1,0,1798224578,1798224578,0,0,0,13,NULL,NULL);
+INSERT INTO "ledger" VALUES(9,'root','lab','make.pilot',NULL,1,0,1798224581,1798224582,1,0,213,41,NULL,NULL);
+INSERT INTO "ledger" VALUES(10,'root','lab','make.pilot',NULL,1,0,1798224582,1798224583,1,0,194,41,NULL,NULL);
 CREATE TABLE tokens (
 	id INTEGER NOT NULL, 
 	digest TEXT NOT NULL, 
@@ -83,9 +83,9 @@ CREATE TABLE tokens (
 	PRIMARY KEY (id), 
 	CONSTRAINT one_token_a_digest UNIQUE (digest)
 );
-INSERT INTO "tokens" VALUES(1,'f98ac805230393a84f9f37d4d9fc3b67a31700bb9058428753668743f5022c45','revoked','root','read submit','',NULL,NULL,1798223491,4954415491,NULL,1798223491,NULL);
-INSERT INTO "tokens" VALUES(2,'ae16773e66d60c3e8f19cc386a436ed25ad48e3d3e19fb7b4fd67fd21b94e7b9','portal','root','delegate read submit','@root',NULL,NULL,1798223491,4954415491,NULL,NULL,NULL);
-INSERT INTO "tokens" VALUES(3,'25d67fc4bea6a43ce154f0b74483f02e68333c1f8f578af13779553b73117e16','sample','root','read submit','',NULL,NULL,1798223491,4954415491,NULL,NULL,NULL);
+INSERT INTO "tokens" VALUES(1,'f54573caf3b4e014f0f04d74a9e5f01cf89ce6b8ba65ab694f379da44645afeb','revoked','root','read submit','',NULL,NULL,1798224577,4954416577,NULL,1798224577,NULL);
+INSERT INTO "tokens" VALUES(2,'308a5be18527379d8e10a379317f654e3c0f17ae0467110ec97bfabce8431fe4','portal','root','delegate read submit','@root',NULL,NULL,1798224577,4954416577,NULL,NULL,NULL);
+INSERT INTO "tokens" VALUES(3,'25d67fc4bea6a43ce154f0b74483f02e68333c1f8f578af13779553b73117e16','sample','root','read submit','',NULL,NULL,1798224577,4954416577,NULL,NULL,NULL);
 CREATE INDEX ledger_by_end ON ledger ("end");
 CREATE INDEX ledger_by_account ON ledger (account, "end");
 COMMIT;
