@@ -12,12 +12,12 @@ import os
 import signal
 import sys
 from dataclasses import asdict
-from typing import NoReturn
+from typing import NoReturn, TextIO
 
 import click
 
 from ccs.cli.choice import Counteroffer, pick
-from ccs.cli.groups import LazyGroup
+from ccs.cli.groups import LazyGroup, ReaderGone
 from ccs.cli.output import notice, print_json
 from ccs.client.deferring import import_grpc
 from ccs.model.errors import CcsError, InvalidInput, Refused, Unreachable
@@ -111,6 +111,7 @@ def _ccs() -> None:
 def main() -> NoReturn:
     """Run the command that `sys.argv` names, and exit."""
     sys.argv[1:] = _command_first(sys.argv[1:])
+    sys.stdout, sys.stderr = _or_nowhere(sys.stdout), _or_nowhere(sys.stderr)
     # Most of a call is importing, which makes no garbage. Looking for some, meanwhile and once
     # more at exit, would cost a fifth of the time.
     gc.set_threshold(100_000)
@@ -118,12 +119,17 @@ def main() -> NoReturn:
         import_grpc()
     status = _status_of(sys.argv[1:])
     if is_quick:  # It leaves nothing to tidy, and taking the interpreter apart takes 10 ms.
-        with contextlib.suppress(OSError):
-            for stream in filter(None, (sys.stdout, sys.stderr)):  # One may be closed.
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(OSError):  # The status says already that it has failed.
                 stream.flush()
         os._exit(status)
     gc.freeze()
     raise SystemExit(status)
+
+
+def _or_nowhere(stream: TextIO | None) -> TextIO:
+    """A stream that was closed at the start, as by `>&-`, takes what it is given."""
+    return stream or open(os.devnull, "w")
 
 
 def _is_quick(words: list[str]) -> bool:
@@ -154,7 +160,7 @@ def _status_of(arguments: list[str]) -> int:
         return 0
     except click.Abort:
         return 128 + signal.SIGINT
-    except BrokenPipeError:
+    except (BrokenPipeError, ReaderGone):
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Python flushes once more as it exits.
         return 128 + signal.SIGPIPE
     except (CcsError, click.ClickException, OSError) as error:
@@ -179,6 +185,7 @@ def _report(error: Exception, as_json: bool) -> None:
         notes.append(f"`{error.ctx.command_path if error.ctx else 'ccs'} --help` has examples.")
     if as_json:
         offers = error.offers if isinstance(error, Refused) else ()
-        print_json({"error": message, "offers": [asdict(offer) for offer in offers]})
+        with contextlib.suppress(OSError):  # That stdout takes nothing may be the very error.
+            print_json({"error": message, "offers": [asdict(offer) for offer in offers]})
     for line in with_local_times(f"ccs: {message}").splitlines() + notes:
         notice(line)

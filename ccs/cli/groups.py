@@ -10,6 +10,10 @@ Sections: TypeAlias = Mapping[str, Mapping[str, tuple[str, str]]]
 """By title and name: "module" or "module:function", and a summary to show in --help."""
 
 
+class ReaderGone(Exception):
+    """In place of a BrokenPipeError, which click would turn into the status 1."""
+
+
 class LazyGroup(click.Group):
     def __init__(self, *arguments: Any, sections: Sections, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
@@ -40,6 +44,12 @@ class LazyGroup(click.Group):
 
             error = click.NoSuchCommand(args[0], possibilities=self.list_commands(ctx), ctx=ctx)
             raise (error if ctx.parent else in_our_words(error)) from None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise ReaderGone from None
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, rows in self._sections.items():

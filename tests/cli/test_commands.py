@@ -1,4 +1,5 @@
 import json
+import os
 import shlex
 import subprocess
 
@@ -124,6 +125,32 @@ def test_ls_keeps_to_a_partition_and_to_ones_own(island, client):
     assert [record["id"] for record in island.json("ls", "--mine", "-p", "main")] == [job.id]
     misspelt = island.ccs("ls", "-p", "mian", check=False)
     assert (misspelt.returncode, "The island has main" in misspelt.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("command", "status", "error"),
+    [
+        ("nodes >&-", 0, ""),
+        ("nodes --json >/dev/full", 1, "No space left"),
+        ("show 99999 --json >/dev/full", 2, "There is no request"),
+    ],
+)
+def test_a_stdout_that_takes_nothing_gives_no_traceback(island, command, status, error):
+    done = subprocess.run(
+        ["sh", "-c", f"{CCS} {command}"], env=island.env, capture_output=True, text=True
+    )
+    assert (done.returncode, error in done.stderr) == (status, True)
+    assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_a_reader_that_has_gone_ends_it_as_sigpipe_would(island, unbuffered):
+    read, write = os.pipe()
+    os.close(read)
+    env = island.env | {"PYTHONUNBUFFERED": unbuffered}
+    done = subprocess.run([CCS, "nodes"], env=env, stdout=write, stderr=subprocess.PIPE)
+    os.close(write)
+    assert (done.returncode, done.stderr) == (141, b"")
 
 
 def test_a_closed_stderr_is_no_failure(island):
