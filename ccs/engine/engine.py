@@ -34,6 +34,8 @@ from ccs.planner.policies import CountsUsage, Defers, Learns, Policy, Surveys, T
 from ccs.planner.replan import Pass
 from ccs.planner.why import Why, explain
 
+_WARM_STEPS: Final = 500
+"""So many requests are still in the processor's cache when they have been placed."""
 _HANDLERS: Final[dict[type, Callable[[Cycle, Any], None]]] = {
     on.Cancel: commands.on_cancel,
     on.Confirm: commands.on_confirm,
@@ -152,8 +154,13 @@ class Engine:
     def extend_tail(self, steps: int = FOREVER) -> Decisions:
         """Bring up to `steps` more ordinary slots up to date."""
         assert self._pass is not None, "a cycle comes first"
+        cycle, steps = Cycle(self.plan, self.now), min(steps, self.tail)
+        while steps > _WARM_STEPS:
+            self._pass.advance(_WARM_STEPS)
+            settle(cycle, Agreement(self._pass), self._newcomers)
+            steps -= _WARM_STEPS
         self._pass.advance(steps)
-        return self._settle(Cycle(self.plan, self.now), Agreement(self._pass))
+        return self._settle(cycle, Agreement(self._pass))
 
     # Questions. They are answered as of the last cycle, which the mapper must have adopted.
 
