@@ -12,6 +12,7 @@ except for jobs on many shared nodes. The jobs are plain: one with a limit, a li
 time of its own is searched for more slowly.
 """
 
+import gc
 import multiprocessing
 import statistics
 import time
@@ -162,6 +163,7 @@ def large(scale: float) -> Iterator[Figure]:
 
 
 def _large(jobs: int) -> list[Figure]:
+    gc.set_threshold(50_000)  # As in the daemons. Python's default would double the time.
     tenth = Bench(10_000, "fcfs").fill(jobs // 10).replan_seconds()
     bench = Bench(10_000, "fcfs").fill(jobs)
     taken = bench.replan_seconds()
