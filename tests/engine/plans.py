@@ -2,9 +2,10 @@
 
 import hashlib
 from dataclasses import replace
+from random import Random
 
 from benchmarks.planning import Bench
-from ccs.engine.events import Finished, Submit
+from ccs.engine.events import Cancel, Drain, Finished, Resume, Submit
 from ccs.model.terms import Array, Demand, Terms
 from ccs.model.time import DAY, HOUR, MINUTE
 from ccs.planner import profile
@@ -39,6 +40,35 @@ def overtaking(policy, **terms):
     return [_finish(bench, 0, 60) for _ in range(12)]
 
 
+def busy_day(case, **terms):
+    """Plain jobs among others, while nodes and jobs come and go. The tail is seldom planned."""
+    policy, shared, guaranteed = CASES[case]
+    bench, random = Bench(8, policy, shared, guaranteed), Random(2)
+    plan, jobs, seen = bench.engine.plan, bench.jobs(200, (1, 1, 2)), []
+
+    def submit():
+        job = next(jobs)
+        plain = replace(job.terms, **terms)
+        kinds = [
+            replace(job, terms=replace(plain, after_any=frozenset([*plan.requests][-1:]))),
+            replace(job, terms=replace(plain, not_before=bench.now + HOUR)),
+            replace(job, terms=replace(plain, demand=Demand(tasks=100))),
+            replace(job, terms=plain, array=Array((0, 1, 2), at_once=2)),
+        ]
+        return random.choice(kinds) if random.random() < 0.15 else replace(job, terms=plain)
+
+    bench.cycle(*(submit() for _ in range(90)))
+    for turn in range(24):
+        bench.now = min(bench.now + random.choice((0, 600)), bench.engine.wake_at)
+        ends = [Finished(id, 1) for _, id in plan.ends[: random.randrange(3)]]
+        other = Cancel(random.choice([*plan.waiting]).id), Drain(("n3",), "a test"), Resume(("n3",))
+        bench.cycle(*ends, submit() if turn % 2 else other[turn // 2 % 3])
+        if turn % 4 == 3:
+            bench.engine.check()
+            seen.append([(it.id, it.slot, it.promise, it.size) for it in plan.requests.values()])
+    return seen
+
+
 def _finish(bench, position, later):
     plan = bench.engine.plan
     bench.now = min(bench.now + later, bench.engine.wake_at)
@@ -48,5 +78,5 @@ def _finish(bench, position, later):
 
 
 if __name__ == "__main__":
-    everything = [*map(plans, CASES), overtaking("fcfs")]
+    everything = [*map(plans, CASES), overtaking("fcfs"), busy_day("shared and balanced")]
     print(profile.__file__, hashlib.sha256(repr(everything).encode()).hexdigest(), sep="\n")
