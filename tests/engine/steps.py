@@ -31,13 +31,16 @@ def array(user, demand, time, size):
 
 
 def steps(waiting):
-    for policy in "fcfs", "sjf":
+    for policy in "fcfs", "sjf", "balanced":
         bench = Bench(128, policy, guaranteed=2).fill(waiting)
         yield f"replan, {policy}", lines(bench.replan_seconds, 1)
         if policy == "fcfs":
             first, second = bench.jobs(2)
             bench.cycle(first)  # Promises have just moved, so this one has all placed anew.
             yield "submit", lines(bench.cycle, second)
+
+    bench = Bench(16, "fcfs", shared=True, guaranteed=2).fill(waiting, widths=(1,))
+    yield "replan, shared", lines(bench.replan_seconds, 1)
 
     bench = Bench(2, "balanced")
     bench.replan(array("user", Demand(), HOUR, waiting))

@@ -12,7 +12,7 @@ from runpy import run_path
 import pytest
 
 from ccs import kernel
-from tests.engine.plans import CASES, overtaking, plans
+from tests.engine.plans import CASES, busy_day, overtaking, plans
 from tests.needs import need
 
 ROOT = Path(__file__).parents[2]
@@ -32,9 +32,9 @@ def growth():
     return {what: many[what] / few[what] for what in few}
 
 
-@pytest.mark.parametrize("policy", ["fcfs", "sjf"])
-def test_a_replan_of_ten_times_the_jobs_takes_at_most_fifteen_times_the_steps(growth, policy):
-    assert 2 < growth[f"replan, {policy}"] <= 15
+@pytest.mark.parametrize("case", ["fcfs", "sjf", "balanced", "shared"])
+def test_a_replan_of_ten_times_the_jobs_takes_at_most_fifteen_times_the_steps(growth, case):
+    assert 2 < growth[f"replan, {case}"] <= 15
 
 
 @pytest.mark.parametrize(
@@ -48,6 +48,11 @@ def test_a_deep_backlog_adds_few_steps_to_one_event(growth, what):
 @pytest.mark.parametrize("case", CASES)
 def test_short_cuts_give_the_same_plan(case):
     assert plans(case) == plans(case, not_before=0)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_short_cuts_give_the_same_plan_among_other_jobs_and_events(case):
+    assert busy_day(case) == busy_day(case, not_before=0)
 
 
 @pytest.mark.parametrize("policy", ["fcfs", "balanced"])
