@@ -1,7 +1,8 @@
 """What the searches for one need have ruled out during one pass.
 
-Within a pass capacity only shrinks, so no request can start before an earlier one that has the same
-need and is no longer. Each search begins there, and so passes over little that another has seen.
+While capacity only shrinks, no request can start before an earlier one that has the same need and
+is no longer. Each search begins there, and so passes over little that another has seen. The pass
+reports the one exception: the gap that a guaranteed slot leaves when it moves up.
 """
 
 from ccs.model.time import FOREVER, Instant, Seconds
