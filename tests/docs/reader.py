@@ -19,6 +19,8 @@ _VARYING = re.compile(
     r"…|\(in [^)]*\)|\([^)]* ago\)|[┌└].*|(?<!tomorrow )(?<![\d:])\d\d:\d\d(?::\d\d)?"
 )
 _BAR = re.compile(r"([█▓▒░▚·])\1*")
+_NAME_ON_A_BAR = re.compile(r"(?<=\d) [\w…]+(?=[█▓▒░▚])")
+"""How much of it fits depends on the chart's scale, and so on the time of day."""
 
 
 @dataclass
@@ -72,7 +74,7 @@ def missing_line(shown: list[str], printed: str) -> str | None:
 
 
 def _plain(line: str) -> str:
-    return _BAR.sub(r"\1", " ".join(line.split()))
+    return _BAR.sub(r"\1", _NAME_ON_A_BAR.sub("", " ".join(line.split())))
 
 
 class Reader:

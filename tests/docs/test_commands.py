@@ -81,6 +81,8 @@ def test_the_programs_of_the_sdks_pages_run(terminal):
     ("shown", "missing"),
     [
         (["Job 2 (…)", "starts by 14:00 (in 9 min), promised", "n1 │2 a▒▒··"], None),
+        (["n1 │2 a_long_name▒·"], None),
+        (["n1 │3 a▒·"], "n1 │3 a▒·"),
         (["Job 3 (…)"], "Job 3 (…)"),
         (["starts by 14:00 (in 9 min), fixed"], "starts by 14:00 (in 9 min), fixed"),
         (["n1 │2 a██··"], "n1 │2 a██··"),
