@@ -6,7 +6,7 @@
 from ccs.engine.applications import Restart
 from ccs.engine.cycle import Cycle
 from ccs.engine.events import Attempt
-from ccs.engine.launch import RESTORE, chore_attempt, order_chores
+from ccs.engine.launch import RESTORE, chore_attempt, has_squatters_on_its_nodes, order_chores
 from ccs.model.history import Cause, Happening
 from ccs.model.request import Request
 from ccs.model.slot import nodes_of
@@ -81,7 +81,8 @@ def wind_up(cycle: Cycle, request: Request) -> None:
     deployment = plan.deployments.get(request.terms.deploy or "")
     if deployment and deployment.restore and request.slot and not progress.restored:
         progress.restored = progress.withheld = True
-        order_chores(cycle, request, RESTORE, nodes_of(request.placement))
+        if not has_squatters_on_its_nodes(cycle, request):  # Or else its setup has not begun.
+            order_chores(cycle, request, RESTORE, nodes_of(request.placement))
         if progress.chores:
             end_at = min(cycle.now + progress.trail + plan.island.planning.launch, request.slot.end)
             cycle.change_running(request, request.slot._replace(end=end_at), request.placement)

@@ -1,7 +1,7 @@
 """How work begins. It takes its slot at once, and is launched when its nodes are fit for it.
 
 Mostly that is in the same cycle. Otherwise it is withheld: while the site's scripts deploy its
-nodes, or until an evicted background job is gone.
+nodes, or until an evicted background job is gone. The scripts wait for that too.
 """
 
 from collections.abc import Iterable
@@ -37,21 +37,30 @@ def begin(cycle: Cycle, request: Request) -> None:
         cycle.charges.append((request.user, progress.prepaid, cycle.now))
     cycle.decisions.changed[request.id] = request
 
-    if deploy := request.terms.deploy:
-        nodes = nodes_of(request.placement)
-        unready = [name for name in nodes if plan.state_of(name).deployed != deploy]
-        order_chores(cycle, request, SETUP, unready)
-        if progress.chores:
-            cycle.note(
-                request, Happening.DEPLOYING, f"Deploying {deploy} on {fold_hosts(unready)}."
-            )
-
 
 def launch_ready(cycle: Cycle) -> None:
     for request in list(cycle.plan.withheld.values()):
-        waits = request.stopping or request.progress.chores or launch_time(request) > cycle.now
+        if request.stopping or request.progress.chores:
+            continue
+        if request.terms.deploy and not _deploy(cycle, request):
+            continue
+        waits = launch_time(request) > cycle.now
         if not waits and not (cycle.plan.squatters and _is_squatted(cycle, request)):
             _launch(cycle, request)
+
+
+def _deploy(cycle: Cycle, request: Request) -> bool:
+    """Order the setup, once no background job is left on the nodes. True if none is needed."""
+    deploy, nodes = request.terms.deploy, nodes_of(request.placement)
+    unready = [name for name in nodes if cycle.plan.state_of(name).deployed != deploy]
+    if not unready:
+        return True
+    if has_squatters_on_its_nodes(cycle, request):
+        return False
+    order_chores(cycle, request, SETUP, unready)
+    if request.progress.chores:
+        cycle.note(request, Happening.DEPLOYING, f"Deploying {deploy} on {fold_hosts(unready)}.")
+    return not request.progress.chores
 
 
 def launch_time(request: Request) -> Instant:
@@ -83,17 +92,22 @@ def chore_attempt(request: Request, node: str) -> Attempt:
     return Attempt(request.id, request.attempt, f"{request.progress.chores[node]}-{node}")
 
 
+def has_squatters_on_its_nodes(cycle: Cycle, request: Request) -> bool:
+    nodes = set(nodes_of(request.placement))
+    return any(nodes.intersection(nodes_of(other.placement)) for other in _overdue(cycle))
+
+
 def _is_squatted(cycle: Cycle, job: Request) -> bool:
     """Whether a background job that should be gone by now still has what this job may need."""
-    overdue = [s for s in cycle.plan.squatters.values() if s.slot and s.slot.end <= cycle.now]
-    if job.is_reservation or job.terms.background or not overdue:
+    if job.is_reservation or job.terms.background or not (overdue := _overdue(cycle)):
         return False
-    nodes, licences = set(nodes_of(job.placement)), dict(job.terms.demand.licences).keys()
-    return any(
-        nodes.intersection(nodes_of(other.placement))
-        or licences & dict(other.terms.demand.licences)
-        for other in overdue
-    )
+    licences = dict(job.terms.demand.licences).keys()
+    shares_a_licence = any(licences & dict(other.terms.demand.licences) for other in overdue)
+    return shares_a_licence or has_squatters_on_its_nodes(cycle, job)
+
+
+def _overdue(cycle: Cycle) -> list[Request]:
+    return [job for job in cycle.plan.squatters.values() if job.slot and job.slot.end <= cycle.now]
 
 
 def _launch(cycle: Cycle, request: Request) -> None:

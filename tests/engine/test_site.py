@@ -46,6 +46,25 @@ def test_nodes_that_are_ready_are_preferred_and_need_no_script():
     assert (job.nodes, job.shown_state, job.started) == (["n3"], State.RUNNING, 100)
 
 
+@pytest.mark.parametrize("kind", Kind)
+def test_a_setup_waits_until_the_background_job_on_its_node_is_gone(kind):
+    island = site()
+    squatter = island.submit(nodes=4, time=3600, background=True)
+    island.submit(on=["n3"], time=10, deploy="undone", kind=kind)
+    island.restart()
+    assert [attempt.chore for attempt in island.agents] == [""]
+    island.finish(squatter)
+    assert [attempt.chore for attempt in island.agents] == ["setup-n3"]
+
+
+def test_nodes_are_not_restored_under_a_background_job_that_kept_the_setup_from_beginning():
+    island = site()
+    island.submit(nodes=4, time=3600, background=True)
+    job = island.submit(time=10, deploy="undone")
+    island.do(Cancel(job.id))
+    assert (job.state, [attempt.chore for attempt in island.agents]) == (State.CANCELLED, [""])
+
+
 def test_a_failed_deployment_takes_the_node_out_and_finds_another():
     island = site()
     job = island.submit(time=10, deploy="kept")
