@@ -151,6 +151,17 @@ def test_a_job_that_a_dead_node_has_kept_from_beginning_is_planned_anew():
     assert not world.attempts.new_finishes
 
 
+def test_a_new_machine_manager_starts_nothing_beside_what_the_island_has_given_up():
+    old, new = pb.Attempt(id=1, number=1), pb.Attempt(id=2, number=1)
+    link = Link(agent_pb2.Hello(nodes=["n1"], running=[old]))
+    attempts = Attempts({"n1": link}, lambda: None)
+    attempts.resync(pb.Orders(starts=[pb.Start(attempt=new, seats=[pb.Seat(node="n1")])]))
+    assert link.running == {key_of(old)}
+    link.on_finish(pb.Finish(attempt=old))
+    attempts.review(link, [key_of(old)])
+    assert link.running == {key_of(new)}
+
+
 class CountedLinks(dict):
     looks = 0
 

@@ -72,9 +72,14 @@ class Attempts:
         for key in self._wanted.keys() - {key_of(start.attempt) for start in orders.starts}:
             self._drop(key)
         self.new_finishes.clear()
+        known = set(self._wanted)
+        for start in orders.starts:
+            self._want(start)
         for link in dict.fromkeys(self._links.values()):
             self.new_health |= link.health
-        known = set(self._wanted)
+            for key in sorted(link.running - link.given_up):
+                if not self._is_wanted_at(link, key):
+                    link.forget(key)  # First of all, so that no start overlooks a stray.
         self.apply(orders)
         for key in self._wanted.keys() - known:
             self._wanted[key].may_have_run = True
@@ -123,8 +128,7 @@ class Attempts:
         """Act on what an agent has, or should have."""
         ours = []
         for key in dict.fromkeys(keys):
-            wanted = self._wanted.get(key)
-            if wanted and self._nodes_at(link, wanted) and key not in link.given_up:
+            if self._is_wanted_at(link, key) and key not in link.given_up:
                 ours.append(key)
                 continue
             if (finish := link.finished.get(key)) and finish.unfit and key in link.given_up:
@@ -172,6 +176,9 @@ class Attempts:
         for link in self._links_of(dropped):
             if not self._nodes_at(link, wanted):
                 link.forget(key)
+
+    def _is_wanted_at(self, link: Link, key: Key) -> bool:
+        return key in self._wanted and bool(self._nodes_at(link, self._wanted[key]))
 
     def _drop(self, key: Key) -> _Wanted:
         wanted = self._wanted.pop(key)
