@@ -10,6 +10,7 @@ from setuptools.command.build_ext import build_ext
 
 kernel = runpy.run_path("ccs/kernel.py")
 DIRECTORY = Path("ccs", kernel["directory"]())
+INNER_LOOPS = (".profile", ".envelope", ".search_bounds", ".fit")
 # The annotations are for mypy. C's types are in the .pxd files.
 DIRECTIVES = {
     "language_level": 3,
@@ -49,7 +50,7 @@ def extensions() -> list[Extension]:
         Extension(
             ".".join(DIRECTORY.parts) + extension.name.removeprefix("ccs"),
             extension.sources,
-            extra_compile_args=["-O2" if extension.name.endswith(".profile") else "-O1", "-g0"],
+            extra_compile_args=["-O2" if extension.name.endswith(INNER_LOOPS) else "-O1", "-g0"],
             optional=True,
         )
         for extension in translated

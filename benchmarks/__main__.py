@@ -16,7 +16,17 @@ from pathlib import Path
 import click
 
 import ccs
-from benchmarks import backfill, greed, latency, planning, simulation, size, throughput
+from benchmarks import (
+    backfill,
+    busy,
+    greed,
+    latency,
+    planning,
+    shared_site,
+    simulation,
+    size,
+    throughput,
+)
 from benchmarks.figure import Figure, Row
 from ccs import kernel
 
@@ -27,7 +37,9 @@ ROWS: dict[str, Row] = {
     "reads": latency.reads,
     "cli": latency.cli,
     "greed": greed.greed,
+    "busy": busy.busy,
     **planning.ROWS,
+    **shared_site.ROWS,
     "simulate": simulation.simulate,
     "island": size.island,
     "agents": size.agents,

@@ -31,8 +31,10 @@ def early_finish(scale: float) -> Iterator[Figure]:
     running, waiting = sites.running_jobs(nodes), sites.mixed_jobs(sites.scaled(2000, scale))
     what = f"{len(waiting):,} jobs on {nodes:,} busy nodes: early finish to all new starts seen"
     lengths = _ccs(nodes, running, waiting)
+    linear = sites.whole_cloud_nodes(nodes)
+    options = ([job.options for job in jobs] for jobs in (running, waiting))
     absent = sites.without_slurm()
-    theirs, planned = (0, 0) if absent else _slurm(nodes, running, waiting)
+    theirs, planned = (0, 0) if absent else slurm_cycle(linear, *options)
     peer = absent or f"Slurm: {seconds(theirs)}, for {planned:,} of them"
     titles = (
         f"{what}, by the SDK's `starts`",
@@ -86,7 +88,7 @@ def _ccs(nodes: int, running: list[Job], waiting: list[Job]) -> list[float]:
         return [statistics.median(column) for column in zip(*lengths, strict=True)]
 
 
-def _slurm(nodes: int, running: list[Job], waiting: list[Job]) -> tuple[float, int]:
+def slurm_cycle(nodes: str, running: list[str], waiting: list[str]) -> tuple[float, int]:
     """One backfill cycle by Slurm's own clock, and how many jobs it gave a start."""
     with sites.live_slurm(nodes, _RAISED_LIMITS) as slurm:
 

@@ -172,7 +172,7 @@ def pipeline() -> None:
             ]
             steps[-1] |= {"lines": 1} if split else {}
             began = time.monotonic()
-            done = client.campaigns.wait(client.campaigns.create({"steps": steps, "force": True}))
+            done = client.campaigns.wait(client.campaigns.create({"steps": steps}))
             seconds, bound = time.monotonic() - began, lower_bound(split=split)
             assert done.state == "done"
             shape = ", ".join(str(step.tasks.done) for step in done.steps)

@@ -17,7 +17,7 @@ import grpc
 from benchmarks import sites, throughput
 from benchmarks.figure import Figure, seconds, times
 from ccs import Client
-from ccs.managers.access.precedence import go_first
+from ccs.managers.access.nice import go_first
 from ccs.rpc.v1.island_pb2 import GetRecordRequest, ListRecordsRequest, Target
 from ccs.rpc.v1.island_pb2_grpc import IslandServiceStub
 from tests.harness import CCS, wait_for

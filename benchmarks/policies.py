@@ -14,7 +14,7 @@ from statistics import geometric_mean
 
 import click
 
-from ccs.cli.output import table
+from ccs.cli.common.output import table
 from ccs.model.errors import CcsError
 from ccs.model.machine import Gpu, Island, Node, Partition
 from ccs.simulator.experiment import Result, Run, simulate_all

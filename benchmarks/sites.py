@@ -46,14 +46,13 @@ memory = "1G"
 agent = "{agent}"
 """
 _CLOUD = """
-SelectType=select/linear
 SchedulerParameters={parameters}
 ResumeProgram=/bin/true
 SuspendProgram=/bin/true
 ResumeRate=0
 ResumeTimeout=30000
 SuspendTime=30000
-NodeName=n[1-{nodes}] CPUs=1 State=CLOUD
+{nodes}
 PartitionName=main Nodes=ALL Default=YES State=UP
 """
 _NOT_IN_THE_CLOUD = ("Select", "DefMem", "SchedulerParameters", "NodeName", "PartitionName")
@@ -62,6 +61,10 @@ _NOT_IN_THE_CLOUD = ("Select", "DefMem", "SchedulerParameters", "NodeName", "Par
 class Job(NamedTuple):
     nodes: int
     minutes: int
+
+    @property
+    def options(self) -> str:
+        return f"-N {self.nodes} -t {self.minutes}"
 
 
 def running_jobs(nodes: int) -> list[Job]:
@@ -115,8 +118,12 @@ def without_slurm() -> str:
     return "Slurm skipped: it needs root" if os.geteuid() else ""
 
 
+def whole_cloud_nodes(nodes: int) -> str:
+    return f"SelectType=select/linear\nNodeName=n[1-{nodes}] CPUs=1 State=CLOUD"
+
+
 @contextlib.contextmanager
-def live_slurm(cloud_nodes: int = 0, parameters: str = "") -> Iterator[Slurm]:
+def live_slurm(cloud_nodes: str = "", parameters: str = "") -> Iterator[Slurm]:
     """One real node, or nodes without a slurmd, on which jobs hold their place and never run."""
     with tempfile.TemporaryDirectory(prefix="ccs-benchmark-") as directory:
         slurm = Slurm(Path(directory), nodes=1, cpus=DECLARED_CPUS)
@@ -134,8 +141,8 @@ def live_slurm(cloud_nodes: int = 0, parameters: str = "") -> Iterator[Slurm]:
                 slurm.__exit__()
 
 
-def sbatch_all(slurm: Slurm, jobs: list[Job], at_once: int = 1) -> None:
-    lines = "".join(f"-N {job.nodes} -t {job.minutes}\n" for job in jobs)
+def sbatch_all(slurm: Slurm, jobs: list[str], at_once: int = 1) -> None:
+    lines = "".join(f"{options}\n" for options in jobs)
     sbatch = ("sbatch", "-Q", "-o", os.devnull, "--wrap", "true")
     slurm.run("xargs", "-P", at_once, "-L", 1, *sbatch, input=lines, timeout=600)
 

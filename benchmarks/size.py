@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from benchmarks import sites
 from benchmarks.figure import Figure, seconds
 from ccs import Client, State, Unreachable
-from ccs.agent.emulated import EmulatedNodes
-from ccs.agent.uplink import stay_attached
+from ccs.agent.connection.uplink import stay_attached
+from ccs.agent.node.emulated import EmulatedNodes
 from tests.harness import LiveIsland, wait_for
 
 _ARRAY = 500

@@ -1,6 +1,6 @@
 """Run real jobs by the thousand, and show each daemon's memory, descriptors and latency over time.
 
-Exits with 1 unless all of them are flat. docs/reliability.md has the method.
+Exits with 1 unless all of them are flat. benchmarks/README.md has the method.
 """
 
 import contextlib
@@ -20,7 +20,7 @@ import psutil
 
 from benchmarks import sites
 from ccs import Client, Record, State
-from ccs.client import daemons
+from ccs.admin import daemons
 from ccs.rpc.channels import channel
 from ccs.rpc.internal.agent_pb2 import ListAgentsRequest
 from ccs.rpc.internal.agent_pb2_grpc import FleetStub

@@ -15,6 +15,7 @@ from benchmarks import sites
 from benchmarks.figure import Figure, rate, times
 from benchmarks.sites import Job
 from ccs import AsyncClient, Client, Receipt, State
+from tests.harness import LiveIsland
 
 _T = TypeVar("_T")
 
@@ -29,6 +30,7 @@ def jobs(scale: float) -> Iterator[Figure]:
     with sites.live_island(sites.WORKSTATION + _NO_CGROUPS) as island:
         client = island.client()
         alone = _rate_of_true(client, count)
+        typed = count / sites.timed(lambda: _type_true(island, count))
         add_backlog(client, others)
         crowded = _rate_of_true(client, count // 2)
     command, lines = ["xargs", "-P", str(sites.CORES), "-n", "1", "true"], b"x\n" * count
@@ -40,12 +42,17 @@ def jobs(scale: float) -> Iterator[Figure]:
 
     yield beside_xargs(f"{count:,} real `true` jobs, submit to finish, no cgroups", alone)
     yield _beside_slurm("The same", 5, alone, _slurm_jobs, sites.scaled(400, scale))
+    yield beside_xargs("The same by `ccs submit` and `ccs wait`", typed)
     what, ratio = f"The same with {others:,} others waiting", crowded / alone
     yield Figure(what, "half of that rate", rate(crowded), "", times(ratio), 0.5 / ratio)
     if os.geteuid() == 0:
-        with sites.live_island(sites.WORKSTATION) as island:
-            confined = _rate_of_true(island.client(), count // 2)
-        yield beside_xargs("The same with none waiting, each job in its cgroups", confined)
+        with (
+            sites.live_island(sites.WORKSTATION) as island,
+            Client(home=island.home.path, user="nobody") as other,
+        ):
+            own, theirs = (_rate_of_true(it, count // 2) for it in (island.client(), other))
+        yield beside_xargs("The same with none waiting, each job in its cgroups", own)
+        yield beside_xargs("The same for another user than the agent's", theirs)
 
 
 def submits(scale: float) -> Iterator[Figure]:
@@ -74,8 +81,13 @@ def _run(work: Callable[..., Coroutine[None, None, _T]], *arguments: object) -> 
 
 
 def run_true(client: Client, count: int) -> None:
-    array = client.submit(["true"], array=range(count), time="1m", output=os.devnull)
+    array = client.submit(["true"], array=range(count), time="1m", output=os.devnull, chdir="/")
     assert client.wait(array).elements == {State.COMPLETED: count}
+
+
+def _type_true(island: LiveIsland, count: int) -> None:
+    options = f"--array 1-{count} --time 1m --output {os.devnull}".split()
+    island.ccs("wait", island.json("submit", *options, "--", "true")["id"])
 
 
 def _rate_of_true(client: Client, count: int) -> float:
@@ -147,6 +159,7 @@ def _slurm_jobs(count: int) -> float:
 
 
 def _slurm_submits(nodes: int, work: list[Job]) -> float:
-    with sites.live_slurm(nodes, "defer") as slurm:
-        sites.sbatch_all(slurm, [Job(nodes, 60)])
-        return len(work) / sites.timed(lambda: sites.sbatch_all(slurm, work, at_once=_CLIENTS))
+    with sites.live_slurm(sites.whole_cloud_nodes(nodes), "defer") as slurm:
+        sites.sbatch_all(slurm, [Job(nodes, 60).options])
+        options = [job.options for job in work]
+        return len(work) / sites.timed(lambda: sites.sbatch_all(slurm, options, at_once=_CLIENTS))

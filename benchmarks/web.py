@@ -96,6 +96,7 @@ def compare(link: str, client: ccs.Client, requests: int) -> None:
             bars = len(client.plan(most_bars=most).bars)
             print(f"{bars:6,} bars: GetPlan and decoding {time.monotonic() - began:.2f} s")
         page.goto(link)
+        page.locator("#chart").wait_for()
         while page.evaluate(DRAWN) < bars:
             page.get_by_role("button", name="All").click()
             page.wait_for_timeout(500)

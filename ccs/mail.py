@@ -7,10 +7,9 @@ from contextlib import closing, suppress
 from email.header import Header
 from email.mime.text import MIMEText
 from email.utils import formatdate, make_msgid
-from pathlib import Path
 
-from ccs.config.text import decoded
-from ccs.model.errors import Refused, Unreachable
+from ccs.config.text import read_text
+from ccs.model.errors import InvalidInput, Refused, Unreachable
 from ccs.model.machine import Island
 from ccs.model.operations import Mail, Security
 
@@ -54,7 +53,11 @@ def _sign_in(server: smtplib.SMTP, settings: Mail) -> None:
     if settings.security is Security.STARTTLS:
         server.starttls(context=ssl.create_default_context())
     if settings.user and settings.password_file:
-        server.login(settings.user, decoded(Path(settings.password_file).read_bytes()).strip())
+        try:
+            password = read_text(settings.password_file, most_mib=1).strip()
+        except InvalidInput as error:
+            raise Unreachable(f"The password in {settings.password_file}: {error}") from None
+        server.login(settings.user, password)
 
 
 def _message(sender: str, to: str, subject: str, text: str) -> str:

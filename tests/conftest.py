@@ -10,11 +10,11 @@ from pathlib import Path
 import pytest
 
 from tests.harness import CCS, LiveIsland, as_user, install_into
-from tests.needs import need
+from tests.needs import fail_if_skipped, need
 
 
 def pytest_configure() -> None:
-    # A shell's & has it ignored, which every process that a test starts would inherit.
+    # A shell's & ignores SIGINT, and every process that a test starts would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
@@ -28,6 +28,18 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
     wanted = os.environ.get("CI") or item.config.getoption("markexpr")
     if item.get_closest_marker("slow") and not wanted:
         pytest.skip("slow: set CI=1, or pass -m slow")
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    fail_if_skipped(report := (yield))
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    fail_if_skipped(report := (yield))
+    return report
 
 
 def _islands(directories: pytest.TempPathFactory) -> Iterator[Callable[..., LiveIsland]]:

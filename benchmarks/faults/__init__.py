@@ -1,1 +1,1 @@
-"""A live island under load and real faults. docs/reliability.md has the method."""
+"""A live island under load and real faults. benchmarks/README.md has the method."""

@@ -19,9 +19,9 @@ from pathlib import Path
 
 import click
 
-from benchmarks.faults.reckoning import KINDS, Finding, Told, reckon
-from benchmarks.faults.strikes import Strikes
+from benchmarks.faults.inject import Strikes
 from benchmarks.faults.users import Users
+from benchmarks.faults.verify import KINDS, Finding, Told, reckon
 from benchmarks.figure import seconds
 from ccs import CampaignState, Client, Kind
 from tests.disk import Disk, small_disk

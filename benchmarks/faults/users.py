@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from typing import Any
 
-from benchmarks.faults.reckoning import Claim, Told
+from benchmarks.faults.verify import Claim, Told
 from ccs import CcsError, Client, State, Unreachable
 from tests.harness import LiveIsland, wait_for
 

@@ -1,13 +1,13 @@
 """The node daemon, and the shepherds that run its jobs.
 
-    agent -> fork server -> one shepherd for each attempt -> the job's command
-                                                          -> one usher for each step -> its tasks
+The agent starts a fork server, which forks one shepherd for each attempt. The shepherd starts the
+job's command, and one step shepherd for the tasks of each step.
 
-The agent talks to the machine manager and may die at any time. A shepherd outlives it: it keeps the
-job's time limit, ends all its processes, and leaves the result in the spool.
+The agent talks to the machine manager and may die at any time. A shepherd outlives the agent: it
+enforces the time limit, ends all the job's processes, and leaves the result in the spool.
 
-The agent may import the model, config and rpc. `forkserver`, and all that it imports, runs in the
-shepherds and needs only the standard library. So this file imports nothing. A fork costs by the
-size of the process, so they also do without dataclasses and pathlib, and import late what is seldom
-needed.
+`connection` and `node` run only in the agent. `shepherd`, `job`, `linux` and `spool` also run in
+the shepherds and need only the standard library, so no `__init__.py` here imports anything. A
+larger process is slower to fork, so those modules also avoid dataclasses and pathlib, and import
+late what they seldom need.
 """

@@ -6,12 +6,12 @@ import contextlib
 import sys
 from collections.abc import Callable, Iterator
 
-from ccs.agent.emulated import EmulatedNodes
-from ccs.agent.hardware import hardware_of
-from ccs.agent.local import LocalNode
-from ccs.agent.membership import client_entry, save_view
-from ccs.agent.runner import Runner
-from ccs.agent.uplink import stay_attached
+from ccs.agent.connection.membership import client_entry, save_view
+from ccs.agent.connection.uplink import stay_attached
+from ccs.agent.node.emulated import EmulatedNodes
+from ccs.agent.node.hardware import hardware_of
+from ccs.agent.node.local import LocalNode
+from ccs.agent.node.runner import Runner
 from ccs.config.home import Home
 from ccs.config.watch import ConfigWatch
 from ccs.model.errors import InvalidInput
@@ -39,19 +39,19 @@ async def run_jobs(home: Home, name: str) -> None:
 
 
 async def take_part(home: Home) -> None:
-    # An island on one host starts sooner without these.
-    from ccs.agent.identity import serve_identity
-    from ccs.agent.remote import Remote
+    # These imports are late, so that an island on one host starts sooner.
+    from ccs.agent.connection.identity import serve_identity
+    from ccs.agent.connection.joined_host import JoinedHost
     from ccs.rpc.keys import Keys
 
-    home.view()  # It says what to do if this host has not joined.
+    home.view()  # This raises a helpful error if the host has not joined.
     view = save_view(home, home.view_file.read_text())
     with contextlib.ExitStack() as stack:
         runner: Runner = EmulatedNodes([])  # A login host runs nothing.
         if view.nodes:
             runner = stack.enter_context(_node(home, view.nodes[0].name, view))
         follow = _following(home, runner, view, lambda new: [*map(_size, new.nodes)])
-        remote = Remote(home, runner, follow)
+        remote = JoinedHost(home, runner, follow)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(serve_identity(home.identity_socket, Keys(home).identity))
             tasks.create_task(remote.keep_certified())
@@ -77,7 +77,7 @@ async def _serve_here(
 def _following(
     home: Home, runner: Runner, first: Island, basis: Callable[[Island], object]
 ) -> Callable[[Island], None]:
-    """If the `basis` of the runner changes, a new agent takes its place and adopts its jobs."""
+    """Return a config callback. If `basis` changes, it restarts the agent, which keeps its jobs."""
 
     def follow(island: Island) -> None:
         if basis(island) != basis(first):

@@ -3,26 +3,28 @@
     control   A FIFO, open for reading exactly as long as a shepherd is in charge. The agent writes
               commands to it, and learns from it that the shepherd is gone, so no pid is kept.
     stdin     A FIFO, for an attached job. `taken` counts the bytes that went into it.
-    job       What to run, beside its `script`.
+    job       What to run: see `spec_file.py`. The job's script is alone in `copy/`, since a script
+              may write beside itself.
     nodes     The job's node file. The agent replaces it whole, and then says `update`.
     started   There before anything runs. With it, the attempt is never started again.
     ready     The prolog has passed, and the shepherd waits for `go`.
     launched  The command runs, and its output has been emptied.
     steps/    A directory like this one for each step, with a `transcript` in place of a result.
+    spare/    An unused scratch directory, which the next attempt in this directory may take.
     over      All processes are gone, and the epilog runs.
     result    Blank at first, since the job may fill the disk. It is read once the shepherd is gone.
-              Only its first line counts: a script may have written a longer `result` beside itself.
+              Only its first line counts: a script may have written a longer `result` here.
 
 Two levels up are the node's `lease`, and its `bell`: a FIFO that takes the name of a directory in
-which something has changed. `boot` there names the boot in which the directories were made, and
-`blanks` has empty ones.
+which something has changed. `blanks` there has empty directories, and `inventory.py` describes
+the rest.
 
 Only a directory's name is on disk before anything runs, which takes one sync for many. A power cut
 may take any of its files, so after a reboot each directory counts as started.
 
 An upgrade restarts the agent under running shepherds. A shepherd ignores commands that it does not
-know, and an agent ignores such fields of a result. For any other change, raise VERSION and go on
-reading the old form.
+know, and an agent ignores such fields of a result. For any other change of a result, raise VERSION
+and go on reading the old form.
 """
 
 import contextlib
@@ -30,14 +32,13 @@ import errno
 import json
 import math
 import os
-import pickle
 import re
 import time
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import quote, unquote
 
 VERSION = 1
-_RESULT_BYTES = 4096
+RESULT_BYTES = 4096
 _FULL = (errno.ENOSPC, errno.EDQUOT)
 DISK_TROUBLE = (*_FULL, errno.EROFS, errno.EIO)
 
@@ -53,10 +54,10 @@ class Result(NamedTuple):
     unfit: str = ""
     """Why the node should take no more work."""
     barred: bool = False
-    """The prolog failed or the disk was full or broken, so nothing ran."""
+    """True if the prolog failed or the disk was full or broken, so that nothing ran."""
     lost: bool = False
     stopped: bool = False
-    """It was told to stop before its command had ended."""
+    """True if the job was told to stop before its command had ended."""
 
     @classmethod
     def of_loss(cls, reason: str = "its shepherd was killed, or its node rebooted") -> "Result":
@@ -65,7 +66,7 @@ class Result(NamedTuple):
     @classmethod
     def of_failed_setup(cls, node: str, error: OSError) -> "Result":
         reason = f"{node} cannot set the job up: {error}"
-        if error.errno in DISK_TROUBLE:  # It is not the job's fault, and would fail the next too.
+        if error.errno in DISK_TROUBLE:  # The node is at fault, and would fail the next job too.
             return cls(None, reason=reason, barred=True)
         return cls(126, reason=reason, failure="launch")
 
@@ -94,9 +95,6 @@ class File(str):
             os.close(file)
 
 
-_BOOT_ID = File("/proc/sys/kernel/random/boot_id")
-
-
 class _Entry:
     def __set_name__(self, _: type, name: str) -> None:
         self._name = name
@@ -108,8 +106,9 @@ class _Entry:
 class AttemptDirectory:
     control, stdin, taken = _Entry(), _Entry(), _Entry()
     job, script, nodes, scratch = _Entry(), _Entry(), _Entry(), _Entry()
-    started, ready, launched = _Entry(), _Entry(), _Entry()
+    started, ready, launched, copy = _Entry(), _Entry(), _Entry(), _Entry()
     transcript, over, result, draft = _Entry(), _Entry(), _Entry(), _Entry()
+    spare = _Entry()
 
     def __init__(self, path: str | os.PathLike[str], spool: str = "") -> None:
         self.path = File(path)
@@ -125,15 +124,15 @@ class AttemptDirectory:
 
     @property
     def attempt(self) -> tuple[int, int, str] | None:
-        """None for what someone else has left in the spool."""
+        """The id, number and chore in the directory's name, or None for a foreign entry."""
         parts = re.fullmatch(r"(\d+)\.(\d+)(?:\.(.+))?", self.name)
         return (int(parts[1]), int(parts[2]), unquote(parts[3] or "")) if parts else None
 
     def reserve_result(self) -> None:
-        self.result.write(b" " * _RESULT_BYTES)
+        self.result.write(b" " * RESULT_BYTES, in_place=True)
 
     def open_control(self) -> int | None:
-        """The writing end, which polls as an error once the shepherd is gone. None if it is."""
+        """Open the control FIFO, or return None without a shepherd. Its exit polls as an error."""
         return open_if_read(self.control)
 
     def is_attended(self) -> bool:
@@ -163,14 +162,22 @@ class AttemptDirectory:
             self.ring()
 
     def lease_left(self) -> float:
-        """In seconds. A node on the head has no lease, and needs none."""
+        """Return the seconds left of the node's lease. A node on the head needs no lease."""
         try:
             deadline = float(File(f"{self._spool}/lease").read())
         except FileNotFoundError:
-            return math.inf
+            return math.inf if self.path.exists() else 0  # A wipe takes the lease too.
         except (OSError, ValueError):
             return 0
         return deadline - time.clock_gettime(time.CLOCK_BOOTTIME)
+
+    def write_nodes(self, text: bytes) -> None:
+        """Keep an earlier job's file if it is right. Emptying a file would make ext4 flush it."""
+        if self.nodes.exists():
+            if self.nodes.read() == text:
+                return
+            os.unlink(self.nodes)
+        self.nodes.write(text)
 
     def replace_nodes(self, text: bytes) -> None:
         self.draft.write(text)
@@ -182,19 +189,9 @@ class AttemptDirectory:
         except OSError:  # The job knows where the file is, and may have removed it.
             return b""
 
-    def save_job(self, job: object, *, whole: bool = False) -> None:
-        """`whole` is for a directory that may be looked at meanwhile."""
-        (self.draft if whole else self.job).write(pickle.dumps((VERSION, job)))
-        if whole:
-            os.rename(self.draft, self.job)
-
-    def load_job(self) -> Any:
-        _version, job = pickle.loads(self.job.read())
-        return job
-
     def save_result(self, result: Result) -> None:
         fields = {"version": VERSION, "attempt": self.name, **result._asdict()}
-        text = f"{json.dumps(fields)}\n".encode().ljust(_RESULT_BYTES)
+        text = f"{json.dumps(fields)}\n".encode().ljust(RESULT_BYTES)
         while True:
             try:
                 return self.result.write(text, in_place=True)
@@ -204,43 +201,19 @@ class AttemptDirectory:
                 time.sleep(1)  # Btrfs and ZFS need room even to overwrite.
 
     def load_result(self) -> Result | None:
-        """None if there is none, or if a power cut has torn it or brought back another's."""
+        """Load the result. None if it is missing, or a power cut left it torn or another's."""
         try:
             saved = json.loads(self.result.read().partition(b"\n")[0].decode())
         except (OSError, ValueError):
             return None
-        known = {name: saved[name] for name in Result._fields if name in saved}
-        return (
-            Result(**known)
-            if saved["version"] <= VERSION and saved.get("attempt") == self.name
-            else None
-        )
+        if saved["version"] > VERSION or saved.get("attempt") != self.name:
+            return None
+        return Result(**{name: saved[name] for name in Result._fields if name in saved})
 
     def remove(self) -> None:
         import shutil
 
         shutil.rmtree(self.path, ignore_errors=True)
-
-
-def left_behind(attempts: str) -> list[AttemptDirectory]:
-    """What earlier agents have begun, or may have. The rest goes: its orders will come again."""
-    boot, this_boot = File(f"{os.path.dirname(attempts)}/boot"), _BOOT_ID.read()
-    has_rebooted = not boot.exists() or boot.read() != this_boot
-    begun = []
-    for name in os.listdir(attempts):
-        if (directory := AttemptDirectory(f"{attempts}/{name}")).attempt:
-            # In this order: once it is unattended, nothing can start it any more.
-            if directory.is_attended() or directory.started.exists() or has_rebooted:
-                begun.append(directory)
-            else:
-                directory.remove()
-    if has_rebooted:
-        with contextlib.suppress(OSError):  # Then the next agent takes it for a reboot too.
-            for directory in begun:
-                if not directory.is_attended():
-                    directory.mark(directory.started)
-            boot.write(this_boot)
-    return begun
 
 
 def _send(fifo: str, line: str) -> None:

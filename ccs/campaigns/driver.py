@@ -1,6 +1,6 @@
 """`python -m ccs.campaigns.driver CAMPAIGN`: runs a campaign's launchers, with the user's rights.
 
-It detaches itself, and is two processes, so that one can replace the other.
+The driver detaches itself. It is two processes, so that the parent can restart a killed child.
 """
 
 import logging
@@ -17,13 +17,13 @@ _RESTART_SECONDS = 1
 def main() -> None:
     logging.basicConfig(format="%(asctime)s %(message)s")
     if "--child" not in sys.argv:
-        if os.fork():  # Nobody need wait for what is left.
+        if os.fork():  # Detach, so that the caller need not wait for the driver.
             return
         while subprocess.call([*sys.orig_argv, "--child"], executable=sys.executable) < 0:
             time.sleep(_RESTART_SECONDS)
         return
     os.putenv("GRPC_ENABLE_FORK_SUPPORT", "0")
-    from ccs.campaigns.foreign import drive_launchers
+    from ccs.campaigns.launcher_threads import drive_launchers
 
     try:
         drive_launchers(int(sys.argv[1]))

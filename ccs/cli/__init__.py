@@ -1,4 +1,4 @@
-"""The `ccs` command. It reaches an island only through `ccs.client`.
+"""The `ccs` command. It reaches an island only through `ccs.client` and `ccs.admin`.
 
 A command raises a `CcsError`, and `main` turns it into a message and an exit status. A call loads
 only its own command's module, and no module loads gRPC or rich until it needs them.
@@ -16,65 +16,64 @@ from typing import NoReturn, TextIO
 
 import click
 
-from ccs.cli.choice import Counteroffer, pick
-from ccs.cli.groups import LazyGroup, ReaderGone
-from ccs.cli.output import notice, print_json
-from ccs.client.deferring import import_grpc
+from ccs.cli.common.counteroffer import Counteroffer, pick
+from ccs.cli.common.lazy_group import LazyGroup, ReaderGone
+from ccs.cli.common.output import notice, print_json
 from ccs.model.errors import CcsError, InvalidInput, Refused, Unreachable
 
 # The summaries are here so that `ccs --help` imports no command.
 _SECTIONS = {
     "Ask for resources": {
-        "run": ("run", "Run a command on the island, as if it ran here."),
-        "submit": ("submit", "Put a job into the plan, and learn when it starts."),
-        "reserve": ("submit", "Book resources for later, to run jobs in."),
-        "offers": ("submit", "See what could be had, and book nothing."),
-        "shell": ("shell", "Open a terminal on a node."),
+        "run": ("jobs.run", "Run a command on the island, as if it ran here."),
+        "submit": ("jobs.submit", "Put a job into the plan, and learn when it starts."),
+        "reserve": ("jobs.submit", "Book resources for later, to run jobs in."),
+        "offers": ("jobs.submit", "See what could be had, and book nothing."),
+        "shell": ("jobs.shell", "Open a terminal on a node."),
         "session": ("session", "Start JupyterLab or a terminal, to use in a browser."),
-        "exec": ("tasks:exec_", "Start a job's tasks on its nodes."),
-        "map": ("farm:map_", "Run a command on each piece of an input."),
-        "campaign": ("campaign", "Task farms and workflows."),
-        "coallocate": ("coallocate", "Book the same time on several islands."),
-        "confirm": ("change", "Make a tentative request stand."),
+        "exec": ("jobs.exec_rsh:exec_", "Start a job's tasks on its nodes."),
+        "map": ("campaigns.map:map_", "Run a command on each piece of an input."),
+        "campaign": ("campaigns.campaign", "Task farms and workflows."),
+        "coallocate": ("jobs.coallocate", "Book the same time on several islands."),
+        "confirm": ("jobs.change", "Make a tentative request stand."),
     },
     "Look": {
-        "plan": ("plan", "Draw the future: nodes against time."),
+        "plan": ("views.plan", "Draw the future: nodes against time."),
         "web": ("web", "See the plan in a browser."),
-        "ls": ("listings", "List requests."),
-        "show": ("story", "Tell a request's whole story."),
-        "why": ("story", "Say why a request does not start sooner."),
-        "logs": ("follow", "Print a job's output."),
-        "wait": ("follow", "Wait until requests have ended."),
-        "nodes": ("nodes", "List the nodes and what is in use."),
-        "usage": ("usage", "Add up hours, and report on agreements."),
+        "ls": ("views.ls", "List requests."),
+        "show": ("views.show_why", "Tell a request's whole story."),
+        "why": ("views.show_why", "Say why a request does not start sooner."),
+        "logs": ("views.logs_wait", "Print a job's output."),
+        "wait": ("views.logs_wait", "Wait until requests have ended."),
+        "nodes": ("views.nodes", "List the nodes and what is in use."),
+        "usage": ("views.usage", "Add up hours, and report on agreements."),
     },
     "Change": {
-        "cancel": ("change", "Cancel requests, or end a reservation early."),
-        "hold": ("change", "Take waiting requests out of the plan."),
-        "release": ("change", "Put held requests back into the plan."),
-        "alter": ("change", "Change a waiting request."),
-        "extend": ("running", "Give a job or a reservation more time."),
-        "resize": ("running", "Change the nodes of running work."),
-        "requeue": ("running", "Stop a running job, and plan it anew."),
-        "retry": ("change", "Submit a finished job or array again."),
-        "signal": ("running", "Send a signal to a running job."),
+        "cancel": ("jobs.change", "Cancel requests, or end a reservation early."),
+        "hold": ("jobs.change", "Take waiting requests out of the plan."),
+        "release": ("jobs.change", "Put held requests back into the plan."),
+        "alter": ("jobs.change", "Change a waiting request."),
+        "extend": ("jobs.change_running", "Give a job or a reservation more time."),
+        "resize": ("jobs.change_running", "Change the nodes of running work."),
+        "requeue": ("jobs.change_running", "Stop a running job, and plan it anew."),
+        "retry": ("jobs.change", "Submit a finished job or array again."),
+        "signal": ("jobs.change_running", "Send a signal to a running job."),
     },
     "The island": {
-        "up": ("lifecycle", "Start the island."),
-        "down": ("lifecycle", "Stop the island."),
-        "restart": ("lifecycle", "Restart the daemons; running jobs go on."),
-        "status": ("lifecycle", "Show the island's daemons."),
-        "doctor": ("lifecycle", "Check this machine and the island for trouble."),
-        "agent": ("agent", "Join this host to a cluster."),
-        "whoami": ("access", "Say who you are to the island."),
-        "token": ("access", "Make and revoke tokens for remote access."),
-        "admin": ("admin", "Look after the island: nodes, accounts, backups."),
+        "up": ("island.lifecycle", "Start the island."),
+        "down": ("island.lifecycle", "Stop the island."),
+        "restart": ("island.lifecycle", "Restart the daemons; running jobs go on."),
+        "status": ("island.lifecycle", "Show the island's daemons."),
+        "doctor": ("island.lifecycle", "Check this machine and the island for trouble."),
+        "agent": ("island.agent", "Join this host to a cluster."),
+        "whoami": ("island.access", "Say who you are to the island."),
+        "token": ("island.access", "Make and revoke tokens for remote access."),
+        "admin": ("admin.commands", "Look after the island: nodes, accounts, backups."),
     },
     "More": {
-        "simulate": ("simulate", "Replay a workload log through the planner."),
-        "export": ("workloads", "Write the island's history as an SWF log."),
+        "simulate": ("simulation.simulate", "Replay a workload log through the planner."),
+        "export": ("simulation.workloads", "Write the island's history as an SWF log."),
         "slurm": ("slurm", "Slurm's commands, and moving over from Slurm."),
-        "rsh": ("tasks", ""),  # For mpirun.
+        "rsh": ("jobs.exec_rsh", ""),  # For mpirun.
         "completion": ("completion", "Set up tab completion for your shell."),
     },
 }
@@ -85,7 +84,7 @@ _QUICK = {
     *_SECTIONS["Change"],
 }
 _EXIT_STATUS = {InvalidInput: 2, click.UsageError: 2, Refused: 3, Unreachable: 4}
-_RUN_FAILED = 125  # The lower statuses of these belong to the job.
+_RUN_FAILED = 125  # For `run`, `exec` and `shell`, lower statuses belong to the job.
 
 
 @click.group(
@@ -112,13 +111,12 @@ def main() -> NoReturn:
     """Run the command that `sys.argv` names, and exit."""
     sys.argv[1:] = _command_first(sys.argv[1:])
     sys.stdout, sys.stderr = _or_nowhere(sys.stdout), _or_nowhere(sys.stderr)
-    # Most of a call is importing, which makes no garbage. Looking for some, meanwhile and once
+    # Most of a call is importing, which makes no garbage. Collecting garbage meanwhile, and once
     # more at exit, would cost a fifth of the time.
     gc.set_threshold(100_000)
-    if is_quick := _is_quick(sys.argv[1:]):
-        import_grpc()
+    is_quick = _is_quick(sys.argv[1:])
     status = _status_of(sys.argv[1:])
-    if is_quick:  # It leaves nothing to tidy, and taking the interpreter apart takes 10 ms.
+    if is_quick:  # Such a command leaves nothing to tidy, and Python's shutdown takes 10 ms.
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(OSError):  # The status says already that it has failed.
                 stream.flush()
@@ -128,12 +126,12 @@ def main() -> NoReturn:
 
 
 def _or_nowhere(stream: TextIO | None) -> TextIO:
-    """A stream that was closed at the start, as by `>&-`, takes what it is given."""
+    """Replace a stream that was closed at the start, as by `>&-`, with /dev/null."""
     return stream or open(os.devnull, "w")
 
 
 def _is_quick(words: list[str]) -> bool:
-    """Whether it just calls the island, so that starting up is most of its time."""
+    """Whether the command only calls the island, so that starting up is most of its time."""
     return bool(words) and words[0] in _QUICK and {"-h", "--help"}.isdisjoint(words[1:2])
 
 
@@ -177,7 +175,7 @@ def _status_of(arguments: list[str]) -> int:
 
 
 def _report(error: Exception, as_json: bool) -> None:
-    from ccs.client.wording import with_local_times
+    from ccs.display.wording import with_local_times
 
     message = error.format_message() if isinstance(error, click.ClickException) else str(error)
     notes = list(getattr(error, "__notes__", ()))
@@ -185,7 +183,7 @@ def _report(error: Exception, as_json: bool) -> None:
         notes.append(f"`{error.ctx.command_path if error.ctx else 'ccs'} --help` has examples.")
     if as_json:
         offers = error.offers if isinstance(error, Refused) else ()
-        with contextlib.suppress(OSError):  # That stdout takes nothing may be the very error.
+        with contextlib.suppress(OSError):  # The error may be that stdout is unwritable.
             print_json({"error": message, "offers": [asdict(offer) for offer in offers]})
     for line in with_local_times(f"ccs: {message}").splitlines() + notes:
         notice(line)

@@ -1,4 +1,4 @@
-"""`completion`."""
+"""The command `ccs completion`."""
 
 import os
 

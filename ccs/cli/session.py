@@ -1,9 +1,10 @@
-"""`session`, and its commands."""
+"""The commands of `ccs session`."""
 
 import contextlib
+import functools
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from datetime import datetime, timedelta
 from typing import Any
@@ -11,19 +12,21 @@ from typing import Any
 import click
 
 import ccs
-from ccs.cli import request
-from ccs.cli.choice import is_attended
-from ccs.cli.offers import offering
-from ccs.cli.options import DURATION, island_option, json_option, pair
-from ccs.cli.output import Styled, notice, print_json, printable, say, table
-from ccs.cli.submit import connect
-from ccs.client import wording
+from ccs.cli.common import request_command
+from ccs.cli.common.confirm_losses import agree_to, yes_option
+from ccs.cli.common.counteroffer import is_attended
+from ccs.cli.common.offer_commands import offering
+from ccs.cli.common.options import DURATION, Command, island_option, json_option, pair
+from ccs.cli.common.output import Styled, notice, print_json, print_result, printable, say, table
+from ccs.cli.jobs.submit import connect
+from ccs.display import wording
 from ccs.model.errors import CcsError, InvalidInput, Unreachable
 from ccs.model.notation import listing
+from ccs.parsing import flags
 from ccs.sessions.apps import App, all_apps, find_app
 from ccs.sessions.forms import Answers, Field, Form
 from ccs.sessions.gateway import Gateway
-from ccs.sessions.preprocess import REQUEST_KEYS, Wish, json_object
+from ccs.sessions.preprocess import REQUEST_KEYS, SessionRequest, json_object
 from ccs.sessions.session import Phase, Session, standing
 from ccs.sessions.sessions import Sessions
 
@@ -34,6 +37,18 @@ _id_argument = click.argument("id")
 _port_option = click.option(
     "--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="Of the link."
 )
+
+
+def _pass_sessions(command: Command) -> Command:
+    """Add `--island`, and pass the user's sessions as the command's first argument."""
+
+    @island_option
+    @functools.wraps(command)
+    def with_sessions(island: str | None, **values: Any) -> int | None:
+        with ccs.Client(island) as client:
+            return command(Sessions(client, island), **values)
+
+    return with_sessions
 
 
 @click.group()
@@ -62,7 +77,10 @@ def apps(as_json: bool) -> None:
         table(("APP", "TITLE", "DESCRIPTION"), rows)
 
 
-@session.command(cls=request.RequestCommand, params=[request.OPTIONS[key] for key in REQUEST_KEYS])
+@session.command(
+    cls=request_command.RequestCommand,
+    params=[flags.OPTIONS[key] for key in REQUEST_KEYS],
+)
 @click.argument("app")
 @click.option("--launcher", metavar="NAME", help="Start it on another cluster: slurm.")
 @click.option("--answer", type=pair("field=value"), multiple=True, help="For a form.")
@@ -93,12 +111,12 @@ def start(
       ccs session start jupyterlab --cpus 4 --time 8h
       ccs session start jupyterlab --launcher slurm --partition gpu --gpus 1
     """
-    asked = request.given(values)
+    asked = flags.given(values)
     presets = {form: json_object(text, f"The preset for {form}") for form, text in preset}
-    wish = Wish(find_app(app, launcher), _as_data(asked), presets)
-    with ccs.Client(island) if wish.app.launcher else connect(island) as client:
+    spec = SessionRequest(find_app(app, launcher), _as_data(asked), presets)
+    with ccs.Client(island) if spec.app.launcher else connect(island) as client:
         sessions = Sessions(client, island)
-        prepared = _interview(sessions, wish, answer, asks=is_attended() and not as_json)
+        prepared = _fill_in_forms(sessions, spec, answer, asks=is_attended() and not as_json)
         with offering(client, asked):
             started = sessions.start(prepared)
         if not (detach or as_json or started.fixed):
@@ -112,21 +130,19 @@ def start(
 @session.command("open")
 @_id_argument
 @_port_option
-@island_option
-def open_(id: str, port: int, island: str | None) -> None:
+@_pass_sessions
+def open_(sessions: Sessions, id: str, port: int) -> None:
     """Wait until a session is up, and print a link that works while this command runs."""
-    with _sessions(island) as sessions:
-        _serve(sessions, sessions.get(id), port)
+    _serve(sessions, sessions.get(id), port)
 
 
 @session.command()
 @click.option("-a", "--all", is_flag=True, help="Also those that have ended in the last week.")
-@island_option
+@_pass_sessions
 @json_option
-def ls(all: bool, island: str | None, as_json: bool) -> None:
+def ls(sessions: Sessions, all: bool, as_json: bool) -> None:
     """List your sessions."""
-    with _sessions(island) as sessions:
-        found = sessions.list(timedelta(weeks=1) if all else None)
+    found = sessions.list(timedelta(weeks=1) if all else None)
     if as_json:
         print_json([_document(each) for each in found])
     elif found:
@@ -138,51 +154,44 @@ def ls(all: bool, island: str | None, as_json: bool) -> None:
 
 @session.command()
 @_id_argument
-@island_option
+@_pass_sessions
 @json_option
-def show(id: str, island: str | None, as_json: bool) -> None:
+def show(sessions: Sessions, id: str, as_json: bool) -> None:
     """Say where a session stands."""
-    with _sessions(island) as sessions:
-        _report(sessions.get(id), as_json)
+    _report(sessions.get(id), as_json)
 
 
 @session.command()
 @_id_argument
-@island_option
-def logs(id: str, island: str | None) -> None:
+@_pass_sessions
+def logs(sessions: Sessions, id: str) -> None:
     """Print the end of what a session's app has written."""
-    with _sessions(island) as sessions:
-        for line in sessions.log(sessions.get(id)).expandtabs().splitlines():
-            say(line)
+    for line in sessions.log(sessions.get(id)).expandtabs().splitlines():
+        say(line)
 
 
 @session.command()
 @_id_argument
 @click.argument("by", type=DURATION, metavar="DURATION")
-@island_option
+@yes_option
+@_pass_sessions
 @json_option
-def extend(id: str, by: int, island: str | None, as_json: bool) -> None:
-    """Give a session more time, if no promise suffers."""
-    with _sessions(island) as sessions:
-        sessions.extend(sessions.get(id), by)
-        _report(sessions.get(id), as_json)
+def extend(sessions: Sessions, id: str, by: int, yes: bool, as_json: bool) -> None:
+    """Give a session more time, if nobody else's promise suffers."""
+    found = sessions.get(id)
+    agree_to(lambda: sessions.losses(found, by), "Extend it?", yes=yes, as_json=as_json)
+    sessions.extend(found, by)
+    _report(sessions.get(id), as_json)
 
 
 @session.command()
 @_id_argument
-@island_option
+@_pass_sessions
 @json_option
-def cancel(id: str, island: str | None, as_json: bool) -> None:
+def cancel(sessions: Sessions, id: str, as_json: bool) -> None:
     """End a session, or take a pending one out of the plan."""
-    with _sessions(island) as sessions:
-        sessions.stop(sessions.get(id))
-        _report(sessions.get(id), as_json)
-
-
-@contextlib.contextmanager
-def _sessions(island: str | None) -> Iterator[Sessions]:
-    with ccs.Client(island) as client:
-        yield Sessions(client, island)
+    sessions.stop(sessions.get(id))
+    _report(sessions.get(id), as_json)
 
 
 def _as_data(asked: Mapping[str, Any]) -> dict[str, str | int]:
@@ -196,11 +205,11 @@ def _as_data(asked: Mapping[str, Any]) -> dict[str, str | int]:
     return data
 
 
-def _interview(
-    sessions: Sessions, wish: Wish, given: Sequence[tuple[str, str]], *, asks: bool
-) -> Wish:
+def _fill_in_forms(
+    sessions: Sessions, spec: SessionRequest, given: Sequence[tuple[str, str]], *, asks: bool
+) -> SessionRequest:
     known: set[str] = set()
-    while isinstance(step := sessions.prepare(wish), Form):
+    while isinstance(step := sessions.prepare(spec), Form):
         answers: Answers = {}
         for each in step.fields:
             values = [value for name, value in given if name == each.name]
@@ -212,7 +221,7 @@ def _interview(
             except InvalidInput as error:
                 raise InvalidInput(f"{error} Give it as --answer {each.name}=VALUE.") from None
         known |= answers.keys()
-        wish = replace(wish, answers={**wish.answers, step.name: answers})
+        spec = replace(spec, answers={**spec.answers, step.name: answers})
     if unused := {name for name, _ in given} - known:
         there = listing(sorted(known), 20) or "none"
         raise InvalidInput(f"No form that was asked has a field {min(unused)!r}. There is {there}.")
@@ -234,14 +243,14 @@ def _ask(field: Field) -> str | list[str]:
 
 
 def _serve(sessions: Sessions, current: Session, port: int) -> None:
-    """Until the session ends, or the user has had enough."""
+    """Serve the session's link until the session ends or the user presses Ctrl-C."""
     said, link, pause = "", "", 0.1
     try:
         with Gateway(port) as gateway:
             while current.phase is not Phase.FAILED:
-                if (news := standing(current, distances=False)) != said:
+                if (text := standing(current, distances=False)) != said:
                     notice(standing(current))
-                    said = news
+                    said = text
                 if current.phase is Phase.ENDED:
                     return
                 if current.registration and link != (
@@ -262,10 +271,7 @@ def _serve(sessions: Sessions, current: Session, port: int) -> None:
 
 
 def _report(found: Session, as_json: bool) -> None:
-    if as_json:
-        print_json(_document(found))
-    else:
-        say(standing(found))
+    print_result(_document(found), standing(found), as_json)
 
 
 def _document(found: Session) -> dict[str, object]:

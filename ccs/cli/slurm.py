@@ -11,13 +11,13 @@ from pathlib import Path
 import click
 
 import ccs
-from ccs.cli.options import json_option
-from ccs.cli.output import notice, print_json, say
-from ccs.client import wording
-from ccs.compat.slurm import commands
+from ccs.cli.common.options import json_option
+from ccs.cli.common.output import notice, print_json, say
+from ccs.display import wording
 from ccs.model.errors import InvalidInput
 from ccs.model.hosts import fold_hosts
 from ccs.model.notation import count, listing
+from ccs.parsing.slurm.install import NAMES, write_commands
 
 _PATH = click.Path(path_type=Path)
 
@@ -46,10 +46,10 @@ def install(directory: Path, as_json: bool) -> None:
       ccs slurm install ~/ccs-slurm
     """
     directory = directory.expanduser().resolve()
-    commands.install(directory)
+    write_commands(directory)
     if as_json:
-        return print_json({"directory": str(directory), "commands": commands.NAMES})
-    say(f"Wrote {listing(commands.NAMES, len(commands.NAMES))}.")
+        return print_json({"directory": str(directory), "commands": NAMES})
+    say(f"Wrote {listing(NAMES, len(NAMES))}.")
     if str(directory) not in os.get_exec_path():
         say(f"To use them: export PATH={shlex.quote(str(directory))}:$PATH")
     return None
@@ -68,7 +68,7 @@ def import_(slurm_conf: Path, gres: Path | None, as_json: bool) -> None:
     Examples:
       ccs slurm import /etc/slurm/slurm.conf > island.toml
     """
-    from ccs.compat.slurm.importer import import_config
+    from ccs.compat.slurm.conf_import import import_config
 
     imported = import_config(slurm_conf, gres)
     if as_json:
@@ -91,15 +91,15 @@ def import_(slurm_conf: Path, gres: Path | None, as_json: bool) -> None:
 def up(command: tuple[str, ...], home: Path | None, address: str | None) -> int:
     """Run an island inside this Slurm allocation, on its nodes and until its end.
 
-    COMMAND, by default your shell, runs with CCS_HOME set to the island. When it ends, the island's
-    jobs are stopped, and its exit status is ours.
+    COMMAND, by default your shell, runs with CCS_HOME set to the island. If it succeeds, the jobs
+    that it has left run to their end. Otherwise they are stopped, and its exit status is ours.
 
     \b
     Examples:
       sbatch -N8 --exclusive -t 12:00:00 --wrap 'ccs slurm up -- ./experiments.sh'
       salloc -N2 --exclusive -t 60 ccs slurm up
     """
-    from ccs.compat.slurm.nested import allocation, nested_island
+    from ccs.compat.slurm.nested import allocation, finish_jobs, nested_island
     from ccs.config.home import Home
 
     island = Home(home or f"ccs-slurm-{allocation()}")
@@ -113,9 +113,12 @@ def up(command: tuple[str, ...], home: Path | None, address: str | None) -> int:
             nodes, until = fold_hosts(node.name for node in client.nodes()), client.island().until
         notice(f"ccs: an island on {nodes}{f', until {wording.clock(until)}' if until else ''}.")
         env = {name: value for name, value in os.environ.items() if name != "CCS_SERVER"}
-        signal.signal(signal.SIGINT, lambda number, frame: None)  # That is for the command.
+        signal.signal(signal.SIGINT, lambda number, frame: None)  # Ctrl-C is for the command.
         status = subprocess.call(
             command or [os.environ.get("SHELL") or "/bin/sh"],
             env=env | {"CCS_HOME": str(island.path)},
         )
+        if command and status == 0:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+            finish_jobs(island)
     return status if status >= 0 else 128 - status

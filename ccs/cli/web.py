@@ -1,12 +1,12 @@
-"""`web`."""
+"""The command `ccs web`."""
 
 from pathlib import Path
 
 import click
 
-from ccs.cli.options import island_option, json_option
-from ccs.cli.output import notice, print_json, say
-from ccs.cli.submit import connect
+from ccs.cli.common.options import island_and_json
+from ccs.cli.common.output import notice, print_result
+from ccs.cli.jobs.submit import connect
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
@@ -16,8 +16,7 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.option("--host", default="127.0.0.1", metavar="ADDRESS", help="Beyond loopback, with TLS.")
 @click.option("--cert", type=_FILE, help="A certificate for TLS, in PEM format.")
 @click.option("--key", type=_FILE, help="Its key, unless that is in the same file.")
-@island_option
-@json_option
+@island_and_json
 def web(
     port: int | None,
     host: str,
@@ -36,14 +35,11 @@ def web(
       ssh -t -L 7480:localhost:7480 login-node ccs web --port 7480
       ccs web --host 0.0.0.0 --cert host.pem --key host.key
     """
-    from ccs.web.guard import Door
+    from ccs.web.authentication import Endpoint
     from ccs.web.server import serve
 
-    def announce(door: Door) -> None:
-        if as_json:
-            print_json({"url": door.link})
-        else:
-            say(door.link)
+    def announce(endpoint: Endpoint) -> None:
+        print_result({"url": endpoint.link}, endpoint.link, as_json)
         notice("ccs: this link signs you in, so keep it to yourself. Ctrl-C stops the web UI.")
 
     if key and not cert:

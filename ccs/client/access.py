@@ -4,15 +4,16 @@ import math
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
+from ccs.client import encode
 from ccs.client.accounting import ACCESS
 from ccs.client.blocking import Blocking, blocking
 from ccs.client.calls.base import Calls
-from ccs.client.options import Duration, Time, Words, instant, seconds, text
 from ccs.config.client import Entry
 from ccs.model.errors import InvalidInput
 from ccs.model.limits import MAX_DURATION, MAX_PAGE_SIZE
 from ccs.model.time import HOUR
-from ccs.rpc.convert import duration, timestamp
+from ccs.parsing.keywords import Duration, Time, Words, seconds, text
+from ccs.rpc.convert import duration
 from ccs.rpc.v1 import access_pb2 as pb
 
 _MAX_HOURS = 10**12
@@ -40,7 +41,7 @@ class Token:
     acts_for: tuple[str, ...]
     secret: str = field(default="", repr=False)
     environment: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
-    """These two only of a new token. With the environment, `ccs.Client()` uses it."""
+    """Only a new token has `secret` and `environment`. In that environment `Client` uses it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +71,7 @@ class AuditEntry:
     action: str
     details: str
     outcome: str | None
-    """None if the call was cut off."""
+    """The outcome is None if the call was cut off."""
 
 
 class AsyncAccess(Calls):
@@ -95,7 +96,7 @@ class AsyncAccess(Calls):
         user: str | None = None,
         acts_for: Words = (),
     ) -> Token:
-        """By default it may read and submit, as you, for 30 days."""
+        """Create a token. By default it may read and submit, as you, for 30 days."""
         length = None if lifetime is None else min(max(seconds(lifetime), 0), MAX_DURATION)
         order = pb.CreateTokenRequest(
             name=text(name),
@@ -104,7 +105,7 @@ class AsyncAccess(Calls):
             lifetime=duration(length),
             acts_for=_listed(acts_for),
         )
-        await self.whoami()  # This call can wait for a restart, and the next must not be repeated.
+        await self.whoami()  # Wait out a restart here, since the next call is not repeatable.
         made = await self._call(ACCESS.CreateToken, order, repeatable=False)
         location = self._connection.location
         if made.addresses:
@@ -118,22 +119,18 @@ class AsyncAccess(Calls):
 
     async def tokens(self, *, all_users: bool = False) -> list[Token]:
         query = pb.ListTokensRequest(all_users=all_users)
-        tokens: list[Token] = []
-        while True:
-            page = await self._call(ACCESS.ListTokens, query)
-            tokens += map(_token, page.tokens)
-            query.page_token = page.next_page_token
-            if not query.page_token:
-                return tokens
+        return await self._read_pages(
+            ACCESS.ListTokens, query, lambda page: map(_token, page.tokens)
+        )
 
     async def revoke_token(self, id: int) -> None:
-        """Also those that were made with it. Their open streams end."""
+        """Revoke a token and the tokens that were made with it. Their open streams end."""
         if not 0 < id < 2**63:
             raise InvalidInput(f"{id} is not the id of a token. `ccs token ls` lists yours.")
         await self._call(ACCESS.RevokeToken, pb.RevokeTokenRequest(id=id))
 
     async def accounts(self) -> list[Account]:
-        """Yours. An operator gets all."""
+        """List your accounts. An operator gets all accounts."""
         answer = await self._call(ACCESS.ListAccounts, pb.ListAccountsRequest())
         return [_account(account) for account in answer.accounts]
 
@@ -166,19 +163,16 @@ class AsyncAccess(Calls):
     async def audit(
         self, *, since: Time | None = None, user: str | None = None, last: int | None = None
     ) -> list[AuditEntry]:
-        """Oldest first."""
+        """List the entries of the audit trail, oldest first."""
         query = pb.ListAuditRequest(
-            since=timestamp(None if since is None else instant(since)),
+            since=encode.timestamp(since),
             user=text(user or ""),
             page_size=min(last or MAX_PAGE_SIZE, MAX_PAGE_SIZE),
         )
-        entries: list[AuditEntry] = []
-        while True:
-            page = await self._call(ACCESS.ListAudit, query)
-            entries += map(_entry, page.entries)
-            query.page_token = page.next_page_token
-            if not query.page_token or (last is not None and len(entries) >= last):
-                return entries[:last][::-1]
+        newest_first = await self._read_pages(
+            ACCESS.ListAudit, query, lambda page: map(_entry, page.entries), last
+        )
+        return newest_first[::-1]
 
 
 class Access(Blocking[AsyncAccess]):

@@ -1,16 +1,14 @@
-"""Who has used how much. The island adds it up."""
+"""The usage of users, accounts and requests, as the island adds it up."""
 
-from datetime import UTC, datetime
-from typing import Literal
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
 
-from ccs.client.calls.base import Calls
-from ccs.client.connection import methods
-from ccs.client.frozen import frozen
-from ccs.client.options import Time, instant, text
+from ccs.client import decode
+from ccs.client.connection import Connection, methods
 from ccs.client.results import Agreement
 from ccs.model.errors import InvalidInput
 from ccs.model.time import HOUR
-from ccs.rpc.convert import seconds_in, timestamp
 from ccs.rpc.v1 import access_pb2 as pb
 from ccs.rpc.v1.access_pb2_grpc import AccessServiceStub
 
@@ -24,7 +22,7 @@ _GROUPINGS = {
 }
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Total:
     user: str | None
     account: str | None
@@ -32,10 +30,10 @@ class Total:
     reservations: int
     cpu_hours: float
     gpu_hours: float
-    """These two were held, and are charged."""
+    """The CPU hours and GPU hours were held, and are charged."""
     cpu_time_hours: float | None
     peak_memory_mib: int | None
-    """These two were measured."""
+    """The CPU time and the peak memory were measured."""
     met: int
     violated: int
 
@@ -45,56 +43,32 @@ class Total:
     end: datetime | None
     deadline: datetime | None
     agreement: Agreement | None
-    """These six are those of a single request."""
+    """The fields from `id` on are set only in the total of a single request."""
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Usage:
     totals: tuple[Total, ...]
     agreements: tuple[Total, ...]
     """Each request that has met or violated its deadline."""
 
 
-class UsageCalls(Calls):
-    async def usage(
-        self,
-        *,
-        user: str | None = None,
-        account: str | None = None,
-        since: Time | None = None,
-        until: Time | None = None,
-        by: Literal["user", "account", "request"] | None = None,
-    ) -> Usage:
-        """By user and account, unless `by` says otherwise. Running work counts up to now."""
-        if by not in _GROUPINGS:
-            raise InvalidInput(f"Usage is by user, account or job, not by {by!r}.")
-        query = pb.GetUsageRequest(
-            user=text(user or ""),
-            account=text(account or ""),
-            since=timestamp(None if since is None else instant(since)),
-            until=timestamp(None if until is None else instant(until)),
-            by=_GROUPINGS[by],
-        )
-        totals = await self._totals(query)
-        query.by, query.only_agreements = pb.GROUPING_REQUEST, True
-        has_agreements = any(total.met or total.violated for total in totals)
-        return Usage(totals, await self._totals(query) if has_agreements else ())
+async def read_usage(connection: Connection, by: str | None, **filters: Any) -> Usage:
+    if by not in _GROUPINGS:
+        raise InvalidInput(f"Usage is by user, account or request, not by {by!r}.")
+    query = pb.GetUsageRequest(by=_GROUPINGS[by], **filters)
+    totals = await _totals(connection, query)
+    query.by, query.only_agreements = pb.GROUPING_REQUEST, True
+    has_agreements = any(total.met or total.violated for total in totals)
+    return Usage(totals, await _totals(connection, query) if has_agreements else ())
 
-    async def _totals(self, query: pb.GetUsageRequest) -> tuple[Total, ...]:
-        totals: list[Total] = []
-        while True:
-            page = await self._call(ACCESS.GetUsage, query)
-            totals += map(_total, page.totals)
-            query.page_token = page.next_page_token
-            if not query.page_token:
-                return tuple(totals)
+
+async def _totals(connection: Connection, query: pb.GetUsageRequest) -> tuple[Total, ...]:
+    totals = await connection.read_pages(ACCESS.GetUsage, query, lambda page: page.totals)
+    return tuple(map(_total, totals))
 
 
 def _total(it: pb.Total) -> Total:
-    start, end, deadline = (
-        None if (seconds := seconds_in(it, field)) is None else datetime.fromtimestamp(seconds, UTC)
-        for field in ("start", "end", "deadline")
-    )
     agreement = Agreement(it.agreement.met, it.agreement.cause or None)
     return Total(
         user=it.user or None,
@@ -104,13 +78,13 @@ def _total(it: pb.Total) -> Total:
         cpu_hours=it.cpu_seconds / HOUR,
         gpu_hours=it.gpu_seconds / HOUR,
         cpu_time_hours=it.cpu_time_seconds / HOUR if it.HasField("cpu_time_seconds") else None,
-        peak_memory_mib=it.peak_memory_mib if it.HasField("peak_memory_mib") else None,
+        peak_memory_mib=decode.optional(it, "peak_memory_mib"),
         met=it.met,
         violated=it.violated,
         id=it.id or None,
         name=it.name if it.id else None,
-        start=start,
-        end=end,
-        deadline=deadline,
+        start=decode.optional_time(it, "start"),
+        end=decode.optional_time(it, "end"),
+        deadline=decode.optional_time(it, "deadline"),
         agreement=agreement if it.HasField("agreement") else None,
     )

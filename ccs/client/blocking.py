@@ -16,6 +16,7 @@ from ccs.client.connection import Connection
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
+_Wrapped = TypeVar("_Wrapped")
 _Calls = TypeVar("_Calls")
 
 
@@ -41,7 +42,7 @@ class BlockingConnection(Connection):
 
 
 class Blocking(Generic[_Calls]):
-    """The blocking face of a class of coroutines. It lists them: `get = blocking(Calls.get)`."""
+    """The blocking wrapper of a class of coroutines, which lists `get = blocking(Calls.get)`."""
 
     def __init__(self, calls: _Calls) -> None:
         self._calls = calls
@@ -80,15 +81,18 @@ def blocking_stream(
 
 def blocking_context(
     call: Callable[Concatenate[Any, _P], AbstractAsyncContextManager[_T]],
-) -> Callable[Concatenate[Blocking[Any], _P], AbstractContextManager[_T]]:
+    wrap: Callable[[_T], _Wrapped],
+) -> Callable[Concatenate[Blocking[Any], _P], AbstractContextManager[_Wrapped]]:
+    """`wrap` makes the blocking form of the value that the `with` block gets."""
+
     @functools.wraps(call)
     @contextlib.contextmanager
-    def method(self: Blocking[Any], /, *args: _P.args, **kwargs: _P.kwargs) -> Iterator[_T]:
+    def method(self: Blocking[Any], /, *args: _P.args, **kwargs: _P.kwargs) -> Iterator[_Wrapped]:
         context = call(self._calls, *args, **kwargs)
         with contextlib.ExitStack() as stack:
             value = run(context.__aenter__())
             stack.push(lambda *exception: run(context.__aexit__(*exception)))
-            yield value
+            yield wrap(value)
 
     return method
 

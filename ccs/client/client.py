@@ -11,8 +11,8 @@ from ccs.client.blocking import (
     blocking_stream,
 )
 from ccs.client.calls.island import IslandCalls
+from ccs.client.constructor import ClientConstructor
 from ccs.client.locate import Location
-from ccs.client.opening import Opening
 
 if TYPE_CHECKING:
     from ccs.client.access import Access
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from ccs.client.tasks import Tasks
 
 
-class Client(Opening, Blocking[IslandCalls]):
+class Client(ClientConstructor, Blocking[IslandCalls]):
     """A blocking client of one island, which threads may share."""
 
     def _open(self, location: Location, timeout: float, patient: bool) -> None:
@@ -28,7 +28,7 @@ class Client(Opening, Blocking[IslandCalls]):
         self._calls = IslandCalls(self._connection)
 
     def __copy__(self) -> Self:
-        """A client of the same island that is closed apart from this one."""
+        """Return a client of the same island that can be closed independently."""
         twin = object.__new__(type(self))
         twin._connection = copy.copy(self._connection)
         twin._calls = IslandCalls(twin._connection)
@@ -61,7 +61,7 @@ class Client(Opening, Blocking[IslandCalls]):
     submit = blocking(IslandCalls.submit)
     submit_many = blocking(IslandCalls.submit_many)
     reserve = blocking(IslandCalls.reserve)
-    reservation = blocking_context(IslandCalls.reservation)
+    reservation = blocking_context(IslandCalls.reservation, lambda record: record)
     offers = blocking(IslandCalls.offers)
 
     get = blocking(IslandCalls.get)
@@ -89,6 +89,9 @@ class Client(Opening, Blocking[IslandCalls]):
 
     maintain = blocking(IslandCalls.maintain)
     losses = blocking(IslandCalls.losses)
+    drain_losses = blocking(IslandCalls.drain_losses)
+    withdraw_losses = blocking(IslandCalls.withdraw_losses)
+    extend_losses = blocking(IslandCalls.extend_losses)
     drain = blocking(IslandCalls.drain)
     resume = blocking(IslandCalls.resume)
 

@@ -9,14 +9,16 @@ import os
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable
+from functools import partial
+from operator import methodcaller
 from typing import Any, Self, TypeVar, cast
 
 import grpc
 
 from ccs.client import decode
+from ccs.client.channel import Route
 from ccs.client.locate import Location
-from ccs.client.route import Route
 from ccs.model import errors
 from ccs.rpc.errors import error_from, seconds_to_retry
 
@@ -34,23 +36,15 @@ _CLOSED = "This client is closed."
 _TRANSIENT = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
 
 
-class _Method:
-    def __init__(self, bind: Callable[[Any], Any]) -> None:
-        self.bind = bind
-
-
 class _NoChannel:
-    """Notes what a stub asks of its channel, so that it can be asked of a real one later."""
+    """Records what a stub asks of its channel, to bind the call to a real channel later."""
 
-    def __getattr__(self, shape: str) -> Callable[..., _Method]:
-        def note(*path: str, **codecs: object) -> _Method:
-            return _Method(lambda channel: getattr(channel, shape)(*path, **codecs))
-
-        return note
+    def __getattr__(self, shape: str) -> Callable[..., object]:
+        return partial(methodcaller, shape)
 
 
 def methods(stub: Callable[[grpc.Channel], _T]) -> _T:
-    """A service's methods, typed, for `Connection.call` and `stream`. They belong to no channel."""
+    """Return a service's typed methods for `Connection.call` and `stream`, without a channel."""
     return stub(cast(grpc.Channel, _NoChannel()))
 
 
@@ -63,7 +57,7 @@ class Connection(ABC):
         self._timeout = timeout
         self._patient = patient
         self._channel: Any = None
-        self._bound: dict[_Method, Any] = {}
+        self._bound: dict[object, Any] = {}
         self._dialling = threading.Lock()
         self._closed = False
 
@@ -86,6 +80,22 @@ class Connection(ABC):
             except grpc.RpcError as error:
                 is_safe = repeatable or seconds_to_retry(error) is not None
                 await self._pause_or_raise(error, give_up if is_safe else 0, patient)
+
+    async def read_pages(
+        self,
+        method: "grpc.UnaryUnaryMultiCallable[Any, _Response]",
+        query: Any,
+        read: Callable[[_Response], Iterable[_T]],
+        most: int | None = None,
+    ) -> list[_T]:
+        """Follow a listing's page tokens, and return the first `most` items that `read` finds."""
+        items: list[_T] = []
+        while True:
+            page: Any = await self.call(method, query)
+            items += read(page)
+            query.page_token = page.next_page_token
+            if not query.page_token or (most is not None and len(items) >= most):
+                return items[:most]
 
     async def stream(
         self,
@@ -148,7 +158,7 @@ class Connection(ABC):
     def _each(self, responses: Any) -> AsyncIterator[Any]: ...
 
     async def _send(self, method: object, request: object, timeout: float, patient: bool) -> Any:
-        assert isinstance(method, _Method)
+        assert isinstance(method, methodcaller)
         metadata = await self._credentials(patient or self._patient)
         with self._dialling:
             if self._closed:
@@ -156,18 +166,18 @@ class Connection(ABC):
             if self._channel is None:
                 self._channel = self._dial()
             if (bound := self._bound.get(method)) is None:
-                bound = self._bound[method] = method.bind(self._channel)
+                bound = self._bound[method] = method(self._channel)
         try:
             return bound(
                 request, timeout=None if math.isinf(timeout) else timeout, metadata=metadata
             )
         except ValueError:
-            if not self._closed:  # Or else another thread has closed the channel just now.
+            if not self._closed:  # Otherwise another thread has just closed the channel.
                 raise
             raise errors.Unreachable(_CLOSED) from None
 
     async def _credentials(self, patient: bool) -> object:
-        """They may come from this host's agent, which restarts too."""
+        """Get the credentials, and wait out a restart of the host's agent, which may issue them."""
         give_up = time.monotonic() + min(self._timeout, math.inf if patient else _AGENT_SECONDS)
         while True:
             try:
@@ -180,7 +190,7 @@ class Connection(ABC):
     async def _pause_or_raise(self, failure: grpc.RpcError, give_up: float, patient: bool) -> None:
         self._route.check(failure)
         if (wait := seconds_to_retry(failure)) is not None and time.monotonic() < give_up:
-            await self.pause(wait * (0.5 + os.urandom(1)[0] / 256))  # Or all come back at once.
+            await self.pause(wait * (0.5 + os.urandom(1)[0] / 256))  # Jitter spreads retries.
             return
         if failure.code() in _TRANSIENT and not self._closed:
             in_time = time.monotonic() < give_up

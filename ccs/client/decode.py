@@ -2,24 +2,27 @@
 
 import functools
 import os
+from collections import deque
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
+from itertools import repeat
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from google.protobuf.message import Message
 
 from ccs.client import results
-from ccs.client.frozen import filled
 from ccs.model import slot
 from ccs.model.errors import CcsError, Denied, Refused
 from ccs.model.gpu import Gpu
-from ccs.model.terms import Kind
+from ccs.model.term_declaration import Syntax
+from ccs.model.terms import TERMS, Kind
 from ccs.rpc.convert import KIND_FROM_PROTO, STATE_FROM_PROTO
 from ccs.rpc.errors import error_from_proto
 from ccs.rpc.v1 import island_pb2 as api
 from ccs.rpc.v1 import request_pb2 as pb
 
+_R = TypeVar("_R", bound=results.Record)
 _FIRMNESS = {api.Firmness.Value(f"FIRMNESS_{each.name}"): each for each in results.Firmness}
 _NO_TIME = timedelta()
 
@@ -39,36 +42,26 @@ _BLANK: dict[str, Any] = {
     **dict.fromkeys(("expected_start", "expected_end", "expected_range")),
     "nodes": (),
     "elements": {},
+    "index_range": None,
     "time_limit": _NO_TIME,
     "used": _NO_TIME,
 }
 
-# Likewise of its terms and their demand.
-_PLAIN_TERMS = {
-    **dict.fromkeys(("name", "partition"), ""),
-    **dict.fromkeys(("priority", "spare_nodes", "requeue"), 0),
-    **dict.fromkeys(("restartable", "background", "lend", "maintenance"), False),
-    **dict.fromkeys(("if_caught", "exclusive"), False),
-    **dict.fromkeys(("inside", "account", "deploy", "efficiency", "prefer", "warning_signal")),
-    **dict.fromkeys(("mail", "tasks", "tasks_per_node", "cpus_per_task")),
+_TERM_READERS: dict[Syntax | None, Callable[[Any], Any]] = {
+    **dict.fromkeys(("words", "hosts", "ids"), tuple),
+    **dict.fromkeys(("counts", "labels"), dict),
+    **dict.fromkeys(("duration", "durations"), lambda it: timedelta(0, it.seconds) or None),
+    "time": lambda it: _time(it.seconds),
 }
-_LISTS = dict.fromkeys(
-    ("after", "after_any", "users", "accounts", "notify", "features", "on", "exclude"), ()
-)
-_LENGTHS = dict.fromkeys(("work", "extend", "warning", "min_slice", "spare_time", "release_idle"))
-_INSTANTS = dict.fromkeys(("at", "not_before", "deadline"))
 _NOT_ASKED: dict[str, Any] = {
-    **_PLAIN_TERMS,
-    **_LISTS,
-    **_LENGTHS,
-    **_INSTANTS,
-    "licences": {},
-    "labels": {},
-}
+    it.in_record: _TERM_READERS[it.syntax](()) if it.default == frozenset() else it.default
+    for it in TERMS.values()
+} | {"partition": ""}
+_MAPPINGS = ["elements", *(key for key, default in _NOT_ASKED.items() if default == {})]
 
 
 def record(message: pb.Record) -> results.Record:
-    return filled(results.Record, _record_fields(message))
+    return _filled(results.Record, _record_fields(message))
 
 
 def receipt(message: api.SubmitResponse) -> results.Receipt:
@@ -76,8 +69,17 @@ def receipt(message: api.SubmitResponse) -> results.Receipt:
         "repeated": message.repeated,
         "partition_gpus": message.partition_gpus,
         "advice": message.advice or None,
+        "waits_longer_if": message.waits_longer_if or None,
+        "warnings": tuple(message.warnings[:]),
     }
-    return filled(results.Receipt, _record_fields(message.record) | own)
+    return _filled(results.Receipt, _record_fields(message.record) | own)
+
+
+def _filled(cls: type[_R], values: dict[str, Any]) -> _R:
+    """Make a record from all its fields. Calling the class would slow a long listing down."""
+    record = object.__new__(cls)
+    deque(map(object.__setattr__, repeat(record), values, values.values()), maxlen=0)
+    return record
 
 
 def _record_fields(message: pb.Record) -> dict[str, Any]:
@@ -90,7 +92,7 @@ def _record_fields(message: pb.Record) -> dict[str, Any]:
             fields[name] = _time(value.seconds)
         elif read := _READERS.get(name):
             fields |= read(value)
-    for name in ("licences", "labels", "elements"):
+    for name in _MAPPINGS:
         fields[name] = fields[name].copy()
     return fields
 
@@ -111,6 +113,7 @@ _READERS: dict[str, Callable[[Any], dict[str, Any]]] = {
     "used": lambda used: {"used": timedelta(0, used.seconds)},
     "cpu_time_ms": lambda ms: {"cpu_time": timedelta(milliseconds=ms)},
     "elements": lambda all: {"elements": {STATE_FROM_PROTO[it.state]: it.count for it in all}},
+    "index_range": lambda both: {"index_range": tuple(both)},
     "agreement": lambda it: {"agreement": results.Agreement(it.met, it.cause or None)},
     "expected": _expected,
 }
@@ -118,22 +121,15 @@ _READERS: dict[str, Callable[[Any], dict[str, Any]]] = {
 
 @functools.lru_cache(maxsize=4096)
 def _asked(serialised: bytes) -> dict[str, Any]:
-    """Most of a long listing has the same few terms, so each is read only once."""
+    """Decode terms with a cache, since most records of a long listing share a few."""
     terms = pb.Terms.FromString(serialised)
     asked = _NOT_ASKED.copy()
     for field, value in (*terms.ListFields(), *terms.demand.ListFields()):
-        if (name := field.name) in _PLAIN_TERMS:
-            asked[name] = value
-        elif name in _LISTS:
-            asked[name] = tuple(value)
-        elif name in _LENGTHS:
-            asked[name] = timedelta(0, value.seconds) or None
-        elif name in _INSTANTS:
-            asked[name] = _time(value.seconds)
-        elif name in ("licences", "labels"):
-            asked[name] = dict(value)
+        if it := TERMS.get(field.name):
+            read = _TERM_READERS.get(it.syntax)
+            asked[it.in_record] = read(value) if read else value
     kind = KIND_FROM_PROTO[terms.kind]
-    shortest, longest = _length(terms, "duration"), _length(terms, "longest")
+    shortest, longest = asked["asked_time"], asked.pop("longest")
     return asked | {
         "kind": kind,
         "range": _range(terms) if terms.HasField("range") else None,
@@ -149,7 +145,7 @@ def _range(terms: pb.Terms) -> results.Range:
     return results.Range(
         of=span.dimension.removesuffix("_per_task"),
         least=getattr(terms.demand, span.dimension),
-        most=_optional(span, "most"),
+        most=optional(span, "most"),
         step=span.step or 1,
         powers_of_two=span.powers_of_two,
     )
@@ -159,7 +155,7 @@ def event(message: pb.Event) -> results.Event:
     return results.Event(
         sequence=message.sequence,
         request_id=message.request_id,
-        array_id=_optional(message, "array_id"),
+        array_id=optional(message, "array_id"),
         time=_time(message.time.seconds),
         what=message.what,
         state=STATE_FROM_PROTO[message.state],
@@ -169,7 +165,7 @@ def event(message: pb.Event) -> results.Event:
 
 
 def error(error: CcsError) -> CcsError:
-    """With the SDK's own kinds of refusal."""
+    """Turn a refusal into the SDK's own kind of refusal, and leave other errors as they are."""
     if isinstance(error, Denied):
         return results.Denied(str(error))
     if isinstance(error, Refused):
@@ -227,7 +223,7 @@ def offer(offer: slot.Offer) -> results.Offer:
 
 
 def loss(message: api.Loss) -> results.Loss:
-    return results.Loss(record(message.record), message.text)
+    return results.Loss(record(message.record), message.text, message.what)
 
 
 def plan(message: api.GetPlanResponse) -> results.Plan:
@@ -235,8 +231,8 @@ def plan(message: api.GetPlanResponse) -> results.Plan:
         now=_time(message.now.seconds),
         bars=tuple(map(_bar, message.bars)),
         omitted=message.omitted,
-        end=_optional_time(message, "end"),
-        complete_until=_optional_time(message, "complete_until"),
+        end=optional_time(message, "end"),
+        complete_until=optional_time(message, "complete_until"),
     )
 
 
@@ -253,9 +249,9 @@ def _bar(message: api.Bar) -> results.Bar:
             results.BarPart(tuple(part.nodes), part.cpus, part.memory_mib, part.gpus)
             for part in message.parts
         ),
-        inside=_optional(message, "inside"),
-        array_id=_optional(message, "array_id"),
-        array_index=_optional(message, "array_index"),
+        inside=optional(message, "inside"),
+        array_id=optional(message, "array_id"),
+        array_index=optional(message, "array_index"),
         lead=_length(message, "lead"),
         trail=_length(message, "trail"),
     )
@@ -282,6 +278,8 @@ def node(message: api.Node) -> results.Node:
         deployed=message.deployed or None,
         also_in=tuple(message.also_in),
         address=message.address or None,
+        resources=dict(sorted(message.resources.items())),
+        resources_used=dict(sorted(message.resources_used.items())),
     )
 
 
@@ -296,7 +294,7 @@ def island(message: api.GetIslandResponse) -> results.Island:
         deployments=tuple(message.deployments),
         partitions=tuple(map(_partition, message.partitions)),
         now=message.now.ToDatetime(UTC),
-        until=_optional_time(message, "until"),
+        until=optional_time(message, "until"),
     )
 
 
@@ -320,11 +318,11 @@ def _time(seconds: int) -> datetime:
     return datetime.fromtimestamp(seconds, UTC)
 
 
-def _optional(message: Message, field: str) -> Any:
+def optional(message: Message, field: str) -> Any:
     return getattr(message, field) if message.HasField(field) else None
 
 
-def _optional_time(message: Message, field: str) -> datetime | None:
+def optional_time(message: Message, field: str) -> datetime | None:
     return _time(getattr(message, field).seconds) if message.HasField(field) else None
 
 

@@ -1,19 +1,24 @@
 """The SDK's arguments as the API's messages."""
 
 import os
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from ccs.client.notation import parse_array, parse_count, parse_id, parse_period
-from ccs.client.options import Duration, Ref, Time, Words, hosts, instant, seconds, text
+from google.protobuf.timestamp_pb2 import Timestamp
+
 from ccs.client.results import Node, Record
-from ccs.client.times import local_zone_name
 from ccs.model.errors import InvalidInput, Refused
+from ccs.model.limits import RESOURCE_LIMITS
 from ccs.model.notation import listing
-from ccs.model.terms import Array, Demand, Kind, Terms
+from ccs.model.terms import Array, Kind, ResourceRequest, Terms
+from ccs.parsing.keywords import Duration, Ref, Time, Words, hosts, instant, seconds, text
+from ccs.parsing.notation import parse_array, parse_count, parse_id, parse_period
+from ccs.parsing.times import local_zone_name
 from ccs.rpc import convert
 from ccs.rpc.v1 import island_pb2 as api
 from ccs.rpc.v1 import request_pb2 as pb
+from ccs.rpc.v1.request_pb2 import ResourceLimit
 
 _LONGEST_SERIES = 1_000
 
@@ -32,6 +37,10 @@ def array(indices: str | Iterable[int]) -> pb.Array:
 def key(key: str | None) -> str:
     """Every submit has a key, which makes it safe to send again when the reply is lost."""
     return text(key) if key else os.urandom(16).hex()
+
+
+def timestamp(time: Time | None) -> Timestamp | None:
+    return convert.timestamp(None if time is None else instant(time))
 
 
 def terminal(size: os.terminal_size) -> pb.Terminal:
@@ -55,7 +64,7 @@ def series(
 
 
 def resize(record: Record, nodes: int | str | None, drop: Words, swap: Words) -> api.ResizeRequest:
-    """`+2` and `-2` count from what is left after `drop`."""
+    """Build a resize request. `+2` and `-2` count from what is left after `drop`."""
     dropped, swapped = hosts(drop), hosts(swap)
     if nodes is None and not dropped and not swapped:
         raise InvalidInput("Say what to change: --nodes 4, +1 or -1, --drop or --replace HOSTS.")
@@ -72,7 +81,7 @@ def resize(record: Record, nodes: int | str | None, drop: Words, swap: Words) ->
 def maintenance(
     nodes: Sequence[Node], time: Duration, on: Words, at: Time | None, force: bool
 ) -> list[api.SubmitRequest]:
-    """One window for each partition, since no request spans two."""
+    """Build one maintenance window for each partition, since no request spans two."""
     if force and at is None:
         raise InvalidInput("--force needs a time: --at 18:00, or --at now.")
     names = hosts(on) or {node.name for node in nodes if node.up}
@@ -91,13 +100,25 @@ def maintenance(
         at=None if at is None else instant(at),
         maintenance=True,
     )
-    return [
-        api.SubmitRequest(
-            terms=convert.terms_to_proto(
-                replace(terms, demand=Demand(exclusive=True, partition=name, on=frozenset(members)))
-            ),
-            idempotency_key=key(None),
-            force=force,
-        )
-        for name, members in partitions.items()
-    ]
+    windows = []
+    for name, members in partitions.items():
+        demand = ResourceRequest(exclusive=True, partition=name, on=frozenset(members))
+        window = convert.terms_to_proto(replace(terms, demand=demand))
+        windows.append(api.SubmitRequest(terms=window, idempotency_key=key(None), force=force))
+    return windows
+
+
+def own_rlimits(*, exact: bool) -> dict[str, ResourceLimit]:
+    """Return this process's limits. Unless they are `exact`, they only raise a node's limits.
+
+    A login host often has low limits on CPU time or memory, which would kill a job.
+    """
+    if sys.platform != "linux":
+        return {}
+    import resource
+
+    limits = {}
+    for name in RESOURCE_LIMITS:
+        soft, hard = (it % 2**64 for it in resource.getrlimit(getattr(resource, f"RLIMIT_{name}")))
+        limits[name] = ResourceLimit(soft=soft, hard=hard if exact else None)
+    return limits

@@ -18,11 +18,11 @@ _HOST_AND_PORT = r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+):(\d{1,5})"
 class Location:
     entry: Entry
     home: Home | None = None
-    """Known if the island was found by its directory."""
+    """The home is known if the island was found by its directory."""
     personal: bool = False
-    """Nothing names another island, so this one may start by itself."""
+    """True if nothing names another island, so that this one may start by itself."""
     user: str | None = None
-    """Whom to act for."""
+    """The user to act for."""
 
     @property
     def address(self) -> str:
@@ -59,9 +59,9 @@ def locate(
     ca: str | os.PathLike[str] | None = None,
     user: str | None = None,
 ) -> Location:
-    """The first of: an argument, CCS_SERVER, CCS_HOME, a config's default, the default home."""
+    """Find the island by an argument, CCS_SERVER, CCS_HOME, a config's default, or default home."""
     found = _find(island, server, home)
-    if not (island or server or home):  # A token must not go to an island that it is not for.
+    if not (island or server or home):  # CCS_TOKEN is only for the default island.
         token = token or os.environ.get("CCS_TOKEN")
     entry = replace(
         found.entry, token=token or found.entry.token, ca=os.fspath(ca) if ca else found.entry.ca
@@ -99,7 +99,7 @@ def _find(island: str | None, server: str | None, home: str | os.PathLike[str] |
 
 
 def _in(home: Home, *, personal: bool) -> Location:
-    """The home of a host that has joined an island leads to that island."""
+    """Locate a home's island. The home of a joined host leads to the island that it joined."""
     joined, name = read_entries(home.path / "client.toml")
     if name in joined and holder(home, "access") is None:
         return Location(joined[name])
@@ -107,7 +107,7 @@ def _in(home: Home, *, personal: bool) -> Location:
 
 
 def _at(server: str, source: str) -> Entry:
-    """With the credentials of the config's island at that address, if there is one."""
+    """Make an entry for `server`, with the credentials of any configured island at that address."""
     if server.startswith("unix:"):
         _check((server,), source)
         return Entry((server,))

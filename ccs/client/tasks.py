@@ -3,23 +3,24 @@
 import contextlib
 import os
 import secrets
-from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ccs.client import command as commands
 from ccs.client import encode
 from ccs.client.blocking import Blocking, blocking, blocking_context, blocking_stream
 from ccs.client.calls.base import Calls
-from ccs.client.command import StrPath
+from ccs.client.calls.follow import send_input
 from ccs.client.connection import Connection, methods
-from ccs.client.options import Ref
+from ccs.parsing import command as commands
+from ccs.parsing.command import StrPath
+from ccs.parsing.keywords import Ref
+from ccs.ports import PORTS, free_port
 from ccs.rpc.v1 import tasks_pb2 as pb
 from ccs.rpc.v1.tasks_pb2_grpc import TaskServiceStub
 
 TASKS = methods(TaskServiceStub)
 
-_INPUT_BYTES = 64 * 1024
 _LOST = 125
 
 
@@ -38,9 +39,9 @@ class Seat:
 class Task:
     node: str
     env: Mapping[str, str] = field(default_factory=dict)
-    """These win over all other variables."""
+    """These variables win over all others."""
     stdin: bool = False
-    """It reads what `write` sends."""
+    """Whether the task reads what `write` sends."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +55,7 @@ class Output:
 class Exit:
     task: int
     code: int
-    """As for a job, or 125 if the task was lost."""
+    """The exit code, as for a job, or 125 if the task was lost."""
     reason: str
 
 
@@ -62,9 +63,9 @@ class Exit:
 class Inspection:
     node: str
     unenforced: dict[str, str]
-    """Of cpus, memory, processes and gpus, those that no cgroup holds a job to, and why."""
+    """Which of cpus, memory, processes and gpus no cgroup limits, each with the reason."""
     busy_gpus: tuple[int, ...]
-    """In use by processes outside all jobs."""
+    """The GPUs that processes outside all jobs are using."""
 
 
 class AsyncStep:
@@ -96,19 +97,10 @@ class AsyncStep:
     async def write(self, pieces: Iterable[bytes] | AsyncIterable[bytes]) -> None:
         """Make `pieces` the whole stdin of the tasks that have asked for it."""
         order = self._order(task for task in self._request.tasks if task.stdin)
-        async for piece in pieces if isinstance(pieces, AsyncIterable) else _each(pieces):
-            rest = memoryview(piece)
-            while rest:
-                order.data = bytes(rest[:_INPUT_BYTES])
-                taken = await self._send(order)
-                if taken.closed:
-                    return
-                rest, order.offset = rest[taken.offset - order.offset :], taken.offset
-        order.data, order.close = b"", True
-        await self._send(order)
+        await send_input(order, pieces, self._send)
 
     async def signal(self, number: int) -> None:
-        """To all processes of all tasks."""
+        """Send a signal to all processes of all tasks."""
         await self._send(self._order(self._request.tasks, signal=number))
 
     async def resize(self, size: os.terminal_size) -> None:
@@ -126,7 +118,7 @@ class AsyncStep:
 
 class AsyncTasks(Calls):
     async def seats(self, job: Ref) -> list[Seat]:
-        """The nodes of a running job, once its prologs have passed. Its command is on the first."""
+        """List a running job's nodes, once its prologs have passed. Its command is on the first."""
         seats = (await self._seats(job)).seats
         return [Seat(s.node, s.tasks, s.cpus, s.gpus, s.memory_mib) for s in seats]
 
@@ -140,11 +132,16 @@ class AsyncTasks(Calls):
         env: Mapping[str, str] | None = None,
         chdir: StrPath | None = None,
         terminal: os.terminal_size | None = None,
+        inherit: bool = False,
+        torch: bool = True,
     ) -> AsyncIterator[AsyncStep]:
         """Run `command` once for each task. A task's rank is its place in `tasks`.
 
         `env` is the whole environment, and like `chdir` by default the job's. Tasks that still run
         when the block is left, or when this process dies, are ended a few seconds later.
+
+        With `inherit`, the tasks have this process's umask and resource limits, and not the job's.
+        Without `torch`, they get none of PyTorch's variables, such as RANK.
         """
         request = pb.RunTasksRequest(
             target=encode.target(job),
@@ -157,7 +154,12 @@ class AsyncTasks(Calls):
                 pb.StepTask(node=t.node, environment=_entries(t.env), stdin=t.stdin) for t in tasks
             ],
             terminal=encode.terminal(terminal) if terminal else None,
+            umask=commands.umask() if inherit else None,
+            resource_limits=encode.own_rlimits(exact="CCS_NODE" in os.environ) if inherit else None,
+            no_torch_variables=not torch,
         )
+        if torch and tasks and tasks[0].node == os.environ.get("CCS_NODE"):
+            request.master_port = free_port(secrets.choice(PORTS))
 
         def advance(response: pb.RunTasksResponse) -> None:
             request.offsets[response.node or tasks[0].node] += 0
@@ -170,14 +172,14 @@ class AsyncTasks(Calls):
             yield AsyncStep(self._connection, request, responses)
 
     async def inspect_nodes(self) -> list[Inspection]:
-        """What each real node whose agent answers can hold a job to."""
+        """Report which limits each real node can enforce, if its agent answers."""
         found = (await self._call(TASKS.InspectNodes, pb.InspectNodesRequest())).inspections
         return [Inspection(each.node, dict(each.unenforced), (*each.busy_gpus,)) for each in found]
 
     async def _seats(self, job: Ref) -> pb.ListSeatsResponse:
         query = pb.ListSeatsRequest(target=encode.target(job))
         while not (listed := await self._call(TASKS.ListSeats, query)).seats:
-            pass  # The island has waited a while.
+            pass  # The island has already waited, so no pause is needed.
         return listed
 
 
@@ -193,28 +195,8 @@ class Step(Blocking[AsyncStep]):
 class Tasks(Blocking[AsyncTasks]):
     seats = blocking(AsyncTasks.seats)
     inspect_nodes = blocking(AsyncTasks.inspect_nodes)
-    _launch = blocking_context(AsyncTasks.launch)
-
-    @contextlib.contextmanager
-    def launch(
-        self,
-        job: Ref,
-        command: Sequence[StrPath],
-        tasks: Sequence[Task],
-        *,
-        env: Mapping[str, str] | None = None,
-        chdir: StrPath | None = None,
-        terminal: os.terminal_size | None = None,
-    ) -> Iterator[Step]:
-        """As `AsyncTasks.launch`."""
-        with self._launch(job, command, tasks, env=env, chdir=chdir, terminal=terminal) as step:
-            yield Step(step)
+    launch = blocking_context(AsyncTasks.launch, Step)
 
 
 def _entries(variables: Mapping[str, str]) -> list[bytes]:
     return [os.fsencode(f"{name}={value}") for name, value in variables.items()]
-
-
-async def _each(pieces: Iterable[bytes]) -> AsyncIterator[bytes]:
-    for piece in pieces:
-        yield piece

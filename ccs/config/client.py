@@ -16,7 +16,7 @@ EXAMPLE = '[islands.lab] and below it addresses = ["head:7410"]'
 @dataclass(frozen=True, slots=True)
 class Entry:
     addresses: tuple[str, ...]
-    """Of the head and its standbys. Or just one: `unix:PATH`, or an island's directory."""
+    """The head and its standbys, or a single `unix:PATH` or island directory."""
     ca: str | None = None
     """The island's certificate authority, as PEM text or a path."""
     identity: str | None = None
@@ -25,7 +25,7 @@ class Entry:
     token_file: str | None = None
 
     def environment(self) -> dict[str, str]:
-        """With this, a client finds the island without a config."""
+        """Return the variables with which a client finds the island without a config."""
         values = {
             "CCS_SERVER": ",".join(self.addresses),
             "CCS_CA": self.ca,
@@ -49,7 +49,7 @@ def user_config() -> Path:
 
 
 def read_entries(*paths: Path) -> tuple[dict[str, Entry], str | None]:
-    """The islands by name, and the default's name. A later file wins."""
+    """Return the islands by name, and the default's name. Later files take precedence."""
     entries: dict[str, Entry] = {}
     default = None
     for path in filter(os.path.exists, paths):
@@ -66,32 +66,28 @@ def read_entries(*paths: Path) -> tuple[dict[str, Entry], str | None]:
     return entries, default
 
 
-def write_entry(path: Path, name: str, entry: Entry, *, make_default: bool = True) -> None:
-    """Add or replace one island. `make_default` yields to a default that the file has."""
+def write_entry(path: Path, name: str, entry: Entry) -> None:
+    """Add or replace one island. It becomes the default, unless the file has one."""
     entries, default = read_entries(path)
     entries[name] = entry
-    default = default or (name if make_default else None)
     is_secret = any(it.token for it in entries.values())
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise CcsError(f"{path.parent} cannot be made: {error.strerror}.") from error
-    write_atomically(path, as_toml(entries, default), 0o600 if is_secret else 0o644)
+    write_atomically(path, as_toml(entries, default or name), 0o600 if is_secret else 0o644)
 
 
 def as_toml(entries: dict[str, Entry], default: str | None) -> str:
-    from ccs.config.toml import as_key, as_value  # Few calls write one.
+    import tomli_w  # Few commands write a config, so the others do not load this.
 
-    def written(value: str | tuple[str, ...]) -> str:
-        is_block = isinstance(value, str) and is_pem(value) and not set(value) & set("'\r")
-        return f"'''\n{value}'''" if is_block else as_value(value)
-
-    lines = [f"default = {as_value(default)}", ""] if default else []
-    for name, entry in entries.items():
-        lines.append(f"[islands.{as_key(name)}]")
-        lines += (f"{key} = {written(value)}" for key in _KEYS if (value := getattr(entry, key)))
-        lines.append("")
-    return "\n".join(lines)
+    islands = {
+        name: {key: value for key in _KEYS if (value := getattr(entry, key))}
+        for name, entry in entries.items()
+    }
+    document = ({"default": default} if default else {}) | {"islands": islands}
+    # A certificate reads better as a block of lines, but a block would lose a carriage return.
+    return tomli_w.dumps(document, multiline_strings="\\r" not in repr(document))
 
 
 def is_pem(text: str) -> bool:
@@ -101,9 +97,11 @@ def is_pem(text: str) -> bool:
 def _document(path: Path) -> dict[str, Any]:
     import tomllib  # Most calls have no config, and need not pay for this.
 
-    with contextlib.suppress(OSError, ValueError, RecursionError):
-        return tomllib.loads(path.read_text("utf-8-sig"))
-    from ccs.config.document import read_toml  # It takes more and explains more, but loads slowly.
+    from ccs.config.text import read_text
+
+    with contextlib.suppress(InvalidInput, ValueError, RecursionError):
+        return tomllib.loads(read_text(path, most_mib=16))
+    from ccs.config.toml_reader import read_toml  # This reader explains errors, but loads slowly.
 
     try:
         return read_toml(path)

@@ -1,4 +1,4 @@
-"""What this machine has, as far as this process may use it."""
+"""Detects this machine's CPUs, memory and GPUs, as far as this process may use them."""
 
 import contextlib
 import math
@@ -40,7 +40,7 @@ def detect_gpus() -> list[DetectedGpu]:
 
 
 def visible_gpus(installed: list[DetectedGpu], setting: str | None) -> list[DetectedGpu]:
-    """As CUDA reads it: indices or beginnings of UUIDs, up to the first that names no GPU."""
+    """Apply the setting as CUDA does: indices or UUID prefixes, up to the first invalid one."""
     if setting is None:
         return installed
     visible: list[DetectedGpu] = []
@@ -57,14 +57,14 @@ def visible_gpus(installed: list[DetectedGpu], setting: str | None) -> list[Dete
 
 
 def gpu_model(product: str) -> str:
-    """`NVIDIA H100 80GB HBM3` is `h100-80gb-hbm3`."""
+    """Turn a product name such as `NVIDIA H100 80GB HBM3` into `h100-80gb-hbm3`."""
     return "-".join(word for word in re.findall(r"[a-z0-9]+", product.lower()) if word != "nvidia")
 
 
 def _installed_gpus() -> list[DetectedGpu]:
     try:
         import pynvml as nvml
-    except ImportError:  # It is installed only on Linux.
+    except ImportError:  # NVML is installed only on Linux.
         return []
     try:
         nvml.nvmlInit()
@@ -72,11 +72,11 @@ def _installed_gpus() -> list[DetectedGpu]:
         return []
     found = []
     for index in range(nvml.nvmlDeviceGetCount()):
-        with contextlib.suppress(nvml.NVMLError):  # It is forbidden to us, or fell off the bus.
+        with contextlib.suppress(nvml.NVMLError):  # The GPU may be forbidden, or off the bus.
             device = nvml.nvmlDeviceGetHandleByIndex(index)
             try:
                 memory = nvml.nvmlDeviceGetMemoryInfo(device).total
-            except nvml.NVMLError_NotSupported:  # It shares the machine's memory.
+            except nvml.NVMLError_NotSupported:  # The GPU shares the machine's memory.
                 memory = _memory_bytes()
             gpu = Gpu(gpu_model(nvml.nvmlDeviceGetName(device)), memory // _MIB)
             found.append(DetectedGpu(nvml.nvmlDeviceGetUUID(device), gpu))
@@ -104,7 +104,7 @@ def _memory_bytes() -> int:
 
 
 def _control_groups(controller: str) -> Iterator[Path]:
-    """This process's cgroup and those above it, since each may set a limit. Versions 1 and 2."""
+    """Yield this process's cgroup (v1 or v2) and its ancestors, since each may set a limit."""
     for line in _words(Path("/proc/self/cgroup")):
         if match := re.fullmatch(r"\d+:([^:]*):/(.*)", line):
             controllers, own = match[1], Path(match[2])

@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ccs.config.detect import this_machine
-from ccs.config.document import checked, read_toml
-from ccs.config.layout import lay_out
-from ccs.config.policy import load_policy
+from ccs.config.partitions import lay_out
+from ccs.config.policy_loader import load_policy
 from ccs.config.schema import DeploymentTable, IslandTable, LimitTable, PlanningTable
+from ccs.config.toml_reader import checked, read_toml
 from ccs.config.values import script_path, suggestion
 from ccs.model.errors import InvalidInput
+from ccs.model.isolation import Isolation
 from ccs.model.machine import Deployment, Island, Limit, Planning
 from ccs.model.operations import Operations
 from ccs.model.scripts import Scripts
@@ -36,7 +37,7 @@ def read_island(path: str | os.PathLike[str]) -> Island:
 
 
 def island_of(document: dict[str, Any], directory: Path) -> Island:
-    """The files that it names are relative to `directory`."""
+    """Build an island from a parsed config, whose paths are relative to `directory`."""
     table = checked(IslandTable, document, _HEADERS)
     detect = functools.cache(this_machine)
     partitions, nodes = lay_out(table, detect)
@@ -53,7 +54,7 @@ def island_of(document: dict[str, Any], directory: Path) -> Island:
         table.head.read(),
         table.access.read(),
         scripts,
-        table.isolation.read(),
+        Isolation(**table.isolation.model_dump()),
         Operations(
             table.history.keep,
             table.mail.read(directory) if table.mail else None,
@@ -64,11 +65,8 @@ def island_of(document: dict[str, Any], directory: Path) -> Island:
 
 
 def _planning(table: PlanningTable, scripts: Scripts, directory: Path) -> Planning:
-    planning = Planning(
-        **table.model_dump(),
-        prolog=scripts.prolog_time,
-        epilog=scripts.epilog_time,
-    )
+    prolog, epilog = (script.time if script else 0 for script in (scripts.prolog, scripts.epilog))
+    planning = Planning(**table.model_dump(), prolog=prolog, epilog=epilog)
     file, _, attribute = planning.policy.rpartition(":")
     if file.endswith(".py"):  # The daemons do not run in the config's directory.
         planning = replace(planning, policy=f"{directory / os.path.expanduser(file)}:{attribute}")

@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 from pydantic import AfterValidator, Field
 
-from ccs.config.charter import checked_address
+from ccs.config.cluster_config import checked_address
 from ccs.config.values import Duration, Table
 from ccs.model.errors import InvalidInput
 from ccs.model.head import Head, Port
@@ -15,7 +15,7 @@ _DEFAULT = Head()
 
 
 def _url(text: str) -> str:
-    """A URL without a password can be copied to a standby, logged and listed."""
+    """Refuse passwords in the URL, so that it can be copied to a standby, logged and listed."""
     if not text.startswith(("postgresql://", "postgres://")) or not text.isprintable():
         raise InvalidInput('Write a URL such as "postgresql://ccs@db.example.org/ccs".')
     if re.search(r"^\w+://[^@:]*:.*@|[?&](ssl)?password=", unquote(text)):

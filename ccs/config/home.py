@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import stat
 import time
 import zlib
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,6 +22,8 @@ SYSTEM_HOME = Path("/var/lib/ccs")
 _SYSTEM_CONFIG = Path("/etc/ccs")
 _SYSTEM_RUNTIME = Path("/run/ccs")
 
+_RESERVE_BYTES, _START_BYTES = 4 * 2**20, 256 * 2**10
+
 _NETWORK_FILESYSTEMS = frozenset(
     {"9p", "afs", "beegfs", "ceph", "cifs", "gfs2", "gpfs", "lustre", "nfs", "nfs4", "ocfs2"}
     | {"panfs", "smb3", "virtiofs", "wekafs", "fuse.ceph-fuse", "fuse.glusterfs", "fuse.sshfs"}
@@ -27,7 +31,7 @@ _NETWORK_FILESYSTEMS = frozenset(
 
 
 class Home:
-    """An island's directory. What is in it lies in subdirectories that only its owner can enter."""
+    """An island's directory. Its data lies in subdirectories that only its owner can enter."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(os.path.realpath(os.path.expanduser(path)))
@@ -42,7 +46,7 @@ class Home:
 
         # Only the hosts of a cluster have these.
         self.keys = self.state / "keys"
-        self.charter = self.state / "charter.json"
+        self.cluster_config = self.state / "charter.json"
         self.view_file = self.state / "view.json"
         self.newest_epoch = self.state / "epoch"
         self.is_system = self.path == Path(os.path.realpath(SYSTEM_HOME))
@@ -53,7 +57,7 @@ class Home:
 
     @classmethod
     def locate(cls) -> Home:
-        """CCS_HOME, the system's, or else a directory for each host, since hosts share homes."""
+        """Use CCS_HOME, the system's home, or one for each host, since hosts may share $HOME."""
         if named := os.environ.get("CCS_HOME"):
             return cls(named)
         if os.access(SYSTEM_HOME / "state" / "view.json", os.W_OK):
@@ -63,7 +67,7 @@ class Home:
 
     @classmethod
     def for_a_cluster(cls) -> Home:
-        """Root sets a host up for all its users."""
+        """Return the home for a cluster's host. Root sets a host up for all its users."""
         is_for_all = os.geteuid() == 0 and not os.environ.get("CCS_HOME")
         return cls(SYSTEM_HOME) if is_for_all else cls.locate()
 
@@ -83,12 +87,29 @@ class Home:
                 f"If the island has moved here for good, delete {claim}."
             )
 
+    def make_room(self) -> None:
+        """Keep a reserve on the disk. If the disk is full, give up enough of it for a start.
+
+        Only trying tells whether there is room, since a quota does not show in the free space.
+        """
+        with suppress(OSError), (self.state / "reserve").open("ab") as reserve:
+            size = reserve.tell()
+            try:
+                os.posix_fallocate(reserve.fileno(), size, _START_BYTES)
+            except OSError:
+                size = max(size - _START_BYTES, 0)
+            else:
+                with suppress(OSError):  # The room that is left goes to the island first.
+                    os.posix_fallocate(reserve.fileno(), 0, _RESERVE_BYTES + _START_BYTES)
+                    size = _RESERVE_BYTES
+            reserve.truncate(size)
+
     @property
     def runtime(self) -> Path:
         """The directory of sockets and locks.
 
-        A user's is always below /tmp. The home may be on NFS or too long for a socket's name,
-        TMPDIR differs between logins, and XDG_RUNTIME_DIR and /dev/shm are emptied at logout.
+        A user's runtime directory is always below /tmp. The home may be on NFS or too long for a
+        socket, TMPDIR differs between logins, and XDG_RUNTIME_DIR and /dev/shm go at logout.
         """
         if self.is_system:
             return make_private(make_public(_SYSTEM_RUNTIME) / "daemons")
@@ -98,7 +119,7 @@ class Home:
 
     @property
     def identity_socket(self) -> Path:
-        """Where this host's users show who they are."""
+        """The socket at which this host vouches for its users."""
         runtime = self.runtime
         return (runtime.parent if self.is_system else runtime) / "identity.sock"
 
@@ -124,7 +145,7 @@ class Home:
         return filesystem_of(self.state, os.fsdecode(mounts)) in _NETWORK_FILESYSTEMS
 
     def island(self) -> Island:
-        """The config as it was last taken in, with the hosts that have joined."""
+        """Return the config as it was last loaded, with the hosts that have joined."""
         is_head = self.snapshot.exists() or not self.view_file.exists()
         return _load(self.snapshot, "`ccs restart` writes it anew.") if is_head else self.view()
 
@@ -132,11 +153,11 @@ class Home:
         write_atomically(self.snapshot, to_json(island))
 
     def view(self) -> Island:
-        """What the head last told this host of the island. No other host's node is in it."""
+        """Return the island as the head last described it to this host, without other nodes."""
         return _load(self.view_file, "`ccs agent join` writes it anew.")
 
     def epoch(self) -> int:
-        """Of this head's lease, or 0 if the island has no standby to share one with."""
+        """Return the epoch of this head's lease, or 0 if the island uses no lease."""
         return self._term()[0]
 
     def term_is_over(self) -> bool:
@@ -158,14 +179,15 @@ class Home:
 
 
 def boot_time() -> float:
-    """The clock of leases: nobody sets it, and it goes on while the host is suspended."""
+    """Read the clock of leases, which cannot be set and runs while the host is suspended."""
     return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 def write_atomically(
     path: Path, text: str | bytes, mode: int | None = None, *, durable: bool = True
 ) -> None:
-    """Without a `mode`, the umask decides."""
+    """Replace a file in one step. Without a `mode`, the umask decides its permissions."""
+    data = text if isinstance(text, bytes) else text.encode()
     draft = path.with_name(f"{path.name}.{os.urandom(4).hex()}")
     try:
         with open(
@@ -173,7 +195,7 @@ def write_atomically(
         ) as file:
             if mode:
                 os.fchmod(file.fileno(), mode)
-            file.write(text if isinstance(text, bytes) else text.encode())
+            file.write(data)
             file.flush()
             if durable:
                 os.fsync(file.fileno())
@@ -182,6 +204,9 @@ def write_atomically(
             sync(path.parent)
     except OSError as error:
         draft.unlink(missing_ok=True)
+        with suppress(OSError):  # A start saves the same files again, perhaps on a full disk.
+            if error.errno in (errno.ENOSPC, errno.EDQUOT) and path.read_bytes() == data:
+                return
         raise CcsError(f"{path} cannot be written: {error.strerror}.") from error
 
 
@@ -195,7 +220,7 @@ def sync(path: Path) -> None:
 
 
 def make_public(directory: Path) -> Path:
-    """All users can enter a new one, whatever the umask is."""
+    """Create a directory that all users can enter, whatever the umask is."""
     try:
         if not directory.exists():
             directory.mkdir(parents=True, exist_ok=True)
@@ -215,7 +240,7 @@ def _load(file: Path, remedy: str) -> Island:
 
 
 def filesystem_of(path: Path, mounts: str) -> str:
-    """The type of the deepest mount above `path`, and of several there the last."""
+    """Return the file system type of the deepest, and then latest, mount above `path`."""
     types = {}
     for line in mounts.splitlines():
         _, point, kind, *_ = line.split(" ")

@@ -1,4 +1,4 @@
-"""One lock for each daemon: it keeps a second one out, and tells others the pid of the first.
+"""The daemons' locks. Each keeps a second daemon out, and tells others the pid of the first.
 
 These are POSIX record locks, because the kernel names their holder, and asking disturbs nobody.
 A pid file would go stale. The price: a holder must never open its own lock file a second time,
@@ -20,7 +20,7 @@ class Lock:
         self._file = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
 
     def take(self) -> bool:
-        """Hold it until this process ends. False if another one has it."""
+        """Hold the lock until this process ends. Return False if another process has it."""
         try:
             fcntl.lockf(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except (BlockingIOError, PermissionError):
@@ -87,6 +87,6 @@ def last_beat(home: Home, name: str) -> int | None:
 
 
 def holders(home: Home, but: str = "") -> dict[str, int]:
-    """The pids of all daemons that run, by name. A daemon that asks must leave itself out."""
+    """Return the running daemons' pids by name. A daemon must pass its own name as `but`."""
     names = sorted(lock.stem for lock in home.runtime.glob("*.lock"))
     return {name: pid for name in names if name != but and (pid := holder(home, name))}

@@ -54,7 +54,7 @@ class MailTable(Table):
         if bool(self.user) != bool(self.password_file):
             raise InvalidInput("mail: Give both user and password_file, or neither.")
         if self.user and security is Security.NONE and not is_local:
-            raise InvalidInput('operations.mail: A password needs security = "starttls" or "tls".')
+            raise InvalidInput('mail: A password needs security = "starttls" or "tls".')
         return Mail(
             self.host,
             self.port or _MAIL_PORTS[security],

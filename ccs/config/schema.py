@@ -1,23 +1,32 @@
-"""The keys of the config file, each checked by itself. docs/configuration.md explains them."""
+"""The schema of the config file, key by key. The manual explains the keys."""
 
+import re
 from datetime import datetime
 from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue
 
-from ccs.config.access import AccessTable
 from ccs.config.head import HeadTable
-from ccs.config.isolation import IsolationTable
 from ccs.config.operations import HistoryTable, HookTable, MailTable, MetricsTable
 from ccs.config.scripts import ScriptsTable
 from ccs.config.values import Count, Duration, Grace, Hosts, Memory, Table, Word
+from ccs.model.access import Access
 from ccs.model.errors import InvalidInput
-from ccs.model.limits import MAX_COUNT, MAX_DURATION, MAX_NODE_CPUS, MAX_NODE_GPUS
+from ccs.model.limits import (
+    MAX_COUNT,
+    MAX_DURATION,
+    MAX_NODE_CPUS,
+    MAX_NODE_GPUS,
+    MAX_NODE_RESOURCES,
+)
 from ccs.model.machine import AgentKind, Planning, Sharing, Topology
-from ccs.model.notation import within_calendar
+from ccs.model.notation import quoted, within_calendar
 
 _DEFAULT = Planning()
 _MAX_PRIORITY = 1_000_000
+_RESOURCE_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
+_BUILT_IN = {"nodes": "names", "cpus": "cpus", "memory": "memory", "gpus": "gpus"}
+"""The resources that ccs counts itself, and the keys that set them."""
 
 
 def _count_or_all(value: object) -> int | None:
@@ -87,12 +96,36 @@ def _few(gpus: list[GpuTable]) -> list[GpuTable]:
     return gpus
 
 
+def _resources(table: object) -> object:
+    if not isinstance(table, dict):
+        raise InvalidInput("Write names and amounts, such as { scratch = 2000 }.")
+    if len(table) > MAX_NODE_RESOURCES:
+        raise InvalidInput(f"A node has at most {MAX_NODE_RESOURCES} resources.")
+    for name, amount in table.items():
+        if key := _BUILT_IN.get(name.lower()):
+            raise InvalidInput(
+                f'ccs counts {name} itself. Use the key "{key}" of [[nodes]], or another name.'
+            )
+        if not _RESOURCE_NAME.fullmatch(name):
+            raise InvalidInput(
+                f"A resource cannot be called {quoted(name)}. "
+                "Begin with a letter, and use up to 64 letters, digits, dashes and underscores."
+            )
+        if type(amount) is not int or not 0 <= amount <= MAX_COUNT:
+            raise InvalidInput(
+                f"{name} must be a whole number from 0 to {MAX_COUNT:,}. "
+                f"Choose a unit, such as GiB, and leave it out: {name} = 2000."
+            )
+    return {name: amount for name, amount in table.items() if amount}
+
+
 class NodesTable(Table, place="in [[nodes]]"):
     names: Hosts
     partition: str | None = None
     cpus: int | None = Field(default=None, ge=1, le=MAX_NODE_CPUS)
     memory: Memory | None = None
     gpus: Annotated[list[GpuTable], BeforeValidator(_gpu_list), AfterValidator(_few)] | None = None
+    resources: Annotated[dict[str, int], BeforeValidator(_resources)] = Field(default_factory=dict)
     features: list[Word] = Field(default_factory=list)
     switch: Word | None = None
     agent: AgentKind = Field(default=AgentKind.REMOTE, strict=False)
@@ -120,6 +153,26 @@ class DeploymentTable(Table, place="in [[deployments]]"):
     setup_time: Duration
     restore: str | None = Field(default=None, min_length=1)
     restore_time: Duration | None = None
+
+
+class IsolationTable(Table, place="in [isolation]"):
+    cgroups: bool = True
+    processes_per_cpu: int = Field(default=4096, ge=16, le=2**22)
+
+
+class AccessTable(Table, place="in [access]"):
+    administrators: list[Word] = Field(default_factory=list)
+    operators: list[Word] = Field(default_factory=list)
+    admin_hosts: Hosts | None = None
+    require_account: bool = False
+
+    def read(self) -> Access:
+        return Access(
+            administrators=frozenset(self.administrators),
+            operators=frozenset(self.operators),
+            admin_hosts=frozenset(self.admin_hosts or ()),
+            require_account=self.require_account,
+        )
 
 
 class IslandTable(Table, place="at the top of the file, before the first [table]"):

@@ -1,8 +1,10 @@
 """The config's [scripts]."""
 
+import os
 from pathlib import Path
 
 from ccs.config.text import MIB, read_text
+from ccs.config.toml_reader import read_toml
 from ccs.config.values import Duration, Table, script_path
 from ccs.model.errors import InvalidInput
 from ccs.model.limits import MAX_SCRIPT_BYTES
@@ -28,6 +30,13 @@ class ScriptsTable(Table, place="in [scripts]"):
             script("health_check", self.health_check, self.health_check_time),
             self.health_check_interval,
         )
+
+
+def files_of(config: Path) -> list[Path]:
+    """The scripts that this config file names."""
+    table = read_toml(config).get("scripts")
+    names = map(table.get, ("prolog", "epilog", "health_check")) if isinstance(table, dict) else ()
+    return [config.parent / os.path.expanduser(name) for name in names if isinstance(name, str)]
 
 
 def _text(name: str, key: str, directory: Path) -> str:

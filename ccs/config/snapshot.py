@@ -1,4 +1,4 @@
-"""The model's dataclasses as JSON and back, led by their annotations."""
+"""Converts the model's dataclasses to JSON and back, guided by their annotations."""
 
 import json
 from collections.abc import Callable
@@ -12,11 +12,16 @@ T = TypeVar("T")
 
 
 def to_json(value: Any) -> str:
-    return json.dumps(asdict(value), default=sorted)
+    return json.dumps(asdict(value, dict_factory=_fields), default=sorted)
+
+
+def _fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """An agent of 0.1.0 refuses a key that it does not know, and the head is upgraded first."""
+    return {name: value for name, value in pairs if value or name != "resources"}
 
 
 def from_json(kind: type[T], text: str | bytes) -> T:
-    """A field that is missing takes its default, so what an older ccs saved can be read."""
+    """Parse a value. A missing field takes its default, so older files can be read."""
     value: T = _reader(kind)(json.loads(text))  # type: ignore[arg-type]
     return value
 

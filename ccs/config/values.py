@@ -8,17 +8,10 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
 
+from ccs.model import notation
 from ccs.model.errors import InvalidInput
 from ccs.model.hosts import expand_hosts
 from ccs.model.limits import MAX_COUNT, MAX_DURATION, MAX_MEMORY_MIB
-from ccs.model.notation import (
-    format_duration,
-    format_size,
-    listing,
-    parse_duration,
-    parse_size,
-    quoted,
-)
 from ccs.model.time import HOUR
 
 _PLACES: dict[type["Table"], str] = {}
@@ -28,7 +21,7 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     choices = list(choices)
     if close := difflib.get_close_matches(word[:80].lower(), choices, 1):
         return f'Did you mean "{close[0]}"?'
-    return f"The choices are {listing(choices, 16)}."
+    return f"The choices are {notation.listing(choices, 16)}."
 
 
 def _quantity(
@@ -45,7 +38,9 @@ def _quantity(
 
 def _word(text: str) -> str:
     if not text or not text.isprintable() or set(text) & set(" ,:"):
-        raise InvalidInput(f"{quoted(text)} must be one word, without spaces, commas or colons.")
+        raise InvalidInput(
+            f"{notation.quoted(text)} must be one word, without spaces, commas or colons."
+        )
     return text
 
 
@@ -61,16 +56,18 @@ def _hosts(value: object) -> list[str]:
 
 
 Word = Annotated[str, AfterValidator(_word)]
-Duration = Annotated[int, _quantity(parse_duration, format_duration, 1, MAX_DURATION)]
-Grace = Annotated[int, _quantity(parse_duration, format_duration, 0, HOUR)]
+Duration = Annotated[
+    int, _quantity(notation.parse_duration, notation.format_duration, 1, MAX_DURATION)
+]
+Grace = Annotated[int, _quantity(notation.parse_duration, notation.format_duration, 0, HOUR)]
 Hosts = Annotated[list[str], BeforeValidator(_hosts)]
 Count = Annotated[int, Field(ge=0, le=MAX_COUNT)]
-Memory = Annotated[int, _quantity(parse_size, format_size, 1, MAX_MEMORY_MIB)]
+Memory = Annotated[int, _quantity(notation.parse_size, notation.format_size, 1, MAX_MEMORY_MIB)]
 
 
 class Table(BaseModel, strict=True):
     def __init_subclass__(cls, place: str = "") -> None:
-        """With a `place`, a key that has strayed into another table is pointed there."""
+        """Register the table's `place`, so that errors can say where a misplaced key belongs."""
         super().__init_subclass__()
         if place:
             _PLACES[cls] = place

@@ -1,12 +1,12 @@
-"""How a running daemon takes in a new config: it notices that the snapshot has been replaced."""
+"""Lets a running daemon load a new config, by noticing that the snapshot has been replaced."""
 
 import asyncio
 import contextlib
-import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import NoReturn
 
 from ccs.config.home import Home, write_atomically
+from ccs.model.errors import CcsError
 from ccs.model.machine import Island
 
 _LOOK_SECONDS = 0.25
@@ -14,7 +14,7 @@ _LOOK_SECONDS = 0.25
 
 class ConfigWatch:
     def __init__(self, home: Home, daemon: str) -> None:
-        self.callbacks: list[Callable[[Island], Awaitable[None] | None]] = []
+        self.callbacks: list[Callable[[Island], None]] = []
         self._home = home
         self._receipt = home.runtime / f"{daemon}.config"
         self._edition = edition(home)
@@ -28,17 +28,17 @@ class ConfigWatch:
 
     async def follow(self) -> NoReturn:
         while True:
-            write_atomically(self._receipt, self._edition, durable=False)
+            with contextlib.suppress(CcsError):  # On a full disk, a reload reports it as late.
+                write_atomically(self._receipt, self._edition, durable=False)
             while (newest := edition(self._home)) in (self._edition, ""):
                 await asyncio.sleep(_LOOK_SECONDS)
             self._edition, self._island = newest, None
             for callback in self.callbacks:
-                if inspect.isawaitable(result := callback(self.island)):
-                    await result
+                callback(self.island)
 
 
 def edition(home: Home) -> str:
-    """Differs for each snapshot. Empty if there is none."""
+    """Return a token that differs for each snapshot, or "" if there is no snapshot."""
     try:
         found = home.snapshot.stat()
     except FileNotFoundError:

@@ -1,34 +1,22 @@
-"""New terms for a waiting request. If they are refused, nothing changes."""
+"""Gives a waiting request new terms. If they are refused, nothing changes."""
 
 from contextlib import suppress
 from dataclasses import fields, replace
 
-from ccs.engine.commands import admit_now, apply_for, check_parents, copy_of, not_started
+from ccs.engine.commands import admit_now, apply_for, check_parents, not_started
 from ccs.engine.cycle import Cycle
 from ccs.engine.events import Alter
 from ccs.model.errors import DoesNotFit, InvalidInput, Refused
-from ccs.model.history import Happening
+from ccs.model.history import EventKind
 from ccs.model.notation import format_duration, listing
 from ccs.model.request import Request
 from ccs.model.states import State
-from ccs.model.terms import DURATIONS, INSTANTS, Range, Terms
+from ccs.model.terms import DURATIONS, INSTANTS, TERMS, UNALTERABLE, Range, Terms
 from ccs.model.time import stamp
 from ccs.planner.admission import check_counts
+from ccs.planner.transaction import Transaction
 
-_FIXED_FOR_LIFE = ("kind", "inside", "tentative", "background", "deploy", "maintenance")
-_NO_BEARING_ON_THE_SLOT = {
-    *("name", "requeue", "guarantee", "users", "lend", "release_idle"),
-    *(
-        "warning",
-        "warning_signal",
-        "if_caught",
-        "extensions",
-        "accounts",
-        "labels",
-        "notify",
-        "mail",
-    ),
-}
+_KEEP_SLOT = {name for name, it in TERMS.items() if it.alter == "keep slot"}
 
 
 def on_alter(cycle: Cycle, event: Alter) -> None:
@@ -39,43 +27,40 @@ def on_alter(cycle: Cycle, event: Alter) -> None:
             admitted[request.terms] = _admit_altered(cycle, event, request)
     if any(_moves_slot(old, new.terms) or new.terms.guarantee for old, new in admitted.items()):
         check_counts(cycle.plan, admitted[requests[0].terms], len(requests), cycle.now, requests)
-    before = {request: copy_of(request) for request in requests}
-
-    def undo() -> None:
-        for request, old in before.items():
-            if not request.state.is_final:
-                _take_terms(cycle, request, old)
-
     applicants = []
-    for request, old in before.items():
-        new = admitted[old.terms]
-        keeps_shape = not _moves_slot(old.terms, new.terms)
-        _take_terms(cycle, request, replace(old, terms=new.terms) if keeps_shape else new)
-        cycle.note(request, Happening.ALTERED, f"Altered: {_difference(old.terms, request.terms)}.")
-        terms = request.terms
-        if request.state is not State.HELD and not terms.background:
-            cycle.unplaced.append(request)
-            is_firm = request.promise is not None or terms.at is not None or terms.deadline
-            if is_firm and not keeps_shape:
-                applicants.append(request)
+    with Transaction(cycle.plan) as change:
+        for request in requests:
+            old, new = request.terms, admitted[request.terms]
+            keeps_shape = not _moves_slot(old, new.terms)
+            model = replace(request, terms=new.terms) if keeps_shape else new
+            _take_terms(cycle, change, request, model)
+            cycle.note(request, EventKind.ALTERED, f"Altered: {_difference(old, request.terms)}.")
+            terms = request.terms
+            if request.state is not State.HELD and not terms.background:
+                cycle.unplaced.append(request)
+                is_firm = request.promise is not None or terms.at is not None or terms.deadline
+                if is_firm and not keeps_shape:
+                    applicants.append(request)
+        change.commit()
     cycle.freed = True
     if applicants:
-        apply_for(cycle, applicants, undo, len(requests))
+        apply_for(cycle, applicants, change, len(requests))
 
 
 def _admit_altered(cycle: Cycle, event: Alter, request: Request) -> Request:
     old = request.terms
     new = event.change(old)
-    for name in _FIXED_FOR_LIFE:
-        if getattr(new, name) != getattr(old, name):
+    changed = _changes(old, new)
+    for name in UNALTERABLE:
+        if name in changed:
             raise InvalidInput(f"A request's {name!r} cannot be altered. Submit it anew.")
     check_parents(cycle, new, request.array_id or request.id, event.failed)
-    if new.restartable and (new.duration or 0) <= request.progress.used:
-        raise Refused(f"It has already run for {format_duration(request.progress.used)}.")
+    if new.restartable and (new.duration or 0) <= request.usage.run_time:
+        raise Refused(f"It has already run for {format_duration(request.usage.run_time)}.")
     if not _moves_slot(old, new):
         return replace(request, terms=new)
     if old.has_bounded_end and not new.has_bounded_end and request.promise is not None:
-        cycle.harm(f"{request.id}, which it waits for, no longer has a bounded end")
+        cycle.needs_repair(f"{request.id}, which it waits for, no longer has a bounded end")
     try:
         return admit_now(cycle, request.id, request.user, new)
     except DoesNotFit as refusal:
@@ -86,16 +71,26 @@ def _admit_altered(cycle: Cycle, event: Alter, request: Request) -> Request:
         raise refusal from None
 
 
+def _changes(old: Terms, new: Terms) -> dict[str, object]:
+    """The new values of the terms that differ, by their names."""
+    return {
+        name: value
+        for was, becomes in ((old, new), (old.demand, new.demand))
+        for name in (field.name for field in fields(was) if field.name != "demand")
+        if (value := getattr(becomes, name)) != getattr(was, name)
+    }
+
+
 def _moves_slot(old: Terms, new: Terms) -> bool:
-    names = (field.name for field in fields(old) if field.name not in _NO_BEARING_ON_THE_SLOT)
-    return any(getattr(old, name) != getattr(new, name) for name in names)
+    return not _KEEP_SLOT.issuperset(_changes(old, new))
 
 
-def _take_terms(cycle: Cycle, request: Request, model: Request) -> None:
+def _take_terms(cycle: Cycle, change: Transaction, request: Request, model: Request) -> None:
     """A promised slot stays booked until the new terms have been tried."""
     cycle.plan.remove(request)
+    change.save(request, request, "terms", "duration", "size", "spare_nodes")
     request.terms, request.duration, request.size = model.terms, model.duration, model.size
-    request.progress.spare_nodes = model.progress.spare_nodes
+    request.spare_nodes = model.spare_nodes
     cycle.plan.add(request)
     cycle.altered.append(request)
     if (
@@ -107,13 +102,9 @@ def _take_terms(cycle: Cycle, request: Request, model: Request) -> None:
 
 
 def _difference(old: Terms, new: Terms) -> str:
-    changes = []
-    for was, becomes in ((old, new), (old.demand, new.demand)):
-        for field in fields(was):
-            value = getattr(becomes, field.name)
-            if field.name != "demand" and value != getattr(was, field.name):
-                changes.append(f"{field.name.replace('_', ' ')} {_shown(field.name, value)}")
-    return ", ".join(changes) or "nothing changed"
+    changes = _changes(old, new).items()
+    texts = (f"{name.replace('_', ' ')} {_shown(name, value)}" for name, value in changes)
+    return ", ".join(texts) or "nothing changed"
 
 
 def _shown(name: str, value: object) -> str:

@@ -1,14 +1,13 @@
 """What users ask for. A handler either raises before it changes anything, or changes the plan."""
 
-from collections.abc import Callable
-from copy import copy
-from dataclasses import replace
+from dataclasses import fields, replace
+from functools import partial
+from operator import attrgetter
 
-from ccs.engine import endings
-from ccs.engine.applications import Admission
+from ccs.engine import ending
 from ccs.engine.cycle import Cycle
 from ccs.engine.events import (
-    Attempt,
+    AttemptId,
     Cancel,
     Confirm,
     Hold,
@@ -19,8 +18,10 @@ from ccs.engine.events import (
     Submit,
 )
 from ccs.engine.maintenance import cut_short_for
+from ccs.engine.plan_changes import Admission
+from ccs.model.attempt import Attempt, Stopping
 from ccs.model.errors import Denied, DoesNotFit, InvalidInput, NotFound, Refused
-from ccs.model.history import Happening
+from ccs.model.history import EventKind
 from ccs.model.notation import format_duration
 from ccs.model.request import Request
 from ccs.model.states import HELD, PLANNED, RUNNING, State
@@ -28,13 +29,16 @@ from ccs.model.terms import Array, Kind, Terms
 from ccs.model.time import MINUTE, Instant, stamp
 from ccs.planner.admission import admit, check_counts
 from ccs.planner.plan import Plan
+from ccs.planner.transaction import Transaction
 
 _CLOCK_SLACK = MINUTE
 """A fixed start this little in the past means now: `--at now` takes time to arrive."""
+_fields_of_request = attrgetter(*(field.name for field in fields(Request)))
+_fields_of_attempt = attrgetter(*(field.name for field in fields(Attempt)))
 
 
 def on_submit(cycle: Cycle, event: Submit, id: int) -> int:
-    """Returns how many ids it used, from `id` on. An array has one of its own."""
+    """Return how many ids were used, from `id` on. An array has an id of its own."""
     plan, array, terms = cycle.plan, event.array, next_occurrence(cycle.plan, event.terms)
     if array and (terms.kind is Kind.RESERVATION) != bool(array.starts):
         raise InvalidInput("Jobs come as an array, and reservations as a series with --every.")
@@ -50,21 +54,18 @@ def on_submit(cycle: Cycle, event: Submit, id: int) -> int:
     if event.force:
         cut_short_for(cycle, first)
 
-    for request in requests:
-        if terms.tentative:
-            request.progress.lapses = _lapse(request, cycle.now + terms.tentative)
-        endings.wait_anew(cycle, request, HELD if event.hold else PLANNED)
-        text = "Submitted, and held." if event.hold else "Submitted."
-        cycle.note(request, Happening.SUBMITTED, text)
-
-    def undo() -> None:
+    with Transaction(plan) as change:
         for request in requests:
-            if request.id in plan.requests:
-                plan.remove(request)
-            del cycle.decisions.changed[request.id]
-
+            if terms.tentative:
+                request.lapses = _lapse(request, cycle.now + terms.tentative)
+            ending.wait_anew(cycle, request, HELD if event.hold else PLANNED)
+            text = "Submitted, and held." if event.hold else "Submitted."
+            cycle.note(request, EventKind.SUBMITTED, text)
+        change.commit()
     if terms.at is not None or terms.deadline:
-        apply_for(cycle, requests, undo, len(requests), event.force)
+        for request in requests:  # Nobody hears of a refused submit.
+            change.on_rollback(None, partial(cycle.decisions.changed.pop, request.id))
+        apply_for(cycle, requests, change, len(requests), event.force)
     return len(requests) + bool(array)
 
 
@@ -75,7 +76,9 @@ def on_cancel(cycle: Cycle, event: Cancel) -> None:
             reason = running if request.shown_state is RUNNING else None
             if event.by and event.by != request.user:
                 reason = f"{event.by} cancelled it"
-            endings.stop(cycle, request, State.CANCELLED, reason)
+            ending.stop(cycle, request, State.CANCELLED, reason)
+            if event.deferred and isinstance(phase := request.current.phase, Stopping):
+                request.current.enter(replace(phase, since=request.started or 0))
 
 
 def on_confirm(cycle: Cycle, event: Confirm) -> None:
@@ -85,24 +88,23 @@ def on_confirm(cycle: Cycle, event: Confirm) -> None:
             f"{event.id} has lapsed or ended. Ask again; `ccs offers` shows what is free."
         )
     for request in requests:
-        if request.progress.lapses is not None:
-            request.progress.lapses = None
-            cycle.note(request, Happening.CONFIRMED, "Confirmed.")
-            cycle.freed = True  # It may move up now.
+        if request.lapses is not None:
+            request.lapses = None
+            cycle.note(request, EventKind.CONFIRMED, "Confirmed.")
+            cycle.freed = True  # The request may move up now.
 
 
 def on_hold(cycle: Cycle, event: Hold) -> None:
     for request in not_started(cycle, event.id, "held"):
         by = None if event.by in ("", request.user) else event.by
-        if request.state is HELD and by in (None, request.progress.held_by):
+        if request.state is HELD and by in (None, request.held_by):
             continue
         gave_up = "" if request.promise is None else " It gave up its promise."
-        endings.withdraw(cycle, request)
-        request.progress.held_by = by
-        endings.wait_anew(cycle, request, HELD)
-        cycle.note(request, Happening.HELD, f"Held{f' by {by}' if by else ''}.{gave_up}")
+        ending.withdraw(cycle, request)
+        ending.wait_anew(cycle, request, HELD, held_by=by)
+        cycle.note(request, EventKind.HELD, f"Held{f' by {by}' if by else ''}.{gave_up}")
     if cycle.plan.dependants:
-        cycle.harm(f"{event.id}, which it waits for, was held")
+        cycle.needs_repair(f"{event.id}, which it waits for, was held")
 
 
 def on_release(cycle: Cycle, event: Release) -> None:
@@ -111,43 +113,35 @@ def on_release(cycle: Cycle, event: Release) -> None:
     if not held and any(request.is_reservation for request in plan.named(event.id)):
         raise Refused(f"{event.id} is not held. `ccs cancel {event.id}` gives a reservation back.")
     for request in held:
-        if (by := request.progress.held_by) and event.by == request.user:
+        if (by := request.held_by) and event.by == request.user:
             raise Denied(f"{by} has held {event.id}. Ask an operator to release it.")
         on_time(request.terms, cycle.now)
     if held:
         check_counts(plan, held[0], len(held), cycle.now, replaced=held)
 
-    holders = {request: request.progress.held_by for request in held}
-
-    def put(request: Request, state: State) -> None:
-        plan.remove(request)
-        request.progress.held_by = holders[request] if state is HELD else None
-        endings.wait_anew(cycle, request, state)
-
-    def undo() -> None:
+    with Transaction(plan) as change:
         for request in held:
-            if not request.state.is_final:
-                put(request, HELD)
-
-    for request in held:
-        put(request, PLANNED)
-        cycle.note(request, Happening.RELEASED, "Released.")
+            plan.remove(request)
+            change.save(request, request, "state", "reason", "current")
+            ending.wait_anew(cycle, request, PLANNED)
+            cycle.note(request, EventKind.RELEASED, "Released.")
+        change.commit()
+    cycle.freed |= any(it.id in plan.dependants or it.array_id in plan.dependants for it in held)
     if any(request.terms.at is not None or request.terms.deadline for request in held):
-        apply_for(cycle, held, undo, len(held))
+        apply_for(cycle, held, change, len(held))
 
 
 def on_signal(cycle: Cycle, event: Signal) -> None:
     if not 1 <= event.number <= 64:
         raise InvalidInput(f"There is no signal {event.number}. They run from 1 to 64.")
-    running = (r for r in cycle.plan.named(event.id) if r.state is RUNNING)
-    jobs = [job for job in running if not job.is_reservation and not job.progress.withheld]
+    jobs = [job for job in cycle.plan.named(event.id) if job.has_processes]
     if not jobs:
         raise Refused(f"{event.id} is not a running job, so it has no process to signal.")
     for job in jobs:
         cycle.decisions.signals.append(
-            Notice(Attempt(job.id, job.attempt), event.number, event.if_caught)
+            Notice(AttemptId(job.id, job.attempt), event.number, event.if_caught)
         )
-        cycle.note(job, Happening.SIGNALLED, f"Sent signal {event.number}.")
+        cycle.note(job, EventKind.SIGNALLED, f"Sent signal {event.number}.")
 
 
 def on_requeue(cycle: Cycle, event: Requeue) -> None:
@@ -158,7 +152,7 @@ def on_requeue(cycle: Cycle, event: Requeue) -> None:
     elif not jobs:
         raise Refused(f"{event.id} is not a running job. `ccs retry` runs a finished one again.")
     for job in jobs:
-        endings.stop(cycle, job, PLANNED, "it was requeued")
+        ending.stop(cycle, job, PLANNED, "it was requeued")
 
 
 def on_time(terms: Terms, now: Instant) -> Terms:
@@ -170,7 +164,7 @@ def on_time(terms: Terms, now: Instant) -> Terms:
 
 
 def next_occurrence(plan: Plan, terms: Terms) -> Terms:
-    """`--in` with the id of a series means the one of it that runs or comes next."""
+    """`--in` with the id of a series means its reservation that runs or comes next."""
     if terms.inside not in plan.arrays:
         return terms
     series = (r for r in plan.arrays[terms.inside].values() if not r.stopping)
@@ -180,7 +174,7 @@ def next_occurrence(plan: Plan, terms: Terms) -> Terms:
 
 def admit_now(cycle: Cycle, id: int, user: str, terms: Terms) -> Request:
     request = admit(cycle.plan, id, user, on_time(terms, cycle.now), cycle.now)
-    at, lead = request.terms.at, request.progress.lead
+    at, lead = request.terms.at, request.lead
     if at is not None and at - lead < cycle.now:
         raise DoesNotFit(
             f"Deploying {terms.deploy} takes {format_duration(lead)}, so the soonest --at is "
@@ -194,7 +188,7 @@ def admit_now(cycle: Cycle, id: int, user: str, terms: Terms) -> Request:
 def _lapse(request: Request, asked: Instant) -> Instant:
     """A reservation can begin while it is tentative. A job cannot."""
     at = request.terms.at
-    return asked if at is None or request.is_reservation else min(asked, at - request.progress.lead)
+    return asked if at is None or request.is_reservation else min(asked, at - request.lead)
 
 
 def _elements(cycle: Cycle, first: Request, array: Array) -> list[Request]:
@@ -214,24 +208,25 @@ def _elements(cycle: Cycle, first: Request, array: Array) -> list[Request]:
 
 
 def copy_of(request: Request) -> Request:
-    other = copy(request)
-    other.progress = replace(request.progress, chores=dict(request.progress.chores))
+    """Much faster than `copy`, which counts for the elements of a large array."""
+    other = Request(*_fields_of_request(request))
+    other.current = Attempt(*_fields_of_attempt(request.current))
     return other
 
 
 def apply_for(
     cycle: Cycle,
     applicants: list[Request],
-    undo: Callable[[], None],
+    change: Transaction,
     notes: int,
     force: bool = False,
 ) -> None:
-    """The event that is being handled, with its last `notes`, stands or falls with these."""
+    """If the plan cannot take the applicants, undo the current event and its last `notes`."""
     decisions, index = cycle.decisions, cycle.event_index
     untrue = set(decisions.notes[-notes:])
 
     def decline(message: str) -> None:
-        undo()
+        change.roll_back()
         decisions.answers[index] = DoesNotFit(message)
         decisions.notes = [
             note
@@ -253,7 +248,7 @@ def not_started(cycle: Cycle, id: int, verb: str) -> list[Request]:
 
 
 def check_parents(cycle: Cycle, terms: Terms, own_id: int, failed: frozenset[int]) -> None:
-    """Parents are older, so there are no circles."""
+    """Parents must be older than the request, so dependencies cannot form a cycle."""
     for id in sorted(terms.parents):
         if not 0 < id < own_id:
             raise NotFound(f"There is no request {id} older than this one.")

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, field
 
-from ccs.engine.applications import Admission, Rebooking
-from ccs.engine.events import Decisions, Start
-from ccs.model.history import Cause, Happening, Note
+from ccs.engine.events import Decisions
+from ccs.engine.plan_changes import Admission, Rebooking
+from ccs.engine.time_limits import start_order
+from ccs.model.history import Cause, EventKind, Note
 from ccs.model.machine import NodeState
 from ccs.model.request import Request
 from ccs.model.schedule import Booking
 from ccs.model.slot import Placement, Size, Slot
-from ccs.model.states import RUNNING
 from ccs.model.time import Instant
 from ccs.planner.plan import Plan
 
@@ -21,22 +21,26 @@ class Cycle:
     decisions: Decisions = field(default_factory=Decisions)
     freed: bool = False
     """Capacity was freed, so guaranteed requests may move up."""
-    damage: str | None = None
-    """Why firm slots may have become impossible."""
+    owes_lift: bool = False
+    """An earlier cycle has paused before all guaranteed requests could move up."""
+    goes_on: bool = False
+    """Nothing has happened since the pass has paused."""
+    repair_cause: str | None = None
+    """Why firm slots may have become impossible, so that the plan needs a repair."""
     admissions: list[Admission] = field(default_factory=list)
     rebookings: dict[int, Rebooking] = field(default_factory=dict)
     unplaced: list[Request] = field(default_factory=list)
-    """These have no slot yet, and someone waits to hear of one."""
+    """These requests have no slot yet, and a client waits to hear of one."""
     altered: list[Request] = field(default_factory=list)
-    """Their size is the least that their new terms allow, until the cycle settles."""
+    """Until the cycle settles, these requests have the least size that their new terms allow."""
     failed: set[int] = field(default_factory=set)
     """Requests that did not complete, and their arrays."""
-    facts: dict[int, Booking] = field(default_factory=dict)
-    """Running work whose slot has changed, whoever minds."""
+    imposed: dict[int, Booking] = field(default_factory=dict)
+    """Bookings of running work that have changed, and that the plan cannot decline."""
     charges: list[tuple[str, int, Instant]] = field(default_factory=list)
-    """For the policy: user, CPU seconds, and when."""
+    """The policy is told of these charges: a user, CPU seconds, and when they were used."""
     ended: list[Request] = field(default_factory=list)
-    """For the policy, too."""
+    """The policy learns from these requests."""
     _updated: dict[Request, int] = field(default_factory=dict)
 
     @property
@@ -44,14 +48,14 @@ class Cycle:
         return len(self.decisions.answers)
 
     def note(
-        self, request: Request, what: Happening, text: str, cause: Cause | None = None
+        self, request: Request, what: EventKind, text: str, cause: Cause | None = None
     ) -> None:
         self.decisions.changed[request.id] = request
         note = Note(request.id, self.now, what, request.shown_state, text, cause)
         self.decisions.notes.append(note)
 
-    def harm(self, cause: str) -> None:
-        self.damage = self.damage or cause
+    def needs_repair(self, cause: str) -> None:
+        self.repair_cause = self.repair_cause or cause
 
     def set_nodes(self, states: dict[str, NodeState]) -> None:
         down = self.plan.down
@@ -62,12 +66,12 @@ class Cycle:
             self.freed = True  # If nodes went, the repair leaves gaps.
 
     def change_running(self, request: Request, slot: Slot, placement: Placement) -> None:
-        """Give running work this slot as a matter of fact. A repair must follow if it grew."""
+        """Impose this slot on running work. If the slot grew, the caller must ask for a repair."""
         self.reshape(request, slot, placement)
         if not request.terms.background:
             self.plan.release(request)
             self.plan.book(request, slot, firm=True)
-        self.facts[request.id] = Booking.of(request, slot, True, placement)
+        self.imposed[request.id] = Booking.of(request, slot, True, placement)
 
     def reshape(self, request: Request, slot: Slot, placement: Placement) -> None:
         if placement != request.placement:
@@ -77,27 +81,29 @@ class Cycle:
         self.decisions.changed[request.id] = request
 
     def tell_agent(self, job: Request) -> None:
-        """Of a new limit, end or set of nodes."""
-        if not job.is_reservation and not job.progress.withheld:
+        """Have the job's agents told of its new limit, end or set of nodes."""
+        if job.has_processes:
             self._updated[job] = job.attempt
 
     def order_updates(self) -> None:
-        """Last of all, since a job may have changed again, or ended."""
+        """This comes last in a cycle, since a job may have changed again, or ended."""
         if not self._updated:
             return
         self.decisions.updates = [
-            Start.of(job, self.plan.island.planning)
+            start_order(self.plan, job)
             for job, attempt in self._updated.items()
-            if job.state is RUNNING and job.attempt == attempt and not job.progress.withheld
+            if job.attempt == attempt and job.has_processes
         ]
 
     def meter(self, request: Request) -> None:
-        """Count what it has held since it was last metered."""
-        progress = request.progress
-        until = self.now if request.ended is None else request.ended
-        if progress.metered is not None and until > progress.metered:
-            seconds, progress.metered = until - progress.metered, until
-            progress.cpu_seconds += request.size.cpus * seconds
-            progress.gpu_seconds += request.size.gpus * seconds
-            if progress.prepaid:
+        """Add to the request's usage what it has held since it was last metered."""
+        attempt, usage = request.current, request.usage
+        until = self.now if attempt.ended is None else attempt.ended
+        if attempt.metered is not None and until > attempt.metered:
+            seconds, attempt.metered = until - attempt.metered, until
+            request.usage = usage._replace(
+                cpu_seconds=usage.cpu_seconds + request.size.cpus * seconds,
+                gpu_seconds=usage.gpu_seconds + request.size.gpus * seconds,
+            )
+            if attempt.prepaid:
                 self.charges.append((request.user, request.size.cpus * seconds, until))

@@ -1,41 +1,46 @@
-"""The one way into the plan."""
+"""The engine, through which all changes of the plan and all questions about it go."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from copy import deepcopy
+from functools import partial
 from typing import Any, Final
 
-from ccs.engine import alter, changes, commands, endings, news, nodes
+from ccs.engine import alter, commands, ending, extensions, job_exit, losses, nodes, running_changes
 from ccs.engine import events as on
-from ccs.engine.clock import Agenda, on_clock, watch_idleness
+from ccs.engine.apply_plan import launch_and_evict, settle
 from ccs.engine.cycle import Cycle
-from ccs.engine.events import Answer, Attempt, Decisions, Event, Start
-from ccs.engine.launch import chore_attempt, chores_of
+from ccs.engine.events import Answer, AttemptId, Decisions, Event
+from ccs.engine.launch import script_id, script_orders
 from ccs.engine.negotiation import Agreement, Negotiation, Verify
 from ccs.engine.offers import Offers
 from ccs.engine.recovery import restore
-from ccs.engine.settlement import launch_and_evict, settle
+from ccs.engine.time_limits import start_order
+from ccs.engine.timers import Timers, on_clock, watch_idleness
+from ccs.model.attempt import Aborting, Stopping
 from ccs.model.errors import CcsError, DoesNotFit, Refused
-from ccs.model.history import Happening, Note
+from ccs.model.finished_run import FinishedRun, run_of, total_of
 from ccs.model.machine import Island, NodeState
 from ccs.model.notation import format_duration
 from ccs.model.request import Request
-from ccs.model.run import Run, run_of, total_of
 from ccs.model.schedule import Booking, Schedule
 from ccs.model.slot import Offer
 from ccs.model.states import State
+from ccs.model.survivor import Survivor
 from ccs.model.terms import Terms
 from ccs.model.time import FOREVER, Instant
 from ccs.planner.admission import admit
-from ccs.planner.check import check
-from ccs.planner.order import order_of
+from ccs.planner.explain import Explainer, explain
+from ccs.planner.invariants import check
+from ccs.planner.job_order import order_of
 from ccs.planner.plan import Plan
 from ccs.planner.policies import CountsUsage, Defers, Learns, Policy, Surveys, TriesOrders
-from ccs.planner.replan import Pass
-from ccs.planner.why import Why, explain
+from ccs.planner.replan import ReplanPass
+from ccs.planner.transaction import Transaction
 
 _WARM_STEPS: Final = 500
 """So many requests are still in the processor's cache when they have been placed."""
+_TIMER_SLACK: Final = 2
 _HANDLERS: Final[dict[type, Callable[[Cycle, Any], None]]] = {
     on.Cancel: commands.on_cancel,
     on.Confirm: commands.on_confirm,
@@ -44,9 +49,10 @@ _HANDLERS: Final[dict[type, Callable[[Cycle, Any], None]]] = {
     on.Signal: commands.on_signal,
     on.Requeue: commands.on_requeue,
     on.Alter: alter.on_alter,
-    on.Extend: changes.on_extend,
-    on.Resize: changes.on_resize,
-    on.Finished: news.on_finished,
+    on.Extend: running_changes.on_extend,
+    on.Allowances: extensions.on_allowances,
+    on.Resize: running_changes.on_resize,
+    on.Finished: job_exit.on_finished,
     on.NodesDown: nodes.on_nodes_down,
     on.NodesUp: nodes.on_nodes_up,
     on.Drain: nodes.on_drain,
@@ -67,8 +73,13 @@ class Engine:
         requests: Iterable[Request] = (),
         next_id: int = 1,
         nodes: Mapping[str, NodeState] | None = None,
+        survivors: Iterable[Survivor] = (),
+        must_pause: Callable[[bool], bool] | None = None,
     ) -> None:
-        """To recover, pass what was stored, and let a new mapper adopt `whole_schedule()`."""
+        """To recover, pass what was stored, and let a new mapper adopt `whole_schedule()`.
+
+        A long pass keeps asking `must_pause`, which it tells whether it has jobs to start.
+        """
         self.plan = plan = Plan(island)
         self.next_id = next_id
         self._policy = policy
@@ -79,20 +90,24 @@ class Engine:
         if isinstance(policy, Surveys):
             policy.survey(total_of(island.nodes))
         self._verify = verify
-        self._pass: Pass | None = None
-        self._agenda = Agenda()
+        self._must_pause = must_pause
+        self._is_urgent = must_pause and partial(must_pause, False)
+        self._pass: ReplanPass | None = None
+        self._paused: Cycle | None = None
+        self._timers = Timers()
         self._newcomers: set[int] = set()
         self._first_firm_start = FOREVER
         self._wake_at = FOREVER
 
         plan.set_nodes({n: state for n, state in (nodes or {}).items() if n in plan.space.nodes})
-        self._homeless = restore(plan, requests)
+        plan.survivors = list(survivors)
+        self._without_hardware = restore(plan, requests)
         # If the clock was set back, work that runs must not seem to lie in the future.
         self.now = max((r.slot.start for r in plan.running() if r.slot), default=-FOREVER)
         self._recovering = bool(plan.requests or plan.down)
         for request in plan.requests.values():
             if request.terms.inside is None and not request.terms.background:
-                used = request.progress.cpu_seconds + request.progress.prepaid
+                used = request.usage.cpu_seconds + request.current.prepaid
                 self.charge(request.user, used, request.started or request.submitted)
 
     @property
@@ -102,8 +117,18 @@ class Engine:
 
     @property
     def tail(self) -> int:
-        """How many requests still await their turn. No start or promise depends on them."""
-        return len(self._pass.order) - self._pass.position if self._pass else 0
+        """How many requests still await their turn."""
+        return max(self._pass.turns.left() if self._pass else 0, self.is_paused)
+
+    @property
+    def is_paused(self) -> bool:
+        """Whether starts, promises or the slots of new requests may still depend on the tail."""
+        return self._paused is not None
+
+    @property
+    def first_promise(self) -> Instant:
+        """When the first promised or fixed slot begins."""
+        return self._first_firm_start
 
     @property
     def counts_usage(self) -> bool:
@@ -116,46 +141,51 @@ class Engine:
 
     @property
     def learns(self) -> bool:
-        """Whether recovery should have it `learn` from the latest runs."""
+        """Whether recovery should call `learn` with the latest runs."""
         return self._learns is not None
 
-    def learn(self, runs: Iterable[Run]) -> None:
+    def learn(self, runs: Iterable[FinishedRun]) -> None:
         if self._learns:
             for run in runs:
                 self._learns.learn(run)
 
     def cycle(self, events: Iterable[Event], now: Instant) -> Decisions:
         self.now = now = max(now, self.now)  # A clock can be set back, but a plan cannot.
-        cycle, due = Cycle(self.plan, now), self._agenda.due(now)
+        cycle, due = self._new_cycle(), self._timers.due(now)
         if self._recovering:
             due = self._recover(cycle)
         elif due and self._pass and any(not self.plan.requests[id].is_reservation for id in due):
-            self._pass.advance(FOREVER)  # An extension depends on whether anybody would mind.
+            # An extension depends on whether anybody would mind, but can wait for a moment.
+            ask = self._must_pause if now < self._timers.first + _TIMER_SLACK else None
+            self._pass.go_on(ask and partial(ask, self._first_firm_start <= now))
+            self._pass.advance(FOREVER)
+            if self._pass.is_paused:
+                due = [id for id in due if self.plan.requests[id].is_reservation]
         first_new_id = self.next_id
         for event in events:
             cycle.decisions.answers.append(self._handle(cycle, event))
         on_clock(cycle, due)
         if self._first_firm_start < now:
-            cycle.harm("the island could not start it on time")
+            cycle.needs_repair("the island could not start it on time")
         if cycle.freed:
             self.plan.bounds.clear()
         self._tell_policy(cycle)
-
-        negotiation = Negotiation(cycle, self._policy, self._tries_orders, self._verify)
-        agreement = negotiation.run(self._pass)
-        self._pass = agreement.replan
-        for request in cycle.unplaced:
-            self._newcomers.add(request.id)
+        self._newcomers.update([request.id for request in cycle.unplaced])
+        agreement = self._negotiate(cycle)
         # Nobody has heard of the ids of the last refused requests, so they can be used again.
         while self.next_id > first_new_id and self.next_id - 1 not in cycle.decisions.changed:
             self.next_id -= 1
         return self._settle(cycle, agreement)
 
     def extend_tail(self, steps: int = FOREVER) -> Decisions:
-        """Bring up to `steps` more ordinary slots up to date."""
+        """Go on with a paused cycle, or else bring up to `steps` more ordinary slots up to date."""
         assert self._pass is not None, "a cycle comes first"
-        cycle, steps = Cycle(self.plan, self.now), min(steps, self.tail)
-        while steps > _WARM_STEPS:
+        cycle = self._new_cycle()
+        if self.is_paused:
+            cycle.goes_on = True
+            return self._settle(cycle, self._negotiate(cycle))
+        self._pass.go_on(self._is_urgent)
+        while steps > _WARM_STEPS and self.tail > _WARM_STEPS and not self._pass.is_paused:
             self._pass.advance(_WARM_STEPS)
             settle(cycle, Agreement(self._pass), self._newcomers)
             steps -= _WARM_STEPS
@@ -165,7 +195,7 @@ class Engine:
     # Questions. They are answered as of the last cycle, which the mapper must have adopted.
 
     def offers(self, user: str, terms: Terms) -> list[Offer]:
-        """Raises the refusal if the island has nothing like it."""
+        """Return the nearest offers, or raise the refusal if the island has nothing like them."""
         return self._offers_for(user, terms, lambda offers, terms: offers.near(terms))
 
     def start_intervals(self, user: str, terms: Terms, latest: Instant) -> list[Offer]:
@@ -191,8 +221,12 @@ class Engine:
                 )
         return error
 
-    def rehearse(self, event: on.Submit) -> list[Note]:
-        """What others would lose by this submit. It is tried on a copy of the plan."""
+    def rehearse(self, event: Event) -> list[losses.Loss]:
+        """Tell who would lose what by this event.
+
+        A whole cycle also changes the policy, the timers and any field of any request. So this asks
+        a second engine, where a transaction would have to copy all of that and put it back too.
+        """
         plan = self.plan
         requests = [commands.copy_of(request) for request in plan.requests.values()]
         trial = Engine(
@@ -202,15 +236,16 @@ class Engine:
             requests=requests,
             next_id=self.next_id,
             nodes=plan.nodes,
+            survivors=plan.survivors,
         )
         trial._recovering = False
         decisions = trial.cycle([event], self.now)
         if isinstance(answer := decisions.answers[0], CcsError):
             raise answer
-        losses = (Happening.PROMISE_BROKEN, Happening.SHORTENED)
-        return [note for note in decisions.notes if note.what in losses]
+        trial.extend_tail()  # Requests that lose their slots may get new ones in the tail.
+        return losses.of_trial(plan, trial.plan, event, decisions.notes)
 
-    def why(self, id: int) -> Why:
+    def why(self, id: int) -> Explainer:
         assert not self.tail, "the tail must be planned first"
         return explain(self.plan, self.plan.requests[id], self.now)
 
@@ -219,7 +254,7 @@ class Engine:
         bookings = [
             Booking.of(request, request.slot, request.state is State.RUNNING, request.placement)
             for request in self.plan.requests.values()
-            if request.slot and request.is_firm and request not in self._homeless
+            if request.slot and request.is_firm and request not in self._without_hardware
         ]
         silent = frozenset(name for name, state in self.plan.nodes.items() if state.down)
         return Schedule(bookings=bookings, down=self.plan.down, silent=silent)
@@ -228,23 +263,53 @@ class Engine:
         """All that the agents should be doing."""
         orders = Decisions()
         for request in self.plan.running():
-            if request in self._homeless:
+            if request in self._without_hardware:
                 continue
-            orders.chores += chores_of(self.plan, request)
-            attempts = [chore_attempt(request, node) for node in request.progress.chores]
-            if not (request.is_reservation or request.progress.withheld):
-                orders.starts.append(Start.of(request, self.plan.island.planning))
-                attempts.append(Attempt(request.id, request.attempt))
-            if request.stopping and not request.progress.restored:
+            orders.deploy_scripts += script_orders(self.plan, request)
+            attempts = [script_id(request, node) for node in request.current.script_nodes]
+            if request.has_processes:
+                orders.starts.append(start_order(self.plan, request))
+                attempts.append(AttemptId(request.id, request.attempt))
+            if isinstance(request.current.phase, Stopping | Aborting):
                 orders.stops += attempts
         return orders
 
     def check(self) -> None:
         """Raise AssertionError if the plan breaks a rule. This plans the tail first."""
+        assert not self.is_paused, "the cycle must be over first"
         if self._pass and self.tail:
+            self._pass.go_on(None)
             self._pass.advance(FOREVER)
             settle(Cycle(self.plan, self.now), Agreement(self._pass), ())
         check(self.plan, self.now)
+
+    def _new_cycle(self) -> Cycle:
+        cycle = Cycle(self.plan, self.now)
+        if last := self._paused:
+            cycle.unplaced, cycle.altered, cycle.owes_lift = (
+                last.unplaced,
+                last.altered,
+                last.owes_lift,
+            )
+        return cycle
+
+    def _negotiate(self, cycle: Cycle) -> Agreement:
+        plan, ask = self.plan, self._must_pause
+
+        def must_pause() -> bool:
+            first = min(plan.firm_starts.first(), plan.ordinary_starts.first())
+            return ask is not None and ask(first <= cycle.now)
+
+        negotiation = Negotiation(cycle, self._policy, self._tries_orders, self._verify, must_pause)
+        agreement = negotiation.run(self._pass)
+        self._pass = replan = agreement.replan
+        self._paused = cycle if replan.is_paused else None
+        if replan.is_paused:
+            owes_sweep = plan.has_priorities and replan.has_moved
+            cycle.owes_lift = replan.lift and (
+                owes_sweep or replan.turns.awaits_any(plan.firm.values())
+            )
+        return agreement
 
     def _handle(self, cycle: Cycle, event: Event) -> Answer:
         try:
@@ -258,18 +323,18 @@ class Engine:
         return getattr(event, "id", None)
 
     def _recover(self, cycle: Cycle) -> list[int]:
-        """Returns what is due, except for extensions: they wait for a complete plan."""
+        """Return the ids that are due, except for extensions, which need a complete plan."""
         plan = self.plan
         cycle.freed, cycle.decisions.mapping.down = True, plan.down
-        cycle.harm("the island was down, or its config has changed")
-        for request in reversed(self._homeless):
+        cycle.needs_repair("the island was down, or its config has changed")
+        for request in reversed(self._without_hardware):
             if not request.is_reservation:
-                cycle.decisions.forgets.append(Attempt(request.id, request.attempt))
+                cycle.decisions.forgets.append(AttemptId(request.id, request.attempt))
             reason = "its nodes are no longer in the config as they were"
-            endings.end(cycle, request, State.FAILED, reason)
-        self._recovering, self._homeless = False, []
-        self._agenda.update(plan, plan.requests.values(), self.now)
-        due = (plan.requests[id] for id in self._agenda.due(self.now))
+            ending.end(cycle, request, State.FAILED, reason)
+        self._recovering, self._without_hardware = False, []
+        self._timers.update(plan, plan.requests.values(), self.now)
+        due = (plan.requests[id] for id in self._timers.due(self.now))
         return [r.id for r in due if r.is_reservation or r.state is not State.RUNNING]
 
     def _offers_for(
@@ -288,14 +353,19 @@ class Engine:
     def _probing(self, user: str) -> Iterator[Offers]:
         plan, now = self.plan, self.now
         try:
-            yield Offers(plan, self._policy, self._verify, user, self.next_id, now)
+            with Transaction(plan, replans=True):
+                yield Offers(
+                    plan, self._policy, self._verify, self._is_urgent, user, self.next_id, now
+                )
         finally:
-            plan.undo()
-            plan.wants.remove(self.next_id)
-            order = self._pass.order if self._pass else order_of(plan, self._policy, now)
-            self._pass = Pass(plan, order, now)
+            plan.queries.searches.pop(self.next_id, None)
+            order = self._pass.turns.given if self._pass else order_of(plan, self._policy, now)
+            self._pass = ReplanPass(plan, order, now)
 
     def _tell_policy(self, cycle: Cycle) -> None:
+        has_news = (self._counts_usage and cycle.charges) or (self._learns and cycle.ended)
+        if has_news and self._pass and self.plan.patience:
+            self._pass.valid_until = -FOREVER
         while self._counts_usage and cycle.charges:
             self.charge(*cycle.charges.pop())
         if self._learns:
@@ -309,7 +379,7 @@ class Engine:
         watch_idleness(cycle)
         cycle.order_updates()
         self._tell_policy(cycle)
-        self._agenda.update(plan, cycle.decisions.changed.values(), self.now)
+        self._timers.update(plan, cycle.decisions.changed.values(), self.now)
         if not self.tail:
             self._newcomers.clear()
         elif len(self._newcomers) > len(plan.requests):
@@ -321,12 +391,15 @@ class Engine:
             plan.ordinary_starts.first(),
             agreement.replan.wake_at,
             plan.ends[0][0] if plan.ends else FOREVER,
-            self._agenda.first,
+            self._timers.first,
             next_eviction,
         )
         for job in plan.background:
             if self.now < (job.terms.not_before or 0) < due:
                 due = job.terms.not_before or 0
+        for survivor in plan.survivors:  # A background job that awaits a survivor has no slot.
+            if self.now < survivor.until < due:
+                due = survivor.until
         # What is due now waits for a release. If none comes, the next second repairs the plan.
         self._wake_at = max(due, self.now + 1)
         return cycle.decisions

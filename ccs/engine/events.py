@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 from ccs.model.errors import CcsError
 from ccs.model.history import Note
-from ccs.model.machine import NodeState, Planning
+from ccs.model.machine import NodeState
 from ccs.model.request import Request
 from ccs.model.schedule import Schedule
 from ccs.model.slot import nodes_of
@@ -15,71 +15,86 @@ from ccs.model.terms import Array, Terms
 from ccs.model.time import Instant, Seconds
 
 
+class Event:
+    """An input of a planning cycle."""
+
+    __slots__ = ()
+
+
 @dataclass(frozen=True, slots=True)
-class Submit:
+class Submit(Event):
     user: str
     terms: Terms
     array: Array | None = None
     hold: bool = False
     failed: frozenset[int] = frozenset()
-    """Those of `terms.after` that did not complete. The engine forgets what has ended."""
+    """The ids in `terms.after` that did not complete. The engine forgets what has ended."""
     force: bool = False
     """Book this maintenance window whoever loses."""
 
 
-# In these, the id of an array stands for all its elements.
+# In the following events, the id of an array stands for all its elements.
 @dataclass(frozen=True, slots=True)
-class Cancel:
+class Cancel(Event):
+    id: int
+    by: str = ""
+    deferred: bool = False
+    """The cancel was acknowledged earlier, so it holds even if the job has ended by itself."""
+
+
+@dataclass(frozen=True, slots=True)
+class Hold(Event):
     id: int
     by: str = ""
 
 
 @dataclass(frozen=True, slots=True)
-class Hold:
+class Release(Event):
     id: int
     by: str = ""
 
 
 @dataclass(frozen=True, slots=True)
-class Release:
-    id: int
-    by: str = ""
-
-
-@dataclass(frozen=True, slots=True)
-class Alter:
+class Alter(Event):
     id: int
     change: Callable[[Terms], Terms]
     failed: frozenset[int] = frozenset()
 
 
 @dataclass(frozen=True, slots=True)
-class Signal:
+class Signal(Event):
     id: int
     number: int
     if_caught: bool = False
 
 
 @dataclass(frozen=True, slots=True)
-class Requeue:
+class Requeue(Event):
     id: int
     attempt: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
-class Confirm:
+class Confirm(Event):
     id: int
 
 
 @dataclass(frozen=True, slots=True)
-class Extend:
+class Extend(Event):
     id: int
     duration: Seconds
-    """The new limit in all, so that repeating it is harmless."""
+    """This is the whole new limit, so that repeating the event is harmless."""
 
 
 @dataclass(frozen=True, slots=True)
-class Resize:
+class Allowances(Event):
+    """The ids of running jobs, each with the longest time limit that its budget covers."""
+
+    limits: tuple[tuple[int, Seconds], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Resize(Event):
     """Running work gives up `drop` and ends up with `nodes`, by default just so many fewer."""
 
     id: int
@@ -91,11 +106,11 @@ class Outcome(Enum):
     EXITED = auto()
     TIMED_OUT = auto()
     LOST = auto()
-    UNFIT = auto()  # A node's prolog failed, so it never began.
+    UNFIT = auto()  # A node's prolog failed, so the job never began.
 
 
 @dataclass(frozen=True, slots=True)
-class Finished:
+class Finished(Event):
     """All processes of an attempt are gone."""
 
     id: int
@@ -111,75 +126,56 @@ class Finished:
     unfit: tuple[tuple[str, str], ...] = ()
     """Nodes whose prolog or epilog failed, and how."""
     stopped: bool = False
-    """The order to stop reached it before its command had ended."""
+    """The order to stop reached the job before its command had ended."""
 
 
 @dataclass(frozen=True, slots=True)
-class NodesDown:
+class NodesDown(Event):
     names: tuple[str, ...]
     reason: str
 
 
 @dataclass(frozen=True, slots=True)
-class NodesUp:
+class NodesUp(Event):
     names: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
-class Drain:
+class Drain(Event):
     names: tuple[str, ...]
     reason: str
     now: bool = False
-    """What runs there is lost."""
+    """Work that runs on the nodes loses them at once."""
 
 
 @dataclass(frozen=True, slots=True)
-class Resume:
+class Resume(Event):
     names: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
-class Checked:
+class Checked(Event):
     """The site's health check has run."""
 
     node: str
     problem: str | None
 
 
-Event: TypeAlias = (
-    Submit
-    | Cancel
-    | Hold
-    | Release
-    | Alter
-    | Signal
-    | Requeue
-    | Confirm
-    | Extend
-    | Resize
-    | Finished
-    | NodesDown
-    | NodesUp
-    | Drain
-    | Resume
-    | Checked
-)
-
 Answer: TypeAlias = int | CcsError | None
 """The id of the request or array that an event made or meant, or why it was turned down."""
 
 
-class Attempt(NamedTuple):
+class AttemptId(NamedTuple):
     id: int
     number: int
     chore: str = ""
-    """Empty for the job itself. Otherwise it names a chore, and no other of this attempt."""
+    """This names one run of a deployment script within the attempt, or is empty for the job."""
 
 
-class Chore(NamedTuple):
+class DeployScript(NamedTuple):
     """An order to run one of the site's scripts on a node. It ends with a `Finished`."""
 
-    attempt: Attempt
+    attempt: AttemptId
     node: str
     deployment: str
     script: str
@@ -189,7 +185,7 @@ class Chore(NamedTuple):
 class Notice(NamedTuple):
     """A signal for a job."""
 
-    attempt: Attempt
+    attempt: AttemptId
     number: int
     only_if_caught: bool = False
     """The island's own hints must not kill a process that does not listen for them."""
@@ -202,47 +198,42 @@ class Start(NamedTuple):
     limit: Seconds
     grace: Seconds
     epilog: Seconds = 0
+    overtime: Seconds = 0
+    """How far the job may pass its limit, unless a later order takes that back."""
 
     @property
     def nodes(self) -> list[str]:
-        """Without those that stand by."""
+        """The job's nodes, without the spare ones."""
         nodes = nodes_of(self.request.placement)
-        return nodes[: len(nodes) - self.request.progress.spare_nodes]
+        return nodes[: len(nodes) - self.request.spare_nodes]
 
     @property
     def gone_by(self) -> Instant:
         assert self.request.slot is not None
-        return self.request.slot.end - self.request.progress.trail - self.epilog
-
-    @classmethod
-    def of(cls, job: Request, planning: Planning) -> "Start":
-        limit, grace = job.duration, planning.kill_grace
-        if job.terms.inside is not None and job.slot is not None:
-            # To be gone by the reservation's end, it gives up at most a tenth of its time.
-            room = max(job.slot.end - job.slot.start - (planning.overhead - grace), 1)
-            grace = min(grace, max(room - limit, room // 10))
-            limit = min(limit, room - grace)
-        return cls(job, limit, grace, planning.epilog)
+        return self.request.slot.end - self.request.trail - self.epilog
 
 
 @dataclass(slots=True)
 class Decisions:
-    """To be committed as one, and only then acted on. Its requests change with the next cycle."""
+    """A cycle's result. The caller commits it as one, and only then acts on it.
+
+    The requests in it are not copies, so they change with the next cycle.
+    """
 
     answers: list[Answer] = field(default_factory=list)
-    """One for each event, in order."""
+    """There is one answer for each event, in order."""
     changed: dict[int, Request] = field(default_factory=dict)
     """Requests that are new, or whose state, terms, promise or firm slot has changed."""
     moved: dict[int, Request] = field(default_factory=dict)
-    """Ordinary requests that have a new slot. It is derived, so it need not be stored."""
+    """Ordinary requests that have a new slot. Such slots are derived, and need not be stored."""
     notes: list[Note] = field(default_factory=list)
     nodes: dict[str, NodeState] = field(default_factory=dict)
     mapping: Schedule = field(default_factory=Schedule)
-    """For the mapper to adopt."""
+    """The mapper must adopt this."""
     starts: list[Start] = field(default_factory=list)
     updates: list[Start] = field(default_factory=list)
-    """For jobs that run already: a new limit, end or set of nodes."""
-    chores: list[Chore] = field(default_factory=list)
-    stops: list[Attempt] = field(default_factory=list)
+    """These give jobs that run already a new limit, end or set of nodes."""
+    deploy_scripts: list[DeployScript] = field(default_factory=list)
+    stops: list[AttemptId] = field(default_factory=list)
     signals: list[Notice] = field(default_factory=list)
-    forgets: list[Attempt] = field(default_factory=list)
+    forgets: list[AttemptId] = field(default_factory=list)

@@ -5,28 +5,31 @@ the last round proposed may, and not to an earlier time. At last whatever still 
 out for this cycle: verified slots stand, and a new fixed request is refused.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from ccs.engine.applications import Admission, Declined, Rebooking, Restart, Round
 from ccs.engine.cycle import Cycle
+from ccs.engine.plan_changes import Admission, Declined, Rebooking, Restart, Round
 from ccs.engine.proposal import propose, starting
+from ccs.model.notation import listing
 from ccs.model.request import Request
 from ccs.model.schedule import Booking, Conflict, Schedule, Verdict
 from ccs.model.slot import Slot
 from ccs.model.states import RUNNING
-from ccs.model.time import Instant
+from ccs.model.time import FOREVER, Instant
 from ccs.planner.background import idle_slots
-from ccs.planner.grants import grant_promises
-from ccs.planner.order import best_order, order_of
+from ccs.planner.job_order import best_order, order_of
 from ccs.planner.plan import Plan
 from ccs.planner.policies import Policy, TriesOrders
-from ccs.planner.promises import Repair
-from ccs.planner.replan import Pass
+from ccs.planner.promise_quota import grant_promises
+from ccs.planner.promises import Repair, is_intact, promises_giving_way
+from ccs.planner.replan import ReplanPass
+from ccs.planner.slot_search import query_of
+from ccs.planner.transaction import Transaction
 
 Verify: TypeAlias = Callable[[Schedule], Verdict]
-_Borrowers: TypeAlias = dict[Request, tuple[Slot, int | None]]
+_BackgroundStarts: TypeAlias = dict[Request, tuple[Slot, int | None]]
 """Background jobs that start, each with its slot and its lender."""
 
 _FREE_ROUNDS = 3
@@ -38,19 +41,28 @@ _MOST_SWEEPS = 4
 class Agreement:
     """A plan that the mapper has verified. The plan itself holds its slots."""
 
-    replan: Pass
+    replan: ReplanPass
     starts: list[Request] = field(default_factory=list)
-    borrowers: _Borrowers = field(default_factory=dict)
+    background_starts: _BackgroundStarts = field(default_factory=dict)
     schedule: Schedule = field(default_factory=Schedule)
     verdict: Verdict = field(default_factory=Verdict)
     renewed: set[int] = field(default_factory=set)
     displaced: dict[int, str] = field(default_factory=dict)
+    """By the id of a promised request: why its slot may have had to move back."""
+    gave_way: Container[int] = ()
+    """The displaced requests that wait for an extension of their owner's other work."""
 
 
 class Negotiation:
     def __init__(
-        self, cycle: Cycle, policy: Policy, tries_orders: TriesOrders | None, verify: Verify
+        self,
+        cycle: Cycle,
+        policy: Policy,
+        tries_orders: TriesOrders | None,
+        verify: Verify,
+        must_pause: Callable[[], bool] | None,
     ) -> None:
+        self._must_pause = must_pause
         self._cycle = cycle
         self._plan = cycle.plan
         self._policy = policy
@@ -60,50 +72,61 @@ class Negotiation:
         self._only: dict[int, Instant] | None = None
         self._displaced: dict[int, str] = {}
         self._renewed: set[int] = set()
+        self._may_give_way: set[int] = set()
+        self._gave_way: dict[int, str] = {}
 
-    def run(self, last_pass: Pass | None) -> Agreement:
-        """`last_pass` is taken up again if it is still true."""
-        plan, now = self._plan, self._cycle.now
+    def run(self, last_pass: ReplanPass | None) -> Agreement:
+        """Negotiate until no conflict is left. `last_pass` is resumed if it is still valid."""
         while True:
             try:
-                replan, starts = self._replan(last_pass), starting(plan, now)
-                borrowers = idle_slots(plan, now) if plan.background else {}
-                schedule = self._schedule(starts, borrowers)
-                verdict = self._verify(schedule) if schedule else Verdict()
-                if not verdict.conflicts:
-                    return Agreement(
-                        replan, starts, borrowers, schedule, verdict, self._renewed, self._displaced
-                    )
-                self._accept(verdict.conflicts, schedule)
-                plan.undo()
+                with Transaction(self._plan, replans=True) as round:
+                    agreement = self._propose(last_pass)
+                    if not agreement.verdict.conflicts:
+                        round.commit()
+                        return agreement
+                    self._accept(agreement.verdict.conflicts, agreement.schedule)
             except Declined as declined:
-                plan.undo()
                 self._decline(declined.request, declined.message)
             last_pass = None
 
-    def _replan(self, last_pass: Pass | None) -> Pass:
-        cycle, plan, now = self._cycle, self._plan, self._cycle.now
-        damaged = bool(cycle.damage or self._displaced)
-        lift = cycle.freed or damaged
-        order = order_of(plan, self._policy, now)
-        undisturbed = not (lift or cycle.admissions or cycle.rebookings or self._tries_orders)
-        if last_pass and undisturbed and last_pass.resume(order, now):
-            replan, touched = last_pass, list(plan.touched.values())
-        else:
-            plan.release_ordinary()
-            self._renewed = set()
-            if damaged or cycle.admissions or cycle.rebookings:
-                self._book_applications(Repair(plan, now, self._only) if damaged else None)
-            if self._tries_orders and self._only is None:
-                order = best_order(plan, self._tries_orders, now, lift)
-            # One that goes first may be held up by a promise that moves only after its turn.
-            for _ in range(_MOST_SWEEPS if plan.has_priorities else 1):
-                replan = Pass(plan, order, now, lift=lift, only=self._only)
-                touched = list(plan.touched.values())
-                if lift:
-                    replan.reach_all(list(plan.firm.values()))
-                if not replan.has_moved:
-                    break
+    def _propose(self, last_pass: ReplanPass | None) -> Agreement:
+        """Plan, and hear the mapper's verdict."""
+        plan, now = self._plan, self._cycle.now
+        replan, starts = self._replan(last_pass), starting(plan, now)
+        background_starts = {}
+        if plan.background and not replan.is_paused and idle_slots(plan, now):
+            replan.advance(FOREVER)  # A slot in the tail could evict the job again at once.
+            background_starts = {} if replan.is_paused else idle_slots(plan, now)
+        schedule = self._schedule(starts, background_starts)
+        verdict = self._verify(schedule) if schedule else Verdict()
+        displaced = self._displaced | self._gave_way
+        return Agreement(
+            replan,
+            starts,
+            background_starts,
+            schedule,
+            verdict,
+            self._renewed,
+            displaced,
+            self._gave_way,
+        )
+
+    def _replan(self, last_pass: ReplanPass | None) -> ReplanPass:
+        """Plan as far as starts and promises depend on it, unless the pass pauses before."""
+        cycle, plan = self._cycle, self._plan
+        replan = last_pass if last_pass and cycle.goes_on else self._begin_pass(last_pass)
+        touched = list(plan.touched.values())
+        # A request that has lost its promised slot or may be refused must hear of it in this cycle.
+        told = (it for it in (*touched, *self._applicants()) if it.id not in plan.firm)
+        may_pause = not (self._round or any(it.promise or it.terms.deadline for it in told))
+        # A request that goes first may be held up by a promise that moves only after its turn.
+        for sweeps_left in range(_MOST_SWEEPS if plan.has_priorities else 1, 0, -1):
+            replan.go_on(self._must_pause if may_pause else None)
+            replan.reach_all(list(plan.firm.values()) if replan.lift else ())
+            if replan.is_paused or not (replan.lift and replan.has_moved and sweeps_left > 1):
+                break
+            touched = list(plan.touched.values())
+            replan = ReplanPass(plan, replan.turns.given, cycle.now, lift=True, only=self._only)
         replan.reach_all([*cycle.unplaced, *touched])
         replan.reach_starts()
         grant_promises(replan, self._only)
@@ -111,8 +134,37 @@ class Negotiation:
             admission.check(plan)
         return replan
 
+    def _begin_pass(self, last_pass: ReplanPass | None) -> ReplanPass:
+        cycle, plan, now = self._cycle, self._plan, self._cycle.now
+        needs_repair = bool(cycle.repair_cause or self._displaced)
+        lift = cycle.freed or cycle.owes_lift or needs_repair
+        order = order_of(plan, self._policy, now)
+        undisturbed = not (lift or cycle.admissions or cycle.rebookings or self._tries_orders)
+        if last_pass and undisturbed and last_pass.resume(order, now):
+            return last_pass
+        plan.release_ordinary()
+        for id in plan.bounds:  # A slot that was to be promised is ordinary if the mapper objects.
+            if id in plan.firm and plan.firm[id].promise is None:
+                plan.release(plan.firm[id])
+        self._renewed, self._may_give_way, self._gave_way = set(), set(), {}
+        if needs_repair:
+            self._book_applications(Repair(plan, now, self._only, self._in_doubt()))
+        elif cycle.admissions or cycle.rebookings:
+            self._book_applications(None)
+        if self._tries_orders and self._only is None:
+            order = best_order(plan, self._tries_orders, now, lift)
+        return ReplanPass(plan, order, now, lift=lift, only=self._only)
+
+    def _in_doubt(self) -> list[Request]:
+        """List the promised requests that a repair must look at. Forced work may displace any."""
+        plan, now = self._plan, self._cycle.now
+        promised = [request for request in plan.waiting if request.promise is not None]
+        if any(it.force for it in self._cycle.admissions):
+            return promised
+        return [it for it in promised if it.id in self._displaced or not is_intact(plan, it, now)]
+
     def _book_applications(self, repair: Repair | None) -> None:
-        """In the order of their rights: force, promises kept, losses made good, and what is new."""
+        """Book by rank: forced windows, promises that still fit, lost nodes, and then the rest."""
         admissions, rebookings = self._cycle.admissions, self._rebookings()
         push = self._round < _MOST_ROUNDS
         round = Round(self._plan, self._cycle.now, push, self._only, self._renewed)
@@ -130,53 +182,92 @@ class Negotiation:
         if repair:
             repair.place_the_rest()
         others: list[Admission | Rebooking] = [*rebookings, *admissions]
+        ahead_of_own: dict[str, list[Admission | Rebooking]] = {}
         for application in others:
-            if application not in forced and application not in urgent:
+            if application.ahead_of_own:
+                ahead_of_own.setdefault(application.requests[0].user, []).append(application)
+            elif application not in forced and application not in urgent:
                 application.book(round)
+        # What gives way is placed last, or it could take what another user's extension counts on.
+        for own in [self._book_ahead_of_own(round, *each) for each in ahead_of_own.items()]:
+            own.place_the_rest()
+
+    def _book_ahead_of_own(
+        self, round: Round, user: str, extensions: list[Admission | Rebooking]
+    ) -> Repair:
+        """Book one user's extensions, and keep what still fits of that user's unasked promises."""
+        extended = [request for extension in extensions for request in extension.requests]
+        own = promises_giving_way(self._plan, user, set(extended))
+        repair = Repair(self._plan, round.now, self._only, own)
+        for extension in extensions:
+            extension.book(round)
+        repair.keep_what_fits(self._displaced, in_order=True)
+        ids = listing([request.label for request in extended])
+        cause = f"it waits for your own work, which was extended ({ids})"
+        self._may_give_way.update(request.id for request in own)
+        self._gave_way |= {it.id: cause for it in own if it.id not in self._plan.firm}
+        return repair
 
     def _rebookings(self) -> list[Rebooking]:
-        return [it for it in self._cycle.rebookings.values() if not it.is_moot]
+        return [it for it in self._cycle.rebookings.values() if not it.is_obsolete]
 
     def _applicants(self) -> list[Request]:
         return [request for admission in self._cycle.admissions for request in admission.waiting]
 
     def _decline(self, request: Request, message: str) -> None:
         cycle = self._cycle
-        # Some alternatives were accepted only because it was in the way.
+        # Some alternatives were accepted only because this request was in the way.
         ids = {it.id for it in self._plan.named(request.array_id or request.id)}
         bounds = self._plan.bounds
         self._plan.bounds = {id: it for id, it in bounds.items() if ids.isdisjoint(it.blockers)}
         if request.state is RUNNING:
-            cycle.rebookings.pop(request.id).decline(message)
+            rebooking = cycle.rebookings[request.id]
+            if rebooking.duration and not rebooking.ahead_of_own:
+                rebooking.ahead_of_own = True  # Slack was tried first, as it breaks no promise.
+            else:
+                cycle.rebookings.pop(request.id).decline(message)
         else:
             admission = next(it for it in reversed(cycle.admissions) if request in it.requests)
             cycle.admissions.remove(admission)
             admission.decline(message)
 
-    def _schedule(self, starts: list[Request], borrowers: _Borrowers) -> Schedule:
-        """What starts now, and what is newly promised or has moved."""
+    def _schedule(self, starts: list[Request], background_starts: _BackgroundStarts) -> Schedule:
+        """List for the mapper what starts now, and what is newly promised or has moved."""
         cycle, plan, mapping = self._cycle, self._plan, self._cycle.decisions.mapping
-        running, void = dict(cycle.facts), set(self._displaced)
+        running, void = dict(cycle.imposed), set(self._displaced)
         rebookings = self._rebookings() if cycle.rebookings else ()
         for it in rebookings:
             running[it.request.id] = it.booking(plan.booked[it.request.id].slot)
         if cycle.admissions:
             void.update(request.id for request in self._applicants())
         schedule = Schedule(mapping.released.copy(), list(running.values()), mapping.down)
-        only_up = not (void or cycle.damage or rebookings)
+        only_up = not (void or cycle.repair_cause or rebookings)
         propose(schedule, plan, starts, void, only_up)
-        for job, (slot, host) in borrowers.items():
+        for job, (slot, host) in background_starts.items():
             schedule.bookings.append(Booking.of(job, slot, True)._replace(inside=host))
         return schedule
 
     def _accept(self, conflicts: list[Conflict], schedule: Schedule) -> None:
+        """Turn the mapper's conflicts into constraints for the next round.
+
+        The obvious way is to plan again with each alternative as a lower bound, until none is
+        left. That fails in three ways, and each has its remedy here:
+
+        - A promised request would stay in the very slot that the mapper has rejected, since a
+          replan only moves such slots up. So it is marked as displaced, and the repair moves it.
+        - Forced maintenance would be the one to move. So the promises in its way are displaced.
+        - Each round can open gaps into which other requests move, with new conflicts, for ever.
+          So after a few rounds only the proposed requests may change, and only to later times. In
+          the end, those that still conflict are left out of this cycle.
+        """
         plan, only = self._plan, self._only
-        self._blame_a_rebooking(conflicts)
+        self._decline_conflicting_rebooking(conflicts)
         proposed = {b.id: b.slot for b in schedule.bookings if not b.placement}
         starts = {id: slot.start for id, slot in proposed.items()}
         applicants = self._applicants()
         forced = [r for it in self._cycle.admissions if it.force for r in it.requests]
         self._round += 1
+        assert self._round < 100 * _MOST_ROUNDS, f"the negotiation does not end: {conflicts}"
         for conflict in conflicts:
             id, request = conflict.id, plan.requests[conflict.id]
             losers = [
@@ -191,7 +282,7 @@ class Negotiation:
             starts[id] = conflict.alternative
             old, new = request.slot if request.promise is not None else None, proposed.get(id)
             if new and new.start == self._cycle.now and not conflict.displaced:
-                _bound_its_like(plan, request, conflict)
+                _bound_same_shape(plan, request, conflict)
             stayed = old and new and new.end == old.end and new.start >= old.start
             stayed = (
                 stayed and old and new and new.shares == old.shares and request not in applicants
@@ -205,22 +296,23 @@ class Negotiation:
         elif self._round >= _FREE_ROUNDS:
             self._only = starts
 
-    def _blame_a_rebooking(self, conflicts: list[Conflict]) -> None:
-        """Running work may not take a node from a promise."""
+    def _decline_conflicting_rebooking(self, conflicts: list[Conflict]) -> None:
+        """Running work may not take a node from a promise, unless the promise gives way to it."""
         rebookings = {it.request.id: it for it in self._rebookings() if it.more or it.duration}
         for conflict in conflicts:
-            suspects = [conflict.id]
-            if conflict.displaced:
-                suspects += (
-                    conflict.blockers if self._cycle.damage else (*conflict.blockers, *rebookings)
-                )
-            if culprit := next((rebookings[id] for id in suspects if id in rebookings), None):
-                raise Declined(culprit.request, culprit.refusal())
+            involved = [conflict.id]
+            if conflict.displaced and conflict.id not in self._may_give_way:
+                involved += conflict.blockers
+                if not self._cycle.repair_cause:
+                    involved += rebookings
+            if rebooking := next((rebookings[id] for id in involved if id in rebookings), None):
+                raise Declined(rebooking.request, rebooking.refusal())
 
 
-def _bound_its_like(plan: Plan, request: Request, conflict: Conflict) -> None:
-    """They would meet the same conflict, one round after another."""
-    want = plan.wants.get(request.id)
-    for id in plan.wants.of_all_with(want):
-        if id not in plan.bounds and plan.requests[id].promise is None:
-            plan.bounds[id] = conflict._replace(id=id)
+def _bound_same_shape(plan: Plan, request: Request, conflict: Conflict) -> None:
+    """Bound all requests of the same shape, or each would meet this conflict in its own round."""
+    query, terms = query_of(plan, request), request.terms
+    for other in plan.waiting:
+        is_open = other.promise is None and other.id not in plan.bounds
+        if is_open and other.terms.inside == terms.inside and query_of(plan, other) is query:
+            plan.bounds[other.id] = conflict._replace(id=other.id)

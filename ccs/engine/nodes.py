@@ -3,19 +3,21 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from ccs.engine import endings
-from ccs.engine.changes import can_grow, resizing
+from ccs.engine import ending
 from ccs.engine.cycle import Cycle
-from ccs.engine.events import Attempt, Checked, Drain, NodesDown, NodesUp, Resume
-from ccs.engine.launch import chore_attempt
+from ccs.engine.events import AttemptId, Checked, Drain, NodesDown, NodesUp, Resume
+from ccs.engine.launch import script_id
 from ccs.engine.maintenance import under_maintenance
+from ccs.engine.running_changes import can_grow, resizing
 from ccs.model.errors import InvalidInput, Refused
-from ccs.model.history import Happening
+from ccs.model.history import EventKind
 from ccs.model.hosts import fold_hosts
 from ccs.model.limits import MAX_NAME_LENGTH
 from ccs.model.request import Request
 from ccs.model.slot import Slot, nodes_of, without_nodes
 from ccs.model.states import State
+from ccs.model.survivor import Survivor
+from ccs.model.time import FOREVER, Instant
 
 
 def on_nodes_down(cycle: Cycle, event: NodesDown) -> None:
@@ -26,7 +28,34 @@ def on_nodes_down(cycle: Cycle, event: NodesDown) -> None:
     plan.away |= dict.fromkeys(sorted(excused), event.reason)
     if lost := lost - excused:
         cause = f"{fold_hosts(sorted(lost))} went down"
+        unleased = [
+            (job, Survivor(job.id, job.array_id, nodes, _gone_by(job, job.slot)))
+            for job in plan.running()
+            if job.slot and job.has_processes
+            if (nodes := lost.intersection(nodes_of(job.placement)))
+            if not ending.survives_loss(job)
+        ]
         lose(cycle, lost, cause, down=event.reason, deployed=None)
+        plan.survivors += (it for job, it in unleased if job.state.is_final or job.stopping)
+        _forget_survivors(cycle)
+
+
+def _gone_by(job: Request, slot: Slot) -> Instant:
+    """A job without a time limit runs until it is told to stop, and its node hears nothing."""
+    return FOREVER if job.terms.is_open_ended else slot.end
+
+
+def _forget_survivors(cycle: Cycle) -> None:
+    """Forget survivors on nodes that are up again, or that an operator has drained."""
+    plan = cycle.plan
+    silent = {name for name, state in plan.nodes.items() if state.down and not state.drained}
+    before = plan.survivors
+    plan.survivors = [
+        it._replace(nodes=it.nodes & silent)
+        for it in before
+        if it.nodes & silent and it.until > cycle.now
+    ]
+    cycle.freed |= len(plan.survivors) < len(before)
 
 
 def on_nodes_up(cycle: Cycle, event: NodesUp) -> None:
@@ -63,13 +92,15 @@ def on_checked(cycle: Cycle, event: Checked) -> None:
 
 
 def change(cycle: Cycle, names: Iterable[str], **fields: str | None) -> None:
-    """What runs on them goes on. What was promised them may have to be repaired."""
+    """Change the state of nodes. Running work goes on, but promises may need a repair."""
     plan, down = cycle.plan, cycle.plan.down
     states = {name: plan.state_of(name) for name in sorted(names) if name in plan.space.nodes}
     new = {name: replace(state, **fields) for name, state in states.items()}
     cycle.set_nodes({name: state for name, state in new.items() if state != states[name]})
+    if plan.survivors:
+        _forget_survivors(cycle)
     if gone := sorted(plan.down - down):
-        cycle.harm(_drained(cycle, gone))
+        cycle.needs_repair(_drained(cycle, gone))
 
 
 def vacate(cycle: Cycle) -> None:
@@ -81,13 +112,13 @@ def vacate(cycle: Cycle) -> None:
             continue
         if request.stopping or request.terms.maintenance:
             continue
-        if request.progress.withheld:
-            cycle.harm(cause := _drained(cycle, sorted(out)))
-            endings.stop(cycle, request, State.PLANNED, cause)
+        if request.is_preparing:
+            cycle.needs_repair(cause := _drained(cycle, sorted(out)))
+            ending.stop(cycle, request, State.PLANNED, cause)
         elif request.is_reservation:
             busy = (job for job in plan.contents(request) if job.state is State.RUNNING)
             if idle := out.difference(*(nodes_of(job.placement) for job in busy)):
-                cycle.harm(cause := _drained(cycle, sorted(idle)))
+                cycle.needs_repair(cause := _drained(cycle, sorted(idle)))
                 _take_from(cycle, [request], idle, cause)
 
 
@@ -101,85 +132,86 @@ def _check_known(cycle: Cycle, names: Iterable[str]) -> None:
 
 
 def lose(cycle: Cycle, lost: frozenset[str], cause: str, **fields: str | None) -> None:
-    """Like `change`, but what runs on them loses them."""
-    cycle.harm(cause)
+    """Change the state of nodes, and take them from the work that runs there."""
+    cycle.needs_repair(cause)
     change(cycle, lost, **fields)
     hit = [r for r in cycle.plan.running() if lost.intersection(nodes_of(r.placement))]
     _take_from(cycle, hit, lost, cause)
 
 
 def _take_from(cycle: Cycle, hit: list[Request], lost: frozenset[str], cause: str) -> None:
-    # All lose their nodes before any is ended, so that none is sent a chore for a lost one.
-    losses = [(r, nodes_of(r.placement), r.slot) for r in sorted(hit, key=_inside_out)]
+    # All requests lose their nodes before any is ended, so that no script is sent to a lost node.
+    losses = [(r, nodes_of(r.placement), r.slot) for r in sorted(hit, key=_jobs_first)]
     for request, _, slot in losses:
         assert slot is not None
         if (earlier := cycle.rebookings.get(request.id)) and not earlier.like:
             cycle.rebookings.pop(request.id).decline(f"{cause}. Try again.")
         cycle.change_running(request, *without_nodes(slot, request.placement, lost))
-        for node in lost.intersection(request.progress.chores):
-            cycle.decisions.forgets.append(chore_attempt(request, node))
-            del request.progress.chores[node]
+        for node in lost.intersection(request.current.script_nodes):
+            cycle.decisions.forgets.append(script_id(request, node))
+            request.current.end_script(node)
     for request, nodes, slot in losses:
         if request.state is State.RUNNING and _goes_on_without(cycle, request, nodes, lost, cause):
-            _swap(cycle, request, len(lost.intersection(nodes)), slot, cause)
+            _replace_nodes(cycle, request, len(lost.intersection(nodes)), slot, cause)
 
 
-def _swap(cycle: Cycle, request: Request, nodes: int, like: Slot | None, cause: str) -> None:
+def _replace_nodes(
+    cycle: Cycle, request: Request, nodes: int, like: Slot | None, cause: str
+) -> None:
     if earlier := cycle.rebookings.get(request.id):
         nodes, like = nodes + earlier.more, earlier.like
     swap = cycle.rebookings[request.id] = resizing(cycle, request, nodes, frozenset())
-    swap.like, swap.decline = like, lambda _: _no_swap(cycle, request, cause)
+    swap.like, swap.decline = like, lambda _: _on_no_replacement(cycle, request, cause)
 
 
-def _inside_out(request: Request) -> tuple[bool, int]:
+def _jobs_first(request: Request) -> tuple[bool, int]:
     return request.is_reservation, request.id
 
 
 def _goes_on_without(
     cycle: Cycle, request: Request, nodes: list[str], lost: frozenset[str], cause: str
 ) -> bool:
-    """Deal with the loss of some of `nodes`, or say that others are to be found for them."""
-    progress, gone = request.progress, len(lost.intersection(nodes))
-    has_process = not (request.is_reservation or progress.withheld)
-    spare, progress.spare_nodes = progress.spare_nodes, max(progress.spare_nodes - gone, 0)
-    is_requeued = request.stopping is State.PLANNED and progress.failure != "node-lost"
-    if has_process and is_requeued and not endings.survives_loss(request):
-        # The node may never have heard of that, and no lease ends the job there.
-        endings.stop(cycle, request, *endings.after_loss(request, cause))
+    """Deal with the loss of some of `nodes`. Return True if replacements are to be found."""
+    gone, has_process = len(lost.intersection(nodes)), request.has_processes
+    spare, request.spare_nodes = request.spare_nodes, max(request.spare_nodes - gone, 0)
+    is_requeued = request.stopping is State.PLANNED and request.current.failure != "node-lost"
+    if has_process and is_requeued and not ending.survives_loss(request):
+        # The node may never have heard of the requeue, and no lease ends the job there.
+        ending.stop(cycle, request, *ending.after_loss(request, cause))
     if has_process and request.placement:
         cycle.tell_agent(request)  # Its end is then not awaited from the nodes that are gone.
     if has_process and not request.placement:  # Nobody is left to confirm its end.
-        cycle.decisions.forgets.append(Attempt(request.id, request.attempt))
+        cycle.decisions.forgets.append(AttemptId(request.id, request.attempt))
         state, reason = request.stopping, request.reason
-        endings.processes_are_gone(
-            cycle, request, *((state, reason) if state else endings.after_loss(request, cause))
+        ending.processes_are_gone(
+            cycle, request, *((state, reason) if state else ending.after_loss(request, cause))
         )
     elif request.stopping:
-        endings.wind_up(cycle, request)
-    elif progress.withheld:  # It has not begun, so it loses nothing but time.
-        endings.stop(cycle, request, State.PLANNED, cause)
+        ending.continue_ending(cycle, request)
+    elif request.is_preparing:  # The request has not begun, so it loses nothing but time.
+        ending.stop(cycle, request, State.PLANNED, cause)
     elif has_process and nodes[0] in lost:  # Its command has gone, but its tasks may not have.
-        _no_swap(cycle, request, cause)
+        _on_no_replacement(cycle, request, cause)
     elif gone <= spare:
-        cycle.note(request, Happening.RESIZED, f"Goes on with a spare node: {cause}.")
-    elif _can_swap(cycle, request) and not spare:
+        cycle.note(request, EventKind.RESIZED, f"Goes on with a spare node: {cause}.")
+    elif _can_replace_nodes(cycle, request) and not spare:
         return True
     else:
-        _no_swap(cycle, request, cause)
+        _on_no_replacement(cycle, request, cause)
     return False
 
 
-def _can_swap(cycle: Cycle, request: Request) -> bool:
+def _can_replace_nodes(cycle: Cycle, request: Request) -> bool:
     terms = request.terms
     is_owed = request.is_reservation or terms.deadline is not None
     return is_owed and not (terms.deploy or terms.maintenance) and can_grow(cycle.plan, request)
 
 
-def _no_swap(cycle: Cycle, request: Request, cause: str) -> None:
+def _on_no_replacement(cycle: Cycle, request: Request, cause: str) -> None:
     if not request.is_reservation:
-        endings.stop(cycle, request, *endings.after_loss(request, cause))
+        ending.stop(cycle, request, *ending.after_loss(request, cause))
     elif request.placement:
         text = f"Goes on with fewer nodes: {cause}, and no other is free."
-        cycle.note(request, Happening.DEGRADED, text)
+        cycle.note(request, EventKind.DEGRADED, text)
     else:
-        endings.stop(cycle, request, State.FAILED, cause)
+        ending.stop(cycle, request, State.FAILED, cause)

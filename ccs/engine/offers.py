@@ -3,48 +3,66 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from ccs.engine.applications import Declined, Rebooking, Round
-from ccs.engine.changes import longest_limit
 from ccs.engine.negotiation import Verify
+from ccs.engine.plan_changes import Declined, Rebooking, Round
+from ccs.engine.time_limits import longest_limit
 from ccs.model.errors import CcsError
 from ccs.model.limits import HORIZON
 from ccs.model.request import Request
 from ccs.model.schedule import Booking, Schedule
 from ccs.model.slot import Offer, Size, Slot
 from ccs.model.states import State
-from ccs.model.terms import Demand, Prefer, Terms
+from ccs.model.terms import Prefer, ResourceRequest, Terms
 from ccs.model.time import FOREVER, MINUTE, Instant, Seconds
 from ccs.planner.admission import admit
-from ccs.planner.order import order_of
-from ccs.planner.patience import search_patiently
+from ccs.planner.job_order import order_of
 from ccs.planner.plan import Plan
 from ccs.planner.policies import Policy
-from ccs.planner.promises import book_among_promises, can_be_promised, is_open, keeps_deadline
-from ccs.planner.replan import Pass
-from ccs.planner.search import dependants_start, max_time, not_before, parents_end, search, want_of
-from ccs.planner.want import Choice
+from ccs.planner.promises import (
+    book_among_promises,
+    can_be_promised,
+    is_open,
+    keeps_deadline,
+    promises_giving_way,
+)
+from ccs.planner.replan import ReplanPass
+from ccs.planner.search import max_time
+from ccs.planner.slot_search import query_of, search_for, soonest_start
+from ccs.planner.transaction import Transaction
 
 _MOST_SMALLER = 3
 _MOST_TRIES = 8
 _MOST_INTERVALS = 50
 
 
+class Interrupted(Exception):
+    """Something is more urgent than the question. Ask it again after the next cycle."""
+
+
 class Offers:
-    """Takes the ordinary requests out of the plan, so a new pass must follow."""
+    """A search for offers takes the ordinary requests out of the plan, so a pass must follow."""
 
     def __init__(
-        self, plan: Plan, policy: Policy, verify: Verify, user: str, id: int, now: Instant
+        self,
+        plan: Plan,
+        policy: Policy,
+        verify: Verify,
+        is_urgent: Callable[[], bool] | None,
+        user: str,
+        id: int,
+        now: Instant,
     ) -> None:
+        self._is_urgent = is_urgent
         self._plan = plan
         self._policy = policy
         self._verify = verify
         self._user = user
         self._id = id
         self._now = self._soonest = now
-        self._pass = Pass(plan, [], now)
+        self._pass = ReplanPass(plan, [], now)
 
     def near(self, terms: Terms) -> list[Offer]:
-        """The whole of it as soon as may be; then less of it, sooner."""
+        """Offer the whole request as soon as possible, and then less of it, sooner."""
         terms = self._in_time(terms)
         whole = self._offer(terms)
         if terms.is_diffuse:
@@ -59,7 +77,7 @@ class Offers:
         return [offer for offer in offers if offer]
 
     def intervals(self, terms: Terms, latest: Instant) -> list[Offer]:
-        """Of fixed starts. One can end only where the slot would run into the start of another."""
+        """Offer intervals of fixed starts. Each ends where the slot would run into a booked one."""
         terms = self._in_time(replace(terms, at=terms.at or terms.not_before or 0, not_before=None))
         offers: list[Offer] = []
         while len(offers) < _MOST_INTERVALS and (first := self._offer(terms, latest)):
@@ -76,10 +94,8 @@ class Offers:
         nodes, cpus, _, gpus = request.size
 
         def attempt(more: int) -> Offer | None:
-            try:
+            with Transaction(plan, replans=True):
                 is_possible = self._can_last(request, more)
-            finally:
-                plan.undo()
             end = start + request.duration + more
             return Offer(start, end, nodes, cpus, gpus) if is_possible else None
 
@@ -94,13 +110,15 @@ class Offers:
 
         def book_longer() -> bool:
             new = old._replace(end=old.end + more)
-            in_time = new.end <= dependants_start(plan, request) and keeps_deadline(request, new)
+            in_time = new.end <= plan.dependants_start(request) and keeps_deadline(request, new)
             if in_time and plan.is_free(request, new):
                 plan.book(request, new, firm=True)
             return request.id in plan.booked
 
+        for own in promises_giving_way(plan, request.user, [request]):
+            plan.release(own)
         if runs:
-            rebooking = Rebooking(request, lambda _: None, request.duration + more)
+            rebooking = Rebooking(request, request.duration + more)
             try:
                 rebooking.book(Round(plan, self._now, True, None, set()))
             except Declined:
@@ -111,8 +129,10 @@ class Offers:
                 return False
         schedule = Schedule()
         for id, other in plan.touched.items():
-            slot = plan.booked[id].slot
-            if other is request and runs:
+            slot = plan.booked[id].slot if id in plan.booked else None
+            if slot is None:
+                schedule.released.append(id)
+            elif other is request and runs:
                 schedule.bookings.append(Booking.of(other, slot, True, other.placement))
             elif slot != other.slot:
                 schedule.released.append(id)
@@ -126,12 +146,12 @@ class Offers:
         request = self._admit(replace(terms, at=max(terms.at, self._now)))
         scopes = self._plan.quotas.scopes(request) if request else ()
         notices = [limit.min_notice or 0 for limit, _ in scopes]
-        notice = max([request.progress.lead if request else 0, *notices])
-        self._soonest = self._now + notice + (MINUTE if notice else 0)  # With time to accept it.
+        notice = max([request.lead if request else 0, *notices])
+        self._soonest = self._now + notice + (MINUTE if notice else 0)  # Leave time to accept.
         return terms if terms.at >= self._now + notice else replace(terms, at=self._soonest)
 
     def _shapes(self, terms: Terms) -> Iterator[Offer]:
-        """The largest of a range, then the largest that starts sooner than that, and so on."""
+        """Offer the largest size of a range, then the largest that starts sooner, and so on."""
         terms, latest = replace(terms, prefer=Prefer.LARGEST), FOREVER
         for _ in range(_MOST_TRIES):
             if not (offer := self._offer(terms, latest)):
@@ -140,11 +160,11 @@ class Offers:
             latest = offer.start - 1
 
     def _edges(self, terms: Terms) -> list[Instant]:
-        """The starts at which its slot would end just as some booked one begins."""
+        """The starts at which the request's slot would end just as a booked slot begins."""
         request = self._admit(terms)
         if request is None:
             return []
-        reach = want_of(self._plan, request).length - request.progress.lead
+        reach = query_of(self._plan, request).length - request.lead
         edges = {booked.slot.start - reach for booked in self._plan.booked.values()}
         if terms.inside is not None:
             edges.add(self._plan.window(self._plan.requests[terms.inside])[1] - request.duration)
@@ -186,11 +206,11 @@ class Offers:
         return offer if offer and offer.end + margin <= (terms.deadline or FOREVER) else None
 
     def _admit(self, terms: Terms) -> Request | None:
-        self._plan.wants.remove(self._id)
         try:
             request = admit(self._plan, self._id, self._user, terms, self._now)
         except CcsError:
             return None
+        self._plan.queries.forget(request, False)
         if terms.at is None:
             self._place_those_ahead(request)
         elif not can_be_promised(self._plan, request):
@@ -201,13 +221,15 @@ class Offers:
         request = self._admit(terms)
         if request is None:
             return None
-        lead, want = request.progress.lead, want_of(self._plan, request)
+        lead, query = request.lead, query_of(self._plan, request)
         slot = self._verified_slot(request, min(latest - lead, self._now + HORIZON))
         if slot is None:
             return None
         size, start = Size.of(slot.shares), slot.start + lead
-        end = start + request.duration
-        end = slot.end - want.overhead + lead if isinstance(want, Choice) else min(end, slot.end)
+        if query.is_moldable:
+            end = slot.end - query.overhead + lead
+        else:
+            end = min(start + request.duration, slot.end)
         tasks = sum(share.tasks for share in slot.shares) if terms.demand.tasks else None
         nodes = size.nodes - terms.spare_nodes
         return Offer(start, end, nodes, size.cpus * nodes // size.nodes, size.gpus, tasks)
@@ -217,24 +239,25 @@ class Offers:
         order = order_of(plan, self._policy, self._now, request)
         position = order.index(request)
         del order[position]
-        if self._pass.position > position or not self._pass.resume(order, self._now):
-            self._pass = Pass(plan, order, self._now)
-        self._pass.advance(position - self._pass.position)
-        for id in request.terms.parents:
-            for parent in plan.named(id):
-                if parent.state is not State.RUNNING and parent in plan.waiting:
-                    self._pass.reach(parent)
+        if self._pass.turns.position > position or not self._pass.resume(order, self._now):
+            self._pass = ReplanPass(plan, order, self._now)
+        self._pass.go_on(self._is_urgent)
+        self._pass.advance_to(position)
+        self._pass.reach_all(parent for id in request.terms.parents for parent in plan.named(id))
+        if self._pass.is_paused:
+            raise Interrupted
 
     def _verified_slot(self, request: Request, latest: Instant) -> Slot | None:
         plan, inside = self._plan, request.terms.inside
-        after = max(self._now, not_before(plan, request), parents_end(plan, request))
+        search, after = search_for(plan, request), soonest_start(plan, request, self._now)
         for _ in range(_MOST_TRIES):
             if request.terms.at is None or inside is not None:
-                slot = search_patiently(plan, request, self._now, after, latest)
-                if slot is None and plan.island.planning.until:
-                    slot = search(plan, request, after, latest)
+                found = search.patiently(self._now, after, latest, FOREVER)
+                if found is None and plan.island.planning.until:
+                    found = search.best(after, latest, FOREVER)
             else:  # An offer keeps its length, not its end.
-                slot = want_of(plan, request).best(after, latest)
+                found = search.query().best(after, latest, FOREVER)
+            slot = found.slot if found else None
             if slot is None or (inside and not is_open(plan.requests[inside])):
                 return slot
             verdict = self._verify(Schedule(bookings=[Booking.of(request, slot, False)]))
@@ -256,7 +279,7 @@ def _largest(most: int, attempt: Callable[[int], Offer | None]) -> tuple[int, Of
     return least, best
 
 
-def _scale(demand: Demand) -> tuple[int, Callable[[int], Demand]]:
+def _scale(demand: ResourceRequest) -> tuple[int, Callable[[int], ResourceRequest]]:
     """How wide a demand is, in the unit that its user counted in, and how to make it narrower."""
     if demand.tasks and not (demand.nodes and demand.gpus):
         nodes = demand.nodes

@@ -11,7 +11,7 @@ from ccs.planner.promises import is_open
 
 
 def starting(plan: Plan, now: Instant) -> list[Request]:
-    """The requests that start now. One waits if work that ends just now is not yet gone."""
+    """The requests that start now. A request waits if work that ends now is not yet gone."""
     due = plan.firm_starts.at(now) + plan.ordinary_starts.at(now)
     if not due:
         return []
@@ -34,8 +34,8 @@ def propose(
 ) -> None:
     """Add what starts, and what is newly promised or has moved.
 
-    `stale` have to be mapped anew even where they were. With `only_up`, slots keep their old nodes
-    until they have new ones.
+    The ids in `stale` are mapped anew even if their slots have not moved. With `only_up`, slots
+    keep their old nodes until they have new ones.
     """
     start_ids = {request.id: None for request in starts}
     for id in plan.touched:

@@ -14,7 +14,7 @@ def restore(plan: Plan, requests: Iterable[Request]) -> list[Request]:
     Promises alone can overlap, so their slots are loaded and never searched for. The first cycle
     repairs those that no longer fit.
     """
-    homeless = []
+    without_hardware = []
     # Reservations come before the jobs in them, and before those that borrow from them.
     for request in sorted(requests, key=lambda request: (request.terms.background, request.id)):
         plan.add(request)
@@ -22,13 +22,13 @@ def restore(plan: Plan, requests: Iterable[Request]) -> list[Request]:
             _follow_its_nodes(plan, request)
         if not request.is_firm or not _has_its_hardware(plan, request):
             if request.state is State.RUNNING:
-                homeless.append(request)
+                without_hardware.append(request)
             else:
                 request.slot, request.placement = None, ()
         elif request.slot and not request.terms.background:
             plan.book(request, request.slot, firm=True)
     plan.touched.clear()
-    return homeless
+    return without_hardware
 
 
 def _has_its_hardware(plan: Plan, request: Request) -> bool:

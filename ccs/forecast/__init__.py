@@ -1,5 +1,5 @@
-"""When waiting requests will probably start, given how long jobs really run.
+"""Forecasts when waiting requests will start, given how long jobs really run.
 
-Pure, like the planner, and used by the simulator and the access manager alike. It reads slots and
-changes none: the planner never hears of a forecast.
+The package does no I/O, and serves both the simulator and the access manager. It reads slots and
+changes none, so forecasts never affect the plan.
 """

@@ -1,4 +1,4 @@
-"""How far off the last forecasts were, and so how wide a range must be."""
+"""Derives the width of a forecast's range from the errors of recent forecasts."""
 
 import math
 from bisect import bisect_left, insort
@@ -10,13 +10,13 @@ from ccs.model.time import Seconds
 _REMEMBERED: Final = 500
 _ENOUGH: Final = 20
 _TAIL: Final = 0.09
-"""Left out on each side. A little under a tenth, because the long waits are heard of late."""
+"""The share of errors cut from each side. It is under a tenth, as long waits are reported late."""
 _AT_FIRST: Final = (-0.3, 0.5)
-"""Typical of the archive logs."""
+"""The error range to use until enough is known. It is typical of the archive logs."""
 
 
 class Calibration:
-    """Errors count relative to the wait, so that those of one job say something about another."""
+    """Recent errors, scaled by the wait so that they carry over from one job to another."""
 
     def __init__(self) -> None:
         self._errors: deque[float] = deque()
@@ -29,7 +29,7 @@ class Calibration:
             del self._sorted[bisect_left(self._sorted, self._errors.popleft())]
 
     def range(self, expected: Seconds, planned: Seconds) -> tuple[Seconds, Seconds]:
-        """Four in five waits lie within it."""
+        """Return the range within which four in five waits lie."""
         low, high = _AT_FIRST
         if len(self._sorted) >= _ENOUGH:
             left_out = int(_TAIL * len(self._sorted))

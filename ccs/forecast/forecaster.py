@@ -1,4 +1,4 @@
-"""The one way to a forecast: it hears of runs and starts, and is shown the plan."""
+"""Makes forecasts from the plan, and learns from finished runs and actual starts."""
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
@@ -6,8 +6,8 @@ from operator import attrgetter
 from typing import Final, NamedTuple
 
 from ccs.forecast.calibration import Calibration
-from ccs.forecast.claims import Resources
-from ccs.forecast.preview import Piece, Preview
+from ccs.forecast.playback import Playback, PlaybackJob
+from ccs.forecast.resource_totals import Resources
 from ccs.forecast.run_times import RunTimes
 from ccs.model.machine import Island
 from ccs.model.request import Request
@@ -16,7 +16,7 @@ from ccs.model.states import State
 from ccs.model.time import FOREVER, Instant, Seconds
 
 MOST_PLAYED: Final = 1_000
-"""Of the waiting requests. Those behind them are taken to gain as much on their slots."""
+"""The most waiting requests to play. The rest are assumed to gain the same share of their wait."""
 _MOST_TOLD: Final = 10_000
 _SHORTEST_FIRST: Final = ("balanced", "balanced-fairshare")
 
@@ -26,7 +26,7 @@ class Forecast(NamedTuple):
     end: Instant
     earliest: Instant
     latest: Instant
-    """Four times in five, the start lies between these."""
+    """Four times in five, the start lies between `earliest` and `latest`."""
 
 
 class Slotted(NamedTuple):
@@ -39,19 +39,19 @@ class Slotted(NamedTuple):
     start: Instant
     promised: Instant | None
     ready: Instant
-    """It cannot start sooner. For a fixed start, this is `start`."""
+    """The earliest possible start. For a fixed start, this is `start`."""
     is_job: bool
 
 
 @dataclass(frozen=True, slots=True)
 class Outlook:
-    """What came of playing the plan forward."""
+    """The result of playing the plan forward."""
 
     starts: dict[int, Instant]
     too_long: frozenset[int] = frozenset()
-    """Enough is idle for these, though not for as long as they ask."""
+    """The requests for which enough is idle now, but not for as long as they ask."""
     share: float = 1
-    """Of its planned wait, how much the last of them is expected to wait."""
+    """The fraction of its planned wait that the last played request is expected to wait."""
 
 
 class Forecaster:
@@ -59,13 +59,13 @@ class Forecaster:
         self.run_times = RunTimes()
         self._calibration = Calibration()
         self._told: dict[int, tuple[Instant, Seconds, Seconds]] = {}
-        """When, and the expected and the planned wait."""
-        self._running: dict[int, tuple[Slot, Piece]] = {}
-        """An expected end stands until it has passed, or the slot changes."""
+        """The forecasts given at submit: when, the expected wait and the planned wait."""
+        self._running: dict[int, tuple[Slot, PlaybackJob]] = {}
+        """The running requests. An expected end stands until it passes, or the slot changes."""
         self.configure(island)
 
     def configure(self, island: Island) -> None:
-        """What it has learned stays."""
+        """Load a new config, keeping what has been learned."""
         self._planning = island.planning
         self._resources = Resources(island)
 
@@ -91,32 +91,32 @@ class Forecaster:
         now: Instant,
         ids: Collection[int] | None = None,
     ) -> Iterator[Outlook | None]:
-        """The same in short steps, for one who has other things to do. The last has the outlook."""
+        """Do `look_ahead` in short steps. Only the last step yields the outlook."""
         running, waiting = list(running), list(waiting)
         everything = (*running, *(request for request, _ in waiting))
         reservations = {it.id: it for it in everything if it.is_reservation}
         if self._resources.update(reservations, out):
             self._running.clear()
-        pieces, known, self._running = [], self._running, {}
+        jobs, known, self._running = [], self._running, {}
         for request, start in waiting:
-            if (piece := self._piece(request, start, now)).claims:
-                pieces.append(piece)
+            if (job := self._playback_job(request, start, now)).claims:
+                jobs.append(job)
             yield None
         for request in running:
             self._follow(request, known.get(request.id), now)
             yield None
         shortest_first = self._planning.policy in _SHORTEST_FIRST
-        pieces.sort(key=attrgetter("runs" if shortest_first else "start"))
-        planned = {piece.id: piece.start for piece in pieces if piece.start != FOREVER}
+        jobs.sort(key=attrgetter("runs" if shortest_first else "start"))
+        planned = {job.id: job.start for job in jobs if job.start != FOREVER}
         yield None
-        preview = Preview([piece for _, piece in self._running.values()], pieces, now)
+        playback = Playback([job for _, job in self._running.values()], jobs, now)
         yield None
-        too_long = frozenset(it.id for it in pieces if ids is None and preview.is_idle(it.claims))
-        yield from preview.play(planned if ids is None else planned.keys() & ids)
-        starts = preview.starts
+        too_long = frozenset(it.id for it in jobs if ids is None and playback.is_idle(it.claims))
+        yield from playback.play(planned if ids is None else planned.keys() & ids)
+        starts = playback.starts
         last = next((id for id in reversed(starts) if planned.get(id, now) > now), None)
         share = 1 if last is None else (starts[last] - now) / (planned[last] - now)
-        leads = ((it.id, it.progress.lead) for it, _ in waiting if it.id in starts)
+        leads = ((it.id, it.lead) for it, _ in waiting if it.id in starts)
         yield Outlook({id: starts[id] + lead for id, lead in leads}, too_long, share)
 
     def forecast(self, request: Slotted, outlook: Outlook, now: Instant) -> Forecast:
@@ -132,7 +132,7 @@ class Forecaster:
         return Forecast(now + wait, now + wait + runs, now + min(max(low, least), wait), now + high)
 
     def told(self, request: Slotted, forecast: Forecast, now: Instant) -> None:
-        """The range learns from the forecasts that were given at submit."""
+        """Remember a forecast given at submit, to calibrate the range once the request starts."""
         if request.start > max(request.ready, now):
             self._told[request.id] = now, forecast.start - now, request.start - now
             if len(self._told) > _MOST_TOLD:
@@ -143,23 +143,27 @@ class Forecaster:
             at, expected, planned = told
             self._calibration.learn(expected, planned, start - at)
 
-    def _follow(self, request: Request, known: tuple[Slot, Piece] | None, now: Instant) -> None:
+    def _follow(
+        self, request: Request, known: tuple[Slot, PlaybackJob] | None, now: Instant
+    ) -> None:
         if slot := request.slot:
-            old, piece = known or (None, None)
-            if piece is None or old != slot or piece.start + piece.runs <= now:
-                piece = self._piece(request, slot.start, now)
-            self._running[request.id] = slot, piece
+            old, job = known or (None, None)
+            if job is None or old != slot or job.start + job.runs <= now:
+                job = self._playback_job(request, slot.start, now)
+            self._running[request.id] = slot, job
 
-    def _piece(self, request: Request, start: Instant, now: Instant) -> Piece:
-        terms, progress, duration = request.terms, request.progress, request.duration
-        length = runs = progress.lead + duration + progress.trail
+    def _playback_job(self, request: Request, start: Instant, now: Instant) -> PlaybackJob:
+        terms, duration = request.terms, request.duration
+        length = runs = request.lead + duration + request.trail
         if not request.is_reservation:
             elapsed = now - start if request.state is State.RUNNING else 0
             runs -= duration - self.run_times.expect(request.user, request.size, duration, elapsed)
             length += self._planning.overhead
-        claims = self._resources.claims(request)
+        claims = tuple(self._resources.claims(request))
         reservation = self._resources.reservations.get(terms.inside or 0)
         opens = reservation.window[0] if reservation and reservation.window else 0
-        ready = start if terms.at or progress.lapses else max(terms.not_before or 0, opens)
+        ready = start if terms.at or request.lapses else max(terms.not_before or 0, opens)
         parents = terms.after | terms.after_any
-        return Piece(request.id, claims, start, length, runs, ready, parents, request.array_id)
+        return PlaybackJob(
+            request.id, claims, start, length, runs, ready, parents, request.array_id
+        )

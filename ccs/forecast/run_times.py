@@ -1,11 +1,11 @@
-"""How long a job will run, judged by its user's last runs."""
+"""Predicts how long a job will run from its user's recent runs."""
 
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable
 from itertools import islice
 from typing import Final
 
-from ccs.model.run import Run
+from ccs.model.finished_run import FinishedRun
 from ccs.model.slot import Size
 from ccs.model.time import FOREVER, Seconds
 
@@ -13,19 +13,19 @@ _REMEMBERED: Final = 20
 _AVERAGED: Final = 5
 _MOST_GROUPS: Final = 50_000
 _MOST_GROUPS_A_USER: Final = 500
-"""A program that works its limits out never repeats one, and must not push all others out."""
+"""A program that computes its limits never repeats one, and must not evict other users' groups."""
 
 
 class RunTimes:
     def __init__(self) -> None:
-        self._runs: dict[Hashable, deque[Run]] = {}
-        """Newest first, for each of `_groups`. The group that was last added to comes last."""
+        self._runs: dict[Hashable, deque[FinishedRun]] = {}
+        """The runs of each of `_groups`, newest first. The most recently used group is last."""
         self._groups_of: defaultdict[str, dict[Hashable, None]] = defaultdict(dict)
-        """In the same order."""
+        """Each user's groups, the most recently used last."""
         self._expected: dict[Hashable, Seconds] = {}
-        """Of jobs that have yet to start, until more is learned. A backlog has many alike."""
+        """Cached predictions for waiting jobs, since a backlog has many that are alike."""
 
-    def learn(self, run: Run) -> None:
+    def learn(self, run: FinishedRun) -> None:
         self._expected.clear()
         own = self._groups_of[run.user]
         for group in _groups(run.user, run.size, run.duration):
@@ -39,7 +39,7 @@ class RunTimes:
             del self._runs[next(iter(self._runs))]
 
     def expect(self, user: str, size: Size, duration: Seconds, elapsed: Seconds = 0) -> Seconds:
-        """Of the most similar jobs that got further than this one has. Failing those, its limit."""
+        """Predict from the most similar runs longer than `elapsed`, or else return the limit."""
         if elapsed:
             return self._mean(user, size, duration, elapsed)
         if (expected := self._expected.get(like := (user, size, duration))) is None:
@@ -49,7 +49,7 @@ class RunTimes:
         return expected
 
     def of_its_like(self, user: str, size: Size, duration: Seconds) -> list[Seconds]:
-        """Newest first. One that was cut short shows only that they take at least so long."""
+        """Return similar jobs' run times, newest first. An aborted run is only a lower bound."""
         runs = self._runs.get((user, size, duration), ())
         longest = max((run.ran for run in runs if run.completed), default=FOREVER)
         return [run.ran for run in runs if run.completed or run.ran > longest]
@@ -66,5 +66,5 @@ class RunTimes:
 
 
 def _groups(user: str, size: Size, duration: Seconds) -> Iterable[Hashable]:
-    """From the most similar to all jobs."""
+    """Return the keys of a job's groups, from the most similar jobs to all jobs."""
     return (user, size, duration), (user, duration), user, None

@@ -1,7 +1,7 @@
 """Launcher directories: scripts that start, watch and end a job on some cluster.
 
 The scripts run with the rights of the calling process, so only a user's own process may call them.
-docs/launchers.md has the contract.
+docs/sessions.md has the contract.
 """
 
 from ccs.launchers.directory import Launcher, LauncherError, find, names

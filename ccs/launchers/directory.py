@@ -13,6 +13,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
+from ccs.config.text import decoded
 from ccs.launchers.jobs import JobState, JobStatus, Order
 from ccs.launchers.metadata import Section, read_metadata
 from ccs.model.errors import CcsError, InvalidInput
@@ -34,7 +35,7 @@ class LauncherError(CcsError):
 class Launcher:
     name: str
     directories: Sequence[Path]
-    """Each file comes from the first of these that has it."""
+    """Each file comes from the first of these directories that has it."""
     metadata: Mapping[str, Section]
 
     @property
@@ -57,21 +58,24 @@ class Launcher:
         return _first(self.directories, name)
 
     def start(self, order: Order, more: Mapping[str, object] | None = None) -> str:
-        """The id by which the other scripts know the job."""
+        """Start a job, and return the id by which the other scripts know it."""
         id = self.run("start", {**(more or {}), **asdict(order)}).get("id")
         if not isinstance(id, str | int) or id == "":
             raise self._error("start", 'gave no "id"')
         return str(id)
 
     def status(self, ids: Sequence[str]) -> dict[str, JobStatus]:
-        """A job that the script does not name has ended."""
+        """Return the status of each job. A job that the script does not name has ended."""
         found = dict.fromkeys(ids, JobStatus(JobState.ENDED))
         answer = self.run("status", {"ids": list(ids)})
         try:
             for id, job in answer["jobs"].items():
                 start = None if job.get("start") is None else int(job["start"])
                 message, cpus = str(job.get("message") or ""), int(job.get("cpus") or 0)
-                found[id] = JobStatus(JobState(job["state"]), start, message, cpus)
+                until = min(int(job.get("extensible_until") or 0), _LATEST_START)
+                found[id] = JobStatus(
+                    JobState(job["state"]), start, message, cpus, until if until > 0 else None
+                )
         except (AttributeError, KeyError, TypeError, ValueError, OverflowError):
             form = '{"jobs": {ID: {"state": "pending", "running" or "ended"}}}'
             raise self._error("status", f"did not print {form}") from None
@@ -82,14 +86,14 @@ class Launcher:
         return {id: found[id] for id in ids}
 
     def log(self, id: str, output: str) -> str:
-        """The end of what the job has written. `output` is that of its order."""
+        """Return the end of the job's output. `output` is the path from the job's order."""
         return str(self.run("log", {"id": id, "output": output}).get("text", ""))
 
     def terminate(self, ids: Sequence[str]) -> None:
         self.run("terminate", {"ids": list(ids)})
 
     def run(self, script: str, request: Mapping[str, object]) -> dict[str, Any]:
-        """Any script that takes one JSON object and prints one."""
+        """Run a script that takes one JSON object and prints one."""
         answer = self.output_of(script, request)
         with contextlib.suppress(ValueError, RecursionError):
             if isinstance(document := json.loads(answer.strip() or "{}"), dict):
@@ -97,13 +101,13 @@ class Launcher:
         raise self._error(script, f"printed {answer[:80]!r}, which is not a JSON object")
 
     def output_of(self, script: str, request: Mapping[str, object]) -> str:
-        """What a script prints, when it is given `request` and the options as JSON."""
+        """Run a script with `request` and the options as JSON input, and return its output."""
         if (path := self.file(script)) is None:
             raise self._error(script, "is missing")
         timeouts = self.metadata.get("timeouts", {})
         seconds = parse_duration(str(timeouts.get(script, timeouts.get("default", _TIMEOUT))))
         document = {"launcher": self.name, "options": self.options, **request}
-        # With pipes, whatever the script leaves running would keep us waiting.
+        # Use files: with pipes, any process that the script leaves running would keep us waiting.
         with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
             try:
                 status = _call(path, json.dumps(document).encode(), stdout, stderr, seconds)
@@ -119,7 +123,7 @@ class Launcher:
             if stdout.seek(0, os.SEEK_END) > _MAX_ANSWER_BYTES:
                 raise self._error(script, "printed over 4 MiB")
             stdout.seek(0)
-            return stdout.read().decode("utf-8-sig", errors="replace")
+            return decoded(stdout.read(), "backslashreplace")
 
     def _error(self, script: str, what: str) -> LauncherError:
         return LauncherError(f"The {script} script of {self.name} {what}.")
@@ -143,7 +147,7 @@ def _call(path: Path, request: bytes, stdout: IO[bytes], stderr: IO[bytes], seco
 
 
 def find(name: str, kind: str = "launchers") -> Launcher:
-    """`kind` names the directory that holds directories like it."""
+    """Load a launcher or an app by name. `kind` is the directory to search, such as "apps"."""
     directories: list[Path] = []
     metadata: dict[str, Section] = {}
     lineage = [name]
@@ -171,7 +175,7 @@ def names(kind: str = "launchers") -> list[str]:
 
 
 def _roots(kind: str) -> list[Path]:
-    """The user's, the site's and the shipped ones."""
+    """Return the user's, the site's and the shipped directory, in that order."""
     config = os.environ.get("XDG_CONFIG_HOME", "")
     config = config if os.path.isabs(config) else os.path.expanduser("~/.config")
     site = os.environ.get("CCS_SITE_DIRECTORY") or "/etc/ccs"

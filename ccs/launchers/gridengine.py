@@ -1,5 +1,6 @@
 """The scripts of the `gridengine` launcher."""
 
+import contextlib
 import math
 import os
 import pwd
@@ -11,8 +12,19 @@ from collections.abc import Sequence
 from xml.etree import ElementTree
 
 from ccs.launchers.jobs import JobState, JobStatus, Order
-from ccs.launchers.script import Options, call, job_environment, job_script, main, size
+from ccs.launchers.script import (
+    NO_LIMIT,
+    SHELL,
+    Options,
+    call,
+    job_environment,
+    job_script,
+    lasting,
+    main,
+    size,
+)
 from ccs.model.errors import CcsError
+from ccs.model.time import DAY, HOUR, MINUTE
 
 _VARIABLE = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _OF_THE_NODE = re.compile(
@@ -22,10 +34,24 @@ _LEAST_PRIORITY = "-1023"
 
 
 def start(order: Order, options: Options) -> str:
+    if order.open_ended and "h_rt=" not in options.get("arguments", ""):
+        for limit in sorted(_queue_limits(), reverse=True):
+            with contextlib.suppress(CcsError):  # No queue with this limit would run the job.
+                return _submit(lasting(order, limit), options, verify=True)
+    return _submit(order, options, verify=False)
+
+
+def _queue_limits() -> set[int]:
+    limits = set()
+    for text in re.findall(r"h_rt=(\S+)", call("qstat", "-F", "h_rt")):
+        parts = zip(reversed(re.findall(r"\d+", text)), (1, MINUTE, HOUR, DAY), strict=False)
+        limits.add(sum(int(part) * unit for part, unit in parts) or NO_LIMIT)
+    return limits
+
+
+def _submit(order: Order, options: Options, *, verify: bool) -> str:
     cpus, memory_mib = size(order, options)
     limits = [f"h_rt={order.most_seconds}"]
-    if memory_mib:
-        limits.append(f"{options.get('mem_resource', 'mem_free')}={math.ceil(memory_mib / cpus)}M")
     if order.gpus:
         limits.append(f"{options.get('gpu_resource', 'gpu')}={order.gpus}")
     if order.on:
@@ -33,24 +59,25 @@ def start(order: Order, options: Options) -> str:
     elif order.exclude:
         limits.append(f"hostname=!({'|'.join(order.exclude)})")
     flags = ["-N", re.sub(r"[^\w.-]|^\d", "_", order.name), "-l", ",".join(limits)]
-    flags += ["-o", f":{order.output}", "-j", "y", "-S", "/bin/sh", "-r", "n", "-b", "n", "-C", ""]
+    flags += ["-o", f":{order.output}", "-j", "y", "-S", SHELL, "-r", "n", "-b", "n", "-C", ""]
     if (slots := cpus * order.nodes) > 1:
-        flags += [
-            "-pe",
-            options.get("pe", "smp") if order.nodes == 1 else options.get("mpi_pe", "mpi"),
-        ]
-        flags.append(str(slots))
-    if order.on or order.exclude:
-        flags += ["-w", "e"]  # With no host left, it would wait for ever.
+        pe = options.get("pe", "smp") if order.nodes == 1 else options.get("mpi_pe", "mpi")
+        flags += ["-pe", pe, str(slots)]
     if order.at:
         flags += ["-a", time.strftime("%Y%m%d%H%M.%S", time.localtime(order.at))]
     flags += ["-q", options["queue"]] if "queue" in options else []
     flags += ["-p", _LEAST_PRIORITY] if order.background else []
+    arguments = shlex.split(options.get("arguments", ""))
+    if verify or order.on or order.exclude:  # A job with no host left would wait for ever.
+        call("qsub", *flags, *arguments, "-w", "v", input="true\n")
+    if memory_mib:  # Verifying knows no load values, so any demand for free memory would fail it.
+        name = options.get("mem_resource", "mem_free")
+        flags += ["-l", f"{name}={math.ceil(memory_mib / cpus)}M"]
     saved = _save_environment(order)
-    load = f". {shlex.quote(saved)} && rm {shlex.quote(saved)}"
+    load = f". {shlex.quote(saved)} && rm {shlex.quote(saved)} || exit"
     try:
         return call(
-            *("qsub", "-terse", *flags, *shlex.split(options.get("arguments", ""))),
+            *("qsub", "-terse", *flags, *arguments),
             input=job_script(order, options, '"$HOSTNAME"', str(order.most_seconds), load),
         ).strip()
     except CcsError:
@@ -59,7 +86,7 @@ def start(order: Order, options: Options) -> str:
 
 
 def _save_environment(order: Order) -> str:
-    """In a private file, since `qstat -j` shows everybody what `qsub -V` takes along."""
+    """Save the environment privately, since `qstat -j` shows everybody what `qsub -V` passes."""
     descriptor, path = tempfile.mkstemp(".env", dir=os.path.dirname(order.output))
     with open(descriptor, "wb") as file:
         for name, value in job_environment(order).items():
@@ -79,7 +106,7 @@ def status(ids: Sequence[str], options: Options) -> dict[str, JobStatus]:
     for job in listed.iter("job_list"):
         if (id := job.findtext("JB_job_number", "")) not in ids:
             continue
-        if "E" in job.findtext("state", ""):  # It would stay in the queue for ever.
+        if "E" in job.findtext("state", ""):  # A job in the error state would stay queued for ever.
             jobs[id] = JobStatus(JobState.ENDED, message=_error_of(id))
         else:
             running = job.get("state") == "running"

@@ -1,14 +1,18 @@
 """The scripts of the `ccs` launcher."""
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
 from typing import Any
 
 from ccs.client.client import Client
-from ccs.client.results import Record
-from ccs.launchers.jobs import JobState, JobStatus, Order
+from ccs.client.results import Partition, Record
+from ccs.launchers.jobs import OPEN_ENDED, JobState, JobStatus, Order
 from ccs.launchers.script import Options, main
+from ccs.model.errors import Refused
 from ccs.model.states import State
+from ccs.model.time import MINUTE
 
 _PASSED_ON = ("partition", "account")
 _LOG_PIECES = 2
@@ -19,21 +23,48 @@ def _client(options: Options) -> Client:
 
 
 def start(order: Order, options: Options) -> str:
-    terms = terms_of(order)
-    terms.update({key: options[key] for key in _PASSED_ON if key in options})
+    def submit(terms: dict[str, Any], environment: dict[str, str]) -> int:
+        terms.update({key: options[key] for key in _PASSED_ON if key in options})
+        output = order.output.replace("%", "%%")
+        return client.submit(
+            order.command, chdir=order.directory, output=output, env=environment, **terms
+        ).id
+
     with _client(options) as client:
-        job = client.submit(
-            order.command,
-            chdir=order.directory,
-            output=order.output.replace("%", "%%"),
-            env=order.environment,
-            **terms,
-        )
-    return str(job.id)
+        partitions = usable(client.island().partitions, options.get("partition"))
+        return submit_order(order, partitions, submit)
 
 
-def terms_of(order: Order) -> dict[str, Any]:
-    """As the SDK's options: a diffuse request, where the order leaves a choice."""
+def usable(partitions: Sequence[Partition], name: str | None) -> Sequence[Partition]:
+    """Return the named partition, or else all. The island will refuse an unknown name."""
+    return [each for each in partitions if each.name == name] or partitions
+
+
+def submit_order(
+    order: Order,
+    partitions: Sequence[Partition],
+    submit: Callable[[dict[str, Any], dict[str, str]], int],
+) -> str:
+    """Submit an order. `submit` takes SDK options and variables, and returns the job's id."""
+    terms, environment = _terms_of(order), dict(order.environment)
+    if not order.open_ended:
+        return str(submit(terms, environment))
+    environment[OPEN_ENDED] = "1"
+    default = int(min(each.default_time for each in partitions).total_seconds())
+    if order.background or order.seconds <= max(default, MINUTE):
+        del terms["time"]
+        return str(submit(terms, environment))
+    # A job without a time is sure only of the default, and this work is known to need more.
+    longest = int(max(each.max_time for each in partitions).total_seconds())
+    extensions = {"extend": default, "extensions": longest // default}
+    try:
+        return str(submit(terms | extensions, environment))
+    except Refused:  # A budget must cover all extensions in advance.
+        return str(submit(terms, environment))
+
+
+def _terms_of(order: Order) -> dict[str, Any]:
+    """Translate an order to SDK options, with ranges where the order leaves a choice."""
     terms: dict[str, Any] = {"name": order.name, "nodes": order.nodes, "time": order.most_seconds}
     if order.nodes > 1:
         terms["tasks"] = order.nodes * order.cpus
@@ -50,11 +81,34 @@ def terms_of(order: Order) -> dict[str, Any]:
 
 def status(ids: Sequence[str], options: Options) -> dict[str, JobStatus]:
     with _client(options) as client:
-        records = client.list(*ids, all=True) if ids else []
-    return {str(record.id): status_of(record) for record in records}
+        return statuses_of(
+            client.list(*ids, all=True) if ids else [],
+            client.island().partitions,
+            lambda most: client.list(states=[State.PLANNED], newest=most),
+        )
 
 
-def status_of(record: Record) -> JobStatus:
+def statuses_of(
+    records: Sequence[Record],
+    partitions: Sequence[Partition],
+    waiting: Callable[[int], Sequence[Record]],
+) -> dict[str, JobStatus]:
+    """Return the jobs' statuses. `waiting(n)` lists up to n planned requests of any user."""
+    found = {str(record.id): _status_of(record) for record in records}
+    latest_ends = {
+        str(record.id): int((record.start + partition.max_time).timestamp())
+        for record in records
+        for partition in partitions
+        if record.state is State.RUNNING and record.start and record.partition == partition.name
+        if datetime.now(UTC) > record.start + partition.default_time
+    }
+    if latest_ends and all(str(each.id) in found for each in waiting(len(found) + 1)):
+        for id, end in latest_ends.items():
+            found[id] = replace(found[id], extensible_until=end)
+    return found
+
+
+def _status_of(record: Record) -> JobStatus:
     if record.state.is_final:
         return JobStatus(JobState.ENDED, message=record.reason or "")
     if record.state is State.RUNNING:

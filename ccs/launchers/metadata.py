@@ -1,4 +1,4 @@
-"""Reads metadata.ini. configparser cannot: it knows no `key[]` lists, and no keys on top."""
+"""Reads metadata.ini. configparser cannot, as it has no `key[]` lists and no top-level keys."""
 
 import re
 from pathlib import Path
@@ -13,7 +13,7 @@ _MAX_MIB = 1
 
 
 def read_metadata(path: Path) -> dict[str, Section]:
-    """The sections by name. That of the keys above the first header is ""."""
+    """Return the sections by name. The keys above the first header are in the section ""."""
     try:
         text = with_plain_spaces(read_text(path, _MAX_MIB))
     except InvalidInput as error:
@@ -39,7 +39,7 @@ def read_metadata(path: Path) -> dict[str, Section]:
 
 
 def _plain(value: str) -> str:
-    """Without quotes around all of it, and without a comment after it."""
+    """Strip the quotes around a whole value, and any comment after it."""
     if found := re.fullmatch(r'\s*"([^"]*)"(?:\s+#.*)?|([^"\']*?)\s#.*', value):
         return found[1] or (found[2] or "").strip()
     return value.strip()

@@ -6,14 +6,20 @@ import shlex
 import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from typing import Any, NoReturn, TypeAlias
 
-from ccs.launchers.jobs import JobStatus, Order
+from ccs.launchers.jobs import LONGEST_LIMIT, JobStatus, Order
 from ccs.model.errors import CcsError
 from ccs.model.notation import parse_size
+from ccs.model.time import DAY
 
 Options: TypeAlias = Mapping[str, str]
+
+SHELL = "/bin/bash"
+"""Users write `setup` for bash. Where sh is dash, it has neither `source` nor `module`."""
+
+NO_LIMIT = 365 * DAY
 
 _LOG_BYTES = 64 * 1024
 
@@ -53,7 +59,7 @@ def main(
 
 
 def call(*command: str, input: str = "", environment: Mapping[str, str] | None = None) -> str:
-    """What one of the cluster's commands prints."""
+    """Run one of the cluster's commands, and return its output."""
     try:
         done = subprocess.run(
             command,
@@ -69,27 +75,38 @@ def call(*command: str, input: str = "", environment: Mapping[str, str] | None =
 
 
 def job_environment(order: Order) -> dict[str, str]:
-    """The caller's token for its island stays here."""
+    """Return the job's environment, without the caller's token for its own island."""
     own = {name: value for name, value in os.environ.items() if name != "CCS_TOKEN"}
     return own | dict(order.environment)
 
 
+def lasting(order: Order, longest: int) -> Order:
+    """Ask for the cluster's longest limit, since users cannot extend a job there.
+
+    A day will do, or the job could not start in the months before a maintenance.
+    """
+    least = min(max(order.seconds, DAY), longest)
+    environment = {**order.environment, LONGEST_LIMIT: str(longest)}
+    return replace(order, seconds=least, most_seconds=longest, environment=environment)
+
+
 def size(order: Order, options: Options) -> tuple[int, int]:
-    """CPUs and MiB on each node, for a cluster that takes no ranges."""
+    """Return the CPUs and MiB for each node, for a cluster that takes no ranges."""
     cpus = max(order.cpus, min(order.most_cpus, int(options.get("cpus", 1))))
     return cpus, max(order.memory_mib, parse_size(options["mem"]) if "mem" in options else 0)
 
 
 def job_script(order: Order, options: Options, node: str, seconds: str, first: str = "") -> str:
-    """Tells the command what it has, as an island does. The other arguments are shell text."""
+    """Build a job script that sets the CCS_ variables. `node`, `seconds` and `first` are shell."""
     cpus, memory_mib = size(order, options)
     lines = [
-        "#!/bin/sh",
+        f"#!{SHELL}",
         first,
         f"export CCS_NODE={node} CCS_TIME_LIMIT={seconds} CCS_MEMORY={memory_mib}",
         f"export CCS_CPUS={cpus * order.nodes} CCS_GPUS={order.gpus * order.nodes}",
         f"cd {shlex.quote(order.directory)} || exit",
-        options.get("setup", ""),
+        f"eval {shlex.quote(options.get('setup', ''))} ||",
+        """    { echo "The launcher's setup has failed, with status $?." >&2; exit 1; }""",
         f"exec {shlex.join(order.command)}",
     ]
     return "\n".join(lines) + "\n"

@@ -1,9 +1,9 @@
-"""Where things run: slots onto nodes, cores and GPUs, and the conflicts that counts cannot see.
+"""Maps slots onto nodes, cores and GPUs, and finds the conflicts that counts cannot show.
 
-Pure. It imports the model, and from the planner only the names of pools.
+The package does no I/O. It imports the model, and from the planner only the names of pools.
 """
 
+from ccs.mapper.chart_placement import sketch
 from ccs.mapper.mapper import Mapper
-from ccs.mapper.sketch import sketch
 
 __all__ = ["Mapper", "sketch"]

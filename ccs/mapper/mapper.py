@@ -1,11 +1,11 @@
-"""The machine manager's half of the loop: verify a schedule, and adopt it once it is committed."""
+"""Verifies a schedule for the machine manager, and adopts it once it is committed."""
 
 from typing import TypeAlias
 
-from ccs.mapper.floor import Floor
-from ccs.mapper.shared import BusyGpus, SharedNodes
-from ccs.mapper.whole import WholeNodes
-from ccs.model.machine import Island, Sharing
+from ccs.mapper.node_bitmap import bitmaps_of
+from ccs.mapper.shared_nodes import BusyGpus, SharedNodes
+from ccs.mapper.whole_nodes import WholeNodes
+from ccs.model.machine import Island
 from ccs.model.schedule import Booking, Schedule, Verdict
 
 Ledger: TypeAlias = WholeNodes | SharedNodes
@@ -18,11 +18,8 @@ class Mapper:
         """`busy_gpus` is read at each start, so the caller may go on changing it."""
         self._busy_gpus = {} if busy_gpus is None else busy_gpus
         self._nodes = {node.name: node for node in island.nodes}
-        self._floors = {
-            partition.name: Floor(island, partition)
-            for partition in island.partitions
-            if partition.sharing is Sharing.WHOLE_NODE and not partition.within
-        }
+        self._bitmaps = bitmaps_of(island)
+        self._overhead = island.planning.overhead
         self._homes = {partition.name: partition.home for partition in island.partitions}
         self._bookings: dict[int, Booking] = {}
         self._ledgers: dict[Scope, Ledger] = {}
@@ -31,7 +28,7 @@ class Mapper:
     def verify(self, schedule: Schedule) -> Verdict:
         """Map the bookings that lack nodes. Nothing is changed.
 
-        A background job that finds none gets no placement, which is no conflict.
+        A background job that finds no nodes gets no placement, which is not a conflict.
         """
         verdict = Verdict()
         proposed = {booking.id: booking for booking in schedule.bookings}
@@ -40,7 +37,7 @@ class Mapper:
             reservation = proposed.get(scope[0]) or self._bookings.get(scope[0])
             if reservation and not reservation.is_placed:
                 if reservation.id not in verdict.placements:
-                    continue  # It cannot begin, so the schedule will be made again.
+                    continue  # The reservation has no nodes, so the schedule will be made again.
                 reservation = reservation._replace(placement=verdict.placements[reservation.id])
             ledger = self._ledgers[scope].copy() if scope in self._ledgers else self._new(scope)
             if schedule.down is not None or scope[0] or scope not in self._ledgers:
@@ -70,7 +67,7 @@ class Mapper:
             ledger = self._ledgers[scope] = self._new(scope) if is_new else self._ledgers[scope]
             if schedule.down is not None or scope[0] or is_new:
                 ledger.confine(self._bookings.get(scope[0]), self._down)
-            # All leave before any arrives, since one may take the nodes of another.
+            # Drop all bookings before adding any, since one may take another's nodes.
             for id in (*released, *(booking.id for booking in bookings)):
                 ledger.drop(id)
             for booking in bookings:
@@ -85,11 +82,13 @@ class Mapper:
             ledger.check()
 
     def _new(self, scope: Scope) -> Ledger:
-        floor = self._floors.get(scope[1])
-        return WholeNodes(floor) if floor else SharedNodes(self._nodes, self._busy_gpus)
+        bitmap = self._bitmaps.get(scope[1])
+        if bitmap is None:
+            return SharedNodes(self._nodes, self._busy_gpus)
+        return WholeNodes(bitmap, self._overhead)
 
     def _by_scope(self, schedule: Schedule) -> list[tuple[Scope, tuple[list[int], list[Booking]]]]:
-        """The island first: the inside of a reservation depends on the nodes that it gets."""
+        """Group changes by scope, the island first: jobs in a reservation need its nodes."""
         changes: dict[Scope, tuple[list[int], list[Booking]]] = {}
         if schedule.down is not None:
             changes = {scope: ([], []) for scope in self._ledgers}

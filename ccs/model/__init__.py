@@ -1,5 +1,5 @@
-"""The words of ccs as types: machines, requests, slots, states and errors.
+"""The core types of ccs: machines, requests, slots, states and errors.
 
-Pure, and imports nothing else from ccs. Time is whole UTC seconds, intervals are half-open, and
-memory is counted in MiB.
+The package does no I/O, and imports nothing else from ccs. Time is whole UTC seconds, intervals are
+half-open, and memory is counted in MiB.
 """

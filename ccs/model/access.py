@@ -7,7 +7,7 @@ from typing import Final
 from ccs.model.time import MINUTE
 
 IDENTITY_LIFETIME: Final = 5 * MINUTE
-"""Of the token with which a host vouches for one of its users."""
+"""The lifetime of the token with which a host vouches for one of its users."""
 IDENTITY_ALGORITHM: Final = "ES256"
 IDENTITY_AUDIENCE: Final = "ccs-access"
 
@@ -33,16 +33,16 @@ SCOPES_OF: Final = {
     Role.ADMINISTRATOR: frozenset(Scope),
 }
 DELEGATED: Final = frozenset({Scope.READ, Scope.SUBMIT})
-"""The most that anyone may do in another's name."""
+"""The most that anyone may do in another user's name."""
 
 
 @dataclass(frozen=True, slots=True)
 class Caller:
     user: str
     scopes: frozenset[Scope]
-    """What the user's role and the credential both allow."""
+    """The scopes that both the user's role and the credential allow."""
     campaign: int | None = None
-    """A worker's token is for this campaign, and has no scopes."""
+    """The campaign that a worker's token is for. Such a token has no scopes."""
     host: str | None = None
     """The host that vouches for the user."""
     token: int | None = None
@@ -64,10 +64,10 @@ class Caller:
 
 @dataclass(frozen=True, slots=True)
 class Access:
-    """People are named as `user` or `@group`."""
+    """The config's roles and access rules. People are named as `user` or `@group`."""
 
     administrators: frozenset[str] = frozenset()
     operators: frozenset[str] = frozenset()
     admin_hosts: frozenset[str] = frozenset()
-    """Beside the heads, the hosts whose word is taken for root and for these two roles."""
+    """The hosts, besides the heads, that are trusted to vouch for root and these two roles."""
     require_account: bool = False

@@ -1,4 +1,4 @@
-"""Apart from `machine`, which takes every CLI call 10 ms to load."""
+"""The GPU type. It is kept out of `machine`, which would take every CLI call 10 ms to load."""
 
 from typing import NamedTuple
 

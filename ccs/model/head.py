@@ -2,24 +2,19 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import NamedTuple
 
+from ccs.model.gpu import Gpu
 from ccs.model.time import DAY, Instant, Seconds
 
 DEFAULT_PORT = 7410
 
 
 class Port(IntEnum):
-    """What a head serves, by its distance from the configured port."""
+    """The services of a head, each as an offset from the configured port."""
 
     CLIENTS = 0
     AGENTS = 1
     JOINING = 2
-
-
-class JoinedGpu(NamedTuple):
-    model: str
-    memory_mib: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,15 +23,15 @@ class Member:
 
     name: str
     key: str
-    """The fingerprint of its public key, which outlasts its certificates."""
+    """The fingerprint of the host's public key, which outlasts its certificates."""
     joined: Instant
     is_head: bool = False
     address: str | None = None
-    """Of a standby, which the config need not name."""
+    """The address of a standby, which the config need not name."""
     cpus: int = 0
     memory_mib: int = 0
-    gpus: tuple[JoinedGpu, ...] = ()
-    """These three as it detected them. A host without CPUs runs no jobs."""
+    gpus: tuple[Gpu, ...] = ()
+    """The CPUs, memory and GPUs that the host detected. A host without CPUs runs no jobs."""
 
     @property
     def roles(self) -> list[str]:
@@ -46,7 +41,7 @@ class Member:
 @dataclass(frozen=True, slots=True)
 class Head:
     addresses: tuple[str, ...] = ()
-    """Of the head and its standbys. With none, the island listens on Unix sockets only."""
+    """The addresses of the head and its standbys. With none, only Unix sockets are served."""
     database: str | None = None
     """The URL of a PostgreSQL database, in place of SQLite."""
     port: int = DEFAULT_PORT

@@ -1,4 +1,4 @@
-"""The lines of a request's story. They are stored, and the event stream is made of them."""
+"""The entries of a request's history. They are stored, and make up the event stream."""
 
 from enum import StrEnum
 from typing import NamedTuple
@@ -7,7 +7,7 @@ from ccs.model.states import State
 from ccs.model.time import Instant
 
 
-class Happening(StrEnum):
+class EventKind(StrEnum):
     SUBMITTED = "submitted"
     PLANNED = "planned"
     BLOCKED = "blocked"
@@ -31,22 +31,24 @@ class Happening(StrEnum):
 
 
 class Cause(StrEnum):
-    """For programs, where the happening leaves it open."""
+    """A machine-readable cause, for events whose kind leaves the cause open."""
 
     CANCEL = "cancel"
     LIMIT = "limit"
     FAILURE = "failure"
     REQUEUE = "requeue"
-    """These four are why it is stopping."""
+    """The four causes above say why a request is stopping."""
     ASKED = "asked"
     AUTOMATIC = "automatic"
-    """These two are why it was extended."""
+    """The two causes above say why a request was extended."""
+    EXTENSION = "extension"
+    """A promise was broken because its owner's other work was extended."""
 
 
 class Note(NamedTuple):
     request_id: int
     at: Instant
-    what: Happening
+    what: EventKind
     state: State
     """The request's state afterwards."""
     text: str

@@ -20,12 +20,12 @@ _TOO_MANY = f"A host range may name at most {MAX_HOSTS:,} hosts."
 
 
 def split_list(text: str) -> list[str]:
-    """At commas and spaces, but not at those within [brackets]."""
+    """Split at commas and spaces, but not within [brackets]."""
     return _ITEM.findall(text)
 
 
 def expand_hosts(text: str) -> list[str]:
-    """The names, in the order written."""
+    """Return the names in a host range, in the order written."""
     names: list[str] = []
     for pattern in split_list(text) or [text]:
         if not _PATTERN.fullmatch(pattern):
@@ -58,7 +58,7 @@ def _numbers(ranges: str) -> list[str]:
 
 
 def fold_hosts(names: Iterable[str]) -> str:
-    """The shortest form, which `expand_hosts` reads back as the same set of names."""
+    """Return the shortest form that `expand_hosts` reads back as the same set of names."""
     groups: dict[tuple[str, str | None], list[str]] = {}
     for name in dict.fromkeys(names):
         groups.setdefault(_stem(name), []).append(name)
@@ -67,7 +67,7 @@ def fold_hosts(names: Iterable[str]) -> str:
 
 
 def fold_in_order(names: Iterable[str]) -> str:
-    """`expand_hosts` reads this back as the very same list."""
+    """Fold names so that `expand_hosts` reads them back in the same order."""
     parts: list[str] = []
     for (prefix, suffix), group in itertools.groupby(names, _stem):
         if suffix is None:
@@ -79,7 +79,7 @@ def fold_in_order(names: Iterable[str]) -> str:
 
 
 def _stem(name: str) -> tuple[str, str | None]:
-    """What stands before and after its last number, if it has one."""
+    """Return the text before and after a name's last number, if it has one."""
     match = _LAST_NUMBER.fullmatch(name)
     return (match[1], match[3]) if match else (name, None)
 

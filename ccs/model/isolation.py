@@ -1,4 +1,4 @@
-"""What a job is held to, beyond what it has asked for."""
+"""The limits that a job is held to, beyond the resources that it has asked for."""
 
 from dataclasses import dataclass
 
@@ -7,4 +7,4 @@ from dataclasses import dataclass
 class Isolation:
     cgroups: bool = True
     processes_per_cpu: int = 4096
-    """Threads count too."""
+    """Threads count as processes."""

@@ -19,7 +19,7 @@ class Sharing(StrEnum):
 
 
 class Topology(StrEnum):
-    """Where the nodes of one request must lie. Only whole-node partitions can ask for it."""
+    """Where the nodes of one request must lie. Only whole-node partitions can have a topology."""
 
     ANY = "any"
     ADJACENT = "adjacent"  # Consecutive, in the order of the config.
@@ -43,20 +43,22 @@ class Node:
     switch: str | None = None
     agent: AgentKind = AgentKind.REMOTE
     also_in: frozenset[str] = frozenset()
-    """Partitions that overlap its own."""
+    """The partitions that overlap the node's own and include this node."""
+    resources: tuple[tuple[str, int], ...] = ()
+    """What else the site counts on the node, such as local disk, in order of name."""
 
 
 @dataclass(frozen=True, slots=True)
 class NodeState:
-    """Three things keep new work off a node. Each has its reason, and its own way back."""
+    """A node's state. Three causes keep new work off it, and each is cleared in its own way."""
 
     down: str | None = None
-    """Until its agent answers."""
+    """Why the node is down. This is cleared when its agent answers."""
     deployed: str | None = None
     drained: str | None = None
-    """Until an operator resumes it."""
+    """Why the node is drained. This is cleared when an operator resumes it."""
     unwell: str | None = None
-    """Until it passes its health check."""
+    """Why the node is unwell. This is cleared when it passes its health check."""
 
     @property
     def out(self) -> str | None:
@@ -72,10 +74,10 @@ class Partition:
     max_time: Seconds = MAX_DURATION
     priority: int = 0
     within: str | None = None
-    """The partition whose nodes it shares, and whose sharing and topology it has."""
+    """The partition whose nodes, sharing and topology this partition shares."""
     users: frozenset[str] = frozenset()
     accounts: frozenset[str] = frozenset()
-    """If either names any, it is only for those."""
+    """If any users or accounts are named, only they may use the partition."""
 
     def admits(self, user: str, account: str | None) -> bool:
         return not (self.users or self.accounts) or user in self.users or account in self.accounts
@@ -98,7 +100,7 @@ class Deployment:
 
 @dataclass(frozen=True, slots=True)
 class Limit:
-    """Binds the requests that match. None matches all together, and "*" each by itself."""
+    """A limit on matching requests. None counts all of them together, and "*" each separately."""
 
     user: str | None = None
     account: str | None = None
@@ -107,7 +109,7 @@ class Limit:
     max_nodes: int | None = None
     max_cpus: int | None = None
     max_gpus: int | None = None
-    """These three: at once, in jobs and reservations together."""
+    """The three limits above count what jobs and reservations hold at the same time."""
     max_time: Seconds | None = None
     max_waiting: int | None = None
     max_interactive: int | None = None
@@ -115,7 +117,7 @@ class Limit:
     max_reservations: int | None = None
     max_reservation_cpus: int | None = None
     min_notice: Seconds | None = None
-    """These three bind jobs with a fixed start too."""
+    """The three limits above apply to jobs with a fixed start too."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,22 +125,22 @@ class Planning:
     policy: str = "balanced"
     policy_options: dict[str, object] = field(default_factory=dict)
     guaranteed_per_user: int | None = 16
-    """How many of a user's oldest waiting jobs get a promise without asking. None is all."""
+    """How many of a user's oldest waiting jobs get a promise without asking. None means all."""
     max_guaranteed_per_user: int = 64
     """How many waiting requests of a user may have asked for a promise."""
     kill_grace: Seconds = 30
     launch: Seconds = 1
     prolog: Seconds = 0
     epilog: Seconds = 0
-    """The time that these two scripts of the site may take."""
+    """The time that the site's prolog and epilog may each take."""
     node_timeout: Seconds = 60
     """How long an agent may be away before its nodes count as down."""
     until: Instant | None = None
-    """The island ends then, so no slot may end later."""
+    """When the island ends. No slot may end later."""
 
     @property
     def overhead(self) -> Seconds:
-        """What a job's slot has beyond its time limit."""
+        """The time that a job's slot has beyond the job's time limit."""
         return self.prolog + self.launch + self.kill_grace + self.epilog
 
 

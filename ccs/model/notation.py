@@ -47,13 +47,13 @@ def parse_duration(text: str) -> Seconds:
 
 
 def _billionths(number: str) -> int:
-    """A float would round, and `fractions` is slow to load."""
+    """Parse a decimal exactly. A float would round, and `fractions` is slow to load."""
     whole, _, part = number.partition(".")
     return int(whole + part.ljust(9, "0"))
 
 
 def format_duration(seconds: Seconds) -> str:
-    """Exactly, in the form that `parse_duration` reads."""
+    """Format a duration exactly, in the form that `parse_duration` reads."""
     parts = []
     for unit, length in (("d", DAY), ("h", HOUR), ("m", MINUTE), ("s", 1)):
         number, seconds = divmod(seconds, length)
@@ -74,7 +74,7 @@ def parse_size(text: str) -> int:
 
 
 def format_size(mib: int) -> str:
-    """Rounded down to a tenth, so that asking for what is shown never asks for too much."""
+    """Format a size, rounded down so that asking for what is shown never asks too much."""
     for unit, length in (("T", 1024**2), ("G", 1024)):
         if mib >= length:
             whole, tenth = divmod(mib * 10 // length, 10)
@@ -83,14 +83,14 @@ def format_size(mib: int) -> str:
 
 
 def within_calendar(moment: datetime) -> datetime:
-    """Only these can be shown in every time zone, with any duration added."""
+    """Refuse years that could not be shown in every time zone with any duration added."""
     if not 1970 <= moment.year <= 9000:
         raise InvalidInput(f"The year {moment.year} is out of range. Write one from 1970 to 9000.")
     return moment
 
 
 def quoted(text: str) -> str:
-    """Someone's input, for a message: on one line, and cut short."""
+    """Quote a user's input for a message, on one line and cut short."""
     return repr(text if len(text) <= 80 else f"{text[:77]}...")
 
 
@@ -99,7 +99,7 @@ def count(number: int, noun: str) -> str:
 
 
 def listing(items: Iterable[object], most: int = 5) -> str:
-    """`1, 2 and 3`, cut short with `and 7 more`."""
+    """Join items as `1, 2 and 3`, and cut a long list short with `and 7 more`."""
     words = [str(item) for item in items]
     if len(words) > most:
         words[most:] = [f"{len(words) - most} more"]

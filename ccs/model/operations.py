@@ -1,4 +1,4 @@
-"""How an island is looked after."""
+"""The settings for mail, the hook, metrics and the retention of history."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -19,7 +19,7 @@ class Mail:
     sender: str
     security: Security = Security.NONE
     domain: str | None = None
-    """Of users who name no address. Without one, the mail server decides."""
+    """The domain of users who name no address. Without it, the mail server decides."""
     user: str | None = None
     password_file: str | None = None
     always: frozenset[str] = frozenset()
@@ -28,7 +28,7 @@ class Mail:
 
 @dataclass(frozen=True, slots=True)
 class Hook:
-    """The site's script, which hears of every request."""
+    """The site's script, which is called with notices about every request."""
 
     script: str
     on: frozenset[str]

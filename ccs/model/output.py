@@ -4,6 +4,7 @@ import posixpath
 import re
 
 DEFAULT_OUTPUT = b"ccs-%j.out"
+_VARIABLE = re.compile(rb"%(\d{0,2})([jAa])|%[N%]")
 
 
 def output_path(
@@ -25,5 +26,15 @@ def output_path(
             return b"%0*d" % (int(match[1] or 0), numbers[match[2]])
         return node.encode() if match[0] == b"%N" else b"%"
 
-    name = re.sub(rb"%(\d{0,2})([jAa])|%[N%]", fill, pattern or DEFAULT_OUTPUT)
+    name = _VARIABLE.sub(fill, pattern or DEFAULT_OUTPUT)
     return posixpath.join(directory, name)
+
+
+def output_label(id: int, nonce: str) -> str:
+    """Return the label of one submit's output files. `id` is the array's, if there is one."""
+    return f"{id}-{nonce}" if nonce else str(id)
+
+
+def variables_in(pattern: bytes) -> set[bytes]:
+    """Return which of the variables `j`, `A` and `a` an output pattern uses."""
+    return {match[2] for match in _VARIABLE.finditer(pattern or DEFAULT_OUTPUT) if match[2]}

@@ -1,4 +1,4 @@
-"""What the planning and the machine manager tell each other: schedule down, conflict list up."""
+"""The schedule that the planning manager sends the machine manager, and the verdict on it."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -17,14 +17,14 @@ class Booking(NamedTuple):
     partition: str
     slot: Slot
     running: bool
-    """It runs, or starts now, and so must have its hardware."""
+    """Whether the request runs or starts now, and so must have its hardware."""
     inside: int | None = None
     on: frozenset[str] = frozenset()
     exclude: frozenset[str] = frozenset()
     placement: Placement = ()
-    """For running work that grows, it lacks the new nodes."""
+    """The hardware picked so far. For running work that grows, the new nodes are missing."""
     background: bool = False
-    """It borrows idle hardware. Others avoid that if they can, and take it if they must."""
+    """Whether the job borrows idle hardware, which others avoid if they can but may take."""
     prefer: frozenset[str] = frozenset()
 
     @property
@@ -48,16 +48,16 @@ class Booking(NamedTuple):
 
 @dataclass(slots=True)
 class Schedule:
-    """The changes since the mapper last adopted one."""
+    """The changes since the mapper last adopted a schedule."""
 
     released: list[int] = field(default_factory=list)
-    """These give up what they held, before anything is booked."""
+    """The requests that give up what they held, before anything is booked."""
     bookings: list[Booking] = field(default_factory=list)
-    """In the order in which they were planned. Each replaces its request's earlier booking."""
+    """The bookings in planning order. Each replaces its request's earlier booking."""
     down: frozenset[str] | None = None
     """All nodes that take no new work, if that has changed."""
     silent: frozenset[str] = frozenset()
-    """Those of them whose agents are held to be away. Only a whole schedule has this."""
+    """The down nodes whose agents are known to be away. Only a whole schedule has this."""
 
     def __bool__(self) -> bool:
         return bool(self.released or self.bookings) or self.down is not None
@@ -68,15 +68,15 @@ class Conflict(NamedTuple):
 
     id: int
     alternative: Instant
-    """The next start at which it could be mapped, or FOREVER."""
+    """The next start at which the booking could be mapped, or FOREVER."""
     reason: str
     blockers: tuple[int, ...]
     displaced: bool = False
-    """The slot that it had before is gone too: to a node that is down, or to a late release."""
+    """Whether the booking's previous slot is lost too, to a down node or a late release."""
 
 
 @dataclass(slots=True)
 class Verdict:
     placements: dict[int, Placement] = field(default_factory=dict)
-    """Also for bookings outside the schedule that had to change nodes to make room."""
+    """The new placements, also of other bookings that had to change nodes to make room."""
     conflicts: list[Conflict] = field(default_factory=list)

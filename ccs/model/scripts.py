@@ -8,9 +8,9 @@ from ccs.model.time import Seconds
 @dataclass(frozen=True, slots=True)
 class Script:
     text: str
-    """Nodes get it from the head, and so need no file."""
+    """The script's text. Nodes get it from the head, and so need no file."""
     time: Seconds
-    """After this it is killed, and has failed."""
+    """The time after which the script is killed, and counts as failed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,11 +19,3 @@ class Scripts:
     epilog: Script | None = None
     health_check: Script | None = None
     health_interval: Seconds = 60
-
-    @property
-    def prolog_time(self) -> Seconds:
-        return self.prolog.time if self.prolog else 0
-
-    @property
-    def epilog_time(self) -> Seconds:
-        return self.epilog.time if self.epilog else 0

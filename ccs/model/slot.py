@@ -8,7 +8,7 @@ from ccs.model.time import Instant
 
 
 class Share(NamedTuple):
-    """What a slot takes from one pool. `cpus`, `memory_mib` and `gpus` are on each node."""
+    """What a slot takes from one pool. All but `nodes` and `tasks` is on each node."""
 
     pool: str
     nodes: int
@@ -16,6 +16,8 @@ class Share(NamedTuple):
     cpus: int
     memory_mib: int
     gpus: tuple[Gpu, ...] = ()
+    resources: tuple[tuple[str, int], ...] = ()
+    """The amounts of the resources that the site has declared, in order of name."""
 
 
 class Size(NamedTuple):
@@ -51,7 +53,7 @@ class Place(NamedTuple):
     gpus: tuple[int, ...] = ()
 
     def overlaps(self, other: "Place") -> bool:
-        """On a node that both have."""
+        """Tell whether two places share a core or a GPU, given that they share a node."""
         return bool(set(self.cores) & set(other.cores) or set(self.gpus) & set(other.gpus))
 
 
@@ -60,7 +62,7 @@ Placement: TypeAlias = tuple[Place, ...]
 
 
 def nodes_of(placement: Placement) -> list[str]:
-    """A job's command runs on the first of these."""
+    """List a placement's nodes. A job's command runs on the first."""
     return [node for place in placement for node in place.nodes]
 
 

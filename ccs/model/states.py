@@ -3,6 +3,8 @@
 A request waits (held, blocked or planned), runs, and ends. It can go back from running to waiting,
 for a new attempt: after a lost node, an eviction or a piece. Nothing leaves a final state: `retry`
 submits anew. Tentative is how a request is shown until it is confirmed.
+
+These are the states that users see. `attempt.py` has the finer phases.
 """
 
 from enum import StrEnum
@@ -25,7 +27,7 @@ class State(StrEnum):
         return not TRANSITIONS[self]
 
 
-# For the planning cycle: Python 3.11 takes ten times as long to look one up in its class.
+# These aliases speed up planning: Python 3.11 takes ten times as long to find an enum member.
 HELD, BLOCKED, PLANNED, RUNNING = State.HELD, State.BLOCKED, State.PLANNED, State.RUNNING
 
 TRANSITIONS: Final[dict[State, frozenset[State]]] = {

@@ -1,4 +1,9 @@
-"""What a user asks for."""
+"""What a user asks for: the terms of a request, each of which is declared here and only here.
+
+The options of the command line, #CCS lines, the SDK and the web form are derived from the
+declarations, and so are the checks. After changing one, run `scripts/options.py`.
+"""
+# ruff: noqa: RUF009  # `term` returns a dataclass field.
 
 import math
 import re
@@ -6,28 +11,17 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from ccs.model import limits
-from ccs.model.combinations import check_combination, option_of
 from ccs.model.errors import InvalidInput
-from ccs.model.notation import format_duration, listing
+from ccs.model.notation import listing
+from ccs.model.term_declaration import check_bounds, check_combination, declarations, given_in, term
 from ccs.model.time import Instant, Seconds
 
-_LAST_INSTANT = 253_370_764_800  # The year 9999, which can still be printed with a duration added.
 _ADDRESS = re.compile(r"[\w.+=%'-]{1,64}(@[A-Za-z0-9.-]{1,190})?", re.ASCII)
 
 OCCASIONS = ("start", "end", "failure", "broken-promise")
-INSTANTS = ("at", "not_before", "deadline")
-DURATIONS = (
-    *("duration", "longest", "work", "tentative", "extend", "warning"),
-    *("min_slice", "spare_time", "release_idle"),
-)
-_NUMBERS = (
-    ("requeue", 0, limits.MAX_COUNT),
-    ("extensions", 1, limits.MAX_COUNT),
-    ("spare_nodes", 0, limits.MAX_COUNT),
-    ("priority", -1_000_000, 1_000_000),
-    ("warning_signal", 1, 64),
-    ("efficiency", 0.5, 1),
-)
+_STARTS = ("at", "not_before")
+_NAME = (0, limits.MAX_NAME_LENGTH)
+_FROM_ZERO = (0, limits.MAX_COUNT)
 
 
 class Kind(StrEnum):
@@ -36,42 +30,56 @@ class Kind(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Demand:
+class ResourceRequest:
     """Resources, as the user named them. None means "not named", which decides the defaults."""
 
-    nodes: int | None = None
-    tasks: int | None = None
-    cpus_per_task: int | None = None
-    memory_mib: int | None = None
-    """On each node."""
-    gpus: int | None = None
-    gpus_per_node: int | None = None
-    gpu_model: str | None = None
-    gpu_memory_mib: int | None = None
-    exclusive: bool = False
-    partition: str | None = None
-    features: frozenset[str] = frozenset()
-    on: frozenset[str] = frozenset()
-    exclude: frozenset[str] = frozenset()
-    licences: frozenset[tuple[str, int]] = frozenset()
-    tasks_per_node: int | None = None
-    memory_per_cpu_mib: int | None = None
+    # fmt: off
+    nodes: int | None = term(
+        "width", "amount", "Whole nodes; with other resources, nodes to spread over.", "-N --nodes",
+        form=("amount", "Nodes", "4, or a range: 2-8"), in_record="asked_nodes")
+    tasks: int | None = term(
+        "width", "amount", "Room for N tasks, on any nodes. The command runs once.", "-n --tasks",
+        form=("amount", "Tasks", ""))
+    cpus_per_task: int | None = term(
+        "width", "amount", "CPUs for each task.", "-c --cpus",
+        form=("amount", "CPUs", "For each task"))
+    memory_mib: int | None = term(
+        "size", "amount", "Memory on each node: 512M, 8G. Default: the CPUs' share.", "--mem",
+        form=("amount", "Memory", "On each node: 8G"), in_record="asked_memory_mib",
+        replaces="memory_per_cpu_mib")
+    gpus: int | None = term(
+        "gpus", "amount", "GPUs in all: 2, a100:2.",
+        form=("amount", "GPUs", "1, or h100:2"), in_record="asked_gpus", replaces="gpus_per_node")
+    gpus_per_node: int | None = term("gpu count", "amount", "GPUs on each node.", replaces="gpus")
+    gpu_model: str | None = term("text")
+    gpu_memory_mib: int | None = term(
+        "size", "amount", "The least memory of each GPU.", "--gpu-mem")
+    exclusive: bool = term(
+        "flag", "amount", "Share no node with other requests.",
+        below="nodes", form=("more", "Share no node", ""))
+    partition: str | None = term(
+        "text", "where", "Default: the first that can run it.", "-p --partition")
+    features: frozenset[str] = term(
+        "words", "where", "Only nodes with this feature; 'a|b' is either.", "--feature",
+        metavar="name", form=("more", "Features", ""))
+    on: frozenset[str] = term(
+        "hosts", "where", "On these nodes: n1,n2 or 'n[1-4]'.", form=("more", "On", "n[1-4]"))
+    exclude: frozenset[str] = term("hosts", "where", "Not on these nodes.")
+    licences: frozenset[tuple[str, int]] = term(
+        "counts", "amount", "Hold so many of a licence.", "--licence --license",
+        form=("more", "Licences", "matlab:2"))
+    tasks_per_node: int | None = term(
+        "count", "amount", "So many tasks on each node.", below="tasks")
+    memory_per_cpu_mib: int | None = term(
+        "size", "amount", "Memory for each CPU, in place of --mem.", "--mem-per-cpu",
+        below="mem", replaces="memory_mib")
+    resources: frozenset[tuple[str, int]] = term(
+        "counts", "amount", "So much of a site's own resource on each node.", "--resource",
+        below="licence", form=("more", "Resources", "scratch:100"))
+    # fmt: on
 
     def __post_init__(self) -> None:
-        for option, value, most in (
-            ("--nodes", self.nodes, limits.MAX_COUNT),
-            ("--tasks", self.tasks, limits.MAX_COUNT),
-            ("--tasks-per-node", self.tasks_per_node, limits.MAX_COUNT),
-            ("--mem-per-cpu (in MiB)", self.memory_per_cpu_mib, limits.MAX_MEMORY_MIB),
-            ("--cpus", self.cpus_per_task, limits.MAX_COUNT),
-            ("--gpus", self.gpus, limits.MAX_COUNT),
-            ("--gpus-per-node", self.gpus_per_node, limits.MAX_COUNT),
-            ("--mem (in MiB)", self.memory_mib, limits.MAX_MEMORY_MIB),
-            ("--gpu-mem (in MiB)", self.gpu_memory_mib, limits.MAX_MEMORY_MIB),
-            *(("--licence", number, limits.MAX_COUNT) for _, number in self.licences),
-        ):
-            if value is not None and not 1 <= value <= most:
-                raise InvalidInput(f"{option} must be from 1 to {most:,}, not {value}.")
+        check_bounds(_given_in_demand(self), IN_DEMAND)
         if self.gpus and self.gpus_per_node:
             raise InvalidInput("Give --gpus or --gpus-per-node, not both.")
         if self.memory_mib and self.memory_per_cpu_mib:
@@ -101,8 +109,8 @@ class Demand:
         if both := self.on & self.exclude:
             raise InvalidInput(f"{min(both)} is in both --on and --exclude.")
 
-    def on_nodes(self, nodes: int) -> "Demand":
-        """The same on each node, on another number of them."""
+    def on_nodes(self, nodes: int) -> "ResourceRequest":
+        """Return the same request for each node, on another number of nodes."""
         was = self.nodes or 1
         tasks = self.tasks and -(-self.tasks * nodes // was)
         return replace(self, nodes=nodes, tasks=tasks, gpus=self.gpus and self.gpus * nodes // was)
@@ -112,7 +120,7 @@ class Demand:
 
     @property
     def least_memory_mib(self) -> int:
-        """Of a node that takes one task."""
+        """The least memory that a node needs to take one task."""
         return self.memory_mib or (self.memory_per_cpu_mib or 0) * (self.cpus_per_task or 1)
 
     @property
@@ -120,8 +128,12 @@ class Demand:
         """Whether it takes its nodes entirely, even where they can be shared."""
         others = (self.tasks, self.cpus_per_task, self.memory_mib, self.gpus, self.gpus_per_node)
         rarer = (self.gpu_model, self.gpu_memory_mib, self.tasks_per_node, self.memory_per_cpu_mib)
-        named = any(others) or any(rarer)
+        named = any(others) or any(rarer) or self.resources
         return self.exclusive or bool(self.nodes and not named)
+
+
+IN_DEMAND = declarations(ResourceRequest)
+_given_in_demand = given_in(IN_DEMAND)
 
 
 class Dimension(StrEnum):
@@ -153,86 +165,125 @@ class Range:
 class Terms:
     """Everything about a request that the plan must know. A job's command is not among it."""
 
-    demand: Demand = Demand()
-    duration: Seconds | None = None
-    kind: Kind = Kind.JOB
-    name: str = ""
-    at: Instant | None = None
-    guarantee: bool = False
-    not_before: Instant | None = None
-    after: frozenset[int] = frozenset()
-    """Requests or arrays that must have completed."""
-    after_any: frozenset[int] = frozenset()
-    """Requests or arrays that must have ended, in any way."""
-    inside: int | None = None
-    requeue: int = 0
+    # fmt: off
+    demand: ResourceRequest = ResourceRequest()
+    duration: Seconds | None = term(
+        "durations", "amount", "Time limit: 90m, 1h30m, 1:30:00; or a range: 1h..8h.", "-t --time",
+        form=("amount", "Time", "90m, 2d or 1h..8h"), in_record="asked_time",
+        replaces="work efficiency")
+    kind: Kind = term(default=Kind.JOB, alter="never")
+    name: str = term(
+        "text", "other", "What listings call it.",
+        metavar="text", default="", bounds=_NAME, alter="keep slot")
+    at: Instant | None = term(
+        "time", "when", "Start exactly then: 14:00, 'tomorrow 9am', +20m.",
+        form=("when", "Start at", "tomorrow 9am"), excludes="not_before", replaces="not_before")
+    guarantee: bool = term(
+        "flag", "when", "Make the first planned start a promise.",
+        form=("when", "Promise me the start that is offered", ""), alter="keep slot")
+    not_before: Instant | None = term(
+        "time", "when", "Start no earlier.",
+        form=("when", "Not before", "18:00, or +2h"), replaces="at")
+    after: frozenset[int] = term(
+        "ids", "when", "Once these have completed.", form=("more", "After", "Ids of requests"))
+    after_any: frozenset[int] = term("ids", "when", "Once these have ended, in any way.")
+    inside: int | None = term(
+        "id", "where", "Inside that reservation, or the next one of that series.", "--in", "inside",
+        below="deploy", form=("more", "In reservation", ""), alter="never", only="job")
+    requeue: int = term(
+        "count", "when", "Run again, at most N times, if a node is lost.",
+        below="spare_time", default=0, bounds=_FROM_ZERO, alter="keep slot")
 
-    range: Range | None = None
-    longest: Seconds | None = None
+    range: Range | None = term(called="a range such as --nodes 2-8")
+    longest: Seconds | None = term("duration", called="a range of --time", needs="duration")
     """With this, `duration` is only the shortest that will do."""
-    work: Seconds | None = None
-    """The run time at a width of 1, in place of a duration."""
-    efficiency: float | None = None
+    work: Seconds | None = term(
+        "duration", "range", "The run time on 1 of them, in place of --time.",
+        bounds=(1, limits.MAX_WORK), needs="range", excludes="duration", replaces="duration")
+    efficiency: float | None = term(
+        "fraction", "range", "Of each doubling: 0.9.", bounds=(0.5, 1), needs="work")
     """How much of twice the speed each doubling of the width gives."""
-    prefer: Prefer | None = None
+    prefer: Prefer | None = term(
+        "prefer", "range", "Default: finish with --work, and otherwise soonest.")
 
-    tentative: Seconds | None = None
-    extend: Seconds | None = None
-    extensions: int | None = None
-    warning: Seconds | None = None
-    """How long before its limit it is extended or else warned."""
-    warning_signal: int | None = None
-    if_caught: bool = False
-    restartable: bool = False
-    min_slice: Seconds | None = None
-    background: bool = False
-    deploy: str | None = None
-    deadline: Instant | None = None
-    spare_nodes: int = 0
-    spare_time: Seconds | None = None
+    tentative: Seconds | None = term(
+        "duration", "when", "Lapse unless `ccs confirm` comes within this time.",
+        form=("when", "Tentative for", "Then it lapses"), alter="never")
+    extend: Seconds | None = term(
+        "duration", "limit", "Go on for this much longer, if no promise suffers.")
+    extensions: int | None = term(
+        "count", "limit", "How many times at most. Default: once.",
+        alter="keep slot", needs="extend")
+    warning: Seconds | None = term("duration", called="--signal's notice", alter="keep slot")
+    """How long before its time limit a job is extended or else warned."""
+    warning_signal: int | None = term(
+        "signal", "limit", "A warning, and how early: USR1@5m. Default: none.", "--signal",
+        bounds=(1, 64), alter="keep slot", only="job")
+    if_caught: bool = term(
+        "flag", "limit", "Send it only to processes that catch it.",
+        alter="keep slot", only="job", needs="warning_signal")
+    restartable: bool = term(
+        "flag", "limit", "Run in pieces that fill gaps, until it exits with 0.",
+        only="job", needs="duration", excludes="longest extend deadline at interactive")
+    min_slice: Seconds | None = term(
+        "duration", "limit", "The shortest piece that is of use.", only="job", needs="restartable")
+    background: bool = term(
+        "flag", "when", "Use only what is idle, and give way when it is needed.",
+        form=("when", "Use only what is idle, and give way", ""), alter="never", only="job",
+        excludes="at guarantee tentative deadline inside extend longest deploy interactive")
+    deploy: str | None = term(
+        "text", "where", "Have its nodes put into this state first.",
+        below="exclude", bounds=_NAME, alter="never", excludes="inside lend spare_nodes")
+    deadline: Instant | None = term(
+        "time", "when", "Agree on an end by then, or be refused.",
+        form=("when", "Deadline", "Promised, or refused"), only="job")
+    spare_nodes: int = term(
+        "count", "when", "For the deadline: nodes that stand by.",
+        default=0, bounds=_FROM_ZERO, only="job", needs="deadline", excludes="range")
+    spare_time: Seconds | None = term(
+        "duration", "when", "For the deadline: time to run again.", only="job", needs="deadline")
 
-    lend: bool = False
-    """Background jobs may use what is idle of this reservation."""
-    release_idle: Seconds | None = None
-    users: frozenset[str] = frozenset()
-    """Who may run jobs in this reservation, beside its owner."""
-    accounts: frozenset[str] = frozenset()
-    """Jobs under these accounts may run in it too."""
-    maintenance: bool = False
+    lend: bool = term(
+        "flag", "reservation", "Let background jobs use what is idle of it.",
+        below="accounts", alter="keep slot", only="reservation")
+    release_idle: Seconds | None = term(
+        "duration", "reservation", "End it once it has had no job for so long.",
+        below="lend", alter="keep slot", only="reservation")
+    users: frozenset[str] = term(
+        "words", "reservation", "Who else may run jobs in it.",
+        alter="keep slot", only="reservation")
+    accounts: frozenset[str] = term(
+        "words", "reservation", "Jobs under these may run in it too.",
+        alter="keep slot", only="reservation")
+    maintenance: bool = term(
+        "flag", called="maintenance", alter="never", only="reservation",
+        excludes="range longest lend release_idle deploy tentative")
 
-    account: str | None = None
-    priority: int = 0
-    interactive: bool = False
-    labels: frozenset[tuple[str, str]] = frozenset()
-    notify: frozenset[str] = frozenset()
-    """Of `OCCASIONS`."""
-    mail: str | None = None
+    account: str | None = term(
+        "text", "other", "What its usage and limits count under.", bounds=_NAME)
+    priority: int = term(
+        "count", "other", "For operators: higher goes first.",
+        default=0, bounds=(-1_000_000, 1_000_000))
+    interactive: bool = term("flag", called="`ccs run`", alter="never")
+    labels: frozenset[tuple[str, str]] = term(
+        "labels", "other", "A note for tools.", "--label", below="mail", alter="keep slot")
+    notify: frozenset[str] = term(
+        "words", "other", f"Tell me of: {', '.join(OCCASIONS)}.", metavar="when", alter="keep slot")
+    mail: str | None = term(
+        "text", "other", "Where to. Default: your address at the site.",
+        metavar="address", alter="keep slot")
+    # fmt: on
 
     def __post_init__(self) -> None:
+        given = _given_in_terms(self)
+        check_bounds(given, TERMS)
         self._check_values()
         self._check_notes()
-        self._check_combinations()
+        self._check_combinations(given | _given_in_demand(self.demand))
         if self.range:
             self._check_range(self.range)
 
     def _check_values(self) -> None:
-        for name in DURATIONS:
-            longest = limits.MAX_WORK if name == "work" else limits.MAX_DURATION
-            if (value := getattr(self, name)) is not None and not 1 <= value <= longest:
-                raise InvalidInput(
-                    f"{option_of(name)} must be from 1s to {format_duration(longest)}."
-                )
-        for name in INSTANTS:
-            if (value := getattr(self, name)) is not None and not 0 <= value < _LAST_INSTANT:
-                raise InvalidInput(f"{option_of(name)} must lie between the years 1970 and 9998.")
-        for name, least, most in _NUMBERS:
-            if (value := getattr(self, name)) is not None and not least <= value <= most:
-                raise InvalidInput(f"{option_of(name)} must be from {least:,} to {most:,}.")
-        for name in ("name", "account", "deploy"):
-            if len(getattr(self, name) or "") > limits.MAX_NAME_LENGTH:
-                raise InvalidInput(
-                    f"--{name} may have at most {limits.MAX_NAME_LENGTH} characters."
-                )
         if len(self.after) + len(self.after_any) > limits.MAX_DEPENDENCIES:
             raise InvalidInput(
                 f"A request may depend on at most {limits.MAX_DEPENDENCIES:,} others. "
@@ -255,8 +306,9 @@ class Terms:
         if self.mail is not None and not _ADDRESS.fullmatch(self.mail):
             raise InvalidInput(f"--mail takes one plain address, not {self.mail[:80]!r}.")
 
-    def _check_combinations(self) -> None:
-        check_combination(self, is_reservation=self.kind is Kind.RESERVATION)
+    def _check_combinations(self, given: dict[str, object]) -> None:
+        names = {name for name, it in given.items() if it or (it == 0 and name in _STARTS)}
+        check_combination(names, self.kind, TERMS)
         if self.prefer and not self.is_diffuse:
             raise InvalidInput("--prefer needs a range, such as --nodes 2-8 or --time 1h..8h.")
         if self.deadline and not (self.duration or self.work):
@@ -290,7 +342,7 @@ class Terms:
 
     @property
     def is_open_ended(self) -> bool:
-        """A job that names no time runs for as long as nobody needs its resources."""
+        """A job that names no time runs until others need its resources. Its owner's jobs wait."""
         return not (self.duration or self.work or self.extend) and self.kind is Kind.JOB
 
     @property
@@ -314,9 +366,18 @@ class Terms:
         return bool(self.guarantee or self.tentative or self.deadline) or self.is_reserved
 
 
+_IN_TERMS = declarations(Terms)
+_given_in_terms = given_in(_IN_TERMS)
+TERMS = _IN_TERMS | IN_DEMAND
+"""Every declaration, by the name of its field."""
+UNALTERABLE = tuple(name for name, it in TERMS.items() if it.alter == "never")
+INSTANTS = tuple(name for name, it in TERMS.items() if it.syntax == "time")
+DURATIONS = tuple(name for name, it in TERMS.items() if it.syntax in ("duration", "durations"))
+
+
 @dataclass(frozen=True, slots=True)
 class Array:
-    """Like jobs, one for each index, of which at most `at_once` run at the same time.
+    """Identical jobs, one for each index, of which at most `at_once` run at the same time.
 
     With `starts`, one for each index, it is a series of fixed reservations.
     """

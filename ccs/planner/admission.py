@@ -1,4 +1,4 @@
-"""Makes a request of terms, or refuses with the cause: it could never run, or passes a limit."""
+"""Turns terms into a request, or refuses them if they could never run or exceed a limit."""
 
 from collections.abc import Callable, Collection
 from dataclasses import replace
@@ -12,20 +12,20 @@ from ccs.model.slot import Size
 from ccs.model.states import State
 from ccs.model.terms import Terms
 from ccs.model.time import FOREVER, HOUR, Instant, Seconds, stamp
-from ccs.planner.never import why_never
+from ccs.planner.infeasible import why_never
+from ccs.planner.moldable_query import MoldableQuery
 from ccs.planner.plan import Plan
+from ccs.planner.pool_set import PoolSet
 from ccs.planner.promises import is_open
-from ccs.planner.search import max_time, most_cpu_seconds, overhead, time_left, want_in
-from ccs.planner.space import Space
-from ccs.planner.want import Choice
+from ccs.planner.search import max_time, most_cpu_seconds, overhead, query_in, search_in, time_left
 
 _MOST_VERDICTS = 5_000
 
 
 def admit(plan: Plan, id: int, user: str, terms: Terms, now: Instant) -> Request:
-    """Its terms have their partition filled in. It is not yet in the plan.
+    """Return a new request, with its partition filled in, without adding it to the plan.
 
-    Users repeat themselves, so it keeps the verdicts that will be the same next time.
+    Users repeat themselves, so results that do not depend on the time are cached.
     """
     if (verdict := plan.admitted.get((user, terms))) is not None:
         return Request(id, user, now, *verdict)
@@ -44,10 +44,10 @@ def _admit(plan: Plan, id: int, user: str, terms: Terms, now: Instant) -> Reques
     if terms.deploy or terms.maintenance:
         terms = replace(terms, demand=replace(terms.demand, exclusive=True))
     request = Request(id, user, now, terms, 0, Size())
-    request.progress.spare_nodes = terms.spare_nodes
+    request.spare_nodes = terms.spare_nodes
     if deployment := plan.deployments.get(terms.deploy or ""):
-        request.progress.lead = deployment.setup_time
-        request.progress.trail = deployment.restore_time
+        request.lead = deployment.setup_time
+        request.trail = deployment.restore_time
     if terms.inside is not None:
         return _admit_inside(plan, request, plan.requests.get(terms.inside), now)
     refusals = []
@@ -63,7 +63,7 @@ def _admit(plan: Plan, id: int, user: str, terms: Terms, now: Instant) -> Reques
 def check_counts(
     plan: Plan, request: Request, number: int, now: Instant, replaced: Collection[Request] = ()
 ) -> None:
-    """Refuse `number` more like `request` if that makes too many of something."""
+    """Refuse `number` more requests like `request` if they would exceed a limit."""
     terms, replaced = request.terms, set(replaced)
     unfinished = plan.count_by_user.get(request.user, 0) + number - len(replaced)
     if unfinished > MAX_UNFINISHED:
@@ -99,7 +99,7 @@ def check_counts(
 
 
 def asked_cpu_hours(plan: Plan, request: Request) -> float:
-    """Promises that nobody asked for make way instead: they are simply not given."""
+    """Return the CPU hours of a promise that was asked for. Automatic ones are never refused."""
     is_ahead = request.state is not State.RUNNING or request.is_reservation
     asks = request.terms.asks_for_promise and is_ahead
     return most_cpu_seconds(plan, request) / HOUR if asks else 0
@@ -125,6 +125,10 @@ def _check_names(plan: Plan, terms: Terms, now: Instant) -> None:
     _check_name("deployment", terms.deploy, plan.deployments)
     for name, _ in sorted(terms.demand.licences):
         _check_name("licence", name, plan.island.licences)
+    if terms.demand.resources:
+        declared = sorted({name for node in plan.island.nodes for name, _ in node.resources})
+        for name, _ in sorted(terms.demand.resources):
+            _check_name("resource", name, declared)
 
 
 def _check_name(kind: str, asked: str | None, there: Collection[str]) -> None:
@@ -134,7 +138,7 @@ def _check_name(kind: str, asked: str | None, there: Collection[str]) -> None:
 
 
 def _partitions(plan: Plan, user: str, terms: Terms) -> list[str]:
-    """Unless one is named, the first partition that can run a request gets it."""
+    """List the partitions to try in order. The first that can run the request gets it."""
     if not plan.space.nodes:
         raise Refused("The island has no nodes yet. `ccs admin invite` says how to join one.")
     if terms.demand.partition is not None:
@@ -162,7 +166,7 @@ def _admit_inside(plan: Plan, job: Request, reservation: Request | None, now: In
     users = {reservation.user, *reservation.terms.users}
     if job.user not in users and terms.account not in reservation.terms.accounts:
         raise Denied(f"Reservation {id} is not for {job.user}. {reservation.user} can add users.")
-    if reservation.progress.lapses is not None:
+    if reservation.lapses is not None:
         raise Refused(f"Reservation {id} is tentative. `ccs confirm {id}` makes it stand.")
     slot, window, partition = (
         reservation.slot,
@@ -191,7 +195,7 @@ def _admit_inside(plan: Plan, job: Request, reservation: Request | None, now: In
     return _admit_to(plan, job, space, partition, f"reservation {id}")
 
 
-def _admit_to(plan: Plan, request: Request, space: Space, partition: str, where: str) -> Request:
+def _admit_to(plan: Plan, request: Request, space: PoolSet, partition: str, where: str) -> Request:
     terms = request.terms
     if terms.demand.partition is None:
         terms = request.terms = replace(terms, demand=replace(terms.demand, partition=partition))
@@ -201,21 +205,23 @@ def _admit_to(plan: Plan, request: Request, space: Space, partition: str, where:
         terms = request.terms = replace(terms, not_before=soonest)
     request.duration = time_left(plan, request)
     left = _time_to_the_end(plan, request)
-    if not terms.duration:  # It must leave itself time to wait.
+    if not terms.duration:  # A default limit must leave the job time to wait.
         request.duration = min(request.duration, max(left // 2, 1))
-    want = want_in(plan, request, space)
-    size = space.need(want.demand, all_up=True).size
+    query = query_in(plan, request, space)
+    size = space.all_up.search(query.demand).size
     if size is None:
         pools = [pool for pool in space.pools.values() if pool.is_in(partition)]
-        raise DoesNotFit(why_never(pools, want.demand, where))
+        raise DoesNotFit(why_never(pools, query.demand, where))
+    if over := next((it for it in query.meters if it.amount(size) > it.capacity), None):
+        # Other nodes than the preferred ones may keep to the limits.
+        if (other := search_in(plan, space.all_up, query.meters, query.demand).size) is None:
+            raise DoesNotFit(f"It asks for {over.amount(size)}, but {over.text}.")
+        size = other
     request.size = size
-    for meter in want.meters:
-        if meter.amount(size) > meter.capacity:
-            raise DoesNotFit(f"It asks for {meter.amount(size)}, but {meter.text}.")
 
     shortest = terms.min_slice or 1 if terms.restartable else terms.duration or 1
-    if isinstance(want, Choice) and want.work_on:
-        shortest, request.duration = want.work_on(want.widths[-1]), want.work_on(want.widths[0])
+    if isinstance(query, MoldableQuery) and query.work_on:
+        shortest, request.duration = query.work_on(query.widths[-1]), query.work_on(query.widths[0])
     most, whom = max_time(plan, request)
     if shortest > most:
         raise Refused(

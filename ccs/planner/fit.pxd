@@ -3,30 +3,63 @@ cimport cython
 from ccs.planner.profile cimport Profile, i64
 
 cdef i64 FOREVER
+cdef object GPUS, Share, _new
 
 
+@cython.final
+@cython.no_gc
+cdef class Amount:
+    cdef readonly i64 fixed, per_cpu
+
+    cdef inline i64 of(self, i64 cpus, i64 capacity, i64 node_cpus) except? -1
+    cdef inline i64 most_cpus(self, i64 free, i64 capacity, i64 node_cpus) except? -1
+
+
+@cython.final
+@cython.no_gc
+cdef class Vector:
+    cdef readonly i64 nodes, tasks, tasks_per_node, most_each, gpus, cpus_per_task
+    cdef readonly bint cpus_follow_gpus
+    cdef readonly tuple declared, resources
+    cdef readonly list amounts
+
+    @cython.locals(index=Py_ssize_t, own=Amount, theirs=Amount)
+    cpdef bint is_within(self, Vector other) except -1
+
+
+@cython.final
+cdef class Supply:
+    cdef readonly Profile only
+    cdef readonly i64 capacity
+    cdef readonly list kinds, profiles
+
+    @cython.locals(total=i64, profile=Profile)
+    cdef i64 least(self, i64 start, i64 end) except? -1
+    @cython.locals(more=i64, more_at=i64, profile=Profile)
+    cdef i64 not_before(self, i64 amount, i64 length, i64 after, i64 latest) except? -1
+
+
+@cython.final
 cdef class Fit:
-    cdef Profile _cpus
-    cdef i64 _node_cpus
-    cdef readonly bint has_one_share
-    cdef readonly object pool, most
+    cdef readonly bint is_whole
+    cdef readonly i64 node_cpus, node_gpus
+    cdef public i64 most_nodes
+    cdef readonly Profile cpus
+    cdef readonly list supplies
+    cdef readonly object pool, name
 
-    cpdef i64 earliest(self, i64 nodes, i64 tasks_each, i64 length, i64 after, i64 latest) except? -1
-
-
-cdef class WholeFit(Fit):
-    cpdef i64 earliest(self, i64 nodes, i64 tasks_each, i64 length, i64 after, i64 latest) except? -1
-
-
-cdef class SharedFit(Fit):
-    cdef Profile _memory
-    cdef i64 _cpus_per_task, _gpus, _memory_mib, _node_mib, _per_cpu
-    cdef tuple _gpu_kinds, _gpu_profiles
-
-    @cython.locals(cpus=i64, start=i64)
-    cpdef i64 earliest(self, i64 nodes, i64 tasks_each, i64 length, i64 after, i64 latest) except? -1
-    cdef i64 _memory_for(self, i64 cpus) except? -1
-    @cython.locals(profile=Profile)
-    cdef list _free_gpus(self, i64 start, i64 end)
-    @cython.locals(profile=Profile, total=i64, more_at=i64, free=i64)
-    cdef i64 _gpus_not_before(self, i64 length, i64 start, i64 latest) except? -1
+    cpdef i64 cpus_per_task(self, Vector vector) except? -1
+    @cython.locals(cpus=i64, free=i64, index=Py_ssize_t, supply=Supply, amount=Amount)
+    cpdef i64 tasks_each(self, Vector vector, i64 start, i64 end) except? -1
+    cpdef i64 most_tasks(self, Vector vector) except? -1
+    cpdef i64 nodes_free(self, i64 start, i64 end) except? -1
+    @cython.locals(cpus=i64, later=i64, index=Py_ssize_t, agreed=Py_ssize_t, supply=Supply)
+    cdef i64 earliest(self, Vector vector, i64 nodes, i64 each, i64 length, i64 start, i64 latest) except? -1
+    @cython.locals(cpus=i64, until=i64, amount=i64, index=Py_ssize_t, supply=Supply, profile=Profile)
+    cdef i64 lasts_until(self, Vector vector, i64 nodes, i64 each, i64 start, i64 end) except? -1
+    @cython.locals(cpus=i64, left=i64, taken=i64, index=Py_ssize_t, kind=Py_ssize_t, supply=Supply, profile=Profile)
+    cdef take(self, Vector vector, i64 nodes, i64 tasks, i64 start, i64 end, list to)
+    @cython.locals(supply=Supply)
+    cpdef lacks(self, Vector vector, i64 start, i64 end)
+    @cython.locals(amount=Amount, supply=Supply)
+    cdef i64 _amount(self, Vector vector, Py_ssize_t index, i64 cpus) except? -1

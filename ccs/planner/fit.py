@@ -1,39 +1,20 @@
-"""How the tasks of one demand fit on one pool.
-
-Both kinds of fit answer in *room*: so many nodes, with so many tasks on each. The search above them
-never asks which kind it has.
-"""
+"""A request as a vector of amounts, and how its tasks fit on one pool."""
 
 import re
-from enum import StrEnum
 from functools import lru_cache
 from operator import attrgetter
-from typing import NamedTuple
 
 from ccs.model.machine import Gpu, Node
 from ccs.model.slot import Share
-from ccs.model.terms import Demand
+from ccs.model.terms import ResourceRequest
 from ccs.model.time import FOREVER, Instant, Seconds
-from ccs.planner.pool import Pool
+from ccs.planner.pool import CPUS, GPUS, MEMORY, Claim, Pool, Resource
+
+_new = tuple.__new__  # Three times as fast as the constructor of a named tuple.
 
 
-class Resource(StrEnum):
-    NODES = "nodes"
-    CPUS = "CPUs"
-    MEMORY = "memory"
-    GPUS = "GPUs"
-
-
-class Room(NamedTuple):
-    nodes: int
-    tasks_each: int
-
-
-NO_ROOM = Room(0, 0)
-
-
-def suits(gpu: Gpu, demand: Demand) -> bool:
-    """`h100` names `h100-80gb-hbm3`, but `a10` does not name `a100`."""
+def suits(gpu: Gpu, demand: ResourceRequest) -> bool:
+    """Tell whether a GPU suits. `h100` matches `h100-80gb-hbm3`, but `a10` not `a100`."""
     return gpu.memory_mib >= (demand.gpu_memory_mib or 0) and (
         demand.gpu_model is None or _words(demand.gpu_model) in _words(gpu.model)
     )
@@ -44,163 +25,216 @@ def _words(model: str) -> str:
     return "-" + re.sub(r"[\W_]+", "-", model.lower()) + "-"
 
 
+class Amount:
+    """How much of one resource a request takes on a node, given the CPUs that it takes there.
+
+    That is a fixed amount, or so much for each CPU, or with neither the CPUs' share of the node.
+    """
+
+    def __init__(self, fixed: int, per_cpu: int = 0) -> None:
+        self.fixed = fixed
+        self.per_cpu = per_cpu
+
+    def of(self, cpus: int, capacity: int, node_cpus: int) -> int:
+        return self.fixed or self.per_cpu * cpus or capacity * cpus // node_cpus
+
+    def most_cpus(self, free: int, capacity: int, node_cpus: int) -> int:
+        """The inverse of `of`."""
+        if self.per_cpu:
+            return free // self.per_cpu
+        if self.fixed or not capacity:
+            return node_cpus if free >= self.fixed else 0
+        return ((free + 1) * node_cpus - 1) // capacity
+
+
+class Vector:
+    """All that a request takes: `tasks` on exactly `nodes` nodes, or on any number if that is 0."""
+
+    def __init__(self, demand: ResourceRequest, nodes: int) -> None:
+        self.nodes = nodes
+        self.tasks = max(demand.tasks or (nodes or 1) * (demand.tasks_per_node or 1), nodes)
+        self.tasks_per_node = demand.tasks_per_node or FOREVER
+        self.most_each = min(self.tasks_per_node, self.tasks - (nodes or 1) + 1)
+        """The most tasks on one node, since each of the other nodes needs one too."""
+        self.gpus = -(-(demand.gpus or 0) // (nodes or 1)) or demand.gpus_per_node or 0
+        if demand.gpu_model or demand.gpu_memory_mib:
+            self.gpus = self.gpus or 1
+        self.cpus_per_task = demand.cpus_per_task or 1
+        self.cpus_follow_gpus = bool(self.gpus) and not (
+            demand.tasks or demand.tasks_per_node or demand.cpus_per_task
+        )
+        self.declared = tuple(sorted(demand.resources))
+        memory = Amount(demand.memory_mib or 0, demand.memory_per_cpu_mib or 0)
+        others = (((GPUS, self.gpus),) if self.gpus else ()) + self.declared
+        self.resources = (CPUS, MEMORY, *[name for name, _ in others])
+        self.amounts = [Amount(0, 1), memory, *[Amount(number) for _, number in others]]
+
+    def is_within(self, other: "Vector") -> bool:
+        """Tell whether this fits wherever `other` fits. Both must name the same resources."""
+        if self.nodes > other.nodes or self.tasks > other.tasks:
+            return False
+        if self.cpus_per_task > other.cpus_per_task or self.tasks_per_node < other.tasks_per_node:
+            return False
+        if self.nodes and self.tasks * other.nodes > other.tasks * self.nodes:
+            return False
+        for index, own in enumerate(self.amounts):
+            theirs = other.amounts[index]
+            if own.fixed > theirs.fixed or own.per_cpu > theirs.per_cpu:
+                return False
+            if not (own.fixed or own.per_cpu) and (theirs.fixed or theirs.per_cpu):
+                return False
+        return other.cpus_follow_gpus or not self.cpus_follow_gpus
+
+
+class Supply:
+    """One resource of one pool. Several kinds of GPU may suit, so it can have several profiles."""
+
+    def __init__(self, pool: Pool, kinds: list[Resource]) -> None:
+        self.kinds = kinds
+        self.capacity = sum([pool.capacity[kind] for kind in kinds])
+        self.profiles = [pool.profiles[kind] for kind in kinds if kind in pool.profiles]
+        self.only = self.profiles[0] if len(self.profiles) == 1 else None
+
+    def least(self, start: Instant, end: Instant) -> int:
+        total = 0
+        for profile in self.profiles:
+            total += max(profile.least(start, end), 0)
+        return total
+
+    def not_before(self, amount: int, length: Seconds, after: Instant, latest: Instant) -> Instant:
+        """Return `after` if so much is free then, or else a time before which it is not."""
+        if self.only is not None:
+            return self.only.earliest(amount, length, after, latest)
+        if self.least(after, after + length) >= amount:
+            return after
+        more_at = FOREVER
+        for profile in self.profiles:
+            more = max(profile.least(after, after + length), 0) + 1
+            more_at = min(more_at, profile.earliest(more, length, after, latest))
+        return more_at
+
+
 class Fit:
-    """Abstract, though no ABC: a compiled class cannot have a metaclass."""
+    """One pool, as all requests see it that name the same resources and the same kind of GPU."""
 
-    __slots__ = ("_cpus", "_node_cpus", "has_one_share", "most", "pool")
-
-    def __init__(self, pool: Pool, most: Room) -> None:
+    def __init__(self, pool: Pool, demand: ResourceRequest, resources: tuple[str, ...]) -> None:
         self.pool = pool
-        self.most = most
-        self.has_one_share = True
-        """Whether its share is the same at all times."""
-        self._cpus = pool.cpus
-        self._node_cpus = pool.node.cpus
+        self.name = pool.name
+        self.is_whole = demand.is_whole or not pool.is_shared
+        self.node_cpus = pool.node.cpus
+        self.node_gpus = len(pool.node.gpus)
+        self.most_nodes = pool.count
+        """How many nodes of the pool one request could have at once."""
+        self.cpus = pool.profiles[CPUS]
+        self.supplies = [Supply(pool, _kinds(pool.node, demand, name)) for name in resources]
 
-    def room(self, start: Instant, end: Instant) -> Room:
-        raise NotImplementedError
+    def cpus_per_task(self, vector: Vector) -> int:
+        """A GPU job that names neither tasks nor CPUs gets its GPUs' share of the node."""
+        if vector.cpus_follow_gpus:
+            return max(1, self.node_cpus * vector.gpus // self.node_gpus)
+        return vector.cpus_per_task
 
-    def more_than(self, room: Room) -> Room | None:
-        raise NotImplementedError
+    def most_tasks(self, vector: Vector) -> int:
+        """Return a bound on the tasks of one node, which is exact for a whole node."""
+        if self.is_whole:
+            return self.tasks_each(vector, 0, 0)
+        return min(self.node_cpus // self.cpus_per_task(vector), vector.most_each)
 
-    def earliest(
-        self, nodes: int, tasks_each: int, length: Seconds, after: Instant, latest: Instant
-    ) -> Instant:
-        """The first start in [after, latest] with that much room, or FOREVER."""
-        raise NotImplementedError
+    def tasks_each(self, vector: Vector, start: Instant, end: Instant) -> int:
+        """Return how many tasks a node could take during [start, end), if it is free at all."""
+        cpus = self.node_cpus
+        for index, supply in enumerate(self.supplies):
+            amount = vector.amounts[index]
+            free = supply.capacity if self.is_whole else supply.least(start, end)
+            cpus = min(cpus, amount.most_cpus(free, supply.capacity, self.node_cpus))
+            if not cpus:
+                return 0
+        return min(cpus // self.cpus_per_task(vector), vector.most_each)
 
-    def share(self, nodes: int, tasks: int, start: Instant, end: Instant) -> Share:
-        raise NotImplementedError
-
-    def lacks(self, start: Instant, end: Instant) -> Resource | None:
-        """What keeps it from having more room."""
-        raise NotImplementedError
-
-
-class WholeFit(Fit):
-    """Takes nodes entirely: in a whole-node partition, or by `--exclusive`."""
-
-    __slots__ = ()
-
-    def room(self, start: Instant, end: Instant) -> Room:
-        nodes = min(self._cpus.least(start, end) // self._node_cpus, self.most.nodes)
-        return Room(nodes, self.most.tasks_each) if nodes > 0 else NO_ROOM
-
-    def more_than(self, room: Room) -> Room | None:
-        return Room(room.nodes + 1, self.most.tasks_each) if room.nodes < self.most.nodes else None
-
-    def earliest(
-        self, nodes: int, tasks_each: int, length: Seconds, after: Instant, latest: Instant
-    ) -> Instant:
-        return self._cpus.earliest(nodes * self._node_cpus, length, after, latest)
-
-    def share(self, nodes: int, tasks: int, start: Instant, end: Instant) -> Share:
-        return self.pool.whole(nodes, tasks)
-
-    def lacks(self, start: Instant, end: Instant) -> Resource | None:
-        return Resource.NODES if self.more_than(self.room(start, end)) else None
-
-
-class SharedFit(Fit):
-    """Takes CPUs, memory and GPUs of one shared node."""
-
-    __slots__ = (
-        *("_cpus_per_task", "_gpu_kinds", "_gpu_profiles", "_gpus"),
-        *("_memory", "_memory_mib", "_node_mib", "_per_cpu"),
-    )
-
-    def __init__(self, pool: Pool, most: Room, demand: Demand, gpus: int) -> None:
-        Fit.__init__(self, pool, most)
-        self._memory = pool.memory
-        self._node_mib = pool.node.memory_mib
-        self._cpus_per_task = cpus_per_task(pool.node, demand, gpus)
-        self._memory_mib = demand.memory_mib or 0
-        self._per_cpu = demand.memory_per_cpu_mib or 0
-        self._gpus = gpus
-        kinds = [gpu for gpu in pool.gpus if suits(gpu, demand)] if gpus else []
-        self._gpu_kinds = tuple(sorted(kinds, key=attrgetter("memory_mib")))
-        self._gpu_profiles = tuple([pool.gpus[gpu] for gpu in self._gpu_kinds])
-        self.has_one_share = len(kinds) < 2
-
-    def room(self, start: Instant, end: Instant) -> Room:
-        cpus = self._cpus.least(start, end)
-        if cpus < self._cpus_per_task or len(self._free_gpus(start, end)) < self._gpus:
-            return NO_ROOM
-        memory_mib = self._memory.least(start, end)
-        if self._memory_mib:
-            if memory_mib < self._memory_mib:
-                return NO_ROOM
-        elif self._per_cpu:
-            cpus = min(cpus, memory_mib // self._per_cpu)
-        elif self._node_mib:  # The inverse of _memory_for.
-            cpus = min(cpus, ((memory_mib + 1) * self._node_cpus - 1) // self._node_mib)
-        tasks = min(cpus // self._cpus_per_task, self.most.tasks_each)
-        return Room(1, tasks) if tasks > 0 else NO_ROOM
-
-    def more_than(self, room: Room) -> Room | None:
-        return Room(1, room.tasks_each + 1) if room.tasks_each < self.most.tasks_each else None
+    def nodes_free(self, start: Instant, end: Instant) -> int:
+        if not self.is_whole:
+            return 1
+        return max(min(self.cpus.least(start, end) // self.node_cpus, self.most_nodes), 0)
 
     def earliest(
-        self, nodes: int, tasks_each: int, length: Seconds, after: Instant, latest: Instant
+        self,
+        vector: Vector,
+        nodes: int,
+        each: int,
+        length: Seconds,
+        start: Instant,
+        latest: Instant,
     ) -> Instant:
-        """Each resource in turn postpones the start, until all of them agree."""
-        cpus = tasks_each * self._cpus_per_task
-        while (start := self._cpus.earliest(cpus, length, after, latest)) != FOREVER:
-            after = self._memory.earliest(self._memory_for(cpus), length, start, latest)
-            if after == start and self._gpus:
-                after = self._gpus_not_before(length, start, latest)
-            if after == start:
-                break
+        """Return the first start from `start` to `latest` with that much room, or FOREVER.
+
+        Each resource in turn postpones the start, until all of them agree.
+        """
+        if self.is_whole:
+            return self.cpus.earliest(nodes * self.node_cpus, length, start, latest)
+        cpus, index, agreed = each * self.cpus_per_task(vector), 1, 0
+        while agreed < len(self.supplies) and start != FOREVER:
+            supply = self.supplies[index]
+            later = supply.not_before(self._amount(vector, index, cpus), length, start, latest)
+            agreed = agreed + 1 if later == start else supply.only is not None
+            start, index = later, index + 1 if index + 1 < len(self.supplies) else 0
         return start
 
-    def share(self, nodes: int, tasks: int, start: Instant, end: Instant) -> Share:
-        cpus = tasks * self._cpus_per_task
-        gpus = tuple(self._free_gpus(start, end)[: self._gpus])
-        return Share(self.pool.name, 1, tasks, cpus, self._memory_for(cpus), gpus)
+    def lasts_until(
+        self, vector: Vector, nodes: int, each: int, start: Instant, end: Instant
+    ) -> Instant:
+        """Return a time until which room that is free during [start, end) stays free."""
+        if self.is_whole:
+            return self.cpus.first_short(nodes * self.node_cpus, start, FOREVER)
+        cpus, until = each * self.cpus_per_task(vector), FOREVER
+        for index, supply in enumerate(self.supplies):
+            amount = self._amount(vector, index, cpus)
+            for profile in supply.profiles:
+                if supply.only is None:
+                    amount = profile.least(start, end)
+                until = min(until, profile.first_short(amount, start, until))
+        return until
 
-    def lacks(self, start: Instant, end: Instant) -> Resource | None:
-        more = self.more_than(self.room(start, end))
-        if more is None:
-            return None
-        if len(self._free_gpus(start, end)) < self._gpus:
-            return Resource.GPUS
-        enough_cpus = self.pool.cpus.least(start, end) >= more.tasks_each * self._cpus_per_task
-        return Resource.MEMORY if enough_cpus else Resource.CPUS
+    def take(
+        self, vector: Vector, nodes: int, tasks: int, start: Instant, end: Instant, to: list[Claim]
+    ) -> Share:
+        """Return the share for these tasks, and add its claims `to` a list."""
+        if self.is_whole:
+            share = self.pool.whole(nodes, tasks)
+            to += self.pool.claims(share)
+            return share
+        cpus = tasks * self.cpus_per_task(vector)
+        gpus: tuple[Resource, ...] = ()
+        for index, supply in enumerate(self.supplies):
+            left = self._amount(vector, index, cpus)
+            for kind, profile in enumerate(supply.profiles):
+                taken = left if supply.only is not None else min(left, profile.least(start, end))
+                if taken > 0 or supply.only is not None:
+                    to.append((profile, taken))
+                    left -= taken
+                    if vector.resources[index] is GPUS:
+                        gpus += (supply.kinds[kind],) * taken
+        memory_mib = self._amount(vector, 1, cpus)
+        return _new(Share, (self.name, 1, tasks, cpus, memory_mib, gpus, vector.declared))
 
-    def _memory_for(self, cpus: int) -> int:
-        if self._per_cpu:
-            return self._per_cpu * cpus
-        return self._memory_mib or self._node_mib * cpus // self._node_cpus
+    def lacks(self, vector: Vector, start: Instant, end: Instant) -> str | None:
+        """Return the resource that keeps a shared node from taking one more task, if any does."""
+        each = self.tasks_each(vector, start, end)
+        most = self.tasks_each(vector, FOREVER - 1, FOREVER)
+        cpus = (each + 1) * self.cpus_per_task(vector)
+        for index in (*range(2, len(self.supplies)), 0, 1) if each < most else ():
+            supply = self.supplies[index]
+            if supply.least(start, end) < self._amount(vector, index, cpus):
+                return vector.resources[index]
+        return None
 
-    def _free_gpus(self, start: Instant, end: Instant) -> list[Gpu]:
-        free: list[Gpu] = []
-        for kind, profile in enumerate(self._gpu_profiles):
-            free += [self._gpu_kinds[kind]] * profile.least(start, end)
-        return free
-
-    def _gpus_not_before(self, length: Seconds, start: Instant, latest: Instant) -> Instant:
-        """`start` if enough are free then; otherwise the next time that some kind has more."""
-        if len(self._gpu_profiles) == 1:
-            profile = self._gpu_profiles[0]
-            return profile.earliest(self._gpus, length, start, latest)
-        total, more_at = 0, FOREVER
-        for profile in self._gpu_profiles:
-            free = max(profile.least(start, start + length), 0)
-            total += free
-            more_at = min(more_at, profile.earliest(free + 1, length, start, latest))
-        return start if total >= self._gpus else more_at
-
-
-def cpus_per_task(node: Node, demand: Demand, gpus: int) -> int:
-    """A GPU job that names neither tasks nor CPUs gets its GPUs' share of the node."""
-    if gpus and not (demand.tasks or demand.tasks_per_node or demand.cpus_per_task):
-        return max(1, node.cpus * gpus // len(node.gpus))
-    return demand.cpus_per_task or 1
+    def _amount(self, vector: Vector, index: int, cpus: int) -> int:
+        amount, supply = vector.amounts[index], self.supplies[index]
+        return amount.of(cpus, supply.capacity, self.node_cpus)
 
 
-def tasks_on(node: Node, demand: Demand, gpus: int) -> int:
-    """The most that an empty node takes."""
-    cpus = node.cpus
-    if demand.memory_per_cpu_mib:
-        cpus = min(cpus, node.memory_mib // demand.memory_per_cpu_mib)
-    return min(cpus // cpus_per_task(node, demand, gpus), demand.tasks_per_node or cpus)
+def _kinds(node: Node, demand: ResourceRequest, name: str) -> list[Resource]:
+    """List what the node has of a resource. Of the GPUs that suit, the smallest come first."""
+    if name is GPUS:
+        suitable = [gpu for gpu in dict.fromkeys(node.gpus) if suits(gpu, demand)]
+        return [*sorted(suitable, key=attrgetter("memory_mib"))]
+    return [name] if name in (CPUS, MEMORY) or name in dict(node.resources) else []

@@ -1,10 +1,11 @@
 cimport cython
 
-from ccs.planner.booked cimport Booked, Starts
-from ccs.planner.line cimport Line
+from ccs.planner.booked_slot cimport BookedSlot, Starts
+from ccs.planner.job_queue cimport JobQueue
 from ccs.planner.profile cimport i64
-from ccs.planner.wants cimport Wants
+from ccs.planner.query_cache cimport QueryCache
 
+cdef i64 FOREVER
 cdef object BLOCKED, HELD, PLANNED, RUNNING, bisect_left, insort
 
 
@@ -12,34 +13,38 @@ cdef object BLOCKED, HELD, PLANNED, RUNNING, bisect_left, insort
 cdef class Plan:
     cdef dict __dict__  # Whatever is not named here.
     cdef public dict requests, count_by_user, arrays, dependants, waiting_by_user, asking
-    cdef public dict withheld, lenders, squatters
+    cdef public dict unlaunched, lenders, open_ended, running_background
     cdef public dict booked, firm, ordinary, touched, bounds, moves
     cdef public object island, patience
-    cdef readonly Line waiting, background
+    cdef readonly JobQueue waiting, background
     cdef public bint has_priorities
-    cdef readonly i64 started
+    cdef readonly i64 started, until
     cdef readonly list ends
+    cdef readonly set diffuse
     cdef readonly Starts firm_starts, ordinary_starts
-    cdef readonly Wants wants
-    cdef dict _insides
+    cdef readonly QueryCache queries
+    cdef dict _insides, _firm_slots
+    cdef object _transaction
 
-    @cython.locals(booked=Booked)
+    @cython.locals(booked=BookedSlot)
     cpdef void start(self, request)
     cdef void _run(self, request)
-    @cython.locals(line=Line)
+    @cython.locals(line=JobQueue)
     cdef void _stop_waiting(self, request)
     cpdef bint has_parents(self, request) except -1
     cpdef list ending_before(self, instant)
     @cython.locals(starts=Starts)
-    cpdef void enter(self, request, Booked booked, bint firm)
-    @cython.locals(booked=Booked)
+    cpdef void enter(self, request, BookedSlot booked, bint firm)
+    @cython.locals(booked=BookedSlot)
     cpdef release(self, request)
-    @cython.locals(booked=Booked)
+    @cython.locals(booked=BookedSlot)
     cpdef void release_ordinary(self)
-    @cython.locals(booked=Booked, kept=dict)
+    @cython.locals(booked=BookedSlot, kept=dict)
     cdef void _book_all_but_ordinary(self)
-    cpdef void move_firm(self, request, Booked booked)
-    @cython.locals(booked=Booked)
+    cpdef void move_firm(self, request, BookedSlot booked)
+    @cython.locals(booked=BookedSlot)
     cpdef void make_firm(self, request)
+    @cython.locals(line=JobQueue)
+    cdef void _note_firm_slot(self, request)
     cdef void _unlist(self, id)
     cpdef void confine(self, reservation)

@@ -1,91 +1,103 @@
 """The unfinished requests of an island, and the slots that are booked for them.
 
 A request's own `slot` is the last one decided. What is booked here can differ while a cycle tries
-things, and `undo` goes back to what was decided.
+things, which it does in a `Transaction`.
 """
 
 from bisect import bisect_left, insort
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from operator import attrgetter
+from collections.abc import Callable, Iterator
+from functools import partial
 
 from ccs.model.machine import Island, NodeState
 from ccs.model.request import Request
 from ccs.model.schedule import Conflict
 from ccs.model.slot import Share, Size, Slot, nodes_of
 from ccs.model.states import BLOCKED, HELD, PLANNED, RUNNING
+from ccs.model.survivor import Survivor
 from ccs.model.terms import Terms
-from ccs.model.time import Instant, Seconds
-from ccs.planner.booked import Booked, Move, Starts
-from ccs.planner.line import Line
+from ccs.model.time import FOREVER, Instant, Seconds
+from ccs.planner.booked_slot import BookedSlot, Move, Starts
+from ccs.planner.job_queue import JobQueue
 from ccs.planner.pool import Claim
-from ccs.planner.quotas import Quotas
-from ccs.planner.space import Space
-from ccs.planner.wants import Wants
+from ccs.planner.pool_set import PoolSet
+from ccs.planner.query_cache import QueryCache
+from ccs.planner.quotas import Quotas, first_shortages
+from ccs.planner.transaction import Transaction
 
-_BY_ID = attrgetter("id")
 _UP = NodeState()
 
 
 class Plan:
     def __init__(self, island: Island) -> None:
         self.island = island
+        self.until = island.planning.until or FOREVER
         self.partitions = {partition.name: partition for partition in island.partitions}
         self.deployments = {deployment.name: deployment for deployment in island.deployments}
-        self.space = Space.of_island(island)
+        self.space = PoolSet.of_island(island)
         self.nodes: dict[str, NodeState] = {}
-        """Those that are not just up."""
+        """The state of each node that is not simply up."""
         self.down: frozenset[str] = frozenset()
-        """All that take no new work. They are no capacity, and work left on them claims none."""
+        """Nodes that take no new work. They add no capacity, and work left on them claims none."""
         self.away: dict[str, str] = {}
         """Nodes that are silent during their maintenance, which is no fault until it ends."""
+        self.survivors: list[Survivor] = []
 
         self.requests: dict[int, Request] = {}
         self.count_by_user: dict[str, int] = {}
-        self.quotas = Quotas(island, self.requests)
+        self.quotas = Quotas(island, self.requests, self.space.changes)
         self.arrays: dict[int, dict[int, Request]] = {}
         self.dependants: dict[int, dict[int, Request]] = {}
-        """By the id of a request or array: what comes after it, or runs inside it."""
-        self.waiting = Line()
-        """Planned or blocked, oldest first."""
-        self.waiting_by_user: dict[str, Line] = {}
+        """The requests that come after, or run inside, each request or array, by its id."""
+        self.waiting = JobQueue()
+        """The planned and blocked requests, oldest first."""
+        self.waiting_by_user: dict[str, JobQueue] = {}
         self.asking: dict[int, Request] = {}
-        """Those waiting that asked for a promise."""
+        """The waiting requests that asked for a promise."""
+        self.diffuse: set[int] = set()
+        """The waiting requests whose duration is chosen with their slot."""
         self.has_priorities = any(partition.priority for partition in island.partitions)
         self.ends: list[tuple[Instant, int]] = []
-        """Of the slots of running work, with its id, in order."""
-        self.withheld: dict[int, Request] = {}
+        """The slot end and the id of each running request, sorted."""
+        self.unlaunched: dict[int, Request] = {}
+        """Running work that has not been launched yet."""
         self.lenders: dict[int, Request] = {}
+        self.open_ended: dict[str, dict[int, Request]] = {}
+        """The running jobs that have no time limit of their own, by user."""
         # Background jobs, waiting and running. They are in none of the above, and book nothing.
-        self.background = Line()
-        self.squatters: dict[int, Request] = {}
+        self.background = JobQueue()
+        self.running_background: dict[int, Request] = {}
 
-        self.booked: dict[int, Booked] = {}
+        self.booked: dict[int, BookedSlot] = {}
         self.firm: dict[int, Request] = {}
-        """Waiting, and booked so that a replan leaves them in."""
+        """The waiting requests whose slots a replan keeps."""
         self.ordinary: dict[int, Request] = {}
         self.firm_starts = Starts(self.firm, self.booked)
         self.ordinary_starts = Starts(self.ordinary, self.booked)
         self.started = 0
-        """How many have, ever."""
+        """The number of requests that this plan has started."""
         self.touched: dict[int, Request] = {}
-        """Perhaps not booked as last decided; in the order of booking."""
+        """Requests whose booking may differ from their decided slot, in order of booking."""
         self.bounds: dict[int, Conflict] = {}
-        """Alternatives accepted from the mapper: lower bounds until capacity is next freed."""
+        """Alternatives accepted from the mapper. They bound starts until capacity is freed."""
         self.moves: dict[int, Move] = {}
 
         self.patience: Callable[[Request], Seconds] | None = None
-        """The policy's, if it has any: see `patience.py`."""
-        self.wants = Wants()
+        """The policy's `patience` method, if it has one."""
+        self.queries = QueryCache()
         self.admitted: dict[tuple[str, Terms], tuple[Terms, Seconds, Size]] = {}
-        """What `admit` has made of a user's terms before."""
-        self._insides: dict[int, tuple[tuple[Share, ...], Space]] = {}
+        """The cached results of `admit`, by user and terms."""
+        self._transaction: Transaction | None = None
+        self._firm_slots: dict[Request, tuple[BookedSlot | None, Instant | None]] | None = None
+        """The transaction's `firm_slots`, which the compiled planner reaches faster here."""
+        self._insides: dict[int, tuple[tuple[Share, ...], PoolSet]] = {}
 
     # Requests
 
     def add(self, request: Request) -> None:
         id, terms = request.id, request.terms
+        if self._transaction is not None:
+            self._transaction.on_rollback(request, partial(self.remove, request))
         self.requests[id] = request
         self.count_by_user[request.user] = self.count_by_user.get(request.user, 0) + 1
         if self.island.limits:
@@ -103,23 +115,35 @@ class Plan:
             self.background.add(request)
         else:
             self.waiting.add(request)
-            self.wants.expect(id)
+            self.queries.forget(request, True)
             if request.user not in self.waiting_by_user:
-                self.waiting_by_user[request.user] = Line()
+                self.waiting_by_user[request.user] = JobQueue()
             self.waiting_by_user[request.user].add(request)
             if terms.asks_for_promise:
                 self.asking[id] = request
+            if terms.is_diffuse or terms.restartable:
+                self.diffuse.add(id)
 
     def remove(self, request: Request) -> None:
         """To change a request's terms or state, remove it, change it and add it again."""
         id = request.id
+        if self._transaction is not None:
+            self._transaction.on_rollback(request, partial(self.add, request))
         self.release(request)
         self._stop_waiting(request)
         self.count_by_user[request.user] -= 1
         if self.island.limits:
             self.quotas.remove(request)
-        for index in self.requests, self.withheld, self.lenders, self.squatters, self._insides:
+        for index in (
+            self.requests,
+            self.unlaunched,
+            self.lenders,
+            self.running_background,
+            self._insides,
+        ):
             index.pop(id, None)
+        if request.user in self.open_ended:
+            self.open_ended[request.user].pop(id, None)
         for parent in request.terms.parents:
             del self.dependants[parent][id]
             if not self.dependants[parent]:
@@ -128,6 +152,10 @@ class Plan:
             del self.arrays[request.array_id][id]
             if not self.arrays[request.array_id]:
                 del self.arrays[request.array_id]
+        for parent in (id, request.array_id or 0) if self.dependants else ():
+            if parent in self.dependants and parent not in self.arrays:
+                for other in self.dependants[parent].values():
+                    self.queries.forget(other, other in self.waiting)
 
     def start(self, request: Request) -> None:
         """The request begins, in the slot and on the placement that it has been given."""
@@ -143,20 +171,23 @@ class Plan:
 
     def _run(self, request: Request) -> None:
         if request.terms.background:
-            self.squatters[request.id] = request
+            self.running_background[request.id] = request
+        elif request.terms.is_open_ended:
+            self.open_ended.setdefault(request.user, {})[request.id] = request
         if request.terms.lend:
             self.lenders[request.id] = request
-        if request.progress.withheld:
-            self.withheld[request.id] = request
+        if request.is_preparing:
+            self.unlaunched[request.id] = request
 
     def _stop_waiting(self, request: Request) -> None:
         id = request.id
         self._unlist(id)
         self.asking.pop(id, None)
+        self.diffuse.discard(id)
         self.touched.pop(id, None)
         self.bounds.pop(id, None)
         self.moves.pop(id, None)
-        self.wants.remove(id)
+        self.queries.forget(request, False)
         if request.state is not PLANNED and request.state is not BLOCKED:
             return
         if request.terms.background:
@@ -179,35 +210,65 @@ class Plan:
         for id in request.terms.after | request.terms.after_any:
             yield from self.named(id)
 
+    def surviving_parents(self, request: Request) -> list[Survivor]:
+        awaited = request.terms.after_any
+        return [it for it in self.survivors if it.id in awaited or it.array_id in awaited]
+
     def has_parents(self, request: Request) -> bool:
         for id in request.terms.after | request.terms.after_any:
             if id in self.requests or id in self.arrays:
                 return True
         return False
 
+    def parents_end(self, request: Request) -> Instant:
+        """Return when the request's last parent ends, or FOREVER if a parent has no slot."""
+        slots = [self.booked.get(parent.id) for parent in self.awaited(request)]
+        return max([FOREVER if slot is None else slot.end for slot in slots], default=-FOREVER)
+
+    def dependants_start(self, request: Request) -> Instant:
+        """Return the first firm start among the request's dependants. It must end by then."""
+        first = FOREVER
+        for parent in request.id, request.array_id or 0:
+            others = self.dependants.get(parent, {})
+            for id in others if len(others) < len(self.firm) else self.firm:
+                if id in self.firm and id in others and others[id].terms.inside != request.id:
+                    first = min(first, self.booked[id].start)
+        return first
+
+    def has_priority(self, request: Request) -> bool:
+        partition = self.partitions.get(request.terms.demand.partition or "")
+        lowest = min([each.priority for each in self.partitions.values()])
+        return request.terms.priority + (partition.priority if partition else lowest) > lowest
+
     def contents(self, reservation: Request) -> list[Request]:
         """The jobs in a reservation, and the background jobs that have borrowed from it."""
         dependants = self.dependants.get(reservation.id, {}).values()
         jobs = [job for job in dependants if job.terms.inside == reservation.id]
         if reservation.terms.lend:
-            jobs += (job for job in self.squatters.values() if job.progress.host == reservation.id)
+            jobs += (
+                job
+                for job in self.running_background.values()
+                if job.current.lender == reservation.id
+            )
         return jobs
 
     def running(self) -> list[Request]:
-        return [*(self.requests[id] for _, id in self.ends), *self.squatters.values()]
+        return [*(self.requests[id] for _, id in self.ends), *self.running_background.values()]
 
     def ending_before(self, instant: Instant) -> list[tuple[Instant, int]]:
-        """The first of `ends`."""
+        """Return the entries of `ends` that lie before `instant`."""
         return self.ends[: bisect_left(self.ends, (instant,))]
 
     # Bookings
 
     def book(self, request: Request, slot: Slot, *, firm: bool) -> None:
-        self.enter(request, Booked(*slot, self.claims(request, slot)), firm)
+        self.enter(request, BookedSlot(*slot, self.claims(request, slot)), firm)
 
-    def enter(self, request: Request, booked: Booked, firm: bool) -> None:
+    def enter(self, request: Request, booked: BookedSlot, firm: bool) -> None:
         """Book a slot whose claims are known."""
         id = request.id
+        if firm:
+            self._note_firm_slot(request)
         booked.take()
         self.booked[id] = booked
         self.touched.pop(id, None)
@@ -223,12 +284,14 @@ class Plan:
     def release(self, request: Request) -> Slot | None:
         """Free the request's slot, if it has booked one, and return it."""
         id = request.id
-        booked = self.booked.pop(id, None)
+        booked = self.booked.get(id)
         if booked is None:
             return None
-        booked.give_back()
         if id not in self.ordinary:
+            self._note_firm_slot(request)
             self.touched[id] = request
+        del self.booked[id]
+        booked.give_back()
         self._unlist(id)
         if request.state is RUNNING:
             del self.ends[bisect_left(self.ends, (booked.end, id))]
@@ -249,7 +312,7 @@ class Plan:
         self.ordinary_starts.clear()
 
     def _book_all_but_ordinary(self) -> None:
-        """On empty profiles, which is quicker than giving back nearly all that they hold."""
+        """Empty the profiles and rebook the rest, which is quicker than freeing most slots."""
         for booked in self.booked.values():
             booked.clear_profiles()
         kept = {id: self.booked[id] for _, id in self.ends}
@@ -260,15 +323,19 @@ class Plan:
         for booked in kept.values():
             booked.take()
 
-    def move_firm(self, request: Request, booked: Booked) -> None:
-        """Of a job that has given its old slot back already."""
+    def move_firm(self, request: Request, booked: BookedSlot) -> None:
+        """Book a new slot for a guaranteed job. The caller has freed the old one's capacity."""
+        self._note_firm_slot(request)
         self.firm_starts.discard(request.id)
         del self.booked[request.id]
         self.enter(request, booked, True)
+        if request.id in self._insides:
+            self._forget_inside(request)
 
     def make_firm(self, request: Request) -> None:
         id = request.id
         booked = self.booked[id]
+        self._note_firm_slot(request)
         self._unlist(id)
         self.firm_starts.add(id, request, booked.start)
         self.touched.setdefault(id, request)
@@ -277,29 +344,33 @@ class Plan:
         self.firm_starts.discard(id)
         self.ordinary_starts.discard(id)
 
-    def undo(self) -> None:
-        """Go back to the firm slots as last decided, and no ordinary ones."""
-        self.release_ordinary()
-        touched = sorted(self.touched.values(), key=_BY_ID)  # Reservations before their jobs.
-        for request in touched:
-            self.release(request)
-        for request in touched:
-            if request.is_firm and request.slot and self.could_hold(request, request.slot):
-                self.book(request, request.slot, firm=True)
-        self.touched.clear()
+    def begin(self, transaction: Transaction | None) -> Transaction | None:
+        """Record changes in `transaction` from now on, and return the previous transaction."""
+        outer, self._transaction = self._transaction, transaction
+        self._firm_slots = transaction.firm_slots if transaction else None
+        return outer
 
-    def claims(self, request: Request, slot: Slot, space: Space | None = None) -> list[Claim]:
-        shares = slot.shares
+    def _note_firm_slot(self, request: Request) -> None:
+        """Save a request's firm slot in the transaction, before the slot changes."""
+        if (line := self.waiting_by_user.get(request.user)) is not None:
+            line.promised_until = -FOREVER
+        if self._firm_slots is not None and request not in self._firm_slots:
+            old = None if request.id in self.ordinary else self.booked.get(request.id)
+            self._firm_slots[request] = old, request.promise
+
+    def claims(self, request: Request, slot: Slot) -> list[Claim]:
+        shares, space = slot.shares, self.space_of(request)
         if self.down and request.state is RUNNING and request.within is None:
             shares = tuple(self._on_nodes_that_are_up(request, slot))
-        claims = (space or self.space_of(request)).claims(shares)
+        claims = space.claims(shares)
         for meter in self.quotas.meters(request):
-            claims.append((meter.profile, meter.amount(Size.of(slot.shares))))
+            shared = [it for it in slot.shares if space.pools[it.pool].is_shared]
+            claims += meter.claims(Size.of(slot.shares), shared)
         return claims
 
     def is_free(self, request: Request, slot: Slot) -> bool:
-        claims = self.claims(request, slot)
-        return all(profile.least(slot.start, slot.end) >= amount for profile, amount in claims)
+        shortages = first_shortages(self.claims(request, slot), slot.start, slot.end)
+        return min(shortages.values(), default=FOREVER) == FOREVER
 
     def could_hold(self, request: Request, slot: Slot) -> bool:
         """False if the slot names pools that a new config or a resize has taken away."""
@@ -307,26 +378,14 @@ class Plan:
             return False
         return all(map(self.space_of(request).could_hold, slot.shares))
 
-    @contextmanager
-    def without(self, requests: Iterable[Request]) -> Iterator[None]:
-        """See the profiles as they would be if these had no slots."""
-        bookings = [self.booked[request.id] for request in requests if request.id in self.booked]
-        for booked in bookings:
-            booked.give_back()
-        try:
-            yield
-        finally:
-            for booked in bookings:
-                booked.take()
-
     # Spaces
 
-    def space_of(self, request: Request) -> Space:
+    def space_of(self, request: Request) -> PoolSet:
         within = request.within
         return self.space if within is None else self.inside(self.requests[within])
 
-    def inside(self, reservation: Request) -> Space:
-        """It must have booked its slot."""
+    def inside(self, reservation: Request) -> PoolSet:
+        """Return the pools inside a reservation, whose slot must be booked."""
         if reservation.id not in self._insides:
             shares = self.booked[reservation.id].shares
             self._insides[reservation.id] = shares, self.space.within(shares)
@@ -334,9 +393,9 @@ class Plan:
         return self._insides[reservation.id][1]
 
     def window(self, reservation: Request) -> tuple[Instant, Instant]:
-        """When jobs can run in it, as it is booked."""
-        slot, progress = self.booked[reservation.id].slot, reservation.progress
-        return slot.start + progress.lead, slot.end - progress.trail
+        """Return the time in which jobs can run in a reservation, as it is booked."""
+        slot = self.booked[reservation.id].slot
+        return slot.start + reservation.lead, slot.end - reservation.trail
 
     def confine(self, reservation: Request) -> None:
         """Tell a reservation's inside which nodes it has, if that is decided."""
@@ -344,10 +403,10 @@ class Plan:
             shares, space = self._insides[reservation.id]
             if reservation.slot and reservation.slot.shares == shares:
                 space.confine(reservation.placement)
-                self._forget_wants(reservation)
+                self._forget_searches(reservation)
 
     def _rebuild_inside(self, reservation: Request) -> None:
-        """Its size has changed. Firm slots stay where their pools are left, fitting or not."""
+        """Rebuild a resized reservation's pools. Firm slots stay if their pools do, fit or not."""
         jobs = self.contents(reservation)
         slots = [(job, job.id not in self.ordinary, self.release(job)) for job in jobs]
         self._forget_inside(reservation)
@@ -357,11 +416,11 @@ class Plan:
 
     def _forget_inside(self, reservation: Request) -> None:
         del self._insides[reservation.id]
-        self._forget_wants(reservation)
+        self._forget_searches(reservation)
 
-    def _forget_wants(self, reservation: Request) -> None:
+    def _forget_searches(self, reservation: Request) -> None:
         for job in self.contents(reservation):
-            self.wants.forget(job.id)
+            self.queries.forget(job, job in self.waiting)
 
     # Nodes
 
@@ -372,10 +431,12 @@ class Plan:
         self.nodes = {name: state for name, state in (self.nodes | states).items() if state != _UP}
         down = frozenset(name for name, state in self.nodes.items() if state.out)
         if changed := down ^ self.down:
-            self.space.set_down(down - self.down, True)
-            self.space.set_down(self.down - down, False)
+            is_all_new = self.space.set_down(down - self.down, True)
+            is_all_new |= self.space.set_down(self.down - down, False)
             self.down = down
-            self.wants.clear()
+            for request in self.requests.values():
+                if is_all_new or request.terms.demand.gpus:
+                    self.queries.forget(request, request in self.waiting)
             for request in self.running():
                 if request.id in self.booked and changed.intersection(nodes_of(request.placement)):
                     slot = self.booked[request.id].slot

@@ -1,13 +1,13 @@
-"""A policy decides the order in which waiting requests get their slots, and any slack."""
+"""The policy interface and the simple policies. A policy orders the waiting requests."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from operator import attrgetter
 from typing import Protocol, TypeVar, runtime_checkable
 
 from ccs.model.errors import InvalidInput
+from ccs.model.finished_run import FinishedRun
 from ccs.model.notation import parse_duration
-from ccs.model.run import Run
 from ccs.model.slot import Size
 from ccs.model.time import DAY, Instant, Seconds
 
@@ -33,14 +33,14 @@ W = TypeVar("W", bound=Waiting)
 
 
 class Backlog(list[W]):
-    """All who wait, oldest first. A policy need not go through them to tell the users apart."""
+    """The waiting requests, oldest first, with an index by user that saves policies a scan."""
 
-    by_user: Mapping[str, Iterable[W]]
+    by_user: Mapping[str, Collection[W]]
 
 
 class Policy(Protocol):
     def order(self, waiting: Sequence[W], now: Instant) -> Iterable[W]:
-        """Each of `waiting`, which come oldest first, exactly once.
+        """Return each request of `waiting`, which is oldest first, exactly once.
 
         No order can break a promise, or put a request ahead of its parents.
         """
@@ -48,7 +48,7 @@ class Policy(Protocol):
 
 @runtime_checkable
 class CountsUsage(Protocol):
-    """A policy may have this too."""
+    """An optional part of a policy: it is told what each user consumes."""
 
     def charge(self, user: str, cpu_seconds: int, at: Instant) -> None:
         """Called with the limit when work starts, and with the difference when it ends."""
@@ -56,34 +56,34 @@ class CountsUsage(Protocol):
 
 @runtime_checkable
 class TriesOrders(Protocol):
-    """A policy may have this too."""
+    """An optional part of a policy: it proposes several orders."""
 
     def orders(self, waiting: Sequence[W], now: Instant) -> Iterable[Iterable[W]]:
-        """The planner plans under each, and keeps the best."""
+        """Return candidate orders. The planner plans under each, and keeps the best."""
 
 
 @runtime_checkable
 class Defers(Protocol):
-    """A policy may have this too."""
+    """An optional part of a policy: it leaves slack in promises."""
 
     def patience(self, request: Waiting) -> Seconds:
-        """For so long after its submit, a request gets no slot but one that starts right now."""
+        """Return how long after its submit a request gets only a slot that starts right now."""
 
 
 @runtime_checkable
 class Learns(Protocol):
-    """A policy may have this too."""
+    """An optional part of a policy: it is told of finished runs."""
 
-    def learn(self, run: Run) -> None:
+    def learn(self, run: FinishedRun) -> None:
         """Called when a job has ended."""
 
 
 @runtime_checkable
 class Surveys(Protocol):
-    """A policy may have this too."""
+    """An optional part of a policy: it is told the island's size."""
 
     def survey(self, island: Size) -> None:
-        """Called first of all, with the totals of all nodes."""
+        """Called before any other method, with the totals of all nodes."""
 
 
 class FirstComeFirstServed:
@@ -102,7 +102,7 @@ class LongestJobFirst:
 
 
 class FairShare:
-    """Who has used least goes first. Use fades, and a user's older waiting requests count too."""
+    """The user who has used least goes first. Usage decays, and older waiting requests count."""
 
     def __init__(self, half_life: Seconds | str = 7 * DAY) -> None:
         self._half_life = parse_duration(half_life) if isinstance(half_life, str) else half_life
@@ -120,7 +120,7 @@ class FairShare:
         used = {user: self.used(user, now) for user in users}
 
         def used_before(request: W) -> float:
-            """`sorted` asks once for each, oldest first."""
+            """Return the user's usage so far. `sorted` calls this once each, oldest first."""
             so_far = used[request.user]
             used[request.user] = so_far + request.size.cpus * request.duration
             return so_far

@@ -8,11 +8,22 @@ cdef i64 FOREVER
 cdef int _BLOCK
 
 
+cdef class Changes:
+    cdef bint was_booked, was_freed
+    cdef readonly size_t gaps
+    cdef i64 starts[64]
+    cdef i64 ends[64]
+
+    @cython.final
+    @cython.locals(last=size_t)
+    cdef void note(self, i64 start, i64 end, i64 amount)
+
+
 @cython.final
-cdef class _Block:
+cdef class Block:
     cdef int size
-    cdef i64 times[32]
-    cdef i64 free[32]
+    cdef i64 times[64]
+    cdef i64 free[64]
 
     @cython.locals(low=int, high=int, middle=int)
     cdef inline int step_at(self, i64 instant) noexcept
@@ -20,31 +31,37 @@ cdef class _Block:
     cdef inline void insert(self, int step, i64 instant, i64 free) noexcept
     @cython.locals(to=int)
     cdef inline void delete(self, int step) noexcept
-    @cython.locals(later=_Block, kept=int, step=int)
-    cdef _Block split(self)
+    @cython.locals(later=Block, kept=int, step=int)
+    cdef Block split(self)
 
 
-@cython.final
 cdef class Profile:
-    cdef list _blocks
-    cdef int _latest
+    cdef Block first
+    cdef int _latest, _more
+    cdef bint was_freed
+    cdef list blocks
+    cdef public Changes changes, group
     cdef object __weakref__
 
-    @cython.locals(block=_Block)
     cpdef void clear(self)
-    @cython.locals(first=int, index=int, step=int, block=_Block)
+    @cython.locals(first=int, index=int, step=int, block=Block)
     cpdef void add(self, i64 start, i64 end, i64 amount)
-    @cython.locals(index=int, step=int, block=_Block, least=i64)
+    @cython.locals(index=int, step=int, block=Block, least=i64)
     cpdef i64 least(self, i64 start, i64 end) except? -1
-    @cython.locals(index=int, step=int, block=_Block, blocks=list, start=i64, checked=i64, end=i64)
+    @cython.locals(index=int, step=int, block=Block, later=Block, start=i64, checked=i64, end=i64)
     cpdef i64 earliest(self, i64 amount, i64 length, i64 after, i64 latest) except? -1
-    @cython.locals(first=int, index=int, step=int, block=_Block)
-    cpdef i64 first_short(self, i64 amount, i64 after) except? -1
-    @cython.locals(step=int, block=_Block)
+    @cython.locals(index=int, step=int, block=Block)
+    cpdef i64 first_short(self, i64 amount, i64 start, i64 end=*) except? -1
+    @cython.locals(step=int, block=Block)
     cpdef list steps(self)
-    @cython.locals(low=int, high=int, middle=int, block=_Block)
+    @cython.final
+    cdef void _note(self, i64 start, i64 end, i64 amount)
+    @cython.final
+    @cython.locals(low=int, high=int, middle=int, block=Block)
     cdef int _index_at(self, i64 instant) except -1
-    @cython.locals(step=int, block=_Block, later=_Block)
+    @cython.final
+    @cython.locals(step=int, block=Block, later=Block)
     cdef int _cut(self, int index, i64 instant) except -1
-    @cython.locals(block=_Block, before=_Block)
+    @cython.final
+    @cython.locals(block=Block, before=Block)
     cdef void _join(self, int index, int step)

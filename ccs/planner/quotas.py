@@ -1,32 +1,95 @@
-"""Further profiles that a slot must fit: licences, the site's limits, and an array's `%N`."""
+"""The extra profiles that a slot must fit: licences, the site's limits, and an array's `%N`."""
 
-from collections.abc import Hashable, Iterator, Mapping
-from typing import NamedTuple, TypeAlias
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from typing import Final, NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
 
 from ccs.model.machine import Island, Limit, Sharing
 from ccs.model.notation import count
 from ccs.model.request import Request
-from ccs.model.slot import Size
-from ccs.planner.profile import Profile
+from ccs.model.slot import Share, Size
+from ccs.model.time import FOREVER, Instant
+from ccs.planner.pool import Claim
+from ccs.planner.profile import Changes, Profile
 
 Scope: TypeAlias = tuple[Limit, str]
-"""A limit, and whom or what it binds in one instance of it, in words."""
+"""A limit, and the user, account or partition that it applies to here, in words."""
+
+_UNUSED: Final = 2**40
+
+
+class NodeCount(Profile):
+    """How many more nodes a scope may use. Its jobs on one shared node count as one node."""
+
+    def __init__(self, capacity: int, changes: Changes | None) -> None:
+        super().__init__(capacity, changes)
+        self.uses: WeakValueDictionary[str, _NodeUse] = WeakValueDictionary()
+
+    def in_use(self, instant: Instant) -> tuple[set[str], Instant]:
+        """Return the shared nodes in use, and when the next of the others comes into use."""
+        names, joins = set(), FOREVER
+        for name, use in self.uses.items():
+            if (since := use.first_short(_UNUSED, instant, joins)) == instant:
+                names.add(name)
+            elif since < joins:
+                joins = since
+        return names, joins
+
+
+class _NodeUse(Profile):
+    """The jobs of one scope on one shared node. While there are any, the node counts."""
+
+    def __init__(self, count: NodeCount) -> None:
+        super().__init__(_UNUSED)
+        self._count = count
+
+    def add(self, start: Instant, end: Instant, amount: int) -> None:
+        if amount < 0:
+            self._count_where_unused(start, end, -1)
+        super().add(start, end, amount)
+        if amount > 0:
+            self._count_where_unused(start, end, +1)
+
+    def _count_where_unused(self, start: Instant, end: Instant, amount: int) -> None:
+        while (start := self.earliest(_UNUSED, 1, start, end - 1)) != FOREVER:
+            start, since = min(self.first_short(_UNUSED, start, end), end), start
+            self._count.add(since, start, amount)
+
+
+def first_shortages(claims: list[Claim], start: Instant, end: Instant) -> dict[Profile, Instant]:
+    """For each profile, the first instant of [start, end) that lacks the claim, or FOREVER."""
+    # What several nodes add to a count shows only if they are all taken.
+    uses = [profile for profile, _ in claims if type(profile) is _NodeUse]
+    for use in uses:
+        use.add(start, end, -1)
+    found = {profile: profile.first_short(amount, start, end) for profile, amount in claims}
+    for use in uses:
+        use.add(start, end, +1)
+    return found
 
 
 class Meter(NamedTuple):
     profile: Profile
     capacity: int
     takes: int | str
-    """A number, or the field of the slot's size."""
+    """A fixed amount, or the name of the field of the slot's size that gives the amount."""
     text: str
 
     def amount(self, size: Size) -> int:
         return self.takes if isinstance(self.takes, int) else int(getattr(size, self.takes))
 
+    def claims(self, size: Size, on_shared_nodes: Iterable[Share]) -> list[Claim]:
+        count, uses = self.profile, []
+        if isinstance(count, NodeCount):
+            uses = [count.uses.setdefault(it.pool, _NodeUse(count)) for it in on_shared_nodes]
+        return [(count, self.amount(size) - len(uses)), *((use, 1) for use in uses)]
+
 
 class Quotas:
-    def __init__(self, island: Island, requests: Mapping[int, Request]) -> None:
+    def __init__(
+        self, island: Island, requests: Mapping[int, Request], changes: Changes | None = None
+    ) -> None:
+        self._changes = changes
         self._island = island
         self._requests = requests
         # A profile that no booking refers to is empty, so it can go.
@@ -94,7 +157,7 @@ class Quotas:
             )
             yield self._meter(owner, (name, total), total, number, text)
 
-        for scope in () if reservation else self.scopes(request):  # It has counted its jobs.
+        for scope in () if reservation else self.scopes(request):  # Its reservation counts.
             limit, whom = scope
             for field in ("nodes", "cpus", "gpus"):
                 if (most := getattr(limit, f"max_{field}")) is not None:
@@ -109,5 +172,6 @@ class Quotas:
     ) -> Meter:
         profile = self._profiles.get((owner, key))
         if profile is None:
-            profile = self._profiles[owner, key] = Profile(capacity)
+            kind = NodeCount if takes == "nodes" else Profile
+            profile = self._profiles[owner, key] = kind(capacity, self._changes)
         return Meter(profile, capacity, takes, text)

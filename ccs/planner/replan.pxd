@@ -1,66 +1,59 @@
 cimport cython
 
-from ccs.planner.booked cimport Booked
-from ccs.planner.frontier cimport Frontier
-from ccs.planner.likes cimport Likes
-from ccs.planner.need cimport Need
+from ccs.planner.booked_slot cimport BookedSlot
 from ccs.planner.plan cimport Plan
 from ccs.planner.profile cimport i64
-from ccs.planner.wants cimport Shape, Wants
+from ccs.planner.query_cache cimport QueryCache
+from ccs.planner.same_shape_order cimport SameShapeOrder
+from ccs.planner.search_bounds cimport Search
+from ccs.planner.slot_query cimport SlotQuery
+from ccs.planner.slot_search cimport SlotSearch, search_for
+from ccs.planner.turns cimport Turns
 
 cdef i64 FOREVER, HORIZON, _FEW
-cdef object BLOCKED, PLANNED, RUNNING
+cdef object RUNNING
 
 
 @cython.final
-cdef class Pass:
+cdef class ReplanPass:
     cdef readonly Plan plan
-    cdef readonly list order
+    cdef readonly Turns turns
     cdef readonly i64 now, wake_at
+    cdef public i64 valid_until
     cdef readonly dict blocked
-    cdef readonly bint has_moved
-    cdef bint _lift, _owns_order, _repeatable
-    cdef Py_ssize_t _next, _scanned, _hindrance
-    cdef i64 _started, _until
-    cdef set _visited, _not_now, _overtaken
-    cdef dict _frontiers, _found, _parents_end
-    cdef Likes _likes
-    cdef object _only
+    cdef readonly bint lift, has_moved, is_paused
+    cdef Py_ssize_t _scanned, _stopped_at, _steps_left
+    cdef set _overtaken
+    cdef dict _parents_end
+    cdef SameShapeOrder _same_shape
+    cdef object _only, _must_pause
 
-    @cython.locals(plan=Plan, done=list)
+    @cython.locals(plan=Plan, search=SlotSearch, slot=BookedSlot, same_shape=SameShapeOrder)
+    cdef void _step(self, bint may_move_firm)
+    @cython.locals(now=i64, after=i64, slot=BookedSlot)
+    cdef BookedSlot _earliest(self, SlotSearch search)
+    @cython.locals(plan=Plan, old=BookedSlot, new=BookedSlot, query=SlotQuery, can_reshape=bint, after=i64, latest=i64, end_by=i64)
+    cdef void _move_up(self, SlotSearch search)
+    @cython.locals(after=i64)
+    cdef i64 _after(self, SlotSearch search) except? -1
+    @cython.locals(after=i64)
+    cdef i64 _not_before(self, SlotSearch search) except? -1
+    @cython.locals(plan=Plan, undone=list)
     cpdef bint resume(self, list order, i64 now) except -1
+    @cython.locals(turns=Turns)
     cpdef void reach(self, request)
-    cpdef void reach_all(self, list requests)
-    cpdef void reach_ordinary(self)
-    @cython.locals(plan=Plan, position=Py_ssize_t)
+    @cython.locals(plan=Plan, turns=Turns, by_search=dict, searches=list, position=Py_ssize_t)
     cpdef void reach_starts(self)
-    cpdef void make_firm(self, request)
-    cdef bint _awaits_turn(self, id) except -1
-    @cython.locals(wants=Wants, shortest=dict)
-    cdef bint _may_have_starts(self, set too_large) except -1
-    @cython.locals(plan=Plan, shape=Shape)
-    cdef bint _could_start(self, request, set too_large) except -1
     cpdef void advance(self, i64 steps)
-    cdef _step_ahead(self)
-    @cython.locals(shape=Shape)
-    cdef _step(self)
-    @cython.locals(plan=Plan, start=i64)
-    cdef void _place(self, request, Shape shape)
-    @cython.locals(shape=Shape)
-    cdef void _move_up(self, request)
-    @cython.locals(frontier=Frontier)
-    cdef void _left_a_gap(self, i64 start, i64 end)
-    @cython.locals(plan=Plan)
-    cdef Shape _shape_of(self, request)
-    @cython.locals(frontier=Frontier, now=i64, length=i64, latest=i64, due=i64, start=i64)
-    cdef i64 _start_of_shape(self, request, Shape shape) except? -1
-    @cython.locals(plan=Plan, need=Need, old=Booked, now=i64, length=i64, latest=i64, due=i64, end_by=i64, start=i64, is_lifted=bint)
-    cdef void _move_shape_up(self, request, Shape shape)
-    @cython.locals(overtaken=set, goal=Shape, shape=Shape, is_lifted=bint)
+    @cython.locals(cache=QueryCache)
+    cdef bint _may_have_starts(self, Search search) except -1
+    cdef bint _pauses(self) except -1
+    @cython.locals(plan=Plan, cache=QueryCache, search=SlotSearch)
+    cdef bint _count_new_requests(self) except -1
+    @cython.locals(search=SlotSearch, query=SlotQuery, now=i64, after=i64)
+    cdef bint _could_start(self, request) except -1
+    @cython.locals(plan=Plan, turns=Turns, overtaken=set, search=SlotSearch, goal=Search, resources=Search)
     cdef void _overtake(self, target)
-    cdef void _bring_forward(self, Py_ssize_t position)
-    @cython.locals(plan=Plan, need=Need, booked=Booked, start=i64, end=i64)
-    cdef bint _is_over_in_time(self, request, Shape shape) except -1
-    @cython.locals(frontier=Frontier)
-    cdef Frontier _frontier(self, Need need)
-    cdef i64 _due_at(self, request) except? -1
+    cdef Search _resources_of(self, SlotSearch search)
+    @cython.locals(plan=Plan, slot=BookedSlot, other=Search, end=i64)
+    cdef bint _is_over_in_time(self, SlotSearch search) except -1

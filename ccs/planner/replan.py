@@ -1,30 +1,31 @@
 """The pass that gives every waiting request its earliest slot, in policy order.
 
-It can pause. Starts and promises are decided by the head of the order, so a deep backlog need not
-delay them: `reach` goes just as far as is needed, and `advance` does the tail when there is time.
+`_step` is the rule, and the rest decides how far the pass has to go. The head of the order settles
+starts and promises, so a deep backlog need not delay them: `reach` goes only as far as needed, and
+`advance` plans the tail when there is time.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from typing import Final
 
 from ccs.model.limits import HORIZON
 from ccs.model.request import Request
-from ccs.model.slot import Slot
-from ccs.model.states import BLOCKED, PLANNED, RUNNING
+from ccs.model.states import RUNNING
 from ccs.model.time import FOREVER, Instant
-from ccs.planner.blocked import why_blocked
-from ccs.planner.frontier import Frontier
-from ccs.planner.likes import Likes
-from ccs.planner.need import Need
-from ccs.planner.patience import due_at, right_now, search_patiently
+from ccs.planner.block_reasons import why_blocked
+from ccs.planner.booked_slot import BookedSlot
 from ccs.planner.plan import Plan
-from ccs.planner.search import dependants_start, not_before, parents_end, search, want_of
-from ccs.planner.want import Choice, Want
-from ccs.planner.wants import Shape
+from ccs.planner.same_shape_order import SameShapeOrder
+from ccs.planner.search_bounds import Search
+from ccs.planner.slot_search import SlotSearch, search_for
+from ccs.planner.transaction import Transaction
+from ccs.planner.turns import Turns
 
-_FEW = 64
+STEPS_BETWEEN_PAUSES = 32
+_FEW: Final = 64
 
 
-class Pass:
+class ReplanPass:
     def __init__(
         self,
         plan: Plan,
@@ -34,355 +35,253 @@ class Pass:
         lift: bool = False,
         only: Mapping[int, Instant] | None = None,
     ) -> None:
-        """With `lift`, firm slots move up if they can.
+        """Release the ordinary slots. With `lift`, firm slots will move up if they can.
 
-        If `only` is given, no others move up or start now, and these not before the instants given.
+        With `only`, just its requests may move up or start now, and not before their instants.
         """
         plan.release_ordinary()
         self.plan = plan
-        self.order = order
-        self._owns_order = False
-        """Until it has to change the order, it saves the copy."""
+        self.turns = Turns(plan, order)
         self.now = now
+        self.lift = lift
         self.blocked: dict[int, str] = {}
         self.wake_at = FOREVER
-        """When a request in the tail could start, although nothing ends then."""
+        """When a request in the tail could start, even if nothing ends at that time."""
         self.has_moved = False
-        self._lift = lift
+        self.valid_until = FOREVER if only is None else -FOREVER
+        """Until then, a new pass would repeat what this one has done."""
+        self.is_paused = False
+        self._must_pause: Callable[[], bool] | None = None
+        self._steps_left = 0
         self._only = only
-        self._next = 0
-        self._visited: set[int] = set()
-        """Those that have had their turn, except for the many that it has left ordinary."""
-        self._repeatable = only is None
-        self._scanned = self._hindrance = -1
-        """Positions in the order: how far overtaking has got, and where it has failed."""
-        self._overtaken: set[Need] = set()
-        """The needs of those from `_next` to `_scanned`."""
-        self._started = plan.started
-        self._until = plan.island.planning.until or FOREVER
-        self._frontiers: dict[Need, Frontier] = {}
-        self._found: dict[Want, tuple[Instant, Instant]] = {}
-        self._not_now: set[Want] = set()
-        self._likes = None if plan.patience is None else Likes(plan)
+        self._same_shape = SameShapeOrder(plan) if plan.patience and only is None else None
         self._parents_end: dict[frozenset[int], Instant] = {}
+        self._scanned = self._stopped_at = -1
+        """The positions in the order that overtaking has reached, and at which it failed."""
+        self._overtaken: set[Search] = set()
 
-    @property
-    def position(self) -> int:
-        return self._next
-
-    def resume(self, order: list[Request], now: Instant) -> bool:
-        """Go on with a new order, if a new pass would only repeat what this one has done.
-
-        The caller vouches that nothing was freed or taken away since.
-        """
-        plan = self.plan
-        if not self._repeatable or plan.ordinary_starts.first() < now:
-            return False
-        done = self.order if self._next == len(self.order) else self.order[: self._next]
-        if plan.started != self._started:
-            done = [request for request in done if request.state is not RUNNING]
-        if order[: len(done)] != done:
-            return False
-        self.order, self._owns_order = order, False
-        self.now, self._next, self._lift = now, len(done), False
-        self._scanned = self._hindrance = -1
-        self._started = plan.started
-        self._not_now.clear()
-        return True
-
-    def reach(self, request: Request) -> None:
-        """Go on until this waiting request has had its turn."""
-        id = request.id
-        if self._awaits_turn(id) and self._hindrance < self._next < len(self.order) - _FEW:
-            self._overtake(request)
-        if self._awaits_turn(id):
-            while self._step_ahead() is not request:
-                pass
-
-    def reach_all(self, requests: list[Request]) -> None:
-        """Those of them that still wait."""
-        for request in requests:
-            id = request.id
-            if not self._awaits_turn(id) or id not in self.plan.requests:
-                continue
-            if request.state is PLANNED or request.state is BLOCKED:
-                self.reach(request)
-
-    def reach_ordinary(self) -> None:
-        """Go on until only firm requests are left."""
-        self.reach_all([it for it in self.order[self._next :] if it.id not in self.plan.firm])
-
-    def reach_starts(self) -> None:
-        """Go on until nothing in the tail can start now."""
-        plan = self.plan
-        self.wake_at = FOREVER
-        too_large: set[Want | None] = set()
-        position = self._next
-        while position < len(self.order) and self._may_have_starts(too_large):
-            while position < len(self.order):
-                request = self.order[position]
-                position += 1
-                if request.id not in plan.firm and self._could_start(request, too_large):
-                    self.reach(request)
-                    break
-
-    def make_firm(self, request: Request) -> None:
-        self._visited.add(request.id)
-        self.plan.make_firm(request)
-
-    def _awaits_turn(self, id: int) -> bool:
-        return id not in self.plan.ordinary and id not in self._visited
-
-    def _may_have_starts(self, too_large: set[Want | None]) -> bool:
-        """False if no kind of request has room now. Then none is looked at."""
-        wants = self.plan.wants
-        shortest = wants.shortest
-        if wants.has_unknown() or len(shortest) + len(wants.others) > len(self.order) - self._next:
-            return True
-        for need, length in shortest.items():
-            if self._frontier(need).has_room_now(length, self.now):
-                return True
-        for want in wants.others:
-            if want not in too_large:
-                if want.best(self.now, self.now) is not None:
-                    return True
-                too_large.add(want)
-        return False
-
-    def _could_start(self, request: Request, too_large: set[Want | None]) -> bool:
-        plan, now = self.plan, self.now
-        if (shape := self._shape_of(request)) is not None:
-            return self._frontier(shape.need).has_room_now(shape.length, now)
-        if plan.wants.get(request.id) in too_large:
-            return False
-        inside = request.terms.inside
-        if (inside is not None and inside not in plan.booked) or plan.has_parents(request):
-            return False
-        if (want := want_of(plan, request)).best(now, now) is None:
-            too_large.add(want)
-            return False
-        if (after := self._not_before(request)) > now:
-            self.wake_at = min(self.wake_at, after)
-        return after <= now
-
-    def advance(self, steps: int) -> None:
-        for _ in range(min(steps, len(self.order) - self._next)):
-            self._step()
-
-    def _step_ahead(self) -> Request:
-        last = self._step()
-        # Not in the tail, either: there the mapper sees no change.
-        if self._only is None and self._likes is not None:
-            self._likes.put_in_order(last)
-        return last
-
-    def _step(self) -> Request:
-        request = self.order[self._next]
-        id = request.id
-        self._next += 1
-        if id in self.plan.firm:
-            self._visited.add(id)
-            if self._lift and (self._only is None or id in self._only):
-                self._move_up(request)
-        elif (shape := self.plan.wants.shapes.get(id)) is None and request.state is RUNNING:
-            return request  # It has started while the pass was paused.
-        elif shape is None or self._only is not None or self.plan.bounds:
-            self._place(request, self._shape_of(request))
+    def _step(self, may_move_firm: bool) -> None:
+        """Give the next request its earliest slot, without breaking a promise."""
+        plan, request = self.plan, self.turns.next()
+        self._steps_left -= 1
+        if request is None or request.state is RUNNING:
+            return  # It comes after its parents, or has started while the pass was paused.
+        search = search_for(plan, request)
+        if search.id in plan.firm:
+            self.turns.passed.add(search.id)
+            if self.lift and may_move_firm and (self._only is None or search.id in self._only):
+                self._move_up(search)
+        elif (slot := self._earliest(search)) is not None:
+            plan.enter(request, slot, False)
         else:
-            self._place(request, shape)
-        if self._likes is not None:
-            self._likes.add(request, self.now)
-        return request
+            self.turns.passed.add(search.id)
+            self.blocked[search.id] = why_blocked(plan, request)
+            plan.touched[search.id] = request
+        same_shape = self._same_shape
+        if same_shape is not None and same_shape.put_in_order(search, self.now, may_move_firm):
+            self.valid_until = -FOREVER
 
-    def _place(self, request: Request, shape: Shape | None) -> None:
-        plan = self.plan
-        if shape is None:
-            if slot := self._slot_for(request):
-                plan.book(request, slot, firm=False)
-                return
-        elif (start := self._start_of_shape(request, shape)) != FOREVER:
-            plan.enter(request, shape.booked_at(start), False)
-            return
-        self._visited.add(request.id)
-        self.blocked[request.id] = why_blocked(plan, request)
-        plan.touched[request.id] = request
-
-    def _move_up(self, request: Request) -> None:
-        """One at a time: its own slot is still there to fall back on, so it cannot lose."""
-        shape = self._shape_of(request)
-        if shape is not None and request.id not in self.plan.touched:
-            self._move_shape_up(request, shape)
-            return
-        plan, terms = self.plan, request.terms
-        old, want = plan.booked[request.id].slot, want_of(plan, request)
-        after = self._after(request)
-        can_reshape = isinstance(want, Choice) and terms.at is None
-        is_announced = terms.maintenance or request.progress.lapses is not None
-        latest = old.start if can_reshape else old.start - 1
-        if after > latest or (is_announced and terms.at is None):
-            return
-        plan.release(request)
-        end_by = dependants_start(plan, request) if plan.dependants else FOREVER
-        new = search_patiently(plan, request, self.now, after, latest, end_by)
-        if new and can_reshape and want.rank(new) >= want.rank(old):
-            new = None
-        plan.book(request, new or old, firm=True)
-        if new:
-            self._left_a_gap(old.start, old.end)
-
-    def _left_a_gap(self, start: Instant, end: Instant) -> None:
-        """A request ahead of the one that has moved might have used it."""
-        self.has_moved = True
-        self._found.clear()
-        self._not_now.clear()
-        for frontier in self._frontiers.values():
-            frontier.reopen(start, end)
-        if self.plan.ordinary or self.blocked:
-            self._repeatable = False
-
-    # Most requests are no more than a shape. They take the same steps, without the questions.
-
-    def _shape_of(self, request: Request) -> Shape | None:
-        plan, id = self.plan, request.id
-        if self._only is not None or (plan.bounds and id in plan.bounds):
-            return None
-        shape = plan.wants.shapes.get(id)
-        if shape is None and plan.wants.get(id) is None and not request.terms.parents:
-            want_of(plan, request)
-            return plan.wants.shapes.get(id)
-        return shape
-
-    def _start_of_shape(self, request: Request, shape: Shape) -> Instant:
-        frontier, now, length = self._frontier(shape.need), self.now, shape.length
-        latest = min(now + HORIZON, self._until - length)
-        if (due := self._due_at(request)) > now and not frontier.has_room_now(length, now):
-            start = frontier.find(length, due, latest)
-            if start != FOREVER:
-                return start
-        return frontier.find(length, now, latest)
-
-    def _move_shape_up(self, request: Request, shape: Shape) -> None:
-        plan, now, need, length = self.plan, self.now, shape.need, shape.length
-        old = plan.booked[request.id]
-        end_by = dependants_start(plan, request) if plan.dependants else FOREVER
-        latest = min(old.start - 1, min(end_by, self._until) - length)
-        due = max(self._due_at(request), now)
-        if now > latest or (due > latest and not self._frontier(need).has_room_now(1, now)):
-            return
-        # A better slot that overlaps its own would include the second before that.
-        is_lifted = need.find(1, old.start - 1, old.start - 1) != FOREVER
-        if is_lifted:
-            old.give_back()
-        start = need.find(length, now, now) if due > now else FOREVER
-        if start == FOREVER:
-            start = need.find(length, due, latest)
-        if start != FOREVER:
-            if not is_lifted:
-                old.give_back()
-            plan.move_firm(request, shape.booked_at(start))
-            self._left_a_gap(old.start, old.end)
-        elif is_lifted:
-            old.take()
-
-    def _overtake(self, target: Request) -> None:
-        """Try to reach it without placing those ahead that have other needs.
-
-        If they cannot start until a slot is over, it makes no difference who is placed first. So
-        short jobs flow past a backlog that waits for tomorrow.
-        """
-        overtaken, goal = self._overtaken, self._shape_of(target)
-        if self._scanned <= self._next:
-            self._scanned = self._next
-            overtaken.clear()
-        if goal is None or goal.need in overtaken:
-            return
-        target_id = target.id
-        while self._awaits_turn(target_id):
-            request = self.order[self._scanned]
-            shape, is_lifted = self._shape_of(request), self._lift and request.id in self.plan.firm
-            if shape is not None and shape.need is not goal.need and not is_lifted:
-                overtaken.add(shape.need)
-            elif overtaken and (shape is None or not self._is_over_in_time(request, shape)):
-                self._hindrance = self._scanned
-                return
-            else:
-                if overtaken:
-                    self._bring_forward(self._scanned)
-                self._step_ahead()
-            self._scanned += 1
-
-    def _bring_forward(self, position: int) -> None:
-        if not self._owns_order:
-            self.order, self._owns_order = self.order[:], True
-        self.order.insert(self._next, self.order.pop(position))
-
-    def _is_over_in_time(self, request: Request, shape: Shape) -> bool:
-        """Whether none of the overtaken could start before its slot ends, even if it had none."""
-        plan = self.plan
-        if request.id in plan.firm:
-            booked = plan.booked[request.id]
-            end = max(booked.end, booked.start + shape.length)
-        elif (start := self._start_of_shape(request, shape)) != FOREVER:
-            end = start + shape.length
-        else:
-            return False
-        with plan.without([request]):
-            for need in self._overtaken:
-                if need.find(plan.wants.shortest.get(need, 1), self.now, end - 1) != FOREVER:
-                    return False
-        return True
-
-    def _frontier(self, need: Need) -> Frontier:
-        frontier = self._frontiers.get(need)
-        if frontier is None:
-            frontier = self._frontiers[need] = Frontier(need)
-        return frontier
-
-    def _due_at(self, request: Request) -> Instant:
+    def _earliest(self, search: SlotSearch) -> BookedSlot | None:
+        now, after = self.now, self._after(search)
+        slot = search.patiently(now, after, now + HORIZON, FOREVER)
         if self.plan.patience is None:
-            return -FOREVER
-        if self.plan.has_priorities:
-            return due_at(self.plan, request)
-        patience = self.plan.patience(request)
-        return request.submitted + patience if patience else -FOREVER
+            return slot
+        if after > now:  # From then on, it has the chance to start at once.
+            self.valid_until = min(self.valid_until, after)
+        return search.best(after, now + HORIZON, FOREVER) if slot is None else slot
 
-    # All other requests
+    def _move_up(self, search: SlotSearch) -> None:
+        """Move one firm slot earlier. It cannot lose, since it can fall back on its old slot."""
+        plan, request = self.plan, search.request
+        old, query, terms = plan.booked[search.id], search.query(), request.terms
+        can_reshape = query.is_moldable and terms.at is None
+        after, latest = self._after(search), old.start if can_reshape else old.start - 1
+        if after > latest or ((terms.maintenance or request.lapses) and terms.at is None):
+            return
+        end_by = plan.dependants_start(request) if plan.dependants else FOREVER
+        old.give_back()
+        new = search.patiently(self.now, after, latest, end_by)
+        if new is None or (can_reshape and query.rank(new.slot) >= query.rank(old.slot)):
+            old.take()
+            return
+        plan.move_firm(request, new)
+        self.has_moved = True
+        if plan.ordinary or self.blocked:  # A new pass would give them the gap.
+            self.valid_until = -FOREVER
 
-    def _slot_for(self, request: Request) -> Slot | None:
-        plan, after = self.plan, self._after(request)
-        if after == FOREVER:
-            return None
-        if (due := due_at(plan, request)) > after:
-            want = want_of(plan, request)
-            if after > self.now or want not in self._not_now:
-                if slot := right_now(plan, request, after, self.now):
-                    return slot
-                if after == self.now:
-                    self._not_now.add(want)
-            if slot := self._earliest(request, due):
-                return slot
-        return self._earliest(request, after)
-
-    def _earliest(self, request: Request, after: Instant) -> Slot | None:
-        """Capacity only shrinks, so no request can start before its like that came earlier."""
-        want, terms = want_of(self.plan, request), request.terms
-        if terms.at is not None or terms.deadline is not None or not want.takes_first_chance:
-            return search(self.plan, request, after, self.now + HORIZON)
-        searched_from, found = self._found.get(want, (FOREVER, FOREVER))
-        if not searched_from <= after <= found:
-            searched_from = found = after
-        slot = search(self.plan, request, found, self.now + HORIZON)
-        self._found[want] = searched_from, slot.start if slot else FOREVER
-        return slot
-
-    def _after(self, request: Request) -> Instant:
-        after = max(self.now, self._not_before(request))
-        if awaited := request.terms.after | request.terms.after_any:
+    def _after(self, search: SlotSearch) -> Instant:
+        after = max(self.now, self._not_before(search))
+        if search.has_parents:
+            awaited = search.request.terms.after | search.request.terms.after_any
             if awaited not in self._parents_end:
-                self._parents_end[awaited] = parents_end(self.plan, request)
+                self._parents_end[awaited] = self.plan.parents_end(search.request)
             after = max(after, self._parents_end[awaited])
         return after
 
-    def _not_before(self, request: Request) -> Instant:
-        after = not_before(self.plan, request)
-        return after if self._only is None else max(after, self._only.get(request.id, self.now + 1))
+    def _not_before(self, search: SlotSearch) -> Instant:
+        after = search.not_before()
+        return after if self._only is None else max(after, self._only.get(search.id, self.now + 1))
+
+    # How far the pass goes
+
+    def go_on(self, must_pause: Callable[[], bool] | None) -> None:
+        """Let the pass go on. Every few steps it asks `must_pause`, and stands still if so."""
+        self.is_paused, self._must_pause = False, must_pause
+        self._steps_left = STEPS_BETWEEN_PAUSES
+
+    def resume(self, order: list[Request], now: Instant) -> bool:
+        """Keep what a new pass with this order would only repeat, or else return False.
+
+        The caller guarantees that no capacity was freed or removed since.
+        """
+        plan = self.plan
+        if now >= self.valid_until or plan.ordinary_starts.first() < now:
+            return False
+        if (undone := self.turns.change_order(order)) is None:
+            return False
+        for request in reversed(undone):
+            if request.id in plan.ordinary:
+                plan.release(request)
+            self.blocked.pop(request.id, None)
+            if self._same_shape is not None:
+                self._same_shape.take_back(search_for(plan, request))
+        if undone:
+            self._parents_end.clear()
+        self.now, self.lift = now, False
+        self._scanned = self._stopped_at = -1
+        return True
+
+    def reach(self, request: Request) -> None:
+        """Go on until this request has had its turn, if it waits for one."""
+        turns = self.turns
+        if turns.awaits(request) and self._stopped_at < turns.position < len(turns.order) - _FEW:
+            self._overtake(request)
+        while turns.awaits(request) and not self._pauses():
+            self._step(True)
+
+    def reach_all(self, requests: Iterable[Request]) -> None:
+        for request in requests:
+            if self.is_paused:
+                return
+            self.reach(request)
+
+    def reach_starts(self) -> None:
+        """Go on until nothing in the tail can start now."""
+        plan, turns = self.plan, self.turns
+        self.wake_at = FOREVER
+        if not turns.left() or not self._count_new_requests():
+            return
+        for request in turns.put_off() if turns.has_dependants_in_wait() else ():
+            if request.terms.inside and self._could_start(request):  # With its reservation.
+                self.reach(request)
+        # The tail is skipped as soon as nothing that any request searches for is free now.
+        by_search, position = plan.queries.by_search, turns.position
+        searches = list(by_search) if len(by_search) < turns.left() else None
+        while position < len(turns.order) and not self.is_paused:
+            while searches and not self._may_have_starts(searches[-1]):
+                searches.pop()
+            if searches == []:
+                return
+            while position < len(turns.order):
+                request = turns.order[position]
+                position += 1
+                if request.id not in plan.firm and self._could_start(request):
+                    self.reach(request)
+                    break
+
+    def advance(self, steps: int) -> None:
+        """Plan so many more ordinary slots. No firm slot moves, as the mapper would not see it."""
+        while steps and self.turns.left() and not self._pauses():
+            self._step(False)
+            steps -= 1
+
+    def advance_to(self, position: int) -> None:
+        while self.turns.comes_before(position) and not self._pauses():
+            self._step(False)
+
+    def _pauses(self) -> bool:
+        if self._steps_left <= 0 and self._must_pause is not None and not self.is_paused:
+            self.is_paused, self._steps_left = self._must_pause(), STEPS_BETWEEN_PAUSES
+        return self.is_paused
+
+    def _count_new_requests(self) -> bool:
+        plan, cache = self.plan, self.plan.queries
+        for id, request in list(cache.uncounted.items()):
+            if self._pauses():
+                return False
+            search = search_for(plan, request)
+            if search.not_before() != FOREVER or request.terms.inside is None:
+                del cache.uncounted[id]
+                if not (search.has_parents and plan.has_parents(request)):
+                    self._steps_left -= 1
+                    cache.count(request, search.query())
+        return True
+
+    def _may_have_starts(self, search: Search) -> bool:
+        cache = self.plan.queries
+        if search.find(cache.shortest[search], self.now, self.now) != self.now:
+            return False
+        return self.turns.awaits_any(reversed(cache.by_search[search].values()))
+
+    def _could_start(self, request: Request) -> bool:
+        search, now = search_for(self.plan, request), self.now
+        if request.state is RUNNING or (search.has_parents and self.plan.has_parents(request)):
+            return False
+        if (after := self._not_before(search)) == FOREVER:
+            return False
+        query = search.query()
+        if query.search.find(query.length, now, now) != now:
+            return False
+        if after > now:
+            self.wake_at = min(self.wake_at, after)
+        return after <= now
+
+    def _overtake(self, target: Request) -> None:
+        """Try to reach `target` without placing the jobs ahead of it that need other resources.
+
+        If those jobs cannot start until its slot ends, it makes no difference which is placed
+        first. Short jobs therefore get past a backlog that waits for tomorrow.
+        """
+        plan, turns, overtaken = self.plan, self.turns, self._overtaken
+        if self._scanned <= turns.position:
+            self._scanned = turns.position
+            overtaken.clear()
+        goal = self._resources_of(search_for(plan, target))
+        if goal is None or goal in overtaken:
+            return
+        while turns.awaits(target) and not self._pauses():
+            search = search_for(plan, turns.order[self._scanned])
+            resources = None if turns.has_dependants_in_wait() else self._resources_of(search)
+            if resources is None or len(overtaken) > _FEW:
+                break
+            if resources is not goal and not (self.lift and search.id in plan.firm):
+                overtaken.add(resources)
+            elif overtaken and not self._is_over_in_time(search):
+                break
+            else:
+                turns.bring_forward(self._scanned)
+                self._step(True)
+            self._scanned += 1
+        else:
+            return
+        self._stopped_at = self._scanned
+
+    def _resources_of(self, search: SlotSearch) -> Search | None:
+        """Return what the request searches for, unless its slot also depends on other slots."""
+        if search.has_parents or search.id in self.plan.asking or search.request.state is RUNNING:
+            return None
+        return None if search.query().is_moldable else search.query().search
+
+    def _is_over_in_time(self, search: SlotSearch) -> bool:
+        """Tell whether no overtaken job could start before this slot ends, even without it."""
+        plan = self.plan
+        slot = plan.booked[search.id] if search.id in plan.firm else self._earliest(search)
+        if slot is None:
+            return False
+        end = max(slot.end, slot.start + search.query().length)
+        with Transaction(plan) as trial:
+            trial.free([search.request])
+            for other in self._overtaken:
+                if other.find(plan.queries.shortest.get(other, 1), self.now, end - 1) != FOREVER:
+                    return False
+        return True

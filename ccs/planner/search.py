@@ -1,56 +1,62 @@
-"""From a request's terms to the slot that it would get now. Nothing here books."""
+"""Turns a request's terms into what its slot needs: a query, and the time that it may have."""
 
-from ccs.model.limits import HORIZON, MAX_DURATION
+from functools import partial
+
+from ccs.model.limits import MAX_DURATION
 from ccs.model.request import Request
 from ccs.model.slot import Slot
 from ccs.model.states import State
-from ccs.model.terms import Demand, Prefer, Terms
-from ccs.model.time import FOREVER, MINUTE, Instant, Seconds
+from ccs.model.terms import ResourceRequest, Terms
+from ccs.model.time import MINUTE, Instant, Seconds
+from ccs.planner.metered_search import MeteredSearch
+from ccs.planner.moldable_query import MoldableQuery
 from ccs.planner.plan import Plan
-from ccs.planner.space import Space
-from ccs.planner.want import Choice, Want
+from ccs.planner.pool_set import PoolSet
+from ccs.planner.quotas import Meter
+from ccs.planner.search_bounds import Bounds, Search
+from ccs.planner.slot_query import SlotQuery
 
 _DEFAULT_MIN_SLICE = 10 * MINUTE
 
 
-def want_of(plan: Plan, request: Request) -> Want:
-    want = plan.wants.get(request.id)
-    if want is None:
-        want = want_in(plan, request, plan.space_of(request))
-        plan.wants.put(request, want)
-    return want
-
-
-def want_in(plan: Plan, request: Request, space: Space) -> Want:
-    terms, progress = request.terms, request.progress
+def query_in(plan: Plan, request: Request, space: PoolSet) -> SlotQuery:
+    terms, spare, meters = request.terms, request.spare_nodes, plan.quotas.meters(request)
     shortest, longest = _durations(plan, request)
-    spare = progress.spare_nodes
     demand = terms.demand.on_nodes((terms.demand.nodes or 0) + spare) if spare else terms.demand
-    fields = space, demand, shortest, overhead(plan, request), plan.quotas.meters(request)
+    search_for = partial(search_in, plan, space, meters)
+    fields = search_for(demand), shortest, overhead(plan, request)
+
+    def make() -> SlotQuery:
+        least = SlotQuery(demand, meters, *fields)
+        is_moldable = terms.range or longest > shortest
+        return MoldableQuery(least, terms, longest, space, search_for) if is_moldable else least
+
     choice = (terms.range, longest, terms.work, terms.efficiency, terms.prefer)
-    # Inside a reservation, one that names no time may start later than one that does.
-    key = (fields, space.version, terms.duration is None, choice)
-    want = plan.wants.shared.get(key)
-    if want is None:
-        if terms.range or longest > shortest:
-            work_on = terms.work_on if terms.work else None
-            prefer = terms.prefer or (Prefer.FINISH if work_on else Prefer.SOONEST)
-            want = Choice(*fields, terms.range, longest, work_on, prefer)
-        else:
-            want = Want(*fields)
-        plan.wants.share(key, want)
-    return want
+    # How GPUs are divided among nodes depends on which nodes are up.
+    nodes = plan.down if terms.range and demand.gpus else None
+    # Inside a reservation, a job without --time may start later than a job with one.
+    return plan.queries.shared((fields, terms.duration is None, choice, nodes), make)
+
+
+def search_in(
+    plan: Plan, space: PoolSet, meters: tuple[Meter, ...], demand: ResourceRequest
+) -> Search:
+    nodes = space.search(demand)
+    if not meters:
+        return nodes
+    bounds = plan.queries.shared((nodes.candidates, meters), partial(Bounds, space.changes))
+    return plan.queries.shared((nodes, meters), partial(MeteredSearch, nodes, meters, bounds))
 
 
 def overhead(plan: Plan, request: Request) -> Seconds:
-    """What a new slot has beyond the time limit."""
-    progress, spare_time = request.progress, 0 if request.attempt else request.terms.spare_time
+    """Return the time that a new slot needs beyond the time limit."""
+    spare_time = 0 if request.attempt else request.terms.spare_time
     launch_and_grace = 0 if request.is_reservation else plan.island.planning.overhead
-    return progress.lead + launch_and_grace + (spare_time or 0) + progress.trail
+    return request.lead + launch_and_grace + (spare_time or 0) + request.trail
 
 
 def max_time(plan: Plan, request: Request) -> tuple[Seconds, str]:
-    """The longest that it may run at a stretch, and who says so."""
+    """Return the longest that the request may run at a stretch, and who sets that limit."""
     partition = plan.partitions.get(request.terms.demand.partition or "")
     if partition is None or request.terms.maintenance:
         bounds = []
@@ -68,9 +74,9 @@ def default_time(plan: Plan, request: Request) -> Seconds:
 
 
 def time_left(plan: Plan, request: Request) -> Seconds:
-    """The limit of its next attempt, unless a choice or a gap makes it shorter."""
+    """Return the next attempt's time limit, before a range or a gap shortens it."""
     total = request.terms.duration or default_time(plan, request)
-    return min(total - request.progress.used, max_time(plan, request)[0])
+    return min(total - request.usage.run_time, max_time(plan, request)[0])
 
 
 def _durations(plan: Plan, request: Request) -> tuple[Seconds, Seconds]:
@@ -79,7 +85,7 @@ def _durations(plan: Plan, request: Request) -> tuple[Seconds, Seconds]:
         return 1, max_time(plan, request)[0]
     if terms.longest and terms.duration:
         return terms.duration, min(terms.longest, max_time(plan, request)[0])
-    if terms.background:  # It takes any gap, and its slot is no bound.
+    if terms.background:  # A background job takes any gap, and may outlast its slot.
         shortest = min(terms.min_slice or 1, time_left(plan, request))
         return shortest, shortest
     if terms.restartable:
@@ -89,121 +95,26 @@ def _durations(plan: Plan, request: Request) -> tuple[Seconds, Seconds]:
 
 
 def most_cpu_seconds(plan: Plan, request: Request) -> int:
-    """What a promise to it can come to, whichever shape it takes."""
+    """Return the most CPU time that a promise to the request can cover, in any shape."""
     as_it_is = request.size.cpus * request.duration
     if request.state is State.RUNNING or not request.terms.is_diffuse:
         return as_it_is
-    want = want_in(plan, request, plan.space)
-    return max(want.most_cpu_seconds if isinstance(want, Choice) else 0, as_it_is)
+    query = query_in(plan, request, plan.space)
+    return max(query.most_cpu_seconds if isinstance(query, MoldableQuery) else 0, as_it_is)
 
 
 def fixed_start(request: Request) -> Instant | None:
-    """Of its slot, which begins with the deployment."""
-    return None if request.terms.at is None else request.terms.at - request.progress.lead
+    """Return the fixed start of the request's slot, which includes the deployment time."""
+    return None if request.terms.at is None else request.terms.at - request.lead
 
 
-def not_before(plan: Plan, request: Request) -> Instant:
-    """The lower bound on its slot's start from all but its parents and the resources."""
-    terms, progress = request.terms, request.progress
-    after = (terms.at or terms.not_before or 0) - progress.lead
-    if progress.lapses is not None and not terms.is_reserved:
-        after = max(after, progress.lapses)  # It cannot run until it is confirmed.
-    if request.id in plan.bounds:
-        after = max(after, plan.bounds[request.id].alternative)
-    if terms.inside is not None:
-        has_slot = terms.inside in plan.booked
-        after = max(after, plan.window(plan.requests[terms.inside])[0] if has_slot else FOREVER)
-    return after
-
-
-def parents_end(plan: Plan, request: Request) -> Instant:
-    """FOREVER if a parent has no slot."""
-    booked = plan.booked
-    ends = (booked[p.id].end if p.id in booked else FOREVER for p in plan.awaited(request))
-    return max(ends, default=-FOREVER)
-
-
-def dependants_start(plan: Plan, request: Request) -> Instant:
-    """The first firm start of what waits for this request, by which it must have ended."""
-    return min(
-        (
-            plan.booked[other.id].start
-            for id in (request.id, request.array_id)
-            for other in plan.dependants.get(id or 0, {}).values()
-            if other.id in plan.firm and other.terms.inside != request.id
-        ),
-        default=FOREVER,
-    )
-
-
-def earliest_slot(
-    plan: Plan, request: Request, now: Instant, latest: Instant = FOREVER, end_by: Instant = FOREVER
-) -> Slot | None:
-    after = max(now, not_before(plan, request), parents_end(plan, request))
-    return search(plan, request, after, min(latest, now + HORIZON), end_by)
-
-
-def search(
-    plan: Plan, request: Request, after: Instant, latest: Instant, end_by: Instant = FOREVER
-) -> Slot | None:
-    """The request's best free slot that starts in [after, latest] and ends by `end_by`."""
-    if after > latest:
-        return None
-    want, terms = want_of(plan, request), request.terms
-    end_by = min(end_by, plan.island.planning.until or FOREVER)
-    if terms.inside is not None:
-        return _search_inside(plan, request, want, after, latest, end_by)
-    if terms.at is not None and request.is_reservation:
-        return _search_window(request, want, after, latest, end_by)
-    if terms.deadline is not None:  # If it can no longer be met, late is better than never.
-        in_time = min(end_by, terms.deadline + request.progress.trail)
-        return want.best(after, latest, in_time) or want.best(after, latest, end_by)
-    return want.best(after, latest, end_by)
-
-
-def _search_inside(
-    plan: Plan, job: Request, want: Want, after: Instant, latest: Instant, end_by: Instant
-) -> Slot | None:
-    """The window is exact, so overheads that would pass its end are cut off."""
-    reservation = plan.requests[job.terms.inside or 0]
-    if reservation.stopping:
-        return None
-    end = plan.window(reservation)[1]
-    if isinstance(want, Choice) and (job.terms.duration or job.terms.work):
-        return want.best(after, latest, min(end_by, end))
-    shortest = want.duration if job.terms.duration else plan.island.planning.launch + 1
-    slot = want.best(after, min(latest, end - shortest))
-    slot = slot and slot._replace(end=min(slot.end, end))
-    return slot if slot and slot.end <= end_by else None
-
-
-def _search_window(
-    request: Request, want: Want, after: Instant, latest: Instant, end_by: Instant
-) -> Slot | None:
-    """A fixed reservation keeps its end. The later it starts the easier it fits, so bisect."""
-    fixed = fixed_start(request) or 0
-    if after == fixed and (slot := want.best(fixed, fixed, end_by)):
-        return slot
-    end = fixed + request.duration + want.overhead
-    best, latest = None, min(latest, end - want.overhead - 1) if end <= end_by else -FOREVER
-    start = after
-    while after <= latest:
-        rest = Want(want.space, want.demand, end - start, 0, want.meters)
-        if slot := rest.best(start, start):
-            best, latest = slot, start - 1
-        else:
-            after = start + 1
-        start = (after + latest) // 2
-    return best
-
-
-def like_its_nodes(terms: Terms, slot: Slot, more: int, others: frozenset[str]) -> Demand:
-    """The demand for more nodes, on each of which running work has what it has on its first."""
+def like_its_nodes(terms: Terms, slot: Slot, more: int, others: frozenset[str]) -> ResourceRequest:
+    """Return the resource request for `more` nodes, each used like the job's first node."""
     demand, first = terms.demand, slot.shares[0]
     nodes = sum(share.nodes for share in slot.shares)
     gpus = demand.gpus_per_node or (demand.gpus and max(demand.gpus // nodes, 1))
     has_default_cpus = gpus and not (demand.tasks or demand.cpus_per_task or demand.tasks_per_node)
-    return Demand(
+    return ResourceRequest(
         nodes=more,
         tasks=None if has_default_cpus else more * max(first.tasks // first.nodes, 1),
         cpus_per_task=demand.cpus_per_task,
@@ -216,4 +127,5 @@ def like_its_nodes(terms: Terms, slot: Slot, more: int, others: frozenset[str]) 
         partition=demand.partition,
         features=demand.features,
         exclude=demand.exclude | others,
+        resources=demand.resources,
     )

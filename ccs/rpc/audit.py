@@ -1,6 +1,6 @@
 """Entries for the audit trail from outside the access manager, which alone writes to it.
 
-They wait as files, so that none is lost while the access manager is down.
+The entries wait as files, so that none is lost while the access manager is down.
 """
 
 import json
@@ -25,7 +25,7 @@ class Report(NamedTuple):
 
 
 def report(home: Home, user: str, action: str, details: str) -> None:
-    """`action` is named as a call would be, like the trail's other entries."""
+    """Leave an entry for the audit trail. Name `action` like a call, as other entries do."""
     # A path may hold bytes that are not UTF-8, which no database takes as text.
     entry = Report(int(time.time()), user, action, details.encode(errors="replace").decode())
     path = home.state / "audit" / f"{time.time_ns()}-{os.getpid()}.json"
@@ -37,7 +37,7 @@ def report(home: Home, user: str, action: str, details: str) -> None:
 
 
 def take_reports(home: Home) -> Iterator[Report]:
-    """Oldest first. Each is deleted only when the next is asked for."""
+    """Yield the entries, oldest first. Each is deleted only when the next is asked for."""
     for path in sorted((home.state / "audit").glob("*.json")):
         yield Report(*json.loads(path.read_text()))
         path.unlink()

@@ -26,18 +26,18 @@ def bearing(token: str) -> Metadata:
 
 
 def on_behalf_of(user: str) -> Metadata:
-    """For a delegating token, and for the island's own socket."""
+    """Name the user to act for, with a delegating token or on the island's own socket."""
     return ((ACTING_FOR, quote(user, safe="@$", errors="replace")),)
 
 
 def forwarding(caller: Caller) -> Metadata:
-    """From the access manager to a service on one of the island's private sockets."""
+    """Pass the caller from the access manager to a service on one of the private sockets."""
     return ((_CALLER, json.dumps(asdict(caller), default=sorted)),)
 
 
 def caller_of(context: grpc.aio.ServicerContext[Any, Any]) -> Caller:
-    """Of a call that the access manager has forwarded."""
-    from ccs.model.access import Caller, Scope  # Clients load this module too, and are in a hurry.
+    """Return the caller of a call that the access manager has forwarded."""
+    from ccs.model.access import Caller, Scope  # This import is late so that clients start fast.
 
     for key, value in context.invocation_metadata() or ():
         if key == _CALLER:

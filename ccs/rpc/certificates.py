@@ -33,19 +33,19 @@ def new_authority(key: bytes) -> bytes:
     builder = (
         _draft(name, name, public, _AUTHORITY_LIFETIME)
         .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
-        .add_extension(usage, critical=True)  # Signing certificates, and no more.
+        .add_extension(usage, critical=True)  # The key may only sign certificates and CRLs.
     )
     return builder.sign(private, hashes.SHA256()).public_bytes(_PEM)
 
 
 def new_request(name: str, key: bytes) -> bytes:
-    """Asks for a certificate, and proves that the key is held without showing it."""
+    """Make a certificate request, which proves possession of the key without showing it."""
     builder = x509.CertificateSigningRequestBuilder().subject_name(_named(name))
     return builder.sign(_private(key), hashes.SHA256()).public_bytes(_PEM)
 
 
 def requester(request: bytes) -> tuple[str, str]:
-    """The name that it asks for, and the fingerprint of its key."""
+    """Return the name that a certificate request asks for, and its key's fingerprint."""
     try:
         parsed = x509.load_pem_x509_csr(request)
         key = parsed.public_key()
@@ -62,14 +62,14 @@ class Authority:
         self._key = _private(key)
 
     def for_host(self, request: bytes, seconds: int) -> bytes:
-        """Good for dialling a head, and not for passing as one."""
+        """Sign a client certificate, with which a host can dial a head but not pose as one."""
         parsed = x509.load_pem_x509_csr(request)
         name, lifetime = _named(_name_in(parsed.subject)), timedelta(seconds=seconds)
         draft = _draft(name, self._name, parsed.public_key(), lifetime)
         return self._sign(draft, ExtendedKeyUsageOID.CLIENT_AUTH)
 
     def for_server(self, key: bytes, addresses: Iterable[str]) -> bytes:
-        """It lies beside the authority's own key, so nothing is gained by a shorter life."""
+        """Sign a long-lived server certificate. A head has the authority's key anyway."""
         public = _private(key).public_key()
         names = x509.SubjectAlternativeName(map(_alternative, (HEAD_NAME, *addresses)))
         draft = _draft(_named(HEAD_NAME), self._name, public, _AUTHORITY_LIFETIME)
@@ -86,7 +86,7 @@ class Authority:
 
 
 def verified(certificate: bytes, authority: bytes) -> tuple[str, str]:
-    """The host's name and the fingerprint of its key, if it is signed and in date."""
+    """Check a certificate's signature and dates, and return its name and key fingerprint."""
     try:
         parsed = _parsed(certificate)
         parsed.verify_directly_issued_by(_parsed(authority))
@@ -101,7 +101,7 @@ def verified(certificate: bytes, authority: bytes) -> tuple[str, str]:
 
 
 def holder_of(certificate: bytes) -> tuple[str, str]:
-    """Like `verified`, for this host's own."""
+    """Return the name and key fingerprint in a trusted certificate, without checking it."""
     parsed = _parsed(certificate)
     return _name_in(parsed.subject), _fingerprint(parsed.public_key())
 
@@ -115,7 +115,7 @@ def fingerprint_of(certificate: bytes) -> str:
 
 
 def seconds_to_renewal(certificate: bytes) -> float:
-    """It is due when half of its life has passed."""
+    """Return the time until renewal, which is due at half of the certificate's life."""
     parsed = _parsed(certificate)
     issued = parsed.not_valid_before_utc + _CLOCK_SKEW
     return (issued + (parsed.not_valid_after_utc - issued) / 2 - datetime.now(UTC)).total_seconds()

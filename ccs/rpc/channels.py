@@ -1,4 +1,4 @@
-"""Channels that come back quickly when a manager has restarted, and notice a host that has gone."""
+"""gRPC channels that reconnect quickly after a restart, and notice a host that has gone."""
 
 from __future__ import annotations
 
@@ -7,12 +7,12 @@ import os
 import grpc
 
 HEAD_NAME = "head.ccs.internal"
-"""Every head's certificate has this name, and no other host's. So any address may lead to it."""
+"""Only heads' certificates have this name, so a head can be verified at any address."""
 
-# gRPC's C core reads these with the first channel. os.environ does not see them, nor does a job.
-# It would write a line to stderr whenever a server ends a connection,
+# gRPC's C core reads these at the first channel. `putenv` keeps them out of os.environ and jobs. By
+# default, gRPC writes a line to stderr whenever a server ends a connection.
 os.putenv("GRPC_VERBOSITY", os.environ.get("GRPC_VERBOSITY", "ERROR"))
-# and know only the names in /etc/hosts and DNS, not those that nsswitch.conf adds.
+# gRPC's own resolver knows only /etc/hosts and DNS, not the sources that nsswitch.conf adds.
 os.putenv("GRPC_DNS_RESOLVER", os.environ.get("GRPC_DNS_RESOLVER", "native"))
 
 _OPTIONS = (
@@ -25,7 +25,7 @@ _OPTIONS = (
 )
 _OVER_A_NETWORK = (
     ("grpc.ssl_target_name_override", HEAD_NAME),
-    ("grpc.min_reconnect_backoff_ms", 3000),  # In truth, the time-out of a connection attempt.
+    ("grpc.min_reconnect_backoff_ms", 3000),  # This is really the time-out of a connection attempt.
     # A host that loses its power closes no connection. This finds out within six seconds.
     ("grpc.keepalive_time_ms", 2000),
     ("grpc.keepalive_timeout_ms", 4000),
@@ -35,10 +35,10 @@ _OVER_A_NETWORK = (
 EVERY_SERVER = (
     ("grpc.so_reuseport", 0),
     ("grpc.enable_channelz", 0),
-    # Against connections that say nothing. A client whose connection was idle dials again.
+    # Close silent connections. A client whose connection was idle dials again.
     ("grpc.server_handshake_timeout_ms", 10_000),
     ("grpc.max_connection_idle_ms", 120_000),
-    # With 1,000 calls yet to be taken up, gRPC would begin to cancel anybody's at random.
+    # With 1,000 calls pending, gRPC would by default begin to cancel calls at random.
     ("grpc.server.max_pending_requests", 50_000),
     ("grpc.server.max_pending_requests_hard_limit", 60_000),
     # Clients ping every two seconds, and gRPC would hang up on more than one in five minutes.
@@ -57,9 +57,9 @@ _LARGE_MESSAGES = ("grpc.max_receive_message_length", 256 * 1024 * 1024)
 def channel(
     address: str, *, internal: bool = False, authority: bytes | None = None
 ) -> grpc.Channel:
-    """`internal` is for calls between daemons, whose messages may have any size.
+    """Open a channel. `internal` is for calls between daemons, with messages of any size.
 
-    With `authority`, an island's certificate in PEM, it leads over TLS to a head of that island.
+    With `authority`, an island's certificate in PEM, the channel uses TLS to that island's head.
     """
     if authority is None:
         return grpc.insecure_channel(address, _options(internal))
@@ -74,7 +74,7 @@ def aio_channel(
     authority: bytes | None = None,
     identity: tuple[bytes, bytes] | None = None,
 ) -> grpc.aio.Channel:
-    """`identity` is this host's certificate and key."""
+    """Open an asyncio channel. `identity` is this host's certificate and key."""
     if authority is None:
         return grpc.aio.insecure_channel(address, _options(internal))
     certificate, key = identity or (None, None)
@@ -83,6 +83,6 @@ def aio_channel(
 
 
 def _options(internal: bool) -> list[tuple[str, int | str]]:
-    # Clients take turns, and on a Unix socket nothing else tells them apart.
+    # The rate limiter serves clients in turn, and on a Unix socket only this tells them apart.
     name = ("grpc.primary_user_agent", f"ccs (pid {os.getpid()})")
     return [*_OPTIONS, name, UNLIMITED_MESSAGES if internal else _LARGE_MESSAGES]

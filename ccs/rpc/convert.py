@@ -13,7 +13,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from ccs.model.errors import InvalidInput
 from ccs.model.slot import Offer
 from ccs.model.states import State
-from ccs.model.terms import Array, Demand, Dimension, Kind, Prefer, Range, Terms
+from ccs.model.terms import TERMS, Array, Dimension, Kind, Prefer, Range, ResourceRequest, Terms
 from ccs.model.time import Instant, Seconds
 from ccs.rpc.v1 import request_pb2 as pb
 from ccs.rpc.v1.island_pb2 import AlterRequest
@@ -23,7 +23,7 @@ STATE_FROM_PROTO = {number: state for state, number in STATE_TO_PROTO.items()}
 KIND_TO_PROTO = {Kind.JOB: pb.KIND_JOB, Kind.RESERVATION: pb.KIND_RESERVATION}
 KIND_FROM_PROTO = {pb.KIND_UNSPECIFIED: Kind.JOB} | {v: k for k, v in KIND_TO_PROTO.items()}
 _SMALL_BYTES = 1_000
-_MAPS = ("licences", "labels")
+_MAPS = [name for name, it in TERMS.items() if it.syntax in ("counts", "labels")]
 _CHOICES: dict[str, dict[Any, Any]] = {
     "kind": KIND_FROM_PROTO,
     "dimension": {dimension.value: dimension for dimension in Dimension},
@@ -40,17 +40,17 @@ def duration(seconds: Seconds | None) -> Duration | None:
 
 
 def seconds_in(message: Message, field: str) -> int | None:
-    """A Timestamp or Duration field as a number, or None if it is absent."""
+    """Return a Timestamp or Duration field as a number, or None if it is absent."""
     return int(getattr(message, field).seconds) if message.HasField(field) else None
 
 
 def terms_to_proto(terms: Terms) -> pb.Terms:
-    """The model's fields and the messages' have the same names, so a new one needs no line here."""
+    """Convert by field name, so that a new term needs no code here."""
     return pb.Terms(**_fields_to_proto(terms, pb.Terms.DESCRIPTOR))
 
 
 def terms_from_proto(terms: pb.Terms) -> Terms:
-    """Most submits of a burst repeat earlier terms, which are then not checked again."""
+    """Convert and check terms. Small ones are cached, since a burst of submits repeats them."""
     if len(serialised := terms.SerializeToString()) < _SMALL_BYTES:
         return _known_terms(serialised)
     return Terms(**_fields_from_proto(terms))
@@ -74,7 +74,7 @@ def altered_terms(terms: Terms, alter: AlterRequest) -> Terms:
     return terms_from_proto(message)
 
 
-def _fields_to_proto(value: Terms | Demand | Range, message: Descriptor) -> dict[str, Any]:
+def _fields_to_proto(value: Terms | ResourceRequest | Range, message: Descriptor) -> dict[str, Any]:
     converted: dict[str, Any] = {}
     fields, items_of = _layout(message)
     for field, item in zip(fields, items_of(value), strict=True):
@@ -106,7 +106,7 @@ def _fields_from_proto(message: Message) -> dict[str, Any]:
                 raise InvalidInput(f"This island knows no {field.name} {str(item)[:80]!r}.")
             item = _CHOICES[field.name][item]
         elif field.name == "demand":
-            item = Demand(**_fields_from_proto(item))
+            item = ResourceRequest(**_fields_from_proto(item))
         elif field.name == "range":
             item.dimension = item.dimension or Dimension.NODES
             item = Range(**_fields_from_proto(item))

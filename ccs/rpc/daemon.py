@@ -1,4 +1,4 @@
-"""What every daemon has around its `main`: a log, a lock and signals."""
+"""The frame around every daemon's `main`: logging, the lock and signal handling."""
 
 import asyncio
 import contextlib
@@ -30,7 +30,7 @@ def run_daemon(name: str, main: Callable[[Home], Coroutine[Any, Any, None]]) -> 
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     # gRPC's fork handlers can deadlock. Its C core sees this, and os.environ does not.
     os.putenv("GRPC_ENABLE_FORK_SUPPORT", "0")
-    # What nohup or a shell's & ignores would stay ignored in every job. A handler does not last.
+    # A signal ignored by nohup or `&` would stay ignored in every job. A handler is reset at exec.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGCHLD):
         if signal.getsignal(number) is signal.SIG_IGN:
             signal.signal(number, lambda *_: None)
@@ -41,6 +41,7 @@ def run_daemon(name: str, main: Callable[[Home], Coroutine[Any, Any, None]]) -> 
     try:
         home = Home(sys.argv[1])
         home.prepare()
+        home.make_room()
         log_to(home.log(name))
         lock = Lock(home, name)
         if not lock.take():
@@ -78,5 +79,5 @@ async def _until_stopped(
 
 
 def start_over() -> NoReturn:
-    """Become a new daemon of the same kind, with the same pid."""
+    """Replace this process with a new daemon of the same kind, with the same pid."""
     os.execv(sys.executable, sys.orig_argv)

@@ -1,4 +1,4 @@
-"""Errors as status codes and back, by the table at the top of island.proto."""
+"""Converts errors to gRPC status codes and back, by the table at the top of island.proto."""
 
 from __future__ import annotations
 
@@ -42,9 +42,9 @@ _NO_ANSWER = (
 _REFUSAL = "ccs-refusal-bin"
 _RETRY_AFTER = "ccs-retry-after-ms"
 _RETRY_AFTER_MS = 500
-_FOR_PEOPLE = "ccs-for-people"  # Tells our own UNAVAILABLE from the transport's jargon.
+_FOR_PEOPLE = "ccs-for-people"  # This tells our own UNAVAILABLE from the transport's.
 
-# Both travel as metadata, which starts to fail at 8 KB, and a byte of text may take three.
+# Text and offers travel as metadata, which fails from 8 KB, and a byte of text may take three.
 _MAX_TEXT_BYTES = 2000
 _MAX_OFFERS = 16
 
@@ -60,7 +60,7 @@ async def abort(context: grpc.aio.ServicerContext[Any, Any], error: CcsError) ->
 
 
 async def relayed(call: Awaitable[T]) -> T:
-    """Another daemon's answer, or its error as one of ours."""
+    """Await another daemon's answer, and raise its error as a CcsError."""
     try:
         return await call
     except grpc.aio.AioRpcError as error:
@@ -81,7 +81,7 @@ def error_from(rpc_error: grpc.RpcError) -> CcsError:
 
 
 def error_to_proto(error: CcsError) -> Error:
-    """For one of many, in a call that succeeds."""
+    """Convert the error of one item in a batch call, which succeeds as a whole."""
     offers = map(offer_to_proto, error.offers[:_MAX_OFFERS] if isinstance(error, Refused) else ())
     return Error(code=_code(error).value[0], message=_shortened(str(error)), offers=offers)
 
@@ -93,7 +93,7 @@ def error_from_proto(error: Error) -> CcsError:
 
 
 def seconds_to_retry(rpc_error: grpc.RpcError) -> float | None:
-    """If the island was too busy to begin the call."""
+    """Return how long to wait if the island was too busy to begin the call, or else None."""
     wait = _trailers(rpc_error).get(_RETRY_AFTER)
     return None if wait is None else int(wait) / 1000
 

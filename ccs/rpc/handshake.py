@@ -9,7 +9,7 @@ VERSION: Final = 1
 
 
 def check_version(peer: str, version: int) -> None:
-    """After an upgrade, one manager can be restarted with new code while the others run the old."""
+    """Refuse a peer of another version. After an upgrade, only some may have restarted."""
     if version != VERSION:
         raise Refused(
             f"The {peer} manager speaks version {version}, not {VERSION}. Run `ccs restart`."

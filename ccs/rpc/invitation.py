@@ -1,4 +1,4 @@
-"""What a host needs to join: where the heads are, how to know them, and a secret that expires."""
+"""Invitations to join: the heads' addresses, their fingerprint, and a secret that expires."""
 
 import hmac
 import re
@@ -23,7 +23,7 @@ _ASK_AGAIN = "`ccs admin invite` on the head prints a new one."
 class Invitation:
     head: Head
     fingerprint: str
-    """Of the authority's certificate."""
+    """The fingerprint of the authority's certificate."""
     secret: str
 
     @classmethod
@@ -41,14 +41,14 @@ class Invitation:
 
 
 def new_secret(keys: Keys, revocations: int, expires: Instant, *, standby: bool) -> str:
-    """It is signed and not stored, so any head can check it."""
+    """Make an invitation's secret. It is signed and not stored, so any head can check it."""
     claim = f"{'head' if standby else 'host'}.{expires}"
     signature = hmac.digest(keys.secret("invitations"), f"{claim}.{revocations}".encode(), "sha256")
     return f"{claim}.{signature.hex()[:32]}"
 
 
 def check_secret(keys: Keys, revocations: int, secret: str) -> bool:
-    """True if it invites a standby."""
+    """Raise unless the secret is valid, and return whether it invites a standby."""
     if not (parts := re.fullmatch(_SECRET, secret, re.ASCII)):
         raise Unauthenticated(f"This is no invitation. {_ASK_AGAIN}")
     standby, expires = parts[1] == "head", int(parts[2])

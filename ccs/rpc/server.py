@@ -1,4 +1,4 @@
-"""A manager: a daemon with a server, which turns errors into statuses."""
+"""The gRPC server of a manager, which turns errors into status codes."""
 
 import asyncio
 import contextlib
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 _LEASE_CHECK_SECONDS = 0.25
 _BACK_PRESSURE = ("grpc.max_concurrent_streams", MAX_OPEN_STREAMS + 1_000)
-"""Further calls on a connection wait in its client. Open streams alone can never fill it."""
+"""Calls beyond this wait in the client. Open streams alone can never reach the limit."""
 
 
 class Service:
@@ -39,7 +39,7 @@ class Service:
         self.home = home
         self.config = ConfigWatch(home, name)
         self._servers: list[grpc.aio.Server] = []
-        if name in ("access", "machine"):  # They start no process that would inherit it.
+        if name in ("access", "machine"):  # No child of theirs would inherit the raised limit.
             _allow_all_descriptors()
         self.server = self.new_server(_BACK_PRESSURE if name == "access" else UNLIMITED_MESSAGES)
         self._health: Any = health.aio.HealthServicer()
@@ -49,12 +49,12 @@ class Service:
     def island(self) -> Island:
         return self.config.island
 
-    def on_reload(self, callback: Callable[[Island], Awaitable[None] | None]) -> None:
-        """Have `callback` told of each new config, and of each host that joins or is revoked."""
+    def on_reload(self, callback: Callable[[Island], None]) -> None:
+        """Call `callback` with each new config, also when a host joins or is revoked."""
         self.config.callbacks.append(callback)
 
     def new_server(self, *more: tuple[str, int]) -> grpc.aio.Server:
-        """One that ends with the manager."""
+        """Create a gRPC server that stops with the manager."""
         # Connections that took the last descriptor would keep the store and the log from opening.
         connections = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0], 2**20) * 3 // 4
         options = [*EVERY_SERVER, ("grpc.max_allowed_incoming_connections", connections), *more]
@@ -105,13 +105,13 @@ class Service:
 
 
 def _allow_all_descriptors() -> None:
-    """Each connection takes one, and a shell commonly allows 1,024."""
+    """Raise the limit on open files. Each connection takes one, and the default is often 1,024."""
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 def _interface(head: Head) -> str:
-    """All, since a host's own name often stands for loopback. Unless no other host can dial."""
+    """Default to all interfaces, since a host's own name often resolves to loopback."""
     if head.listen:
         return head.listen
     own = [a for a in head.addresses if a in ("localhost", "::1") or a.startswith("127.")]
@@ -125,12 +125,12 @@ def run_manager(name: str, main: Callable[[Service], Awaitable[None]]) -> NoRetu
         service = Service(name, home)
         try:
             async with asyncio.TaskGroup() as tasks:
-                chores = [tasks.create_task(service.config.follow())]
+                watchers = [tasks.create_task(service.config.follow())]
                 if name != "island" and home.epoch():
-                    chores.append(tasks.create_task(_fail_when_deposed(home)))
+                    watchers.append(tasks.create_task(_fail_when_deposed(home)))
                 await main(service)
-                for chore in chores:
-                    chore.cancel()
+                for watcher in watchers:
+                    watcher.cancel()
         finally:
             await service.stop()
 
@@ -138,7 +138,7 @@ def run_manager(name: str, main: Callable[[Service], Awaitable[None]]) -> NoRetu
 
 
 async def _fail_when_deposed(home: Home) -> NoReturn:
-    """The island manager ends the others when it loses the lease, but it may be dead or frozen."""
+    """Fail when the lease runs out. The island manager, which should act, may be frozen."""
     epoch = home.epoch()
     while home.epoch() == epoch and not home.term_is_over():
         await asyncio.sleep(_LEASE_CHECK_SECONDS)

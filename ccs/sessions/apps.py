@@ -1,5 +1,6 @@
-"""An app is a launcher directory that also says what to run."""
+"""Finds apps. An app is a launcher directory that also says what to run."""
 
+import sys
 from dataclasses import dataclass, replace
 
 from ccs import launchers
@@ -14,9 +15,9 @@ _OF_LAUNCHERS = ("start", "status", "log", "terminate")
 @dataclass(frozen=True, slots=True)
 class App:
     scripts: Launcher
-    """The app's files, and under them those of its launcher."""
+    """The app's files, with those of its launcher as the fallback."""
     launcher: str
-    """Empty if the island itself starts it, with no script in between."""
+    """The launcher's name. Empty if the island starts the app itself, with no script between."""
 
     @property
     def name(self) -> str:
@@ -25,6 +26,10 @@ class App:
     @property
     def title(self) -> str:
         return self.setting("title") or self.name
+
+    @property
+    def python(self) -> str:
+        return str(self.scripts.options.get("python") or sys.executable)
 
     def setting(self, key: str) -> str:
         return str(self.scripts.metadata[""].get(key, ""))
@@ -49,7 +54,7 @@ def find_app(name: str, launcher: str | None = None) -> App:
 
 
 def all_apps() -> dict[str, App | InvalidInput]:
-    """One that is broken hides no other."""
+    """Load all apps. A broken app is returned as its error, so that it hides no other."""
     found: dict[str, App | InvalidInput] = {}
     for name in launchers.names(_KIND):
         try:

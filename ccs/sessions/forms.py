@@ -12,7 +12,7 @@ from ccs.model.notation import listing
 Answers: TypeAlias = dict[str, str | list[str]]
 
 PREFIX = "answer."
-"""Before each name and id in the HTML, so that none is taken for one of the page's own."""
+"""This prefixes each name and id in the HTML, so that none collides with the page's own."""
 
 _MAX_CHARACTERS = 256 * 1024
 _VOID = {"br", "hr", "input"}
@@ -37,7 +37,7 @@ class Field:
     label: str = ""
     defaults: list[str] = field(default_factory=list)
     choices: list[str] | None = None
-    """None if it takes any text."""
+    """None if the field takes any text."""
     many: bool = False
     required: bool = False
     hidden: bool = False
@@ -59,7 +59,7 @@ class Field:
 class Form:
     name: str
     html: str
-    """Text and controls only: nothing that runs, loads, submits or closes what is around it."""
+    """Sanitised HTML: nothing in it runs, loads, submits or closes the surrounding elements."""
     fields: Sequence[Field]
 
     def read(self, values: Mapping[str, Sequence[str]]) -> Answers:
@@ -73,7 +73,7 @@ def parse_form(name: str, html: str) -> Form:
     try:
         parser.feed(html.replace("\r\n", "\n").replace("\r", "\n"))
         parser.close()
-    except AssertionError as error:  # How html.parser refuses a `<![`.
+    except AssertionError as error:  # This is how html.parser refuses a `<![`.
         raise InvalidInput(f"The form {name} is not HTML: {error}.") from None
     return Form(name, "".join(parser.written), list(parser.fields.values()))
 
@@ -87,7 +87,7 @@ class _Element:
 
 
 class _Parser(HTMLParser):
-    """Writes the document anew from what it knows to be harmless."""
+    """Rebuilds the document from only the elements and attributes that are known to be harmless."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -158,7 +158,7 @@ class _Parser(HTMLParser):
             found.choices = found.choices or []
         elif kind != "textarea":
             found.defaults.append(given.get("value", ""))
-        if kind == "radio" or is_repeated:  # Its label is that of one choice.
+        if kind == "radio" or is_repeated:  # The input's own label names only one choice.
             group = self._inside("fieldset")
             found.label = group.text if group else ""
         elif label := self._inside("label"):

@@ -1,69 +1,82 @@
-"""The user's door to their sessions: a port on loopback, with a host name for each session.
+"""A reverse proxy to the user's sessions: a port on loopback, with a host name for each session.
 
-Cookies ignore ports, so only a name of its own keeps an app from the cookies of the web pages and
-of other apps. Browsers take any name under `localhost` for loopback, without asking DNS.
+A name of its own keeps an app from the cookies of other apps. Browsers take any name under
+`localhost` for loopback, without asking DNS.
+
+The gateway itself takes no cookie, because a browser would send that to every other port of the
+name. It makes the link's key a password of HTTP's Basic scheme, which a browser keeps to one port,
+and sends with all that an app's page asks for, WebSockets included.
 
 Each request is checked and rewritten. Responses and WebSockets pass as they are.
 """
 
 import asyncio
+import base64
 import contextlib
 import os
-import re
 import secrets
 import threading
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from typing import Self
 
+import h11
+
 from ccs.model.errors import CcsError
 from ccs.sessions import streams
 from ccs.sessions.loopback import is_own, listen
-from ccs.sessions.reach import Way
+from ccs.sessions.transports import Transport
 
-_COOKIE = "ccs-session"
-_ENTRANCE = "/.ccs/"
+_LOGIN = "/.ccs/"
+_CHALLENGE = "/.ccs"
+"""This path is at the top, since a browser offers a password only below where it was asked."""
+_USER = "ccs"
 _HEAD_SECONDS = 30
 _CONNECT_SECONDS = 20
-_FIRST_LINE = re.compile(r"[A-Z]+ (/\S*) HTTP/1\.[01]")
-_HEADER = re.compile(r"([\w-]+):([^\r\n\0]*)", re.ASCII)
 _AGAIN = "Open the session again, from `ccs web` or with `ccs session open`."
 
 
 @dataclass(frozen=True, slots=True)
-class _Door:
-    way: Way
+class _Route:
+    transport: Transport
     key: str = field(default_factory=lambda: secrets.token_urlsafe(18))
 
-    def opens_to(self, key: str) -> bool:
-        return secrets.compare_digest(key.encode(), self.key.encode())
+    def authorizes(self, authorization: str) -> bool:
+        """An app's page may put the app's own secret in place of the password, as Jupyter's do."""
+        given = authorization.partition(" ")[2]
+        password = base64.b64encode(f"{_USER}:{self.key}".encode()).decode()
+        return _same(given, password) or _same(given, self.transport.registration.secret)
+
+
+def _same(given: str, secret: str) -> bool:
+    return secrets.compare_digest(given.encode(), secret.encode())
 
 
 class _Reply(Exception):
     """An answer of the gateway's own, which ends the connection."""
 
-    def __init__(self, status: HTTPStatus, text: str, *headers: str) -> None:
-        body = f"{text}\n"
-        lines = (
-            *(f"HTTP/1.1 {status.value} {status.phrase}", *headers, "Content-Type: text/plain"),
-            *(f"Content-Length: {len(body)}", "Cache-Control: no-store", "Connection: close"),
-        )
-        self.data = "\r\n".join((*lines, "", body)).encode()
+    def __init__(self, status: HTTPStatus, text: str, **headers: str) -> None:
+        body = f"{text}\n".encode()
+        headers |= {"content_type": "text/plain", "content_length": str(len(body))}
+        headers |= {"cache_control": "no-store", "connection": "close"}
+        pairs = [(name.replace("_", "-").encode(), it.encode()) for name, it in headers.items()]
+        response = h11.Response(status_code=status, reason=status.phrase, headers=pairs)
+        self.data = h11.Connection(h11.SERVER).send(response) + body
 
 
 @dataclass(frozen=True, slots=True)
 class _Request:
-    door: _Door
+    route: _Route
     head: bytes
     length: int
     upgrades: bool
 
 
 class Gateway:
-    """It serves from a thread of its own, until it is closed."""
+    """The gateway serves from a thread of its own, until its `with` block ends."""
 
     def __init__(self, port: int = 0) -> None:
-        self._doors: dict[str, _Door] = {}
+        self._routes: dict[str, _Route] = {}
         try:
             self._listeners = listen(port)
         except OSError as error:
@@ -79,22 +92,20 @@ class Gateway:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.close()
-
-    def close(self) -> None:
         self._loop.call_soon_threadsafe(self._closing.set)
         self._thread.join()
 
-    def link(self, way: Way) -> str:
-        """It works as long as this gateway does."""
-        known = (n for n, it in [*self._doors.items()] if it.way.registration == way.registration)
+    def link(self, transport: Transport) -> str:
+        """Return a link to the session, which works until this gateway is closed."""
+        routes = [*self._routes.items()]
+        known = (n for n, it in routes if it.transport.registration == transport.registration)
         name = next(known, None) or f"{secrets.token_hex(8)}.localhost"
-        door = self._doors.setdefault(name, _Door(way))
-        return f"http://{name}:{self.port}{_ENTRANCE}{door.key}"
+        route = self._routes.setdefault(name, _Route(transport))
+        return f"http://{name}:{self.port}{_LOGIN}{route.key}"
 
     def _run(self) -> None:
         async def serve() -> None:
-            servers = [await asyncio.start_server(self._attend, sock=s) for s in self._listeners]
+            servers = [await asyncio.start_server(self._handle, sock=s) for s in self._listeners]
             await self._closing.wait()
             for server in servers:
                 server.close()
@@ -102,30 +113,32 @@ class Gateway:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
             runner.run(serve())
 
-    async def _attend(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def _handle(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         quiet = contextlib.suppress(OSError, EOFError, asyncio.CancelledError)
         with quiet, contextlib.closing(writer):
             try:
                 head = await asyncio.wait_for(_read_head(reader), _HEAD_SECONDS)
                 if not is_own(writer.get_extra_info("peername"), writer.get_extra_info("sockname")):
                     raise _Reply(HTTPStatus.FORBIDDEN, "This session is another user's.")
-                await self._pass_on(self._admit(*head), reader, writer)
+                await self._forward(self._admit(head), reader, writer)
             except _Reply as reply:
                 writer.write(reply.data)
                 await writer.drain()
 
-    async def _pass_on(
+    async def _forward(
         self, first: _Request, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
         gone = _Reply(HTTPStatus.BAD_GATEWAY, "The session does not answer. It may have ended.")
         try:
-            from_app, to_app = await asyncio.wait_for(first.door.way.connect(), _CONNECT_SECONDS)
+            from_app, to_app = await asyncio.wait_for(
+                first.route.transport.connect(), _CONNECT_SECONDS
+            )
         except OSError:
             raise gone from None
 
         async def requests() -> None:
             request = first
-            while request.door is first.door:
+            while request.route is first.route:
                 to_app.write(request.head)
                 if request.upgrades:
                     return await streams.copy(reader, to_app)
@@ -134,7 +147,7 @@ class Gateway:
                         await reader.readexactly(min(streams.PIECE, request.length - done))
                     )
                     await to_app.drain()
-                request = self._admit(*await _read_head(reader))
+                request = self._admit(await _read_head(reader))
             return None
 
         async def responses() -> None:
@@ -146,41 +159,59 @@ class Gateway:
         with contextlib.closing(to_app):
             await streams.until_one_ends(requests(), responses())
 
-    def _admit(self, first: str, target: str, headers: list[tuple[str, str]]) -> _Request:
-        """The request as the app is to get it: with its secret, and without our cookie."""
-        values = {name.lower(): value for name, value in headers}
+    def _admit(self, request: h11.Request) -> _Request:
+        """Check a request, and put the app's secret in place of the gateway's password."""
+        target = request.target.decode()
+        values = {name.decode(): value.decode("latin-1") for name, value in request.headers}
         host = values.get("host", "")
-        if (door := self._doors.get(host.partition(":")[0])) is None:
+        if (route := self._routes.get(host.partition(":")[0])) is None:
             raise _Reply(HTTPStatus.NOT_FOUND, f"This link is not valid any more. {_AGAIN}")
-        if target.startswith(_ENTRANCE) and door.opens_to(target.removeprefix(_ENTRANCE)):
-            raise _Reply(
-                *(HTTPStatus.SEE_OTHER, "", f"Location: {door.way.registration.path}"),
-                f"Set-Cookie: {_COOKIE}={door.key}; Path=/; HttpOnly; SameSite=Lax",
-            )
-        cookies = [each.strip().partition("=") for each in values.get("cookie", "").split(";")]
-        if not any(name == _COOKIE and door.opens_to(key) for name, _, key in cookies):
-            raise _Reply(HTTPStatus.FORBIDDEN, f"This browser has not been let in. {_AGAIN}")
-        if values.get("origin", f"http://{host}") != f"http://{host}":
+        if target.startswith(_LOGIN) and _same(target.removeprefix(_LOGIN), route.key):
+            location = f"http://{_USER}:{route.key}@{host}{_CHALLENGE}"
+            raise _Reply(HTTPStatus.SEE_OTHER, "", location=location)
+        if not route.authorizes(values.get("authorization", "")):
+            text = f"This browser has not been let in. {_AGAIN}"
+            if target == _CHALLENGE:  # Anywhere else, the browser would ask the user.
+                raise _Reply(HTTPStatus.UNAUTHORIZED, text, www_authenticate='Basic realm="ccs"')
+            raise _Reply(HTTPStatus.FORBIDDEN, text)
+        if target == _CHALLENGE:  # A relative address would keep the password in the URL.
+            location = f"http://{host}{route.transport.registration.path}"
+            raise _Reply(HTTPStatus.SEE_OTHER, "", location=location)
+        if _is_cross_origin(values):
             raise _Reply(HTTPStatus.FORBIDDEN, "Another site's page may not use this session.")
-        length = values.get("content-length", "0")
-        if "transfer-encoding" in values or not re.fullmatch("[0-9]{1,15}", length):
+        if "transfer-encoding" in values:
             raise _Reply(HTTPStatus.LENGTH_REQUIRED, "A request needs a Content-Length.")
-        lines = [first, f"Authorization: Bearer {door.way.registration.secret}"]
-        lines += (f"{n}: {v}" for n, v in headers if n.lower() not in ("cookie", "authorization"))
-        if others := ["".join(each) for each in cookies if each[0] != _COOKIE]:
-            lines.append(f"Cookie: {'; '.join(others)}")
-        head = "\r\n".join((*lines, "", "")).encode("latin-1")
-        return _Request(door, head, int(length), "upgrade" in values)
+        head = _with_secret(request, route.transport.registration.secret)
+        return _Request(route, head, int(values.get("content-length", 0)), "upgrade" in values)
 
 
-async def _read_head(reader: asyncio.StreamReader) -> tuple[str, str, list[tuple[str, str]]]:
-    """The first line, its target, and the headers."""
+def _with_secret(request: h11.Request, secret: str) -> bytes:
+    headers = [it for it in request.headers.raw_items() if it[0].lower() != b"authorization"]
+    headers.append((b"Authorization", f"Bearer {secret}".encode()))
+    rewritten = h11.Request(method=request.method, target=request.target, headers=headers)
+    head = h11.Connection(h11.CLIENT).send(rewritten)
+    # h11 writes only HTTP/1.1, to which the app may answer in chunks that an older client misreads.
+    return head.replace(b" HTTP/1.1\r\n", b" HTTP/%s\r\n" % request.http_version, 1)
+
+
+def _is_cross_origin(headers: dict[str, str]) -> bool:
+    """A page of another origin may link to a session, but may not embed anything of it."""
+    own = f"http://{headers['host']}"
+    is_foreign = headers.get("sec-fetch-site") in ("same-site", "cross-site")
+    is_link = headers.get("sec-fetch-dest") == "document"
+    return headers.get("origin", own) != own or (is_foreign and not is_link)
+
+
+async def _read_head(reader: asyncio.StreamReader) -> h11.Request:
+    """Each head gets a new parser, since h11 would wait for the response, which it never sees."""
+    parser = h11.Connection(h11.SERVER)
     try:
-        first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode("latin-1").split("\r\n")[:-2]
+        parser.receive_data(await reader.readuntil(b"\r\n\r\n"))
     except asyncio.LimitOverrunError:
         status = HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE
         raise _Reply(status, "A request's head may have 64 KiB.") from None
-    headers = [(found[1], found[2].strip()) for found in map(_HEADER.fullmatch, lines) if found]
-    if len(headers) < len(lines) or not (request := _FIRST_LINE.fullmatch(first)):
-        raise _Reply(HTTPStatus.BAD_REQUEST, "This is not HTTP.")
-    return first, request[1], headers
+    with contextlib.suppress(h11.RemoteProtocolError):
+        request, (unread, _) = parser.next_event(), parser.trailing_data
+        if isinstance(request, h11.Request) and request.target.startswith(b"/") and not unread:
+            return request
+    raise _Reply(HTTPStatus.BAD_REQUEST, "This is not HTTP.")

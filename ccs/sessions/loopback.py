@@ -1,4 +1,4 @@
-"""A port on loopback, which all users of the host can reach, kept to one of them."""
+"""Listens on loopback, which all users of the host can reach, and admits only our own user."""
 
 import errno
 import ipaddress
@@ -15,9 +15,8 @@ _IPV4_IN_IPV6 = bytes(10) + b"\xff\xff"
 
 
 def listen(port: int) -> list[socket.socket]:
-    """On both addresses. For `localhost`, browsers and `ssh -L` try ::1 first, and another user
-    who listened there would be handed the keys.
-    """
+    """Listen on both loopback addresses. For `localhost`, browsers and `ssh -L` try ::1 first, and
+    another user who listened there would be handed the keys."""
     ipv4, ipv6 = ADDRESSES
     while True:
         first = socket.create_server((ipv4, port))
@@ -33,7 +32,7 @@ def listen(port: int) -> list[socket.socket]:
 
 
 def is_own(peer: tuple[Any, ...] | None, here: tuple[Any, ...]) -> bool:
-    """Whether it is this user's, or root's. Only Linux can tell; elsewhere the key must do."""
+    """Whether the peer is our user or root. Only Linux can tell; elsewhere the key must do."""
     if sys.platform != "linux":
         return True
     if peer is None:

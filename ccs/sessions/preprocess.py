@@ -1,4 +1,4 @@
-"""From a user's wish to what is started: forms, `transform`, `node-filter`, `node-select`."""
+"""Prepares a session's request with forms, `transform`, `node-filter` and `node-select`."""
 
 import getpass
 import json
@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
-from ccs.client.options import hosts
+from ccs.config.text import decoded
 from ccs.launchers import LauncherError
 from ccs.model.errors import InvalidInput, Refused
 from ccs.model.hosts import fold_hosts
 from ccs.model.notation import listing
+from ccs.parsing.keywords import hosts
 from ccs.sessions.apps import App
 from ccs.sessions.forms import Form, parse_form
 
@@ -19,21 +20,21 @@ Nodes: TypeAlias = Sequence[Mapping[str, Any]]
 REWRITERS = ("preprocess", "transform", "node-filter", "node-select")
 REQUEST_KEYS = (
     *("time", "cpus", "mem", "gpus", "gpu_mem", "at", "inside", "partition", "feature", "on"),
-    *("exclude", "licence", "name", "account", "chdir", "notify"),
+    *("exclude", "licence", "resource", "name", "account", "chdir", "notify"),
 )
 _MAX_FORM_BYTES = 256 * 1024
 
 
 @dataclass(frozen=True, slots=True)
-class Wish:
+class SessionRequest:
     app: App
     request: Mapping[str, Any] = field(default_factory=dict)
     """Options of the SDK, as text or numbers."""
     answers: Mapping[str, Any] = field(default_factory=dict)
-    """By the name of the form."""
+    """The answers, keyed by the name of the form."""
 
     def document(self) -> dict[str, Any]:
-        """What each script is given."""
+        """Return the JSON document that each script is given."""
         return {
             "app": self.app.name,
             "launcher": self.app.launcher or "ccs",
@@ -43,23 +44,23 @@ class Wish:
         }
 
 
-def preprocess(wish: Wish, nodes: Callable[[], Nodes]) -> Form | Wish:
-    """The next form to fill in, or else what to start."""
-    wish = with_defaults(wish)
-    if wish.app.scripts.file("preprocess"):
-        answer = wish.app.scripts.run("preprocess", wish.document() | {"nodes": nodes()})
+def preprocess(spec: SessionRequest, nodes: Callable[[], Nodes]) -> Form | SessionRequest:
+    """Return the next form to fill in, or else the request to start."""
+    spec = with_defaults(spec)
+    if spec.app.scripts.file("preprocess"):
+        answer = spec.app.scripts.run("preprocess", spec.document() | {"nodes": nodes()})
         match answer.get("form"):
             case None:
-                return _changed(wish, "preprocess", answer)
-            case {"name": str(name), "html": str(html)} if name not in wish.answers:
+                return _changed(spec, "preprocess", answer)
+            case {"name": str(name), "html": str(html)} if name not in spec.answers:
                 return parse_form(name, html)
-        raise _broken(wish, "preprocess", 'a "form" with "html" and a "name" not yet answered')
-    for name, is_script in _forms(wish.app):
-        if name not in wish.answers:
-            return parse_form(name, _html(wish, name, is_script))
-    if wish.app.scripts.file("transform"):
-        wish = _changed(wish, "transform", wish.app.scripts.run("transform", wish.document()))
-    return _narrowed(wish, nodes)
+        raise _broken(spec, "preprocess", 'a "form" with "html" and a "name" not yet answered')
+    for name, is_script in _forms(spec.app):
+        if name not in spec.answers:
+            return parse_form(name, _html(spec, name, is_script))
+    if spec.app.scripts.file("transform"):
+        spec = _changed(spec, "transform", spec.app.scripts.run("transform", spec.document()))
+    return _narrowed(spec, nodes)
 
 
 def may_ask(app: App) -> bool:
@@ -70,14 +71,14 @@ def may_ask(app: App) -> bool:
     )
 
 
-def with_defaults(wish: Wish) -> Wish:
+def with_defaults(spec: SessionRequest) -> SessionRequest:
     presets = {}
-    for form, text in wish.app.section("answers").items():
-        presets[form] = json_object(text, f"In {wish.app.name}'s [answers], {form}")
-    request = wish.app.section("request") | dict(wish.request)
+    for form, text in spec.app.section("answers").items():
+        presets[form] = json_object(text, f"In {spec.app.name}'s [answers], {form}")
+    request = spec.app.section("request") | dict(spec.request)
     if problem := _problem(request):
-        raise InvalidInput(f"The request for {wish.app.name} {problem}.")
-    return Wish(wish.app, request, presets | dict(wish.answers))
+        raise InvalidInput(f"The request for {spec.app.name} {problem}.")
+    return SessionRequest(spec.app, request, presets | dict(spec.answers))
 
 
 def json_object(text: str, source: str) -> dict[str, Any]:
@@ -90,7 +91,7 @@ def json_object(text: str, source: str) -> dict[str, Any]:
 
 
 def _forms(app: App) -> Iterator[tuple[str, bool]]:
-    """Each one's file, and whether that is a script."""
+    """Yield each form's file name, and whether that file is a script."""
     listed = app.scripts.metadata[""].get("forms")
     if listed is None:
         name = next(filter(app.scripts.file, ("form_script", "form.html")), None)
@@ -107,32 +108,33 @@ def _forms(app: App) -> Iterator[tuple[str, bool]]:
         yield name, kind == "script"
 
 
-def _html(wish: Wish, name: str, is_script: bool) -> str:
+def _html(spec: SessionRequest, name: str, is_script: bool) -> str:
     if is_script:
-        return wish.app.scripts.output_of(name, wish.document())
-    path = wish.app.scripts.file(name)
+        return spec.app.scripts.output_of(name, spec.document())
+    path = spec.app.scripts.file(name)
     assert path
     try:
         with path.open("rb") as file:
             data = file.read(_MAX_FORM_BYTES + 1)
-        if len(data) > _MAX_FORM_BYTES:
-            raise InvalidInput(f"{path} is over 256 KiB.")
-        return data.decode("utf-8-sig")
     except OSError as error:
         raise InvalidInput(f"{path} cannot be read: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise InvalidInput(f"{path} is not UTF-8. Save it as that.") from None
+    if len(data) > _MAX_FORM_BYTES:
+        raise InvalidInput(f"{path} is over 256 KiB.")
+    try:
+        return decoded(data)
+    except InvalidInput as error:
+        raise InvalidInput(f"{path}: {error}") from None
 
 
-def _changed(wish: Wish, script: str, answer: Mapping[str, Any]) -> Wish:
-    """A script names only the options that it changes, and null for one that it takes away."""
-    changes, answers = answer.get("request", {}), answer.get("answers", wish.answers)
+def _changed(spec: SessionRequest, script: str, answer: Mapping[str, Any]) -> SessionRequest:
+    """Apply a script's answer, which names only changed options, and null for removed ones."""
+    changes, answers = answer.get("request", {}), answer.get("answers", spec.answers)
     if not isinstance(changes, dict) or not isinstance(answers, dict):
-        raise _broken(wish, script, 'objects as "request" and "answers"')
-    request = {key: it for key, it in {**wish.request, **changes}.items() if it not in (None, "")}
+        raise _broken(spec, script, 'objects as "request" and "answers"')
+    request = {key: it for key, it in {**spec.request, **changes}.items() if it not in (None, "")}
     if problem := _problem(request):
-        raise LauncherError(f"The request from the {script} script of {wish.app.name} {problem}.")
-    return Wish(wish.app, request, answers)
+        raise LauncherError(f"The request from the {script} script of {spec.app.name} {problem}.")
+    return SessionRequest(spec.app, request, answers)
 
 
 def _problem(request: Mapping[str, Any]) -> str | None:
@@ -146,14 +148,14 @@ def _problem(request: Mapping[str, Any]) -> str | None:
     return None
 
 
-def _narrowed(wish: Wish, list_nodes: Callable[[], Nodes]) -> Wish:
-    """The scripts only take nodes away. When it starts on those that are left is up to the plan."""
-    scripts = wish.app.scripts
+def _narrowed(spec: SessionRequest, list_nodes: Callable[[], Nodes]) -> SessionRequest:
+    """Let the scripts exclude nodes. The plan decides when the job starts on the rest."""
+    scripts = spec.app.scripts
     if not (scripts.file("node-filter") or scripts.file("node-select")):
-        return wish
+        return spec
     everywhere = list_nodes()
-    on, barred = (hosts(str(wish.request.get(key, "")).split()) for key in ("on", "exclude"))
-    partition = wish.request.get("partition")
+    on, barred = (hosts(str(spec.request.get(key, "")).split()) for key in ("on", "exclude"))
+    partition = spec.request.get("partition")
     left = [
         node
         for node in everywhere
@@ -162,23 +164,23 @@ def _narrowed(wish: Wish, list_nodes: Callable[[], Nodes]) -> Wish:
         and (not partition or partition in node.get("partitions", [partition]))
     ]
     if left and scripts.file("node-filter"):
-        kept = scripts.run("node-filter", wish.document() | {"nodes": left}).get("nodes")
+        kept = scripts.run("node-filter", spec.document() | {"nodes": left}).get("nodes")
         if not isinstance(kept, list):
-            raise _broken(wish, "node-filter", 'a list as "nodes"')
+            raise _broken(spec, "node-filter", 'a list as "nodes"')
         names = {str(node.get("name") if isinstance(node, dict) else node) for node in kept}
         left = [node for node in left if node["name"] in names]
     if not left:
-        raise Refused(f"No node that suits {wish.app.name} is left for this request.")
+        raise Refused(f"No node that suits {spec.app.name} is left for this request.")
     if scripts.file("node-select"):
-        chosen = scripts.run("node-select", wish.document() | {"nodes": left}).get("node")
+        chosen = scripts.run("node-select", spec.document() | {"nodes": left}).get("node")
         if chosen is not None:
             if chosen not in (node["name"] for node in left):
-                raise _broken(wish, "node-select", 'as "node" one of the names that it was given')
-            return replace(wish, request={**wish.request, "on": chosen})
+                raise _broken(spec, "node-select", 'as "node" one of the names that it was given')
+            return replace(spec, request={**spec.request, "on": chosen})
     barred |= {node["name"] for node in everywhere} - {node["name"] for node in left}
     narrowing = {"exclude": fold_hosts(barred)} if barred else {}
-    return replace(wish, request={**wish.request, **narrowing})
+    return replace(spec, request={**spec.request, **narrowing})
 
 
-def _broken(wish: Wish, script: str, wanted: str) -> LauncherError:
-    return LauncherError(f"The {script} script of {wish.app.name} must print {wanted}.")
+def _broken(spec: SessionRequest, script: str, wanted: str) -> LauncherError:
+    return LauncherError(f"The {script} script of {spec.app.name} must print {wanted}.")

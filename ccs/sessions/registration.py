@@ -1,4 +1,4 @@
-"""How a session says that it is up: by a line in its output, which only its user can read."""
+"""The line by which a session says that it is up. Only its user can read that output."""
 
 import contextlib
 import json
@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 
 MARK = "ccs-session-is-up "
 REPEAT_BYTES = 16 * 1024
-"""It comes again after so much of the app's output, since a launcher's `log` gives only the end."""
+"""The line is repeated after this much output, since a launcher's `log` gives only the end."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,7 +19,7 @@ class Registration:
     attempt: int
     host: str = ""
     port: int = 0
-    """Both only of a job that a launcher has started."""
+    """`host` and `port` are set only for a job that a launcher has started."""
 
     def line(self) -> str:
         return f"{MARK}{json.dumps(asdict(self))}\n"

@@ -1,10 +1,10 @@
-"""A session as it stands."""
+"""The state of a session, and its description in words."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 
-from ccs.client import wording
+from ccs.display import wording
 from ccs.sessions.registration import Registration
 
 
@@ -17,7 +17,7 @@ class Phase(StrEnum):
     ENDED = "ended"
     FAILED = "failed"
     UNKNOWN = "unknown"
-    """Its launcher cannot say."""
+    """The launcher or the node does not answer."""
 
     @property
     def is_final(self) -> bool:
@@ -27,7 +27,7 @@ class Phase(StrEnum):
 @dataclass(frozen=True, slots=True)
 class Session:
     id: str
-    """That of its request, or `s1`, `s2`... if a launcher has started it."""
+    """The id of its request, or `s1`, `s2`... if a launcher has started the session."""
     app: str
     name: str
     launcher: str
@@ -36,12 +36,14 @@ class Session:
     submitted: datetime
     start: datetime | None = None
     end: datetime | None = None
+    open_ended: bool = False
+    """True if the session goes on after `end`, unless its resources are needed."""
     fixed: bool = False
-    """It was booked for its start."""
+    """True if the session was booked for a fixed start."""
     resources: str = ""
     node: str = ""
     message: str = ""
-    """Why it waits, or why it has ended."""
+    """Why the session waits, or why it has ended."""
     registration: Registration | None = field(default=None, repr=False)
 
     @property
@@ -63,7 +65,8 @@ def standing(session: Session, *, distances: bool = True) -> str:
         case Phase.STARTING:
             state = f"is starting{where}"
         case Phase.READY:
-            state = f"is ready{where}" + (f", until {when(session.end)}" if session.end else "")
+            until = "at least until" if session.open_ended else "until"
+            state = f"is ready{where}" + (f", {until} {when(session.end)}" if session.end else "")
         case Phase.STOPPING:
             state = "is stopping"
         case Phase.UNKNOWN:

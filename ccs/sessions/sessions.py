@@ -5,22 +5,23 @@ import json
 import os
 from datetime import datetime, timedelta
 
-from ccs.client import options
 from ccs.client.client import Client
-from ccs.client.command import read_script
+from ccs.client.results import Loss
 from ccs.launchers.island import nodes_of
 from ccs.model.errors import InvalidInput, Refused, Unreachable
 from ccs.model.notation import parse_duration
-from ccs.sessions import foreign, reach
-from ccs.sessions.foreign import Foreign
+from ccs.parsing import keywords
+from ccs.parsing.command import read_script
+from ccs.sessions import on_launcher, transports
+from ccs.sessions.app_host import HostSettings
 from ccs.sessions.forms import Form
-from ccs.sessions.host import Brief
-from ccs.sessions.island import OnIsland
-from ccs.sessions.preprocess import REWRITERS, Wish, preprocess, with_defaults
+from ccs.sessions.on_island import OnIsland
+from ccs.sessions.on_launcher import OnLauncher
+from ccs.sessions.preprocess import REWRITERS, SessionRequest, preprocess, with_defaults
 from ccs.sessions.session import Phase, Session
 
-_PATIENCE = "5m"
-_MAX_BRIEF_BYTES = 96 * 1024  # Linux takes 128 KiB for one variable.
+_START_TIMEOUT = "5m"
+_MAX_SETTINGS_BYTES = 96 * 1024  # Linux takes 128 KiB for one variable.
 
 
 class Sessions:
@@ -28,30 +29,30 @@ class Sessions:
 
     def __init__(self, client: Client, island: str | None = None) -> None:
         self._client = client
-        self._island = OnIsland(client)
-        self._foreign = Foreign(island)
+        self._on_island = OnIsland(client)
+        self._on_launcher = OnLauncher(island)
 
-    def prepare(self, wish: Wish) -> Form | Wish:
-        """The next form to answer, or else what `start` takes."""
-        if wish.app.launcher:
-            return preprocess(wish, lambda: self._foreign.nodes(wish.app))
-        return preprocess(wish, lambda: nodes_of(self._client))
+    def prepare(self, spec: SessionRequest) -> Form | SessionRequest:
+        """Return the next form to answer, or else the request that `start` takes."""
+        if spec.app.launcher:
+            return preprocess(spec, lambda: self._on_launcher.nodes(spec.app))
+        return preprocess(spec, lambda: nodes_of(self._client))
 
-    def foresee(self, wish: Wish) -> datetime | None:
-        """When it would start. None if scripts or another cluster have a say in that."""
-        if wish.app.launcher or any(map(wish.app.scripts.file, REWRITERS)):
+    def foresee(self, spec: SessionRequest) -> datetime | None:
+        """Predict the start. Return None if scripts or another cluster have a say in it."""
+        if spec.app.launcher or any(map(spec.app.scripts.file, REWRITERS)):
             return None
-        return self._island.foresee(with_defaults(wish))
+        return self._on_island.foresee(with_defaults(spec))
 
-    def start(self, prepared: Wish) -> Session:
-        place = self._foreign if prepared.app.launcher else self._island
-        return place.start(prepared, _brief(prepared))
+    def start(self, prepared: SessionRequest) -> Session:
+        place = self._on_launcher if prepared.app.launcher else self._on_island
+        return place.start(prepared, _host_settings(prepared))
 
     def list(self, ended_within: timedelta | None = None) -> builtins.list[Session]:
-        """The oldest first. Who uses only other clusters needs no island."""
-        found = self._foreign.list(ended_within)
+        """List sessions, oldest first. A user with only launcher sessions needs no island."""
+        found = self._on_launcher.list(ended_within)
         try:
-            found += self._island.list(ended_within)
+            found += self._on_island.list(ended_within)
         except Unreachable:
             if not found:
                 raise
@@ -66,37 +67,42 @@ class Sessions:
     def stop(self, session: Session) -> None:
         self._place(session.id).stop(session)
 
-    def extend(self, session: Session, by: options.Duration) -> None:
-        if (seconds := options.seconds(by)) < 1:
+    def losses(self, session: Session, by: keywords.Duration) -> builtins.list[Loss]:
+        """List what `extend` would cost. For a launcher's session that is unknown."""
+        is_on_launcher = self._place(session.id) is self._on_launcher
+        return [] if is_on_launcher else self._client.extend_losses(session.job, by)
+
+    def extend(self, session: Session, by: keywords.Duration) -> None:
+        if (seconds := keywords.seconds(by)) < 1:
             raise InvalidInput("An extension must be at least 1s.")
         self._place(session.id).extend(session, seconds)
 
-    def way_to(self, session: Session) -> reach.Way:
+    def way_to(self, session: Session) -> transports.Transport:
         if session.phase is not Phase.READY or (found := session.registration) is None:
             raise Refused(f"Session {session.id} is not ready. Its state is {session.phase}.")
-        if self._place(session.id) is self._foreign:
-            return reach.by_tls(found, self._foreign.identity(session))
-        if reach.is_here(found):
-            return reach.directly(found)
-        return reach.by_relay(found, self._client, session.job, session.node)
+        if self._place(session.id) is self._on_launcher:
+            return transports.by_tls(found, self._on_launcher.identity(session))
+        if transports.is_here(found):
+            return transports.directly(found)
+        return transports.by_relay(found, self._client, session.job, session.node)
 
-    def _place(self, id: str) -> OnIsland | Foreign:
-        return self._foreign if foreign.ID.fullmatch(id) else self._island
+    def _place(self, id: str) -> OnIsland | OnLauncher:
+        return self._on_launcher if on_launcher.ID.fullmatch(id) else self._on_island
 
 
-def _brief(wish: Wish) -> Brief:
-    scripts = wish.app.scripts
+def _host_settings(spec: SessionRequest) -> HostSettings:
+    scripts = spec.app.scripts
     if (run := scripts.file("run")) is None:
-        raise InvalidInput(f"The app {wish.app.name} has no run script.")
-    path = wish.app.setting("path") or "/"
+        raise InvalidInput(f"The app {spec.app.name} has no run script.")
+    path = spec.app.setting("path") or "/"
     if not (path.isascii() and path.isprintable()) or path[0] != "/" or path[1:2] in ("/", "\\"):
-        raise InvalidInput(f"The path of the app {wish.app.name} must be like /lab.")
-    brief = Brief(
+        raise InvalidInput(f"The path of the app {spec.app.name} must be like /lab.")
+    settings = HostSettings(
         script=os.fsdecode(read_script(run)),
-        document={"options": scripts.options, **wish.document()},
+        document={"options": scripts.options, **spec.document()},
         path=path,
-        patience=parse_duration(wish.app.section("timeouts").get("run", _PATIENCE)),
+        patience=parse_duration(spec.app.section("timeouts").get("run", _START_TIMEOUT)),
     )
-    if len(json.dumps([brief.script, brief.document])) > _MAX_BRIEF_BYTES:
+    if len(json.dumps([settings.script, settings.document])) > _MAX_SETTINGS_BYTES:
         raise InvalidInput("The run script and the answers may have 96 KiB together.")
-    return brief
+    return settings

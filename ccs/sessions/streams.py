@@ -32,7 +32,7 @@ async def until_one_ends(*directions: Awaitable[None]) -> None:
 
 
 def new_identity() -> str:
-    """A key and its certificate, for one session. Both ends have it, and trust nothing else."""
+    """Make a key and certificate for one session. Both ends have them, and trust nothing else."""
     from cryptography import x509
     from cryptography.hazmat.primitives import serialization as formats
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey

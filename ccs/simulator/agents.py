@@ -1,4 +1,4 @@
-"""In place of the agents: attempts take their time, and what they achieve goes into the trace."""
+"""Simulated agents, whose attempts take their logged time and are recorded in the trace."""
 
 import math
 from bisect import bisect_left, insort
@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from ccs.engine.events import Event, Finished, Outcome, Resize, Start
 from ccs.model.time import FOREVER, Instant, Seconds
-from ccs.simulator.scenario import Arrival, Wish
-from ccs.simulator.trace import Stint, Trace
+from ccs.simulator.scenario import Arrival, PlanningFunction
+from ccs.simulator.trace import Segment, Trace
 
 
 @dataclass(slots=True)
@@ -17,7 +17,7 @@ class Task:
 
     arrival: Arrival
     done: Seconds = 0
-    """Of its run time, as of its last checkpoint."""
+    """How much of the job's run time is saved in its last checkpoint."""
     promise: Instant | None = None
     deadline: Instant | None = None
     is_finished: bool = False
@@ -31,7 +31,7 @@ class _Attempt:
     nodes: list[str]
     started: Instant
     needs: Seconds
-    """To finish the job, at this width."""
+    """The time that the attempt needs to finish the job, at this width."""
     cpus: int
     shrunk: tuple[tuple[Instant, int], ...] = ()
     """When it gave CPUs back, and how many it had left."""
@@ -54,11 +54,11 @@ class Agents:
     def start(self, task: Task, order: Start, now: Instant) -> None:
         job, request = task.arrival.job, order.request
         needs, cpus = job.run - task.done, job.cpus
-        if request.terms.work and request.slot:  # It uses the same part of its limit at any width.
+        if request.terms.work and request.slot:  # Keep the share of its limit that the job uses.
             needs = math.ceil(job.run * order.limit / job.estimate)
             cpus = sum(share.tasks for share in request.slot.shares)
         attempt = _Attempt(task, order, request.attempt, order.nodes, now, needs, cpus)
-        if len(attempt.nodes) > 1 and needs > 1 and task.arrival.wish is Wish.SHRINKING:
+        if len(attempt.nodes) > 1 and needs > 1 and task.arrival.wish is PlanningFunction.SHRINKING:
             attempt.shrinks_at = now + needs // 2
         self._put(attempt)
 
@@ -67,7 +67,7 @@ class Agents:
             return
         attempt = self._take(order.request.id)
         had, has = len(attempt.nodes), len(order.nodes)
-        if has < had and attempt.task.arrival.wish is Wish.SHRINKING:
+        if has < had and attempt.task.arrival.wish is PlanningFunction.SHRINKING:
             attempt.shrunk += ((now, math.ceil(attempt.task.arrival.job.cpus * has / had)),)
             self._trace.counts.nodes_returned += had - has
             attempt.nodes = order.nodes
@@ -89,7 +89,7 @@ class Agents:
                 yield Finished(id, attempt.number, Outcome.TIMED_OUT, None)
 
     def stop(self, id: int, down: frozenset[str], now: Instant) -> None:
-        """An attempt that is ended from outside has lost a node, or else is evicted."""
+        """End an attempt from outside, because it has lost a node or is evicted."""
         if id not in self._attempts:
             return
         attempt = self._take(id)
@@ -111,7 +111,7 @@ class Agents:
             self._trace.counts.agreements_violated += now > task.deadline
 
     def _interrupt(self, attempt: _Attempt, now: Instant) -> None:
-        """A restartable job has spent the last moments on a checkpoint. Any other loses it all."""
+        """Stop an attempt. A restartable job keeps its work, less a checkpoint; others lose all."""
         ran = now - attempt.started
         kept = max(ran - self._checkpoint, 0) if attempt.order.request.terms.restartable else 0
         attempt.task.done += kept
@@ -119,12 +119,12 @@ class Agents:
         self._record(attempt, now, worth=kept and kept / ran)
 
     def _record(self, attempt: _Attempt, now: Instant, worth: float) -> None:
-        """`worth` is the work that each of its CPU seconds has brought."""
+        """Add an attempt to the trace. `worth` is the useful work per CPU second."""
         position, start, cpus = attempt.task.arrival.position, attempt.started, attempt.cpus
         for end, fewer in (*attempt.shrunk, (now, 0)):
             if end > start:
                 work = round(cpus * (end - start) * worth)
-                self._trace.add(Stint(position, start, end, cpus, work))
+                self._trace.add(Segment(position, start, end, cpus, work))
             start, cpus = end, fewer
 
     def _put(self, attempt: _Attempt) -> None:

@@ -17,7 +17,7 @@ from ccs.simulator.workload import UNKNOWN, Remark
 
 
 def brief(seconds: float) -> str:
-    """A duration in one unit."""
+    """Format a duration in one unit."""
     for unit, length, from_ in (("d", DAY, 4 * DAY), ("h", HOUR, HOUR), ("m", MINUTE, MINUTE)):
         if seconds >= from_:
             return f"{_three_digits(seconds / length)}{unit}"
@@ -36,11 +36,11 @@ class Figure(NamedTuple):
     key: str
     title: str
     short: str
-    """Its head where there is room for the main figures only, or empty if it is not one."""
+    """The heading in the narrow table of main figures. Empty if this is not a main figure."""
     show: Callable[[float], str]
     best: Callable[[Iterable[float]], float] | None = min
     rare: bool = False
-    """It is left out where it is 0 throughout."""
+    """A rare figure is left out where it is 0 throughout."""
 
 
 _COUNT: Final = "{:,.0f}".format
@@ -86,17 +86,16 @@ class Entry:
         return fmean(values) if values else None
 
     def text(self, figure: Figure, spread: bool = True) -> str:
-        """With several seeds: their mean, and its standard error."""
+        """Format a figure. With several seeds, give their mean and its standard error."""
         if not (values := self._values(figure)):
             return "-"
+        text = figure.show(fmean(values))
         if spread and len(values) > 1 and figure.best:
-            return (
-                f"{figure.show(fmean(values))} ±{figure.show(stdev(values) / len(values) ** 0.5)}"
-            )
-        return figure.show(fmean(values))
+            text += f" ±{figure.show(stdev(values) / len(values) ** 0.5)}"
+        return text
 
     def groups(self, breakdown: str) -> dict[str, Service]:
-        """Of the first seed."""
+        """Return the groups of a breakdown, for the first seed only."""
         groups: dict[str, Service] = getattr(self.results[0].figures, f"by_{breakdown}")
         return groups
 
@@ -106,7 +105,7 @@ class Entry:
 
 
 def compare(results: Sequence[Result]) -> list[Entry]:
-    """A label names the scheduler, and each parameter in which the results differ."""
+    """Group results by label, which names the scheduler and each parameter that differs."""
     parameters = [result.run.scenario.parameters() for result in results]
     differing = {
         name
@@ -169,7 +168,7 @@ def headline(entries: Sequence[Entry]) -> str:
 
 
 def figures_in(entries: Sequence[Entry]) -> list[Figure]:
-    """Those that say something about these results."""
+    """Return the figures that say something about these results."""
 
     def tells(figure: Figure, entry: Entry) -> bool:
         if figure.key == "occupancy":
@@ -181,7 +180,7 @@ def figures_in(entries: Sequence[Entry]) -> list[Figure]:
 
 
 def winners(entries: Sequence[Entry], figure: Figure) -> set[str]:
-    """The labels with the best value, as shown. Where all are alike, nobody wins."""
+    """Return the labels with the best value as displayed, or none if all are equal."""
     means = {entry.label: mean for entry in entries if (mean := entry.mean(figure)) is not None}
     if not figure.best or not means:
         return set()
@@ -191,7 +190,7 @@ def winners(entries: Sequence[Entry], figure: Figure) -> set[str]:
 
 
 def breakdown(entries: Sequence[Entry], name: str, most: int = 20) -> list[list[str]]:
-    """A head, and a row for each group with every entry's mean wait and bounded slowdown."""
+    """Return a heading, and a row per group with each entry's mean wait and bounded slowdown."""
     columns = [entry.groups(name) for entry in entries]
     groups = {group: service for column in columns for group, service in column.items()}
     rows = [[BREAKDOWNS[name], "jobs", *(entry.label for entry in entries)]]
@@ -209,7 +208,7 @@ def breakdown(entries: Sequence[Entry], name: str, most: int = 20) -> list[list[
 
 
 def remarks_on(entries: Sequence[Entry]) -> list[str]:
-    """Each once. One that does not hold for all entries names those for which it does."""
+    """List each remark once, with the entries that it holds for unless it holds for all."""
     labels: dict[Remark, dict[str, None]] = {}
     for entry in entries:
         for result in entry.results:

@@ -16,15 +16,15 @@ from ccs.model.machine import Island
 from ccs.simulator.figures import Figures, figures_of
 from ccs.simulator.machine import fitting, island_for
 from ccs.simulator.planning import Planner
-from ccs.simulator.queues import Easy, EasyShortestFirst, Queue
+from ccs.simulator.queue_machines import Nodes, Processors
+from ccs.simulator.queue_schedulers import Easy, EasyShortestFirst, Queue
 from ccs.simulator.replay import Scheduler, replay
-from ccs.simulator.rooms import Nodes, Processors
 from ccs.simulator.scenario import Method, Scenario
 from ccs.simulator.trace import Trace
 from ccs.simulator.workload import Remarks, Workload
 
 Progress = Callable[[int], None]
-"""Is told how many more jobs are done."""
+"""A callback that is told how many more jobs are done."""
 
 _QUEUES = {Method.QUEUE: Queue, Method.EASY: Easy, Method.EASY_SJBF: EasyShortestFirst}
 
@@ -34,7 +34,7 @@ class Run:
     workload: Workload
     scenario: Scenario
     island: Island | None = None
-    """Without one, the machine is the scenario's bare processors."""
+    """Without an island, the machine is the scenario's bare processors."""
     check: bool = False
     forecasts: bool = True
     """Whether each job that waits is told when to expect its start. No start depends on it."""
@@ -48,7 +48,7 @@ class Result:
     trace: Trace
 
     def as_json(self) -> dict[str, object]:
-        """The figures, and all that it takes to get them again."""
+        """Return the figures, and everything that is needed to reproduce them."""
         log = self.run.workload
         return {
             "scheduler": self.run.scenario.scheduler,
@@ -81,23 +81,23 @@ def _scheduler(run: Run, trace: Trace) -> Scheduler:
     if scenario.scheduler.plans:
         name_nodes = bool(run.island or scenario.tells_nodes_apart or run.check)
         return Planner(island_for(scenario, run.island), scenario, trace, name_nodes, run.forecasts)
-    room = Nodes(run.island) if run.island else Processors(scenario.processors)
-    return _QUEUES[scenario.scheduler](room, trace)
+    machine = Nodes(run.island) if run.island else Processors(scenario.processors)
+    return _QUEUES[scenario.scheduler](machine, trace)
 
 
 def simulate_all(
     runs: Sequence[Run], workers: int | None = None, progress: Progress = lambda done: None
 ) -> list[Result]:
-    """In the order of `runs`. By default on every core that this process may use."""
+    """Replay `runs` in parallel, by default on all usable cores, and keep their order."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     workers = min(workers or cores or 1, len(runs))
     if workers == 1:
         return [simulate(run, progress) for run in runs]
 
-    context = multiprocessing.get_context("spawn")  # gRPC, which reads a live history, hates fork.
+    context = multiprocessing.get_context("spawn")  # gRPC, once loaded, makes forking unsafe.
     done = context.Value("q", 0)
-    lifeline, holder = context.Pipe(duplex=False)
-    with ProcessPoolExecutor(workers, context, _enlist, (done, lifeline)) as pool, holder:
+    parent_pipe, holder = context.Pipe(duplex=False)
+    with ProcessPoolExecutor(workers, context, _set_up_worker, (done, parent_pipe)) as pool, holder:
         # Workers inherit the mask, so that Ctrl-C is for this process alone, even while they start.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
         try:
@@ -121,11 +121,11 @@ _done: "Synchronized[int]"
 """In a worker: the count of finished jobs, which all workers share."""
 
 
-def _enlist(done: "Synchronized[int]", lifeline: Connection) -> None:
-    """A worker ends as soon as its parent lets go: when done, on an error, on Ctrl-C, or killed."""
+def _set_up_worker(done: "Synchronized[int]", parent_pipe: Connection) -> None:
+    """Set up a worker, which exits as soon as its parent closes the pipe or dies."""
 
     def end_with_parent() -> None:
-        lifeline.poll(None)
+        parent_pipe.poll(None)
         os._exit(0)
 
     global _done

@@ -1,4 +1,4 @@
-"""What a replay comes to. Times are seconds, and shares run from 0 to 1."""
+"""The figures that sum up a replay. Times are in seconds, and shares run from 0 to 1."""
 
 import bisect
 import math
@@ -12,8 +12,8 @@ from typing import Final
 from ccs.model.errors import InvalidInput
 from ccs.model.notation import format_duration
 from ccs.model.time import DAY, HOUR, MINUTE, Seconds
-from ccs.simulator.scenario import Scenario, Wish
-from ccs.simulator.trace import Counts, Served, Stint, Trace
+from ccs.simulator.scenario import PlanningFunction, Scenario
+from ccs.simulator.trace import Counts, Segment, Served, Trace
 from ccs.simulator.workload import UNKNOWN
 
 _SLOWDOWN_BOUND: Final[Seconds] = 10
@@ -35,17 +35,17 @@ class Service:
 
 @dataclass(frozen=True, slots=True)
 class Figures(Service):
-    """None is for what does not apply: a queue tells no start, and most machines have no GPU."""
+    """A figure is None if it does not apply: a queue tells no start, and GPUs may be absent."""
 
     utilisation: float
-    """Only work that was kept."""
+    """The share of the machine that did work which was kept."""
     occupancy: float
-    """All that jobs ran on, in vain too."""
+    """The share of the machine that jobs ran on, including lost work."""
     gpu_utilisation: float | None
     promises: int
     broken_promises: int
     planned_start_error: float | None
-    """Between the start told at submit and the real one, over jobs that had to wait."""
+    """The mean gap between the start told at submit and the real one, over jobs that waited."""
     expected_start_error: float | None
     """The same for the start that was expected at submit."""
     expected_range_coverage: float | None
@@ -66,25 +66,24 @@ class Figures(Service):
 def figures_of(trace: Trace, scenario: Scenario, gpus: int = 0, forecasts: bool = True) -> Figures:
     begin = next(iter(trace)).job.submit + scenario.warm_up
 
-    def share_of(capacity: int, amount: Callable[[Stint], float]) -> float:
-        """A stint that began in the warm-up counts in part."""
+    def share_of(capacity: int, amount: Callable[[Segment], float]) -> float:
+        """Return a share of `capacity`. A run that began in the warm-up counts in part."""
         amounts = (
-            amount(stint) * min((stint.end - begin) / (stint.end - stint.start), 1)
-            for stint in trace.stints()
-            if stint.end > max(stint.start, begin)
+            amount(segment) * min((segment.end - begin) / (segment.end - segment.start), 1)
+            for segment in trace.segments()
+            if segment.end > max(segment.start, begin)
         )
         return sum(amounts) / (capacity * (trace.end - begin))
 
-    def gpu_seconds(stint: Stint) -> float:
-        job = trace.jobs[stint.position]
-        return stint.work * job.gpus / job.cpus
+    def gpu_seconds(segment: Segment) -> float:
+        job = trace.jobs[segment.position]
+        return segment.work * job.gpus / job.cpus
 
     everyone = _Group()
     kinds, widths, lengths, users = (defaultdict[str, _Group](_Group) for _ in range(4))
     start_errors, expected_errors, in_range, fixed_waits = (array("q") for _ in range(4))
-    for position, (served, wish) in enumerate(
-        zip(trace.by_position(), scenario.wishes(), strict=False)
-    ):
+    outcomes = zip(trace.by_position(), scenario.wishes(), strict=False)
+    for position, (served, wish) in enumerate(outcomes):
         if served is None or (job := served.job).submit < begin:
             continue
         width, length = _WIDTH_CLASSES.of(job.cpus), _LENGTH_CLASSES.of(job.run)
@@ -94,7 +93,7 @@ def figures_of(trace: Trace, scenario: Scenario, gpus: int = 0, forecasts: bool 
             group.responses += response
             group.slowdowns += slowdown
         told, expected = trace.told[position], trace.expected[position]
-        if wish is Wish.FIXED:
+        if wish is PlanningFunction.FIXED:
             fixed_waits.append(served.wait)
         elif told != UNKNOWN and served.start > job.submit:
             start_errors.append(abs(served.start - told))
@@ -106,8 +105,8 @@ def figures_of(trace: Trace, scenario: Scenario, gpus: int = 0, forecasts: bool 
     expected_error = fmean(expected_errors) if expected_errors else no_error
     return Figures(
         **asdict(everyone.service()),
-        utilisation=share_of(scenario.processors, lambda stint: stint.work),
-        occupancy=share_of(scenario.processors, lambda stint: stint.cpu_seconds),
+        utilisation=share_of(scenario.processors, lambda segment: segment.work),
+        occupancy=share_of(scenario.processors, lambda segment: segment.cpu_seconds),
         gpu_utilisation=share_of(gpus, gpu_seconds) if gpus else None,
         promises=trace.promises,
         broken_promises=trace.broken_promises,
@@ -116,7 +115,9 @@ def figures_of(trace: Trace, scenario: Scenario, gpus: int = 0, forecasts: bool 
         expected_range_coverage=fmean(in_range) if in_range and forecasts else None,
         fixed_on_time=fixed_waits.count(0) / len(fixed_waits) if fixed_waits else None,
         lost_attempts=trace.lost_attempts,
-        lost_cpu_seconds=sum(stint.cpu_seconds for stint in trace.stints() if not stint.work),
+        lost_cpu_seconds=sum(
+            segment.cpu_seconds for segment in trace.segments() if not segment.work
+        ),
         replans=trace.replans,
         mean_replan_seconds=trace.replan_seconds / trace.replans,
         max_replan_seconds=trace.longest_replan_seconds,
@@ -133,7 +134,7 @@ def _services(groups: Mapping[str, "_Group"], names: Iterable[str]) -> dict[str,
 
 
 def bounded_slowdown(served: Served) -> float:
-    """Against the logged run time, so that a job gains nothing by running narrower."""
+    """Compute the slowdown against the logged run time, so running narrower gains nothing."""
     return max(1, served.response / max(served.job.run, _SLOWDOWN_BOUND))
 
 

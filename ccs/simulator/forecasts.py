@@ -1,13 +1,13 @@
-"""What an island would tell each job at its submit, beside its slot."""
+"""The forecast that an island would give each job at its submit, beside its slot."""
 
 from collections.abc import Sequence
 from itertools import islice
 
 from ccs.engine.events import Decisions
 from ccs.forecast.forecaster import MOST_PLAYED, Forecast, Forecaster, Slotted
-from ccs.model.history import Happening
+from ccs.model.finished_run import run_of
+from ccs.model.history import EventKind
 from ccs.model.request import Request
-from ccs.model.run import run_of
 from ccs.model.states import State
 from ccs.model.time import FOREVER, Instant
 from ccs.planner.plan import Plan
@@ -20,15 +20,15 @@ class Forecasts:
 
     def follow(self, decisions: Decisions) -> None:
         for note in decisions.notes:
-            if note.what is Happening.STARTED:
+            if note.what is EventKind.STARTED:
                 self.forecaster.started(note.request_id, note.at)
-            elif note.what is Happening.ENDED and (
+            elif note.what is EventKind.ENDED and (
                 run := run_of(decisions.changed[note.request_id])
             ):
                 self.forecaster.run_times.learn(run)
 
     def tell(self, newcomers: Sequence[Request], now: Instant) -> dict[int, Forecast]:
-        """For those that wait with a slot."""
+        """Forecast the new requests that wait with a slot."""
         plan, forecaster = self._plan, self.forecaster
         asked = {
             it.id: _slotted(it, it.window[0])

@@ -4,22 +4,23 @@ import itertools
 import math
 import sys
 from dataclasses import replace
+from functools import lru_cache
 from typing import Final
 
 from ccs.model.errors import InvalidInput
 from ccs.model.machine import Deployment, Island, Node, Partition, Sharing
-from ccs.model.terms import Demand
+from ccs.model.terms import ResourceRequest
 from ccs.simulator.scenario import Method, Scenario
 from ccs.simulator.workload import Job, Jobs, Remarks, Workload
 
 MAX_PROCESSORS: Final = 1_000_000
 MOST_KINDS: Final = 10_000
-"""Users repeat themselves, and terms take long to check. So many are kept."""
+"""How many distinct demands are cached. Users repeat themselves, and terms are slow to check."""
 _BARE: Final = Partition("processors", Sharing.WHOLE_NODE)
 
 
 def island_for(scenario: Scenario, island: Island | None) -> Island:
-    """`island`, or else one-CPU nodes. A slot is exactly the estimate, as in the literature."""
+    """Build the island, by default of one-CPU nodes. Slots have no overhead, as in the papers."""
     if island is None:
         nodes = (Node(f"p{number}", _BARE.name, 1, 1) for number in range(scenario.processors))
         island = Island("simulated", (_BARE,), tuple(nodes))
@@ -46,35 +47,32 @@ class Demands:
         self._bare = island.partitions == (_BARE,)
         self._partitions = {partition.name for partition in island.partitions}
         self._widest = max(node.cpus for node in island.nodes)
-        self._known: dict[object, Demand] = {}
+        self._cached = lru_cache(MOST_KINDS)(self._demand)
 
-    def of(self, job: Job) -> Demand:
-        key = job.cpus, job.nodes, job.memory_mib, job.gpus, job.partition
-        if key not in self._known:
-            if len(self._known) > MOST_KINDS:
-                self._known.clear()
-            self._known[key] = self._made_of(job)
-        return self._known[key]
+    def of(self, job: Job) -> ResourceRequest:
+        return self._cached(job.cpus, job.nodes, job.memory_mib, job.gpus, job.partition)
 
-    def _made_of(self, job: Job) -> Demand:
+    def _demand(
+        self, cpus: int, nodes: int, memory_mib: int, gpus: int, logged_partition: str
+    ) -> ResourceRequest:
         if self._bare:
-            return Demand(nodes=job.cpus, partition=_BARE.name)
-        partition = job.partition if job.partition in self._partitions else None
-        if not (job.nodes or job.memory_mib or job.gpus):
-            return Demand(tasks=job.cpus, partition=partition)
+            return ResourceRequest(nodes=cpus, partition=_BARE.name)
+        partition = logged_partition if logged_partition in self._partitions else None
+        if not (nodes or memory_mib or gpus):
+            return ResourceRequest(tasks=cpus, partition=partition)
         # Memory and GPUs are asked for by the node, so the job needs a count of nodes.
-        nodes = min(max(job.nodes, math.ceil(job.cpus / self._widest)), job.cpus)
-        return Demand(
+        nodes = min(max(nodes, math.ceil(cpus / self._widest)), cpus)
+        return ResourceRequest(
             nodes=nodes,
-            tasks=job.cpus,
-            memory_mib=job.memory_mib // nodes or None,
-            gpus_per_node=math.ceil(job.gpus / nodes) or None,
+            tasks=cpus,
+            memory_mib=memory_mib // nodes or None,
+            gpus_per_node=math.ceil(gpus / nodes) or None,
             partition=partition,
         )
 
 
 def fitting(jobs: Jobs, processors: int, remarks: Remarks) -> Jobs:
-    """Those that a machine of bare processors can run."""
+    """Return the jobs that a machine of bare processors can run."""
     too_wide = 0
     for job in jobs:
         if job.cpus > processors:
@@ -91,7 +89,7 @@ def fitting(jobs: Jobs, processors: int, remarks: Remarks) -> Jobs:
 
 
 def processors_of(workload: Workload) -> int:
-    """As the log states it. A guess would give figures that look right and are not."""
+    """Return the machine size that the log states. A guess would give plausible, wrong figures."""
     if workload.processors is None:
         busy = _most_at_once(workload.jobs)
         raise InvalidInput(

@@ -4,14 +4,14 @@ import heapq
 import itertools
 from collections.abc import Sequence
 
-from ccs.config.policy import load_policy
+from ccs.config.policy_loader import load_policy
 from ccs.engine import Engine
 from ccs.engine import events as on
 from ccs.engine.events import Decisions, Event
 from ccs.engine.launch import SETUP
 from ccs.mapper import Mapper
 from ccs.model.errors import InvalidInput
-from ccs.model.history import Happening, Note
+from ccs.model.history import EventKind, Note
 from ccs.model.machine import Island
 from ccs.model.request import Request
 from ccs.model.schedule import Schedule, Verdict
@@ -20,18 +20,17 @@ from ccs.model.states import PLANNED, State
 from ccs.model.time import FOREVER, Instant
 from ccs.simulator.agents import Agents, Task
 from ccs.simulator.forecasts import Forecasts
-from ccs.simulator.replay import News
-from ccs.simulator.scenario import Scenario, Wish
+from ccs.simulator.planning_functions import FunctionTerms
+from ccs.simulator.scenario import Arrival, NodeEvent, PlanningFunction, Scenario
 from ccs.simulator.trace import Trace
-from ccs.simulator.wishes import Wishes
 
 _NOWHERE = (Place(nodes=(), cores=()),)
-_NEWS = {Happening.EXTENDED, Happening.CONFIRMED, Happening.REQUEUED, Happening.ENDED}
+_FOLLOWED = {EventKind.EXTENDED, EventKind.CONFIRMED, EventKind.REQUEUED, EventKind.ENDED}
 
 
 class _Nameless:
-    """In place of the mapper, where counts are proof: naming a wide job's nodes takes longer than
-    planning it."""
+    """Stands in for the mapper where node counts are enough, because naming a wide job's nodes
+    takes longer than planning the job."""
 
     def verify(self, schedule: Schedule) -> Verdict:
         return Verdict({it.id: _NOWHERE for it in schedule.bookings if it.running})
@@ -44,7 +43,7 @@ class _Nameless:
 
 
 class Planner:
-    """A user who does not get a wish asks again for less, so that all the work of a log is done."""
+    """The planning scheduler. A refused job asks again for less, so all logged work is done."""
 
     def __init__(
         self,
@@ -62,10 +61,10 @@ class Planner:
         self._mapper = Mapper(island) if name_nodes else _Nameless()
         self._engine = Engine(island, policy, self._mapper.verify)
         self._forecasts = Forecasts(self._engine.plan) if forecasts else None
-        self._wishes = Wishes(scenario, island)
+        self._function_terms = FunctionTerms(scenario, island)
         self._agents = Agents(trace, scenario.checkpoint)
         self._tasks: dict[int, Task] = {}
-        """By the id of their request, until it ends."""
+        """The tasks by the id of their request, until that request ends."""
         self._later: list[tuple[Instant, int, Event]] = []
         self._tickets = itertools.count()
 
@@ -78,14 +77,14 @@ class Planner:
         self._engine.check()
         self._mapper.check()
 
-    def step(self, news: News, now: Instant) -> None:
+    def step(self, node_events: list[NodeEvent], arrived: list[Arrival], now: Instant) -> None:
         events = list(self._agents.reports(now))
         while self._later and self._later[0][0] == now:
             events.append(heapq.heappop(self._later)[2])
-        for _, node, down in news.nodes:
+        for _, node, down in node_events:
             names = (self._nodes[node].name,)
             events.append(on.NodesDown(names, "a simulated failure") if down else on.NodesUp(names))
-        tasks = list(map(Task, news.arrived))
+        tasks = list(map(Task, arrived))
         while True:  # Stops and refusals are answered in the same instant.
             events, tasks = self._cycle(events, tasks, now)
             if not (events or tasks):
@@ -94,11 +93,11 @@ class Planner:
     def _cycle(
         self, events: Sequence[Event], tasks: Sequence[Task], now: Instant
     ) -> tuple[list[Event], list[Task]]:
-        """Returns the answers to what the engine has decided, and the tasks that ask again."""
+        """Run one cycle. Return the events that answer it, and the tasks that ask again."""
         askers, submits, again = [], [], []
         for task in tasks:
             try:
-                terms = self._wishes.terms(task.arrival, task.done)
+                terms = self._function_terms.terms(task.arrival, task.done)
             except InvalidInput as error:
                 again += self._on_refusal(task, error)
             else:
@@ -119,7 +118,7 @@ class Planner:
             for id, forecast in self._forecasts.tell(admitted, now).items():
                 self.trace.expect(self._tasks[id].arrival.position, forecast)
         for note in decisions.notes:
-            if note.what in _NEWS:
+            if note.what in _FOLLOWED:
                 again += self._on_note(note)
         for id, request in decisions.changed.items():
             if request.state is PLANNED and self._tasks[id].promise is None:
@@ -138,30 +137,30 @@ class Planner:
 
     def _on_refusal(self, task: Task, error: Exception | None) -> list[Task]:
         job, wish = task.arrival.job, task.arrival.wish
-        if wish is Wish.ORDINARY:
+        if wish is PlanningFunction.ORDINARY:
             self.trace.refuse(job, str(error))
             return []
-        if wish is Wish.FIXED:  # Its user settles for the first promise after that.
-            return [_asking_for(Wish.GUARANTEED, task)]
-        if wish is Wish.DEADLINE and not isinstance(error, InvalidInput):
+        if wish is PlanningFunction.FIXED:  # The user settles for the first later promise.
+            return [_asking_for(PlanningFunction.GUARANTEED, task)]
+        if wish is PlanningFunction.DEADLINE and not isinstance(error, InvalidInput):
             self.trace.counts.agreements_refused += 1
         else:
             self.trace.remarks.alter(f"{job.id}: {error}", f"refused as {wish}, so it is ordinary")
-        return [_asking_for(Wish.ORDINARY, task)]
+        return [_asking_for(PlanningFunction.ORDINARY, task)]
 
     def _on_note(self, note: Note) -> list[Task]:
         counts = self.trace.counts
-        if note.what is Happening.ENDED:
+        if note.what is EventKind.ENDED:
             task = self._tasks.pop(note.request_id)
             if not task.is_finished:
                 counts.timeouts += note.state is State.TIMEOUT
                 counts.holds_lapsed += note.state is State.CANCELLED
-                return [_asking_for(Wish.ORDINARY, task)]
-        elif note.what is Happening.EXTENDED:
+                return [_asking_for(PlanningFunction.ORDINARY, task)]
+        elif note.what is EventKind.EXTENDED:
             counts.extensions += 1
-        elif note.what is Happening.CONFIRMED:
+        elif note.what is EventKind.CONFIRMED:
             counts.holds_confirmed += 1
-        elif note.what is Happening.REQUEUED:  # No stop is ordered for what went with its node.
+        elif note.what is EventKind.REQUEUED:  # No stop is ordered for what went with its node.
             self._agents.stop(note.request_id, self._engine.plan.down, note.at)
         return []
 
@@ -174,13 +173,13 @@ class Planner:
         for order in decisions.starts:
             task = self._tasks[order.request.id]
             self._agents.start(task, order, now)
-            if task.promise is not None:  # The first one counts, and not what was said since.
+            if task.promise is not None:  # Only the first promise counts.
                 self.trace.promises += 1
                 self.trace.broken_promises += now > task.promise
                 task.promise = None
         for order in decisions.updates:
             self._agents.update(order, now)
-        for (id, number, chore), *_, limit in decisions.chores:
+        for (id, number, chore), *_, limit in decisions.deploy_scripts:
             self.trace.counts.nodes_deployed += chore.startswith(SETUP)
             self._at(now + limit, on.Finished(id, number, chore=chore))
         return stopped
@@ -189,5 +188,5 @@ class Planner:
         heapq.heappush(self._later, (instant, next(self._tickets), event))
 
 
-def _asking_for(wish: Wish, task: Task) -> Task:
+def _asking_for(wish: PlanningFunction, task: Task) -> Task:
     return Task(task.arrival._replace(wish=wish), task.done)

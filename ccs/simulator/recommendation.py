@@ -14,11 +14,11 @@ class Recommendation(NamedTuple):
     policy: str
     reason: str
     scores: dict[str, float]
-    """Mean wait, slowdown and longest wait in one ratio to the present policy. Lower is better."""
+    """Each policy's mean wait, slowdown and longest wait, as one ratio to now. Lower is better."""
 
 
 def recommend(replays: dict[str, Figures], present: str) -> Recommendation:
-    """A policy that starves a few to please the many does not win."""
+    """Pick the best policy. One that starves a few jobs to please the many does not win."""
     now = replays[present]
     scores = {name: geometric_mean(_ratios(figures, now)) for name, figures in replays.items()}
     shortest = min(figures.max_wait for figures in replays.values())

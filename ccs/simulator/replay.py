@@ -1,35 +1,28 @@
-"""The clock: it jumps from event to event, and tells a scheduler the news."""
+"""The simulated clock, which jumps from event to event and gives a scheduler its inputs."""
 
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
 from typing import Protocol
 
 from ccs.model.errors import CcsError
 from ccs.model.time import FOREVER, Instant
-from ccs.simulator.scenario import Arrival, NodeNews
+from ccs.simulator.scenario import Arrival, NodeEvent
 from ccs.simulator.trace import Trace
 
 
-@dataclass(slots=True)
-class News:
-    """What comes from outside at one instant. The jobs that end then count before either."""
-
-    nodes: list[NodeNews] = field(default_factory=list)
-    arrived: list[Arrival] = field(default_factory=list)
-
-
 class Scheduler(Protocol):
-    """It runs the jobs, and writes what becomes of them into its trace."""
+    """A scheduler runs the jobs, and writes what becomes of them into its trace."""
 
     trace: Trace
 
     @property
     def wake_at(self) -> Instant:
-        """When it has something to do without any news, or FOREVER."""
+        """When the scheduler next has something to do without any input, or FOREVER."""
 
-    def step(self, news: News, now: Instant) -> None: ...
+    def step(self, node_events: list[NodeEvent], arrived: list[Arrival], now: Instant) -> None:
+        """Handle the jobs that end at this instant, and then its inputs."""
+
     def check(self) -> None: ...
 
 
@@ -39,43 +32,38 @@ class RuleBroken(CcsError):
 
 def replay(
     arrivals: Iterator[Arrival],
-    failures: Iterable[NodeNews],
+    failures: Iterable[NodeEvent],
     scheduler: Scheduler,
     check: bool = False,
     on_finish: Callable[[int], None] = lambda count: None,
 ) -> None:
     trace = scheduler.trace
     arrival = next(arrivals, None)
-    node_news = deque(failures)
+    upcoming = deque(failures)
     while left := trace.left:
         now = min(
             scheduler.wake_at,
-            node_news[0].at if node_news else FOREVER,
+            upcoming[0].at if upcoming else FOREVER,
             arrival.at if arrival else FOREVER,
         )
         if now == FOREVER:
             raise RuleBroken(f"The machine is idle, but {left:,} of the jobs never start.")
-        news = News()
-        while node_news and node_news[0].at == now:
-            news.nodes.append(node_news.popleft())
+        node_events, arrived = [], []
+        while upcoming and upcoming[0].at == now:
+            node_events.append(upcoming.popleft())
         while arrival and arrival.at == now:
-            news.arrived.append(arrival)
+            arrived.append(arrival)
             arrival = next(arrivals, None)
-        _step(scheduler, news, now, check)
+        began = time.thread_time()
+        try:
+            scheduler.step(node_events, arrived, now)
+            seconds = time.thread_time() - began
+            if check:
+                scheduler.check()
+        except AssertionError as error:
+            raise RuleBroken(f"A rule of the plan is broken at second {now}: {error}") from error
+        trace.replans += 1
+        trace.replan_seconds += seconds
+        trace.longest_replan_seconds = max(trace.longest_replan_seconds, seconds)
         if trace.left < left:
             on_finish(left - trace.left)
-
-
-def _step(scheduler: Scheduler, news: News, now: Instant, check: bool) -> None:
-    began = time.thread_time()
-    try:
-        scheduler.step(news, now)
-        seconds = time.thread_time() - began
-        if check:
-            scheduler.check()
-    except AssertionError as error:
-        raise RuleBroken(f"A rule of the plan is broken at second {now}: {error}") from error
-    trace = scheduler.trace
-    trace.replans += 1
-    trace.replan_seconds += seconds
-    trace.longest_replan_seconds = max(trace.longest_replan_seconds, seconds)

@@ -39,7 +39,7 @@ class Evicted(StrEnum):
     RESUME = "resume"
 
 
-class Wish(StrEnum):
+class PlanningFunction(StrEnum):
     """What a job asks for beyond its log. The scenario's field of that name is its share."""
 
     ORDINARY = "ordinary"
@@ -56,7 +56,9 @@ class Wish(StrEnum):
     GUARANTEED = "guaranteed"
 
 
-SHARES: Final = tuple(wish.value for wish in Wish if wish is not Wish.ORDINARY)
+SHARES: Final = tuple(
+    wish.value for wish in PlanningFunction if wish is not PlanningFunction.ORDINARY
+)
 SETTINGS: Final = {
     "notice": ("fixed",),
     "stretch": ("diffuse",),
@@ -71,7 +73,7 @@ SETTINGS: Final = {
     "spare_nodes": ("deadline",),
     "repair": ("fail_every",),
 }
-"""Fields that have a bearing only with one of these others."""
+"""Maps each setting to the fields of which one must be set for it to matter."""
 _FOR_QUEUES: Final = {
     *("scheduler", "processors", "load", "estimates", "scale_estimates", "fixed"),
     *("fail_every", "repair", "warm_up", "seed"),
@@ -81,12 +83,12 @@ _FOR_QUEUES: Final = {
 class Arrival(NamedTuple):
     at: Instant
     position: int
-    """In the workload. It stands for the job from here on."""
+    """The job's position in the workload, which identifies it from here on."""
     job: Job
-    wish: Wish
+    wish: PlanningFunction
 
 
-class NodeNews(NamedTuple):
+class NodeEvent(NamedTuple):
     at: Instant
     node: int
     down: bool
@@ -153,7 +155,7 @@ class Scenario:
         return bool(self.fail_every or any(changes))
 
     def parameters(self) -> dict[str, object]:
-        """Those that have a bearing on this replay."""
+        """Return the parameters that have a bearing on this replay."""
         named = asdict(self)
         if self.guaranteed_per_user is None:
             named["guaranteed_per_user"] = "all"
@@ -167,7 +169,7 @@ class Scenario:
         return {name: value for name, value in named.items() if name not in unused}
 
     def variations(self, choices: Mapping[str, Sequence[Any]]) -> list["Scenario"]:
-        """Every combination of these values of fields, but once only where they change nothing."""
+        """Return every combination of these field values, without those that change nothing."""
         # The first fields vary fastest, so that rivals under like conditions stand together.
         names = [each.name for each in reversed(fields(self)) if each.name in choices]
         scenarios = (
@@ -192,19 +194,19 @@ class Scenario:
 
         return Jobs(map(adjust, jobs))
 
-    def wishes(self) -> Iterator[Wish]:
-        """One for each job. A larger share has the jobs of a smaller one, and more.
+    def wishes(self) -> Iterator[PlanningFunction]:
+        """Yield a planning function for each job. A larger share includes a smaller one's jobs.
 
-        Each job draws a number. The shares are stacked from 0, except for the guaranteed one, which
-        hangs from 1 and gives way to them.
+        Each job draws a number. The shares are stacked upwards from 0, except for the guaranteed
+        share, which extends down from 1 and yields where they overlap.
         """
         random, used = Random(f"wishes {self.seed}"), self.parameters()
         *stacked, guaranteed = (getattr(self, wish) if wish in used else 0 for wish in SHARES)
-        bounds, wishes = list(itertools.accumulate(stacked)), list(map(Wish, SHARES))
+        bounds, wishes = list(itertools.accumulate(stacked)), list(map(PlanningFunction, SHARES))
         while True:
             draw = random.random()
             asks = draw < bounds[-1] or 1 - draw <= guaranteed
-            yield wishes[bisect.bisect(bounds, draw)] if asks else Wish.ORDINARY
+            yield wishes[bisect.bisect(bounds, draw)] if asks else PlanningFunction.ORDINARY
 
     def confirms(self, position: int) -> bool:
         """Whether the user of this tentative job will take it."""
@@ -224,13 +226,13 @@ class Scenario:
         if not (self.fixed and self.scheduler.plans):
             return coming(0)
         return heapq.merge(
-            (arrival for arrival in coming(self.notice) if arrival.wish is Wish.FIXED),
-            (arrival for arrival in coming(0) if arrival.wish is not Wish.FIXED),
+            (arrival for arrival in coming(self.notice) if arrival.wish is PlanningFunction.FIXED),
+            (arrival for arrival in coming(0) if arrival.wish is not PlanningFunction.FIXED),
         )
 
-    def failures(self, jobs: Jobs, nodes: int) -> list[NodeNews]:
-        """They stop with the last submit, so that even the widest job gets to finish."""
-        news: list[NodeNews] = []
+    def failures(self, jobs: Jobs, nodes: int) -> list[NodeEvent]:
+        """Draw node failures. They stop at the last submit, so even the widest job can finish."""
+        news: list[NodeEvent] = []
         random = Random(f"failures {self.seed}")
         at, last = jobs[0].submit, jobs[-1].submit
         back: dict[int, Instant] = {}
@@ -241,5 +243,5 @@ class Scenario:
             node = random.randrange(nodes)
             if back.get(node, -1) < at:
                 back[node] = at + self.repair
-                news += NodeNews(at, node, down=True), NodeNews(back[node], node, down=False)
+                news += NodeEvent(at, node, down=True), NodeEvent(back[node], node, down=False)
         return sorted(news)

@@ -41,7 +41,7 @@ def synthetic(jobs: int = JOBS, processors: int = PROCESSORS, seed: int = 0) -> 
 
 
 def _width(random: Random, processors: int) -> int:
-    """Serial, or two-stage uniform in the logarithm, and then mostly a power of two."""
+    """Draw a width: serial, or two-stage log-uniform and then mostly a power of two."""
     kind = random.random()
     if kind <= 0.244:
         return 1
@@ -54,7 +54,7 @@ def _width(random: Random, processors: int) -> int:
 
 
 def _run_time(random: Random, width: float) -> Seconds:
-    """Hyper-gamma in the logarithm: the wider a job, the likelier it is one of the long kind."""
+    """Draw a log-hyper-gamma run time. The wider a job, the likelier it is to be long."""
     short = 0.78 - 0.0054 * width
     while True:
         shape, scale = (4.2, 0.94) if random.random() <= short else (312, 0.03)

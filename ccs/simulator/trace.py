@@ -10,7 +10,7 @@ from ccs.model.time import Instant, Seconds
 from ccs.simulator.workload import UNKNOWN, Job, Jobs, Remarks
 
 
-class Stint(NamedTuple):
+class Segment(NamedTuple):
     """A stretch of time in which a job ran at one width. Most jobs have just one."""
 
     position: int
@@ -18,7 +18,7 @@ class Stint(NamedTuple):
     end: Instant
     cpus: int
     work: int
-    """What it brought the job, in CPU seconds at the logged width. 0 if it was lost."""
+    """The useful work, in CPU seconds at the logged width. 0 if the work was lost."""
 
     @property
     def cpu_seconds(self) -> int:
@@ -28,10 +28,10 @@ class Stint(NamedTuple):
 class Served(NamedTuple):
     job: Job
     start: Instant
-    """Of its first stint that was not lost."""
+    """The start of the job's first run segment that was not lost."""
     end: Instant
     wait: Seconds
-    """All the time from its submit to its end that was not in such a stint."""
+    """All the time from submit to end that was not spent in such a segment."""
 
     @property
     def response(self) -> Seconds:
@@ -57,7 +57,7 @@ class Counts:
 
 
 class Trace:
-    """Packed like the jobs, so that millions fit."""
+    """The record of a replay, packed into arrays so that millions of jobs fit."""
 
     def __init__(self, jobs: Jobs, remarks: Remarks) -> None:
         self.jobs = jobs
@@ -67,10 +67,10 @@ class Trace:
         self.told = array("q", [UNKNOWN]) * len(jobs)
         """The start that each job was told at submit."""
         self.expected, self.earliest, self.latest = (array("q", self.told) for _ in range(3))
-        """And if it had to wait, the start that was forecast then, with its range."""
+        """For each job that had to wait, the start that was forecast at submit, with its range."""
         self._starts, self._ends = array("q", self.told), array("q", self.told)
         self._ran = array("q", [0]) * len(jobs)
-        self._stints = array("q")
+        self._segments = array("q")
         self.counts = Counts()
         self.lost_attempts = self.promises = self.broken_promises = self.replans = 0
         self.replan_seconds = self.longest_replan_seconds = 0.0
@@ -78,9 +78,9 @@ class Trace:
     def expect(self, position: int, forecast: Forecast) -> None:
         self.expected[position], _, self.earliest[position], self.latest[position] = forecast
 
-    def add(self, stint: Stint) -> None:
-        self._stints.extend(stint)
-        position, start, end, _, work = stint
+    def add(self, segment: Segment) -> None:
+        self._segments.extend(segment)
+        position, start, end, _, work = segment
         if work:
             if self._starts[position] == UNKNOWN:
                 self._starts[position] = start
@@ -95,11 +95,11 @@ class Trace:
         self.refusals.append(refusal)
         self.left -= 1
 
-    def stints(self) -> Iterator[Stint]:
-        return map(Stint, *[iter(self._stints)] * len(Stint._fields))
+    def segments(self) -> Iterator[Segment]:
+        return map(Segment, *[iter(self._segments)] * len(Segment._fields))
 
     def by_position(self) -> Iterator[Served | None]:
-        """None for a job that was refused."""
+        """Yield each job's outcome, or None for a job that was refused."""
         for job, start, end, ran in zip(
             self.jobs, self._starts, self._ends, self._ran, strict=True
         ):

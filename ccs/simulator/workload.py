@@ -57,7 +57,7 @@ class Jobs:
         return map(Job, self._ids, self._users, self._partitions, *numbers)
 
     def by_submit(self) -> "Jobs":
-        """Jobs of the same second keep their order."""
+        """Sort by submit time. Jobs of the same second keep their order."""
         submits = self._numbers[:: self._NUMBERS]
         if all(map(int.__le__, submits, submits[1:])):
             return self
@@ -113,7 +113,7 @@ class Workload:
     name: str
     format: str
     jobs: Jobs
-    """In order of submit. Each has a run time, processors, and an estimate that it keeps to."""
+    """The jobs in order of submit. Each has a run time, processors, and an estimate it keeps to."""
     processors: int | None = None
     """The size of the machine, if the log states it."""
     sha256: str | None = None

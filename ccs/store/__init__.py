@@ -1,5 +1,5 @@
 """The island's databases, on SQLite or PostgreSQL: SQLAlchemy Core tables, and Alembic migrations.
 
-Imports the model, the engine's decisions and the config. `database` opens any of them. Of the
-planning database, the planning manager holds the one `Writer`, and others a `Reader`.
+The package imports the model, the engine's decisions and the config. `database` opens any database.
+The planning manager holds the planning database's one `Writer`; others use a `Reader`.
 """

@@ -1,8 +1,10 @@
 """What differs between SQLite and PostgreSQL. Either driver is kept from beginning transactions."""
 
 import sqlite3
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from sqlalchemy import Connection, NullPool, create_engine
 from sqlalchemy.exc import DBAPIError
@@ -10,12 +12,15 @@ from sqlalchemy.exc import DBAPIError
 from ccs.config.home import Home
 from ccs.model.errors import CcsError, Unreachable
 from ccs.model.machine import Island
-from ccs.store.errors import Deposed
+from ccs.store.errors import Deposed, Unwritable
 from ccs.store.lease import FENCED_APPLICATION, epoch_of
 
+T = TypeVar("T")
+
 _BUSY_SECONDS = 10
+_OPEN_RETRIES = 8
 _KEPT_JOURNAL_BYTES = 16 * 2**20
-"""SQLite would keep its log at the size of the largest transaction that there ever was."""
+"""Without this limit, SQLite's log would stay as large as its largest transaction ever."""
 _DAMAGED = "`ccs admin restore --replace` sets a damaged file aside, and brings a backup back."
 _REMEDIES = {
     sqlite3.SQLITE_FULL: "Make room on that disk, and try again.",
@@ -28,27 +33,27 @@ _LAST_STEPS = (
     sqlite3.SQLITE_IOERR_DIR_FSYNC,
     sqlite3.SQLITE_IOERR_TRUNCATE,
 )
-"""A commit that fails so is written in full, and may count after all when the file is opened."""
+"""A commit that fails with these codes is fully written, and may count at the next open."""
 
 
 @dataclass(frozen=True, slots=True)
 class Sqlite:
-    """A file. It must have one writing connection only: older SQLites can lose commits with two."""
+    """A SQLite file. Only one connection may write: older SQLites can lose commits with two."""
 
     path: Path
     has_journal: bool = False
-    """In place of a write-ahead log, whose shared memory a network file system cannot give."""
+    """Use a rollback journal. A write-ahead log needs shared memory, which NFS cannot give."""
 
     def __str__(self) -> str:
         return str(self.path)
 
     @property
     def files(self) -> list[Path]:
-        """They belong together: a log that lies beside another's database would corrupt it."""
+        """The database's files. A log left beside another database would corrupt it."""
         return [Path(f"{self.path}{tail}") for tail in ("-wal", "-shm", "-journal", "")]
 
     def uri(self, *, writing: bool) -> str:
-        """After a crash the first to come must play a rollback journal back, be it a reader."""
+        """Return the URI. Even a reader needs write access to undo a journal after a crash."""
         mode = "rwc" if writing else "rw" if self.has_journal else "ro"
         return f"{self.path.as_uri()}?mode={mode}"
 
@@ -77,18 +82,18 @@ class Sqlite:
         connection.exec_driver_sql("BEGIN IMMEDIATE" if writing else "BEGIN")
 
     def create(self, connection: Connection) -> None:
-        """Connecting has made the file."""
+        """Do nothing, since connecting has created the file."""
 
     def failure(self, error: DBAPIError, *, writing: bool) -> CcsError:
         code = getattr(error.orig, "sqlite_errorcode", 0)
-        kind = code & 0xFF  # Without its extension.
+        kind = code & 0xFF  # Drop the extended part of the code.
         remedy = _REMEDIES.get(kind, "Check the disk's space and quota, and the file's owner.")
         if not writing:
             return Unreachable(f"The island cannot read {self.path}: {error.orig}. {remedy}")
         cause = f"The island cannot write to {self.path}: {error.orig}."
         if code in _LAST_STEPS:
             return Unreachable(f"{cause} The change may have been stored. {remedy}")
-        return CcsError(f"{cause} Nothing was changed. {remedy}")
+        return Unwritable(f"{cause} Nothing was changed. {remedy}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,7 +114,7 @@ class Postgres:
         def connect() -> postgres.Connection:
             raw = postgres.connect(self.url, self.application)
             raw.execute(f"SET search_path = {self.schema}")
-            if writing:  # The last session may still be committing, and that must be seen.
+            if writing:  # The previous session may still be committing, so wait for it.
                 raw.execute(self._take_turn)
             return raw
 
@@ -134,11 +139,11 @@ class Postgres:
         failure = postgres.unreachable(error.orig or error)
         # Without an answer to a COMMIT, nobody knows whether it happened.
         is_open = error.connection_invalidated or postgres.is_passing(error.orig)
-        return failure if is_open or not writing else CcsError(str(failure))
+        return failure if is_open or not writing else Unwritable(str(failure))
 
     @property
     def _take_turn(self) -> str:
-        """Waits for an earlier writer. A deposed one gets no row, and so takes no lock."""
+        """SQL that waits for an earlier writer. A deposed head gets no row, and takes no lock."""
         return (
             f"SELECT pg_advisory_xact_lock(hashtext('{self.schema}')) "
             f"FROM ccs_head.lease WHERE epoch = {self.epoch}"
@@ -146,6 +151,23 @@ class Postgres:
 
 
 Backend = Sqlite | Postgres
+
+
+def opened_with_room(home: Home, use: Callable[[], T]) -> T:
+    """Call `use`, which opens a database, and draw on the home's reserve if the disk is full.
+
+    SQLite needs room even to read, and a job that fills the disk soon takes what the reserve gives
+    up. Each new try therefore follows at once on giving up some more.
+    """
+    for _ in range(_OPEN_RETRIES):
+        try:
+            return use()
+        except CcsError as error:
+            code = getattr(getattr(error.__cause__, "orig", None), "sqlite_errorcode", 0)
+            if code & 0xFF not in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
+                raise
+        home.make_room()
+    return use()
 
 
 def backend_of(home: Home, name: str) -> Backend:

@@ -1,4 +1,4 @@
-"""A backup is a zip file: a SQLite file for each database, the keys, the charter and the config."""
+"""Writes and unpacks backups: zip files of the databases, the keys and the config files."""
 
 import json
 import tempfile
@@ -11,16 +11,19 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from ccs.config.home import Home
+from ccs.config.locks import holders
 from ccs.model.errors import CcsError, InvalidInput, Unreachable
 from ccs.model.time import Instant
 from ccs.store import migrations
 from ccs.store.backends import Sqlite, backend_of
-from ccs.store.copying import copy_out, move_durably
+from ccs.store.copy_database import copy_out, move_durably
 from ccs.store.formats import format_of
-from ccs.store.lease import epoch_of, load_document
+from ccs.store.lease import epoch_of, is_held, load_document
 
 _FORMAT = 1
 _MANIFEST = "manifest.json"
+WAS_DOWN = "was-down"
+"""The name of an empty file that marks the backup of an island that was not running."""
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, KeyError, TypeError, Unreachable)
 
 
@@ -31,12 +34,12 @@ class Manifest:
     epoch: int
     databases: list[str]
     config: str | None
-    """Where the config file was."""
+    """The path that the config file had."""
     format: int = _FORMAT
 
 
 def back_up(home: Home, target: Path) -> Manifest:
-    """The file appears whole or not at all, and only its owner can read it."""
+    """Write a backup. The file appears whole or not at all, and only its owner can read it."""
     try:
         with tempfile.TemporaryDirectory(prefix=".ccs-backup-", dir=target.parent) as work:
             contents, draft = Path(work, "contents"), Path(work, "draft")
@@ -56,14 +59,16 @@ def back_up(home: Home, target: Path) -> Manifest:
 
 def _gather(home: Home, contents: Path) -> Manifest:
     island, made = home.island(), int(time.time())
-    # The others refer to requests and events, so the planning database must be the newest.
+    if not (holders(home) or (island.head.database and is_held(island.head.database))):
+        (contents / WAS_DOWN).touch()
+    # The other databases refer to requests and events, so the planning database is copied last.
     names = sorted(migrations.names(), key=lambda name: name == "planning")
     found = [n for n in names if copy_out(backend_of(home, n), n, contents / f"{n}.sqlite")]
     if "planning" not in found:
         raise CcsError(f"The island in {home.path} has never run, so there is nothing to save.")
     for path in (
         *home.keys.glob("*"),
-        home.charter,
+        home.cluster_config,
         home.view_file,
         home.config_link,
         home.campaigns_wanted,
@@ -72,8 +77,8 @@ def _gather(home: Home, contents: Path) -> Manifest:
             copy = contents / path.relative_to(home.state)
             copy.parent.mkdir(exist_ok=True)
             copy.write_bytes(path.read_bytes())
-    if island.head.database and (charter := load_document(island.head.database, "charter")):
-        (contents / home.charter.name).write_text(charter)
+    if island.head.database and (cluster_config := load_document(island.head.database, "charter")):
+        (contents / home.cluster_config.name).write_text(cluster_config)
     if home.config_link.is_symlink() and not home.config_link.exists():
         raise CcsError(
             f"The island's config, {home.config_link.readlink()}, is gone. Put it back, or name "
@@ -84,7 +89,7 @@ def _gather(home: Home, contents: Path) -> Manifest:
 
 
 def holds(backup: Path, file: Path) -> bool:
-    """Whether it has a file of that name. What is wrong with it, `unpacked` says."""
+    """Tell whether the backup contains this file. Damage is left for `unpacked` to report."""
     with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(backup) as archive:
         return file.name in archive.namelist()
     return False
@@ -92,7 +97,7 @@ def holds(backup: Path, file: Path) -> bool:
 
 @contextmanager
 def unpacked(home: Home, backup: Path) -> Iterator[tuple[Manifest, Path]]:
-    """Beside the databases, so that a file can be moved into place."""
+    """Unpack a backup beside the databases, so that its files can be moved into place."""
     with tempfile.TemporaryDirectory(prefix="restore-", dir=home.state) as contents:
         try:
             manifest = _unpack(backup, Path(contents))
@@ -108,7 +113,7 @@ def unpacked(home: Home, backup: Path) -> Iterator[tuple[Manifest, Path]]:
 
 
 def _unpack(backup: Path, contents: Path) -> Manifest | None:
-    """None if any part of it has a newer format."""
+    """Extract a backup and return its manifest, or None if any part has a newer format."""
     with zipfile.ZipFile(backup) as archive:
         saved = json.loads(archive.read(_MANIFEST))
         if saved["format"] > _FORMAT or not {*saved["databases"]} <= {*migrations.names()}:

@@ -1,4 +1,4 @@
-"""Any of the island's databases: one connection, which outlives a restart of the server."""
+"""A connection to any of the island's databases, which is reopened after a server restart."""
 
 import threading
 from collections import namedtuple
@@ -13,13 +13,13 @@ from sqlalchemy.exc import DBAPIError, IntegrityError
 from ccs.config.home import Home
 from ccs.model.errors import Unreachable
 from ccs.store import migrations
-from ccs.store.backends import Backend, backend_of
+from ccs.store.backends import Backend, backend_of, opened_with_room
 from ccs.store.errors import NewerFormat
 from ccs.store.rows import Row
 
 
 class Database:
-    """Threads take turns. What is asked inside a transaction is part of it.
+    """One connection, which threads use in turn. Calls within a transaction join it.
 
     A failure is a CcsError, except for an IntegrityError, whose meaning only the caller knows.
     """
@@ -33,26 +33,26 @@ class Database:
 
     @classmethod
     def for_writing(cls, home: Home, name: str) -> "Database":
-        """With its tables up to date. Only one process may do this, and only once."""
+        """Open and migrate a database. Only one process may do this, and only once."""
         database = cls(backend_of(home, name), name, writable=True)
-        database.migrate()
+        opened_with_room(home, database.migrate)
         return database
 
     @classmethod
     def for_reading(cls, home: Home, name: str) -> "Database":
-        """Unreachable until its writer has made the tables."""
+        """Open a database to read. Queries raise Unreachable until its writer has migrated it."""
         return cls(backend_of(home, name), name, writable=False)
 
     def writing(self) -> AbstractContextManager[Connection]:
-        """On disk when the block ends. Deposed, if this process no longer belongs to the head."""
+        """Begin a durable transaction. This raises Deposed if the host is no longer the head."""
         return self._transaction(writing=True)
 
     def reading(self) -> AbstractContextManager[Connection]:
-        """The block sees one committed state."""
+        """Begin a transaction in which all queries see one committed state."""
         return self._transaction(writing=False)
 
     def rows(self, query: Executable, **values: object) -> Sequence[Row]:
-        """One statement sees one committed state anyway, so the database is sent no BEGIN."""
+        """Run one query. It sees one committed state anyway, so no BEGIN is sent."""
         with self._lock:
             if (connection := self._connection) is not None and not connection.in_transaction():
                 try:
@@ -89,7 +89,7 @@ class Database:
                     except DBAPIError as error:
                         if not error.connection_invalidated:
                             raise
-                        connection = stack.enter_context(self._begun(writing))  # It was stale.
+                        connection = stack.enter_context(self._begun(writing))  # Reconnect once.
                     yield connection
             except IntegrityError:
                 raise
@@ -130,7 +130,7 @@ class Database:
 
 
 def _named(result: Result[*tuple[Any, ...]]) -> list[Row]:
-    """A field of a named tuple is read ten times as fast as one of SQLAlchemy's rows."""
+    """Convert rows to named tuples, whose fields are ten times as fast as SQLAlchemy's."""
     return list(map(_maker(*result.keys()), result.all()))
 
 

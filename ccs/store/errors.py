@@ -1,4 +1,4 @@
-"""What only a store raises."""
+"""The errors that only a store raises."""
 
 from ccs.model.errors import CcsError, Unreachable
 
@@ -8,6 +8,10 @@ class Deposed(Unreachable):
 
     def __init__(self, message: str = "This host is no longer the island's head.") -> None:
         super().__init__(message)
+
+
+class Unwritable(CcsError):
+    """The store can be reached, but has refused a write. Usually its disk is full."""
 
 
 class NewerFormat(CcsError):

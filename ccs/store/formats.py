@@ -15,7 +15,7 @@ from ccs.store.errors import NewerFormat
 
 @contextmanager
 def looking_into(backend: Backend) -> Iterator[Connection]:
-    """The block sees one committed state."""
+    """Connect read-only, so that the block sees one committed state."""
     try:
         with backend.connect(writing=False) as connection, connection.begin():
             backend.begin(connection, writing=False)
@@ -25,7 +25,7 @@ def looking_into(backend: Backend) -> Iterator[Connection]:
 
 
 def format_of(backend: Backend) -> int:
-    """0 if there is no such database."""
+    """Return the database's format number, or 0 if there is no such database."""
     if isinstance(backend, Sqlite) and not backend.path.exists():
         return 0
     with looking_into(backend) as connection:
@@ -33,7 +33,7 @@ def format_of(backend: Backend) -> int:
 
 
 def refuse_newer(home: Home) -> None:
-    """Also for a database whose daemon starts only on first use. Other faults are its own."""
+    """Raise NewerFormat for any database, even one whose daemon starts only on first use."""
     for name in migrations.names():
         backend, known = backend_of(home, name), migrations.newest(name)
         with suppress(Unreachable):

@@ -1,8 +1,8 @@
-"""Which host is the head: one row in PostgreSQL, with an epoch that grows at each change of hands.
+"""The lease that decides the head: a row in PostgreSQL, whose epoch grows at each takeover.
 
-The epoch fences. Each write transaction first compares it with the one under which its process
-began. That leaves the transactions that are under way at a takeover, so the new head ends the old
-one's sessions before it reads anything. A lock on the row would fence as well, but a head that is
+The epoch fences off old heads: each write transaction first compares it with the epoch under which
+its process began. That misses transactions under way at a takeover, so the new head ends the old
+head's sessions before it reads anything. A lock on the row would fence as well, but a head that is
 stopped while it holds the lock would keep the standby out.
 
 Only the database's clock is read. With SQLite there is one head, and no lease.
@@ -21,11 +21,11 @@ if TYPE_CHECKING:
 
 LEASE_SECONDS: Final = 6
 FENCED_APPLICATION: Final = "ccs"
-"""The name of the sessions that a takeover ends."""
+"""The application name of the sessions that a takeover ends."""
 
 _FORMAT = 1
-"""Of the schema ccs_head. It is read before there is a head, so no head can migrate it."""
-# One message, hence one transaction that no pause of the sender can hold open.
+"""The format of the schema ccs_head. It is read before there is a head that could migrate it."""
+# This is sent as one message, so that no pause of the sender can hold its transaction open.
 _CREATE = f"""
     SELECT pg_advisory_xact_lock(hashtext('ccs_head'));
     CREATE SCHEMA IF NOT EXISTS ccs_head;
@@ -60,7 +60,7 @@ _END_SESSIONS = """
 
 
 def epoch_of(home: Home) -> int:
-    """The last epoch in which this home was the head. A manager reads it once, when it starts."""
+    """Return the last epoch in which this home was the head. A manager reads it at start."""
     try:
         return int((home.state / "last-epoch").read_text())
     except FileNotFoundError:
@@ -72,7 +72,7 @@ def save_epoch(home: Home, epoch: int) -> None:
 
 
 class _Session:
-    """Each statement is a transaction. It raises Unreachable while the database is away."""
+    """A connection in autocommit mode, which raises Unreachable while the database is away."""
 
     def __init__(self, url: str, application: str) -> None:
         self._url = url
@@ -108,7 +108,7 @@ class Lease(_Session):
         self._epoch = max(epoch_of(home), least_epoch)
 
     def take(self) -> int | None:
-        """The epoch, unless another holds the lease. Whoever held it last goes on in theirs."""
+        """Take the lease and return its epoch, or None. The last holder keeps its old epoch."""
         self.holder()
         me = f"{os.uname().nodename}:{self._home.path}"
         rows = self.ask(_TAKE, me=me, epoch=self._epoch, island=self._island, seconds=LEASE_SECONDS)
@@ -122,11 +122,11 @@ class Lease(_Session):
         return epoch
 
     def renew(self, seconds: int = LEASE_SECONDS) -> bool:
-        """False if another has taken it. To have run out does no harm until then."""
+        """Renew the lease, even after it ran out. Return False if another host has taken it."""
         return bool(self.ask(_RENEW, epoch=self._epoch, seconds=seconds))
 
     def holder(self) -> str:
-        """The host and home that took it last."""
+        """Return the host and home that took the lease last."""
         self.prepare()
         ((island, holder),) = self.ask("SELECT island, holder FROM ccs_head.lease")
         if island not in (None, self._island):
@@ -138,8 +138,15 @@ class Lease(_Session):
         return str(holder)
 
 
+def is_held(url: str) -> bool:
+    """Tell whether any host is the head now."""
+    with closing(_Session(url, "ccs lease")) as session:
+        session.prepare()
+        return bool(session.ask("SELECT expires > now() FROM ccs_head.lease")[0][0])
+
+
 def load_document(url: str, name: str) -> str | None:
-    """Text that the heads share."""
+    """Return a text that the heads share, or None if there is none of that name."""
     with closing(_Session(url, "ccs lease")) as session:
         session.prepare()
         rows = session.ask("SELECT text FROM ccs_head.documents WHERE name = %(name)s", name=name)

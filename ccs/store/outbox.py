@@ -1,11 +1,11 @@
-"""Notices that are owed, and the place in the events up to which they have been worked out."""
+"""Stores the notices to be sent, and how far the events have been scanned for them."""
 
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, func, insert, select, update
 
-from ccs.model.history import Happening
+from ccs.model.history import EventKind
 from ccs.model.time import Instant
 from ccs.store.database import Database
 from ccs.store.reader import UNFINISHED, Reader
@@ -13,12 +13,12 @@ from ccs.store.rows import Row
 from ccs.store.tables import counters, events, notices, requests
 
 _CURSOR = counters.c.name == "noticed"
-_NEWS = (Happening.STARTED, Happening.ENDED, Happening.PROMISE_BROKEN)
+_NEWS = (EventKind.STARTED, EventKind.ENDED, EventKind.PROMISE_BROKEN)
 _EVENTS_AT_ONCE = 1_000
 
 
 class Key(NamedTuple):
-    """No two notices have the same."""
+    """The unique key of a notice."""
 
     channel: str
     about: int
@@ -27,7 +27,7 @@ class Key(NamedTuple):
 
 
 class Outbox:
-    """It reads through a connection of its own, so that a long query holds up no cycle."""
+    """The stored notices. Reads use a connection of their own, so as not to delay a cycle."""
 
     def __init__(self, writable: Database, readable: Database) -> None:
         self._writable = writable
@@ -40,7 +40,7 @@ class Outbox:
         return Reader(self._readable).last_sequence()
 
     def news(self, cursor: int, last: int) -> tuple[Sequence[Row], int]:
-        """Some of the events between these that may be worth a notice, and how far they reach."""
+        """Return the next batch of events that may cause a notice, and the cursor after it."""
         rows = self._readable.rows(
             select(events, requests.c.user, requests.c.terms, requests.c.array_index)
             .add_columns(requests.c.exit_code)
@@ -52,7 +52,7 @@ class Outbox:
         return rows, rows[-1].sequence if len(rows) == _EVENTS_AT_ONCE else last
 
     def outcome(self, array_id: int) -> dict[str, int] | None:
-        """How many elements ended in each state, once all have."""
+        """Count an array's elements by final state, or return None if some have not ended."""
         state, is_element = requests.c.state, requests.c.array_id == array_id
         if self._readable.rows(select(state).where(is_element, state.in_(UNFINISHED)).limit(1)):
             return None
@@ -60,7 +60,7 @@ class Outbox:
         return {row[0]: row[1] for row in self._readable.rows(query)}
 
     def add(self, bodies: dict[Key, str], cursor: int, now: Instant) -> None:
-        """Those that have been added before are left out."""
+        """Store the notices that were not added before, and move the cursor."""
         known = self._known({key.about for key in bodies}) if bodies else set()
         new = [
             key._asdict() | {"body": body, "made": now, "due": now}
@@ -73,7 +73,7 @@ class Outbox:
             connection.execute(update(counters).where(_CURSOR).values(value=cursor))
 
     def first(self, channel: str) -> Row | None:
-        """The one that is due soonest."""
+        """Return the channel's notice that is due soonest."""
         query = select(notices).where(notices.c.channel == channel, notices.c.due.is_not(None))
         query = query.order_by(notices.c.due, notices.c.place).limit(1)
         return next(iter(self._readable.rows(query)), None)

@@ -16,13 +16,13 @@ except ImportError as error:
 Connection = psycopg.Connection[TupleRow]
 Error = psycopg.Error
 
-# The URL may say otherwise. A server that is cut off must not hold a caller for minutes.
+# The URL can override these defaults, which keep a lost server from blocking for minutes.
 _DEFAULTS = {
     "connect_timeout": "3",
     "tcp_user_timeout": "5000",
     "keepalives_idle": "2",
     "keepalives_interval": "1",
-    "target_session_attrs": "read-write",  # Of several servers, libpq would take a replica too.
+    "target_session_attrs": "read-write",  # Otherwise libpq might choose a replica.
 }
 _OLDEST_SERVER = 14
 
@@ -40,14 +40,14 @@ _SETTINGS = """
 
 
 class _TextWithoutNul(StrDumperUnknown):
-    """PostgreSQL cannot hold a NUL, and one user's text must not fail a cycle for all."""
+    """Replaces NULs, which PostgreSQL rejects, so that one user's text cannot fail a cycle."""
 
     def dump(self, obj: str) -> Buffer | None:
         return super().dump(obj.replace("\0", "\N{REPLACEMENT CHARACTER}"))
 
 
 def connect(url: str, application: str) -> Connection:
-    """Transactions are the caller's to begin."""
+    """Connect in autocommit mode. The caller begins any transactions itself."""
     try:
         settings = _DEFAULTS | conninfo_to_dict(url)
         settings |= {"application_name": application, "client_encoding": "UTF8"}
@@ -72,7 +72,7 @@ def _unfitness(server: psycopg.ConnectionInfo) -> str:
 
 
 def is_passing(error: BaseException | None) -> bool:
-    """The connection is lost (no code, or class 08), or the server is ending it (class 57P)."""
+    """Tell whether the connection was lost (no code, or class 08) or shut down (class 57P)."""
     return isinstance(error, psycopg.OperationalError) and (error.sqlstate or "08").startswith(
         ("08", "57P")
     )

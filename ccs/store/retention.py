@@ -1,4 +1,4 @@
-"""Deletes old requests with their history. Ids come from a counter, so they never return."""
+"""Deletes old requests with their history. Ids come from a counter, so they are never reused."""
 
 from functools import cache
 
@@ -7,16 +7,16 @@ from sqlalchemy import delete, exists, or_, select
 from ccs.model.time import Instant
 from ccs.store.database import Database
 from ccs.store.reader import UNFINISHED
-from ccs.store.tables import attempts, events, notices, requests, submissions
+from ccs.store.tables import attempts, events, labels, notices, requests, submissions
 
 _AT_ONCE = 500
-"""A cycle may have to wait for one such batch."""
+"""The size of a batch. A cycle may have to wait for one batch to be deleted."""
 
 
 def purge(writable: Database, readable: Database, before: Instant, through: int) -> int:
-    """Those whose last event is before that time, and no later than number `through`.
+    """Delete ended requests with no event from `before` on, and none after number `through`.
 
-    An array goes only as a whole. Returns how many requests went.
+    An array is deleted only as a whole. Returns how many requests were deleted.
     """
     is_recent = or_(events.c.at >= before, events.c.sequence > through)
     is_needed = or_(
@@ -36,6 +36,10 @@ def purge(writable: Database, readable: Database, before: Instant, through: int)
         if gone := [row for row in rows if not (row.array_id and keeps(row.array_id))]:
             _delete(writable, [row.id for row in gone], {row.array_id or row.id for row in gone})
             purged += len(gone)
+    if purged:
+        with writable.writing() as connection:
+            is_unused = ~exists().where(requests.c.label_set == labels.c.label_set)
+            connection.execute(delete(labels).where(is_unused))
     return purged
 
 

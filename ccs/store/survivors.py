@@ -2,28 +2,57 @@
 
 from collections.abc import Iterable
 
-from sqlalchemy import select
+from sqlalchemy import or_, select
 
+from ccs.engine.ending import survives_loss
 from ccs.model.slot import nodes_of
-from ccs.model.time import Instant
+from ccs.model.survivor import Survivor
+from ccs.model.time import FOREVER, Instant, Seconds
 from ccs.store.reader import Reader
-from ccs.store.rows import Row, placement_from_json, progress_from_json
-from ccs.store.tables import attempts, nodes
+from ccs.store.rows import Row, placement_from_json, unfinished_request_from_row
+from ccs.store.tables import attempts, nodes, requests
 
-_SILENT = select(nodes.c.name).where(nodes.c.down.is_not(None), nodes.c.drained.is_(None))
+_SILENT = select(nodes).where(nodes.c.down.is_not(None), nodes.c.drained.is_(None))
+_UNCONFIRMED = (
+    select(requests, attempts.c.started.label("begun"), attempts.c.placement.label("seats"))
+    .add_columns(attempts.c.released.label("given_up"))
+    .join(attempts, attempts.c.request_id == requests.c.id)
+    .where(
+        requests.c.real_state.in_(["failed", "cancelled", "timeout", "running"]),
+        or_(requests.c.real_state != "running", requests.c.stopping.is_not(None)),
+        attempts.c.number == requests.c.attempt,
+    )
+)
+
+
+def survivors(store: Reader, now: Instant, overhead: Seconds = 0) -> list[Survivor]:
+    """List the survivors. Drained nodes do not count, nor jobs that a lease has ended."""
+    silent_since = {row.name: row.changed or 0 for row in store.connection.rows(_SILENT)}
+    if not silent_since:
+        return []
+    is_recent = or_(
+        attempts.c.started + requests.c.duration > now - overhead,
+        attempts.c.released.is_(None),
+        attempts.c.released >= min(silent_since.values()),
+    )
+    found = []
+    for row in store.connection.rows(_UNCONFIRMED.where(is_recent)):
+        job = unfinished_request_from_row(row)
+        if row.exit_code is not None and job.current.failure != "node-lost":
+            continue
+        until = FOREVER if job.terms.is_open_ended else row.begun + row.duration + overhead
+        # A node that has been back since the job was given up has killed it.
+        names = frozenset(
+            name
+            for name in nodes_of(placement_from_json(row.seats))
+            if name in silent_since and (row.given_up is None or row.given_up >= silent_since[name])
+        )
+        if names and until > now and not survives_loss(job):
+            found.append(Survivor(row.id, row.array_id, names, until))
+    return found
 
 
 def may_live_on(store: Reader, ended: Iterable[Row], now: Instant) -> set[str]:
-    """The nodes on which they may. An operator who takes one out answers for it."""
-    silent = {row.name for row in store.connection.rows(_SILENT)}
-    found: set[str] = set()
-    for job in ended if silent else ():
-        if job.exit_code is None or progress_from_json(job.progress).failure == "node-lost":
-            query = select(attempts.c.placement).where(
-                attempts.c.request_id == job.id,
-                attempts.c.number == job.attempt,
-                attempts.c.started > now - job.duration,
-            )
-            for attempt in store.connection.rows(query):
-                found |= silent.intersection(nodes_of(placement_from_json(attempt.placement)))
-    return found
+    """Return the cut-off nodes on which these ended jobs may still run."""
+    ids = {job.id for job in ended}
+    return {node for it in survivors(store, now) if it.id in ids for node in it.nodes}

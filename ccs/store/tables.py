@@ -2,6 +2,7 @@
 
 from sqlalchemy import (
     BigInteger,
+    Boolean,
     Column,
     Index,
     Integer,
@@ -10,13 +11,20 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    text,
 )
 
 metadata = MetaData()
 
 Id = BigInteger().with_variant(Integer, "sqlite")  # Only an INTEGER key is SQLite's row id.
 
-# Not the highest id in use, so that ids never return, whatever is deleted.
+
+def _index_where_given(name: str, first: str, second: str) -> Index:
+    given = text(f"{first} IS NOT NULL")
+    return Index(name, first, second, sqlite_where=given, postgresql_where=given)
+
+
+# Ids come from a counter and not from the highest in use, so that deleted ids are never reused.
 counters = Table(
     "counters",
     metadata,
@@ -24,7 +32,7 @@ counters = Table(
     Column("value", BigInteger, nullable=False),
 )
 
-# One row a submit, so an array has its script and environment once. `id` is the array's, if any.
+# One row for each submit, so that an array stores its command once, under the array's id.
 submissions = Table(
     "submissions",
     metadata,
@@ -32,7 +40,9 @@ submissions = Table(
     Column("user", Text, nullable=False),
     Column("key", Text),
     Column("command", LargeBinary, nullable=False),  # A ccs.v1.Command.
+    Column("retry_of", BigInteger),  # The original submission, even for a retry of a retry.
     UniqueConstraint("user", "key", name="one_submission_a_key"),
+    Index("submissions_by_retry_of", "retry_of"),
 )
 
 requests = Table(
@@ -51,23 +61,39 @@ requests = Table(
     Column("memory_mib", BigInteger, nullable=False),
     Column("gpus", BigInteger, nullable=False),
     Column("state", Text, nullable=False),  # As users see it.
-    Column("real_state", Text, nullable=False),  # What is shown as waiting may hold its nodes.
+    Column("real_state", Text, nullable=False),  # A request shown as waiting may hold nodes.
     Column("reason", Text),
     Column("progress", Text, nullable=False),
     Column("stopping", Text),
     Column("promise", BigInteger),
-    Column("slot", Text),  # Only if it is firm.
+    Column("slot", Text),  # Only firm slots are stored.
     Column("placement", Text),
     Column("attempt", Integer, nullable=False),
     Column("started", BigInteger),
     Column("ended", BigInteger),  # It may still hold its nodes, while they are restored.
-    # As users see them. For an ordinary request, as of the row's last change: moves are not stored.
+    # The times that users see. Moves of an ordinary slot are not stored, so they may be stale.
     Column("start", BigInteger),
     Column("end", BigInteger),
     Column("exit_code", Integer),
+    # The next four repeat parts of the terms, for queries. `search_keys.py` derives them.
+    Column("account", Text),
+    Column("has_plain_cost", Boolean, nullable=False),  # It can cost its size times its duration.
+    Column("folded_name", Text, nullable=False),  # No index helps to find a part of a name.
+    Column("label_set", Text),
+    _index_where_given("requests_by_account", "account", "state"),
+    _index_where_given("requests_by_label_set", "label_set", "id"),
     Index("requests_by_state", "state", "id"),
     Index("requests_by_real_state", "real_state"),
     Index("requests_by_array", "array_id", "array_index"),
+)
+
+# The members of each set of labels, as digests. All elements of an array share one set.
+labels = Table(
+    "labels",
+    metadata,
+    Column("label_set", Text, primary_key=True),
+    Column("label", Text, primary_key=True),
+    Index("labels_by_label", "label", "label_set"),
 )
 
 attempts = Table(
@@ -90,7 +116,7 @@ events = Table(
     Column("what", Text, nullable=False),
     Column("state", Text, nullable=False),
     Column("text", Text, nullable=False),
-    Column("cause", Text),  # For programs, where `what` leaves it open.
+    Column("cause", Text),  # A machine-readable cause, where `what` leaves it open.
     Index("events_by_request", "request_id"),
 )
 
@@ -103,9 +129,10 @@ nodes = Table(
     Column("deployed", Text),
     Column("drained", Text),
     Column("unwell", Text),
+    Column("changed", BigInteger),  # When the rest of the row last changed.
 )
 
-# One that has been delivered stays, without its body, so that an array sends no second one.
+# A delivered notice stays, without its body, so that an array does not send it again.
 notices = Table(
     "notices",
     metadata,

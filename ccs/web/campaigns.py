@@ -5,8 +5,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from ccs.client.campaigns import wording
 from ccs.client.campaigns.results import Task, TaskState
+from ccs.display import campaigns as wording
+from ccs.web.confirm import confirm_texts
 from ccs.web.pages import client_of, done, fields, identity_of, number, page, required
 
 _MOST_FAILED = 50
@@ -49,6 +50,13 @@ async def _change(request: Request) -> Response:
     verb = request.path_params["verb"]
     if verb not in ("pause", "resume", "cancel", "retry"):
         raise HTTPException(404)
+    if verb == "cancel":
+        before = await client_of(request).campaigns.get(request.path_params["id"])
+        # Tasks come and go all the time, so they count as one loss.
+        text = f"Its running tasks will be killed, {before.tasks.running:,} just now."
+        losses = {"tasks": f"{text} Its results so far stay."}
+        question = f"Cancel campaign {before.id}?"
+        confirm_texts(request.url.path, await fields(request), question, "Cancel it", losses)
     campaign = await getattr(client_of(request).campaigns, verb)(request.path_params["id"])
     return done(wording.standing(campaign))
 

@@ -4,10 +4,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from ccs.client import wording
 from ccs.client.results import Refused
+from ccs.display import wording
 from ccs.model.errors import InvalidInput
-from ccs.web.booking import Choice, as_typed
+from ccs.web.confirm import confirm
+from ccs.web.new_request import Choice, as_typed
 from ccs.web.pages import client_of, done, fields, html, page, required
 
 _MOST_ROWS = 200
@@ -42,10 +43,13 @@ async def _list(request: Request) -> Response:
 
 
 async def _drain(request: Request) -> Response:
-    given = await fields(request)
+    client, given = client_of(request), await fields(request)
     nodes = required(given, "nodes", "Name the nodes, such as n[1-4].")
     reason = required(given, "reason", "Give a reason. Users will see it.")
-    await client_of(request).drain(nodes, reason, now="now" in given)
+    if "now" in given:
+        losses = await client.drain_losses(nodes, reason)
+        await confirm(request, f"Drain {nodes} now?", "Drain now", losses)
+    await client.drain(nodes, reason, now="now" in given)
     return done(f"Drained {nodes}.")
 
 
@@ -56,15 +60,15 @@ async def _resume(request: Request) -> Response:
 
 
 async def _maintain(request: Request) -> Response:
-    """A forced window is first rehearsed, and booked only once its losses have been seen."""
     client, given = client_of(request), await fields(request)
     time = required(given, "time", "Say for how long, such as 2h.")
     on, at, force = given.get("on", ()), given.get("at"), "force" in given
-    if force and "seen" not in given:
+    if force:
         if at is None:
             raise InvalidInput("Only a window with a start can be forced.")
-        if losses := await client.losses(time, on=on, at=at):
-            return html("losses.html", 409, losses=losses)
+        question = f"Force a window on {on or 'all nodes'}, from {at}, for {time}?"
+        losses = await client.losses(time, on=on, at=at)
+        await confirm(request, question, "Book it all the same", losses)
     try:
         windows = await client.maintain(time, on=on, at=at, force=force)
     except Refused as refusal:

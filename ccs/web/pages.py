@@ -1,8 +1,9 @@
 """What every handler uses: the client, templates, the fields of a form, and its answers.
 
-`static/app.js` sends each `<form method="post">` by itself, with the key that `guard` asks for. The
+`static/app.js` sends each `<form method="post">` by itself, with the authentication key. The
 handler returns `done`, or returns `html` for the form's `.answer`, or raises a `CcsError`, whose
-message appears there. The form keeps what was typed in any case.
+message appears there. The form keeps what was typed in any case. A handler whose change costs
+something first calls `confirm.confirm`. A filter drops double submits.
 """
 
 import re
@@ -13,9 +14,9 @@ import jinja2
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, Response
 
-from ccs.client import wording
 from ccs.client.access import Identity
 from ccs.client.aio import AsyncClient
+from ccs.display import wording
 from ccs.model.errors import InvalidInput
 from ccs.model.hosts import fold_hosts
 from ccs.model.notation import count, format_size
@@ -64,7 +65,7 @@ def html(template: str, /, status: int = 200, **values: Any) -> Response:
 
 
 def page(request: Request, template: str, /, status: int = 200, **values: Any) -> Response:
-    """A template that extends base.html."""
+    """Render a template that extends base.html."""
     section = request.url.path.split("/")[1]
     zone = datetime.now().astimezone().tzname()
     return html(
@@ -73,12 +74,12 @@ def page(request: Request, template: str, /, status: int = 200, **values: Any) -
 
 
 def done(say: str, go: str | None = None) -> Response:
-    """A form has done its work. The browser says so, and goes to a path or refreshes its page."""
+    """Answer a successful form. The browser shows `say`, and goes to `go` or refreshes."""
     return JSONResponse({"say": _as_text(say), "go": go})
 
 
 async def fields(request: Request) -> dict[str, str]:
-    """The texts of a form that are not blank."""
+    """Return the text fields of a form that are not blank."""
     form = await request.form(max_files=1, max_fields=200)
     return {name: it.strip() for name, it in form.items() if isinstance(it, str) and it.strip()}
 

@@ -2,18 +2,21 @@
 
 import codecs
 from collections.abc import AsyncIterator
+from contextlib import suppress
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 
-from ccs.client import wording
 from ccs.client.aio import AsyncClient
-from ccs.client.facts import facts
 from ccs.client.results import Refused
+from ccs.display import wording
+from ccs.display.request_details import facts
+from ccs.model.errors import CcsError
 from ccs.model.states import State
-from ccs.web.booking import Choice
+from ccs.web.confirm import confirm, confirm_texts, texts_of
+from ccs.web.new_request import Choice
 from ccs.web.pages import client_of, done, fields, html, identity_of, number, page, required
 
 PAGE_SIZE = 100
@@ -26,6 +29,10 @@ _STATES = {
     "failed": [State.FAILED, State.TIMEOUT],
     "all": list(State),
 }
+_UNKNOWN_LOSSES = (
+    "It ends, and so do the jobs that run in it or need it to complete. They cannot be named now."
+)
+"""Shown when the disk is full: a cancel still works then, but its losses cannot be listed."""
 _OUTPUT_BYTES = 1024 * 1024
 
 
@@ -57,20 +64,23 @@ async def _story(request: Request) -> Response:
     story = await client.story(request.path_params["id"])
     record = story.record
     waits = record.state is not State.RUNNING and not record.state.is_final
+    why = None
+    with suppress(CcsError):  # While the store's disk is full, the page must still offer Cancel.
+        why = await client.why(record.ref) if waits else None
     return page(
         request,
         "request.html",
         story=story,
         record=record,
         facts=facts(story) | {"elements": None},
-        why=await client.why(record.ref) if waits else None,
+        why=why,
         is_own=record.user == me.user,
         may_change=record.user == me.user or "operate" in me.scopes,
     )
 
 
 async def _output(request: Request) -> Response:
-    """The next piece, as text that ends on a whole character, and the offset after it."""
+    """Return the next piece of output, ending on a whole character, and the offset after it."""
     offset = max(0, number(request.query_params.get("offset", "0"), "offset"))
     client, data = client_of(request), b""
     record = await client.get(request.path_params["id"])
@@ -91,7 +101,7 @@ async def _output(request: Request) -> Response:
 
 
 async def _near_the_end(client: AsyncClient, job: str, offset: int) -> int:
-    """`offset`, or a later one if more follows than a page shows. The API tells no size."""
+    """Move `offset` near the end if more follows than a page shows. The API gives no size."""
 
     async def reaches(place: int) -> bool:
         async for _ in client.output(job, offset=place):
@@ -126,6 +136,8 @@ async def _extend(request: Request) -> Response:
     client, id = client_of(request), request.path_params["id"]
     by = required(await fields(request), "by", "Say by how much, such as 30m.")
     try:
+        losses = await client.extend_losses(id, by)
+        await confirm(request, f"Extend it by {by}?", "Extend all the same", losses)
         record = await client.extend(id, by)
     except Refused as refusal:
         end = (await client.get(id)).end
@@ -142,7 +154,18 @@ async def _change(request: Request) -> Response:
     client, verb = client_of(request), request.path_params["verb"]
     if verb not in ("cancel", "confirm", "hold", "release", "retry"):
         raise HTTPException(404)
-    record = await getattr(client, verb)(request.path_params["id"])
+    id = request.path_params["id"]
+    if verb in ("cancel", "hold"):
+        question = f"{verb.title()} {wording.noun(await client.get(id))} {id}?"
+        try:
+            losses = texts_of(await client.withdraw_losses(id, hold=verb == "hold"))
+        except CcsError as error:
+            if verb == "hold":
+                raise
+            losses = {"unknown": f"{_UNKNOWN_LOSSES} {error}"}
+        given = await fields(request)
+        confirm_texts(request.url.path, given, question, f"{verb.title()} it", losses)
+    record = await getattr(client, verb)(id)
     if verb == "cancel" and record.state is State.RUNNING:
         return done(f"{wording.title(record)} is being stopped.")
     return done(wording.standing(record), f"/requests/{record.id}" if verb == "retry" else None)

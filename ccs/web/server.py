@@ -1,4 +1,4 @@
-"""Listens: on loopback, or anywhere with TLS."""
+"""Runs the web server, on loopback, or on any address with TLS."""
 
 import asyncio
 import contextlib
@@ -14,7 +14,7 @@ from ccs.client.aio import AsyncClient
 from ccs.model.errors import InvalidInput
 from ccs.sessions import loopback
 from ccs.web.app import make_app
-from ccs.web.guard import Door
+from ccs.web.authentication import Endpoint
 
 DEFAULT_PORT = 7480
 
@@ -26,28 +26,28 @@ def serve(
     host: str,
     port: int | None,
     tls: tuple[Path, Path] | None,
-    on_ready: Callable[[Door], None],
+    on_ready: Callable[[Endpoint], None],
 ) -> None:
-    """Until a signal ends it. `tls` is the files of a certificate and of its key."""
+    """Serve until a signal arrives. `tls` names the files of a certificate and its key."""
     with contextlib.ExitStack() as stack:
         listeners = [stack.enter_context(it) for it in _listen(host, port, has_tls=tls is not None)]
         address, port = listeners[0].getsockname()[:2]
         name = socket.getfqdn() if ipaddress.ip_address(address).is_unspecified else host
-        door = Door(f"[{name}]" if ":" in name else name, port, has_tls=tls is not None)
-        asyncio.run(_run(island, listeners, door, tls, on_ready))
+        endpoint = Endpoint(f"[{name}]" if ":" in name else name, port, has_tls=tls is not None)
+        asyncio.run(_run(island, listeners, endpoint, tls, on_ready))
 
 
 async def _run(
     island: str | None,
     listeners: list[socket.socket],
-    door: Door,
+    endpoint: Endpoint,
     tls: tuple[Path, Path] | None,
-    on_ready: Callable[[Door], None],
+    on_ready: Callable[[Endpoint], None],
 ) -> None:
     async with AsyncClient(island, timeout=_ISLAND_SECONDS) as client:
         certificate, key = tls or (None, None)
         config = uvicorn.Config(
-            make_app(island, client, await client.access.whoami(), door),
+            make_app(island, client, await client.access.whoami(), endpoint),
             ssl_certfile=certificate,
             ssl_keyfile=key,
             log_level="warning",  # An access log would hold the key.
@@ -61,7 +61,7 @@ async def _run(
             raise InvalidInput(
                 f"{certificate} and {key} are not a certificate and its key, in PEM format."
             ) from None
-        on_ready(door)
+        on_ready(endpoint)
         await uvicorn.Server(config).serve(listeners)
 
 

@@ -1,4 +1,4 @@
-"""Hours, budgets and agreements."""
+"""The usage page, with hours, budgets and agreements."""
 
 from datetime import timedelta
 

@@ -6,7 +6,7 @@ import pwd
 from collections.abc import Callable
 
 from ccs import Client
-from ccs.agent.identity import sign
+from ccs.agent.connection.identity import sign
 from ccs.rpc.keys import Keys
 from tests.cluster.loopback import Loopback
 from tests.harness import LiveIsland

@@ -123,7 +123,7 @@ def test_no_change_gets_round_a_budget(site, ada, budget):
     for change in (
         lambda: ada.alter(waiting, time="4h"),
         lambda: ada.alter(waiting, nodes=2),
-        lambda: ada.alter(waiting, time=None),
+        lambda: ada.alter(waiting, time=None, signal="@1h"),
         lambda: ada.alter(waiting, extend="1h"),
         lambda: ada.alter(elsewhere, account=budget),
         lambda: ada.extend(waiting, "1m"),
@@ -140,9 +140,9 @@ def test_no_change_gets_round_a_budget(site, ada, budget):
     assert cpu.used_hours + cpu.committed_hours == pytest.approx(10, abs=0.01)
 
 
-def test_under_a_budget_a_job_without_a_time_gets_the_default_and_no_more(ada, budget):
-    job = ada.submit(JOB)
-    assert (job.open_ended, job.time_limit.total_seconds()) == (False, 3600)
+def test_under_a_budget_a_job_without_a_time_counts_with_the_default(ada, budget):
+    assert ada.submit(JOB, hold=True).open_ended
+    assert ada.access.accounts()[0].cpu.committed_hours == 2
 
 
 def test_submits_at_the_same_time_do_not_spend_the_same_hours(ada, budget):

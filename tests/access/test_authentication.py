@@ -10,9 +10,9 @@ import pytest
 
 import ccs
 from ccs import Denied, InvalidInput
-from ccs.agent.identity import sign
+from ccs.agent.connection.identity import sign
+from ccs.client.channel import Route
 from ccs.client.locate import locate
-from ccs.client.route import Route
 from ccs.model.access import IDENTITY_LIFETIME
 from ccs.rpc.certificates import new_authority, new_key
 from ccs.rpc.keys import Keys

@@ -186,6 +186,7 @@ VALUES = {
     Field.CPPTYPE_INT32: [n for n in NUMBERS if -(2**31) <= n < 2**31],
     Field.CPPTYPE_UINT32: [n for n in NUMBERS if 0 <= n < 2**32],
     Field.CPPTYPE_INT64: NUMBERS,
+    Field.CPPTYPE_UINT64: [*(n for n in NUMBERS if n >= 0), 2**64 - 1],
     Field.CPPTYPE_STRING: TEXTS,
 }
 

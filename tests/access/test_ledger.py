@@ -9,11 +9,11 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from sqlalchemy import delete
 
-from ccs.cli.past import parse_past
+from ccs.cli.common.past_times import parse_past
 from ccs.model.access import Scope
 from ccs.store.access import ledger, tables
 from ccs.store.access.accounts import Account, Accounts, Period
-from ccs.store.access.audit import Trail
+from ccs.store.access.audit import AuditTrail
 from ccs.store.access.ledger import Charge, Selection, Sum
 from ccs.store.access.tokens import Token, Tokens
 from ccs.store.database import Database
@@ -45,7 +45,7 @@ def test_tokens_accounts_and_entries_come_back_as_they_were(database):
     account = Account("lab", frozenset({"a", "@b"}), frozenset("a"), Period.YEAR, 2**50)
     Accounts(database).save(account)
     assert Accounts(database).by_name == {"lab": account}
-    trail = Trail(database)
+    trail = AuditTrail(database)
     trail.conclude(trail.add(5, "a", "host n1", "Cancel", "x"), "done")
     assert [row.outcome for row in trail.newest(since=5, user="a", before_id=0, limit=9)] == [
         "done"

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from ccs.agent.identity import serve_identity
+from ccs.agent.connection.identity import serve_identity
 from ccs.config.client import Entry, write_entry
 from ccs.rpc.keys import Keys
 from tests.cluster.loopback import Loopback

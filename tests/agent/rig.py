@@ -13,8 +13,8 @@ from pathlib import Path
 import psutil
 
 from ccs.agent.spool import AttemptDirectory
+from ccs.config.current_user import own_name
 from ccs.config.home import Home
-from ccs.config.owner import own_name
 from ccs.managers.machine.fleet import Fleet
 from ccs.model.machine import AgentKind, Gpu, Island, Node, Partition, Planning
 from ccs.rpc.channels import channel

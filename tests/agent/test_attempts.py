@@ -7,8 +7,8 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from ccs.managers.machine.agent_link import AgentLink, key_of
 from ccs.managers.machine.attempts import Attempts
-from ccs.managers.machine.link import Link, key_of
 from ccs.rpc.internal import agent_pb2
 from ccs.rpc.internal import work_pb2 as pb
 
@@ -25,7 +25,7 @@ class Agent:
 
     def attach(self):
         running = [IT] if self.phase not in (None, "done") else []
-        link = self.link = Link(agent_pb2.Hello(nodes=[self.name], running=running))
+        link = self.link = AgentLink(agent_pb2.Hello(nodes=[self.name], running=running))
         self.world.links[self.name] = link
         self.tell()
         attempts = self.world.attempts
@@ -153,7 +153,7 @@ def test_a_job_that_a_dead_node_has_kept_from_beginning_is_planned_anew():
 
 def test_a_new_machine_manager_starts_nothing_beside_what_the_island_has_given_up():
     old, new = pb.Attempt(id=1, number=1), pb.Attempt(id=2, number=1)
-    link = Link(agent_pb2.Hello(nodes=["n1"], running=[old]))
+    link = AgentLink(agent_pb2.Hello(nodes=["n1"], running=[old]))
     attempts = Attempts({"n1": link}, lambda: None)
     attempts.resync(pb.Orders(starts=[pb.Start(attempt=new, seats=[pb.Seat(node="n1")])]))
     assert link.running == {key_of(old)}
@@ -187,7 +187,7 @@ def test_dialling_in_again_costs_the_same_for_each_agent_however_many_there_are(
     attempts = Attempts(links, lambda: None)
     attempts.resync(pb.Orders(starts=starts))
     for node in nodes:
-        link = links[node] = Link(agent_pb2.Hello(nodes=[node]))
+        link = links[node] = AgentLink(agent_pb2.Hello(nodes=[node]))
         attempts.review(link, attempts.due_at(link))
     assert all(len(link.running) == 1 for link in links.values())
     assert links.looks < 20 * len(nodes)

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from ccs.agent import hierarchies
-from ccs.agent.cgroup import Cgroup, Hierarchy, Limits
-from ccs.agent.sweeping import sweep_cgroups
-from ccs.client.checkup import isolation_findings
+from ccs.admin.doctor import isolation_findings
+from ccs.agent.linux import cgroup_setup
+from ccs.agent.linux.cgroup import Cgroup, Hierarchy, Limits
+from ccs.agent.node.cleanup import sweep_cgroups
 from ccs.client.tasks import Inspection
 from ccs.model.isolation import Isolation
 from ccs.rpc.internal import work_pb2 as pb
@@ -37,7 +37,7 @@ print(time.process_time())
 
 @pytest.fixture(scope="module")
 def rig(tmp_path_factory):
-    need(os.geteuid() == 0 and not hierarchies.discover().unenforced, "root, and cgroups")
+    need(os.geteuid() == 0 and not cgroup_setup.discover().unenforced, "root, and cgroups")
     with Rig(tmp_path_factory.mktemp("rig")) as rig:
         yield rig.start_agents()
 
@@ -76,7 +76,7 @@ def test_a_job_lies_below_its_agent_and_leaves_nothing_though_it_hides(rig):
     shepherd, hidden = sorted(rig.pids(order, 2), key=lambda pid: "shepherd" not in name_of(pid))
     own = {line.rpartition("/")[2] for line in Path(f"/proc/{hidden}/cgroup").read_text().split()}
     (label,) = (name for name in own if name.startswith("ccs-job-"))
-    places = [Path(each.parent, label) for each in hierarchies.own_cgroups()]
+    places = [Path(each.parent, label) for each in cgroup_setup.own_cgroups()]
     assert any(place.exists() for place in places)
     os.kill(shepherd, 9)
     assert rig.finish(order).outcome == pb.OUTCOME_LOST
@@ -85,7 +85,7 @@ def test_a_job_lies_below_its_agent_and_leaves_nothing_though_it_hides(rig):
 
 
 @pytest.mark.parametrize("memory_mib", [100, 1000])
-def test_a_jobs_cgroup_has_its_ushers_and_tasks_and_not_its_shepherd(rig, memory_mib):
+def test_a_jobs_cgroup_has_its_step_shepherds_and_tasks_and_not_its_shepherd(rig, memory_mib):
     order = rig.start("echo $$ $PPID; echo; exec sleep 600", seats=seat(memory_mib), grace=0)
     command, shepherd = rig.pids(order, 2)
     step = RunTasksRequest(
@@ -96,16 +96,16 @@ def test_a_jobs_cgroup_has_its_ushers_and_tasks_and_not_its_shepherd(rig, memory
         tasks=[StepTask(node="n1")],
     )
     call = pb.Call(node="n1", follow=pb.Follow(step=step, ranks=[0], wait=True))
-    task, usher = until(lambda: rig.stub.Relay(call).followed.events)[0].stdout.split()
+    task, step_shepherd = until(lambda: rig.stub.Relay(call).followed.events)[0].stdout.split()
     assert "ccs-job-" in cgroups_of(command)
-    assert cgroups_of(task) == cgroups_of(usher) == cgroups_of(command)
+    assert cgroups_of(task) == cgroups_of(step_shepherd) == cgroups_of(command)
     assert cgroups_of(shepherd) == cgroups_of(rig.agent.pid)
 
-    if memory_mib == 100:  # An usher that hangs must not keep the job.
-        os.kill(int(usher), signal.SIGSTOP)
+    if memory_mib == 100:  # A step shepherd that hangs must not keep the job.
+        os.kill(int(step_shepherd), signal.SIGSTOP)
     rig.apply(stops=[order.attempt])
     assert rig.finish(order).unfit == {}
-    assert not is_alive(int(usher))
+    assert not is_alive(int(step_shepherd))
 
 
 def cgroups_of(pid):
@@ -143,10 +143,10 @@ def test_without_cgroups_use_is_measured_too_and_doctor_says_what_is_not_enforce
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_job_can_open_only_its_own_devices(tmp_path, version):
     need(os.geteuid() == 0, "root")
-    own = (h for h in hierarchies.own_cgroups() if h.version == version)
-    if (hierarchy := next((h for h in own if "devices" in h.controllers), None)) is None:
-        pytest.skip(f"This machine has no cgroups of version {version}.")
-    hierarchy = hierarchies.claim(hierarchy, frozenset({"devices", "cpuacct"}))
+    own = (h for h in cgroup_setup.own_cgroups() if h.version == version)
+    hierarchy = next((h for h in own if "devices" in h.controllers), None)
+    need(hierarchy, f"cgroups of version {version}")
+    hierarchy = cgroup_setup.claim(hierarchy, frozenset({"devices", "cpuacct"}))
     zero, full = (os.stat(f"/dev/{name}").st_rdev for name in ("zero", "full"))
     for file, device in (("ours", zero), ("theirs", full)):
         os.mknod(tmp_path / file, stat.S_IFCHR | 0o666, device)

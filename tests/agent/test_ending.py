@@ -29,7 +29,7 @@ def test_at_the_limit_comes_sigterm_and_after_the_grace_sigkill(rig):
 
 
 def test_a_child_keeps_its_grace_when_the_script_dies_first(rig):
-    child = "trap 'sleep 1.5; echo saved; exit' TERM; echo $$; while :; do sleep 600 & wait; done"
+    child = "trap 'sleep 1.5; echo saved; exit' TERM; echo $$; while :; do sleep 0.1 & wait; done"
     order = rig.start('sh -c "$1"; echo too far', arguments=[child.encode()])
     rig.pids(order, 1)
     rig.apply(stops=[order.attempt])
@@ -84,3 +84,8 @@ def test_a_forgotten_job_is_killed_and_leaves_no_trace(rig):
     until(lambda: not (rig.attempts / f"{order.attempt.id}.1").exists())
     assert not is_alive(pid)
     assert order.attempt.id not in rig.finishes
+
+
+def test_a_script_that_does_not_wait_is_told_what_became_of_its_work(rig):
+    assert "`wait` for what starts with &" in rig.run("sleep 600 &")[0].reason
+    assert rig.run("sleep 0.01 & wait")[0].reason == ""

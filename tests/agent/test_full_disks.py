@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from ccs.agent.handouts import PUBLIC
+from ccs.agent.job.job_files import PUBLIC
 from ccs.rpc.internal import work_pb2 as pb
 from tests.agent.rig import Rig, until
 from tests.disk import Disk, small_disk
@@ -28,7 +28,7 @@ def test_whichever_of_its_files_is_one_too_many_a_job_is_barred_or_runs(tmp_path
         subprocess.run(["mount", "-o", "remount,nr_inodes=64", spool], check=True)
         rig.start_agents()
         outcomes = []
-        for room in range(9):
+        for room in range(12):
             with contextlib.suppress(OSError):
                 for number in range(64):
                     (spool / f"ballast{room}.{number}").touch()

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pynvml
 
-from ccs.agent.gpus import in_foreign_use
+from ccs.agent.node.gpus import in_foreign_use
 from ccs.mapper import Mapper
 from ccs.model.machine import Gpu, Island, Node, Partition
 from ccs.model.schedule import Booking, Schedule

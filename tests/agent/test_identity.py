@@ -2,7 +2,7 @@ import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from ccs.agent.identity import serve_identity
+from ccs.agent.connection.identity import serve_identity
 from ccs.rpc.certificates import new_authority, new_key
 
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from ccs.agent.hardware import Hardware, divide
+from ccs.agent.node.hardware import Hardware, divide
 from ccs.config.detect import DetectedGpu
 from ccs.model.machine import Gpu, Node
 from ccs.rpc.internal import work_pb2 as pb
@@ -29,6 +29,7 @@ def test_a_job_has_the_environment_of_its_submit_and_learns_its_place(new_rig):
     rig.finish(order)
     nodefile = rig.attempts / f"{order.attempt.id}.1" / "nodes"
     variables = dict(line.split(b"=", 1) for line in rig.output(order).splitlines())
+    del variables[b"CCS_DEFAULTS"]
     assert {name: value for name, value in variables.items() if name[:4] not in OTHERS} == {
         b"LATIN": b"caf\xe9=1",
         b"PWD": bytes(rig.work),
@@ -95,8 +96,8 @@ def test_scripts_run_as_people_write_them(rig, script):
     assert rig.run(script=script, arguments=[b"a b"])[1] == b"a b\n"
 
 
-def test_a_program_without_a_first_line_is_run_by_the_shell(rig):
-    (rig.work / "bare").write_text("echo ran; exit 3")
+def test_a_program_without_a_first_line_is_run_by_bash(rig):
+    (rig.work / "bare").write_text("[[ a == a ]] && echo ran; exit 3")
     (rig.work / "bare").chmod(0o755)
     finish, output = rig.run(arguments=[b"./bare"])
     assert (finish.exit_code, output) == (3, b"ran\n")
@@ -113,7 +114,7 @@ def test_a_program_without_a_first_line_is_run_by_the_shell(rig):
         ({"arguments": [b"echo", b"\0"]}, 126, "null byte"),
         ({"script": b"#!/no/python\n"}, 127, "/no/python: command not found"),
         ({"script": b"true", "directory": b"/no/such"}, 127, "the directory /no/such cannot be"),
-        ({"script": b"true", "output": b"logs/x"}, 126, "its directory does not exist"),
+        ({"script": b"true", "output": b"plain/a/x"}, 126, "cannot be made (not a directory)"),
         ({"script": b"true", "output": b"."}, 126, "is a directory"),
         ({"script": b"true", "output": b"fifo"}, 126, "nothing reads from it"),
     ],
@@ -127,6 +128,13 @@ def test_a_job_that_cannot_start_says_why(rig, command, exit_code, reason):
     finish, _ = rig.run(**command)
     assert (finish.outcome, finish.exit_code) == (pb.OUTCOME_EXITED, exit_code)
     assert reason in finish.reason
+
+
+def test_the_directories_of_a_jobs_output_are_made(rig):
+    order = rig.start("echo out; echo err >&2", output=b"logs/%j/out", error=b"errors/%j")
+    assert rig.finish(order).exit_code == 0
+    assert (rig.work / f"logs/{order.attempt.id}/out").read_text() == "out\n"
+    assert (rig.work / f"errors/{order.attempt.id}").read_text() == "err\n"
 
 
 def test_a_missing_command_is_named_in_the_output_too(rig):

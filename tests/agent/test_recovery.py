@@ -10,7 +10,8 @@ import grpc
 import psutil
 import pytest
 
-from ccs.agent import processes, spool
+from ccs.agent.linux import processes
+from ccs.agent.node.inventory import Inventory
 from ccs.rpc.internal import agent_pb2 as pb
 from ccs.rpc.internal import work_pb2 as work
 from tests.agent.rig import is_alive, until
@@ -84,7 +85,7 @@ def test_a_directory_without_a_marker_is_started_unless_a_power_cut_may_have_tak
     this_boot = Path("/proc/sys/kernel/random/boot_id").read_text()
     (rig.attempts.parent / "boot").write_text("another" if has_rebooted else this_boot)
     if has_rebooted:  # What the first agent of a boot has found must hold for the second.
-        spool.left_behind(str(rig.attempts))
+        Inventory(rig.attempts.parent).left_behind()
     rig.start_agent()
     finish, output = rig.run("echo ran")
     expected = (work.OUTCOME_LOST, b"") if has_rebooted else (work.OUTCOME_EXITED, b"ran\n")
@@ -128,6 +129,15 @@ def test_a_silent_agent_is_down_until_its_stray_jobs_are_gone(new_rig):
     rig.agent.send_signal(signal.SIGCONT)
     rig.until_up()
     assert not is_alive(pid)
+
+
+def test_a_late_hello_of_an_agent_that_has_died_loses_no_job(rig):
+    order = rig.start(GATED)
+    rig.pids(order, 1)
+    hello = pb.Hello(version=pb.PROTOCOL_VERSION, nodes=["n1"], incomplete=True)
+    assert not list(rig.stub.Attach(iter([pb.FromAgent(hello=hello, sent_at=1)])))
+    (rig.work / "go").touch()
+    assert rig.finish(order).exit_code == 7
 
 
 def test_an_agent_of_another_version_is_refused(rig):

@@ -10,8 +10,8 @@ import time
 import grpc
 import pytest
 
-from ccs.agent import output
-from ccs.agent.output import KEEP_DAYS
+from ccs.agent.node import output_reader
+from ccs.agent.node.output_reader import KEEP_DAYS
 from ccs.model.time import DAY
 from ccs.rpc.internal import work_pb2 as pb
 from ccs.rpc.v1.request_pb2 import Terminal
@@ -107,7 +107,7 @@ def test_output_that_is_no_file_is_explained_and_blocks_nothing(rig):
 
 
 def test_one_users_files_that_hang_hold_up_nobody_elses(tmp_path, monkeypatch):
-    outputs, mended = output.Outputs(tmp_path), threading.Event()
+    outputs, mended = output_reader.Outputs(tmp_path), threading.Event()
 
     def read(path, request):
         if request.user == "ada":
@@ -122,7 +122,7 @@ def test_one_users_files_that_hang_hold_up_nobody_elses(tmp_path, monkeypatch):
         finally:
             mended.set()
 
-    monkeypatch.setattr(output, "_read", read)
+    monkeypatch.setattr(output_reader, "_read", read)
     assert asyncio.run(read_behind_many()).data == b"read"
 
 

@@ -128,6 +128,14 @@ def test_a_jobs_signals_reach_each_task_once_and_its_end_waits_for_them_all(isla
     assert not any(is_alive(int(pid)) for pid in file.read_text().split()[:2])
 
 
+def test_a_task_that_ccs_has_stopped_fails_although_it_exits_with_0(island, client):
+    job = client.wait(client.submit(["sleep", "600"], chdir=island.workdir), start=True)
+    with start_exec(island, job.id, "trap 'exit 0' TERM; echo up; sleep 600 & wait") as exec_:
+        exec_.stdout.readline()
+        client.cancel(job)
+    assert exec_.returncode == 143
+
+
 def test_steps_that_make_no_sense_are_refused(island, client, job):
     with pytest.raises(InvalidInput, match=f"'n9' is not a node of job {job}"):
         run(client, job, "true", [Task("n9")])

@@ -47,7 +47,7 @@ def test_hints_reach_only_the_processes_that_catch_them(new_rig):
         sh -c 'echo $$; exec sleep 600' &
         while :; do wait; done
     """
-    order = rig.start(script, seats=seats("n1", "n2"))
+    order = rig.start(script, seats=seats("n1", "n2"), resize_signal=signal.SIGUSR2)
     (child,) = rig.pids(order, 1)
     rig.update(order, limit=100)
     rig.update(order, seats=seats("n1", "n3", "n4"))
@@ -78,3 +78,21 @@ def test_an_emulated_job_is_extended_too(new_rig):
     rig.update(job, limit=601)
     assert rig.finish(piece).outcome == pb.OUTCOME_TIMED_OUT
     assert (rig.finish(job).exit_code, rig.finish(job).ended) == (0, now + 2)
+
+
+def test_a_change_of_nodes_brings_no_signal_unasked(new_rig):
+    rig = new_rig(emulated=3).start_agents()
+    script = """
+        trap 'echo unasked' USR2
+        echo $$
+        until grep -q n3 $CCS_NODEFILE; do sleep 0.02; done
+        until [ -e heard ]; do sleep 0.02; done
+    """
+    order = rig.start(f"trap 'touch heard' USR1; {script}", seats=seats("n1", "n2"))
+    rig.pids(order, 1)
+    rig.update(order, seats=seats("n1", "n3"))
+    rig.apply(
+        signals=[pb.Signal(attempt=order.attempt, number=signal.SIGUSR1, only_if_caught=True)]
+    )
+    rig.finish(order)
+    assert b"unasked" not in rig.output(order)

@@ -14,8 +14,8 @@ from pathlib import Path
 
 import pytest
 
-from ccs.agent import files, users
-from ccs.agent.job import CannotStart
+from ccs.agent.job import user_files, users
+from ccs.agent.job.spec import CannotStart
 from ccs.rpc.internal import work_pb2 as pb
 from ccs.rpc.v1.island_pb2 import Target
 from ccs.rpc.v1.request_pb2 import Terminal
@@ -90,7 +90,7 @@ def test_output_is_read_back_as_its_user(rig, unix_users, secret):
 def test_what_root_has_open_is_not_within_a_users_reach(unix_users, secret):
     ada = users.look_up(unix_users[0].pw_name, "n1")
     with secret.open() as held, users.acting_as(ada), pytest.raises(PermissionError):
-        files.open_to_read(b"/proc/self/fd/%d" % held.fileno())
+        user_files.open_to_read(b"/proc/self/fd/%d" % held.fileno())
     assert os.geteuid() == 0
 
 
@@ -213,7 +213,8 @@ def test_root_does_not_stay_in_a_users_directory(rig, unix_users):
 def test_a_job_does_not_inherit_the_keyring_of_the_login_that_started_its_agent(unix_users):
     program = """if True:
         import sys
-        from ccs.agent import syscalls, users
+        from ccs.agent.job import users
+        from ccs.agent.linux import syscalls
         roots = syscalls.syscall("keyctl", 1, 0)  # As pam_keyinit does at a login.
         users.look_up(sys.argv[1], "n1").become()
         print(syscalls.syscall("keyctl", 0, -3, 0) == roots)
@@ -221,8 +222,8 @@ def test_a_job_does_not_inherit_the_keyring_of_the_login_that_started_its_agent(
     ran = subprocess.run(
         [sys.executable, "-c", program, unix_users[0].pw_name], capture_output=True, text=True
     )
-    if not ran.stdout and re.search(r"\[Errno (1|38)\]", ran.stderr):
-        pytest.skip("Keyrings are shut off here, as in most containers.")
+    is_shut_off = not ran.stdout and re.search(r"\[Errno (1|38)\]", ran.stderr)
+    need(not is_shut_off, "keyrings, which most containers shut off")
     assert ran.stdout == "False\n", ran.stderr
 
 

@@ -3,9 +3,9 @@
 import hashlib
 import itertools
 
-from ccs.campaigns.service import changes, crew
+from ccs.campaigns.service import changes, pilots
 from ccs.campaigns.service.api import view
-from ccs.campaigns.service.books import Books, list_tasks
+from ccs.campaigns.service.transactions import Transactions, list_tasks
 from ccs.rpc.v1 import campaign_pb2 as pb
 from ccs.rpc.v1.request_pb2 import Command
 
@@ -32,7 +32,7 @@ class Rig:
         self.restart()
 
     def restart(self):
-        self.books = Books(self.database, clock=lambda: self.now)
+        self.transactions = Transactions(self.database, clock=lambda: self.now)
 
     def start(self, steps, tasks, launchers=("",), user="alice", force=True, **settings):
         settings = {"most": 100, "lease_seconds": 60} | settings
@@ -43,13 +43,13 @@ class Rig:
             launchers=[pb.LauncherChoice(name=name) for name in launchers],
             pilots=pb.PilotSettings(command=Command(arguments=[b"python"]), **settings),
         )
-        self.id = self.books.create(pb.CreateCampaignRequest(definition=definition), user)
+        self.id = self.transactions.create(pb.CreateCampaignRequest(definition=definition), user)
         self.do(changes.add_tasks, pb.AddTasksRequest(first=1, tasks=tasks))
         self.change("RESUME")
 
     def do(self, work, *arguments):
-        with self.books.open(self.id) as ledger:
-            return work(ledger, *arguments)
+        with self.transactions.open(self.id) as open_campaign:
+            return work(open_campaign, *arguments)
 
     def change(self, action, **more):
         self.do(
@@ -58,15 +58,15 @@ class Rig:
 
     def drive(self, launcher=0, news=(), most_pending=1):
         request = pb.DriveRequest(launcher=launcher, news=news, most_pending=most_pending)
-        return self.do(crew.drive, request).pilots
+        return self.do(pilots.drive, request).pilots
 
     def wanted(self, **more):
         return [each for each in self.drive(**more) if each.state == pb.PILOT_STATE_WANTED]
 
     def pilot(self, node="n1", cpus=1, seconds=3600, wanted=None, **capacity):
-        def hire(ledger):
+        def hire(open_campaign):
             pilot = pb.Pilot(state=pb.PILOT_STATE_WANTED, least={"cpus": 1}, most_seconds=3600)
-            ledger.put(pilot)
+            open_campaign.put(pilot)
             return pilot.number
 
         number = wanted.number if wanted else self.do(hire)
@@ -74,7 +74,7 @@ class Rig:
 
     def pass_time(self, seconds):
         self.now += seconds
-        self.do(crew.expire)
+        self.do(pilots.expire)
 
     @property
     def campaign(self):
@@ -108,7 +108,7 @@ class FakePilot:
 
     def repeat(self):
         request = pb.ExchangeRequest.FromString(self.last.SerializeToString())
-        answer = self.rig.do(crew.exchange, request)
+        answer = self.rig.do(pilots.exchange, request)
         self.held |= {lease.number: lease for lease in answer.leases}
         return answer
 

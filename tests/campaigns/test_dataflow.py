@@ -7,10 +7,9 @@ import pytest
 
 from tests.campaigns.jobs import campaign_json, provenance, results, run_file
 from tests.harness import FOUR_NODES
+from tests.needs import real_data
 
 pytestmark = pytest.mark.slow
-
-WORKFLOWS = Path(__file__).parents[3] / "shared" / "workflows"
 
 WORD_COUNT = """
 [[steps]]
@@ -56,7 +55,9 @@ def test_map_and_reduce_count_words_and_redo_only_what_a_change_touches(island):
     assert len(report["inputs"]) == 4
 
     (island.workdir / "b.txt").write_text("OR\n")
-    second = run_file(island, WORD_COUNT)
+    second = run_file(island, WORD_COUNT, "--resume")
+    assert "shuffle/b.txt.0001/be" in results(island, f"results.{first['id']}")
+    assert "shuffle/b.txt.0001/be" not in results(island)
     assert results(island)["report/all.txt"] == "be 2\nnot 1\nor 2\nto 2\n"
     assert [step["tasks"]["skipped"] for step in second["steps"]] == [1, 2, 2, 0]
 
@@ -108,12 +109,11 @@ def test_tasks_side_by_side_get_different_gpus(start_island):
     assert sorted(results(island).values()) == ["0\n", "1\n"]
 
 
-@pytest.mark.skipif(not WORKFLOWS.exists(), reason="needs real workflows")
 @pytest.mark.parametrize(
     "name", ["1000genome", "blast", "epigenomics", "montage", "rnaseq", "seismology"]
 )
 def test_real_workflows_replay_in_a_right_order(island, name):
-    (path,) = WORKFLOWS.glob(f"{name}*.json")
+    (path,) = real_data("workflows").glob(f"{name}*.json")
     workflow = json.loads(path.read_text())["workflow"]
     listed = workflow.get("jobs") or workflow.get("specification", workflow)["tasks"]
     key = "id" if "specification" in workflow else "name"

@@ -4,6 +4,7 @@ import re
 import pytest
 
 from ccs.client.campaigns.definition import draw_up, read_file
+from ccs.client.campaigns.placeholders import Template
 from ccs.client.campaigns.wfformat import read_workflow
 from ccs.model.errors import InvalidInput
 
@@ -39,7 +40,7 @@ def test_the_files_that_a_command_names_are_part_of_what_it_does(tmp_path):
     ):
         (step,) = draw_up({"steps": [{"name": "s", "command": command}]}, tmp_path).definition.steps
         names = [file.url.decode().rpartition("/")[2] for file in step.programs]
-        assert [name for name in names if name != "sh"] == expected
+        assert [name for name in names if name != "bash"] == expected
 
 
 def test_a_range_includes_its_end(tmp_path):
@@ -52,7 +53,8 @@ def test_a_range_includes_its_end(tmp_path):
         'name,rate\n"Zoë, A",0.1\nb,2\n'.encode(),
         "\ufeffname;rate\r\nZoë, A;0.1\r\n;\r\nb;2".encode(),
         "\nname\trate\t\nZoë, A\t0.1\t\nb\t2\t\n".encode("utf-16"),
-        'sep=,\nname , rate\n"Zoë, A", 0.1\nb, 2\n\n'.encode("cp1252"),
+        'sep=,\nname , rate\n"Zoë, A", 0.1\nb, 2\n\n'.encode(),
+        'name   ,rate\n"Zoë, A" ,0.1 \nb        ,2 '.encode(),
     ],
 )
 def test_a_csv_reads_the_same_however_it_was_saved(tmp_path, data):
@@ -61,6 +63,57 @@ def test_a_csv_reads_the_same_however_it_was_saved(tmp_path, data):
         (b"0000001", {"item": b"1", "name": "Zoë, A".encode(), "rate": b"0.1"}),
         (b"0000002", {"item": b"2", "name": b"b", "rate": b"2"}),
     ]
+
+
+def test_spaces_in_a_quoted_cell_stay(tmp_path):
+    (tmp_path / "runs.csv").write_text('a,b\n5" disk ," x ,""y"" "\n')
+    ((_, values),) = tasks_of(tmp_path, csv="runs.csv")
+    assert (values["a"], values["b"]) == (b'5" disk', b' x ,"y" ')
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        (["train", "--lr={rl}"], "no {rl}. They have {item}, {lr}, {outdir}, {seed} and {task}."),
+        ("train > log_{sede}.txt", "For the text {sede} itself, write {{sede}}."),
+        (["train", "{learning-rate}"], "no {learning-rate}"),
+        (["train", "{ lr }"], "no { lr }"),
+        (["train", "{lr:.3f}"], "no {lr:.3f}"),
+        (["train", "{lr!r}"], "no {lr!r}"),
+        (["train", "{seed:>3}"], "no {seed:>3}"),
+        ("train --seed ${seed}", "For the placeholder, write {seed}."),
+        (["train", "{outdir}"], "{outdir} is a column, and also a placeholder of ccs"),
+    ],
+)
+def test_a_misspelt_placeholder_never_reaches_the_command(tmp_path, command, message):
+    (tmp_path / "runs.csv").write_text("lr,seed,outdir\n0.1,7,runs/a\n")
+    with pytest.raises(InvalidInput, match=re.escape(message)):
+        tasks_of(tmp_path, csv="runs.csv", command=command)
+
+
+@pytest.mark.parametrize(
+    ("word", "expected"),
+    [
+        *((it, it) for it in ("{print}", "{print $1}", "NR==1{next}", "{n++}", "${HOME}", "{}")),
+        *((it, it) for it in ("a{3}", "{1,3}", "{a,b}", "{a..z}", "%{http_code}", "HEAD^{tree}")),
+        *((it, it) for it in ("\\p{L}", "{{.Id}}", "{name: .name}", "item=1; ${item}")),
+        ('{"n": {item}}', '{"n": 7}'),
+        ("f'{{x}}' {{item}} {{input}} {{item:03d}}", "f'{x}' {item} {input} {item:03d}"),
+        ("{{{x}}}", "{{x}}"),
+    ],
+)
+def test_a_commands_own_braces_stay_usable(tmp_path, word, expected):
+    description = {"steps": [{"name": "s", "range": "7-7", "command": ["echo", word]}]}
+    (step,) = draw_up(description, tmp_path).definition.steps
+    arguments, _ = Template(step.command, step.literals).fill({"item": b"7"})
+    assert arguments[1].decode() == expected
+
+
+@pytest.mark.parametrize("encoding", ["cp1251", "koi8-r", "shift_jis"])
+def test_a_csv_in_a_code_page_is_refused_and_not_garbled(tmp_path, encoding):
+    (tmp_path / "runs.csv").write_bytes("city\nOslo\nМосква\n".encode(encoding))  # noqa: RUF001
+    with pytest.raises(InvalidInput, match=r"runs.csv.*line 3 is not UTF-8 text. Save it as UTF-8"):
+        tasks_of(tmp_path, csv="runs.csv")
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from alembic.migration import MigrationContext
 from sqlalchemy import func, select
 
 from ccs.campaigns.service import changes, leases, tables
-from ccs.campaigns.service.reports import FREE_LOSSES
+from ccs.campaigns.service.task_reports import FREE_LOSSES
 from ccs.model.errors import Denied, InvalidInput, NotFound, Refused
 from ccs.rpc.v1 import campaign_pb2 as pb
 from ccs.store.database import Database
@@ -26,11 +26,11 @@ def test_the_migrations_make_the_tables_that_the_code_knows(rig):
 
 def test_a_key_that_is_too_long_is_refused_and_not_taken_for_a_shorter_one(rig):
     rig.start([step("s")], items(1))
-    definition = rig.do(lambda ledger: ledger.flow.definition)
+    definition = rig.do(lambda open_campaign: open_campaign.flow.definition)
 
     def create(key):
         request = pb.CreateCampaignRequest(definition=definition, idempotency_key=key)
-        return rig.books.create(request, "alice")
+        return rig.transactions.create(request, "alice")
 
     assert create("k" * 200) == create("k" * 200)
     with pytest.raises(InvalidInput, match="idempotency key"):
@@ -153,6 +153,40 @@ def test_a_pause_lets_tasks_finish_and_a_cancel_does_not(rig):
     assert (rig.state, rig.campaign.steps[0].free) == ("cancelled", 2)
 
 
+@pytest.mark.parametrize(("action", "state"), [("PAUSE", "paused"), ("CANCEL", "cancelled")])
+def test_a_retry_of_a_stopped_campaign_runs_only_what_had_failed(rig, action, state):
+    rig.start([step("a", retries=0), step("b", after=[0])], items(3))
+    pilot = rig.pilot()
+    pilot.lease()
+    pilot.report(ending="FAILED")
+    rig.change(action)
+    rig.change("RETRY")
+    rig.restart()
+    pilot = rig.pilot(cpus=8)
+    assert pilot.lease() == ["t1"]
+    assert pilot.report().drained
+    assert (rig.state, pilot.lease()) == (state, [])
+    assert [(it.done, it.free, it.waiting) for it in rig.campaign.steps] == [(1, 2, 0), (0, 1, 0)]
+    with pytest.raises(Refused, match="resume 1` runs the rest"):
+        rig.change("RETRY")
+    rig.change("RESUME")
+    assert sorted(pilot.lease()) == ["t1", "t2", "t3"]
+
+
+def test_a_resume_during_a_retry_runs_the_rest_too(rig):
+    rig.start([step("s", retries=0)], [*items(2), pb.TaskSpec(name=b"last", parents=[2])])
+    pilot = rig.pilot()
+    pilot.lease()
+    pilot.report(ending="FAILED")
+    for action in ("PAUSE", "RETRY", "RESUME"):
+        rig.change(action)
+    assert pilot.lease(cpus=8) == ["t1", "t2"]
+    pilot.report()
+    assert pilot.lease() == ["last"]
+    pilot.report()
+    assert rig.state == "done"
+
+
 def test_a_task_prefers_the_node_that_holds_its_input(rig):
     rig.start([step("a"), step("b", after=[0])], items(2))
     first, second = rig.pilot("n1"), rig.pilot("n2")
@@ -184,7 +218,7 @@ def test_an_earlier_result_is_offered_only_to_the_same_user_for_the_same_work(ri
 
 def test_nobody_opens_anothers_campaign_and_a_deleted_one_leaves_nothing(rig):
     rig.start([step("a"), step("b", after=[0], gather_by="")], items(2))
-    with pytest.raises(Denied), rig.books.open(rig.id, "bob"):
+    with pytest.raises(Denied), rig.transactions.open(rig.id, "bob"):
         pass
     with pytest.raises(Refused, match="has not ended"):
         rig.change("DELETE")

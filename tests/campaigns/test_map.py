@@ -9,14 +9,14 @@ from tests.harness import wait_for
 
 
 @pytest.mark.slow
-def test_a_farm_skips_what_is_done_and_unchanged(island):
+def test_with_resume_a_farm_skips_what_is_done_and_unchanged(island):
     ids, script = island.workdir / "ids.txt", island.workdir / "sum.sh"
     ids.write_bytes(b"\xef\xbb\xbf1\r\n2\r\n3\r\n4\r\n5")
     script.write_text('paste -sd+ "$1"')
     line = ["--input", ids, "--lines", 2, "--out", "out", "--wait", "--", "sh", script, "{input}"]
 
     def skipped():
-        return island.json("map", *line)["tasks"]["skipped"]
+        return island.json("map", "--resume", *line)["tasks"]["skipped"]
 
     assert skipped() == 0
     assert results(island, "out") == {
@@ -100,6 +100,9 @@ def test_what_can_never_run_is_refused_and_leaves_no_campaign(island):
     before = campaign_json(island, "ls", "--all")
     for options, status, message in (
         (["--range", "1-2", "--cpus", "64"], 3, "CPUs"),
+        (["--range", "1-2", "--mail", "ada@example.org"], 3, "no mail server"),
+        (["--glob", ""], 2, "--glob: It must not be empty"),
+        (["--range", "1-2", "--out", ""], 2, "--out: It must not be empty"),
         (["--input", "nowhere"], 2, "nowhere cannot be used"),
         (["--input", "/etc/hostname", "--lines", "0"], 2, "--lines: It must be greater"),
         (["--range", "1-2", "--launcher", "pbs"], 2, "There is ccs, gridengine and slurm"),

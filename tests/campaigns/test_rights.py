@@ -23,7 +23,9 @@ def test_a_campaign_is_its_owners_alone(site, tmp_path, monkeypatch):  # noqa: F
     ada, bob = site.as_user(site.ada), site.as_user(site.bob)
     operator = site.as_user(site.operator, "submit,operate")
     description = {"steps": [{"name": "s", "range": "1-2", "command": "echo secret"}]}
-    first, second = (ada.campaigns.create(description, directory=tmp_path).id for _ in range(2))
+    first, second = (
+        ada.campaigns.create(description | {"out": out}, directory=tmp_path).id for out in "ab"
+    )
 
     pilots = wait_for(lambda: site.owner.list(label={"campaign": str(first)}))
     assert pilots[0].user == site.ada

@@ -9,8 +9,8 @@ import threading
 import pytest
 from aiosmtpd.controller import Controller
 
-from ccs.campaigns.pilot.faults import Interrupted
-from ccs.campaigns.pilot.stores import Claim, Stores
+from ccs.campaigns.pilot.errors import Interrupted
+from ccs.campaigns.pilot.stage_out import Claim, Stores
 from tests.campaigns.jobs import campaign_json, provenance, results, run_file
 from tests.harness import wait_for
 
@@ -122,7 +122,8 @@ def test_a_try_that_is_frozen_after_its_approval_still_cannot_replace_a_newer_re
         stage_out("late", 1, approved_and_overtaken)
     with pytest.raises(Interrupted):
         stage_out("later", 1, lambda: False)
-    assert {path.name: path.read_text() for path in store.iterdir()} == {"r": "newer"}
+    assert {path.name: path.read_text() for path in store.glob("[!.]*")} == {"r": "newer"}
+    assert "of an earlier campaign" in [path.read_text() for path in store.glob(".*-replaced")]
 
 
 @pytest.mark.slow

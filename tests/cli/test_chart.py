@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 import pytest
 
 from ccs import Bar, BarPart, Firmness, Kind, Node, Plan
-from ccs.cli.chart import draw
+from ccs.cli.views.plan_chart import draw
 
 NOW = datetime(2027, 3, 1, 14, 0).astimezone()
 

@@ -127,6 +127,19 @@ def test_ls_keeps_to_a_partition_and_to_ones_own(island, client):
     assert (misspelt.returncode, "The island has main" in misspelt.stderr) == (2, True)
 
 
+def test_ls_has_a_row_for_an_array_in_each_of_its_partitions(start_island):
+    other = '[[partitions]]\nname = "other"\n[[nodes]]\nnames = "o1"\npartition = "other"\n'
+    island = start_island(f'{FOUR_NODES}{other}cpus = 1\nmemory = "1G"\nagent = "emulated"\n')
+    island.ccs("submit", "--hold", "--array", "1-4", "--", "true")
+    island.ccs("alter", "1_4", "-p", "other")
+
+    def ids(*options):
+        return [row.split()[0] for row in island.ccs("ls", *options).stdout.splitlines()[1:]]
+
+    assert (ids("-p", "main"), ids("-p", "other")) == (["1_[1-3]"], ["1_4"])
+    assert sorted(ids()) == ["1_4", "1_[1-3]"]
+
+
 @pytest.mark.parametrize(
     ("command", "status", "error"),
     [

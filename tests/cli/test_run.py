@@ -59,8 +59,10 @@ def test_a_job_whose_output_cannot_be_made_says_why(island, tmp_path):
     client = island.client()
     (tmp_path / "link").symlink_to("/dev/stderr")
     assert "agent's log" in client.wait(client.submit(["true"], output=tmp_path / "link")).reason
-    job = client.wait(client.submit(["true"], output=tmp_path / "no" / "out"), 30)
-    with pytest.raises(Refused, match="its directory does not exist"):
+    job = client.submit(["true"], output=tmp_path / "no" / "out", hold=True)
+    (tmp_path / "no").touch()
+    client.wait(client.release(job), 30)
+    with pytest.raises(Refused, match="not a directory"):
         list(client.output(job))
 
 
@@ -98,6 +100,16 @@ def test_a_hang_up_leaves_the_job_running_and_ends_its_input(island, start, tmp_
     assert run.wait() == 129
     (tmp_path / "go").touch()
     assert island.ccs("logs", "-f", last_job(island).id).stdout == "up\non\n"
+
+
+def test_a_hang_up_cancels_a_job_that_has_only_a_part_of_its_input(island, start):
+    run = start("cat")
+    run.stdin.write(b"half\n")
+    run.stdin.flush()
+    assert run.stdout.readline() == b"half\n"
+    run.send_signal(signal.SIGHUP)
+    assert run.wait() == 129
+    assert island.client().wait(last_job(island)).state == "cancelled"
 
 
 def test_it_carries_on_when_the_island_restarts_under_it(island, start):
@@ -139,3 +151,9 @@ def test_down_with_kill_ends_it_at_once(island, start):  # Last, since it takes 
     island.ccs("down", "--kill")
     assert run.wait(10) == 143
     assert b"is cancelled" in run.stderr.read()
+
+
+def test_a_job_whose_input_is_used_up_is_no_success_at_its_next_attempt(island):
+    script = "[ $CCS_ATTEMPT = 1 ] && read line && kill -KILL $PPID; wc -l"
+    done = island.ccs("run", "--requeue=1", "--", "sh", "-c", script, input="a\nb\n", check=False)
+    assert (done.returncode, "its input is used up" in done.stderr) == (125, True)

@@ -1,8 +1,7 @@
 import pytest
 
 from ccs import InvalidInput
-from ccs.cli import request
-from ccs.cli.script import job_options
+from ccs.cli.common.job_script import job_options
 
 SCRIPT = """\
 #!/bin/sh
@@ -22,7 +21,7 @@ def read(tmp_path):
     def read(script: bytes, *words, **values):
         path = tmp_path / "train.sh"
         path.write_bytes(script)
-        return job_options([str(path), *words], values, request.JOB)
+        return job_options([str(path), *words], values)
 
     return read
 

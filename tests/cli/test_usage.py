@@ -43,6 +43,7 @@ def ccs(start_island, monkeypatch, capsys):
         ("-N 1-4 --work 8h --efficiency nan -- true", "not a fraction"),
         ("--signal USR3@5m -- true", "'USR3' is not a signal"),
         ("--licence matlab:many -- true", "not a licence"),
+        ("--resource scratch:10G -- true", "not a resource"),
         ("--background --at 14:00 -- true", "does not go with --at"),
         ("--array 9-1 -- true", "runs backwards"),
         ("--array 1-99999999999 -- true", "100,000 elements"),

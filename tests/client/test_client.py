@@ -140,6 +140,30 @@ def test_events_say_why_a_job_was_extended_and_stopped(client):
     assert causes == [("extended", "asked"), ("stopping", "requeue"), ("stopping", "cancel")]
 
 
+def test_watchers_that_share_one_feed_each_get_their_own_events_once(client):
+    job = client.submit(["true"], hold=True)
+    array = client.submit(["true"], hold=True, array=range(3))
+    elements = [record.id for record in client.list(array)]
+    watched = [[job], [array], [elements[1]], [array, elements[1], job], []]
+    concerned = [[job.id], elements, [elements[1]], [*elements, job.id], [*elements, job.id]]
+    streams = [client.events(*requests, timeout=60) for requests in watched]
+    before = client.history(elements[-1])[-1].sequence
+
+    def until_all_have_ended(stream, ids):
+        events = []
+        while sum(event.what == "ended" for event in events) < len(ids):
+            events.append(next(stream))
+        return events
+
+    with ThreadPoolExecutor(len(streams)) as pool:
+        heard = pool.map(until_all_have_ended, streams, concerned)
+        client.release(job)
+        client.release(array)
+        for events, ids in zip(list(heard), concerned, strict=True):
+            told = (event for id in ids for event in client.history(id) if event.sequence > before)
+            assert events == sorted(told, key=lambda event: event.sequence)
+
+
 def test_many_submits_to_no_island_each_say_so(tmp_path):
     with ccs.Client(home=tmp_path) as client:
         outcomes = client.submit_many([{"command": ["true"], "priority": n} for n in range(2)])

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable
 
-from ccs.client.cluster import free_ports
+from ccs.admin.cluster import free_ports
 from tests.harness import LiveIsland, wait_for
 
 _CONFIG = """\

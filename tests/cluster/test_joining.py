@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import pytest
 
+from ccs.config.current_user import own_name
 from ccs.config.detect import this_machine
-from ccs.config.owner import own_name
 from ccs.rpc import certificates
 from ccs.rpc.channels import HEAD_NAME, channel
 from ccs.rpc.internal import agent_pb2, joining_pb2

@@ -102,9 +102,13 @@ def test_a_job_that_never_reached_its_silent_node_runs_elsewhere_and_one_that_di
 
     wait_for(lambda: head.json("show", lost)["failure"] == "node-lost")
     assert "may still run on n1" in head.ccs("retry", lost, check=False).stderr
+    head.ccs("restart")
+    after = head.json("submit", "--after-any", lost, "--", "flock", "-n", lost, "true")["id"]
+    assert "may still run on n1" in head.ccs("why", after).stdout
     n1.ccs("up")
     wait_for(lambda: cluster.nodes()["n1"]["up"])
     assert not survivor.is_running()
+    head.ccs("wait", after)
     head.ccs("retry", lost)
     wait_for(lambda: len(attempts(cluster)) == 2)
 

@@ -1,6 +1,7 @@
 """What goes beyond Slurm, or cannot be compared with one that has no accounting."""
 
 import getpass
+import os
 import shutil
 import subprocess
 from datetime import timedelta
@@ -8,8 +9,8 @@ from datetime import timedelta
 import pytest
 
 from ccs import State
-from ccs.compat.slurm.commands import NAMES
-from ccs.compat.slurm.notation import format_instant
+from ccs.parsing.slurm.install import NAMES
+from ccs.parsing.slurm.notation import format_instant
 from tests.compat.conftest import TWO_NODES, Shell
 from tests.harness import CCS, wait_for
 from tests.needs import need
@@ -23,6 +24,17 @@ echo "$SLURM_JOB_NODELIST $SLURM_GPUS_ON_NODE"
 srun -l printenv SLURMD_NODENAME | sort
 echo trouble >&2
 """
+
+
+def test_a_job_is_told_that_it_waits_for_its_owners_job_without_a_time(shell):
+    first = shell.submit("-N2", "--exclusive", "--wrap", "sleep 600")
+    told = f"and later if your job {first}, which has no --time, runs on"
+    assert told in shell.run("srun", "--immediate=1", "true", check=False).stderr
+    primary, terminal = os.openpty()
+    with open(primary, "rb", 0) as screen, open(terminal, "wb") as stderr:
+        words = ["sbatch", "--wrap", "true"]
+        subprocess.run(words, env=shell.env, cwd=shell.workdir, stderr=stderr, check=True)
+        assert told in screen.readline().decode()
 
 
 def test_a_script_runs_with_its_directives_variables_and_files(shell):

@@ -80,6 +80,19 @@ def test_an_island_has_the_allocations_nodes_and_plans_up_to_its_end(tenant):
 
 
 @pytest.mark.slow
+def test_the_jobs_that_a_command_leaves_run_to_their_end(tenant):
+    (tenant.work / "session.sh").write_text(
+        "ccs submit -t 1m --not-before +3s -- touch first\n"
+        "ccs submit -t 1m --after 1 -- cp first second\n"
+        "ccs submit -t 1m --hold -- true\n"
+    )
+    job = tenant.sbatch("-t20", "--wrap=ccs slurm up --address 127.0.0.1 -- sh session.sh")
+    wait_for(lambda: tenant.slurm.state(job) in ("COMPLETED", "FAILED"), 160)
+    assert (tenant.read("second"), tenant.slurm.state(job)) == ("", "FAILED")
+    assert "cannot run before the end: 3." in tenant.read("out")
+
+
+@pytest.mark.slow
 def test_nothing_outlives_an_allocation_that_slurm_ends(tenant):
     work = "ccs run -t 10m -- sh -c 'touch begun; sleep 600'"
     job = tenant.sbatch("-N2", "-t20", f"--wrap=ccs slurm up --address 127.0.0.1 -- {work}")

@@ -9,18 +9,20 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ccs import InvalidInput
-from ccs.client.notation import parse_array
-from ccs.compat.slurm import notation
-from ccs.compat.slurm.directives import read_directives
-from ccs.compat.slurm.options import SBATCH, SBATCH_VARIABLES, from_environment
-from ccs.compat.slurm.request import request
-from ccs.compat.slurm.steps import Room, Step
+from ccs.compat.slurm.step_placement import FreeResources, Step
+from ccs.parsing.notation import parse_array
+from ccs.parsing.script import Script
+from ccs.parsing.slurm import notation
+from ccs.parsing.slurm.options import SBATCH, SBATCH_VARIABLES, from_environment
+from ccs.parsing.slurm.request import request
 
 
 def translated(line: str, notices: list[str] | None = None):
-    return request(
-        SBATCH.read(line.split())[0], None, [].append if notices is None else notices.append
-    )
+    return request(SBATCH.read(line.split())[0], [].append if notices is None else notices.append)
+
+
+def read_directives(path, text, notice):
+    return Script(path, text, notice).slurm
 
 
 @pytest.mark.parametrize(
@@ -87,6 +89,8 @@ def test_what_cannot_be_honoured_is_refused_by_name(option):
         ("-G a100:1 --gres=gpu:h100:1", "a100 and h100"),
         ("-t5 --time-min=10", "--time-min is longer"),
         ("-N3 -w n1", "--nodelist"),
+        ("--mem=1G --mem-per-cpu=1G", "--mem and --mem-per-cpu"),
+        ("-G1 -c2 --cpus-per-gpu=4", "--cpus-per-gpu and --cpus-per-task"),
     ],
 )
 def test_options_that_do_not_agree_are_refused(line, cause):
@@ -145,8 +149,10 @@ def test_a_variable_sets_an_option_or_a_flag(monkeypatch):
 
 def test_the_lines_of_pbs_which_slurm_would_honour_get_a_notice():
     notices = []
-    assert read_directives("x.sh", b"#!/bin/sh\n#PBS -l nodes=2\n", notices.append) == {}
-    assert notices == ["x.sh, line 2 is ignored: ccs reads no #PBS lines."]
+    assert read_directives("x.sh", b"#!/bin/sh\n#PBS -l nodes=2\n", notices.append) is None
+    assert notices == [
+        "x.sh, line 2 is ignored: ccs reads #CCS and #SBATCH lines, and no #PBS lines."
+    ]
 
 
 def test_directives_are_read_as_slurm_reads_them():
@@ -157,7 +163,7 @@ def test_directives_are_read_as_slurm_reads_them():
 #
 #SBATCH --job-name="two words" --begin=2027-10-20T09:00:00# no blank
    #SBATCH -N8
-#SBATCH --mem-per-cpu=1G --mail-type=begin
+#SBATCH --mem=1G --mail-type=begin
 #SBATCH --mail-type=end
 set -e
 #SBATCH -N7
@@ -167,10 +173,13 @@ set -e
         "time": "16:00:00",
         "job-name": "two words",
         "begin": "2027-10-20T09:00:00",
-        "mem-per-cpu": "1G",
-        "mail-type": "end,begin",
+        "mem": "1G",
+        "mail-type": "begin,end",
     }
-    assert notices == ["x.sh, line 6 is ignored: #SBATCH counts only at the start of a line."]
+    assert notices == [
+        "x.sh, line 6 is ignored: #SBATCH counts only at the start of a line.",
+        "x.sh, line 10 is ignored: options count only above the first command.",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -201,7 +210,7 @@ def test_folded_indices_read_back_the_same(indices):
     ),
 )
 def test_a_step_is_placed_if_and_only_if_some_placement_fits(free, step):
-    rooms = {f"n{place}": Room(1, *each) for place, each in enumerate(free)}
+    rooms = {f"n{place}": FreeResources(1, *each) for place, each in enumerate(free)}
 
     def fits(counts: Counter) -> bool:
         return (not step.nodes or len(counts) == min(step.nodes[0], step.tasks)) and all(

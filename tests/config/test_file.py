@@ -28,11 +28,17 @@ def read(tmp_path):
     return read
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
 def test_a_file_reads_the_same_however_it_was_saved(read, encoding, line_end):
     text = f"# Zoë's lab\n{FOUR_NODES}".replace("\n", line_end)
     assert read(text.encode(encoding)) == LAB
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "cp1250", "mac-roman"])
+def test_an_encoding_that_the_file_does_not_declare_is_refused_and_not_guessed(read, encoding):
+    with pytest.raises(InvalidInput, match=r"island.toml: Its line 2 is not UTF-8 text. Save it"):
+        read(f"\n# Zoë's lab\n{FOUR_NODES}".encode(encoding))
 
 
 @pytest.mark.parametrize(

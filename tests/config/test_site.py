@@ -7,7 +7,7 @@ import pytest
 
 from ccs.config.file import read_island
 from ccs.config.home import Home
-from ccs.config.policy import load_policy
+from ccs.config.policy_loader import load_policy
 from ccs.model.errors import InvalidInput
 from ccs.model.machine import Deployment, Limit, Partition, Sharing
 

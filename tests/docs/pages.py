@@ -78,4 +78,5 @@ def page(path: Path | str) -> Page:
     return Page(ROOT / path)
 
 
-PAGES = [page(path) for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])]
+_PATTERNS = ("*.md", "docs/*.md", "benchmarks/*.md", "tests/storm/*.md")
+PAGES = [page(path) for pattern in _PATTERNS for path in sorted(ROOT.glob(pattern))]

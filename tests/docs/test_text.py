@@ -9,11 +9,11 @@ from urllib.parse import urlsplit
 import pytest
 
 import ccs
-from ccs.cli.request import OPTIONS
+from ccs.cli.common.request_command import OPTIONS
 from ccs.client.campaigns.schema import CampaignTable
 from ccs.config.client import read_entries
-from ccs.config.document import checked
 from ccs.config.schema import IslandTable
+from ccs.config.toml_reader import checked
 from tests.docs.mentions import all_commands, calls_in, mistake
 from tests.docs.pages import PAGES, ROOT, page
 from tests.docs.reader import steps_of
@@ -86,7 +86,7 @@ def test_the_readers_take_each_toml_example(it, tmp_path):
 
 
 def test_the_reference_has_every_command_option_and_key():
-    spans = page("docs/cli.md").spans()
+    spans = [*page("docs/cli.md").spans(), *page("docs/options.md").spans()]
     words = set(re.findall(r"[\w-]+", " ".join(spans)))
     commands = {path.split()[-1] for path, _ in all_commands() if path.count(" ") == 1}
     options = {max(option.opts, key=len) for option in OPTIONS.values()}

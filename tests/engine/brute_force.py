@@ -18,14 +18,16 @@ def asks(island, node, demand, nodes_used, tasks):
         return None
     if not demand.features <= node.features or node.name in demand.exclude:
         return None
+    if any(amount > dict(node.resources).get(name, 0) for name, amount in demand.resources):
+        return None
     if demand.on and node.name not in demand.on:
         return None
     only_nodes = demand.nodes and not (
-        demand.tasks or demand.cpus_per_task or demand.memory_mib or gpus
+        demand.tasks or demand.cpus_per_task or demand.memory_mib or gpus or demand.resources
     )
     if only_nodes or demand.exclusive or island.partitions[0].sharing is Sharing.WHOLE_NODE:
         return "whole"
-    return cpus, memory, gpus, set(suitable)
+    return cpus, memory, gpus, set(suitable), demand.resources
 
 
 def spreads(island, demand, down=()):
@@ -46,7 +48,7 @@ def spreads(island, demand, down=()):
 
 
 def kind_of(node):
-    return node.cpus, node.memory_mib, node.gpus, node.features
+    return node.cpus, node.memory_mib, node.gpus, node.features, node.resources
 
 
 def fits(island, taken, start, end, slots, down, pool_of):
@@ -66,20 +68,41 @@ def fits(island, taken, start, end, slots, down, pool_of):
                 if here:
                     return False
             else:
-                cpus, memory, gpus, suitable = wanted
+                cpus, memory, gpus, suitable, resources = wanted
+                left = Counter(dict(node.resources))
+                for share in here:
+                    left.subtract(dict(share.resources))
                 spare_gpus[node] &= Counter(node.gpus) - Counter(g for s in here for g in s.gpus)
                 if (
                     sum(s.cpus for s in here) + cpus > node.cpus
                     or sum(s.memory_mib for s in here) + memory > node.memory_mib
                     or sum(spare_gpus[node][gpu] for gpu in suitable) < gpus
+                    or any(left[name] < amount for name, amount in resources)
                 ):
                     return False
     return True
 
 
-def earliest(island, demand, length, after, slots, down, pool_of, siblings=(), at_once=None):
+def keeps_to(limit, taken, start, end, own, island):
+    """Whether a spread and its owner's slots hold no more at once than the limit allows."""
+    sizes = [(n.cpus, len(n.gpus)) if it == "whole" else (it[0], it[2]) for n, it in taken.items()]
+    for second in range(start, end) if limit else ():
+        shares = [s for slot in own if slot.start <= second < slot.end for s in slot.shares]
+        if island.partitions[0].sharing is Sharing.WHOLE_NODE:
+            nodes = len(taken) + sum(share.nodes for share in shares)
+        else:
+            nodes = len({node.name for node in taken} | {share.pool for share in shares})
+        cpus = sum(s.nodes * s.cpus for s in shares) + sum(cpus for cpus, _ in sizes)
+        gpus = sum(s.nodes * len(s.gpus) for s in shares) + sum(gpus for _, gpus in sizes)
+        held = (nodes, limit.max_nodes), (cpus, limit.max_cpus), (gpus, limit.max_gpus)
+        if any(most is not None and amount > most for amount, most in held):
+            return False
+    return True
+
+
+def earliest(island, demand, length, after, slots, down, pool_of, siblings, at_once, limit, own):
     """The first second from `after` at which the demand fits, or None."""
-    options = list(spreads(island, demand, down))
+    options = [it for it in spreads(island, demand, down) if keeps_to(limit, it, 0, 1, [], island)]
     if not options:
         return None
     for start in range(after, max([after, *(slot.end for slot in slots)]) + 1):
@@ -88,6 +111,7 @@ def earliest(island, demand, length, after, slots, down, pool_of, siblings=(), a
             sum(s.start <= second < s.end for s in siblings) >= at_once
             for second in range(start, end)
         )
-        if not crowded and any(fits(island, t, start, end, slots, down, pool_of) for t in options):
+        allowed = (it for it in options if keeps_to(limit, it, start, end, own, island))
+        if not crowded and any(fits(island, t, start, end, slots, down, pool_of) for t in allowed):
             return start
     raise AssertionError("an empty island holds whatever has a spread")

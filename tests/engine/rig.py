@@ -1,20 +1,21 @@
 """The engine and the mapper wired together, with a clock that tests turn by hand."""
 
+from collections import Counter
 from dataclasses import fields, replace
 
-from ccs.config.policy import load_policy
+from ccs.config.policy_loader import load_policy
 from ccs.engine import Engine
 from ccs.engine.commands import copy_of
-from ccs.engine.events import Alter, Attempt, Finished, Outcome, Submit
+from ccs.engine.events import Alter, AttemptId, Finished, Outcome, Submit
 from ccs.mapper import Mapper
 from ccs.model.errors import CcsError
+from ccs.model.finished_run import FinishedRun
 from ccs.model.machine import Island, Node, Partition, Planning, Sharing, Topology
-from ccs.model.run import Run
 from ccs.model.slot import Size, nodes_of
-from ccs.model.terms import Demand, Kind, Terms
+from ccs.model.terms import Kind, ResourceRequest, Terms
 from ccs.model.time import FOREVER
 
-DEMAND_FIELDS = {field.name for field in fields(Demand)}
+DEMAND_FIELDS = {field.name for field in fields(ResourceRequest)}
 
 
 def whole_nodes(number=4, topology=Topology.ANY, **planning):
@@ -39,7 +40,9 @@ def island_of(nodes, partition=Partition("main"), site=(), **planning):  # noqa:
 
 def past(seconds, user="u1", nodes=1, limit=None):
     """Enough runs on `whole_nodes` for a policy to trust them."""
-    return [Run(user, Size(nodes, 2 * nodes, 2048 * nodes), limit or seconds, seconds)] * 200
+    return [
+        FinishedRun(user, Size(nodes, 2 * nodes, 2048 * nodes), limit or seconds, seconds)
+    ] * 200
 
 
 def with_options(terms, **options):
@@ -87,6 +90,7 @@ class Rig:
         self.agents = {}
         """What the agents were told to run: for each attempt, when it is gone at the latest."""
         self.verdicts = []
+        self.cycles = Counter()
         self.engine = None
         self.restart()
 
@@ -111,6 +115,8 @@ class Rig:
         return self.verdicts[-1]
 
     def cycle(self, *events, complete=True):
+        self.cycles[self.now] += 1
+        assert self.cycles[self.now] < 2_000, f"time stands still: {self.notes[-6:]}"
         decisions = self._commit(self.engine.cycle(events, self.now))
         if complete:
             self.complete()
@@ -133,12 +139,12 @@ class Rig:
         for attempt in decisions.forgets:
             self.agents.pop(attempt, None)
         for start in decisions.starts:
-            self.agents[Attempt(start.request.id, start.request.attempt)] = start.gone_by
+            self.agents[AttemptId(start.request.id, start.request.attempt)] = start.gone_by
         for update in decisions.updates:
-            attempt = Attempt(update.request.id, update.request.attempt)
+            attempt = AttemptId(update.request.id, update.request.attempt)
             assert attempt in self.agents, "an update would start it again"
             self.agents[attempt] = update.gone_by
-        self.agents |= {chore.attempt: self.now + chore.limit for chore in decisions.chores}
+        self.agents |= {chore.attempt: self.now + chore.limit for chore in decisions.deploy_scripts}
         return decisions
 
     def do(self, event):

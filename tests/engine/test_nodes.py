@@ -20,9 +20,9 @@ from ccs.model.errors import DoesNotFit, InvalidInput, Refused
 from ccs.model.machine import Node
 from ccs.model.slot import nodes_of
 from ccs.model.states import State
-from tests.engine import test_rules, test_rules_advanced
+from tests.engine import test_invariants, test_invariants_advanced
 from tests.engine.rig import Rig, island_of, whole_nodes
-from tests.engine.test_rules import NAMES, PICK, choose
+from tests.engine.test_invariants import NAMES, PICK, choose
 
 
 def test_work_on_a_drained_node_runs_to_its_end_and_nothing_follows_it(island):
@@ -68,7 +68,7 @@ def test_a_draining_node_that_falls_silent_loses_its_job_and_stays_drained(islan
     job = island.submit(nodes=1, time=60)
     island.do(Drain(("n1",), "fan"))
     island.do(NodesDown(("n1",), "silent"))
-    assert (job.state, job.progress.failure) == (State.FAILED, "node-lost")
+    assert (job.state, job.current.failure) == (State.FAILED, "node-lost")
     island.do(NodesUp(("n1",)))
     assert island.engine.plan.down == {"n1"}
 
@@ -105,7 +105,7 @@ def test_a_node_that_fails_its_health_check_comes_back_when_it_passes(island):
 def test_a_failed_prolog_drains_the_node_and_costs_the_job_no_try(island):
     job = island.submit(nodes=1, time=60)
     island.finish(job, outcome=Outcome.UNFIT, unfit=(("n1", "its prolog failed"),))
-    assert (job.attempt, job.nodes, job.progress.losses) == (2, ["n2"], 0)
+    assert (job.attempt, job.nodes, job.losses) == (2, ["n2"], 0)
     assert island.nodes["n1"].drained == "its prolog failed"
 
 
@@ -116,6 +116,13 @@ def test_a_reservation_swaps_a_drained_node_once_its_job_there_has_ended(island)
     assert reservation.nodes == ["n1", "n2"]
     island.finish(job, at=10)
     assert sorted(reservation.nodes) == ["n2", "n3"]
+
+
+def test_a_job_that_a_full_spool_has_barred_runs_on_its_reservations_next_node(island):
+    reservation = island.reserve(nodes=1, time=100)
+    job = island.submit(nodes=1, time=50, inside=reservation.id)
+    island.cycle(Finished(job.id, 1, Outcome.UNFIT, None), Checked("n1", "its spool is full"))
+    assert (job.state, job.nodes, job.losses) == (State.RUNNING, ["n2"], 0)
 
 
 def test_a_slot_has_room_for_the_prolog_and_the_epilog():
@@ -146,7 +153,7 @@ def test_nothing_is_planned_or_extended_beyond_the_end_of_the_island():
     assert second.start == 30
 
 
-class DrainingHistories(test_rules_advanced.AdvancedHistories):
+class DrainingHistories(test_invariants_advanced.AdvancedHistories):
     @rule(name=NAMES, how=st.sampled_from(["drain", "down", "check"]), flush=st.booleans())
     def node_is_taken_out(self, name, how, flush):
         event = Checked(name, "ill") if how == "check" else Drain((name,), "why", how == "down")
@@ -189,5 +196,5 @@ class DrainingHistories(test_rules_advanced.AdvancedHistories):
 
 TestDrainingHistories = DrainingHistories.TestCase
 TestDrainingHistories.settings = settings(
-    test_rules.SETTINGS, max_examples=test_rules.SETTINGS.max_examples // 2
+    test_invariants.SETTINGS, max_examples=test_invariants.SETTINGS.max_examples // 2
 )

@@ -4,7 +4,7 @@ from ccs.engine.events import Cancel, Finished, Hold, Release, Submit
 from ccs.model.errors import InvalidInput, Refused
 from ccs.model.limits import MAX_DURATION
 from ccs.model.states import State
-from ccs.model.terms import Array, Demand, Terms
+from ccs.model.terms import Array, ResourceRequest, Terms
 from tests.engine.rig import Job, Rig, whole_nodes
 
 
@@ -61,7 +61,9 @@ def test_reaching_the_limit_is_not_a_release(island):
 def test_every_one_of_5000_waiting_jobs_has_a_start(island):
     island.submit(nodes=4, time=100)
     for _ in range(50):
-        island.cycle(*[Submit("u1", Terms(Demand(nodes=2), duration=10))] * 100, complete=False)
+        island.cycle(
+            *[Submit("u1", Terms(ResourceRequest(nodes=2), duration=10))] * 100, complete=False
+        )
     island.complete()
     starts = [request.slot.start for request in island.engine.plan.waiting]
     assert starts == [100 + position // 2 * 10 for position in range(5000)]
@@ -148,9 +150,9 @@ def test_a_repeated_finish_changes_nothing(island):
 
 
 def test_a_refusal_in_a_burst_leaves_the_others_alone(island):
-    fixed = Submit("u1", Terms(Demand(nodes=3), duration=10, at=20))
+    fixed = Submit("u1", Terms(ResourceRequest(nodes=3), duration=10, at=20))
     answers = island.cycle(
-        fixed, fixed, Submit("u1", Terms(Demand(nodes=9))), Submit("u1", Terms())
+        fixed, fixed, Submit("u1", Terms(ResourceRequest(nodes=9))), Submit("u1", Terms())
     ).answers
     assert [isinstance(answer, Refused) for answer in answers] == [False, True, True, False]
     assert sorted(island.store) == [answers[0], answers[3]]

@@ -1,10 +1,11 @@
 import pytest
 
-from ccs.engine.events import Cancel, NodesDown
+from ccs.engine.events import Cancel, NodesDown, Submit
 from ccs.model.errors import Refused
 from ccs.model.machine import Node
 from ccs.model.slot import Offer
 from ccs.model.states import State
+from ccs.model.terms import Terms
 from tests.engine.rig import Rig, island_of, whole_nodes
 
 
@@ -112,3 +113,12 @@ def test_what_is_too_large_gets_the_largest_there_is(island):
     assert [offer.node_count for offer in island.offers(nodes=9, time=10)] == [4]
     with pytest.raises(Refused, match="feature"):
         island.offers(features=["arm"])
+
+
+def test_a_job_that_the_policy_puts_ahead_of_its_reservation_starts_with_it():
+    island = Rig(whole_nodes(policy="sjf", guaranteed_per_user=0))
+    reservation = island.reserve(nodes=1, at=10, time=1000)
+    job = island.submit(inside=reservation.id, time=5)
+    island.now = 10
+    island.cycle(Submit("u1", Terms(duration=50)), complete=False)
+    assert job.started == 10

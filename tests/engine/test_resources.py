@@ -1,131 +1,134 @@
+"""Resources that a site declares for its nodes, such as local disk."""
+
 import pytest
 
+from ccs.engine.commands import copy_of
+from ccs.engine.events import Resize
 from ccs.model.errors import Refused
-from ccs.model.machine import Gpu, Island, Node, Partition, Sharing
-from ccs.model.slot import Size
+from ccs.model.machine import Node, Partition, Sharing
+from ccs.model.states import State
+from ccs.store.config_check import spare
 from tests.engine.rig import Rig, island_of
 
-A100, A10 = Gpu("a100-80gb", 81920), Gpu("a10", 24576)
-NODES = [
-    Node("gpu1", "main", 16, 1600, (A100, A100, A10, A10)),
-    Node("gpu2", "main", 16, 1600, (A100, A100)),
-    Node("small", "main", 4, 400),
-    Node("big", "main", 8, 3200, features=frozenset({"avx512"})),
-]
+
+def with_scratch(*amounts, sharing=Sharing.SHARED):
+    nodes = [
+        Node(f"n{number}", "main", 8, 8192, resources=(("scratch", amount),) if amount else ())
+        for number, amount in enumerate(amounts, 1)
+    ]
+    return island_of(nodes, Partition("main", sharing))
 
 
-@pytest.fixture
-def shared():
-    return Rig(island_of(NODES))
+def scratch(amount):
+    return {("scratch", amount)}
+
+
+def test_jobs_wait_for_each_other_only_if_the_resource_is_short():
+    island = Rig(with_scratch(100))
+    first, second, small = (island.submit(time=100, resources=scratch(n)) for n in (60, 60, 40))
+    assert [it.start for it in (first, second, small, island.submit(time=100))] == [0, 100, 0, 0]
+    assert "scratch" in str(island.why(second))
+    island.finish(first, at=30)
+    assert second.started == 30
+
+
+def test_the_amount_is_for_each_node_however_many_tasks_are_on_it():
+    island = Rig(with_scratch(0, 100, 100))
+    job = island.submit(tasks=16, time=100, resources=scratch(100))
+    assert sorted(job.nodes) == ["n2", "n3"]
+
+
+def test_an_exclusive_job_holds_all_of_the_resource():
+    island = Rig(with_scratch(100, 0))
+    island.submit(exclusive=True, time=100, resources=scratch(1))
+    assert island.submit(time=100, resources=scratch(1)).start == 100
+
+
+def test_jobs_in_a_reservation_divide_what_it_has_booked():
+    island = Rig(with_scratch(100))
+    reservation = island.reserve(tasks=4, time=1000, resources=scratch(50))
+    inside = [island.submit(time=100, inside=reservation.id, resources=scratch(30)) for _ in "ab"]
+    outside = [island.submit(time=100, resources=scratch(n)) for n in (50, 51)]
+    assert [it.start for it in (*inside, *outside)] == [0, 100, 0, 1000]
+    with pytest.raises(Refused, match="51 of scratch: the most is 50"):
+        island.submit(time=100, inside=reservation.id, resources=scratch(51))
+
+
+def test_a_reservation_of_whole_nodes_has_all_of_their_resources():
+    island = Rig(with_scratch(100))
+    reservation = island.reserve(nodes=1, time=1000)
+    assert island.submit(time=100, inside=reservation.id, resources=scratch(100)).start == 0
+
+
+def test_in_a_whole_node_partition_the_resource_picks_the_nodes():
+    island = Rig(with_scratch(0, 50, 100, sharing=Sharing.WHOLE_NODE))
+    jobs = [island.submit(time=100, resources=scratch(n)) for n in (60, 60, 10)]
+    assert [(it.start, it.nodes) for it in jobs[::2]] == [(0, ["n3"]), (0, ["n2"])]
+    assert jobs[1].start == 100
+
+
+def test_what_is_held_and_promised_survives_a_restart():
+    island = Rig(with_scratch(100))
+    jobs = [island.submit(time=100, resources=scratch(60)) for _ in "ab"]
+    island.restart()
+    jobs.append(island.submit(time=100, resources=scratch(60)))
+    assert [it.start for it in jobs] == [0, 100, 200]
+
+
+def test_a_job_grows_only_onto_nodes_that_have_the_resource_free():
+    island = Rig(with_scratch(100, 0, 100, 100))
+    job = island.submit(nodes=1, time=100, resources=scratch(60))
+    other = island.submit(time=100, resources=scratch(60))
+    island.do(Resize(job.id, nodes=2))
+    assert {*job.nodes, *other.nodes} == {"n1", "n3", "n4"}
+    with pytest.raises(Refused):
+        island.do(Resize(job.id, nodes=3))
+    waiting = island.submit(time=100, resources=scratch(60))
+    assert waiting.start == 100
+    island.do(Resize(job.id, nodes=1))
+    assert waiting.state is State.RUNNING
 
 
 @pytest.mark.parametrize(
-    ("options", "nodes", "size"),
+    ("asked", "message"),
     [
-        ({}, ["small"], Size(1, 1, 100, 0)),
-        ({"cpus_per_task": 6}, ["big"], Size(1, 6, 2400, 0)),
-        ({"memory_mib": 500}, ["big"], Size(1, 1, 500, 0)),
-        ({"features": ["avx512"]}, ["big"], Size(1, 1, 400, 0)),
-        ({"nodes": 2}, ["small", "big"], Size(2, 12, 3600, 0)),
-        ({"nodes": 2, "tasks": 2}, ["small", "big"], Size(2, 2, 500, 0)),
-        ({"tasks": 10}, ["big", "small"], Size(2, 10, 3400, 0)),
-        ({"tasks": 2, "exclusive": True}, ["small"], Size(1, 4, 400, 0)),
-        ({"gpus": 1}, ["gpu2"], Size(1, 8, 800, 1)),
-        ({"gpus": 1, "cpus_per_task": 2}, ["gpu2"], Size(1, 2, 200, 1)),
-        ({"gpus": 1, "gpu_model": "A10"}, ["gpu1"], Size(1, 4, 400, 1)),
-        ({"gpus": 3}, ["gpu1"], Size(1, 12, 1200, 3)),
-        ({"gpus": 4, "gpu_model": "a100"}, ["gpu2", "gpu1"], Size(2, 24, 2400, 4)),
-        ({"on": ["gpu1", "big"]}, ["big", "gpu1"], Size(2, 2, 500, 0)),
-        ({"exclude": ["small"]}, ["big"], Size(1, 1, 400, 0)),
+        ({("disk", 1)}, "no resource 'disk'. It has scratch"),
+        ({("memory", 1)}, "no resource 'memory'"),
+        (scratch(101), "has 101 of scratch: the most is 100"),
     ],
 )
-def test_a_demand_gets_the_least_that_will_do(shared, options, nodes, size):
-    job = shared.submit(**options)
-    assert (job.nodes, job.size) == (nodes, size)
+def test_what_no_node_has_is_refused(asked, message):
+    island = Rig(with_scratch(100, 50))
+    with pytest.raises(Refused, match=message):
+        island.submit(resources=asked)
+    with pytest.raises(Refused, match=message):
+        island.alter(island.submit(hold=True), resources=asked)
 
 
-def test_totals_do_not_prove_that_a_job_fits():
-    island = Rig(island_of([Node("n1", "main", 4, 400), Node("n2", "main", 4, 400)]))
-    island.submit(cpus_per_task=3, time=10)
-    island.submit(cpus_per_task=3, time=20)
-    assert island.submit(cpus_per_task=2).start == 10
-    assert island.submit(tasks=2, time=10).start == 0
+@pytest.mark.parametrize("sharing", Sharing)
+def test_a_new_config_may_take_away_only_what_running_work_has_not_asked_for(sharing):
+    island = Rig(with_scratch(100, sharing=sharing))
+    job = island.submit(time=100, resources=scratch(60))
+    for amount in (59, 0):
+        with pytest.raises(Refused, match="changes n1, which would end what runs there: 1"):
+            spare([copy_of(island.store[job.id])], with_scratch(amount, sharing=sharing))
+    for amount in (200, 60):
+        spare([copy_of(island.store[job.id])], with_scratch(amount, sharing=sharing))
+        island.restart(with_scratch(amount, sharing=sharing))
+        assert (job.state, job.attempt) == (State.RUNNING, 1)
 
 
-def test_jobs_on_one_node_get_cores_and_gpus_of_their_own(shared):
-    first = shared.submit(on=["gpu1"], gpus=1, cpus_per_task=2)
-    second = shared.submit(on=["gpu1"], gpus=2, gpu_memory_mib=40000, cpus_per_task=1)
-    assert first.placement[0][1:] == ((0, 1), (2,))  # The smaller kind of GPU will do.
-    assert second.placement[0][1:] == ((2,), (0, 1))
+def test_a_resource_that_is_declared_under_an_exclusive_job_is_not_given_to_others():
+    island = Rig(with_scratch(0))
+    job = island.submit(exclusive=True, time=100)
+    island.restart(with_scratch(100))
+    assert (job.state, island.submit(resources=scratch(1)).start) == (State.RUNNING, 100)
 
 
-@pytest.mark.parametrize(
-    ("options", "resource"),
-    [({"memory_mib": 1000}, "memory"), ({"cpus_per_task": 16}, "CPUs"), ({"gpus": 2}, "GPUs")],
-)
-def test_why_names_the_scarce_resource(shared, options, resource):
-    hog = shared.submit(on=["gpu2"], cpus_per_task=1, memory_mib=1000, gpus=1)
-    why = shared.why(shared.submit(on=["gpu2"], **options))
-    assert (why.resource, why.blockers) == (resource, (hog.id,))
-
-
-def test_whole_nodes_of_different_sizes_serve_one_job():
-    island = Rig(island_of(NODES, Partition("main", Sharing.WHOLE_NODE)))
-    job = island.submit(tasks=11)
-    assert (job.nodes, [share.tasks for share in job.slot.shares]) == (["big", "small"], [8, 3])
-
-
-@pytest.mark.parametrize(
-    ("options", "cause"),
-    [
-        ({"nodes": 5}, "Partition main has 4 nodes, not 5."),
-        ({"tasks": 45}, "Partition main has room for 44 tasks of 1 CPU, not 45."),
-        ({"cpus_per_task": 17}, "No node of partition main has 17 CPUs: the most is 16."),
-        ({"memory_mib": 4096}, "No node of partition main has 4G of memory: the most is 3.1G."),
-        (
-            {"features": ["arm"]},
-            "No node of partition main has the feature 'arm': there is avx512.",
-        ),
-        ({"gpus": 1, "gpu_model": "h100"}, "has a GPU of model 'h100': nodes have 2 a10 (24G) and"),
-        ({"gpus": 7}, "Partition main has 6 GPUs, not 7."),
-        ({"gpus": 5}, "with equally many on each node"),
-        ({"on": ["n9"]}, "There is no node 'n9'. There are gpu[1-2],small,big."),
-        ({"partition": "debug"}, "The island has no partition 'debug'. It has main."),
-    ],
-)
-def test_what_can_never_run_is_refused_with_the_cause(shared, options, cause):
-    with pytest.raises(Refused) as refusal:
-        shared.submit(**options)
-    assert cause in str(refusal.value)
-
-
-def test_the_first_partition_that_can_run_a_request_gets_it():
-    partitions = (Partition("short", max_time=60), Partition("long"))
-    nodes = (Node("n1", "short", 1, 100), Node("n2", "long", 1, 100))
-    island = Rig(Island("test", partitions, nodes))
-    assert (island.submit().duration, island.submit(time=61).nodes) == (60, ["n2"])
-    with pytest.raises(Refused, match="allows --time 1m at most"):
-        island.submit(time=61, partition="short")
-
-
-def test_tasks_per_node_waits_for_an_even_spread():
-    island = Rig(island_of([Node(f"n{i}", "main", 3, 6) for i in (1, 2)]))
-    island.submit(cpus_per_task=2, time=10)
-    job = island.submit(nodes=2, tasks_per_node=2, time=10)
-    assert (job.start, [share.tasks for share in job.slot.shares]) == (10, [2, 2])
-    assert island.submit(tasks=3, tasks_per_node=2, time=10).size.nodes == 2
-    with pytest.raises(Refused, match="4 CPUs: the most is 3"):
-        island.submit(tasks_per_node=4)
-
-
-def test_memory_per_cpu_decides_how_many_tasks_a_node_takes():
-    island = Rig(island_of([Node(f"n{i}", "main", 4, 8) for i in (1, 2)]))
-    job = island.submit(tasks=3, memory_per_cpu_mib=3, time=10)
-    assert [(share.tasks, share.memory_mib) for share in job.slot.shares] == [(2, 6), (1, 3)]
-    with pytest.raises(Refused, match="room for 4 tasks"):
-        island.submit(tasks=5, memory_per_cpu_mib=3)
-
-
-def test_either_of_two_features_will_do():
-    nodes = [Node(name, "main", 1, 8, features=frozenset({name})) for name in "abc"]
-    assert Rig(island_of(nodes)).submit(nodes=2, features={"c|b"}, time=10).nodes == ["b", "c"]
+def test_a_waiting_job_is_blocked_while_its_resource_is_not_in_the_config():
+    island = Rig(with_scratch(100))
+    job = island.submit(time=100, not_before=500, resources=scratch(60))
+    island.restart(with_scratch(0))
+    assert job.state is State.BLOCKED
+    island.restart(with_scratch(100))
+    assert job.start == 500

@@ -6,7 +6,7 @@ import pytest
 
 from ccs.engine.events import Cancel, Extend, Finished, NodesDown, Resize
 from ccs.model.errors import Refused
-from ccs.model.history import Happening
+from ccs.model.history import EventKind
 from ccs.model.machine import Node, Partition, Sharing
 from ccs.model.states import State
 from tests.engine.rig import Rig, island_of, whole_nodes
@@ -22,7 +22,7 @@ def most_possible(island, job, duration):
 
 def test_an_extension_is_refused_with_the_most_that_is_possible(island):
     job = island.submit(nodes=4, time=100)
-    island.submit(nodes=4, time=10, not_before=130)
+    island.submit("u2", nodes=4, time=10, not_before=130)
     assert most_possible(island, job, 1900) == [130]
     island.do(Extend(job.id, 130))
     (update,) = island.updates
@@ -61,18 +61,17 @@ def test_automatic_extension_is_decided_shortly_before_the_limit(island):
     job = island.submit(time=400, extend=400, extensions=2)
     island.run_until(1199)
     told = [(note.at, note.what) for note in island.notes if note.at]
-    assert told == [(340, Happening.EXTENDED), (740, Happening.EXTENDED), (1140, Happening.WARNED)]
+    assert told == [(340, EventKind.EXTENDED), (740, EventKind.EXTENDED), (1140, EventKind.WARNED)]
     assert job.window == (0, 1200)
 
 
 def test_a_job_without_a_time_goes_on_until_somebody_needs_its_nodes(plain):
     job = plain.submit(nodes=4)
-    child = plain.submit(nodes=4, time=10, after=[job.id])
     plain.run_until(8000)
-    assert (job.window, child.start) == ((0, 10800), 10800)
-    other = plain.submit(time=10)
+    assert job.window == (0, 10800)
+    other = plain.submit("u2", time=10)
     plain.run_until(10200)
-    assert (job.story[-1].endswith("it cannot be extended."), len(plain.signals)) == (True, 1)
+    assert job.story[-1].endswith("it cannot be extended.")
     plain.do(Cancel(other.id))
     plain.run_until(10800)
     assert job.window == (0, 14400)
@@ -123,21 +122,37 @@ def test_a_job_that_runs_again_is_planned_anew_after_a_reservation():
 def test_a_background_job_is_gone_before_the_rightful_start():
     island = Rig(whole_nodes(kill_grace=30, launch=1))
     reservation = island.reserve(nodes=4, time=100, at=500)
-    squatter = island.submit(nodes=2, time=3600, background=True)
+    background = island.submit(nodes=2, time=3600, background=True)
     island.run_until(469)
-    assert (island.stops, island.updates[0].gone_by) == ([(squatter.id, 1, "")], 499)
-    island.finish(squatter, at=499, exit_code=137)
+    assert (island.stops, island.updates[0].gone_by) == ([(background.id, 1, "")], 499)
+    island.finish(background, at=499, exit_code=137)
     island.run_until(600)
-    assert (reservation.started, squatter.attempt, squatter.started) == (500, 2, 600)
+    assert (reservation.started, background.attempt, background.started) == (500, 2, 600)
+
+
+def test_a_background_job_does_not_start_on_a_node_that_it_would_have_to_leave_at_once():
+    island = Rig(whole_nodes(kill_grace=30, launch=1))
+    island.reserve(on=["n2"], time=100, at=20)
+    background = island.submit(exclude=["n1", "n3", "n4"], time=3600, background=True)
+    assert (background.attempt, island.stops) == (0, [])
+
+
+def test_a_background_job_does_not_start_just_before_a_slot_that_has_no_promise():
+    island = Rig(whole_nodes(kill_grace=30, launch=1, guaranteed_per_user=0))
+    island.reserve(nodes=1, time=20)
+    island.submit(nodes=4, time=100)
+    island.submit(time=3600, background=True)
+    island.cycle(Cancel(island.submit(time=100).id))
+    assert (island.starts, island.stops) == ([], [])
 
 
 def test_background_jobs_change_no_start(island):
-    squatters = [island.submit(time=3600, background=True) for _ in range(4)]
+    background_jobs = [island.submit(time=3600, background=True) for _ in range(4)]
     job = island.submit(time=10)
     assert (job.start, len(island.stops), len(island.starts)) == (0, 1, 4)
     island.cycle(Finished(island.stops[0].id, 1, exit_code=137))
     assert island.starts[-1].request.id == job.id
-    assert sorted(it.state for it in squatters) == [State.BLOCKED, *[State.RUNNING] * 3]
+    assert sorted(it.state for it in background_jobs) == [State.BLOCKED, *[State.RUNNING] * 3]
 
 
 def test_a_start_takes_idle_cores_before_borrowed_ones():
@@ -150,12 +165,12 @@ def test_a_start_takes_idle_cores_before_borrowed_ones():
 def test_a_reservation_lends_only_if_its_owner_allows(sharing):
     island = Rig(replace(whole_nodes(2), partitions=(Partition("main", sharing),)))
     island.reserve(nodes=1, time=100)
-    squatter = island.submit(nodes=1, time=1000, background=True, not_before=1)
+    background = island.submit(nodes=1, time=1000, background=True, not_before=1)
     lender = island.reserve(nodes=1, time=100, lend=True)
     island.run_until(1)
-    assert squatter.nodes == lender.nodes
+    assert background.nodes == lender.nodes
     island.submit(nodes=1, time=10, inside=lender.id)
-    assert island.stops == [(squatter.id, 1, "")]
+    assert island.stops == [(background.id, 1, "")]
 
 
 def test_a_job_that_ended_before_it_was_told_to_stop_keeps_its_own_outcome(island):

@@ -4,9 +4,10 @@ import pytest
 
 from ccs.engine.events import Confirm, Outcome
 from ccs.model.errors import InvalidInput, Refused
+from ccs.model.machine import Gpu, Node
 from ccs.model.states import State
 from ccs.model.terms import Dimension, Prefer, Range, Terms
-from tests.engine.rig import Rig, whole_nodes, with_options
+from tests.engine.rig import Rig, island_of, whole_nodes, with_options
 
 UP_TO_MAX = {"nodes": 1, "range": Range(Dimension.NODES)}
 
@@ -142,3 +143,8 @@ def test_an_altered_range_that_keeps_its_nodes_keeps_its_size(island):
     job = island.submit(nodes=1, range=Range(Dimension.NODES), work=400, not_before=50)
     island.alter(job, efficiency=0.5, prefer=Prefer.LARGEST)
     assert (job.size.nodes, job.duration) == (4, 400)
+
+
+def test_a_range_of_gpus_gets_the_most_that_can_be_divided_among_the_nodes():
+    island = Rig(island_of([Node(f"n{n}", "main", 4, 4, (Gpu("a", 1),) * 4) for n in range(40)]))
+    assert island.submit(gpus=1, range=Range(Dimension.GPUS, 127), time=60).size.gpus == 124

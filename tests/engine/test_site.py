@@ -49,11 +49,11 @@ def test_nodes_that_are_ready_are_preferred_and_need_no_script():
 @pytest.mark.parametrize("kind", Kind)
 def test_a_setup_waits_until_the_background_job_on_its_node_is_gone(kind):
     island = site()
-    squatter = island.submit(nodes=4, time=3600, background=True)
+    background = island.submit(nodes=4, time=3600, background=True)
     island.submit(on=["n3"], time=10, deploy="undone", kind=kind)
     island.restart()
     assert [attempt.chore for attempt in island.agents] == [""]
-    island.finish(squatter)
+    island.finish(background)
     assert [attempt.chore for attempt in island.agents] == ["setup-n3"]
 
 

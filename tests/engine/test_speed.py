@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import cache
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 from runpy import run_path
@@ -12,23 +13,23 @@ from runpy import run_path
 import pytest
 
 from ccs import kernel
-from tests.engine.plans import CASES, busy_day, overtaking, plans
+from tests.engine.plans import DAYS
 from tests.needs import need
 
 ROOT = Path(__file__).parents[2]
 
 
-def output_of(module, kind):
-    command = [sys.executable, "-m", f"tests.engine.{module}"]
-    return subprocess.check_output(
-        command, cwd=ROOT, env=os.environ | {"CCS_KERNEL": kind}, text=True
-    )
+@cache
+def output_of(module, kind, *arguments):
+    command = [sys.executable, "-m", f"tests.engine.{module}", *arguments]
+    environment = os.environ | {"CCS_KERNEL": kind}
+    return json.loads(subprocess.check_output(command, cwd=ROOT, env=environment))
 
 
 @pytest.fixture(scope="module")
 def growth():
     """For ten times as many waiting jobs."""
-    few, many = json.loads(output_of("steps", "python"))
+    few, many = output_of("steps", "python")
     return {what: many[what] / few[what] for what in few}
 
 
@@ -37,36 +38,34 @@ def test_a_replan_of_ten_times_the_jobs_takes_at_most_fifteen_times_the_steps(gr
     assert 2 < growth[f"replan, {case}"] <= 15
 
 
+# A search begins where a smaller job's ended, which is further back than where its like's would.
+@pytest.mark.parametrize("case", ["own memory", "caps", "ranges"])
+def test_a_replan_of_jobs_that_all_differ_grows_far_less_than_with_their_square(growth, case):
+    assert 2 < growth[f"replan, {case}"] <= 35
+
+
 @pytest.mark.parametrize(
-    "what", ["submit", "finish", "finish, with %N", "placed to start a short job"]
+    "what",
+    [
+        "submit",
+        "finish",
+        "finish, with %N",
+        "finish, with dependants",
+        "placed to start a short job",
+    ],
 )
 def test_a_deep_backlog_adds_few_steps_to_one_event(growth, what):
     assert growth[what] <= 1.5
 
 
-# A job with a time of its own takes none of the short cuts, even if that time has long passed.
-@pytest.mark.parametrize("case", CASES)
-def test_short_cuts_give_the_same_plan(case):
-    assert plans(case) == plans(case, not_before=0)
+@pytest.mark.parametrize("day", DAYS)
+def test_the_planner_plans_as_a_naive_one_does(day):
+    assert output_of("plans", "compiled")[day] == output_of("plans", "python", "naive")[day]
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_short_cuts_give_the_same_plan_among_other_jobs_and_events(case):
-    assert busy_day(case) == busy_day(case, not_before=0)
-
-
-@pytest.mark.parametrize("policy", ["fcfs", "balanced"])
-def test_overtaking_gives_the_same_plan(policy):
-    assert overtaking(policy) == overtaking(policy, not_before=0)
-
-
-def test_the_compiled_kernel_plans_as_its_source_does():
-    file, digest = output_of("plans", "compiled").splitlines()
-    need(not file.endswith(".py"), "the compiled kernel")
-    assert output_of("plans", "python").splitlines() == [
-        str(ROOT / "ccs/planner/profile.py"),
-        digest,
-    ]
+def test_the_compiled_kernel_is_what_was_compared():
+    assert output_of("plans", "python", "naive")["file"] == str(ROOT / "ccs/planner/profile.py")
+    need(not output_of("plans", "compiled")["file"].endswith(".py"), "the compiled kernel")
 
 
 @pytest.mark.parametrize("fault", ["edited source", "edited types", "missing module", "declined"])
@@ -86,6 +85,10 @@ def test_only_a_whole_build_of_the_present_source_is_used(tmp_path, monkeypatch,
     elif fault == "declined":
         monkeypatch.setenv("CCS_KERNEL", "python")
     else:
-        edited = tmp_path / "planner" / ("need.py" if fault == "edited source" else "need.pxd")
+        edited = (
+            tmp_path
+            / "planner"
+            / ("node_search.py" if fault == "edited source" else "node_search.pxd")
+        )
         edited.write_text(edited.read_text() + "\n")
     assert copy["built"]() == {}

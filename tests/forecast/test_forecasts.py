@@ -2,15 +2,16 @@ from random import Random
 
 import pytest
 
-from ccs.forecast.advice import shorter_limits
 from ccs.forecast.calibration import Calibration
+from ccs.forecast.limit_advice import shorter_limits
 from ccs.forecast.run_times import RunTimes
-from ccs.model.run import Run
+from ccs.model.finished_run import FinishedRun
+from ccs.model.machine import Limit, Node
 from ccs.model.slot import Size
 from ccs.model.terms import Array
 from ccs.model.time import HOUR, MINUTE
 from ccs.simulator.forecasts import Forecasts
-from tests.engine.rig import Rig, past, whole_nodes
+from tests.engine.rig import Rig, island_of, past, whole_nodes
 
 ONE = Size(1, 2, 2048)
 
@@ -62,6 +63,23 @@ def test_conditions_bind_a_forecast_too():
     assert forecasts[2].earliest == forecasts[2].latest == 5000
 
 
+def test_jobs_that_share_a_node_count_as_one_node_under_a_limit():
+    nodes = [Node(f"n{number}", "main", 4, 4096) for number in range(3)]
+    island = Rig(island_of(nodes, site={"limits": (Limit(user="*", max_nodes=1),)}))
+    jobs = [island.submit(cpus_per_task=2, time=1000) for _ in range(6)]
+    assert [it.start for it in expected(island, *jobs[2:])] == [100, 100, 200, 200]
+
+
+@pytest.mark.parametrize("is_inside", [False, True])
+def test_a_resource_of_the_site_binds_a_forecast(is_inside):
+    nodes = [Node(f"n{n}", "main", 8, 8192, resources=(("scratch", n),)) for n in (100, 50)]
+    island = Rig(island_of(nodes))
+    reservation = is_inside and island.reserve(tasks=8, time=9000, resources={("scratch", 100)})
+    terms = {"resources": {("scratch", 60)}, "inside": reservation.id if reservation else None}
+    jobs = [island.submit(time=1000, **terms) for _ in range(3)]
+    assert [it.start for it in expected(island, *jobs[1:])] == [100, 200]
+
+
 def test_behind_a_deep_backlog_a_job_gains_as_much_as_those_before_it():
     island = Rig(whole_nodes())
     last = island.submit(nodes=4, time=1000, array=Array(tuple(range(1500))))[-1]
@@ -69,7 +87,7 @@ def test_behind_a_deep_backlog_a_job_gains_as_much_as_those_before_it():
 
 
 def test_a_run_time_comes_from_the_most_similar_jobs_that_got_this_far():
-    times, run = RunTimes(), Run("ada", ONE, 1000, 10)
+    times, run = RunTimes(), FinishedRun("ada", ONE, 1000, 10)
     for each in run._replace(ran=400), run, run._replace(size=Size(2), ran=700):
         times.learn(each)
     assert [times.expect("ada", ONE, 1000, elapsed) for elapsed in (0, 10, 400, 700)] == [
@@ -113,7 +131,7 @@ def test_jobs_that_failed_early_are_no_ground_for_advice():
     def grounds(*runs):
         times = RunTimes()
         for ran, completed in runs:
-            times.learn(Run("ada", ONE, HOUR, ran, completed))
+            times.learn(FinishedRun("ada", ONE, HOUR, ran, completed))
         return times.of_its_like("ada", ONE, HOUR)
 
     assert grounds(*[(2, False)] * 3) == []
@@ -122,8 +140,8 @@ def test_jobs_that_failed_early_are_no_ground_for_advice():
 
 def test_a_user_who_never_repeats_a_limit_forgets_only_their_own_oldest():
     times = RunTimes()
-    times.learn(Run("bob", ONE, 60, 7))
+    times.learn(FinishedRun("bob", ONE, 60, 7))
     for limit in range(60, 1060):
-        times.learn(Run("ada", ONE, limit, 10))
+        times.learn(FinishedRun("ada", ONE, limit, 10))
     known = [("bob", 60), ("ada", 60), ("ada", 1059)]
     assert [times.of_its_like(user, ONE, limit) for user, limit in known] == [[7], [], [10]]

@@ -9,7 +9,7 @@ from hypothesis import given
 
 from ccs import InvalidInput
 from ccs.client.campaigns import definition, wfformat
-from ccs.compat.slurm.importer import import_config
+from ccs.compat.slurm.conf_import import import_config
 from ccs.config.client import as_toml, read_entries
 from ccs.config.file import read_island
 from ccs.config.snapshot import from_json, to_json
@@ -101,8 +101,8 @@ def log(path):
 
 
 def campaign(path):
-    blueprint = definition.read_file(path)
-    return blueprint.definition.SerializeToString(), next(blueprint.tasks)
+    spec = definition.read_file(path)
+    return spec.definition.SerializeToString(), next(spec.tasks)
 
 
 def tasks(key, **more):

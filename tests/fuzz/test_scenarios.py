@@ -4,7 +4,7 @@ import click
 from hypothesis import given, settings
 
 from ccs import InvalidInput
-from ccs.cli.simulate import simulate
+from ccs.cli.simulation.simulate import simulate
 from tests.fuzz.mutations import fuzzing, mutants, outcome
 from tests.simulator.stories import swf_line
 

@@ -11,31 +11,41 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ccs import InvalidInput
-from ccs.cli import campaign, coallocate, request, script
-from ccs.cli.past import parse_past
-from ccs.client import notation
+from ccs.cli.campaigns import campaign
+from ccs.cli.common.past_times import parse_past
+from ccs.cli.jobs import coallocate
 from ccs.client.campaigns.placeholders import Template
-from ccs.client.options import read_terms
-from ccs.client.times import parse_time, parse_zone
-from ccs.compat.slurm import directives, layout, scontrol, shape
-from ccs.compat.slurm import notation as slurm
-from ccs.compat.slurm import request as slurm_request
-from ccs.compat.slurm.selection import parse_states
-from ccs.compat.slurm.streams import file_name
-from ccs.config.charter import checked_address
+from ccs.compat.slurm import column_format, scontrol
+from ccs.compat.slurm.job_filters import parse_states
+from ccs.compat.slurm.step_output import file_name
+from ccs.config.cluster_config import checked_address
 from ccs.model.hosts import expand_hosts, fold_hosts, fold_in_order
 from ccs.model.notation import format_duration, format_size, parse_duration, parse_size
 from ccs.model.output import output_path
 from ccs.model.terms import Terms
 from ccs.model.time import stamp
+from ccs.parsing import notation
+from ccs.parsing.keywords import read_terms
+from ccs.parsing.script import Script
+from ccs.parsing.slurm import notation as slurm
+from ccs.parsing.slurm import resources
+from ccs.parsing.times import parse_time, parse_zone
 from ccs.rpc.invitation import Invitation
 from ccs.sessions import gateway, registration
 from ccs.sessions.forms import parse_form
 from tests.fuzz.mutations import fuzzing, mutants, outcome
 
 NOW = datetime(2027, 3, 27, 12, tzinfo=UTC)
-FIELDS = [layout.fixed("i jobid", "JOBID", "7"), layout.fixed("j name", "NAME", "x")]
+FIELDS = [column_format.fixed("i jobid", "JOBID", "7"), column_format.fixed("j name", "NAME", "x")]
 TIMES = "2027-03-01T14:00:00.5+01:00;2027-03-28 02:30;tomorrow 9am;fri at 8:30;+20m;in 2 days;noon"
+
+
+@pytest.fixture(autouse=True, scope="module")
+def own_cache(tmp_path_factory):
+    """Slurm's commands are put there for a script with #SBATCH lines."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
 
 
 def encoded(text):
@@ -43,13 +53,11 @@ def encoded(text):
 
 
 def as_ccs_script(text):
-    return script.read_directives("job.sh", encoded(text), request.JOB)
+    return Script("job.sh", encoded(text), len).job({})
 
 
 def as_slurm_script(text):
-    options = directives.read_directives("job.sh", encoded(text), len)
-    keywords = slurm_request.request(options, None, len)
-    return keywords, slurm_request.job_variables(options), slurm_request.exported(options)
+    return Script("job.sh", encoded(text), len).job({}, sbatch={})
 
 
 def as_new_limit(text):
@@ -60,7 +68,18 @@ def as_terms(text):
     return read_terms(dict(zip(SHAPE, text.split(" "), strict=False)), Terms())
 
 
-SHAPE = ("time", "nodes", "gpus", "mem", "licence", "signal", "not_before", "exclude", "priority")
+SHAPE = (
+    "time",
+    "nodes",
+    "gpus",
+    "mem",
+    "licence",
+    "resource",
+    "signal",
+    "not_before",
+    "exclude",
+    "priority",
+)
 
 # The parser, its samples, and how a value is printed.
 PARSERS = {
@@ -84,7 +103,7 @@ PARSERS = {
     "width": (notation.parse_width, "4;2-8:2;2..max:pow2", None),
     "durations": (notation.parse_durations, "1h..8h;90m", None),
     "fraction": (notation.parse_fraction, "0.9;90%", None),
-    "licences": (notation.parse_licences, "matlab:2,ansys", None),
+    "counts": (lambda text: notation.parse_counts(text, "licence"), "matlab:2,ansys", None),
     "warning": (notation.parse_warning, "USR2@5m;10;@30s", None),
     "period": (notation.parse_period, "day;2w", "{}d".format),
     "array": (
@@ -92,7 +111,7 @@ PARSERS = {
         "1-100%10;0,5,9;0-99:10",
         slurm.format_indices,
     ),
-    "terms": (as_terms, "1h..2h 2-8 a100:2 8G a:2 USR1@5m +1h n[1-2] 3", None),
+    "terms": (as_terms, "1h..2h 2-8 a100:2 8G a:2 b:9 USR1@5m +1h n[1-2] 3", None),
     "invitation": (Invitation.parse, f"a,::1/7410/{'a1' * 16}/host.1800000000.{'0f' * 16}", str),
     "--output": (lambda text: output_path(b"/", encoded(text), 7, 6, 1), "%4j-%A_%a.%N%%", None),
     "tasks": (campaign._numbers, "5,20-30", lambda numbers: ",".join(map(str, numbers))),
@@ -121,11 +140,11 @@ PARSERS = {
         "now+1hour;03/01/27-9:30;0301;teatime tomorrow;2027-03-01T14:00;uts1800000000;4pm",
         None,
     ),
-    "Slurm's nodes": (shape.node_range, "2;1-4", lambda pair: "{}-{}".format(*pair)),
+    "Slurm's nodes": (resources.node_range, "2;1-4", lambda pair: "{}-{}".format(*pair)),
     "Slurm's states": (parse_states, "PD,running;all", None),
     "TimeLimit=": (as_new_limit, "30;+1:00:00;-10", None),
-    "squeue -o": (lambda text: layout.by_letter(text, FIELDS), "%.18i|%#j;%all", None),
-    "squeue -O": (lambda text: layout.by_name(text, FIELDS), "JobID:.18|,Name", None),
+    "squeue -o": (lambda text: column_format.by_letter(text, FIELDS), "%.18i|%#j;%all", None),
+    "squeue -O": (lambda text: column_format.by_name(text, FIELDS), "JobID:.18|,Name", None),
     "srun -o": (lambda text: file_name(text, {"SLURM_JOB_ID": "7"}), "%x-%4j.%t%%", None),
     "placeholders": (
         lambda text: Template([b"sh", b"-c", encoded(text)]).fill({"item": b"1"}),
@@ -183,7 +202,7 @@ def test_any_names_fold_and_expand_to_the_same(names):
         (parse_duration, "x" * 10**6, r"^'x{77}\.\.\.' is not"),
         (as_new_limit, "-60", "no time"),
         (as_slurm_script, "#SBATCH -V", "line 1: .* Remove the option"),
-        (as_slurm_script, "#SBATCH -F a\0b", "line 1 holds a NUL"),
+        (as_slurm_script, "#!/bin/sh\n#SBATCH -F a\0b", "line 2: It holds a NUL"),
         (as_slurm_script, "#SBATCH -H\n" * 2001, "first 2,000 lines"),
         (as_ccs_script, "#CCS --name " + "x" * 10**6, "65,536 characters"),
     ],
@@ -201,12 +220,12 @@ def test_no_line_of_a_request_reaches_a_session_as_two(texts):
         reader = asyncio.StreamReader()
         reader.feed_data(encoded(text))
         reader.feed_eof()
-        first, _, headers = await gateway._read_head(reader)
-        return [first, *map(":".join, headers)]
+        request = await gateway._read_head(reader)
+        return [request.target, *map(b":".join, request.headers)]
 
     for text in texts:
         with contextlib.suppress(gateway._Reply, EOFError):
-            assert set("".join(asyncio.run(lines_of(text)))).isdisjoint("\r\n")
+            assert set(b"".join(asyncio.run(lines_of(text)))).isdisjoint(b"\r\n")
 
 
 def test_a_line_of_an_apps_output_that_only_begins_like_a_registration_is_none():
@@ -218,7 +237,5 @@ def test_a_long_list_of_single_hosts_is_read_in_one_pass():
 
 
 def test_a_quoted_hash_is_no_comment_and_a_quote_in_a_comment_is_none():
-    assert as_ccs_script("#CCS --name '#1' --account a#b #don't") == {
-        "name": "#1",
-        "account": "a#b",
-    }
+    job = as_ccs_script("#CCS --name '#1' --account a#b #don't")
+    assert (job["name"], job["account"]) == ("#1", "a#b")

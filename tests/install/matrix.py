@@ -142,7 +142,8 @@ def test_a_fresh_install_runs_a_job_a_simulation_and_the_web_ui(
 BROWSE = """
 import sys
 from urllib import parse, request
-browser = request.build_opener(request.ProxyHandler({}), request.HTTPCookieProcessor())
+browser = request.build_opener(request.ProxyHandler({}))
+browser.addheaders = [("X-CCS-Key", sys.argv[1].strip().partition("key=")[2])]
 for path in "", "/static/app.js":
     print(browser.open(parse.urljoin(sys.argv[1], path)).read().decode())
 """

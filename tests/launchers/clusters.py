@@ -3,18 +3,29 @@
 import json
 import sys
 from dataclasses import asdict
+from functools import partial
 
 from ccs import launchers
 from ccs.launchers import Order
 from tests.harness import CCS, wait_for
 
 
+def run_script(cluster, name, script, /, **request):
+    path = launchers.find(name).file(script)
+    text = json.dumps({"options": {"cpus": "2"}, **request})
+    env = {"CCS_PYTHON": sys.executable, "SQUEUE_NAMES": "other", "SCANCEL_NAME": "other"}
+    return json.loads(cluster.run(path, input=text, env=env).stdout)
+
+
+def start_open_ended(cluster, name, **more):
+    """Returns the job's id."""
+    output = str(cluster.workdir / "open.log")
+    order = Order("open", ["sleep", "600"], "/", output, 60, 3600, open_ended=True, **more)
+    return run_script(cluster, name, "start", **asdict(order))["id"]
+
+
 def check_contract(cluster, name, node, while_running=lambda id: None):
-    def call(script, **request):
-        path = launchers.find(name).file(script)
-        text = json.dumps({"options": {"cpus": "2"}, **request})
-        env = {"CCS_PYTHON": sys.executable, "SQUEUE_NAMES": "other", "SCANCEL_NAME": "other"}
-        return json.loads(cluster.run(path, input=text, env=env).stdout)
+    call = partial(run_script, cluster, name)
 
     def state(id):
         return call("status", ids=[id])["jobs"].get(id, {"state": "ended"})["state"]

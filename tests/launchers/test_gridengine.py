@@ -1,7 +1,7 @@
 import pytest
 
 from tests.harness import wait_for
-from tests.launchers.clusters import check_contract, farm_on
+from tests.launchers.clusters import check_contract, farm_on, start_open_ended
 from tests.peers.gridengine import gridengine  # noqa: F401
 
 pytestmark = pytest.mark.slow
@@ -23,3 +23,12 @@ def test_a_campaign_runs_on_grid_engine(gridengine, start_island):  # noqa: F811
     assert texts == [f"{number} main\n" for number in range(1, 13)]
     assert not island.client().list(all=True)
     wait_for(lambda: not gridengine.run("qstat").stdout, 90)
+
+
+def test_work_without_a_time_limit_asks_for_the_longest_that_is_allowed(gridengine):  # noqa: F811
+    gridengine.run("qconf", "-mattr", "queue", "h_rt", "36:00:00", "main")
+    id = start_open_ended(gridengine, "gridengine", memory_mib=10)
+    shown = gridengine.run("qstat", "-j", id).stdout
+    assert "h_rt=129600" in shown
+    assert "mem_free=10M" in shown
+    gridengine.run("qdel", id)

@@ -2,7 +2,7 @@ import pytest
 
 from tests.campaigns.jobs import AWAIT, running
 from tests.harness import FOUR_NODES, wait_for
-from tests.launchers.clusters import check_contract, farm_on
+from tests.launchers.clusters import check_contract, farm_on, run_script, start_open_ended
 from tests.peers.slurm import slurm  # noqa: F401
 
 pytestmark = pytest.mark.slow
@@ -10,6 +10,27 @@ pytestmark = pytest.mark.slow
 
 def test_the_scripts_keep_the_contract(slurm):  # noqa: F811
     check_contract(slurm, "slurm", "n1")
+
+
+def test_work_without_a_time_limit_asks_for_the_longest_that_is_allowed(slurm):  # noqa: F811
+    def allow(time):
+        slurm.run("scontrol", "update", "PartitionName=main", f"MaxTime={time}")
+
+    def limit():
+        run_script(slurm, "slurm", "status", ids=[id])
+        return slurm.run("squeue", "-h", "-j", id, "-o", "%l").stdout.strip()
+
+    slurm.run("scontrol", "update", "PartitionName=main", "State=DOWN")
+    allow("36:00:00")
+    id = start_open_ended(slurm, "slurm")
+    try:
+        assert limit() == "1-12:00:00"
+        allow("20:00:00")
+        slurm.run("scontrol", "update", "PartitionName=main", "State=UP")
+        wait_for(lambda: limit() != "1-12:00:00", 90)  # It would be pending for ever.
+    finally:
+        slurm.run("scancel", id)
+        allow("UNLIMITED")
 
 
 def test_a_campaign_uses_several_launchers_and_outlives_one_and_its_driver(slurm, start_island):  # noqa: F811

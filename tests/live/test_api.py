@@ -8,6 +8,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
 
+from ccs.model.terms import UNALTERABLE
 from ccs.rpc.v1 import island_pb2 as pb
 from ccs.rpc.v1 import request_pb2
 from ccs.rpc.v1.island_pb2_grpc import IslandServiceStub
@@ -56,6 +57,27 @@ def test_pages_cover_a_listing_once(api):
         pages.append([record.array_index for record in page.records])
         asked.page_token = page.next_page_token
     assert pages == [list(range(10)), list(range(10, 20)), list(range(20, 25))]
+
+
+@pytest.mark.parametrize("newest_first", [False, True])
+@pytest.mark.parametrize("page_size", [1, 2, 1000])
+def test_a_folded_listing_has_each_array_once_whatever_its_pages(api, page_size, newest_first):
+    arrays = [range(3, 28), None, [7], [9, 2, 5]]
+    ids = [held(api, array=it and {"indices": it}).record.id for it in arrays]
+    api.Cancel(pb.CancelRequest(target={"id": ids[0], "array_index": 3}))
+    how = {"page_size": page_size, "newest_first": newest_first}
+    asked, records = pb.ListRecordsRequest(ids=ids, fold_arrays=True, **how), []
+    while not records or asked.page_token:
+        page = api.ListRecords(asked)
+        records += page.records
+        asked.page_token = page.next_page_token
+    found = [(it.id, it.index_range[:], [each.count for each in it.elements]) for it in records]
+    assert found[:: -1 if newest_first else 1] == [
+        (ids[0], [4, 27], [24]),
+        (ids[1], [], []),
+        (ids[2] + 1, [], []),
+        (ids[3], [2, 9], [3]),
+    ]
 
 
 def test_the_event_stream_resumes_where_it_was_left(api):
@@ -108,7 +130,7 @@ def test_a_refusal_carries_offers(api):
         ("Submit", {"command": TRUE, "terms": {"after": [10**9]}}, "NOT_FOUND"),
         ("Submit", {"command": TRUE, "terms": {"at": {"seconds": 1}}}, "FAILED_PRECONDITION"),
         ("Cancel", {"target": {"id": 10**9}}, "NOT_FOUND"),
-        ("Alter", {"target": {"id": 1}, "update_mask": {"paths": ["kind"]}}, "INVALID_ARGUMENT"),
+        ("Alter", {"target": {"id": 1}, "update_mask": {"paths": ["size"]}}, "INVALID_ARGUMENT"),
         ("Submit", {"command": TRUE, "force": True}, "INVALID_ARGUMENT"),
         ("Submit", {"command": TRUE, "series": {"count": 2}}, "INVALID_ARGUMENT"),
         ("ListLosses", {}, "INVALID_ARGUMENT"),
@@ -127,6 +149,20 @@ def test_bad_calls_get_standard_codes_and_change_nothing(api, method, fields, co
         getattr(api, method)(getattr(pb, f"{method}Request")(**fields))
     assert error.value.code().name == code
     assert api.ListRecords(pb.ListRecordsRequest(include_finished=True)) == before
+
+
+@pytest.mark.parametrize("name", UNALTERABLE)
+def test_an_unalterable_term_is_refused(api, name):
+    window = {"kind": "KIND_RESERVATION", "duration": {"seconds": 60}}
+    reservation = api.Submit(pb.SubmitRequest(terms=window, hold=True)).record
+    record = reservation if name == "maintenance" else held(api).record
+    values = {"kind": window["kind"], "inside": reservation.id, "tentative": {"seconds": 60}}
+    terms = {name: (values | {"deploy": "image"}).get(name, True)}
+    order = pb.AlterRequest(target={"id": record.id}, terms=terms, update_mask={"paths": [name]})
+    with pytest.raises(grpc.RpcError, match=f"'{name}' cannot be altered") as error:
+        api.Alter(order)
+    assert error.value.code().name == "INVALID_ARGUMENT"
+    assert api.GetRecord(pb.GetRecordRequest(target={"id": record.id})).record == record
 
 
 def test_each_of_many_submits_has_its_own_answer(api):

@@ -119,3 +119,16 @@ def test_5000_jobs_whose_command_is_missing_each_fail_with_the_reason(start_isla
     assert Counter((r.state, r.exit_code) for r in records) == {(State.FAILED, 127): 5000}
     assert all("no-such-command" in record.reason for record in records)
     assert island.pids() == pids
+
+
+def test_a_job_whose_order_is_still_on_its_way_has_no_output_yet(start_island):
+    island = start_island(FOUR_NODES)
+    client, pids = island.client(), island.pids()
+    # No node gets the order for a wide job before all of its agents are attached.
+    os.kill(pids["island"], signal.SIGSTOP)
+    os.kill(pids["agent-n2"], signal.SIGKILL)
+    wait_for(lambda: "agent-n2" not in island.pids())
+    job = client.submit(["echo", "here"], nodes=4, time="1m", chdir=island.workdir)
+    assert (job.state, list(client.output(job))) == (State.RUNNING, [])
+    os.kill(pids["island"], signal.SIGCONT)
+    assert b"".join(client.output(job, follow=True)) == b"here\n"

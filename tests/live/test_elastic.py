@@ -152,7 +152,7 @@ def test_a_background_job_makes_way_at_once_for_a_job_that_nobody_foresaw(client
 
 def test_a_job_gives_nodes_back_gets_more_and_hears_of_both(client, tmp_path):
     script = "say() { echo $(cat $CCS_NODEFILE); }; trap say USR2; say; sleep 600 & "
-    job = shell(client, script + "while :; do wait; done", nodes=4, time="1h")
+    job = shell(client, script + "while :; do wait; done", nodes=4, time="1h", resize_signal="USR2")
     waiting = until_told(client, "go", nodes=2, time="1m")
     lines(client, job)
     smaller = client.resize(job, 2)

@@ -10,7 +10,7 @@ from datetime import datetime
 import psutil
 import pytest
 
-from ccs.client.daemons import role
+from ccs.admin.daemons import role
 from ccs.model.errors import Unreachable
 from tests.cluster.loopback import Loopback
 from tests.harness import wait_for

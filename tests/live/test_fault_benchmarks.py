@@ -1,4 +1,4 @@
-"""The benchmarks of docs/reliability.md pass when small, and fail when they should."""
+"""The benchmarks of benchmarks/README.md pass when small, and fail when they should."""
 
 import os
 import re
@@ -10,8 +10,8 @@ from types import SimpleNamespace
 import pytest
 
 from benchmarks import soak
-from benchmarks.faults import reckoning
-from benchmarks.faults.reckoning import Claim, Told, reckon
+from benchmarks.faults import verify
+from benchmarks.faults.verify import Claim, Told, reckon
 from ccs import State
 from tests.needs import need
 
@@ -44,15 +44,15 @@ def test_an_island_that_forgets_is_found_out():
     ("told", "cancelled", "marks", "ends", "found"),
     [
         (Told.ACKNOWLEDGED, False, 1, [(State.FAILED, 3)], []),
-        (Told.ACKNOWLEDGED, False, 0, [(State.FAILED, 3)], [reckoning.LOST]),
-        (Told.ACKNOWLEDGED, False, 2, [(State.FAILED, 3)], [reckoning.TWICE]),
-        (Told.ACKNOWLEDGED, False, 1, [(State.FAILED, None)], [reckoning.MISRECORDED]),
-        (Told.ACKNOWLEDGED, False, 1, [(State.FAILED, 3)] * 2, [reckoning.MISRECORDED]),
-        (Told.ACKNOWLEDGED, True, 1, [(State.CANCELLED, None)], [reckoning.UNWANTED]),
-        (Told.REFUSED, False, 1, [], [reckoning.UNWANTED]),
-        (Told.REFUSED, False, 0, [(State.HELD, None)], [reckoning.MISRECORDED]),
+        (Told.ACKNOWLEDGED, False, 0, [(State.FAILED, 3)], [verify.LOST]),
+        (Told.ACKNOWLEDGED, False, 2, [(State.FAILED, 3)], [verify.TWICE]),
+        (Told.ACKNOWLEDGED, False, 1, [(State.FAILED, None)], [verify.MISRECORDED]),
+        (Told.ACKNOWLEDGED, False, 1, [(State.FAILED, 3)] * 2, [verify.MISRECORDED]),
+        (Told.ACKNOWLEDGED, True, 1, [(State.CANCELLED, None)], [verify.UNWANTED]),
+        (Told.REFUSED, False, 1, [], [verify.UNWANTED]),
+        (Told.REFUSED, False, 0, [(State.HELD, None)], [verify.MISRECORDED]),
         (Told.NOTHING, False, 0, [], []),
-        (Told.NOTHING, False, 2, [], [reckoning.TWICE]),
+        (Told.NOTHING, False, 2, [], [verify.TWICE]),
     ],
 )
 def test_the_reckoning_finds_each_kind_of_wrong(told, cancelled, marks, ends, found):
@@ -65,7 +65,7 @@ def test_the_reckoning_finds_each_kind_of_wrong(told, cancelled, marks, ends, fo
 
 def test_a_refusal_does_not_excuse_a_fault_in_ccs():
     claim = Claim("job", ["job."], told=Told.REFUSED, why="The planner hit a fault in ccs.")
-    assert [finding.kind for finding in reckon([claim], [], [])] == [reckoning.GROUNDLESS]
+    assert [finding.kind for finding in reckon([claim], [], [])] == [verify.GROUNDLESS]
 
 
 @pytest.mark.slow

@@ -11,8 +11,8 @@ import psutil
 import pytest
 
 from ccs import State
-from ccs.agent.emulated import EmulatedNodes
-from ccs.agent.uplink import stay_attached
+from ccs.agent.connection.uplink import stay_attached
+from ccs.agent.node.emulated import EmulatedNodes
 from tests.harness import wait_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]

@@ -46,7 +46,7 @@ def until_refused(change):
 def test_each_database_refuses_what_it_cannot_store_and_goes_on_with_room(island):
     def campaign(number):
         steps = [{"name": "only", "command": ["true"]}]
-        return client.campaigns.create({"name": f"c{number}", "steps": steps})
+        return client.campaigns.create({"name": f"c{number}", "out": f"c{number}", "steps": steps})
 
     with small_disk(island.home.path, 32) as disk:
         island.up(ONE_NODE)

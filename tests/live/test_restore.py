@@ -77,3 +77,19 @@ def test_a_cluster_moves_to_a_bare_head_and_to_postgres_under_a_running_job(star
         assert len(tasks.splitlines()) == 2
         assert new.ccs("campaign", "export", 1).stdout == tasks
         assert json.loads(new.ccs(*farm, input="c\n").stdout)["id"] > 1_000
+
+
+def test_what_was_cancelled_after_the_backup_stays_cancelled(start_island):
+    island = start_island(FOUR_NODES.replace('"local"', '"emulated"'))
+    client = island.client()
+    begun, kept = (client.reserve(nodes=1, time="1h") for _ in range(2))
+    gone = [begun, client.reserve(nodes=1, time="1h", at="+1d")]
+    gone += [client.submit(["true"], requeue=1), client.submit(["true"], not_before="+1d")]
+    island.ccs("admin", "backup", "lab.zip")
+    for request in gone:
+        client.wait(client.cancel(request))
+    island.ccs("down", "--keep")
+    assert "Held" not in island.ccs("admin", "restore", "lab.zip", "--replace").stdout
+    island.ccs("up")
+    assert [client.wait(request, 30).state for request in gone] == ["cancelled"] * 4
+    assert client.get(kept).state == "running"

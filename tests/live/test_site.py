@@ -137,7 +137,9 @@ def test_agreements_outlive_a_node_and_no_client_sees_an_end_in_between(shared_i
 @pytest.mark.slow
 def test_a_spare_node_steps_in_and_the_job_hears_of_it(shared_island, client):
     script = "trap 'cat $CCS_NODEFILE; exit 0' USR2; echo $CCS_NODES; sleep 600 & wait"
-    job = shell(client, script, nodes=2, time="1m", deadline="+10m", spare_nodes=1)
+    job = shell(
+        client, script, nodes=2, time="1m", deadline="+10m", spare_nodes=1, resize_signal="USR2"
+    )
     head, lost = lines(client, job)[0].split(",")
     with cut_off(shared_island, client, lost):
         done = client.wait(job, timeout=30)

@@ -9,7 +9,7 @@ from ccs.model.errors import Refused
 from ccs.model.machine import Topology
 from ccs.model.schedule import Booking, Conflict, Verdict
 from ccs.model.states import State
-from ccs.model.terms import Array, Demand, Terms
+from ccs.model.terms import Array, ResourceRequest, Terms
 from tests.engine.rig import Rig, whole_nodes
 
 
@@ -94,7 +94,8 @@ def test_if_the_loop_runs_out_verified_slots_stand_and_only_new_ones_are_refused
 
     island.engine._verify = never_content
     fixed, ordinary = island.cycle(
-        Submit("u1", Terms(Demand(nodes=1), 10, at=500)), Submit("u1", Terms(Demand(nodes=1), 10))
+        Submit("u1", Terms(ResourceRequest(nodes=1), 10, at=500)),
+        Submit("u1", Terms(ResourceRequest(nodes=1), 10)),
     ).answers
     assert isinstance(fixed, Refused)
     assert len(rounds) <= negotiation._MOST_ROUNDS + 1

@@ -59,6 +59,7 @@ cpus = 8
 memory = "8G"
 gpus = [{ model = "a100", memory = "80G", count = 2 }]
 features = ["fast"]
+resources = { scratch = 100 }
 agent = "emulated"
 """
 GATED = "touch began$0; until [ -e gate ]; do sleep 0.05; done; exit 5"
@@ -122,6 +123,7 @@ def plan_some(client: Client) -> None:
     job(after=running, after_any=job(hold=True))
     shared(gpus="a100:1", gpu_mem="40G", mem="1G", cpus=2, licence="solver:1", account="lab")
     shared(nodes=2, tasks=4, tasks_per_node=2, mem_per_cpu="512M", gpus_per_node=1, feature="fast")
+    shared(resource="scratch:60", guarantee=True)
     shared(exclusive=True, on="s2", at="+5d")
     shared(background=True)
 

@@ -107,6 +107,8 @@ def make(target: Path, private: list[str]) -> None:
     finally:
         command("down", "--keep")
     shutil.rmtree(HOME / "logs")
+    for padding in ("reserve", "cancels", "campaign-cancels"):
+        (HOME / "state" / padding).unlink()
     (HOME / "state" / "host").unlink()
     (HOME / "spool" / "here" / "boot").write_text("an earlier one")
     HOME.rename(KEPT / "home")

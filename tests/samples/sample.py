@@ -10,17 +10,17 @@ from dataclasses import fields, is_dataclass
 from pathlib import Path
 
 from ccs import Client
-from ccs.model.history import Happening
-from ccs.model.request import Progress
+from ccs.model.history import EventKind
 from ccs.model.slot import Place, Share, Slot
 from ccs.model.states import State
-from ccs.model.terms import Demand, Dimension, Kind, Prefer, Range, Terms
+from ccs.model.terms import Dimension, Kind, Prefer, Range, ResourceRequest, Terms
 from ccs.store import migrations
+from ccs.store.rows import Progress
 
 SAMPLES = Path(__file__).parent
 TOKEN = "ccs_sample"
 """Of the sample's user. The store has its digest."""
-_AS_OBJECTS = (Terms, Demand, Range, Progress)
+_AS_OBJECTS = (Terms, ResourceRequest, Range)
 
 
 def store(source: Path, target: Path) -> None:
@@ -87,6 +87,7 @@ def vocabulary() -> dict[str, object]:
     return {
         "formats": {name: migrations.newest(name) for name in migrations.names()},
         **{kind.__name__: sorted(each.name for each in fields(kind)) for kind in _AS_OBJECTS},
+        "Progress": sorted(Progress._fields),
         **{kind.__name__: list(kind._fields) for kind in (Slot, Share, Place)},
-        **{kind.__name__: sorted(kind) for kind in (State, Happening, Kind, Dimension, Prefer)},
+        **{kind.__name__: sorted(kind) for kind in (State, EventKind, Kind, Dimension, Prefer)},
     }

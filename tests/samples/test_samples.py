@@ -13,11 +13,11 @@ from alembic.migration import MigrationContext
 from sqlalchemy import MetaData, func, select
 
 import ccs
+from ccs.admin.backups import bring_back
 from ccs.campaigns.service import tables as campaign_tables
-from ccs.client.backups import bring_back
-from ccs.config.charter import Charter
+from ccs.config.cluster_config import ClusterConfig
 from ccs.config.home import Home
-from ccs.model.history import Happening
+from ccs.model.history import EventKind
 from ccs.model.states import State
 from ccs.store import migrations, tables
 from ccs.store.access import tables as access_tables
@@ -92,7 +92,7 @@ def test_what_an_older_ccs_could_not_read_has_a_new_format():
 def test_the_sample_has_every_term_and_state(release):
     words = json.loads((release / "vocabulary.json").read_text())
     dump = (release / "home" / "state" / "planning.sqlite.sql").read_text(encoding="utf-8")
-    terms = [*words["Terms"], *words["Demand"], *words["Range"]]
+    terms = [*words["Terms"], *words["Range"], *(words.get("Demand") or words["ResourceRequest"])]
     assert [term for term in terms if f'"{term}": ' not in dump] == []
     assert [state for state in words["State"] if f"'{state}'" not in dump] == []
 
@@ -111,7 +111,7 @@ def test_all_promises_stand_at_the_time_of_the_sample(release, seen, tmp_path):
     rig.store = {row.id: unfinished_request_from_row(row) for row in rows}
     rig.nodes, rig.now, rig.engine.next_id = store.nodes(rig.island), seen["at"], store.next_id()
     rig.restart()
-    assert [note for note in rig.notes if note.what is Happening.PROMISE_BROKEN] == []
+    assert [note for note in rig.notes if note.what is EventKind.PROMISE_BROKEN] == []
     promised = {row.id: (row.state, row.promise) for row in rows if row.promise}
     assert len(promised) > 10
     assert {id: (rig.store[id].shown_state, rig.store[id].promise) for id in promised} == promised
@@ -119,7 +119,9 @@ def test_all_promises_stand_at_the_time_of_the_sample(release, seen, tmp_path):
 
 def test_a_heads_files_are_read(release, tmp_path):
     sample.load(release / "head", (home := Home(tmp_path)).state)
-    assert [(host.name, host.is_head) for host in Charter.load(home).members] == [("head", True)]
+    assert [(host.name, host.is_head) for host in ClusterConfig.load(home).members] == [
+        ("head", True)
+    ]
     assert home.view().head.addresses == ("127.0.0.1",)
 
 

@@ -1,5 +1,6 @@
 """Apps for tests, and a session's link as a browser without JavaScript would use it."""
 
+import base64
 import contextlib
 import http.client
 import json
@@ -106,16 +107,17 @@ class Visitor:
     def __init__(self, link):
         self.link = urlsplit(link)
         self.connection = http.client.HTTPConnection("127.0.0.1", self.link.port, timeout=60)
-        self.cookie = ""
+        self.password = ""
 
     def enter(self):
         reply = self.send(self.link.path)
         assert reply.status == 303
-        self.cookie = reply.headers["set-cookie"].split(";")[0]
+        login = urlsplit(reply.headers["location"]).netloc.partition("@")[0]
+        self.password = f"Basic {base64.b64encode(login.encode()).decode()}"
         return self
 
     def send(self, path="/", body=None, **headers):
-        headers = {"Host": self.link.netloc, "Cookie": self.cookie} | headers
+        headers = {"Host": self.link.netloc, "Authorization": self.password} | headers
         self.connection.request("POST" if body else "GET", path, body, headers)
         reply = self.connection.getresponse()
         reply.text = reply.read().decode()

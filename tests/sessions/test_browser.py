@@ -9,9 +9,9 @@ import pytest
 
 from tests.harness import FOUR_NODES, wait_for
 from tests.needs import need
-from tests.sessions.rig import ECHO, ports_of, settle, write_app
+from tests.sessions.rig import ECHO, Visitor, ports_of, settle, write_app
 from tests.web.conftest import browser, visit  # noqa: F401
-from tests.web.site import Site
+from tests.web.site import Site, other_port
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(400)]
 
@@ -54,8 +54,13 @@ def open_app(page):
     return opened.value
 
 
+def id_of(page):
+    return urlsplit(page.url).path.rpartition("/")[2]
+
+
 def end(page):
     page.get_by_role("button", name="End", exact=True).click()
+    page.get_by_role("button", name="End it").click()
     page.locator("#standing .state.ended").wait_for()
 
 
@@ -72,10 +77,19 @@ def test_jupyterlab_runs_a_cell_on_its_node(page, site):
     lab.get_by_text("first.ipynb").dblclick()
     lab.get_by_text("| Idle").wait_for()
     lab.locator(".jp-Cell .cm-content").press("Shift+Enter")
-    id = page.url.rpartition("/")[2]
+    id = id_of(page)
     lab.get_by_text(f"42 in job {id}").wait_for()
     # Not the kernel's five channels: only the inlet for what its forked children print.
     assert len(ports_of(site.island, id)) <= 1
+
+    session = urlsplit(lab.url)
+    assert "@" not in lab.evaluate("document.baseURI")
+    with other_port() as (port, heard):
+        lab.goto(f"http://{session.hostname}:{port}/")
+    copied = heard[0] | {"Host": session.netloc}
+    assert Visitor(session.geturl()).send("/api/contents", **copied).status == 403
+    lab.goto(session.geturl())
+    lab.locator(".jp-DirListing").get_by_text("first.ipynb").wait_for()
     lab.close()
     end(page)
 
@@ -94,7 +108,7 @@ def test_the_terminal_runs_a_command_on_its_node(page, site):
     terminal.locator(".xterm-screen").click()
     wait_for(lambda: shows('"stdout"'), 90)
     terminal.keyboard.type("echo job$CCS_JOB_ID\n")
-    wait_for(lambda: shows(f"job{page.url.rpartition('/')[2]}"), 90)
+    wait_for(lambda: shows(f"job{id_of(page)}"), 90)
     terminal.close()
     end(page)
 
@@ -116,7 +130,13 @@ def test_a_form_is_inert_and_the_app_gets_its_answers_but_no_cookie_of_ours(page
     assert app.evaluate("[window.opener, localStorage.length]") == [None, 0]
     page.get_by_text("echo is listening").wait_for()
     path = urlsplit(page.url).path
-    assert site.send("POST", f"{path}/open", headers={"Cookie": site.cookie}).status == 403
+    assert (
+        site.send(
+            "POST",
+            f"{path}/open",
+        ).status
+        == 403
+    )
     in_plan = site.get(path.replace("sessions", "requests")).text
     assert ("Its session" in in_plan, "/output" in in_plan) == (True, False)  # It has the secret.
     end(page)
@@ -127,12 +147,13 @@ def test_a_booked_session_shows_its_start_and_is_extended_and_cancelled(page, si
     client.reserve(nodes=4, time="1h", at="tomorrow 8am")
     page.get_by_role("link", name="JupyterLab").first.click()
     page.get_by_label("GPUs").fill("1")
+    page.locator("[name=time]").fill("2h")
     page.get_by_label("Start at").fill("tomorrow 8:30")
     page.get_by_role("button", name="From tomorrow 09:00").click()
     page.get_by_text("It would start tomorrow 09:00").wait_for()
     page.get_by_role("button", name="Start").click()
     page.get_by_text("Booked for tomorrow 09:00").wait_for()
-    id = page.url.rpartition("/")[2]
+    id = id_of(page)
     page.locator("#facts").get_by_text("1 GPU").wait_for()
     page.get_by_role("button", name="Extend").click()
     page.locator("#facts").get_by_text("tomorrow 11:30").wait_for()

@@ -6,7 +6,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from ccs.sessions import reach
+from ccs.sessions import transports
 from ccs.sessions.gateway import Gateway
 from ccs.sessions.sessions import Sessions
 from tests.harness import FOUR_NODES, as_user, wait_for
@@ -49,27 +49,29 @@ def running(island):
 
 
 def test_the_link_leads_to_the_app_which_has_the_answers_as_data(running):
-    visitor = Visitor(running[0])
-    assert visitor.send(visitor.link.path).headers["location"] == "/first"
-    seen = visitor.enter().seen("/page", Cookie=f"own=1; {visitor.cookie}", Authorization="x")
+    visitor = Visitor(running[0]).enter()
+    assert visitor.send("/.ccs").headers["location"] == f"http://{visitor.link.netloc}/first"
+    seen = visitor.seen("/page", Cookie="own=1")
     assert seen["answers"] == {"form.html": {"word": "$(touch pwned); 'x", "size": "3"}}
     assert (seen["node"], seen["is_known"], seen["cookie"]) == ("n3", True, "own=1")
 
 
-def test_each_request_needs_the_cookie_of_that_session_and_its_own_origin(running):
+def test_each_request_needs_the_password_of_that_session_and_its_own_origin(running):
     link, sessions, up = running
     assert Visitor(link).send().status == 403
     assert Visitor(link).send("/.ccs/wrong").status == 403
     visitor = Visitor(link).enter()
     assert visitor.send(Host=f"127.0.0.1:{visitor.link.port}").status == 404
     assert visitor.send(body="x", Origin="http://127.0.0.1:7480").status == 403
+    for site, dest, status in (("same-site", "script", 403), ("cross-site", "document", 200)):
+        assert visitor.send(**{"Sec-Fetch-Site": site, "Sec-Fetch-Dest": dest}).status == status
     assert visitor.send(**{"Transfer-Encoding": "chunked"}).status == 411
     assert visitor.send(body="x", Origin=f"http://{visitor.link.netloc}").status == 200
-    assert visitor.send(Cookie="").status == 403  # On the connection that was just let in.
+    assert visitor.send(Authorization="").status == 403  # On the connection that was just let in.
     with Gateway() as gateway:
         other = Visitor(gateway.link(sessions.way_to(up)))
         assert other.link.hostname != visitor.link.hostname
-        assert other.send(Cookie=visitor.cookie).status == 403
+        assert other.send(Authorization=visitor.password).status == 403
 
 
 def test_the_app_has_no_port_and_its_secret_is_nowhere_public(island, running):
@@ -90,12 +92,13 @@ def test_another_user_gets_nowhere_even_with_the_link(running, unix_users):
     visitor = Visitor(running[0]).enter()
     program = """if True:
         import http.client, socket, sys
-        port, host, cookie, path = sys.argv[1:]
+        port, host, password, path = sys.argv[1:]
         connection = http.client.HTTPConnection("127.0.0.1", int(port))
-        connection.request("GET", "/", headers={"Host": host, "Cookie": cookie})
+        connection.request("GET", "/", headers={"Host": host, "Authorization": password})
         print(connection.getresponse().status, socket.socket(socket.AF_UNIX).connect_ex(path))
     """
-    words = (visitor.link.port, visitor.link.netloc, visitor.cookie, running[2].registration.socket)
+    link = visitor.link
+    words = (link.port, link.netloc, visitor.password, running[2].registration.socket)
     command = ["/usr/bin/python3", "-I", "-c", program, *map(str, words)]
     assert subprocess.check_output(command, text=True) == "200 0\n"
     assert subprocess.check_output([*as_user(unix_users[0]), *command], text=True) == "403 13\n"
@@ -109,7 +112,7 @@ def test_an_app_on_another_host_is_reached_through_the_island(island, running):
         return [line for line in lines if up.registration.socket in line]
 
     with Gateway() as gateway:
-        way = reach.by_relay(up.registration, island.client(), up.job, up.node)
+        way = transports.by_relay(up.registration, island.client(), up.job, up.node)
         visitor = Visitor(gateway.link(way)).enter()
         assert visitor.seen(body=body)["body"] == body
         assert visitor.seen("/again")["path"] == "/again"
@@ -151,6 +154,7 @@ def test_the_end_of_a_session_closes_its_link_and_leaves_nothing(island):
     ("metadata", "files", "words", "message"),
     [
         ("extends = jupyterlab\n[options]\nprogram = absent", {}, (), "pip install jupyterlab"),
+        ("extends = jupyterlab\n[options]\nsetup = source absent", {}, (), "setup has failed"),
         ("[timeouts]\nrun = 1s", {"run": "exec sleep 99"}, (), "did not listen"),
         ("extends = echo", {"transform": "#!/bin/sh\necho Not today >&2; false"}, (), "Not today"),
         ("extends = echo", {"form__html": "<input name=a required>"}, (), "--answer a=VALUE"),
@@ -179,3 +183,10 @@ def test_an_app_with_its_own_start_script_is_started_by_that(island):
         assert Visitor(link).enter().seen()["node"] == "n4"
     island.ccs("session", "cancel", id)
     once(island, id, "ended")
+
+
+@pytest.mark.parametrize("app", ["jupyterlab", "terminal"])
+def test_a_shipped_app_has_no_time_limit_unless_one_is_asked_for(island, app):
+    booked = session(island, "start", app, "--at", "+1d")
+    session(island, "cancel", booked["id"])
+    assert booked["open_ended"]

@@ -9,7 +9,7 @@ from ccs.launchers import LauncherError
 from ccs.model.errors import InvalidInput, Refused
 from ccs.sessions.apps import all_apps, find_app
 from ccs.sessions.forms import Form, parse_form
-from ccs.sessions.preprocess import Wish, preprocess
+from ccs.sessions.preprocess import SessionRequest, preprocess
 from tests.sessions.rig import printing, write_app
 
 NODES = [{"name": f"n{n}", "partitions": ["main"]} for n in range(1, 5)]
@@ -24,7 +24,7 @@ def site(tmp_path, monkeypatch):
 
 def walk(name="app", answers=None, **request):
     """The forms that are asked, each answered with its defaults, and what would be started."""
-    wish, asked = Wish(find_app(name), request, answers or {}), []
+    wish, asked = SessionRequest(find_app(name), request, answers or {}), []
     while isinstance(step := preprocess(wish, lambda: NODES), Form):
         asked.append(step.name)
         defaults = step.read({field.name: field.defaults for field in step.fields})
@@ -58,7 +58,7 @@ def test_a_site_overrides_one_file_of_a_shipped_app(site):
     write_app(
         site, "jupyterlab", None, transform=printing("{'request': {'gpus': 1, 'cpus': None}}")
     )
-    assert walk("jupyterlab")[1].request == {"time": "2h", "gpus": 1}
+    assert walk("jupyterlab")[1].request == {"gpus": 1}
     assert "shipped" in str(find_app("jupyterlab").scripts.file("run"))
 
 
@@ -126,7 +126,7 @@ two</textarea>
 @pytest.mark.parametrize("saved", [FORM, "\ufeff" + FORM.replace("\n", "\r\n")])
 def test_a_form_has_fields_with_labels_defaults_and_choices(site, saved):
     (write_app(site, "app") / "form.html").write_bytes(saved.encode())
-    form = preprocess(Wish(find_app("app")), list)
+    form = preprocess(SessionRequest(find_app("app")), list)
     assert [(field.label, field.defaults, field.choices) for field in form.fields] == [
         ("Project", [""], None),
         ("Kernel", ["r"], ["py", "r"]),

@@ -1,9 +1,11 @@
 """Short ways to write a workload and replay it."""
 
 from typing import Any
+from unittest.mock import patch
 
 from ccs.model.machine import Island, Node, Partition, Sharing
 from ccs.simulator.experiment import Result, Run, simulate
+from ccs.simulator.planning import Planner
 from ccs.simulator.scenario import Method, Scenario
 from ccs.simulator.workload import Job, Jobs, Workload
 
@@ -27,11 +29,26 @@ def replayed(
     scheduler: str = "plan",
     island: Island | None = None,
     check: bool = True,
-    **knobs: Any,
+    **what_ifs: Any,
 ) -> Result:
-    knobs.setdefault("policy", "fcfs")
-    knobs.setdefault("processors", sum(n.cpus for n in island.nodes) if island else log.processors)
-    return simulate(Run(log, Scenario(scheduler=Method(scheduler), **knobs), island, check))
+    what_ifs.setdefault("policy", "fcfs")
+    what_ifs.setdefault(
+        "processors", sum(n.cpus for n in island.nodes) if island else log.processors
+    )
+    return simulate(Run(log, Scenario(scheduler=Method(scheduler), **what_ifs), island, check))
+
+
+def spot_checked(log: Workload, scheduler: str = "plan", **what_ifs: Any) -> Result:
+    """Check a plan's rules after every 100th event. A check costs as much as ten events."""
+    step = Planner.step
+
+    def checked_step(planner: Planner, *arguments: Any) -> None:
+        step(planner, *arguments)
+        if planner.trace.replans % 100 == 0:
+            planner.check()
+
+    with patch.object(Planner, "step", checked_step):
+        return replayed(log, scheduler, check=False, **what_ifs)
 
 
 def starts(result: Result) -> list[int]:

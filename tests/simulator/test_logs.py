@@ -58,6 +58,13 @@ def test_swf_reads_alike_however_it_was_stored(read, stored):
     assert log.sha256 == hashlib.sha256(stored).hexdigest()
 
 
+def test_names_in_a_code_page_stay_apart(read):
+    rows = [b"JobID|User|Submit|Start|End|NCPUS|State"]
+    times = b"2024-01-01T10:00:00|2024-01-01T10:00:00|2024-01-01T11:00:00"
+    rows += [b"%d|j%crg|%s|1|COMPLETED" % (id, it, times) for id, it in ((1, 0xF6), (2, 0xFC))]
+    assert [job.user for job in read(b"\n".join(rows)).jobs] == [r"j\xf6rg", r"j\xfcrg"]
+
+
 def test_cleaning_accounts_for_every_job_that_it_touches(read):
     log = read(
         swf_line(1, 9, 70, 1, 60)

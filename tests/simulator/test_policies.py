@@ -9,7 +9,8 @@ from ccs.simulator.logs.reading import read_log
 from ccs.simulator.recommendation import recommend
 from ccs.simulator.synthetic import synthetic
 from ccs.simulator.workload import Jobs
-from tests.simulator.stories import job, replayed, starts, workload
+from tests.needs import real_data
+from tests.simulator.stories import job, replayed, spot_checked, starts, workload
 
 LOG = synthetic(500, 32)
 
@@ -62,11 +63,11 @@ def test_a_policy_is_recommended_for_a_clear_gain_that_starves_nobody(results):
 
 
 @pytest.mark.slow
-def test_balanced_waits_less_than_easy_on_a_real_log(real):
-    (path,) = (real / "logs" / "swf").glob("SDSC-BLUE-*")
+def test_balanced_waits_less_than_easy_on_a_real_log():
+    (path,) = real_data("logs/swf").glob("SDSC-BLUE-*")
     log = read_log([str(path)], 8_000)
-    easy = replayed(log, "easy", check=False).figures
-    ours = replayed(log, policy="balanced", check=False).figures
+    easy = replayed(log, "easy").figures
+    ours = spot_checked(log, policy="balanced").figures
     assert ours.mean_wait < 0.85 * easy.mean_wait
     assert ours.mean_bounded_slowdown < 0.7 * easy.mean_bounded_slowdown
     assert 0.75 < ours.expected_range_coverage < 0.85

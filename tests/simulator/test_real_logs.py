@@ -8,24 +8,26 @@ import pytest
 from ccs.model.errors import InvalidInput
 from ccs.simulator.logs.reading import read_log
 from ccs.simulator.machine import processors_of
-from tests.simulator.stories import replayed
+from tests.needs import real_data
+from tests.simulator.stories import replayed, spot_checked
 
 slow = pytest.mark.slow
 
 
-def archive_log(real, name):
-    (path,) = (real / "logs" / "swf").glob(f"{name}-*")
+def archive_log(name):
+    (path,) = real_data("logs/swf").glob(f"{name}-*")
     return read_log([str(path)])
 
 
 @pytest.mark.parametrize("scheduler", ["queue", "easy", "conservative"])
 @pytest.mark.parametrize("name", ["KTH-SP2", "SDSC-BLUE"])
-def test_every_start_equals_that_of_pyss(real, name, scheduler):
-    log = read_log([str(real / "reference" / f"{name}-untied.swf.gz")])
-    with gzip.open(real / "reference" / f"{name}-untied.{scheduler}.csv.gz", "rt") as file:
+def test_every_start_equals_that_of_pyss(name, scheduler):
+    log = read_log([str(real_data("reference") / f"{name}-untied.swf.gz")])
+    with gzip.open(real_data("reference") / f"{name}-untied.{scheduler}.csv.gz", "rt") as file:
         expected = {row["job"]: int(row["start"]) for row in csv.DictReader(file)}
-    trace = replayed(log, scheduler, check=False).trace
-    assert {job.id: start for job, start, *_ in trace} == expected
+    for check in (True, False):  # Only without checks does the planner put off its backlog.
+        trace = replayed(log, scheduler, check=check).trace
+        assert {job.id: start for job, start, *_ in trace} == expected
 
 
 @pytest.mark.parametrize(
@@ -37,14 +39,17 @@ def test_every_start_equals_that_of_pyss(real, name, scheduler):
         pytest.param("SDSC-SP2", "conservative", 89.64, marks=slow),
     ],
 )
-def test_a_whole_log_gives_the_known_slowdown(real, name, scheduler, slowdown):
-    figures = replayed(archive_log(real, name), scheduler, check=False).figures
+def test_a_whole_log_gives_the_known_slowdown(name, scheduler, slowdown):
+    replay = replayed if scheduler == "easy" else spot_checked
+    figures = replay(archive_log(name), scheduler).figures
     assert figures.mean_bounded_slowdown == pytest.approx(slowdown, rel=0.01)
 
 
-@pytest.mark.parametrize("limit", [150, pytest.param(3_000, marks=slow)])
-def test_every_log_replays_and_breaks_no_promise(real, limit):
-    paths = sorted((real / "logs").glob("*/*"))
+@pytest.mark.parametrize(
+    ("limit", "replay"), [(150, replayed), pytest.param(3_000, spot_checked, marks=slow)]
+)
+def test_every_log_replays_and_breaks_no_promise(limit, replay):
+    paths = sorted(real_data("logs").glob("*/*"))
     assert len(paths) >= 19
     for path in paths:
         log = read_log([str(path)], limit)
@@ -52,5 +57,5 @@ def test_every_log_replays_and_breaks_no_promise(real, limit):
             with pytest.raises(InvalidInput, match="--processors"):
                 processors_of(log)
         processors = log.processors or 4 * max(job.cpus for job in log.jobs)
-        figures = replayed(log, processors=processors, check=False).figures
+        figures = replay(log, processors=processors).figures
         assert (figures.jobs, figures.broken_promises) == (len(log.jobs), 0), path.name

@@ -3,10 +3,10 @@ import pytest
 from ccs.model.machine import Gpu, Island, Node, Partition
 from ccs.simulator.machine import island_for
 from ccs.simulator.planning import Planner
-from ccs.simulator.queues import Queue
+from ccs.simulator.queue_machines import Processors
+from ccs.simulator.queue_schedulers import Queue
 from ccs.simulator.replay import RuleBroken, replay
-from ccs.simulator.rooms import Processors
-from ccs.simulator.scenario import Estimates, Method, NodeNews, Scenario
+from ccs.simulator.scenario import Estimates, Method, NodeEvent, Scenario
 from ccs.simulator.synthetic import synthetic
 from ccs.simulator.trace import Trace
 from ccs.simulator.workload import Remarks
@@ -61,8 +61,8 @@ def test_a_warm_up_is_replayed_but_not_counted():
 def test_load_squeezes_the_arrivals_and_estimates_can_be_changed():
     log = workload(job(100, 10, 1, estimate=30), job(300, 50, 1, estimate=60))
 
-    def jobs(**knobs):
-        return [(j.submit, j.run, j.estimate) for j, *_ in replayed(log, **knobs).trace]
+    def jobs(**what_ifs):
+        return [(j.submit, j.run, j.estimate) for j, *_ in replayed(log, **what_ifs).trace]
 
     assert jobs(load=2, estimates=Estimates.EXACT) == [(100, 10, 10), (200, 50, 50)]
     assert jobs(scale_estimates=0.5) == [(100, 10, 15), (300, 30, 30)]
@@ -70,7 +70,7 @@ def test_load_squeezes_the_arrivals_and_estimates_can_be_changed():
 
 def test_a_fixed_reservation_is_kept_by_a_plan_and_late_in_a_queue():
     log = workload(job(0, 1, 1), job(50, 100, 4), job(100, 10, 4))
-    knobs = {"fixed": 0.3, "notice": 90}
+    what_ifs = {"fixed": 0.3, "notice": 90}
     seed = next(
         seed
         for seed in range(100)
@@ -80,7 +80,7 @@ def test_a_fixed_reservation_is_kept_by_a_plan_and_late_in_a_queue():
         ]
         == ["ORDINARY", "ORDINARY", "FIXED"]
     )
-    planned, queued = (replayed(log, name, seed=seed, **knobs) for name in ("plan", "easy"))
+    planned, queued = (replayed(log, name, seed=seed, **what_ifs) for name in ("plan", "easy"))
     assert (starts(planned), planned.figures.fixed_on_time) == ([0, 110, 100], 1)
     assert (starts(queued), queued.figures.fixed_on_time) == ([0, 50, 150], 0)
 
@@ -104,11 +104,11 @@ def test_a_job_that_loses_its_node_runs_again_and_may_break_a_promise(plans, bro
     jobs, scenario = workload(job(0, 100, 2), job(1, 10, 2)).jobs, Scenario(processors=2)
     trace = Trace(jobs, Remarks())
     planner = Planner(island_for(scenario, None), scenario, trace)
-    failure = [NodeNews(40, 1, down=True), NodeNews(120, 1, down=False)]
+    failure = [NodeEvent(40, 1, down=True), NodeEvent(120, 1, down=False)]
     replay(
         scenario.arrivals(jobs), failure, planner if plans else Queue(Processors(2), trace), True
     )
-    assert list(trace.stints()) == [(0, 0, 40, 2, 0), (0, 120, 220, 2, 200), (1, 220, 230, 2, 20)]
+    assert list(trace.segments()) == [(0, 0, 40, 2, 0), (0, 120, 220, 2, 200), (1, 220, 230, 2, 20)]
     assert trace.broken_promises == broken
 
 
@@ -132,17 +132,17 @@ def test_memory_and_gpus_hold_jobs_back_on_shared_nodes(scheduler):
 @pytest.mark.parametrize("scheduler", ["queue", "easy", "easy-sjbf"])
 def test_a_queue_does_the_same_on_nodes_as_on_a_count(scheduler):
     log = synthetic(300, processors=16)
-    knobs = {"fail_every": 20_000, "load": 1.5}
-    on_nodes = replayed(log, scheduler, whole_nodes(16), **knobs)
-    assert starts(on_nodes) == starts(replayed(log, scheduler, **knobs))
+    what_ifs = {"fail_every": 20_000, "load": 1.5}
+    on_nodes = replayed(log, scheduler, whole_nodes(16), **what_ifs)
+    assert starts(on_nodes) == starts(replayed(log, scheduler, **what_ifs))
     assert on_nodes.figures.lost_attempts > 0
 
 
 @pytest.mark.parametrize("island", [None, SHARED], ids=["processors", "shared"])
 @pytest.mark.parametrize("scheduler", list(Method))
 def test_the_rules_hold_with_every_knob_turned(scheduler, island):
-    knobs = {"fixed": 0.1, "guaranteed": 0.3, "guaranteed_per_user": 1, "fail_every": 10_000}
-    result = replayed(synthetic(150, 16), scheduler, island, policy="sjf", **knobs)
+    what_ifs = {"fixed": 0.1, "guaranteed": 0.3, "guaranteed_per_user": 1, "fail_every": 10_000}
+    result = replayed(synthetic(150, 16), scheduler, island, policy="sjf", **what_ifs)
     assert result.figures.jobs == 150
     assert all(start >= job.submit for job, start, *_ in result.trace)
 
@@ -150,8 +150,13 @@ def test_the_rules_hold_with_every_knob_turned(scheduler, island):
 @pytest.mark.parametrize("policy", ["fcfs", "sjf"])
 @pytest.mark.parametrize("per_user", [0, 2])
 def test_naming_nodes_and_planning_the_tail_as_an_island_does_changes_no_start(policy, per_user):
-    log, knobs = synthetic(150, 16), {"policy": policy, "guaranteed_per_user": per_user, "load": 2}
-    assert starts(replayed(log, check=True, **knobs)) == starts(replayed(log, check=False, **knobs))
+    log, what_ifs = (
+        synthetic(150, 16),
+        {"policy": policy, "guaranteed_per_user": per_user, "load": 2},
+    )
+    assert starts(replayed(log, check=True, **what_ifs)) == starts(
+        replayed(log, check=False, **what_ifs)
+    )
 
 
 def test_check_finds_a_machine_that_is_booked_twice():

@@ -6,13 +6,15 @@ import zipfile
 import pytest
 from sqlalchemy import insert, select
 
-from ccs.client.backups import back_up, bring_back
+from ccs.admin.backups import back_up, bring_back
 from ccs.config.home import Home
+from ccs.engine.events import Cancel, Drain
 from ccs.model.errors import CcsError, InvalidInput, Refused
 from ccs.model.terms import Array
 from ccs.store import migrations, tables
 from ccs.store.backends import backend_of
 from ccs.store.database import Database
+from ccs.store.deferred_cancels import deferred_cancels
 from ccs.store.lease import Lease, epoch_of
 from ccs.store.reader import Reader
 from ccs.store.rows import progress_from_json
@@ -158,3 +160,18 @@ def test_a_backup_overwrites_nothing_and_leaves_no_half(new_home, tmp_path):
     with pytest.raises(CcsError, match="not a database"):
         back_up(home, tmp_path)
     assert sorted(tmp_path.iterdir()) == [home.path, taken]
+
+
+def test_what_the_replaced_store_has_seen_since_is_not_undone(new_home, tmp_path):
+    rig = StoredRig(home := new_home())
+    running, cancelled, waiting = (rig.submit(tasks=4, time=100) for _ in range(3))
+    file = back_up(home, tmp_path).file
+    rig.cycle(Cancel(cancelled.id))
+    rig.cycle(Drain(("n1",), "disk errors"))
+    rig.writable.close()
+    outcome = bring_back(home, file, config_for(tmp_path, None), replace=True, hold=False).outcome
+    assert (outcome.running, outcome.held) == ([running.id], [])
+    assert deferred_cancels(home, rig.island).pending.keys() == {cancelled.id}
+    store = Reader(Database.for_reading(home, "planning"))
+    assert store.request(waiting.id).state == "planned"
+    assert store.nodes(rig.island)["n1"].drained == "disk errors"

@@ -9,8 +9,8 @@ from aiosmtpd.smtp import AuthResult
 from ccs.engine.events import Cancel, Finished, NodesDown, NodesUp
 from ccs.mail import send
 from ccs.managers.island.processes import is_alive
-from ccs.managers.planning.couriers import CHANNELS, deliver
 from ccs.managers.planning.notices import collect
+from ccs.managers.planning.notify import CHANNELS, deliver
 from ccs.model.errors import Unreachable
 from ccs.model.machine import Island
 from ccs.model.operations import Hook, Mail, Operations, Security
@@ -102,6 +102,15 @@ def test_a_broken_promise_is_told_unasked_and_a_second_start_is_no_news(rig, ser
         "[lab] Job 1 (again) has started",
         "[lab] Job 2 (behind) cannot start as promised",
     ]
+
+
+def test_a_job_that_waits_for_its_owners_other_job_is_news_once(rig, server):
+    rig.submit(tasks=4)
+    behind = rig.submit(tasks=4, name="behind")
+    rig.run_until(5 * HOUR)
+    notify(rig, mailing(server, always=frozenset({"broken-promise"})))
+    assert sum("cannot be kept" in line for line in behind.story) > 1
+    assert server.subjects == ["[lab] Job 2 (behind) cannot start as promised"]
 
 
 def test_what_happened_before_mail_was_set_up_is_not_sent(rig, server):

@@ -9,7 +9,7 @@ import pytest
 from sqlalchemy import text
 from sqlalchemy.exc import DBAPIError
 
-from ccs.client.backups import back_up
+from ccs.admin.backups import back_up
 from ccs.model.errors import CcsError, Unreachable
 from ccs.store import backends, migrations
 from ccs.store.database import Database

@@ -6,12 +6,13 @@ from alembic.migration import MigrationContext
 from sqlalchemy import text
 
 from ccs.engine.events import Cancel, Decisions, Submit
+from ccs.model.attempt import ENDED, Attempt, Deploying
 from ccs.model.errors import CcsError, Unreachable
 from ccs.model.machine import Gpu, Node, NodeState
-from ccs.model.request import Progress, Request
+from ccs.model.request import Request, Usage
 from ccs.model.slot import Place, Share, Size, Slot
 from ccs.model.states import State
-from ccs.model.terms import Array, Demand, Dimension, Kind, Prefer, Range, Terms
+from ccs.model.terms import Array, Dimension, Kind, Prefer, Range, ResourceRequest, Terms
 from ccs.store.database import Database
 from ccs.store.reader import UNFINISHED, Reader
 from ccs.store.rows import unfinished_request_from_row
@@ -54,6 +55,20 @@ def test_unfinished_requests_come_back_as_they_were(home, island):
     assert list(map(astuple, stored)) == list(map(astuple, kept))
     assert [row.text for row in reader.events(0, 99, [])] == [note.text for note in island.notes]
     assert reader.next_id() == 8
+
+
+def test_an_arrays_elements_are_counted_by_the_database(home, island):
+    store = Writer(writable(home))
+    commit(store, island, submit(Array(tuple(range(10, 40))), nodes=1, duration=60))
+    commit(store, island, Cancel(31))
+    groups = store.element_groups(1, UNFINISHED)
+    assert sorted((it.state, it.lowest_index, it.highest_index, it.size) for it in groups) == [
+        ("planned", 12, 27, 16),
+        ("planned", 28, 38, 11),
+        ("running", 10, 11, 2),
+    ]
+    assert store.element_nodes(1, State.RUNNING, [groups[0].terms]) == ["n1", "n2"]
+    assert [row.cpus for row in store.element_progress(1)] == [4, 4]
 
 
 @pytest.mark.parametrize(("on_nfs", "journal"), [(False, "wal"), (True, "truncate")])
@@ -119,12 +134,12 @@ def test_a_node_is_down_until_it_has_been_seen(home, island):
 
 
 def test_a_request_that_is_being_deployed_is_listed_as_planned_and_recovered_as_running(home):
-    demand = Demand(nodes=1, licences=frozenset({("a", 1), ("b", 2)}))
+    demand = ResourceRequest(nodes=1, licences=frozenset({("a", 1), ("b", 2)}))
     terms = Terms(demand, 60, range=Range(Dimension.NODES), prefer=Prefer.LARGEST, deploy="image")
     request = Request(1, "u1", 0, terms, 60, Size(1, 4, 400), state=State.RUNNING)
     request.slot = Slot(0, 70, (Share("main", 1, 1, 4, 400),))
     request.placement = (Place(("n1",), (0, 1, 2, 3)),)
-    request.progress = Progress(lead=10, withheld=True, chores={"n1": "setup"})
+    request.lead, request.current = 10, Attempt(Deploying(("n1",)))
     store = Writer(writable(home))
     store.commit(Decisions(changed={1: request}), [], 2, 0)
 
@@ -139,8 +154,8 @@ def test_a_request_that_is_being_deployed_is_listed_as_planned_and_recovered_as_
 
 def test_usage_leaves_out_what_is_old_free_or_paid_for_by_a_reservation(home):
     def ended(id, at, **terms):
-        request = Request(id, f"u{id}", 0, Terms(**terms), 60, Size(), state=State.FAILED, ended=at)
-        request.progress.cpu_seconds = 10 * id
+        request = Request(id, f"u{id}", 0, Terms(**terms), 60, Size(), state=State.FAILED)
+        request.current, request.usage = Attempt(ENDED, ended=at), Usage(cpu_seconds=10 * id)
         return request
 
     requests = [ended(1, 99), ended(2, 300), ended(3, 200, kind=Kind.RESERVATION)]

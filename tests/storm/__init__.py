@@ -1,4 +1,4 @@
-"""A whole island in a seeded storm, and then in calm. docs/storm.md says how to run it.
+"""A whole island in a seeded storm, and then in calm. README.md says how to run it.
 
 The managers and agents run as they are. Only what lies beneath them is simulated:
 
@@ -10,7 +10,7 @@ The managers and agents run as they are. Only what lies beneath them is simulate
 The rest makes things happen, and watches:
 
     sites, users, faults    what a seed chooses
-    rules, referee, twins   what must hold
+    rules, checker, twins   what must hold
     run                     one seed, from beginning to end
     bugs                    faults to plant in ccs, which the storm must find
 """

@@ -4,8 +4,9 @@ from dataclasses import replace
 from unittest.mock import patch
 
 from ccs.engine import Engine
+from ccs.managers.machine.agent_link import AgentLink, key_of
+from ccs.managers.machine.attempts import Attempts
 from ccs.managers.machine.fleet import Fleet
-from ccs.managers.machine.link import Link, key_of
 from ccs.managers.planning import loop
 from ccs.model.request import Request
 from ccs.model.states import State
@@ -48,13 +49,13 @@ def recovery_searches_for_promised_slots(real, row):
     return request
 
 
-@_instead(Link, "stop")
+@_instead(AgentLink, "stop")
 def a_stop_counts_as_a_release(real, link, key):
     real(link, key)
     link.running.discard(key)
 
 
-@_instead(Link, "on_finish")
+@_instead(AgentLink, "on_finish")
 def an_agent_may_forget_before_the_commit(real, link, finish):
     real(link, finish)
     link.forget(key_of(finish.attempt))
@@ -72,6 +73,11 @@ def news_are_not_said_again(real, fleet, orders, down):
     fleet._attempts.new_finishes.clear()
 
 
+@_instead(Attempts, "_may_be_wiped")
+def an_empty_spool_is_trusted(real, attempts, key, wanted, link):
+    return False
+
+
 BUGS = {
     "mapper": the_mapper_is_not_told_what_runs,
     "reason": the_reason_for_waiting_is_dropped,
@@ -81,4 +87,5 @@ BUGS = {
     "forget": an_agent_may_forget_before_the_commit,
     "order": the_order_depends_on_addresses,
     "news": news_are_not_said_again,
+    "spool": an_empty_spool_is_trusted,
 }

@@ -10,6 +10,7 @@ from sqlalchemy import NullPool, create_engine
 
 from ccs.store.backends import Sqlite
 from ccs.store.database import Database
+from ccs.store.deferred_cancels import DeferredCancels
 from tests.storm.threads import sleep
 
 
@@ -17,6 +18,9 @@ class Disk:
     def __init__(self, world, on_commit):
         self.world, self.on_commit = world, on_commit
         self.is_full = False
+        self.cancels = ""
+        self.cancelled = set()
+        """All ids that have ever been among the deferred cancels."""
         self._file, _ = _shared()
         self._file.deserialize(_empty_store())
         self._file.disk = self
@@ -39,6 +43,20 @@ class Disk:
         self.on_commit()
         world.step("committed")
         sleep(world.random.random() * (2 if world.mishap(0.02) else 0.02))
+
+
+class Cancels(DeferredCancels):
+    def __init__(self, disk):
+        super().__init__(disk.cancels)
+        self._disk = disk
+
+    def _save(self, text):
+        getcurrent().die_if_killed()
+        self._disk.cancels = text
+        for id in Cancels(self._disk).pending.keys() - self._disk.cancelled:
+            self._disk.cancelled.add(id)
+            self._disk.world.tell("store", f"The cancel of {id} is deferred.")
+            self._disk.world.seen["disk: cancel deferred"] += 1
 
 
 class _File(sqlite3.Connection):

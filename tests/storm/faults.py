@@ -14,7 +14,7 @@ STEPS = (
 FAULTS = (
     *("crash", "crash_at_step", "freeze", "break_stream", "stall_stream", "cut_off"),
     *("power_cut", "head_reboots", "clock_jumps", "an_hour_is_lost", "disk_fills"),
-    *("drain", "falls_ill", "reload"),
+    *("drain", "falls_ill", "reload", "diskless_reboot", "spool_is_wiped"),
 )
 
 
@@ -87,13 +87,27 @@ class Faults:
         node.host.is_cut_off = False
         self._network.connect_the_waiting()
 
-    async def power_cut(self):
+    async def power_cut(self, has_disk=True):
         node = self._any_node()
-        self._tell(f"{node.name} loses power")
+        self._tell(f"{node.name} loses power{'' if has_disk else ', and its spool'}")
         self._silence(node)
         self._parties.agents[node].process.kill()
         node.lose_power()
+        if not has_disk:
+            node.wipe_spool()
         await self._restart(self._parties.agents[node])
+
+    async def diskless_reboot(self):
+        await self.power_cut(has_disk=False)
+
+    async def spool_is_wiped(self):
+        node = self._any_node()
+        self._tell(f"the spool of {node.name} is wiped")
+        node.wipe_spool()
+        if self._random.random() < 0.5:  # Before it has noticed.
+            self._tell(f"agent {node.name} is killed")
+            self._parties.agents[node].process.kill()
+            await self._restart(self._parties.agents[node])
 
     async def head_reboots(self):
         self._tell("the head reboots")
@@ -116,7 +130,9 @@ class Faults:
     async def disk_fills(self):
         self._tell("the disk is full")
         self._disk.is_full = True
-        await asyncio.sleep(self._random.uniform(0, 3))
+        for _ in range(2):
+            await asyncio.sleep(self._random.uniform(0, 1.5))
+            self._users.change("cancel")
         self._tell("the disk has room again")
         self._disk.is_full = False
 
@@ -135,9 +151,9 @@ class Faults:
         node.set_health("")
 
     async def reload(self):
-        if self._parties.door:
+        if self._parties.inbox_server:
             self._tell("the config is reloaded")
-            self._parties.door.inbox.put(copy(self._island))
+            self._parties.inbox_server.inbox.put(copy(self._island))
 
     def _silence(self, node):
         """Nobody closes its stream. Each end finds out by its own keepalive."""

@@ -3,8 +3,9 @@
 import asyncio
 import math
 import time
+from types import SimpleNamespace
 
-from ccs.agent.runner import Attempt, Runner
+from ccs.agent.node.runner import Attempt, Runner
 from ccs.rpc.internal import work_pb2 as pb
 from tests.storm.world import Host, Process
 
@@ -12,10 +13,11 @@ from tests.storm.world import Host, Process
 class Node:
     """What outlives an agent."""
 
-    def __init__(self, world, name, referee):
-        self.world, self.name, self.referee = world, name, referee
+    def __init__(self, world, name, checker):
+        self.world, self.name, self.checker = world, name, checker
         self.host = Host(name)
         self.spool = {}
+        self.is_complete = False
         self.lease_until = 0
         self.health = pb.Health(node=name)
         self.agent = None
@@ -29,10 +31,19 @@ class Node:
         if self.agent.process.is_alive:
             self.agent.process.call_soon(method, *arguments)
 
+    def wipe_spool(self):
+        """Its shepherds go on, until an agent finds them and kills them."""
+        self.is_complete = False
+        self.spool = {attempt: it for attempt, it in self.spool.items() if not it.finish}
+        for shepherd in self.spool.values():
+            shepherd.is_orphan, shepherd.is_recorded = True, False
+        self.tell_agent(self.agent.repair)
+
     def lose_power(self):
+        self.is_complete = False
         self.shepherds.kill()
         self.shepherds = Process(self.world, self.shepherds.name, self.host)
-        for shepherd in self.spool.values():
+        for shepherd in list(self.spool.values()):
             if shepherd.finish is None:
                 shepherd.end(outcome=pb.OUTCOME_LOST, reason="its node rebooted")
 
@@ -46,6 +57,28 @@ class Agent(Runner):
         self._node, node.agent = node, self
         self._running = {attempt: it for attempt, it in node.spool.items() if not it.finish}
         self.finished = {attempt: it.finish for attempt, it in node.spool.items() if it.finish}
+        self._is_complete = node.is_complete
+        self.repair()
+
+    @property
+    def is_complete(self):
+        return self._is_complete
+
+    def mark_complete(self):
+        self._is_complete = True
+        self.repair()
+
+    def repair(self):
+        node = self._node
+        if not self.process.is_alive:
+            return
+        for attempt, finish in self.finished.items():
+            node.spool.setdefault(attempt, SimpleNamespace(finish=finish))
+        for attempt, shepherd in self._running.items():
+            node.spool[attempt], shepherd.is_recorded = shepherd, True
+            if shepherd.is_orphan:
+                shepherd.stop(grace=0)
+        node.is_complete = self._is_complete
 
     @property
     def running(self):
@@ -73,7 +106,7 @@ class Agent(Runner):
 
     def forget(self, attempt):
         super().forget(attempt)
-        del self._node.spool[attempt]
+        self._node.spool.pop(attempt, None)
 
     async def read(self, request):
         raise NotImplementedError
@@ -99,7 +132,9 @@ class Shepherd:
         self.node, self.order, self.attempt = node, order, Attempt.of(order.attempt)
         self.seat = next(seat for seat in order.seats if seat.node == node.name)
         self.has_command = order.seats[0].node == node.name
-        self.is_ready = False
+        self.is_ready = self.is_orphan = False
+        self.is_recorded = True
+        """Whether the spool names it. A repair restores that before it calls the spool whole."""
         self.finish = None
         self._world = node.world
         self._is_held = order.hold
@@ -122,12 +157,16 @@ class Shepherd:
         self._stir()
 
     def end(self, **how):
+        if self.is_orphan:
+            how = {"outcome": pb.OUTCOME_LOST, "reason": "its node has lost its spool"}
+            if not (self.is_recorded or self.node.agent.process.is_alive):
+                self.node.spool.pop(self.attempt, None)
         ended = int(self.node.host.offset + self._world.now)
         self.finish = pb.Finish(attempt=self.order.attempt, ended=ended, **how)
         outcome = pb.Outcome.Name(self.finish.outcome).removeprefix("OUTCOME_").lower()
         code = f" with {self.finish.exit_code}" * self.finish.HasField("exit_code")
         self._world.tell(self.node.name, f"{self} is gone: {outcome}{code}")
-        self.node.referee.on_gone(self)
+        self.node.checker.on_gone(self)
         self._ring()
 
     async def _herd(self):
@@ -150,20 +189,25 @@ class Shepherd:
     async def _run(self):
         world, began = self._world, self._world.now
         world.tell(self.node.name, f"{self} begins")
-        self.node.referee.on_launch(self)
+        self.node.checker.on_launch(self)
         needs = self._time_needed()
-        await self._wait(lambda: 0 if self._is_stopped else began + min(needs, self.order.limit))
+        await self._wait(lambda: 0 if self._is_stopped else began + min(needs, self._limit))
         if world.now >= began + needs:
             return {"outcome": pb.OUTCOME_EXITED, "exit_code": int(world.mishap(0.1))}
 
         outcome = pb.OUTCOME_EXITED if self._is_stopped else pb.OUTCOME_TIMED_OUT
         if world.random.random() < 0.5:  # It ignores SIGTERM.
-            terminated, gone_by = world.now, world.now + self.order.gone_by - time.time()
+            terminated = world.now
+            gone_by = world.now + self.order.gone_by + self.order.overtime - time.time()
             await self._wait(lambda: min(terminated + self._grace, gone_by))
         if not self.order.leased and world.mishap(0.1):  # It is stuck in the kernel.
             await asyncio.sleep(world.random.uniform(1, 8))
         exit_code = 143 if self.has_command else None
         return {"outcome": outcome, "exit_code": exit_code, "stopped": self._is_stopped}
+
+    @property
+    def _limit(self):
+        return self.order.limit + self.order.overtime
 
     def _time_needed(self):
         if not self.has_command:

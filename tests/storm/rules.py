@@ -7,20 +7,20 @@ A checker has a method for each occasion that concerns it. `on_plan` sees the en
 from collections import defaultdict
 
 from ccs.engine.events import Drain, NodesDown, Submit
-from ccs.model.history import Happening
+from ccs.model.history import EventKind
 from ccs.model.slot import nodes_of
 from ccs.model.states import State
 from ccs.model.time import stamp
 
 
 class Rule:
-    def __init__(self, referee):
-        self.referee = referee
+    def __init__(self, checker):
+        self.checker = checker
 
 
 class NothingIsBookedTwice(Rule):
     def on_plan(self, engine, twin):
-        """By CPUs. The planner's own check, which the referee also runs, has the other counts."""
+        """By CPUs. The planner's own check, which the checker also runs, has the other counts."""
         plan, slots = engine.plan, defaultdict(list)
         for request in plan.requests.values() if not engine.tail else ():
             if request.slot and not (request.terms.inside or request.terms.background):
@@ -33,7 +33,7 @@ class NothingIsBookedTwice(Rule):
                 assert used <= cpus, f"{used} of {cpus} CPUs are booked at {stamp(instant)}"
 
     def on_launch(self, new):
-        for old in self.referee.running:
+        for old in self.checker.running:
             if old.node is new.node:
                 is_deploying = new.attempt.chore or old.attempt.chore
                 assert not is_deploying, f"{new} begins on {new.node.name}, beside {old}"
@@ -62,10 +62,10 @@ class WhatCanNeverRunIsRefused(Rule):
 
 class OnlyARepairBreaksAPromise(Rule):
     def on_commit(self, commit):
-        broken = commit.ids_of(Happening.PROMISE_BROKEN)
+        broken = commit.ids_of(EventKind.PROMISE_BROKEN)
         for id in broken:
             assert self._has_cause(commit, id), f"the promise of {id} is broken for no cause"
-        given_up = commit.ids_of(Happening.HELD, Happening.ALTERED, Happening.ENDED)
+        given_up = commit.ids_of(EventKind.HELD, EventKind.ALTERED, EventKind.ENDED)
         for id in commit.after.keys() & commit.before.keys() - broken - given_up:
             old, new = commit.before[id], commit.after[id]
             if old.promise is not None and old.state is not State.RUNNING:
@@ -75,13 +75,17 @@ class OnlyARepairBreaksAPromise(Rule):
     def _has_cause(self, commit, id):
         """Judged from the facts, and not from what the engine says. A restart alone is none."""
         firm = [r for r in commit.before.values() if r.slot and not r.terms.background]
-        changed = commit.ids_of(Happening.HELD, Happening.ALTERED, Happening.RESIZED)
+        changed = commit.ids_of(EventKind.HELD, EventKind.ALTERED, EventKind.RESIZED)
+        longer = commit.ids_of(EventKind.EXTENDED, EventKind.ALTERED)
+        user, terms = commit.after[id].user, commit.after[id].terms
+        own = {it for it, r in (commit.before | commit.after).items() if r.user == user}
         return (
             commit.nodes_out
+            or (not terms.asks_for_promise and not own.isdisjoint(longer))
             or any(isinstance(event, Drain | NodesDown) for event in commit.events)
             or any(isinstance(event, Submit) and event.force for event in commit.events)
             or any((r.slot.start if r.started is None else r.slot.end) < commit.now for r in firm)
-            or commit.ids_of(Happening.REQUEUED)
+            or commit.ids_of(EventKind.REQUEUED)
             or (changed and commit.after[id].terms.parents)
         )
 
@@ -89,14 +93,14 @@ class OnlyARepairBreaksAPromise(Rule):
 class WorkHoldsItsResourcesUntilItIsGone(Rule):
     def on_commit(self, commit):
         given_up = {n for e in commit.events if isinstance(e, Drain | NodesDown) for n in e.names}
-        for shepherd in self.referee.running:
+        for shepherd in self.checker.running:
             (id, number, _), node = shepherd.attempt, shepherd.node.name
             old, new = commit.before[id], commit.after.get(id)
             held = old.state is State.RUNNING and old.attempt == number
-            has_processes = shepherd.attempt in self.referee.launched
+            has_processes = shepherd.attempt in self.checker.launched
             if new and held and has_processes and node in nodes_of(old.placement):
                 holds = new.state is State.RUNNING and new.attempt == number
-                is_lost = node in given_up or self.referee.nodes[node].out
+                is_lost = node in given_up or self.checker.nodes[node].out
                 assert holds or is_lost, f"{node} is released while {shepherd} runs there"
 
     def on_plan(self, engine, twin):
@@ -109,19 +113,19 @@ class WorkHoldsItsResourcesUntilItIsGone(Rule):
 
 
 class NothingHappensTwice(Rule):
-    def __init__(self, referee):
-        super().__init__(referee)
+    def __init__(self, checker):
+        super().__init__(checker)
         self._succeeded = set()
         self._ids = {}
 
     def on_launch(self, new):
         if not new.has_command or new.attempt.chore:
             return
-        assert new.attempt not in self.referee.launched, f"{new} begins a second time"
-        stored = self.referee.requests.get(new.attempt.id)
+        assert new.attempt not in self.checker.launched, f"{new} begins a second time"
+        stored = self.checker.requests.get(new.attempt.id)
         assert stored, f"{new} begins, and is not in the store"
         assert stored.attempt >= new.attempt.number, f"{new} begins before it is committed"
-        for old in self.referee.running:
+        for old in self.checker.running:
             is_same_job = old.has_command and old.attempt.id == new.attempt.id
             assert not is_same_job or old.attempt.chore, f"{new} begins beside {old}"
 
@@ -136,6 +140,11 @@ class NothingHappensTwice(Rule):
             if request.state is State.COMPLETED and not request.is_reservation:
                 has_run = (request.id, request.attempt, "") in self._succeeded
                 assert has_run, f"{request.id} has completed, but no command has"
+            old = commit.before.get(request.id)
+            if old and self.checker.disk.cancelled & {request.id, request.array_id}:
+                assert request.attempt == old.attempt, f"{request.id} starts after its cancel"
+                is_undone = request.state is State.COMPLETED and old.stopping is not State.COMPLETED
+                assert not is_undone, f"{request.id} completes after its cancel"
 
     def on_answer(self, key, reply):
         if reply.id:
@@ -143,8 +152,8 @@ class NothingHappensTwice(Rule):
 
 
 class IdsNeverReturn(Rule):
-    def __init__(self, referee):
-        super().__init__(referee)
+    def __init__(self, checker):
+        super().__init__(checker)
         self._keys = {}
 
     def on_commit(self, commit):

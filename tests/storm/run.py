@@ -14,13 +14,13 @@ from unittest.mock import patch
 
 from tests.storm import sites
 from tests.storm.bugs import BUGS
+from tests.storm.checker import Checker
+from tests.storm.daemons import Parties, simulated
 from tests.storm.disk import Disk
 from tests.storm.faults import Faults
 from tests.storm.network import Network
 from tests.storm.node import Node
-from tests.storm.parties import Parties, simulated
-from tests.storm.referee import Referee
-from tests.storm.twins import Twins
+from tests.storm.twin_engine import Twins
 from tests.storm.users import Users
 from tests.storm.world import Process, World
 
@@ -56,13 +56,13 @@ def _spare_the_collector():
 
 def run(seed, bug=None, is_traced=False):
     world = World(seed)
-    network, referee = Network(world, is_traced), Referee(world)
-    referee.disk = Disk(world, referee.on_commit)
+    network, checker = Network(world, is_traced), Checker(world)
+    checker.disk = Disk(world, checker.on_commit)
     with (
-        simulated(world, network, partial(Twins, referee)),
+        simulated(world, network, partial(Twins, checker)),
         BUGS[bug]() if bug else contextlib.nullcontext(),
     ):
-        weather = _Weather(world, network, referee)
+        weather = _Weather(world, network, checker)
         world.run(weather.process.create_task(weather.storm_and_calm()))
         outcome = Outcome(seed, world.failure, list(world.story), world.seen)
         weather.end()
@@ -70,14 +70,14 @@ def run(seed, bug=None, is_traced=False):
 
 
 class _Weather:
-    def __init__(self, world, network, referee):
+    def __init__(self, world, network, checker):
         island = sites.choose_island(world.random)
         world.tell("island", sites.describe(island))
-        self._world, self._referee = world, referee
-        self._nodes = [Node(world, node.name, referee) for node in island.nodes]
-        self._parties = Parties(world, island, network, referee.disk, self._nodes)
-        self._users = Users(world, self._parties, referee)
-        self._faults = Faults(world, island, network, referee.disk, self._parties, self._users)
+        self._world, self._checker = world, checker
+        self._nodes = [Node(world, node.name, checker) for node in island.nodes]
+        self._parties = Parties(world, island, network, checker.disk, self._nodes)
+        self._users = Users(world, self._parties, checker)
+        self._faults = Faults(world, island, network, checker.disk, self._parties, self._users)
         self.process = Process(world, "the weather", self._parties.head)
 
     async def storm_and_calm(self):
@@ -113,13 +113,13 @@ class _Weather:
 
     def _unrest(self):
         """What is still to happen, if anything."""
-        referee, link = self._referee, self._parties.link
+        checker, link = self._checker, self._parties.link
         if self._users.unanswered:
             return f"{min(self._users.unanswered)} has no answer"
-        for request in referee.unfinished:
+        for request in checker.unfinished:
             return f"{request.id} is {request.state} ({request.reason})"
         for node in self._nodes:
-            if node.name not in referee.nodes or referee.nodes[node.name].out:
+            if node.name not in checker.nodes or checker.nodes[node.name].out:
                 return f"{node.name} is out of service"
             for shepherd in node.spool.values():
                 return f"{node.name} still has {shepherd}"

@@ -1,6 +1,6 @@
 """The islands that a seed chooses from. They are small, so that requests compete."""
 
-from ccs.config.policy import POLICIES
+from ccs.config.policy_loader import POLICIES
 from ccs.model.machine import (
     Deployment,
     Gpu,

@@ -27,7 +27,7 @@ def survive(pool, seeds):
 
 
 def test_the_rules_hold_in_a_storm_and_the_island_comes_to_rest_after_it(pool):
-    seen = survive(pool, range(1, 31))
+    seen = survive(pool, [*range(1, 31), 1592])  # In 1592 an agent dies just after a repair.
     assert min(seen[f"message: {fate}"] for fate in ("lost", "late", "repeated")) > 0
     assert seen["history: ended"] > 100
 
@@ -41,7 +41,7 @@ def test_more_seeds_get_round_to_every_request_and_every_fault(pool):
         *(f"fault: {kind}" for kind in FAULTS),
         *(f"crash at: {step}" for step in STEPS),
         *(f"crash of: {party}" for party in ("access", "planning", "machine", "agent")),
-        *("clock: back", "clock: forward", "disk: refused"),
+        *("clock: back", "clock: forward", "disk: refused", "disk: cancel deferred"),
     }
     assert not expected - seen.keys()
 
@@ -72,6 +72,7 @@ def test_a_seed_replays_its_failure_message_for_message_in_a_new_process(pool):
         pytest.param("reason", "Rule 2", marks=pytest.mark.slow),
         pytest.param("admission", "Rule 3", marks=pytest.mark.slow),
         pytest.param("forget", "Rule 6", marks=pytest.mark.slow),
+        pytest.param("spool", "begins a second time", marks=pytest.mark.slow),
         pytest.param("order", "Rule 8", marks=pytest.mark.slow),
     ],
 )

@@ -60,7 +60,7 @@ CHANGES = {
     "cancel": (lambda r: True, lambda it, r: {}),
     "hold": (lambda r: r.started is None, lambda it, r: {}),
     "release": (lambda r: r.state is State.HELD, lambda it, r: {}),
-    "confirm": (lambda r: r.progress.lapses, lambda it, r: {}),
+    "confirm": (lambda r: r.lapses, lambda it, r: {}),
     "alter": (lambda r: r.started is None, lambda it, r: it.alteration()),
     "extend": (lambda r: True, lambda it, r: {"duration": {"seconds": r.duration + it.n}}),
     "resize": (lambda r: r.started, lambda it, r: it.resizing(r)),
@@ -71,9 +71,9 @@ CHANGES = {
 
 
 class Users:
-    def __init__(self, world, parties, referee):
+    def __init__(self, world, parties, checker):
         self._world, self._random = world, world.random
-        self._parties, self._referee = parties, referee
+        self._parties, self._checker = parties, checker
         # Few kinds at a time meet each other more often than all would.
         self._kinds = ["plain", *self._random.sample(list(REQUESTS), self._random.randint(2, 6))]
         if "inside" in self._kinds:
@@ -90,7 +90,7 @@ class Users:
         kind, self._submits = random.choice(self._kinds), self._submits + 1
         key = f"{kind} #{self._submits}"
         options = {"time": random.randint(1, 12)} | random.choice(_SHAPES)
-        options |= REQUESTS[kind](_Chance(random, self._referee.unfinished))
+        options |= REQUESTS[kind](_Chance(random, self._checker.unfinished))
         fields = {name: options.pop(name) for name in ("array", "hold", "force") if name in options}
         terms = with_options(Terms(name=key), **options)
         submit = {"terms": terms_to_proto(terms), "idempotency_key": key, **fields}
@@ -99,9 +99,9 @@ class Users:
         for _ in range(1 + self._world.mishap(0.1)):  # An impatient one does it twice.
             self._through_access(self._submit, call)
 
-    def change(self):
-        requests = self._referee.unfinished
-        possible = [name for name in self._changes if any(map(CHANGES[name][0], requests))]
+    def change(self, *names):
+        requests = self._checker.unfinished
+        possible = [name for name in names or self._changes if any(map(CHANGES[name][0], requests))]
         if possible:
             suits, fields = CHANGES[name := self._random.choice(possible)]
             request = self._random.choice([*filter(suits, requests)])
@@ -111,11 +111,11 @@ class Users:
 
     def tidy_up(self):
         """What the island rightly waits for someone to do."""
-        for request in self._referee.unfinished:
+        for request in self._checker.unfinished:
             if request.state is State.HELD:
                 name = self._random.choice(["release", "cancel"])
                 self.call(request.user, name, target={"id": request.id})
-        if drained := [name for name, node in self._referee.nodes.items() if node.drained]:
+        if drained := [name for name, node in self._checker.nodes.items() if node.drained]:
             self.call("root", "resume", names=drained)
 
     def call(self, user, name, **fields):
@@ -157,7 +157,7 @@ class Users:
         else:
             self._world.tell(call.user, f"has {reply.id} for {key}{', again' * reply.repeated}")
             self._world.seen[f"request: {'repeated' if reply.repeated else kind_of(key)}"] += 1
-        self._referee.on_answer(key, reply)
+        self._checker.on_answer(key, reply)
 
 
 def kind_of(key):

@@ -34,7 +34,7 @@ def browser():
 
 @pytest.fixture
 def visit(browser):
-    """`visit(site, path, **context_options)`: a signed-in page, which confirms whatever it asks.
+    """`visit(site, path, **context_options)`: a signed-in page.
 
     A script's error, or a breach of the content security policy, fails the test.
     """
@@ -44,12 +44,13 @@ def visit(browser):
         contexts.append(browser.new_context(base_url=site.origin, **options))
         page = contexts[-1].new_page()
         page.set_default_timeout(60_000)
-        page.on("dialog", lambda dialog: dialog.accept())
         page.on("pageerror", faults.append)
         page.on(
             "console", lambda line: "Content Security" in line.text and faults.append(line.text)
         )
         page.goto(f"{path}{'&' if '?' in path else '?'}key={site.key}")
+        page.locator("header.top").wait_for()
+        page.wait_for_load_state()
         return page
 
     yield visit

@@ -1,9 +1,13 @@
 """A real `ccs web`, and plain HTTP to it."""
 
+import contextlib
 import http.client
+import http.server
 import json
+import re
 import ssl
 import subprocess
+import threading
 from dataclasses import dataclass
 from urllib.parse import parse_qs, urlencode, urlsplit
 
@@ -23,6 +27,30 @@ class Reply:
     def json(self):
         assert self.status == 200, self.text
         return json.loads(self.body)
+
+    @property
+    def tokens(self):
+        """What the button that confirms this question sends."""
+        assert self.status == 409, self.text
+        return re.search(r'class="danger" value="([^"]+)"', self.text)[1]
+
+
+@contextlib.contextmanager
+def other_port():
+    """A neighbouring server's port, and the headers of the requests that it has had."""
+    heard = []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            heard.append(dict(self.headers))
+            self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Type: text/html\r\n\r\nA neighbour")
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,)).start()
+        try:
+            yield server.server_port, heard
+        finally:
+            server.shutdown()
 
 
 class Site:
@@ -46,7 +74,6 @@ class Site:
         parts = urlsplit(self.link)
         self.host, self.origin = parts.netloc, f"{parts.scheme}://{parts.netloc}"
         (self.key,) = parse_qs(parts.query)["key"]
-        self.cookie = self.send("GET", f"/?key={self.key}").headers["set-cookie"].split(";")[0]
 
     def send(self, method, path, body=None, headers=None):
         """With no credentials but those in `headers`."""
@@ -64,16 +91,20 @@ class Site:
 
     def get(self, path, **query):
         path += f"?{urlencode(query)}" if query else ""
-        return self.send("GET", path, headers={"Cookie": self.cookie})
+        return self.send("GET", path, headers=self.credentials)
 
     def post(self, path, /, **fields):
         """As a page's form does."""
         headers = self.credentials | {"Content-Type": "application/x-www-form-urlencoded"}
         return self.send("POST", path, urlencode(fields), headers)
 
+    def confirm(self, path, /, **fields):
+        """Send a form that asks back, and agree."""
+        return self.post(path, **fields, confirmed=self.post(path, **fields).tokens)
+
     @property
     def credentials(self):
-        return {"Cookie": self.cookie, "X-CCS-Key": self.key, "Origin": self.origin}
+        return {"X-CCS-Key": self.key, "Origin": self.origin}
 
     def stop(self):
         self.process.terminate()

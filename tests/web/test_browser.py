@@ -2,13 +2,13 @@
 
 import re
 import zipfile
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import pytest
 
 from ccs import State
 from tests.harness import wait_for
-from tests.web.site import Site
+from tests.web.site import Site, other_port
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(400)]
 
@@ -128,6 +128,7 @@ def test_a_job_from_its_offers_to_its_end(site, client, visit, expect):
     expect(page.locator("tbody tr")).to_have_count(1)
     page.get_by_role("link", name="echo").click()
     press(page, "Cancel")
+    press(page, "Cancel it")
     expect(page.locator("h1 + .state")).to_have_text("cancelled")
 
 
@@ -150,7 +151,7 @@ def test_an_operator_drains_and_forces_a_window(site, client, visit, expect):
         window.locator(f"[name={name}]").fill(text)
     window.get_by_role("checkbox").check()
     press(page, "Book the window")
-    expect(window.locator(".answer")).to_contain_text("victim")
+    expect(page.get_by_role("dialog")).to_contain_text("victim")
     assert (client.get(victim).state, len(client.list())) == (State.PLANNED, 1)
     press(page, "Book it all the same")
     wait_for(lambda: any(record.maintenance for record in client.list()))
@@ -185,8 +186,7 @@ def test_a_campaign_from_its_upload_to_its_download(site, client, visit, expect)
     expect(page.locator("h1 + .state")).to_have_text("done", timeout=180_000)
     assert [path.name for path in site.island.workdir.glob("grep-*/input/*")] == ["my_ids.txt"]
 
-    page.context.clear_cookies()  # The mail's link is opened on another day.
-    with page.expect_download() as download:
+    with page.expect_download() as download:  # As by the mail's link.
         page.evaluate("url => location.assign(url)", f"/campaigns/{campaign.id}/results.zip")
     archive = zipfile.ZipFile(download.value.path())
     sums = b"".join(map(archive.read, sorted(archive.namelist())))
@@ -217,7 +217,9 @@ def test_a_phone_fits_every_page_and_takes_fingers(site, client, visit, expect):
         "nodes",
         "usage",
     ):
-        assert page.goto(f"/{path}").ok
+        page.goto(f"/{path}")
+        expect(page.locator("header.top")).to_be_visible()
+        expect(page.get_by_text("Back to the plan")).to_have_count(0)
         assert page.evaluate("document.documentElement.scrollWidth") <= 390, path
 
 
@@ -232,9 +234,98 @@ def test_a_page_says_when_it_is_cut_off(site, visit, expect):
     expect(page.locator("#offline")).to_contain_text("ccs web has stopped")
 
 
-def test_a_foreign_link_cannot_replace_the_key(site, visit):
-    page, stored = visit(site), "localStorage.getItem('ccs-key')"
-    wait_for(lambda: page.evaluate(stored) == site.key)
-    with page.expect_response("**/key") as check:
-        page.goto("/nodes#key=x")
-    assert (check.value.status, page.evaluate(stored)) == (403, site.key)
+def test_a_foreign_link_cannot_replace_the_key(site, visit, expect):
+    page = visit(site)
+    page.goto("/nodes?key=x")
+    expect(page.locator("h1")).to_have_text("Nodes")
+    assert page.evaluate("localStorage.getItem('ccs-key')") == site.key
+
+    page.evaluate("localStorage.clear()")
+    page.goto("/nodes?key=x")
+    expect(page.get_by_text("This link has expired")).to_be_visible()
+
+
+def test_what_the_browser_sends_to_another_port_lets_nobody_in(site, visit):
+    page = visit(site, "/requests")
+    with other_port() as (port, heard):
+        page.evaluate(f"location.assign('http://127.0.0.1:{port}/')")
+        page.get_by_text("A neighbour").wait_for()
+    assert site.send("GET", "/requests", headers=heard[0] | {"Host": site.host}).status == 401
+    assert site.key not in str(heard)
+
+
+def test_links_tabs_reloads_and_downloads_need_no_cookie(site, client, visit, expect):
+    job = client.wait(client.submit(["echo", "kept"], name="talker", chdir=site.island.workdir))
+    page = visit(site, "/requests?show=all", viewport={"width": 900, "height": 300})
+    with page.context.expect_page() as opened:
+        page.get_by_role("link", name="talker").click(button="middle")
+    expect(opened.value.locator("#output")).to_have_text("kept")
+    expect(opened.value).to_have_url(f"{site.origin}/requests/{job.id}")
+
+    page.get_by_role("link", name="talker").click()
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Download").click()
+    assert download.value.path().read_text() == "kept\n"
+    page.evaluate("scrollTo(0, 150)")
+    page.reload()
+    expect(page.locator("#output")).to_have_text("kept")
+    assert page.evaluate("scrollY") == 150
+    page.go_back()
+    expect(page.locator("h1")).to_have_text("Requests")
+    expect(page).to_have_url(f"{site.origin}/requests?show=all")
+
+
+def test_enter_after_a_question_books_nothing_unseen(site, client, visit, expect):
+    jobs = [
+        client.submit(["sleep", "900"], on=node, name=f"on-{node}", time="1h", output="/dev/null")
+        for node in ("n1", "n2")
+    ]
+    page = visit(site, "/nodes")
+    page.get_by_text("Drain nodes, or book maintenance").click()
+    window = page.get_by_role("form", name="Maintenance")
+    window.get_by_role("checkbox").check()
+    for node in ("n1", "n2"):
+        for name, text in {"at": "now", "time": "2h", "on": node}.items():
+            window.locator(f"[name={name}]").fill(text)
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("dialog")).to_contain_text(f"on-{node}")
+        page.keyboard.press("Enter")
+        expect(page.locator("dialog")).to_have_count(0)
+    assert [(it.id, it.reason) for it in client.list()] == [(job.id, None) for job in jobs]
+
+
+def test_a_double_click_or_a_second_enter_changes_once(site, client, visit, expect):
+    held = client.submit(["true"], time="1h", hold=True)
+    page = visit(site, f"/requests/{held.id}")
+    page.get_by_role("button", name="Extend").dblclick(delay=200)
+    expect(page.locator("#toast")).to_contain_text("now has")
+    assert client.get(held).time_limit == timedelta(minutes=90)
+
+    page.clock.install()  # The second Enter comes at once, however slow this machine is.
+    page.clock.pause_at(datetime.now() + timedelta(hours=1))
+
+    def enter():
+        with page.expect_response("**/extend"):
+            page.get_by_label("Extend by").press("Enter")
+        wait_for(lambda: not page.locator("[aria-busy]").count())
+        return client.get(held).time_limit
+
+    assert [enter(), enter()] == [timedelta(minutes=120)] * 2
+    page.clock.fast_forward(3000)
+    assert enter() == timedelta(minutes=150)
+
+
+def test_back_restores_a_typed_command_and_a_new_form_is_empty(site, visit):
+    page = visit(site, "/requests/new")
+    command = page.locator("[name=command]")
+    command.fill("python train.py")
+    page.get_by_role("link", name="Nodes").click()
+    page.get_by_role("heading", name="Nodes").wait_for()
+    page.evaluate("history.back()")
+    page.wait_for_function("() => document.querySelector('[name=command]')?.value", timeout=20_000)
+    assert command.input_value() == "python train.py"
+    page.get_by_role("link", name="Requests").click()
+    page.locator("a[href='/requests/new']").first.click()
+    command.wait_for()
+    page.wait_for_load_state()
+    assert command.input_value() == ""

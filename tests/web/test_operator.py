@@ -47,7 +47,7 @@ def test_another_users_job_offers_only_what_an_operator_may_do(site):
     owner = site.island.client()
     job = owner.submit(["true"], time="1m", at="+9h", output="/dev/null")
     assert actions(site.get(f"/requests/{job.id}")) == {"cancel", "extend", "hold"}
-    site.post(f"/requests/{job.id}/cancel").json()
+    site.confirm(f"/requests/{job.id}/cancel").json()
     assert actions(site.get(f"/requests/{job.id}")) == set()
 
 

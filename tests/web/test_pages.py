@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from ccs import AsyncClient, State
-from ccs.web import feed
+from ccs.web import plan_feed
 from tests.harness import wait_for
 
 MARKUP = "<img src=x onerror=alert(1)>\"'"
@@ -86,7 +86,7 @@ def test_the_plan_is_sent_only_when_it_has_changed(site, client):
         return [bar for bar in picture["bars"] if bar["ref"] == reservation.ref]
 
     def is_unchanged():
-        headers = {"Cookie": site.cookie, "If-None-Match": site.get("/plan.json").headers["etag"]}
+        headers = site.credentials | {"If-None-Match": site.get("/plan.json").headers["etag"]}
         return site.send("GET", "/plan.json", headers=headers).status == 204
 
     (bar,) = wait_for(bars, 120)
@@ -136,7 +136,9 @@ def test_a_bad_address_gets_a_page(site, path):
 
 def test_any_number_of_watchers_take_a_twentieth_of_the_planners_time(site, monkeypatch):
     clock = SimpleNamespace(now=0, questions=0)
-    monkeypatch.setattr(feed, "time", SimpleNamespace(monotonic=lambda: clock.now, time=time.time))
+    monkeypatch.setattr(
+        plan_feed, "time", SimpleNamespace(monotonic=lambda: clock.now, time=time.time)
+    )
 
     class Slow(AsyncClient):
         async def plan(self, *args, **options):
@@ -145,13 +147,13 @@ def test_any_number_of_watchers_take_a_twentieth_of_the_planners_time(site, monk
 
     async def watch():
         async with Slow(home=site.island.home.path) as client:
-            watched = feed.Feed(client)
+            watched = plan_feed.PlanFeed(client)
             while clock.now < 100:
-                await asyncio.gather(*(watched.picture(0) for _ in range(10)))
+                await asyncio.gather(*(watched.snapshot(0) for _ in range(10)))
                 clock.now += 1
             assert clock.questions == 5
             watched.outdate()
-            await watched.picture(0)
+            await watched.snapshot(0)
             assert clock.questions == 6
 
     asyncio.run(watch())

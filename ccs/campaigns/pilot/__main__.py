@@ -15,7 +15,7 @@ _TIMEOUT_SECONDS = 30
 def main() -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # Before gRPC starts any thread.
     os.putenv("GRPC_ENABLE_FORK_SUPPORT", "0")
-    from ccs.campaigns.pilot.shift import Shift
+    from ccs.campaigns.pilot.pilot_loop import PilotLoop
     from ccs.client.blocking import BlockingConnection
     from ccs.client.campaigns.service import WAY_HOME
     from ccs.client.locate import locate
@@ -25,7 +25,7 @@ def main() -> None:
     try:
         location = locate(server=way.get("server"), token=way.get("token"), ca=way.get("ca"))
         connection = BlockingConnection(location, _TIMEOUT_SECONDS, patient=True)
-        Shift(connection, int(sys.argv[1]), int(sys.argv[2])).work()
+        PilotLoop(connection, int(sys.argv[1]), int(sys.argv[2])).work()
     except CcsError as error:
         sys.exit(f"ccs: {error}")
 

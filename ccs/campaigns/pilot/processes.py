@@ -8,11 +8,12 @@ import threading
 import time
 from collections.abc import Mapping, Sequence
 
-from ccs.campaigns.pilot.faults import Failure, Interrupted
+from ccs.agent.job.shebang import through_shell
+from ccs.campaigns.pilot.errors import Failure, Interrupted
 
 STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
-"""The pilot blocks these and leaves them pending. A handler could run only after a task that was
-signalled along with the pilot has been judged, and a half-written result taken for a whole one."""
+"""The pilot blocks these signals and polls for them. A handler might run too late: a task that got
+the same signal would already be judged, and its half-written result taken as complete."""
 
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 _BY_A_SIGNAL = (-signal.SIGTERM, -signal.SIGKILL, 128 + signal.SIGTERM, 128 + signal.SIGKILL)
@@ -41,8 +42,13 @@ class Processes:
         descriptors: tuple[int, int, int],
         seconds: float,
     ) -> int:
-        """The exit code, or minus a signal. OSError if it cannot be started."""
-        pid = _spawn(arguments, environment, descriptors)
+        """Return the exit code, or minus a signal. Raise OSError if the command cannot start."""
+        try:
+            pid = _spawn(arguments, environment, descriptors)
+        except OSError as error:
+            if error.errno != errno.ENOEXEC:
+                raise
+            pid = _spawn(through_shell(arguments), environment, descriptors)
         self._groups.add(pid)
         began, timer = time.monotonic(), None
         if self._stopped:
@@ -53,12 +59,12 @@ class Processes:
         os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
         if timer:
             timer.cancel()
-        _kill(pid)  # What it has left behind. Until it is reaped, the id is no other's.
+        _kill(pid)  # Kill leftovers. The pid cannot be reused until it is reaped.
         self._groups.discard(pid)
         code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
         is_late = code == -signal.SIGKILL and 0 < seconds <= time.monotonic() - began
         if code in _BY_A_SIGNAL and not (is_late or self.is_stopped):
-            time.sleep(_SIGNAL_LAG_SECONDS)  # The pilot's own may be on its way.
+            time.sleep(_SIGNAL_LAG_SECONDS)  # The same signal may be about to reach the pilot.
         if self.is_stopped:
             raise Interrupted
         if is_late:

@@ -1,9 +1,9 @@
-"""What a task has made: its stdout, and the files in its {outdir}."""
+"""Collects a task's results: its stdout, and the files in its {outdir}."""
 
 import os
 from collections.abc import Mapping, MutableSequence, Sequence
 
-from ccs.campaigns.pilot.faults import Failure
+from ccs.campaigns.pilot.errors import Failure
 from ccs.client.campaigns import files
 from ccs.client.campaigns.limits import MAX_OUTPUTS, MAX_PIECES
 from ccs.model.errors import InvalidInput
@@ -13,9 +13,9 @@ from ccs.rpc.v1 import campaign_pb2 as pb
 def collect(
     stdout: bytes, outdir: bytes | None, outputs: MutableSequence[pb.Output]
 ) -> list[bytes]:
-    """Adds them to `outputs`, and returns their paths. Beside files, an empty stdout is none."""
+    """Add the results to `outputs` and return their paths. With `outdir`, skip an empty stdout."""
     paths = {} if outdir and not os.path.getsize(stdout) else {b"": stdout}
-    for directory, _, names in os.walk(outdir) if outdir else ():
+    for directory, _, names in os.walk(outdir, onerror=_unread, followlinks=True) if outdir else ():
         for path in filter(os.path.isfile, (os.path.join(directory, name) for name in names)):
             paths[os.path.relpath(path, outdir)] = os.path.realpath(path)
         if len(paths) > MAX_OUTPUTS + 1:
@@ -28,16 +28,26 @@ def collect(
     return [paths[name] for name in sorted(paths)]
 
 
+def _unread(error: OSError) -> None:
+    raise Failure("stage-out", f"{os.fsdecode(error.filename)} cannot be read.")
+
+
+def places(step: pb.Step, task: pb.TaskSpec) -> list[bytes]:
+    """Return the paths, relative to a store, of a task's stdout and its result directory."""
+    directory = os.path.join(step.folder.encode(), task.name)
+    return [directory + step.suffix.encode(), directory]
+
+
 def place(step: pb.Step, task: pb.TaskSpec, output: pb.Output) -> bytes:
-    """Below a store."""
-    ending = b"/" + output.name if output.name else step.suffix.encode()
-    return os.path.join(step.folder.encode(), task.name + ending)
+    """Return the path of one result, relative to a store."""
+    stdout, directory = places(step, task)
+    return directory + b"/" + output.name if output.name else stdout
 
 
 def cut(
     outputs: Sequence[pb.Output], paths: Sequence[bytes], followers: Mapping[int, pb.Step]
 ) -> None:
-    """Note the pieces for each later step that splits. The service cannot read the files."""
+    """Record the pieces for each later step that splits, since the service cannot read files."""
     total = 0
     for at, step in followers.items():
         for output, path in zip(outputs, paths, strict=True) if step.HasField("split") else ():

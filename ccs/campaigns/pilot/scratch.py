@@ -13,7 +13,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from typing import IO
 
-from ccs.campaigns.pilot.faults import Failure, Unfit
+from ccs.campaigns.pilot.errors import Failure, NodeFailure
 from ccs.client.campaigns import files
 from ccs.rpc.v1.campaign_pb2 import File
 
@@ -24,7 +24,7 @@ _CHUNK_BYTES = 1024 * 1024
 
 
 class Scratch:
-    """The pilots of a campaign on one node share it. It lives as long as one of them locks it."""
+    """A directory that a campaign's pilots on one node share. It lives while any pilot locks it."""
 
     def __init__(self, parent: bytes, name: bytes) -> None:
         self._base = _private(parent or os.fsencode(tempfile.gettempdir()))
@@ -45,7 +45,7 @@ class Scratch:
         self._sweep()
 
     def _sweep(self) -> None:
-        """Also what killed pilots have left."""
+        """Remove all unlocked scratch directories, including those of killed pilots."""
         with _locked(self._base, fcntl.LOCK_EX):
             for name in os.listdir(self._base):
                 path = os.path.join(self._base, name)
@@ -56,7 +56,7 @@ class Scratch:
         return tempfile.mkdtemp(dir=self._path)
 
     def keep(self, path: bytes, result: File) -> None:
-        """For a later task that this node may get. The oldest make room."""
+        """Cache a result for a later task on this node. The oldest results are evicted first."""
         copy = self._copy_of(result.url)
         with self._guard, contextlib.suppress(OSError):
             with contextlib.suppress(FileNotFoundError):
@@ -72,9 +72,9 @@ class Scratch:
     def stage_in(
         self, input: File, to: bytes, root: bytes, *, may_be_kept: bool
     ) -> tuple[bytes, bool]:
-        """Where the input now is, and whether this node had it. `to` is a path that is free.
+        """Return the input's path, and whether it was cached on this node. `to` is an unused path.
 
-        `root` is a directory above the input, without which the node is of no use to any task.
+        `root` is a directory above the input. If it is missing, the node is at fault, not the task.
         """
         if may_be_kept:
             with contextlib.suppress(OSError):
@@ -88,11 +88,11 @@ class Scratch:
             elif input.HasField("offset"):
                 is_right = _take(input.url, input, to)
             else:
-                to, is_right = input.url, is_unchanged(input)
+                to, is_right = input.url, _is_unchanged(input)
         except OSError as error:
             name = os.fsdecode(input.url)
             if not files.is_remote(input.url) and not os.path.isdir(root):
-                raise Unfit(f"The directory of {name} is not there.") from None
+                raise NodeFailure(f"The directory of {name} is not there.") from None
             raise Failure("input", f"{name}: {files.cause_of(error)}.") from None
         if not is_right:
             with contextlib.suppress(OSError):
@@ -101,7 +101,7 @@ class Scratch:
         return to, False
 
     def fetch(self, url: bytes, sha256: str, to: bytes | None = None) -> bytes:
-        """An executable file with that checksum. Without `to`, once for all tasks. Or OSError."""
+        """Download an executable and check its checksum. Without `to`, all tasks share one copy."""
         path = to or self._copy_of(url + sha256.encode()) + b"-" + base_name(url)
         if path not in self._fetched:
             found = files.describe(self._download(url, path)).sha256.hex()
@@ -130,16 +130,15 @@ class Scratch:
         return to
 
 
-def is_unchanged(file: File) -> bool:
-    if not files.is_remote(file.url):
-        found = os.stat(file.url)
-        if found.st_size != file.size or found.st_mtime_ns == file.modified_ns:
-            return found.st_size == file.size
+def _is_unchanged(file: File) -> bool:
+    found = os.stat(file.url)
+    if found.st_size != file.size or found.st_mtime_ns == file.modified_ns:
+        return found.st_size == file.size
     return _has(file.url, file)
 
 
 def base_name(url: bytes) -> bytes:
-    """Programs often go by a file's name."""
+    """Return the file name in a URL. Copies keep it, since programs often depend on it."""
     name = os.path.basename(url.partition(b"?")[0] if files.is_remote(url) else url)
     return name[-150:] or b"file"
 
@@ -149,7 +148,7 @@ def _has(url: bytes, file: File) -> bool:
 
 
 def _take(path: bytes, input: File, to: bytes) -> bool:
-    """Make `to` the input, from the whole file at `path`. False if that has changed."""
+    """Make `to` from the whole file at `path`. Return False if the checksum does not match."""
     if input.HasField("offset"):
         with open(path, "rb") as source, open(to, "wb") as copy:
             _, sha256 = files.checksum(_written(files.read_piece(source, input), copy))

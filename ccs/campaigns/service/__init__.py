@@ -1,1 +1,1 @@
-"""The campaign service. `flow`, `staffing` and `outlook` are pure; one thread owns the store."""
+"""The campaign service. One thread owns the store; step graph, sizing and estimates are pure."""

@@ -1,19 +1,22 @@
-"""What an owner can do to a campaign."""
+"""The changes that an owner can make to a campaign."""
 
 from collections.abc import Callable
 
 from sqlalchemy import Connection, delete, func, insert, select, update
 
-from ccs.campaigns.service import checks, crew, tables
-from ccs.campaigns.service.graph import Growth
-from ccs.campaigns.service.ledger import Ledger, batches
+from ccs.campaigns.service import checks, pilots, tables
+from ccs.campaigns.service.moved_results import stores_of
+from ccs.campaigns.service.open_campaign import OpenCampaign, batches
 from ccs.campaigns.service.tables import campaigns, counters, tasks
+from ccs.campaigns.service.task_graph import GraphUpdate
 from ccs.client.campaigns.service import FINAL
 from ccs.config.values import suggestion
 from ccs.model.errors import InvalidInput, NotFound, Refused
 from ccs.rpc.v1 import campaign_pb2 as pb
 
 MAX_ACTIVE_PER_USER = 100
+
+_STOPPED = (pb.CAMPAIGN_STATE_DRAFT, pb.CAMPAIGN_STATE_PAUSED, pb.CAMPAIGN_STATE_CANCELLED)
 
 
 def create(db: Connection, request: pb.CreateCampaignRequest, user: str, now: float) -> int:
@@ -42,42 +45,48 @@ def create(db: Connection, request: pb.CreateCampaignRequest, user: str, now: fl
     return id
 
 
-def add_tasks(ledger: Ledger, request: pb.AddTasksRequest) -> None:
-    campaign = ledger.campaign
+def add_tasks(open_campaign: OpenCampaign, request: pb.AddTasksRequest) -> None:
+    campaign = open_campaign.campaign
     if request.first + len(request.tasks) - 1 == campaign.last_task:
         return
     if campaign.state != pb.CAMPAIGN_STATE_DRAFT:
         raise Refused(f"Campaign {campaign.id} has begun, and takes no more tasks.")
     if request.first != campaign.last_task + 1:
         raise InvalidInput(f"The next task is number {campaign.last_task + 1}.")
-    growth = Growth(ledger)
-    first_steps = {place for place, step in enumerate(ledger.flow.steps) if not step.after}
+    graph_update = GraphUpdate(open_campaign)
+    first_steps = {place for place, step in enumerate(open_campaign.flow.steps) if not step.after}
     for number, task in enumerate(request.tasks, request.first):
         checks.check_task(task, number, first_steps)
-        growth.add(task)
-    growth.settle()
-    campaign.created = ledger.now
+        graph_update.add(task)
+    graph_update.settle()
+    campaign.created = open_campaign.now
 
 
-def change(ledger: Ledger, request: pb.ChangeCampaignRequest) -> None:
+def change(open_campaign: OpenCampaign, request: pb.ChangeCampaignRequest) -> None:
     if request.action not in _ACTIONS:
         raise InvalidInput("There is no such action on a campaign.")
-    _ACTIONS[request.action](ledger, request)
-    ledger.end_if_finished()
+    _ACTIONS[request.action](open_campaign, request)
+    open_campaign.end_if_finished()
 
 
-def step_named(ledger: Ledger, name: str) -> int:
-    names = [step.name for step in ledger.flow.steps]
+def step_named(open_campaign: OpenCampaign, name: str) -> int:
+    names = [step.name for step in open_campaign.flow.steps]
     if name not in names:
         raise NotFound(
-            f"Campaign {ledger.campaign.id} has no step {name[:100]!r}. {suggestion(name, names)}"
+            f"Campaign {open_campaign.campaign.id} has no step {name[:100]!r}. "
+            f"{suggestion(name, names)}"
         )
     return names.index(name)
 
 
-def _resume(ledger: Ledger, request: pb.ChangeCampaignRequest) -> None:
-    campaign = ledger.campaign
-    if campaign.state in FINAL and not any(step.free or step.running for step in campaign.steps):
+def _resume(open_campaign: OpenCampaign, request: pb.ChangeCampaignRequest) -> None:
+    open_campaign.release_held()
+    _run(open_campaign)
+
+
+def _run(open_campaign: OpenCampaign) -> None:
+    campaign = open_campaign.campaign
+    if campaign.state in FINAL and not open_campaign.has_work:
         return
     campaign.state, campaign.reason = pb.CAMPAIGN_STATE_RUNNING, ""
     campaign.ended, campaign.owes_mail = 0, False
@@ -85,64 +94,89 @@ def _resume(ledger: Ledger, request: pb.ChangeCampaignRequest) -> None:
         launcher.CopyFrom(pb.LauncherProgress(name=launcher.name, done=launcher.done))
 
 
-def _pause(ledger: Ledger, request: pb.ChangeCampaignRequest) -> None:
-    if ledger.campaign.state not in (pb.CAMPAIGN_STATE_RUNNING, pb.CAMPAIGN_STATE_PAUSED):
-        raise Refused(f"Campaign {ledger.campaign.id} is not running.")
-    ledger.campaign.state = pb.CAMPAIGN_STATE_PAUSED
+def _pause(open_campaign: OpenCampaign, request: pb.ChangeCampaignRequest) -> None:
+    if open_campaign.campaign.state not in (pb.CAMPAIGN_STATE_RUNNING, pb.CAMPAIGN_STATE_PAUSED):
+        raise Refused(f"Campaign {open_campaign.campaign.id} is not running.")
+    open_campaign.release_held()
+    open_campaign.campaign.state = pb.CAMPAIGN_STATE_PAUSED
 
 
-def _cancel(ledger: Ledger, request: pb.ChangeCampaignRequest) -> None:
-    if ledger.campaign.state == pb.CAMPAIGN_STATE_DRAFT:
-        raise Refused(f"Campaign {ledger.campaign.id} has not begun. Delete it.")
-    if ledger.campaign.state not in FINAL:
-        ledger.end(pb.CAMPAIGN_STATE_CANCELLED)
-        for pilot in list(ledger.pilots.values()):
-            crew.dismiss(ledger, pilot)
+def _cancel(open_campaign: OpenCampaign, request: pb.ChangeCampaignRequest) -> None:
+    if open_campaign.campaign.state == pb.CAMPAIGN_STATE_DRAFT:
+        raise Refused(f"Campaign {open_campaign.campaign.id} has not begun. Delete it.")
+    if open_campaign.campaign.state not in FINAL:
+        open_campaign.release_held()
+        open_campaign.end(pb.CAMPAIGN_STATE_CANCELLED)
+        for pilot in list(open_campaign.pilots.values()):
+            pilots.dismiss(open_campaign, pilot)
 
 
-def _retry(ledger: Ledger, request: pb.ChangeCampaignRequest) -> None:
-    if any(step.failed for step in ledger.campaign.steps):
-        ledger.db.execute(
+def _retry(open_campaign: OpenCampaign, request: pb.ChangeCampaignRequest) -> None:
+    campaign, id = open_campaign.campaign, open_campaign.campaign.id
+    has_failures = any(step.failed for step in campaign.steps)
+    if campaign.state in _STOPPED:
+        if not has_failures:
+            raise Refused(
+                f"No task of campaign {id} has failed. `ccs campaign resume {id}` runs the rest."
+            )
+        open_campaign.hold_free()
+    if has_failures:
+        open_campaign.db.execute(
             update(tasks)
-            .where(tasks.c.id.between(*ledger.ids), tasks.c.state == pb.TASK_STATE_FAILED)
+            .where(tasks.c.id.between(*open_campaign.ids), tasks.c.state == pb.TASK_STATE_FAILED)
             .values(state=pb.TASK_STATE_FREE, failures=0, losses=0)
         )
-        ledger.campaign.ClearField("failures")
-    for step in ledger.campaign.steps:
+        campaign.ClearField("failures")
+    for step in campaign.steps:
         step.free, step.failed = step.free + step.failed, 0
-    _resume(ledger, request)
+    _run(open_campaign)
+    if campaign.returns_to:
+        campaign.reason = f"Only what had failed runs. `ccs campaign resume {id}` runs the rest."
 
 
-def _prioritize(ledger: Ledger, request: pb.ChangeCampaignRequest) -> None:
+def _move(open_campaign: OpenCampaign, request: pb.ChangeCampaignRequest) -> None:
+    campaign, move = open_campaign.campaign, request.move
+    if campaign.state not in FINAL:
+        raise Refused(f"Campaign {campaign.id} has not ended, and still writes its results.")
+    checks.check_move(move, len(campaign.moves))
+    if move.source in stores_of(open_campaign):  # After a repeated call, it has moved already.
+        campaign.moves.append(move)
+
+
+def _prioritize(open_campaign: OpenCampaign, request: pb.ChangeCampaignRequest) -> None:
+    campaign = open_campaign.campaign
     checks.check_priority(request.priority)
     if request.HasField("step") == bool(request.tasks):
         raise InvalidInput("A priority is for a step or for tasks. Name one of the two.")
     if request.HasField("step"):
-        ledger.campaign.steps[step_named(ledger, request.step)].priority = request.priority
-    if unknown := [each for each in request.tasks if not 0 < each <= ledger.campaign.last_task]:
-        raise NotFound(f"Campaign {ledger.campaign.id} has no task {unknown[0]}.")
-    for ids in batches(map(ledger.id_of, request.tasks)):
-        ledger.db.execute(update(tasks).where(tasks.c.id.in_(ids)).values(rank=-request.priority))
+        campaign.steps[step_named(open_campaign, request.step)].priority = request.priority
+    if unknown := [each for each in request.tasks if not 0 < each <= campaign.last_task]:
+        raise NotFound(f"Campaign {campaign.id} has no task {unknown[0]}.")
+    for ids in batches(map(open_campaign.id_of, request.tasks)):
+        open_campaign.db.execute(
+            update(tasks).where(tasks.c.id.in_(ids)).values(rank=-request.priority)
+        )
 
 
-def erase(ledger: Ledger, request: object = None) -> None:
-    id = ledger.campaign.id
-    if ledger.campaign.state in (pb.CAMPAIGN_STATE_RUNNING, pb.CAMPAIGN_STATE_PAUSED):
+def erase(open_campaign: OpenCampaign, request: object = None) -> None:
+    id = open_campaign.campaign.id
+    if open_campaign.campaign.state in (pb.CAMPAIGN_STATE_RUNNING, pb.CAMPAIGN_STATE_PAUSED):
         raise Refused(f"Campaign {id} has not ended. `ccs campaign cancel {id}` ends it.")
-    if ledger.pilots:
+    if open_campaign.pilots:
         raise Refused(f"The pilots of campaign {id} are still ending. Try again in a moment.")
     for column in (tasks.c.id, tables.edges.c.parent, tables.gates.c.lane, tables.parts.c.lane):
-        ledger.db.execute(delete(column.table).where(column.between(*ledger.ids)))
+        open_campaign.db.execute(delete(column.table).where(column.between(*open_campaign.ids)))
     for column in (tables.definitions.c.campaign, campaigns.c.id):
-        ledger.db.execute(delete(column.table).where(column == id))
-    ledger.is_erased = True
+        open_campaign.db.execute(delete(column.table).where(column == id))
+    open_campaign.is_erased = True
 
 
-_ACTIONS: dict[int, Callable[[Ledger, pb.ChangeCampaignRequest], None]] = {
+_ACTIONS: dict[int, Callable[[OpenCampaign, pb.ChangeCampaignRequest], None]] = {
     pb.CAMPAIGN_ACTION_RESUME: _resume,
     pb.CAMPAIGN_ACTION_PAUSE: _pause,
     pb.CAMPAIGN_ACTION_CANCEL: _cancel,
     pb.CAMPAIGN_ACTION_RETRY: _retry,
     pb.CAMPAIGN_ACTION_PRIORITIZE: _prioritize,
     pb.CAMPAIGN_ACTION_DELETE: erase,
+    pb.CAMPAIGN_ACTION_MOVE: _move,
 }

@@ -1,18 +1,17 @@
-"""What the service demands of a definition and of tasks. The SDK has friendlier checks before."""
+"""The service's validation of definitions and tasks. The SDK has friendlier checks first."""
 
 import math
 import re
 
 from ccs.client.campaigns import limits
 from ccs.model.errors import InvalidInput
-from ccs.model.limits import (
-    MAX_DURATION,
-    MAX_MEMORY_MIB,
-    MAX_NAME_LENGTH,
-)
+from ccs.model.limits import MAX_DURATION, MAX_MEMORY_MIB, MAX_NAME_LENGTH
 from ccs.model.terms import Terms
 from ccs.rpc import convert
 from ccs.rpc.v1 import campaign_pb2 as pb
+
+_MAX_MOVES = 100
+_MAX_STORE_BYTES = 4_096
 
 
 def check_definition(definition: pb.Definition) -> None:
@@ -58,6 +57,11 @@ def check_task(task: pb.TaskSpec, number: int, first_steps: set[int]) -> None:
         raise InvalidInput(f"Task {number} may wait only for earlier tasks.")
     if not task.name or task.ByteSize() > limits.MAX_SPEC_BYTES + 10 * len(task.parents):
         raise InvalidInput(f"Task {number} needs a name, and at most 64 KiB of values.")
+
+
+def check_move(move: pb.Move, earlier: int) -> None:
+    _within("the number of moves", earlier + 1, 1, _MAX_MOVES)
+    _within("the length of a store", len(move.target), 1, _MAX_STORE_BYTES)
 
 
 def check_priority(priority: int) -> None:

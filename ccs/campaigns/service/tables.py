@@ -48,7 +48,7 @@ campaigns = Table(
     UniqueConstraint("user", "key", name="one_campaign_a_key"),
 )
 
-# Apart, because it is large and never changes.
+# Definitions have their own table, because they are large and never change.
 definitions = Table(
     "definitions",
     metadata,
@@ -56,7 +56,7 @@ definitions = Table(
     Column("definition", LargeBinary, nullable=False),
 )
 
-# Those that have not ended.
+# This table holds only the pilots that have not ended.
 pilots = Table(
     "pilots",
     metadata,
@@ -74,9 +74,9 @@ tasks = Table(
     Column("rank", BigInteger, nullable=False),  # The priority, negated.
     Column("blockers", Integer, nullable=False),
     Column("near", Text),  # The node that holds its input.
-    Column("avoid", Text),  # The node of its last bad try.
-    Column("pilot", BigInteger),  # Who holds its lease,
-    Column("batch", BigInteger),  # from which exchange.
+    Column("avoid", Text),  # The node of its last failed or lost try.
+    Column("pilot", BigInteger),  # The pilot that holds its lease.
+    Column("batch", BigInteger),  # The exchange in which it was leased.
     Column("serial", BigInteger, nullable=False, server_default="0"),
     Column("since", Double),
     Column("failures", Integer, nullable=False, server_default="0"),

@@ -6,8 +6,8 @@ from typing import cast
 
 from ccs.client import encode
 from ccs.client.connection import Connection, methods
-from ccs.client.options import Options, Ref, each, read_terms
-from ccs.model.terms import INSTANTS, Kind, Terms
+from ccs.model.terms import TERMS, Kind, Terms
+from ccs.parsing.keywords import Options, Ref, each, read_terms
 from ccs.rpc import convert
 from ccs.rpc.v1 import island_pb2 as api
 from ccs.rpc.v1 import request_pb2 as pb
@@ -16,7 +16,7 @@ from ccs.rpc.v1.island_pb2_grpc import IslandServiceStub
 ISLAND = methods(IslandServiceStub)
 _BLANK = {kind: Terms(kind=kind) for kind in Kind}
 _PLAIN = {str, int, bool, type(None)}
-_OF_THE_MOMENT = {*INSTANTS, "after", "after_any", "inside"}
+_OF_THE_MOMENT = {it.keyword for it in TERMS.values() if it.syntax in ("time", "id", "ids")}
 """What these options mean depends on the clock or on the island."""
 
 
@@ -26,6 +26,7 @@ class Calls:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._call = connection.call
+        self._read_pages = connection.read_pages
 
     async def _get(self, request: Ref, *, patient: bool = False) -> api.GetRecordResponse:
         query = api.GetRecordRequest(target=encode.target(request))
@@ -56,6 +57,6 @@ class Calls:
 
 @lru_cache(maxsize=4096)
 def _plain_terms(kind: Kind, *options: tuple[str, object]) -> bytes:
-    """The jobs of a sweep mostly differ only in their commands."""
+    """Cache the parsed terms, since the jobs of a sweep mostly differ only in their commands."""
     terms, _ = read_terms(cast(Options, dict(options)), _BLANK[kind])
     return convert.terms_to_proto(terms).SerializeToString()

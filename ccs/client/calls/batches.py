@@ -3,11 +3,11 @@
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 from ccs.client import decode
-from ccs.client.command import StrPath
-from ccs.client.options import JobOptions
 from ccs.client.results import Receipt
 from ccs.model.errors import CcsError, Unreachable
 from ccs.model.limits import MAX_ARRAY_SIZE, MAX_PAGE_SIZE
+from ccs.parsing.command import StrPath
+from ccs.parsing.keywords import JobOptions
 from ccs.rpc.v1.island_pb2 import SubmitManyRequest, SubmitManyResponse, SubmitRequest
 
 _MOST_BYTES = 3 * 1024 * 1024  # An island takes 4 MiB.
@@ -28,7 +28,7 @@ class Batches:
         self._call = call
         self._outcomes: dict[int, Receipt | CcsError] = {}
         self._unsent: dict[int, SubmitRequest] = {}
-        """Both by their places."""
+        """Both dicts are keyed by the submit's position in the input."""
         self._bytes = self._requests = 0
         self._has_priority = False
         self._lost: Unreachable | None = None
@@ -43,7 +43,7 @@ class Batches:
             len(self._unsent) == MAX_PAGE_SIZE
             or self._bytes + size > _MOST_BYTES
             or self._requests + requests > MAX_ARRAY_SIZE
-            or has_priority != self._has_priority  # Or it would have the others denied with it.
+            or has_priority != self._has_priority  # A denied priority would fail the whole call.
         ):
             await self._send()
         self._unsent[self._next_place()] = submit

@@ -1,10 +1,12 @@
 """All calls of one island."""
 
+import os
+import sys
 from typing import TYPE_CHECKING
 
-from ccs.client.accounting import UsageCalls
-from ccs.client.calls.booking import Booking
-from ccs.client.calls.operating import Operating
+from ccs.client.calls.losses import LossCalls
+from ccs.client.calls.submit import SubmitCalls
+from ccs.model.errors import CcsError
 
 if TYPE_CHECKING:
     from ccs.client.access import AsyncAccess
@@ -12,7 +14,7 @@ if TYPE_CHECKING:
     from ccs.client.tasks import AsyncTasks
 
 
-class IslandCalls(Booking, Operating, UsageCalls):
+class IslandCalls(SubmitCalls, LossCalls):
     @property
     def access(self) -> "AsyncAccess":
         from ccs.client.access import AsyncAccess  # Most calls never need it.
@@ -36,9 +38,23 @@ class IslandCalls(Booking, Operating, UsageCalls):
         location = self._connection.location
         if (home := location.home) is None or not location.personal or location.seems_running():
             return False
-        from ccs.client.lifecycle import ensure_island  # Too slow to load for every call.
-
-        return await self._connection.offload(lambda: ensure_island(home))
+        return await self._connection.offload(lambda: _start_island(str(home.path)))
 
     async def close(self) -> None:
         await self._connection.close()
+
+
+def _start_island(home: str) -> bool:
+    import pickle
+    from subprocess import DEVNULL, PIPE, Popen  # Too slow to load for every call.
+
+    command = [sys.executable, "-P", "-m", "ccs.admin.autostart", home]
+    # `subprocess.run` would kill the process at Ctrl-C, before it has stopped what it began.
+    with Popen(command, stdin=DEVNULL, stdout=PIPE, stderr=PIPE) as process:
+        output, errors = process.communicate()
+    if not output:
+        raise CcsError(f"The island could not be started.\n{os.fsdecode(errors)}".strip())
+    answer = pickle.loads(output)
+    if isinstance(answer, Exception):
+        raise answer
+    return bool(answer)

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -20,16 +21,17 @@ from ccs.client.calls.base import ISLAND, Calls
 from ccs.client.campaigns import decode
 from ccs.client.campaigns.results import Campaign, Task, TaskState
 from ccs.client.campaigns.service import CAMPAIGNS, FINAL
-from ccs.client.command import StrPath
-from ccs.client.command import directory as absolute
-from ccs.client.options import text
+from ccs.client.campaigns.store_setup import StoreSetup
 from ccs.model.errors import CcsError, InvalidInput
 from ccs.model.limits import MAX_COUNT
+from ccs.parsing.command import StrPath
+from ccs.parsing.command import directory as absolute
+from ccs.parsing.keywords import text
 from ccs.rpc.v1 import campaign_pb2 as pb
 from ccs.rpc.v1.island_pb2 import ListOffersRequest
 
 if TYPE_CHECKING:
-    from ccs.client.campaigns.definition import Blueprint
+    from ccs.client.campaigns.definition import CampaignSpec
 
 Ref: TypeAlias = int | Campaign
 
@@ -76,7 +78,7 @@ class AsyncCampaigns(Calls):
         return decode.campaign((await self._call(CAMPAIGNS.GetCampaign, query)).campaign)
 
     async def list(self, *, all: bool = False) -> builtins.list[Campaign]:
-        """Your unfinished campaigns, or `all`. An operator gets everybody's."""
+        """List your unfinished campaigns, or `all` of them. An operator gets everybody's."""
         query, found = pb.ListCampaignsRequest(include_finished=all), []
         while page := (await self._call(CAMPAIGNS.ListCampaigns, query)).campaigns:
             found += [decode.campaign(each) for each in page if all or each.state not in FINAL]
@@ -84,7 +86,7 @@ class AsyncCampaigns(Calls):
         return found
 
     async def wait(self, campaign: Ref, timeout: float | None = None) -> Campaign:
-        """The campaign once it has ended. Raises TimeoutError."""
+        """Wait until the campaign has ended, and return it. Raises TimeoutError."""
         end = math.inf if timeout is None else time.monotonic() + timeout
         query = pb.GetCampaignRequest(campaign=_id(campaign))
         answer = await self._call(CAMPAIGNS.GetCampaign, query)
@@ -98,7 +100,7 @@ class AsyncCampaigns(Calls):
     async def tasks(
         self, campaign: Ref, *, state: TaskState | str | None = None, step: str | None = None
     ) -> AsyncIterator[Task]:
-        """In the order of their numbers, each with its provenance."""
+        """Yield a campaign's tasks in the order of their numbers, each with its provenance."""
         definition = await self._definition(_id(campaign))
         query = pb.ListTasksRequest(campaign=_id(campaign), step=step and text(step))
         if state:
@@ -109,24 +111,24 @@ class AsyncCampaigns(Calls):
             query.after = page[-1].number
 
     async def pause(self, campaign: Ref) -> Campaign:
-        """Running tasks finish, and no more begin."""
+        """Pause a campaign. Running tasks finish, and no more begin."""
         return await self._change(campaign, pb.CAMPAIGN_ACTION_PAUSE)
 
     async def resume(self, campaign: Ref) -> Campaign:
         """Go on after a pause or a cancel. Unfit nodes and launchers get another chance."""
-        return await self._driven(await self._change(campaign, pb.CAMPAIGN_ACTION_RESUME))
+        return await self._start_driver(await self._change(campaign, pb.CAMPAIGN_ACTION_RESUME))
 
     async def cancel(self, campaign: Ref) -> Campaign:
         return await self._change(campaign, pb.CAMPAIGN_ACTION_CANCEL)
 
     async def retry(self, campaign: Ref) -> Campaign:
-        """Give the tasks that have failed all their tries again, and resume."""
-        return await self._driven(await self._change(campaign, pb.CAMPAIGN_ACTION_RETRY))
+        """Run the tasks that have failed again. A pause or a cancel still holds for the rest."""
+        return await self._start_driver(await self._change(campaign, pb.CAMPAIGN_ACTION_RETRY))
 
     async def prioritize(
         self, campaign: Ref, priority: int, *, step: str | None = None, tasks: Iterable[int] = ()
     ) -> Campaign:
-        """Of a step, or of tasks by their numbers. The two add up, and higher goes first."""
+        """Set the priority of a step or of numbered tasks. The two add up; higher goes first."""
         numbers = [_bounded(number) for number in tasks]
         for at in range(0, max(1, len(numbers)), _TASKS_AT_ONCE):
             changed = await self._change(
@@ -139,27 +141,31 @@ class AsyncCampaigns(Calls):
         return changed
 
     async def delete(self, campaign: Ref) -> None:
-        """Forget a campaign that has ended. Its results stay, but are no longer skipped."""
+        """Forget a campaign that has ended. Its results stay, but cannot be resumed from."""
         await self._change(campaign, pb.CAMPAIGN_ACTION_DELETE)
 
-    async def _begin(self, blueprint: Blueprint) -> Campaign:
-        definition = blueprint.definition
+    async def _begin(self, spec: CampaignSpec) -> Campaign:
+        definition = spec.definition
         if not any(launcher.name for launcher in definition.launchers):
-            for terms in blueprint.smallest_pilots():  # Refused, if one can never run.
+            for terms in spec.smallest_pilots():  # Refuse a pilot that can never run.
                 await self._call(ISLAND.ListOffers, ListOffersRequest(terms=terms))
         elif self._connection.location.user:
             raise InvalidInput("Launchers run as the caller, so they cannot be used for another.")
         order = pb.CreateCampaignRequest(definition=definition, idempotency_key=encode.key(None))
         id = (await self._call(CAMPAIGNS.CreateCampaign, order)).campaign
         try:
-            batches = _batches(id, blueprint.tasks)
+            stores = StoreSetup(self._connection, id, definition)
+            await stores.check()
+            batches = _batches(id, stores.watching(spec.tasks))
             while batch := await self._connection.offload(lambda: next(batches, None)):
                 await self._call(CAMPAIGNS.AddTasks, batch, patient=True)
+            notes = await stores.set_aside()
         except BaseException:
             with contextlib.suppress(CcsError):
                 await self.delete(id)
             raise
-        return await self.resume(id)
+        begun = await self.resume(id)
+        return replace(begun, warnings=(*notes, *begun.warnings))
 
     async def _change(
         self, campaign: Ref, action: pb.CampaignAction.ValueType, **more: Any
@@ -171,8 +177,8 @@ class AsyncCampaigns(Calls):
         query = pb.GetCampaignRequest(campaign=id, with_definition=True)
         return (await self._call(CAMPAIGNS.GetCampaign, query)).definition
 
-    async def _driven(self, campaign: Campaign) -> Campaign:
-        """Start the process that runs its launchers' scripts. An older one then leaves."""
+    async def _start_driver(self, campaign: Campaign) -> Campaign:
+        """Start the driver, which runs the launchers' scripts. An older driver then exits."""
         location = self._connection.location
         if not campaign.launchers or campaign.state.is_final or location.user:
             return campaign

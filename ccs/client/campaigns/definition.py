@@ -1,7 +1,6 @@
 """Turns a campaign's description into what the service takes: a definition, and the first tasks."""
 
 import contextlib
-import difflib
 import itertools
 import os
 import re
@@ -14,25 +13,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ccs.client import command
 from ccs.client.campaigns import files
-from ccs.client.campaigns.placeholders import Template, names_in
+from ccs.client.campaigns.placeholders import Template, names_in, strays, unset_variables
 from ccs.client.campaigns.schema import CampaignTable, PilotsTable, StepTable
-from ccs.client.campaigns.sources import Source, located, split_of
-from ccs.client.options import Options, read_terms, text
-from ccs.config.document import checked, read_toml
+from ccs.client.campaigns.task_sources import Source, located, split_of
 from ccs.config.home import Home
+from ccs.config.toml_reader import checked, read_toml
 from ccs.config.values import suggestion
 from ccs.model.errors import InvalidInput
 from ccs.model.notation import format_duration, listing
 from ccs.model.terms import Terms
 from ccs.model.time import DAY
+from ccs.parsing import command
+from ccs.parsing.keywords import Options, read_terms, text
 from ccs.rpc import convert
 from ccs.rpc.v1 import campaign_pb2 as pb
 from ccs.rpc.v1.request_pb2 import Command
 from ccs.rpc.v1.request_pb2 import Terms as TermsMessage
 
-_NOT_PASSED_ON = (b"CCS_TOKEN=",)
 _HEADERS = {"pilots": "[pilots]", "launchers": "[launchers.slurm]"}
 _WORD = re.compile(r"""[^\s'"=;|&<()]+""")
 _KEEP_LOGS_SECONDS = 30 * DAY
@@ -41,10 +39,10 @@ _MAX_HASHED_PROGRAM_BYTES = 256 * 1024 * 1024
 
 
 @dataclass(frozen=True, slots=True)
-class Blueprint:
+class CampaignSpec:
     definition: pb.Definition
     tasks: Iterator[pb.TaskSpec]
-    """The inputs are read as these are taken."""
+    """The inputs are read lazily, as this iterator advances."""
 
     def smallest_pilots(self) -> Iterator[TermsMessage]:
         base = convert.terms_from_proto(self.definition.pilots.terms)
@@ -55,15 +53,15 @@ class Blueprint:
             yield convert.terms_to_proto(read_terms(options | {"time": 1}, base)[0])
 
 
-def read_file(path: Path) -> Blueprint:
+def read_file(path: Path) -> CampaignSpec:
     try:
         return draw_up({"name": path.stem[:100]} | read_toml(path), path.parent)
     except InvalidInput as error:
         raise InvalidInput(f"{path.name}: {error}") from None
 
 
-def draw_up(description: Mapping[str, Any], directory: Path, *more: str) -> Blueprint:
-    """`more` are the names of values that the caller adds to the tasks."""
+def draw_up(description: Mapping[str, Any], directory: Path, *more: str) -> CampaignSpec:
+    """Check a description and build its spec. `more` names values that the caller will add."""
     table = checked(CampaignTable, dict(description), _HEADERS)
     workspace, chdir = _workspace(), directory / os.path.expanduser(table.chdir)
     definition = pb.Definition(
@@ -76,7 +74,7 @@ def draw_up(description: Mapping[str, Any], directory: Path, *more: str) -> Blue
         ]
         or [pb.LauncherChoice()],
         pilots=_pilots(table.pilots, chdir, _logs(table.pilots.logs, directory) or workspace),
-        force=table.force,
+        force=table.force or not table.resume,
         web=table.web.rstrip("/"),
         mail={True: "", False: None}[table.mail] if isinstance(table.mail, bool) else table.mail,
     )
@@ -90,7 +88,7 @@ def draw_up(description: Mapping[str, Any], directory: Path, *more: str) -> Blue
                 values, has_input = sources[place].names | set(more), sources[place].has_input
             else:
                 values, has_input = _inherited(made, handed_on), True
-            _check_placeholders(made, values | ({"input", "inputs"} if has_input else set()))
+            _check_placeholders(made, values, {"input", "inputs"} if has_input else set())
         except UnicodeEncodeError:
             raise InvalidInput(f"Step {step.name} needs a UTF-8 locale: LC_ALL=C.UTF-8") from None
         except InvalidInput as error:
@@ -100,7 +98,7 @@ def draw_up(description: Mapping[str, Any], directory: Path, *more: str) -> Blue
         handed_on.append(values | ({"file"} if "outdir" in Template(made.command).names else set()))
         definition.steps.append(made)
     tasks = (_of_step(place, source) for place, source in sources.items())
-    return Blueprint(definition, itertools.chain.from_iterable(tasks))
+    return CampaignSpec(definition, itertools.chain.from_iterable(tasks))
 
 
 def _of_step(place: int, source: Source) -> Iterator[pb.TaskSpec]:
@@ -110,7 +108,7 @@ def _of_step(place: int, source: Source) -> Iterator[pb.TaskSpec]:
 
 
 def _workspace() -> Path:
-    """For the logs of pilots, and inputs that came through a pipe. The nodes must see it."""
+    """Return a directory for pilots' logs and piped inputs. The nodes must be able to see it."""
     for home in (Home.locate().path, Path("~/.local/state/ccs").expanduser()):
         with contextlib.suppress(OSError):
             (directory := home / "campaigns").mkdir(0o700, parents=True, exist_ok=True)
@@ -145,12 +143,11 @@ def _pilots(table: PilotsTable, directory: Path, logs: Path) -> pb.PilotSettings
         feature=table.feature,
         exclude=table.exclude,
     )
-    environment = command.environment({}, clean=False)
     return pb.PilotSettings(
         command=Command(
             arguments=[os.fsencode(sys.executable)],
             directory=os.fsencode(directory),
-            environment=[each for each in environment if not each.startswith(_NOT_PASSED_ON)],
+            environment=command.environment({}, clean=False, without=[b"CCS_TOKEN"]),
             output=os.fsencode(logs),
             umask=command.umask(),
         ),
@@ -202,10 +199,10 @@ def _step(step: StepTable, table: CampaignTable, so_far: pb.Definition, director
 
 
 def _programs(step: StepTable, directory: Path) -> list[pb.File]:
-    """The program, and each argument that names a file: `python fit.py --model=big.bin`."""
+    """List the program and each argument that names a file, as in `fit.py --model=big.bin`."""
     program = "/" not in step.command[0] and shutil.which(step.command[0])
     words = [program or "", *step.command]
-    for argument in step.command:  # It may be a script. What that writes to is no program.
+    for argument in step.command:  # It may be a shell script; skip its redirection targets.
         words += _WORD.findall(re.sub(r">+\s*\S+", "", argument))
     found = []
     for path in dict.fromkeys(os.fsencode(directory / os.path.expanduser(word)) for word in words):
@@ -232,16 +229,27 @@ def _inherited(step: pb.Step, handed_on: list[set[str]]) -> set[str]:
     return {"key", step.gather_by} if step.gather_by else set()
 
 
-def _check_placeholders(step: pb.Step, values: set[str]) -> None:
+def _check_placeholders(step: pb.Step, values: set[str], inputs: set[str]) -> None:
+    """Refuse unknown placeholders, and record the step's literal ones."""
     template = Template(step.command)
-    known = values | {"task", "outdir", *(fetch.name for fetch in step.fetch)}
+    paths = inputs | {"outdir", *(fetch.name for fetch in step.fetch)}
+    known = values | paths | {"task"}
+    if twice := values & (paths | {"inputs"}) & template.names:
+        raise InvalidInput(
+            f"{{{min(twice)}}} is a column, and also a placeholder of ccs. Rename the column."
+        )
     fetched = names_in("".join(fetch.url + fetch.sha256 for fetch in step.fetch).encode())
-    folded = [name.lower() for name in known]
-    for name in sorted((template.names | fetched) - known):
-        if name in _OURS | fetched or difflib.get_close_matches(name.lower(), folded, cutoff=0.8):
-            there = listing((f"{{{each}}}" for each in sorted(known)), 20)
-            raise InvalidInput(f"These tasks have no {{{name}}}. They have {there}.")
-    template.fill(dict.fromkeys(known, b"0"))  # What no value can mend is refused now.
+    unknown, step.literals[:] = strays(step.command, known)
+    for name in sorted({*unknown, *(template.names & _OURS | fetched) - known}):
+        there = listing((f"{{{each}}}" for each in sorted(known)), 20)
+        literal = f" For the text {{{name}}} itself, write {{{{{name}}}}}." * (name not in fetched)
+        raise InvalidInput(f"These tasks have no {{{name}}}. They have {there}.{literal}")
+    for name in unset_variables(step.command, known):
+        raise InvalidInput(
+            f"${{{name}}} is a variable that nothing sets. For the placeholder, write {{{name}}}. "
+            f"For a variable that is set elsewhere, write ${name}."
+        )
+    template.fill(dict.fromkeys(known, b"0"))  # Refuse now what would fail with any values.
     if any("inputs" in names_in(word) and word != b"{inputs}" for word in step.command):
         raise InvalidInput(
             "{inputs} must be an argument by itself. For a shell, write: "

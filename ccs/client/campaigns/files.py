@@ -1,18 +1,18 @@
 """Opens files and URLs, takes checksums, and cuts text into pieces."""
 
 import codecs
+import contextlib
 import hashlib
 import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator
-from typing import IO, cast
+from typing import IO, Any, cast
 
 from ccs.model.errors import InvalidInput
 from ccs.rpc.v1.campaign_pb2 import File, Split
 
 _URL = re.compile(rb"[a-z][a-z0-9+]*(://|::)")
-_HTTP_SECONDS = 60
 _LINES_AT_ONCE = 1024
 _CHUNK_BYTES = 1024 * 1024
 
@@ -22,20 +22,41 @@ def is_remote(url: bytes) -> bool:
 
 
 def open_url(url: bytes) -> IO[bytes]:
-    """Raises OSError, whatever the protocol's library does."""
+    """Open a file or URL. Every failure is raised as OSError, whatever the protocol's library."""
     if not is_remote(url):
         return open(url, "rb")
     try:
         if url.startswith((b"http://", b"https://")):  # fsspec would need aiohttp.
-            from urllib.request import urlopen
+            from ccs.client.campaigns.http import open_http
 
-            return cast(IO[bytes], urlopen(os.fsdecode(url), timeout=_HTTP_SECONDS))
-        from fsspec.core import url_to_fs
-
-        filesystem, path = url_to_fs(os.fsdecode(url))
+            return open_http(os.fsdecode(url))
+        filesystem, path = filesystem_of(url)
         return cast(IO[bytes], filesystem.open(path, "rb"))
     except Exception as error:
         raise OSError(0, cause_of(error)) from error
+
+
+def filesystem_of(url: bytes) -> tuple[Any, str]:
+    """Return fsspec's file system for a URL, and the path in it."""
+    from fsspec.core import url_to_fs
+
+    filesystem, path = url_to_fs(os.fsdecode(url))
+    return filesystem, path
+
+
+def make_remote_parent(filesystem: Any, path: str) -> None:
+    with contextlib.suppress(OSError):  # Some stores have no directories, and some no exist_ok.
+        filesystem.makedirs(path.rpartition("/")[0], exist_ok=True)
+
+
+def move_remote(filesystem: Any, source: str, target: str) -> None:
+    if os.path.dirname(source) != os.path.dirname(target):
+        make_remote_parent(filesystem, target)
+    if any(char in source + target for char in "*?["):  # `mv` would take it for a pattern.
+        filesystem.cp_file(source, target)
+        filesystem.rm_file(source)
+    else:
+        filesystem.mv(source, target)
 
 
 def cause_of(error: Exception) -> str:
@@ -43,7 +64,7 @@ def cause_of(error: Exception) -> str:
 
 
 def describe(url: bytes) -> File:
-    """A whole file, with its checksum."""
+    """Describe a whole file, with its size and checksum."""
     with open_url(url) as file:
         modified_ns = 0 if is_remote(url) else os.fstat(file.fileno()).st_mtime_ns
         size, sha256 = checksum(iter(lambda: file.read(_CHUNK_BYTES), b""))
@@ -59,7 +80,7 @@ def checksum(chunks: Iterable[bytes]) -> tuple[int, bytes]:
 
 
 def pieces(file: IO[bytes], split: Split) -> Iterator[tuple[int, int, bytes]]:
-    """The offset, size and checksum of each piece that is not blank."""
+    """Yield the offset, size and checksum of each piece that is not blank."""
     first = file.readline(_CHUNK_BYTES)
     if b"\0" in first or first.startswith((b"\x1f\x8b", codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise InvalidInput("It is not plain text. Unpack it, or save it as UTF-8.")
@@ -80,7 +101,7 @@ def pieces(file: IO[bytes], split: Split) -> Iterator[tuple[int, int, bytes]]:
 
 
 def read_piece(file: IO[bytes], piece: File) -> Iterator[bytes]:
-    """What its checksum was taken of."""
+    """Yield a piece's bytes, with line ends normalised as they were for its checksum."""
     file.seek(piece.offset)
     left = piece.size
     while chunk := file.read(min(left, _CHUNK_BYTES)):

@@ -8,13 +8,13 @@ MAX_LAUNCHERS: Final = 16
 MAX_RETRIES: Final = 1_000
 MAX_PILOTS: Final = 10_000
 MAX_WIDTH: Final = 65_536
-"""The CPUs, GPUs or nodes of a task, and the CPUs of a pilot."""
+"""The most CPUs, GPUs or nodes of a task, and the most CPUs of a pilot."""
 MAX_PRIORITY: Final = 1_000_000
 MAX_SPEC_BYTES: Final = 64 * 1024
-"""Of a task's name and values."""
+"""The largest size of a task's name and values."""
 MAX_OUTPUTS: Final = 1_000
-"""Files in one task's {outdir}."""
+"""The most files in one task's {outdir}."""
 MAX_PIECES: Final = 9_999
-"""Of one task's results, for all later steps together."""
+"""The most pieces of one task's results, for all later steps together."""
 MAX_GATHERED: Final = 1_000_000
 WEB_ADDRESS: Final = r"^(https?://[!-~]{1,200})?$"

@@ -29,7 +29,7 @@ class TaskState(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Tally:
-    """The tasks that have been made so far. Those that were skipped are also done."""
+    """Counts of the tasks that have been made so far. Skipped tasks also count as done."""
 
     total: int
     waiting: int
@@ -60,9 +60,9 @@ class Try:
     start: datetime | None
     end: datetime | None
     seconds: float | None
-    """From its start to its end, which JSON gives only to the second."""
+    """The length of the try. JSON gives `start` and `end` only to the second."""
     local: bool
-    """Its input lay in the node's scratch."""
+    """Whether the try's input was already in the node's scratch directory."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,7 +71,7 @@ class FailureGroup:
     kind: str
     tries: int
     tasks: int
-    """How many have failed for good."""
+    """How many tasks have failed for good."""
     example_number: int
     example_name: str
     example: Try
@@ -81,7 +81,7 @@ class FailureGroup:
 class Pilot:
     number: int
     launcher: str | None
-    """None if the service has submitted it."""
+    """None if the service has submitted the pilot itself."""
     job: str | None
     state: str
     """"wanted", "pending", "starting", "running" or "ending"."""
@@ -104,7 +104,7 @@ class Campaign:
     steps: tuple[Step, ...]
     failures: tuple[FailureGroup, ...]
     pilots: tuple[Pilot, ...]
-    """Those that have not ended."""
+    """The pilots that have not ended."""
     launchers: Mapping[str, int]
     """How many tasks the pilots of each launcher directory have done."""
     warnings: tuple[str, ...]
@@ -114,16 +114,16 @@ class Campaign:
 @dataclass(frozen=True, slots=True)
 class File:
     url: str
-    """Or an absolute path."""
+    """A URL or an absolute path."""
     size: int | None
     sha256: str | None
     offset: int | None
-    """Set for a piece of the file."""
+    """The offset is set if this is only a piece of the file."""
 
 
 @dataclass(frozen=True, slots=True)
 class Task:
-    """With its provenance."""
+    """A task of a campaign, with its provenance."""
 
     number: int
     step: str
@@ -131,7 +131,7 @@ class Task:
     state: TaskState
     priority: int
     command: tuple[str, ...]
-    """With its placeholders."""
+    """The step's command, with its placeholders unfilled."""
     values: Mapping[str, str]
     programs: tuple[File, ...]
     """The files that its command names or fetches."""

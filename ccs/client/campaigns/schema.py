@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -20,8 +21,17 @@ def _text(value: object) -> object:
     return value
 
 
+def _given(value: object) -> object:
+    if value == "":  # An unset shell variable gives an empty string.
+        raise InvalidInput("It must not be empty.")
+    return value
+
+
 def _command(value: object) -> object:
-    return ["sh", "-c", value] if isinstance(value, str) else _one_or_more(value)
+    if not isinstance(value, str):
+        return _one_or_more(value)
+    # Where sh is dash, `[[ ]]` takes the wrong branch.
+    return ["bash" if shutil.which("bash") else "sh", "-c", value]
 
 
 def _one_or_more(value: object) -> object:
@@ -36,6 +46,7 @@ def _name(text: str) -> str:
 
 Text = Annotated[str, BeforeValidator(_text)]
 Texts = Annotated[list[Text], BeforeValidator(_one_or_more)]
+Place = Annotated[Text, BeforeValidator(_given)]
 Name = Annotated[str, AfterValidator(_name)]
 Command = Annotated[list[Text], BeforeValidator(_command), Field(min_length=1)]
 Settings = Annotated[list[dict[str, str | int]], BeforeValidator(_one_or_more)]
@@ -52,15 +63,15 @@ class FetchTable(Table):
 class StepTable(Table):
     name: Name
     command: Command
-    input: Text | None = None
-    glob: Text | None = None
-    range: str | None = None
-    csv: Text | None = None
+    input: Place | None = None
+    glob: Place | None = None
+    range: Annotated[str, BeforeValidator(_given)] | None = None
+    csv: Place | None = None
     after: Texts = Field(default_factory=list)
     lines: Size | None = None
     records: Size | None = None
     gather: bool = False
-    by: str | None = None
+    by: Annotated[str, BeforeValidator(_given)] | None = None
     cpus: Width = 1
     mem: Memory | None = None
     gpus: int = Field(default=0, ge=0, le=1_024)
@@ -103,11 +114,14 @@ class PilotsTable(Table):
 
 class CampaignTable(Table):
     name: str | None = Field(default=None, max_length=100)
-    out: Texts = Field(default=["results"], min_length=1, max_length=16)
+    out: Annotated[list[Place], BeforeValidator(_one_or_more)] = Field(
+        default=["results"], min_length=1, max_length=16
+    )
     chdir: Text = "."
     retries: Retries = 3
     mail: bool | str = True
     web: str = Field(default="http://127.0.0.1:7480", pattern=limits.WEB_ADDRESS)
+    resume: bool = False
     force: bool = False
     pilots: PilotsTable = PilotsTable()
     launchers: dict[Name, Settings] = Field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""What all parties to a campaign share."""
+"""The constants that a campaign's client, service, driver and pilots share."""
 
 from ccs.client.connection import methods
 from ccs.model.errors import CcsError, Unreachable
@@ -12,5 +12,5 @@ WAY_HOME = "CCS_PILOT_ISLAND"
 
 
 def may_pass(error: CcsError) -> bool:
-    """Whether it is worth waiting out. The base class is a store that cannot be written."""
+    """Whether an error is transient. A plain `CcsError` means that the store cannot be written."""
     return isinstance(error, Unreachable) or type(error) is CcsError

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ccs.client.campaigns import limits
-from ccs.client.campaigns.definition import Blueprint, draw_up
+from ccs.client.campaigns.definition import CampaignSpec, draw_up
 from ccs.config.text import read_text
 from ccs.model.errors import InvalidInput
 from ccs.model.limits import MAX_DURATION
@@ -36,11 +36,13 @@ def replaying(
     command: Sequence[str],
     description: Mapping[str, Any],
     directory: Path,
-) -> Blueprint:
-    """Nothing is skipped, since a task's parents are not among its inputs."""
+) -> CampaignSpec:
+    """Build the spec of a replay. It cannot resume, since parents are not among a task's inputs."""
+    if description.get("resume"):
+        raise InvalidInput("A replay runs all its tasks, so it cannot resume an earlier one.")
     workflow = read_workflow(path, scale)
     steps = [{"name": name, "command": list(command)} for name in workflow.steps]
-    whole = {"name": workflow.name, **description, "force": True, "steps": steps}
+    whole = {"name": workflow.name, **description, "steps": steps}
     return replace(draw_up(whole, directory, "seconds"), tasks=iter(workflow.tasks))
 
 
@@ -77,9 +79,8 @@ def _workflow(name: str, workflow: dict[str, Any], scale: float) -> Workflow:
     specs = []
     for id, number in numbers.items():
         task = tasks[id]
-        kind = _safe(task.get("category") or re.sub(r"[_-]?(ID)?\d+$", "", task["name"][-200:]))[
-            -100:
-        ]
+        category = task.get("category") or re.sub(r"[_-]?(ID)?\d+$", "", task["name"][-200:])
+        kind = _safe(category)[-100:]
         if kind not in steps and len(steps) >= limits.MAX_STEPS - 1:
             kind = "others"
         seconds = _run_time(id, task)
@@ -103,7 +104,7 @@ def _run_time(id: str, task: dict[str, Any]) -> float:
 
 
 def _tasks(workflow: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """By what others call them: 1.5 keeps the graph apart from the run, and refers to ids."""
+    """Key the tasks as their parents and children refer to them: by id in 1.5, else by name."""
     if "specification" in workflow:
         runs = {run["id"]: run for run in workflow.get("execution", {}).get("tasks", ())}
         listed = [runs.get(task["id"], {}) | task for task in workflow["specification"]["tasks"]]

@@ -1,11 +1,11 @@
-"""What the commands say beside their results."""
+"""The notices that Slurm's commands print beside their results."""
 
 import os
 import sys
 
 
 def printable(text: str) -> str:
-    """A job's name must not steer a terminal, or forge a row for whoever parses it."""
+    """Mask control characters, so that a job's name cannot steer a terminal or forge a row."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else "?" for char in text)

@@ -16,24 +16,28 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import ccs
-from ccs.client import cluster, shutdown
-from ccs.compat.slurm import commands
-from ccs.compat.slurm.hardware import Hardware, node_tables
+from ccs.admin import cluster, shutdown
+from ccs.compat.slurm.conf_nodes import Hardware, node_tables
 from ccs.config.home import Home
 from ccs.config.toml import as_toml
 from ccs.model.errors import CcsError, InvalidInput, Refused
 from ccs.model.hosts import fold_hosts
+from ccs.model.notation import listing
+from ccs.model.states import State
+from ccs.parsing.slurm import install
 
 _JOIN_SECONDS = 300
 _LEAVE_SECONDS = 30
+_LOOK_SECONDS = 10
+_UNDER_WAY = (State.PLANNED, State.RUNNING)
 _MARGIN = timedelta(seconds=5)
-"""For the difference between Slurm's clock and ours."""
+"""This allows for the difference between Slurm's clock and ours."""
 _ON_EVERY_NODE = (
     *("--ntasks-per-node=1", "--overlap", "--whole", "--cpu-bind=none", "--mpi=none"),
     *("--export=ALL", "--input=none", "--kill-on-bad-exit=0", "--wait=0", "--no-kill"),
 )
 _SHAPES = ("SLURM_NTASKS", "SLURM_NPROCS", "SLURM_CPUS_PER_", "SLURM_GPUS_PER_TASK", "SRUN_")
-"""From these srun would take the shape of the job's own tasks."""
+"""From these variables, srun would take the shape of the job's own tasks."""
 
 
 def allocation() -> str:
@@ -47,7 +51,7 @@ def allocation() -> str:
 
 @contextlib.contextmanager
 def nested_island(home: Home, address: str | None) -> Iterator[None]:
-    """Entered once all nodes are in. Leaving it ends the island's jobs."""
+    """Run an island, and enter once all nodes have joined. Leaving ends the island's jobs."""
     job = allocation()
     if home.path.exists() and any(home.path.iterdir()):
         raise Refused(f"{home.path} is not empty. Give --home a new directory.")
@@ -73,13 +77,24 @@ def nested_island(home: Home, address: str | None) -> Iterator[None]:
             env=_environment() | {"CCS_INVITATION": cluster.invite(home)},
             start_new_session=True,  # A Ctrl-C is for the user's command.
         )
-        stack.push(lambda *exception: _dismiss(home, agents))
+        stack.push(lambda *exception: _stop_agents(home, agents))
         _await_nodes(home, agents, log)
         yield
 
 
-def _dismiss(home: Home, agents: subprocess.Popen[bytes]) -> None:
-    """The jobs go first, while there are agents to stop them."""
+def finish_jobs(home: Home) -> None:
+    """Wait for the jobs that can still run. Any others make the allocation fail."""
+    with ccs.Client(home=home.path, patient=True) as client:
+        while jobs := [it for it in client.list() if it.kind is ccs.Kind.JOB]:
+            if not (next_one := next((it for it in jobs if it.state in _UNDER_WAY), None)):
+                ids = listing([it.ref for it in jobs], 10)
+                raise CcsError(f"These jobs are held, or cannot run before the end: {ids}.")
+            with contextlib.suppress(TimeoutError):  # It may lose its slot meanwhile.
+                client.wait(next_one, _LOOK_SECONDS)
+
+
+def _stop_agents(home: Home, agents: subprocess.Popen[bytes]) -> None:
+    """Stop the jobs first, while there are still agents to stop them, and then the agents."""
     try:
         shutdown.down(home, kill=True)
     finally:
@@ -107,16 +122,14 @@ def _nodes() -> dict[str, Hardware]:
     for line in _output(_on_every_node("probe")).splitlines():
         if line.startswith("{"):  # A site's task prolog may print too.
             found = json.loads(line)
-            gpus = tuple((model, count) for model, count in found["gpus"].items())
-            nodes[found["place"], found["name"]] = Hardware(
-                found["cpus"], found["memory"], gpus, ()
-            )
+            hardware = Hardware(found["cpus"], found["memory"], tuple(found["gpus"].items()), ())
+            nodes[found["place"], found["name"]] = hardware
     return {name: nodes[place, name] for place, name in sorted(nodes)}
 
 
 def _end(job: str) -> datetime | None:
-    """None if the allocation has no time limit."""
-    text = _output([commands.real("squeue"), "-h", "-j", job, "-o", "%e %l"]).split()
+    """Return when the allocation ends, or None if it has no time limit."""
+    text = _output([install.real("squeue"), "-h", "-j", job, "-o", "%e %l"]).split()
     if text[1:2] == ["UNLIMITED"]:
         return None
     if not text or not text[0].isdecimal():
@@ -127,7 +140,7 @@ def _end(job: str) -> datetime | None:
 def _on_every_node(role: str, *options: str) -> list[str]:
     count = os.environ["SLURM_JOB_NUM_NODES"]
     return [
-        *(commands.real("srun"), f"--nodes={count}", f"--ntasks={count}", f"--job-name=ccs-{role}"),
+        *(install.real("srun"), f"--nodes={count}", f"--ntasks={count}", f"--job-name=ccs-{role}"),
         *(*_ON_EVERY_NODE, *options),
         *(sys.executable, "-m", "ccs.compat.slurm.lodger", role),
     ]

@@ -1,4 +1,4 @@
-"""`sacct`."""
+"""Slurm's `sacct`, which lists finished and running jobs."""
 
 import os
 import re
@@ -6,19 +6,19 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 
 import ccs
-from ccs.compat.slurm.arguments import Given, Grammar, items, read
+from ccs.compat.slurm.connect import connect
 from ccs.compat.slurm.console import printable
-from ccs.compat.slurm.island import connect
-from ccs.compat.slurm.jobs import Job
-from ccs.compat.slurm.notation import (
+from ccs.compat.slurm.job_fields import Job
+from ccs.compat.slurm.job_filters import chosen, find, folded, only_user
+from ccs.model.errors import InvalidInput
+from ccs.parsing.slurm.getopt import Given, Grammar, items, read
+from ccs.parsing.slurm.notation import (
     format_duration,
     format_instant,
     format_size,
     midnight,
     parse_instant,
 )
-from ccs.compat.slurm.selection import chosen, find, folded, only_user
-from ccs.model.errors import InvalidInput
 
 _GRAMMAR = Grammar(
     """a,allusers A,account|accounts= b,brief E,endtime= e,helpformat j,jobs+ l,long
@@ -52,7 +52,7 @@ def _peak(job: Job, unit: str | None) -> str:
 
 
 def _fields(unit: str | None) -> dict[str, tuple[int, Callable[[Job], object]]]:
-    """With their widths. A negative one aligns to the left."""
+    """Return the fields with their widths. A negative width aligns to the left."""
     return {
         "JobID": (-12, lambda job: job.id),
         "JobIDRaw": (-12, lambda job: job.raw_id),
@@ -162,7 +162,7 @@ def _jobs(client: "ccs.Client", given: Given) -> list[Job]:
 
 
 def _batch_step(cells: dict[str, str]) -> dict[str, str]:
-    """Scripts look for the memory in this row. It has the figures of the whole job."""
+    """Make the `.batch` row, where scripts look for memory use. It has the whole job's figures."""
     own = {name: f"{cells[name]}.batch" for name in cells.keys() & {"JobID", "JobIDRaw"}}
     return cells | own | {"JobName": "batch"} | dict.fromkeys(_OF_JOBS_ONLY, "")
 
@@ -170,7 +170,7 @@ def _batch_step(cells: dict[str, str]) -> dict[str, str]:
 def print_table(
     columns: Sequence[tuple[str, int]], rows: Sequence[Sequence[str]], given: Given
 ) -> None:
-    """In the layouts of Slurm's accounting commands."""
+    """Print a table in the layouts of Slurm's accounting commands."""
     heads = [] if "noheader" in given else [[name for name, _ in columns]]
     if given.keys() & {"parsable", "parsable2"}:
         delimiter = given.get("delimiter", "|")

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from ccs.compat.slurm.arguments import Given, Grammar, items
-from ccs.compat.slurm.island import connect
+from ccs.compat.slurm.connect import connect
 from ccs.compat.slurm.sacct import print_table
 from ccs.model.errors import InvalidInput
+from ccs.parsing.slurm.getopt import Given, Grammar, items
 
 _GRAMMAR = Grammar("n,noheader p,parsable P,parsable2 h,help", quietly="s,associations Q,quiet")
 _HEADS = {name.lower(): name for name in ("Cluster", "Account", "User", "DefaultAccount", "QOS")}
@@ -31,7 +31,7 @@ def main(words: Sequence[str]) -> int:
 
 
 def list_members(given: Given) -> int:
-    """A row for each user in each account, with `format`, and only of `user` or `account`."""
+    """Print a row for each user in each account, filtered by `user` and `account`."""
     columns = []
     for each in items(given.get("format") or "Cluster,Account,User"):
         name, _, width = each.lower().partition("%")

@@ -1,4 +1,4 @@
-"""`salloc`."""
+"""Slurm's `salloc`, which holds an allocation while a command runs."""
 
 import os
 import signal
@@ -6,10 +6,10 @@ import subprocess
 from collections.abc import Sequence
 
 from ccs.compat.slurm.allocation import Allocation, granted
+from ccs.compat.slurm.connect import connect_for_long
 from ccs.compat.slurm.console import notice
-from ccs.compat.slurm.island import connect_for_long
-from ccs.compat.slurm.options import SALLOC, SALLOC_VARIABLES, from_environment, overridden
-from ccs.compat.slurm.request import request
+from ccs.parsing.slurm.options import SALLOC, SALLOC_VARIABLES, from_environment, overridden
+from ccs.parsing.slurm.request import request
 
 
 def main(words: Sequence[str]) -> int:
@@ -19,17 +19,13 @@ def main(words: Sequence[str]) -> int:
     tell = (lambda text: None) if "quiet" in given else notice
     with connect_for_long(given, start=True) as client:
         if "no-shell" in given:
-            options = request(given, client, notice)
+            options = request(given, notice)
             job = client.submit(["sleep", "infinity"], output=os.devnull, **options)
-            try:
-                tell(f"Granted job allocation {granted(client, job, given).id}")
-            except BaseException:
-                client.cancel(job)
-                raise
+            tell(f"Granted job allocation {granted(client, job, given).id}")
             return 0
         with Allocation(client, given) as allocation:
             tell(f"Granted job allocation {allocation.job.id}")
-            # Ctrl-C is for the command. A handler, since it would inherit SIG_IGN.
+            # Ctrl-C is for the command. Use a handler, since the command would inherit SIG_IGN.
             signal.signal(signal.SIGINT, lambda number, frame: None)
             status = subprocess.call(
                 command or [os.environ.get("SHELL") or "/bin/sh"],

@@ -1,15 +1,15 @@
-"""`scancel`."""
+"""Slurm's `scancel`, which cancels or signals jobs."""
 
 import signal
 from collections.abc import Sequence
 
-from ccs.client.notation import parse_signal
-from ccs.compat.slurm.arguments import Given, Grammar, read
+from ccs.compat.slurm.connect import connect
 from ccs.compat.slurm.console import notice
-from ccs.compat.slurm.island import connect
-from ccs.compat.slurm.options import from_environment
-from ccs.compat.slurm.selection import chosen, find, only_user
+from ccs.compat.slurm.job_filters import chosen, find, only_user
 from ccs.model.errors import CcsError, InvalidInput, NotFound, Refused
+from ccs.parsing.notation import parse_signal
+from ccs.parsing.slurm.getopt import Given, Grammar, read
+from ccs.parsing.slurm.options import from_environment, option_variables
 
 _FILTERS = """A,account= n,name|jobname= p,partition= q,qos= R,reservation= t,states|state=
     u,user= w,nodelist= wckey= me"""
@@ -18,11 +18,7 @@ _GRAMMAR = Grammar(
     quietly="v,verbose H,hurry ctld",
 )
 _CHOOSING = ("account", "name", "partition", "qos", "reservation", "states", "user", "nodelist")
-_VARIABLES = {
-    **{f"SCANCEL_{name.upper()}": name for name in ("account", "name", "partition", "qos", "user")},
-    "SCANCEL_STATE": "states",
-    "SCANCEL_WCKEY": "wckey",
-}
+_VARIABLES = option_variables("SCANCEL", "account name partition qos user wckey", STATE="states")
 _MEANT_FOR_ALL = (signal.SIGSTOP, signal.SIGCONT, signal.SIGTERM, signal.SIGINT)
 
 
@@ -37,7 +33,7 @@ def main(words: Sequence[str]) -> int:
     with connect(given) as client:
         if "me" in given or not (ids or given.get("user")):
             me = client.access.whoami()
-            # A filter such as --name also meets the jobs of others, which only an operator means.
+            # A filter such as --name also matches others' jobs, which only an operator intends.
             if "me" in given or "operate" not in me.scopes:
                 given["user"] = me.user
         records = find(client, ids) if ids else client.list(user=only_user(given))
@@ -51,7 +47,7 @@ def main(words: Sequence[str]) -> int:
             errors = []
             for job in jobs if ids else (job for job in jobs if not job.is_pending):
                 try:
-                    client.signal(job.record, number, if_caught=_spares(given, number))
+                    client.signal(job.record, number, if_caught=_only_if_caught(given, number))
                 except Refused as error:
                     errors.append(error)
     for failure in errors:
@@ -59,6 +55,6 @@ def main(words: Sequence[str]) -> int:
     return int(bool(errors))
 
 
-def _spares(given: Given, number: int) -> bool:
+def _only_if_caught(given: Given, number: int) -> bool:
     """Slurm signals either the tasks or the batch shell. We signal whichever has a handler."""
     return "full" not in given and number not in _MEANT_FOR_ALL

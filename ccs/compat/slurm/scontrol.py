@@ -10,17 +10,17 @@ from typing import Any, TypeVar
 
 import ccs
 from ccs.client.results import Record
-from ccs.compat.slurm import descriptions
-from ccs.compat.slurm.arguments import Given, Grammar
+from ccs.compat.slurm import scontrol_show
+from ccs.compat.slurm.connect import connect
 from ccs.compat.slurm.console import notice, printable
-from ccs.compat.slurm.island import connect
-from ccs.compat.slurm.notation import parse_duration
-from ccs.compat.slurm.request import request
-from ccs.compat.slurm.selection import find
+from ccs.compat.slurm.job_filters import find
 from ccs.model.errors import CcsError, InvalidInput, NotFound
 from ccs.model.hosts import expand_hosts, fold_hosts, fold_in_order
 from ccs.model.notation import listing
 from ccs.model.states import State
+from ccs.parsing.slurm.getopt import Given, Grammar
+from ccs.parsing.slurm.notation import parse_duration
+from ccs.parsing.slurm.request import request
 
 T = TypeVar("T")
 
@@ -41,7 +41,7 @@ _UPDATES = {
     "excnodelist": "exclude",
     "features": "constraint",
 }
-"""Keys of a job, and the options of sbatch that set the same."""
+"""Maps the keys of `scontrol update` to the sbatch options that set the same thing."""
 
 
 def main(words: Sequence[str]) -> int:
@@ -51,7 +51,7 @@ def main(words: Sequence[str]) -> int:
         "update": _update,
         "ping": _ping,
         **dict.fromkeys(("hold", "uhold"), _hold),
-        "release": lambda given, ids: _each(given, ids, ccs.Client.release, _is_held),
+        "release": lambda given, ids: _each(given, ids, ccs.Client.release, State.HELD),
         "requeue": _requeue,
     }
     return _pick(verbs, operands)(given, operands[1:])
@@ -70,7 +70,7 @@ def _pick(choices: dict[str, T], words: Sequence[str]) -> T:
 def _show(given: Given, words: list[str]) -> int:
     words = [*words[0].split("=", 1), *words[1:]] if words else []
     name = words[1] if words[1:] else None
-    kinds = {kind: kind for kind in (*descriptions.KINDS, *_LISTS, "config")}
+    kinds = {kind: kind for kind in (*scontrol_show.KINDS, *_LISTS, "config")}
     kind = _pick(kinds | {"jobid": "jobs", "nodename": "nodes"}, words)
     if kind in _LISTS:  # Job scripts ask for these, and they need no island.
         hosts = name or os.environ.get("SLURM_JOB_NODELIST") or os.environ.get("CCS_NODES")
@@ -81,10 +81,10 @@ def _show(given: Given, words: list[str]) -> int:
     with connect(given) as client:
         if kind == "config":
             print(time.strftime("Configuration data as of %Y-%m-%dT%H:%M:%S"))
-            for key, value in descriptions.config(client).items():
+            for key, value in scontrol_show.config(client).items():
                 print(f"{key:23} = {printable(str(value))}")
             return 0
-        blocks = list(descriptions.KINDS[kind](client, name))
+        blocks = list(scontrol_show.KINDS[kind](client, name))
     if name and not blocks:
         raise NotFound(name) if kind == "jobs" else CcsError(f"{name} is not among the {kind}.")
     if not blocks:
@@ -108,22 +108,14 @@ def _ping(given: Given, words: list[str]) -> int:
     return 0
 
 
-def _is_held(record: Record) -> bool:
-    return record.state is State.HELD
-
-
-def _is_running(record: Record) -> bool:
-    return record.state is State.RUNNING
-
-
 def _is_waiting(record: Record) -> bool:
-    return not (_is_running(record) or record.state.is_final)
+    return not (record.state is State.RUNNING or record.state.is_final)
 
 
 def _named(
     client: "ccs.Client", ids: Sequence[str], fits: Callable[[Record], bool]
 ) -> list[Record]:
-    """Of an array, only the elements that it `fits`; if none does, the island says why not."""
+    """Find the named jobs, and keep the elements that fit. If none does, the island says why."""
     if not ids:
         raise InvalidInput("Name a job.")
     records = []
@@ -144,20 +136,17 @@ def _hold(given: Given, ids: list[str]) -> int:
 
 
 def _requeue(given: Given, ids: list[str]) -> int:
-    # A job that requeues itself is told to stop before we have the answer, and takes our death for
-    # a failure.
+    # A job that requeues itself gets SIGTERM before we have the answer. If that killed us, its
+    # script would take the requeue for a failure.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    return _each(given, ids, ccs.Client.requeue, _is_running)
+    return _each(given, ids, ccs.Client.requeue, State.RUNNING)
 
 
 def _each(
-    given: Given,
-    ids: list[str],
-    change: Callable[["ccs.Client", Record], object],
-    fits: Callable[[Record], bool],
+    given: Given, ids: list[str], change: Callable[["ccs.Client", Record], object], state: State
 ) -> int:
     with connect(given) as client:
-        for record in _named(client, ids, fits):
+        for record in _named(client, ids, lambda record: record.state is state):
             change(client, record)
     return 0
 
@@ -183,13 +172,13 @@ def _update_job(client: "ccs.Client", record: Record, pairs: dict[str, str]) -> 
     limit = _new_limit(record, pairs.pop("timelimit")) if "timelimit" in pairs else None
     if unknown := pairs.keys() - _UPDATES.keys():
         raise InvalidInput(f"{min(unknown)} cannot be updated here. `ccs alter` changes the rest.")
-    changes: dict[str, Any] = request({_UPDATES[k]: v for k, v in pairs.items()}, client, notice)
+    changes: dict[str, Any] = request({_UPDATES[k]: v for k, v in pairs.items()}, notice)
     del changes["cpus"]
     if "dependency" in pairs:
         changes = {"after": None, "after_any": None} | changes
     if "comment" in pairs:
         changes["label"] = dict(record.labels) | {"comment": pairs["comment"]}
-    if limit and _is_running(record) and limit > record.time_limit:
+    if limit and record.state is State.RUNNING and limit > record.time_limit:
         client.extend(record, limit - record.time_limit)
     elif limit:
         changes["time"] = limit

@@ -1,4 +1,4 @@
-"""`sinfo`."""
+"""Slurm's `sinfo`, which lists partitions and nodes."""
 
 import os
 import time
@@ -8,17 +8,17 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from ccs.client.results import Node, Partition
-from ccs.compat.slurm import layout
-from ccs.compat.slurm.arguments import Given, Grammar, items
-from ccs.compat.slurm.island import connect
-from ccs.compat.slurm.jobs import NULL
-from ccs.compat.slurm.layout import Field
-from ccs.compat.slurm.notation import format_duration
-from ccs.compat.slurm.options import from_environment
+from ccs.compat.slurm import column_format
+from ccs.compat.slurm.column_format import Field
+from ccs.compat.slurm.connect import connect
+from ccs.compat.slurm.job_fields import NULL
 from ccs.model.errors import InvalidInput
 from ccs.model.hosts import expand_hosts, fold_hosts
 from ccs.model.limits import MAX_DURATION
 from ccs.model.machine import Gpu
+from ccs.parsing.slurm.getopt import Given, Grammar, items
+from ccs.parsing.slurm.notation import format_duration
+from ccs.parsing.slurm.options import from_environment
 
 _GRAMMAR = Grammar(
     """d,dead e,exact h,noheader l,long M,clusters|cluster= N,Node n,nodes= O,Format= o,format=
@@ -61,6 +61,10 @@ def members(partition: Partition, nodes: Iterable[Node]) -> list[Node]:
     return [node for node in nodes if partition.name in (node.partition, *node.also_in)]
 
 
+def oversubscribe(partition: Partition) -> str:
+    return "NO" if partition.sharing == "shared" else "EXCLUSIVE"
+
+
 def is_unlimited(limit: timedelta) -> bool:
     return limit.total_seconds() >= MAX_DURATION
 
@@ -71,7 +75,7 @@ def _shown_state(node: Node, *, short: bool = False) -> str:
 
 
 def _node_counts(group: Group) -> list[int]:
-    """Allocated, idle, other and all."""
+    """Count the nodes that are allocated, idle and other, and all of them."""
     busy = sum(bool(node.cpus_used) for node in group.nodes)
     idle = sum(node.up and not node.cpus_used for node in group.nodes)
     return [busy, idle, len(group.nodes) - busy - idle, len(group.nodes)]
@@ -110,11 +114,7 @@ _FIELDS: list[Field[Group]] = [
     Field("l time", "TIMELIMIT", _limit),
     Field("L defaulttime", "DEFAULTTIME", lambda g: format_duration(g.partition.default_time)),
     Field("p prioritytier", "PRIO_TIER", lambda group: group.partition.priority + 1),
-    Field(
-        "h oversubscribe",
-        "OVERSUBSCRIBE",
-        lambda group: "NO" if group.partition.sharing == "shared" else "EXCLUSIVE",
-    ),
+    Field("h oversubscribe", "OVERSUBSCRIBE", lambda group: oversubscribe(group.partition)),
     _of_node("n nodehost", "HOSTNAMES", lambda node: node.name),
     _of_node("o nodeaddr", "NODE_ADDR", lambda node: node.name),
     _of_node("t statecompact", "STATE", lambda node: _shown_state(node, short=True)),
@@ -127,21 +127,21 @@ _FIELDS: list[Field[Group]] = [
     _of_node("gresused", "GRES_USED", lambda node: f"gpu:{node.gpus_used}" if node.gpus else NULL),
     _of_node("f features", "AVAIL_FEATURES", lambda node: ",".join(node.features) or NULL),
     _of_node("b features_act", "ACTIVE_FEATURES", lambda node: ",".join(node.features) or NULL),
-    # What ccs does not know, as Slurm shows it when it is not told.
+    # ccs does not know these fields, so they show Slurm's defaults.
     _of_node("z socketcorethread", "S:C:T", lambda node: f"{node.cpus}:1:1"),
     _of_node("X sockets", "SOCKETS", lambda node: node.cpus),
-    layout.fixed("Y cores", "CORES", "1"),
-    layout.fixed("Z threads", "THREADS", "1"),
-    layout.fixed("a available", "AVAIL", "up"),
-    layout.fixed("s size", "JOB_SIZE", "1-infinite"),
-    layout.fixed("r root", "ROOT", "no"),
-    layout.fixed("g groups", "GROUPS", "all"),
-    layout.fixed("d disk", "TMP_DISK", "0"),
-    layout.fixed("w weight", "WEIGHT", "1"),
-    layout.fixed("e freemem", "FREE_MEM", "N/A"),
-    layout.fixed("O cpusload", "CPU_LOAD", "N/A"),
-    layout.fixed("u user", "USER", "Unknown"),
-    layout.fixed("H timestamp", "TIMESTAMP", "Unknown"),
+    column_format.fixed("Y cores", "CORES", "1"),
+    column_format.fixed("Z threads", "THREADS", "1"),
+    column_format.fixed("a available", "AVAIL", "up"),
+    column_format.fixed("s size", "JOB_SIZE", "1-infinite"),
+    column_format.fixed("r root", "ROOT", "no"),
+    column_format.fixed("g groups", "GROUPS", "all"),
+    column_format.fixed("d disk", "TMP_DISK", "0"),
+    column_format.fixed("w weight", "WEIGHT", "1"),
+    column_format.fixed("e freemem", "FREE_MEM", "N/A"),
+    column_format.fixed("O cpusload", "CPU_LOAD", "N/A"),
+    column_format.fixed("u user", "USER", "Unknown"),
+    column_format.fixed("H timestamp", "TIMESTAMP", "Unknown"),
 ]
 
 
@@ -170,16 +170,16 @@ def main(words: Sequence[str]) -> int:
         rows.sort(key=lambda row: order[row.nodes[0].name])
     if "long" in given and "noheader" not in given:
         print(time.ctime())
-    layout.show(columns, rows, header="noheader" not in given)
+    column_format.show(columns, rows, header="noheader" not in given)
     return 0
 
 
-def _columns(given: Given) -> list[layout.Column[Group]]:
+def _columns(given: Given) -> list[column_format.Column[Group]]:
     if "Format" in given:
-        return layout.by_name(given["Format"], _FIELDS)
+        return column_format.by_name(given["Format"], _FIELDS)
     flags, text = next(pair for pair in _FORMATS.items() if set(pair[0]) <= given.keys())
     text = text if flags else os.environ.get("SINFO_FORMAT") or text
-    return layout.by_letter(given.get("format", text), _FIELDS)
+    return column_format.by_letter(given.get("format", text), _FIELDS)
 
 
 def _chosen(nodes: list[Node], given: Given) -> list[Node]:

@@ -1,4 +1,4 @@
-"""`squeue`."""
+"""Slurm's `squeue`, which lists waiting and running jobs."""
 
 import os
 import re
@@ -8,16 +8,16 @@ from datetime import UTC, datetime
 from typing import Any
 
 import ccs
-from ccs.compat.slurm import layout
-from ccs.compat.slurm.arguments import Given, Grammar, items
-from ccs.compat.slurm.island import connect
-from ccs.compat.slurm.jobs import MIN_JOB_AGE, NULL, Job
-from ccs.compat.slurm.layout import Field
-from ccs.compat.slurm.notation import format_duration, format_instant, parse_number
-from ccs.compat.slurm.options import from_environment
-from ccs.compat.slurm.selection import chosen, find, folded, only_user
+from ccs.compat.slurm import column_format
+from ccs.compat.slurm.column_format import Field
+from ccs.compat.slurm.connect import connect
+from ccs.compat.slurm.job_fields import MIN_JOB_AGE, NULL, Job
+from ccs.compat.slurm.job_filters import chosen, find, folded, only_user
 from ccs.model.errors import InvalidInput, NotFound
 from ccs.model.hosts import fold_hosts
+from ccs.parsing.slurm.getopt import Given, Grammar, items
+from ccs.parsing.slurm.notation import format_duration, format_instant, parse_number
+from ccs.parsing.slurm.options import from_environment, option_variables
 
 _GRAMMAR = Grammar(
     """A,account= h,noheader i,iterate= j,jobs|job? l,long M,clusters|cluster= n,name= O,Format=
@@ -30,14 +30,9 @@ _FORMATS = {
     "long": "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R",
     "only-job-state": "%.18i %.2t",
 }
-_VARIABLES = {
-    **{
-        f"SQUEUE_{name.upper()}": name for name in ("account", "partition", "qos", "sort", "states")
-    },
-    "SQUEUE_NAMES": "name",
-    "SQUEUE_USERS": "user",
-    "SQUEUE_ARRAY": "array",
-}
+_VARIABLES = option_variables(
+    "SQUEUE", "account partition qos sort states array", NAMES="name", USERS="user"
+)
 _USUAL = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R"
 
 
@@ -93,15 +88,15 @@ _FIELDS: list[Field[Job]] = [
     Field("o command", "COMMAND", lambda job: job.command),
     Field("Z workdir", "WORK_DIR", lambda job: job.story.directory or NULL),
     Field("stdout", "STDOUT", lambda job: job.story.output or NULL),
-    # What cannot be asked of ccs, as Slurm shows it when it was not asked for.
-    layout.fixed("d mintmpdisk", "MIN_TMP_DISK", "0"),
-    layout.fixed("H sockets", "SOCKETS_PER_NODE", "*"),
-    layout.fixed("I cores", "CORES_PER_SOCKET", "*"),
-    layout.fixed("J threads", "THREADS_PER_CORE", "*"),
-    layout.fixed("z sct", "S:C:T", "*:*:*"),
-    layout.fixed("O contiguous", "CONTIGUOUS", "0"),
-    layout.fixed("X corespec", "CORE_SPEC", "N/A"),
-    layout.fixed("y nice", "NICE", "0"),
+    # ccs has no such options, so these fields show Slurm's defaults.
+    column_format.fixed("d mintmpdisk", "MIN_TMP_DISK", "0"),
+    column_format.fixed("H sockets", "SOCKETS_PER_NODE", "*"),
+    column_format.fixed("I cores", "CORES_PER_SOCKET", "*"),
+    column_format.fixed("J threads", "THREADS_PER_CORE", "*"),
+    column_format.fixed("z sct", "S:C:T", "*:*:*"),
+    column_format.fixed("O contiguous", "CONTIGUOUS", "0"),
+    column_format.fixed("X corespec", "CORE_SPEC", "N/A"),
+    column_format.fixed("y nice", "NICE", "0"),
 ]
 
 
@@ -121,20 +116,20 @@ def main(words: Sequence[str]) -> int:
             jobs = _jobs(client, given, ids)
             if ("long" in given or pause) and "noheader" not in given:
                 print(time.ctime())
-            layout.show(columns, jobs, header="noheader" not in given)
+            column_format.show(columns, jobs, header="noheader" not in given)
             if not pause:
                 return 0
             print(flush=True)
             time.sleep(pause)
 
 
-def _columns(given: Given) -> list[layout.Column[Job]]:
+def _columns(given: Given) -> list[column_format.Column[Job]]:
     own = next((text for name, text in _FORMATS.items() if name in given), None)
     if "format" in given:
-        return layout.by_letter(given["format"], _FIELDS)
+        return column_format.by_letter(given["format"], _FIELDS)
     if names := given.get("Format") or (not own and os.environ.get("SQUEUE_FORMAT2")):
-        return layout.by_name(names, _FIELDS)
-    return layout.by_letter(own or os.environ.get("SQUEUE_FORMAT") or _USUAL, _FIELDS)
+        return column_format.by_name(names, _FIELDS)
+    return column_format.by_letter(own or os.environ.get("SQUEUE_FORMAT") or _USUAL, _FIELDS)
 
 
 def _jobs(client: "ccs.Client", given: Given, ids: Sequence[str]) -> list[Job]:
@@ -151,13 +146,13 @@ def _jobs(client: "ccs.Client", given: Given, ids: Sequence[str]) -> list[Job]:
         jobs = folded(jobs)
     jobs.sort(key=lambda job: job.record.id)
     for key in reversed(items(given.get("sort") or ("S" if "start" in given else "P,t"))):
-        field = layout.by_letter(f"%{key.lstrip('+-')}", _FIELDS)[-1].field
+        field = column_format.by_letter(f"%{key.lstrip('+-')}", _FIELDS)[-1].field
         jobs.sort(key=lambda job: _natural(str(field.value(job))), reverse=key[0] == "-")
     return jobs
 
 
 def _natural(text: str) -> list[Any]:
-    """Numbers by their value, and durations with more parts after those with fewer."""
+    """Return a sort key that orders numbers by value, and durations by their number of parts."""
     parts = re.split(r"(\d+)", text, flags=re.ASCII)
     is_duration = re.fullmatch(r"[\d-]+(:\d\d)+", text)
     numbers = (int(part) if place % 2 else part for place, part in enumerate(parts))

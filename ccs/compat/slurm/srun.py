@@ -6,35 +6,28 @@ from dataclasses import replace
 from functools import cache
 
 import ccs
-from ccs.client.command import own_environment
 from ccs.client.results import Record
 from ccs.client.tasks import Task
 from ccs.compat.slurm import mpi
 from ccs.compat.slurm.allocation import Allocation
-from ccs.compat.slurm.arguments import Given, read
-from ccs.compat.slurm.attend import attend
+from ccs.compat.slurm.connect import connect_for_long
 from ccs.compat.slurm.console import notice
-from ccs.compat.slurm.enter import Seat, allocation_variables
-from ccs.compat.slurm.island import connect_for_long
-from ccs.compat.slurm.ledger import Ledger
-from ccs.compat.slurm.notation import format_counts, parse_number
-from ccs.compat.slurm.options import (
-    SRUN,
-    SRUN_VARIABLES,
-    STEP_VARIABLES,
-    from_environment,
-    overridden,
-    vet,
-)
-from ccs.compat.slurm.request import exported
-from ccs.compat.slurm.shape import gpus_asked, named_hosts, node_range
-from ccs.compat.slurm.steps import Room, Step, ranked
+from ccs.compat.slurm.srun_attach import attend
+from ccs.compat.slurm.step_placement import FreeResources, Step, ranked
+from ccs.compat.slurm.step_resources import StepResources
 from ccs.model.errors import InvalidInput, Refused
 from ccs.model.hosts import fold_hosts, fold_in_order
+from ccs.parsing.command import own_environment
+from ccs.parsing.slurm import options
+from ccs.parsing.slurm.getopt import Given, read
+from ccs.parsing.slurm.job_wrapper import Seat, allocation_variables
+from ccs.parsing.slurm.notation import format_counts, parse_number
+from ccs.parsing.slurm.request import exported
+from ccs.parsing.slurm.resources import gpus_asked, named_hosts, node_range
 
 _OF_ONE_TASK = ("SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID", "SLURM_GTIDS")
 _OF_THE_JOB = {"time", "nodes", "nodelist", "nodefile", "exclude", "gpus", "gres", "gpus-per-node"}
-# Only on its node does a task learn which GPUs the job has there. It keeps some, by their places.
+# A task learns the job's GPUs only on its node. This wrapper keeps its share, by position.
 _PICK_GPUS = (
     *("bash", "-c"),
     'CUDA_VISIBLE_DEVICES=$(cut -d, -f "$CCS_GPU_PLACES" <<<"$CUDA_VISIBLE_DEVICES") exec "$@"',
@@ -43,23 +36,25 @@ _PICK_GPUS = (
 
 
 def main(words: Sequence[str]) -> int:
-    given, command = SRUN.read(words, mixed=False)
+    given, command = options.SRUN.read(words, mixed=False)
     if not command:
         raise InvalidInput("No command given to execute.")
     if ":" in command:
         raise InvalidInput("ccs has no heterogeneous steps. Start an srun for each part.")
-    given = overridden(from_environment(SRUN, STEP_VARIABLES), given)
+    given = options.overridden(
+        options.from_environment(options.SRUN, options.STEP_VARIABLES), given
+    )
     # Not SLURM_JOB_ID, which may be that of a real Slurm around this island.
     id = given.get("jobid") or os.environ.get("CCS_JOB_ID")
     with connect_for_long(given, start=not id) as client:
         if id:
-            vet(given, notice)
+            options.vet(given, notice)
             return _run_step(client, client.get(id), given, command)
         if "overcommit" in given:
             raise InvalidInput("--overcommit cannot be honoured for a job: use it under salloc.")
         # Under a real Slurm, these variables describe its job, and ask nothing of ours.
-        variables = {} if "SLURM_JOB_ID" in os.environ else SRUN_VARIABLES
-        asked = overridden(from_environment(SRUN, variables), given)
+        variables = {} if "SLURM_JOB_ID" in os.environ else options.SRUN_VARIABLES
+        asked = options.overridden(options.from_environment(options.SRUN, variables), given)
         with Allocation(client, {"job-name": os.path.basename(command[0])} | asked) as allocation:
             os.environ.update(allocation.variables())
             own = {name: given[name] for name in given.keys() - _OF_THE_JOB}
@@ -69,25 +64,27 @@ def main(words: Sequence[str]) -> int:
 
 def _run_step(client: "ccs.Client", job: Record, given: Given, command: list[str]) -> int:
     seats = client.tasks.seats(job)
-    rooms = {seat.node: Room(seat.tasks, seat.cpus, seat.gpus) for seat in seats}
+    rooms = {seat.node: FreeResources(seat.tasks, seat.cpus, seat.gpus) for seat in seats}
     usable, step = _usable(rooms, given), _step(job, given)
-    if not step.spread(usable):
+    if not (counts := step.spread(usable)):
         raise Refused(
             f"Unable to create step for job {job.id}: More processors requested than permitted. "
             f"It has {job.cpus} CPUs and {job.gpus} GPUs on {fold_hosts(rooms)}."
         )
-    ledger = Ledger(job.id, rooms)
-    id = ledger.next_id()
+    resources = StepResources(job.id, rooms)
+    id = resources.next_id()
     # An srun under another, as in the shell of `srun --pty bash`, would wait for its own parent.
     if given.keys() & {"overlap", "overcommit"} or os.environ.get("SLURM_STEP_ID"):
-        counts = step.spread(usable) or {}
         taken = {node: (n, list(range(step.gpus_for(n)))) for node, n in counts.items()}
     else:
-        tell = (lambda text: None) if "quiet" in given else cache(notice)  # Only once.
-        taken = ledger.take(step, usable, lambda: tell(f"Step {job.id}.{id} waits for its turn"))
+        tell = (lambda text: None) if "quiet" in given else cache(notice)  # Say it only once.
+        taken = resources.take(step, usable, lambda: tell(f"Step {job.id}.{id} waits for its turn"))
 
     shared = allocation_variables(job.id, [Seat(s.node, s.tasks, s.cpus) for s in seats], {})
-    shared |= {"SLURM_JOB_NAME": job.name, "SLURM_JOB_USER": job.user}
+    # A script may rename its job for its tasks, which is how Lightning is told to ignore Slurm.
+    is_inside = os.environ.get("SLURM_JOB_ID") == os.environ.get("CCS_JOB_ID") == str(job.id)
+    name = os.environ.get("SLURM_JOB_NAME") if is_inside else None
+    shared |= {"SLURM_JOB_NAME": name or job.name, "SLURM_JOB_USER": job.user}
     shared |= dict.fromkeys(("SLURM_STEP_ID", "SLURM_STEPID"), str(id))
     added, everything = exported(given)
     own = {os.fsdecode(name): os.fsdecode(value) for name, value in own_environment().items()}
@@ -105,7 +102,7 @@ def _run_step(client: "ccs.Client", job: Record, given: Given, command: list[str
     return attend(client, job, command, tasks, kept | added | shared, given)
 
 
-def _usable(rooms: Mapping[str, Room], given: Given) -> dict[str, Room]:
+def _usable(rooms: Mapping[str, FreeResources], given: Given) -> dict[str, FreeResources]:
     named, excluded = named_hosts(given), set(named_hosts(given, "exclude"))
     if outside := [node for node in named if node not in rooms]:
         raise Refused(f"The job does not have {fold_hosts(outside)}. It has {fold_hosts(rooms)}.")
@@ -137,7 +134,10 @@ def _step(job: Record, given: Given) -> Step:
 
 
 def _tasks(
-    taken: Mapping[str, tuple[int, list[int]]], rooms: Mapping[str, Room], step: Step, given: Given
+    taken: Mapping[str, tuple[int, list[int]]],
+    rooms: Mapping[str, FreeResources],
+    step: Step,
+    given: Given,
 ) -> Iterator[Task]:
     distribution = given.get("distribution", "block").partition(":")[0].partition(",")[0]
     if distribution not in ("block", "cyclic", "*"):
@@ -155,13 +155,13 @@ def _tasks(
     if "cpus-per-task" in given:
         common["CPUS_PER_TASK"] = step.cpus_per_task
     places = {node: place for place, node in enumerate(counts)}
-    neighbours: dict[str, list[str]] = {node: [] for node in counts}
+    ranks_on: dict[str, list[str]] = {node: [] for node in counts}
     for rank, (node, _) in enumerate(ranks):
-        neighbours[node].append(str(rank))
+        ranks_on[node].append(str(rank))
     source = given.get("input", "all").lower()
     for rank, (node, local) in enumerate(ranks):
         own = common | {"PROCID": rank, "LOCALID": local, "NODEID": places[node]}
-        own |= {"GTIDS": ",".join(neighbours[node]), "CPUS_ON_NODE": rooms[node].cpus}
+        own |= {"GTIDS": ",".join(ranks_on[node]), "CPUS_ON_NODE": rooms[node].cpus}
         env = {f"SLURM_{name}": str(value) for name, value in own.items()}
         gpus, each = taken[node][1], step.gpus_per_task
         if gpus := gpus[local * each : (local + 1) * each] if each else gpus:

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from ccs.compat.slurm.arguments import Grammar
 from ccs.compat.slurm.sacctmgr import list_members
+from ccs.parsing.slurm.getopt import Grammar
 
 _GRAMMAR = Grammar(
     "A,account|accounts= n,noheader o,format= p,parsable P,parsable2 U,Users u,user|users= h,help",

@@ -1,6 +1,6 @@
-"""The access manager: the public API. Who are you, may you, and what have you used?
+"""The access manager, which serves the public API and handles identity, rights and accounting.
 
-Each call passes the `gate`, which knows the caller by `authentication` and holds the call against
-`rules`. Changes go on to the planning manager, within `budgets`. Listings come from the store, so
-that they never wait for the planner.
+An interceptor authenticates each call and checks its permissions. Changes go on to the planning
+manager if `budgets` allows them. Listings come from the store, so that they never wait for the
+planner.
 """

@@ -1,31 +1,26 @@
-"""The calls of ccs.v1.AccessService about people and their accounts."""
+"""The calls of ccs.v1.AccessService about users and their accounts."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
+from ccs.config.watch import ConfigWatch
 from ccs.managers.access import checks
 from ccs.managers.access.authentication import Authenticator
 from ccs.managers.access.budgets import Budgets
-from ccs.managers.access.membership import accounts_of
-from ccs.managers.access.people import exists
+from ccs.managers.access.job_account import accounts_of
+from ccs.managers.access.user_lookup import exists
 from ccs.model.access import Caller, Scope
 from ccs.model.errors import InvalidInput, NotFound
-from ccs.model.machine import Island
 from ccs.model.notation import listing
 from ccs.rpc.v1 import access_pb2 as pb
 from ccs.store.access.accounts import Account, Accounts, Period
 
 
+@dataclass(frozen=True)
 class AccountCalls:
-    def __init__(
-        self, island: Island, accounts: Accounts, budgets: Budgets, authenticator: Authenticator
-    ) -> None:
-        self._accounts = accounts
-        self._budgets = budgets
-        self._authenticator = authenticator
-        self.configure(island)
-
-    def configure(self, island: Island) -> None:
-        self._island = island
+    _config: ConfigWatch
+    _accounts: Accounts
+    _budgets: Budgets
+    _authenticator: Authenticator
 
     async def WhoAmI(self, request: pb.WhoAmIRequest, caller: Caller) -> pb.WhoAmIResponse:
         own = [account.name for account in accounts_of(caller.user, self._accounts)]
@@ -36,7 +31,7 @@ class AccountCalls:
             via=caller.via,
             accounts=sorted(own),
             default_account=next(iter(own), None),
-            island=self._island.name,
+            island=self._config.island.name,
         )
 
     async def SetAccount(

@@ -1,55 +1,45 @@
-"""ccs.v1.IslandService, but for the calls in booking.py. protos/ccs/v1 says what each call does."""
+"""The calls of ccs.v1.IslandService that are not in booking.py or streams.py."""
 
 import time
-from collections.abc import AsyncIterator
+from collections.abc import Mapping
+from dataclasses import dataclass
 from importlib.metadata import version
+from typing import TYPE_CHECKING
 
+import grpc
+
+from ccs.config.watch import ConfigWatch
 from ccs.managers.access import checks, records
 from ccs.managers.access.budgets import Budgets
 from ccs.managers.access.nodes import describe_nodes
-from ccs.managers.access.owners import Owners, not_yours
-from ccs.managers.access.planning import PlanningLink, unless_error
-from ccs.managers.access.streams import Streams, output_file
+from ccs.managers.access.ownership import not_yours
+from ccs.managers.access.planning_link import PlanningLink, unless_error
+from ccs.managers.access.streams import output_file
 from ccs.model.access import Caller
 from ccs.model.errors import Denied, InvalidInput, NotFound, Refused
-from ccs.model.machine import Island
-from ccs.rpc.convert import (
-    STATE_FROM_PROTO,
-    duration,
-    seconds_in,
-    timestamp,
-)
+from ccs.rpc.convert import STATE_FROM_PROTO, duration, seconds_in, timestamp
 from ccs.rpc.errors import error_to_proto
+from ccs.rpc.internal.agent_pb2 import ListAgentsRequest
 from ccs.rpc.internal.planning_pb2 import Reply, UserCall
 from ccs.rpc.v1 import island_pb2 as pb
 from ccs.rpc.v1.request_pb2 import Command, Record
 from ccs.store.reader import UNFINISHED, Reader
 
+if TYPE_CHECKING:
+    from ccs.rpc.internal.agent_pb2_grpc import FleetAsyncStub
+
 _MOST_HISTORY = 1_000
 _MOST_PAGE_BYTES = 3 * 1024 * 1024  # Clients take 4 MiB by default.
 
 
+@dataclass(frozen=True)
 class Api:
-    def __init__(
-        self,
-        island: Island,
-        store: Reader,
-        known: records.Records,
-        planning: PlanningLink,
-        streams: Streams,
-        owners: Owners,
-        budgets: Budgets,
-    ) -> None:
-        self._store = store
-        self._records = known
-        self._planning = planning
-        self._streams = streams
-        self._owners = owners
-        self._budgets = budgets
-        self.configure(island)
-
-    def configure(self, island: Island) -> None:
-        self._island = island
+    _config: ConfigWatch
+    _store: Reader
+    _records: records.Records
+    _planning: PlanningLink
+    _fleet: "FleetAsyncStub"
+    _budgets: Budgets
 
     async def GetRecord(self, request: pb.GetRecordRequest, caller: Caller) -> pb.GetRecordResponse:
         id, row = self._records.find(request.target)
@@ -77,9 +67,10 @@ class Api:
         if unknown := set(request.states) - STATE_FROM_PROTO.keys():
             raise InvalidInput(f"This island knows no state numbered {min(unknown)}.")
         states = [STATE_FROM_PROTO[state] for state in request.states]
+        states = states or ([] if request.include_finished else UNFINISHED)
         response = pb.ListRecordsResponse(sequence=self._store.last_sequence())
         rows = self._store.requests(
-            states=states or ([] if request.include_finished else UNFINISHED),
+            states=states,
             ids=list(request.ids),
             user=request.user,
             ended_after=seconds_in(request, "ended_after"),
@@ -91,11 +82,18 @@ class Api:
             limit=size + 1,
         )
         room, now, add = _MOST_PAGE_BYTES, int(time.time()), response.records.add
+        folded = None
         for number, row in enumerate(rows):
             if number == size or room < 0:
-                response.next_page_token = str(response.records[-1].id)
+                response.next_page_token = str(last_id)
                 break
-            self._records.fill(add(), row, now)
+            if not (request.fold_arrays and row.array_id):
+                self._records.fill(add(), row, now)
+                last_id = row.id
+            elif row.array_id != folded:  # An array's ids follow each other.
+                summaries, ids = self._records.folded(row, states)
+                response.records.extend(summaries)
+                folded, last_id = row.array_id, ids[0 if request.newest_first else -1]
             room -= len(row.terms) + len(row.placement or "")
         return response
 
@@ -105,20 +103,17 @@ class Api:
         return (await self._call(caller, UserCall(list_starts=request))).starts
 
     async def Explain(self, request: pb.ExplainRequest, caller: Caller) -> pb.ExplainResponse:
-        reply = await self._call(
-            caller, UserCall(explain=pb.ExplainRequest(target=self._id(request.target)))
-        )
+        self._records.use_plain_id(request.target)
+        reply = await self._call(caller, UserCall(explain=request))
         reply.why.record.CopyFrom(self._records.get(reply.id))
         reply.why.blockers.extend(map(self._records.get, reply.blockers))
         return reply.why
 
     async def Cancel(self, request: pb.CancelRequest, caller: Caller) -> pb.CancelResponse:
-        call = UserCall(cancel=pb.CancelRequest(target=self._id(request.target)))
-        return pb.CancelResponse(record=await self._change(caller, call))
+        return pb.CancelResponse(record=await self._change(caller, UserCall(cancel=request)))
 
     async def Hold(self, request: pb.HoldRequest, caller: Caller) -> pb.HoldResponse:
-        call = UserCall(hold=pb.HoldRequest(target=self._id(request.target)))
-        return pb.HoldResponse(record=await self._change(caller, call))
+        return pb.HoldResponse(record=await self._change(caller, UserCall(hold=request)))
 
     async def Withdraw(self, request: pb.WithdrawRequest, caller: Caller) -> pb.WithdrawResponse:
         checks.check_ids(request.targets)
@@ -127,7 +122,7 @@ class Api:
         for place, target in enumerate(request.targets):
             try:
                 id = self._records.resolve(target)
-                if not caller.operates and (owner := self._owners.of(id) or "") != caller.user:
+                if not caller.operates and (owner := self._store.owner(id) or "") != caller.user:
                     raise not_yours(id, owner, operators_may=True)
             except (NotFound, Denied) as error:
                 outcomes[place].error.CopyFrom(error_to_proto(error))
@@ -143,29 +138,23 @@ class Api:
         return pb.WithdrawResponse(outcomes=outcomes)
 
     async def Release(self, request: pb.ReleaseRequest, caller: Caller) -> pb.ReleaseResponse:
-        call = UserCall(release=pb.ReleaseRequest(target=self._id(request.target)))
-        return pb.ReleaseResponse(record=await self._change(caller, call))
+        return pb.ReleaseResponse(record=await self._change(caller, UserCall(release=request)))
 
     async def Signal(self, request: pb.SignalRequest, caller: Caller) -> pb.SignalResponse:
-        request.target.CopyFrom(self._id(request.target))
         return pb.SignalResponse(record=await self._change(caller, UserCall(signal=request)))
 
     async def Confirm(self, request: pb.ConfirmRequest, caller: Caller) -> pb.ConfirmResponse:
-        call = UserCall(confirm=pb.ConfirmRequest(target=self._id(request.target)))
-        return pb.ConfirmResponse(record=await self._change(caller, call))
+        return pb.ConfirmResponse(record=await self._change(caller, UserCall(confirm=request)))
 
     async def Extend(self, request: pb.ExtendRequest, caller: Caller) -> pb.ExtendResponse:
         checks.check_extend(request)
-        request.target.CopyFrom(self._id(request.target))
         return pb.ExtendResponse(record=await self._change(caller, UserCall(extend=request)))
 
     async def Resize(self, request: pb.ResizeRequest, caller: Caller) -> pb.ResizeResponse:
         checks.check_resize(request)
-        request.target.CopyFrom(self._id(request.target))
         return pb.ResizeResponse(record=await self._change(caller, UserCall(resize=request)))
 
     async def Requeue(self, request: pb.RequeueRequest, caller: Caller) -> pb.RequeueResponse:
-        request.target.CopyFrom(self._id(request.target))
         return pb.RequeueResponse(record=await self._change(caller, UserCall(requeue=request)))
 
     async def DrainNodes(
@@ -180,37 +169,20 @@ class Api:
         await self._call(caller, UserCall(resume=request))
         return pb.ResumeNodesResponse()
 
-    async def WatchEvents(
-        self, request: pb.WatchEventsRequest, caller: Caller
-    ) -> AsyncIterator[pb.WatchEventsResponse]:
-        async for response in self._streams.events(request):
-            yield response
-
-    async def ReadOutput(
-        self, request: pb.ReadOutputRequest, caller: Caller
-    ) -> AsyncIterator[pb.ReadOutputResponse]:
-        async for response in self._streams.output(request):
-            yield response
-
-    async def WriteInput(
-        self, request: pb.WriteInputRequest, caller: Caller
-    ) -> pb.WriteInputResponse:
-        return await self._streams.input(request)
-
     async def GetPlan(self, request: pb.GetPlanRequest, caller: Caller) -> pb.GetPlanResponse:
         return (await self._call(caller, UserCall(plan=request))).plan
 
     async def ListNodes(self, request: pb.ListNodesRequest, caller: Caller) -> pb.ListNodesResponse:
         size, first = checks.page(request.page_size, request.page_token)
-        nodes, end = self._island.nodes, first + size
-        addresses = await self._streams.addresses() if self._island.head.addresses else {}
+        island, end = self._config.island, first + size
+        addresses = await self._addresses() if island.head.addresses else {}
         return pb.ListNodesResponse(
-            nodes=describe_nodes(self._island, nodes[first:end], self._store, addresses),
-            next_page_token=str(end) if end < len(nodes) else "",
+            nodes=describe_nodes(island, island.nodes[first:end], self._store, addresses),
+            next_page_token=str(end) if end < len(island.nodes) else "",
         )
 
     async def GetIsland(self, request: pb.GetIslandRequest, caller: Caller) -> pb.GetIslandResponse:
-        island = self._island
+        island = self._config.island
         return pb.GetIslandResponse(
             name=island.name,
             version=version("ccs-planner"),
@@ -241,7 +213,13 @@ class Api:
         return await self._budgets.within(call, self._planning.call)
 
     async def _change(self, caller: Caller, call: UserCall) -> Record:
+        """Make a call that changes its `target`, and return the target's new record."""
+        self._records.use_plain_id(getattr(call, call.WhichOneof("what") or "").target)
         return self._records.get((await self._call(caller, call)).id)
 
-    def _id(self, target: pb.Target) -> pb.Target:
-        return pb.Target(id=self._records.resolve(target))
+    async def _addresses(self) -> Mapping[str, str]:
+        """Return the address from which each host's agent has connected."""
+        try:
+            return (await self._fleet.ListAgents(ListAgentsRequest(), timeout=2)).hosts
+        except grpc.aio.AioRpcError:
+            return {}

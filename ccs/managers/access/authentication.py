@@ -1,4 +1,4 @@
-"""Finds out who is calling: by the island's own socket, a host's word, or a token."""
+"""Identifies a caller by the island's own socket, a host's signed statement, or a token."""
 
 import base64
 import time
@@ -8,7 +8,8 @@ from functools import lru_cache, partial
 from typing import NamedTuple, TypeAlias
 from urllib.parse import unquote
 
-from ccs.managers.access.people import is_among, island_owner, uid_of
+from ccs.config.cluster_config import ClusterConfig
+from ccs.managers.access.user_lookup import is_among, island_owner, uid_of
 from ccs.model.access import (
     DELEGATED,
     IDENTITY_ALGORITHM,
@@ -27,7 +28,7 @@ from ccs.rpc.keys import Keys, revoked
 from ccs.store.access.tokens import PREFIX, Token, Tokens
 
 Credential: TypeAlias = Callable[[], Caller]
-"""Whom it stands for now. An open stream asks again and again, and so learns of a revocation."""
+"""Returns the caller with its current rights. Open streams call it again to notice revocation."""
 
 _CLOCK_SKEW = 2 * MINUTE
 _FIRST_HUMAN_UID = 1000
@@ -50,6 +51,10 @@ class Authenticator:
     def configure(self, island: Island) -> None:
         self._island = island
         self._host_keys = {member.name: member.key for member in island.head.members}
+        home = self._keys.home
+        self._doubts_rights = (
+            home.cluster_config.exists() and ClusterConfig.load(home).rights_unconfirmed
+        )
 
     def credential(self, peer: str, metadata: Mapping[str, str]) -> Credential:
         acting_for = unquote(metadata[ACTING_FOR]) if ACTING_FOR in metadata else None
@@ -77,19 +82,25 @@ class Authenticator:
 
     def role_of(self, user: str) -> Role:
         access = self._island.access
+        if self.is_in_doubt(user):
+            return Role.USER
         if user in ("root", island_owner()) or is_among(user, access.administrators):
             return Role.ADMINISTRATOR
         return Role.OPERATOR if is_among(user, access.operators) else Role.USER
+
+    def is_in_doubt(self, user: str) -> bool:
+        """Whether the user's role and accounts are those of a backup, and not yet confirmed."""
+        return self._doubts_rights and user not in ("root", island_owner())
 
     def host_key(self, host: str) -> str | None:
         return self._host_keys.get(host)
 
     def stands(self, token: Token) -> bool:
-        """What was made on a host's word falls with that host."""
+        """Tell whether the host that vouched for a token, if any, is still a member."""
         return token.host is None or self.host_key(token.host) == token.host_key
 
     def _by_host(self, vouched: _Vouched) -> Caller:
-        """Root on a host can vouch for anybody. So most hosts are believed only so far."""
+        """Root on a host can vouch for anybody, so only admin hosts and heads confer roles."""
         user, host = vouched.user, vouched.host
         if self.host_key(host.name) != host.key:
             raise revoked(host.name)
@@ -122,7 +133,7 @@ class Authenticator:
         return caller
 
     def _verify(self, text: str) -> _Vouched:
-        import jwt  # A personal island needs neither.
+        import jwt  # A personal island never needs this import or the next.
         from cryptography import x509
 
         if not self._host_keys:

@@ -1,34 +1,38 @@
-"""The calls of ccs.v1.IslandService that bring terms, which are checked and given an account."""
+"""The calls of ccs.v1.IslandService that carry terms, which are checked and given an account."""
 
+import secrets
 import time
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 
 from ccs.managers.access import checks
-from ccs.managers.access.advice import Adviser
 from ccs.managers.access.budgets import Budgets
-from ccs.managers.access.membership import account_for
-from ccs.managers.access.owners import Owners, not_yours
-from ccs.managers.access.planning import PlanningLink, unless_error
+from ccs.managers.access.job_account import account_for
+from ccs.managers.access.limit_advice import Adviser
+from ccs.managers.access.ownership import not_yours
+from ccs.managers.access.permissions import needs_search
+from ccs.managers.access.planning_link import PlanningLink, unless_error
 from ccs.managers.access.records import Records
-from ccs.managers.access.retry import submit_again
-from ccs.managers.access.series import starts_of
+from ccs.managers.access.recurring import starts_of
+from ccs.managers.access.retry import retry_of
+from ccs.managers.access.usable_nodes import UsableNodes
 from ccs.model.access import Caller
-from ccs.model.errors import CcsError, InvalidInput, Unreachable
+from ccs.model.errors import CcsError, InvalidInput, Refused, Unreachable
 from ccs.model.limits import MAX_ARRAY_SIZE, MAX_PAGE_SIZE
 from ccs.model.machine import Island
 from ccs.rpc.convert import terms_from_proto
 from ccs.rpc.errors import error_to_proto
 from ccs.rpc.internal.planning_pb2 import Reply, UserCall
 from ccs.rpc.v1 import island_pb2 as pb
-from ccs.rpc.v1.request_pb2 import Terms
+from ccs.rpc.v1.request_pb2 import KIND_RESERVATION, Terms
 from ccs.store.access.accounts import Accounts
 from ccs.store.reader import Reader
 
 _TOKEN = b"CCS_TOKEN="
+_NO_MAIL = "This island sends no mail, so nobody will be told. Its config has no [mail] table."
 _AT_ONCE = 100
-"""Of many submits, so many share a cycle. Other calls get their turn in between."""
+"""The most submits of one call that share a cycle. Other calls get their turn in between."""
 
 
 class BookingCalls:
@@ -38,22 +42,23 @@ class BookingCalls:
         store: Reader,
         records: Records,
         planning: PlanningLink,
-        owners: Owners,
         accounts: Accounts,
         budgets: Budgets,
         adviser: Adviser,
+        usable_nodes: UsableNodes,
     ) -> None:
         self._store = store
         self._records = records
         self._planning = planning
-        self._owners = owners
         self._accounts = accounts
         self._budgets = budgets
         self._adviser = adviser
+        self._usable_nodes = usable_nodes
         self.configure(island)
 
     def configure(self, island: Island) -> None:
         self._access = island.access
+        self._operations = island.operations
         self._gpus = Counter(
             name
             for node in island.nodes
@@ -62,6 +67,7 @@ class BookingCalls:
         )
 
     async def Submit(self, request: pb.SubmitRequest, caller: Caller) -> pb.SubmitResponse:
+        await self._usable_nodes.refresh()
         reply, receipt = await self._send(self._admit(request, caller)), pb.SubmitResponse()
         await self._fill_in([(reply, receipt)])
         receipt.advice = await self._adviser.on(receipt.record, partial(self._call, caller))
@@ -72,6 +78,7 @@ class BookingCalls:
     ) -> pb.SubmitManyResponse:
         submits, response = request.submits[:], pb.SubmitManyResponse()
         _check_number(submits)
+        await self._usable_nodes.refresh()
         together: list[tuple[UserCall, pb.SubmitOutcome]] = []
         for submit in submits:
             outcome = response.outcomes.add()
@@ -80,7 +87,7 @@ class BookingCalls:
             except CcsError as error:
                 _fail(outcome, error)
             else:
-                if self._budgets.may_cost(call) or _searches(submit.terms):
+                if self._budgets.may_cost(call) or needs_search(submit.terms):
                     await self._submit_together(together)
                     await self._submit_alone(call, outcome)
                 else:
@@ -91,19 +98,36 @@ class BookingCalls:
         return response
 
     async def Retry(self, request: pb.RetryRequest, caller: Caller) -> pb.RetryResponse:
-        submit = submit_again(
-            self._store, self._records.resolve(request.target), request.only_failed
-        )
-        submit.idempotency_key = request.idempotency_key
+        key = request.idempotency_key
+        if key and (made := self._store.submitted_with(caller.user, key)):
+            return pb.RetryResponse(record=self._records.get(made))
+        retry = retry_of(self._store, self._records.resolve(request.target), request.only_failed)
+        retry.submit.idempotency_key = key
         if not caller.operates:
-            submit.terms.priority = 0  # An operator gave it to that run.
-        return pb.RetryResponse(record=(await self.Submit(submit, caller)).record)
+            retry.submit.terms.priority = 0  # An operator granted it for that run only.
+        await self._usable_nodes.refresh()
+        call = self._admit(retry.submit, caller)
+        call.retry_of = retry.first_submission
+        call.submit.command.earlier_label = retry.earlier_label
+        receipt = pb.SubmitResponse()
+        await self._fill_in([(await self._send(call), receipt)])
+        return pb.RetryResponse(record=receipt.record)
 
     async def ListLosses(
         self, request: pb.ListLossesRequest, caller: Caller
     ) -> pb.ListLossesResponse:
-        call = self._admit(request.submit, caller)
-        reply = await self._call(caller, UserCall(rehearse=call.submit, starts=call.starts))
+        starts: Sequence[int] = ()
+        if len(request.ListFields()) != 1:
+            raise InvalidInput("Ask about one change: a submit, drain, withdraw or extend.")
+        if request.HasField("submit"):
+            starts = self._admit(request.submit, caller).starts
+        checks.check_ids(targets := list(request.withdraw.targets))
+        if request.HasField("extend"):
+            checks.check_extend(request.extend)
+            targets.append(request.extend.target)
+        for target in targets:
+            self._records.use_plain_id(target)
+        reply = await self._call(caller, UserCall(list_losses=request, starts=starts))
         for loss in reply.losses:
             loss.record.CopyFrom(self._records.get(loss.record.id))
         return pb.ListLossesResponse(losses=reply.losses)
@@ -114,19 +138,24 @@ class BookingCalls:
         terms_from_proto(request.terms)
         self._charge(request.terms, caller.user)
         self._check_parents(request.terms)
+        if request.terms.kind != KIND_RESERVATION:
+            await self._usable_nodes.refresh()
+            self._usable_nodes.restrict(request.terms.demand, caller.user)
         return pb.ListOffersResponse(
             offers=(await self._call(caller, UserCall(offers=request))).offers
         )
 
     async def Alter(self, request: pb.AlterRequest, caller: Caller) -> pb.AlterResponse:
         checks.check_alter(request)
-        owner = self._owners.of(request.target.id) or caller.user
+        owner = self._store.owner(request.target.id) or caller.user
         if "mail" in request.update_mask.paths and owner != caller.user:
             raise not_yours(request.target.id, owner, operators_may=False)
+        if {"notify", "mail"} & {*request.update_mask.paths} and self._lacks_mail(request.terms):
+            raise Refused(_NO_MAIL)
         if "account" in request.update_mask.paths:
             self._charge(request.terms, owner)
         self._check_parents(request.terms)
-        request.target.CopyFrom(pb.Target(id=self._records.resolve(request.target)))
+        self._records.use_plain_id(request.target)
         reply = await self._call(caller, UserCall(alter=request))
         return pb.AlterResponse(record=self._records.get(reply.id))
 
@@ -146,7 +175,7 @@ class BookingCalls:
             await self._fill_in([(reply, outcome.receipt)])
 
     async def _submit_together(self, together: list[tuple[UserCall, pb.SubmitOutcome]]) -> None:
-        """Fills in their outcomes, and empties the list."""
+        """Send the submits as one batch, fill in their outcomes, and empty the list."""
         replies, made = await self._planning.call_together([call for call, _ in together]), []
         for (_, outcome), reply in zip(together, replies, strict=True):
             try:
@@ -157,7 +186,7 @@ class BookingCalls:
         await self._fill_in(made)
 
     async def _fill_in(self, made: Sequence[tuple[Reply, pb.SubmitResponse]]) -> None:
-        """A failure here must end the call: as an outcome, it would say that nothing was made."""
+        """Fill in receipts. Errors end the call: as outcomes they would deny a made submit."""
         new = await self._records.new_rows([reply.id for reply, _ in made if not reply.repeated])
         now = int(time.time())
         for reply, receipt in made:
@@ -166,17 +195,30 @@ class BookingCalls:
                 self._records.fill(record, row, now, new=True)
             else:
                 record.CopyFrom(self._records.get(reply.id))
-            receipt.repeated = reply.repeated
+            receipt.repeated, receipt.waits_longer_if = reply.repeated, reply.waits_longer_if
             receipt.partition_gpus = self._gpus[record.terms.demand.partition]
+            if self._lacks_mail(record.terms):
+                receipt.warnings.append(_NO_MAIL)
+
+    def _lacks_mail(self, terms: Terms) -> bool:
+        """Tell whether the terms ask for notices that nothing would deliver."""
+        if self._operations.mail or not (terms.notify or terms.mail):
+            return False
+        hook = self._operations.hook  # A site may send its mail through the hook.
+        return not (hook and hook.on.issuperset(terms.notify))
 
     def _admit(self, submit: pb.SubmitRequest, caller: Caller) -> UserCall:
         """Check and complete a submit."""
         submit.terms.interactive = submit.command.attached
         checks.check_submit(submit)
+        if submit.command.directory:
+            submit.command.nonce, submit.command.earlier_label = secrets.token_hex(3), ""
         self._check_parents(submit.terms)
         if not submit.terms.maintenance:
             self._charge(submit.terms, caller.user)
-        # A job has its user's identity, and must not inherit a portal's.
+        if submit.terms.kind != KIND_RESERVATION:
+            self._usable_nodes.restrict(submit.terms.demand, caller.user)
+        # A job runs with its user's identity, and must not inherit a portal's token.
         if _TOKEN in submit.command.SerializeToString():
             environment = submit.command.environment
             environment[:] = [entry for entry in environment if not entry.startswith(_TOKEN)]
@@ -191,7 +233,7 @@ class BookingCalls:
             terms.ClearField("account")
 
     def _check_parents(self, terms: Terms) -> None:
-        """The engine forgets what has ended, so it cannot tell that from what never was."""
+        """Refuse unknown parents here: the engine cannot tell them from ended ones."""
         inside = [terms.inside] if terms.HasField("inside") else []
         for id in terms.after[:] + terms.after_any[:] + inside:
             self._records.resolve(pb.Target(id=id))
@@ -204,12 +246,7 @@ def _check_number(submits: Sequence[pb.SubmitRequest]) -> None:
         raise InvalidInput(f"The submits of one call may make at most {MAX_ARRAY_SIZE:,} requests.")
 
 
-def _searches(terms: Terms) -> bool:
-    """What must fit at a certain time costs the planner too much to do a hundred in one cycle."""
-    return terms.HasField("at") or terms.HasField("deadline")
-
-
 def _fail(outcome: pb.SubmitOutcome, error: CcsError) -> None:
-    if isinstance(error, Unreachable):  # Nobody knows what became of it, so all are sent again.
+    if isinstance(error, Unreachable):  # The result is unknown, so the client must resend all.
         raise error
     outcome.error.CopyFrom(error_to_proto(error))

@@ -1,55 +1,95 @@
-"""Keeps a call from reaching the planner if an account could not pay for it."""
+"""Keeps a call from reaching the planner if an account could not pay for it.
+
+The planner extends jobs without a time limit by itself, so it is told how far their budgets go.
+"""
 
 import asyncio
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import replace
+from contextlib import suppress
+from typing import NoReturn
 
-from ccs.managers.access.bookkeeper import Bookkeeper
+from ccs.managers.access.accounting import Accounting
 from ccs.managers.access.costs import Cost, Costs, each_second, is_free, time_left, time_run
-from ccs.managers.access.turns import Line
-from ccs.model.errors import Refused
+from ccs.managers.access.rate_limit import FairSemaphore
+from ccs.model.errors import CcsError, Refused
 from ccs.model.machine import Island
 from ccs.model.states import State
-from ccs.model.time import HOUR, Instant
+from ccs.model.terms import Terms
+from ccs.model.time import FOREVER, HOUR, MINUTE, Instant, Seconds
 from ccs.rpc.convert import altered_terms, terms_from_proto
-from ccs.rpc.internal.planning_pb2 import Reply, UserCall
+from ccs.rpc.internal.planning_pb2 import Allowances, Reply, UserCall
 from ccs.rpc.v1 import island_pb2 as pb
 from ccs.store.access.accounts import Account, Accounts, Period
 from ccs.store.reader import UNFINISHED, Reader
 from ccs.store.rows import Row, terms_from_json
 
 _Bill = list[tuple[str | None, Cost]]
-"""By how much a call can raise what each account owes."""
+"""The most that a call can add to what each account owes."""
+_PAUSE_SECONDS = 5
+_NEAR_SECONDS = 11 * MINUTE
+"""The planner extends a job at most ten minutes before its limit, or at its warning."""
 
 
 class Budgets:
     def __init__(
-        self, island: Island, accounts: Accounts, bookkeeper: Bookkeeper, store: Reader
+        self, island: Island, accounts: Accounts, accounting: Accounting, store: Reader
     ) -> None:
         self._accounts = accounts
-        self._bookkeeper = bookkeeper
+        self._accounting = accounting
         self._store = store
-        self._line = Line(1)
+        self._queue = FairSemaphore(1)
         self.configure(island)
 
     def configure(self, island: Island) -> None:
         self._costs = Costs(island)
+        self._pause = min(_PAUSE_SECONDS, *(it.default_time / 8 for it in island.partitions))
+
+    async def run(self, send: Callable[[UserCall], Awaitable[Reply]]) -> NoReturn:
+        while True:
+            await asyncio.sleep(self._pause)
+            with suppress(CcsError):  # The next round tries again.
+                if limits := await self._allowances():
+                    await send(UserCall(allowances=Allowances(limits=limits)))
+
+    async def _allowances(self) -> dict[int, Seconds]:
+        """Share what is left of each budget among the jobs that are about to be extended."""
+        if not any(account.has_budget for account in self._accounts.by_name.values()):
+            return {}
+        near: dict[str | None, list[Row]] = {}
+        limits: dict[int, Seconds] = {}
+        now = int(time.time())
+        for row in await asyncio.to_thread(self._store.holding):
+            terms = terms_from_json(row.terms)
+            extends = terms.account and terms.is_open_ended and not is_free(terms)
+            if extends and time_left(row, now) <= _NEAR_SECONDS + (terms.warning or 0):
+                near.setdefault(terms.account, []).append(row)
+        for name, rows in near.items():
+            account, rate = self._budgeted(name), sum(map(each_second, rows), Cost())
+            more = await self._seconds_covered(account, rate) if account else FOREVER
+            limits |= {row.id: row.duration + more for row in rows}
+        return limits
+
+    async def _seconds_covered(self, account: Account, rate: Cost) -> Seconds:
+        taken, seconds = sum(await self.balance(account), Cost()), FOREVER
+        for field in ("cpu_seconds", "gpu_seconds"):
+            if (limit := getattr(account, field)) is not None and getattr(rate, field):
+                seconds = min(seconds, int((limit - getattr(taken, field)) / getattr(rate, field)))
+        return max(seconds, 0)
 
     async def balance(self, account: Account) -> tuple[Cost, Cost]:
-        """What it has used in this period, and what its unfinished work can still take."""
-        now = int(time.time())
-        used, cpu_seconds, gpu_seconds, others = await asyncio.to_thread(
-            self._bookkeeper.standing, account.name, account.period.start(now)
+        """Return the account's usage in this period, and what its unfinished work may use."""
+        now, used, cpu_seconds, gpu_seconds, others = await asyncio.to_thread(
+            self._accounting.standing, account.name, account.period
         )
         committed = Cost(cpu_seconds, gpu_seconds) + self._still_to_come(others, now)
         return Cost(used.cpu_seconds, used.gpu_seconds), committed
 
     async def within(self, call: UserCall, send: Callable[[UserCall], Awaitable[Reply]]) -> Reply:
-        """Calls that can cost something go one by one, so that no two spend the same hours.
+        """Check and send calls that cost something one by one, so no hours are spent twice.
 
-        The line goes round the users, so that one's flood does not stand before another's call.
+        Users take turns, so that one user's flood of calls does not delay the others.
         """
         if not self.may_cost(call):
             return await send(call)
@@ -59,9 +99,9 @@ class Budgets:
                 await self._check(self._bill(call, int(time.time())))
                 return await send(call)
             finally:
-                self._line.leave()
+                self._queue.leave()
 
-        await self._line.enter(call.user)
+        await self._queue.enter(call.user)
         # If the client hangs up, the turn must still last until the planner has answered.
         return await asyncio.shield(in_turn())
 
@@ -90,10 +130,7 @@ class Budgets:
         if key and self._store.submitted_with(call.user, key) is not None:
             return []
         terms = terms_from_proto(submit.terms)
-        if terms.is_open_ended and not is_free(terms):  # It would be extended without end.
-            terms = replace(terms, duration=self._costs.time_limit(call.user, terms, now))
-            if terms.duration:
-                submit.terms.duration.seconds = terms.duration
+        self._check_warning(call.user, terms, now)
         number = len(submit.array.indices) or len(call.starts) or 1
         return [(terms.account, self._costs.of_terms(call.user, terms, now) * number)]
 
@@ -102,11 +139,19 @@ class Budgets:
         for row, number in _alike(rows):
             old = terms_from_json(row.terms)
             new = altered_terms(old, alter)
-            if new.is_open_ended and not is_free(new) and self._budgeted(new.account):
-                raise Refused(f"The account {new.account} has a budget, so give the job a --time.")
+            self._check_warning(row.user, new, now)
             bill.append((new.account, self._costs.of_terms(row.user, new, now) * number))
             bill.append((old.account, self._costs.still_to_come(row, now) * -number))
         return bill
+
+    def _check_warning(self, user: str, terms: Terms, now: Instant) -> None:
+        """A job whose warning is due at its start is extended before its budget is looked at."""
+        notice = terms.warning if terms.is_open_ended and self._budgeted(terms.account) else None
+        if notice and notice >= (self._costs.time_limit(user, terms, now) or FOREVER):
+            raise Refused(
+                f"The account {terms.account} has a budget, so give a --time, or a --signal whose "
+                "notice is shorter than the default time."
+            )
 
     def _still_to_come(self, rows: Sequence[Row], now: Instant) -> Cost:
         costs = (self._costs.still_to_come(row, now) * number for row, number in _alike(rows))
@@ -130,12 +175,12 @@ class Budgets:
 
 
 def _growth(call: UserCall, row: Row, now: Instant) -> Cost:
-    """Of an extension, a resize or a requeue."""
+    """Return the most that an extension, a resize or a requeue can add to the cost."""
     if call.HasField("resize"):
         added = max(call.resize.nodes - row.nodes, 0)
         return each_second(row) * (added / max(row.nodes, 1) * time_left(row, now))
     if terms_from_json(row.terms).restartable:
-        return Cost()  # All its pieces together have its --time.
+        return Cost()  # Its --time already covers all its attempts.
     if call.HasField("extend"):
         return each_second(row) * max(call.extend.duration.seconds - row.duration, 0)
     is_over = call.requeue.attempt not in (0, row.attempt)
@@ -143,7 +188,7 @@ def _growth(call: UserCall, row: Row, now: Instant) -> Cost:
 
 
 def _alike(rows: Sequence[Row]) -> list[tuple[Row, int]]:
-    """One row for all the elements of an array that have yet to start, with their number."""
+    """Group the requests that have not started and cost the same, as (example row, count)."""
     keys = [row.id if row.attempt else (row.user, row.terms, row.duration) for row in rows]
     examples = dict(zip(keys, rows, strict=True))
     return [(examples[key], number) for key, number in Counter(keys).items()]

@@ -1,18 +1,16 @@
-"""ccs.v1.CampaignService, passed on to its daemon along with who is calling."""
+"""Forwards ccs.v1.CampaignService to its daemon, along with the caller's identity."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any
-
-import grpc
 
 from ccs.config.home import Home
 from ccs.model.access import Caller
 from ccs.rpc.callers import forwarding
 from ccs.rpc.channels import aio_channel
-from ccs.rpc.errors import error_from
+from ccs.rpc.errors import relayed
 from ccs.rpc.v1.campaign_pb2_grpc import CampaignServiceStub
 
-_PATIENCE_SECONDS = 60
+_TIMEOUT_SECONDS = 60
 
 
 class Campaigns:
@@ -26,14 +24,8 @@ class Campaigns:
         async def forward(request: Any, caller: Caller) -> Any:
             if not self._wanted.exists():
                 self._wanted.touch()  # The island manager starts the daemon on its first use.
-            try:
-                return await method(
-                    request,
-                    metadata=forwarding(caller),
-                    wait_for_ready=True,
-                    timeout=_PATIENCE_SECONDS,
-                )
-            except grpc.aio.AioRpcError as error:
-                raise error_from(error) from error
+            metadata = forwarding(caller)
+            call = method(request, metadata=metadata, wait_for_ready=True, timeout=_TIMEOUT_SECONDS)
+            return await relayed(call)
 
         return forward

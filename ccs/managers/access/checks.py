@@ -1,4 +1,4 @@
-"""Refuses calls that make no sense or pass a limit, before they cost the planner anything."""
+"""Refuses calls that are invalid or exceed a limit, before they cost the planner anything."""
 
 import posixpath
 import re
@@ -12,8 +12,7 @@ from ccs.rpc.convert import array_from_proto, terms_from_proto
 from ccs.rpc.v1 import island_pb2 as pb
 from ccs.rpc.v1.request_pb2 import Command, Demand, Terminal, Terms
 
-_FOR_LIFE = {"kind", "inside", "maintenance", "interactive", "tentative"}
-_ALTERABLE = {field.name for field in Terms.DESCRIPTOR.fields} - _FOR_LIFE | {
+_PATHS = {field.name for field in Terms.DESCRIPTOR.fields} | {
     f"demand.{field.name}" for field in Demand.DESCRIPTOR.fields
 }
 _MAX_PATH_BYTES = 4096
@@ -46,9 +45,9 @@ def check_submit(submit: pb.SubmitRequest) -> None:
 def check_alter(alter: pb.AlterRequest) -> None:
     if not alter.update_mask.paths:
         raise InvalidInput("Name something to alter, such as --time or --nodes.")
-    if unknown := set(alter.update_mask.paths) - _ALTERABLE:
+    if unknown := set(alter.update_mask.paths) - _PATHS:
         raise InvalidInput(f"{min(unknown)[:80]!r} is not among the terms that can be altered.")
-    # The rest makes sense only together with the terms that stay, which the planner has.
+    # The engine checks the rest, and refuses unalterable terms, since it knows the present ones.
     check_ids([*alter.terms.after, *alter.terms.after_any])
     check_people([*alter.terms.users, *alter.terms.accounts])
 
@@ -69,7 +68,7 @@ def check_resize(resize: pb.ResizeRequest) -> None:
 
 
 def check_filters(listing: pb.ListRecordsRequest) -> None:
-    """Each becomes a regular expression, which every row is held against."""
+    """The filters of a listing are bounded, since each adds to the cost of its query."""
     check_ids(listing.ids)
     length = sum(len(key) + len(value) for key, value in listing.labels.items())
     if len(listing.labels) > limits.MAX_LABELS or length > limits.MAX_LABELS_LENGTH:
@@ -111,7 +110,7 @@ def check_input(data: bytes, offset: int, terminal: Terminal) -> None:
 
 
 def check_launch(words: Iterable[bytes], environment: Collection[bytes]) -> None:
-    """What no process can be started with."""
+    """Refuse arguments and variables with which no process can be started."""
     if b"\0" in b"".join([*words, *environment]):
         raise InvalidInput("Arguments, paths and the environment cannot hold a NUL byte.")
     if -1 in [entry.find(b"=", 1) for entry in environment]:
@@ -124,7 +123,7 @@ def check_terminal(terminal: Terminal) -> None:
 
 
 def page(size: int, token: str) -> tuple[int, int]:
-    """The size of a page, and the position after which it begins."""
+    """Return the size of a page, and the position after which it begins."""
     if size < 0:
         raise InvalidInput("page_size cannot be negative.")
     if token and not (token.isascii() and token.isdecimal() and len(token) < 18):
@@ -155,7 +154,8 @@ def _check_command(command: Command) -> None:
         )
     if sum(map(len, environment)) > limits.MAX_ENVIRONMENT_BYTES:
         raise InvalidInput("The environment may have at most 1 MiB. Use --clean-env.")
+    if not 0 <= command.resize_signal <= 64:
+        raise InvalidInput(f"There is no signal {command.resize_signal}. They run from 1 to 64.")
     if command.umask > 0o777:
         raise InvalidInput("A umask is at most 0777.")
-    if command.HasField("terminal"):
-        check_terminal(command.terminal)
+    check_terminal(command.terminal)

@@ -1,6 +1,6 @@
-"""The most that a request can take of a budget."""
+"""Works out the most that a request can take from a budget."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 from ccs.model.errors import Refused
@@ -10,9 +10,9 @@ from ccs.model.states import State
 from ccs.model.terms import Terms
 from ccs.model.time import Instant, Seconds
 from ccs.planner.admission import admit
+from ccs.planner.moldable_query import MoldableQuery
 from ccs.planner.plan import Plan
-from ccs.planner.search import want_in
-from ccs.planner.want import Choice
+from ccs.planner.search import query_in
 from ccs.store.rows import Row, progress_from_json, terms_from_json
 
 
@@ -37,7 +37,7 @@ def each_second(row: Row) -> Cost:
 
 
 class Costs:
-    """It asks the planner what a request would get of the island if that were empty."""
+    """Prices requests by asking the planner what they would get on an empty island."""
 
     def __init__(self, island: Island) -> None:
         self._island = island
@@ -47,16 +47,15 @@ class Costs:
         return request.duration if request else None
 
     def of_terms(self, user: str, terms: Terms, now: Instant) -> Cost:
-        """At its widest and longest, with all its extensions."""
+        """Return the cost of the request at its widest and longest, with all its extensions."""
         request = None if is_free(terms) else self._admitted(user, terms, now)
         if request is None:
             return Cost()
         shapes = [(request.size, terms.longest or terms.duration or request.duration)]
-        want = want_in(self._empty, request, self._empty.space)
-        if isinstance(want, Choice) and terms.range:
-            width = want.widths[-1]
-            demand = replace(want.demand, **{terms.range.dimension.value: width})  # type: ignore[arg-type]
-            size = self._empty.space.need(demand).size or request.size
+        query = query_in(self._empty, request, self._empty.space)
+        if isinstance(query, MoldableQuery) and terms.range:
+            width = query.widths[-1]
+            size = query.size_of(width) or request.size
             shapes.append((size, terms.work_on(width) if terms.work else shapes[0][1]))
         costs = [Cost(it.cpus, it.gpus) * (time + _extra(terms)) for it, time in shapes]
         return Cost(max(it.cpu_seconds for it in costs), max(it.gpu_seconds for it in costs))
@@ -71,7 +70,7 @@ class Costs:
         try:
             return admit(self._empty, 0, user, terms, now)
         except Refused:
-            return None  # The planning manager refuses it too, and has offers.
+            return None  # The planning manager will refuse it too, and make offers.
 
     @cached_property
     def _empty(self) -> Plan:
@@ -85,7 +84,7 @@ def time_left(row: Row, now: Instant) -> Seconds:
 
 
 def time_run(row: Row, now: Instant) -> Seconds:
-    """In this attempt."""
+    """Return how long the current attempt has run."""
     return max(now - row.started, 0) if row.state == State.RUNNING and row.started else 0
 
 

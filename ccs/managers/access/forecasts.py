@@ -1,8 +1,8 @@
-"""Expected starts, worked out here from the store, so that the planner spends nothing on them.
+"""Computes expected starts from the store, so that they cost the planner no time.
 
-The plan is played forward for a bounded share of the time, and in between the last outlook serves.
-A short play is made when someone asks. A long one goes on in slices, between other calls: a thread
-would keep those waiting for the interpreter, and a process would double this manager's memory.
+The plan is played forward for a bounded share of the time, and the last outlook serves between. A
+short playback runs when someone asks. A long one runs in slices between other calls: a thread would
+make them wait for the interpreter, and a process would double this manager's memory.
 """
 
 import asyncio
@@ -14,25 +14,26 @@ from functools import partial
 from typing import Final, NoReturn
 
 from ccs.forecast.forecaster import MOST_PLAYED, Forecast, Forecaster, Outlook, Slotted
-from ccs.managers.access.slots import OrdinarySlots
+from ccs.managers.access.ordinary_slots import OrdinarySlots
+from ccs.model.attempt import Attempt
 from ccs.model.errors import CcsError
 from ccs.model.machine import Island
 from ccs.model.request import Request
 from ccs.model.slot import Size, Slot
 from ccs.model.states import State
 from ccs.model.time import FOREVER, Instant
+from ccs.store.finished_runs import latest_runs
 from ccs.store.reader import Reader
 from ccs.store.rows import Row, progress_from_json, terms_from_json
-from ccs.store.runs import latest_runs
 
 log = logging.getLogger(__name__)
 
 _SHARE_OF_TIME: Final = 0.03
 _BURST_SECONDS: Final = 0.1
-"""So much time can be saved up, which lets a few submits in a row each have a new outlook."""
+"""The playback time that can be saved up, so that a few submits in a row get new outlooks."""
 _FRESH_SECONDS: Final = 1.0
 _UNASKED_SECONDS: Final = 10.0
-"""No listing waits for a long play, so that is repeated this often even if nobody asks."""
+"""No listing waits for a long playback, so it is repeated this often even if nobody asks."""
 _SHORT_SECONDS: Final = 0.005
 _SLICE_SECONDS: Final = 0.0005
 _PAUSE_SECONDS: Final = 0.001
@@ -50,13 +51,13 @@ class Forecasts:
         self._starts = slots.starts
         self._outlook = Outlook({})
         self._planned: dict[int, Instant] = {}
-        """The starts that the outlook rests on."""
+        """The planned starts on which the outlook rests."""
         self._heard = 0
         self._made = self._paid_until = float("-inf")
         self._play: Iterator[object] | None = None
-        """What is left of the one that is under way."""
+        """The remaining steps of the playback that is under way."""
         self._spent = 0.0
-        """On that one, or else on the last."""
+        """The CPU time spent on the current playback, or else on the last."""
         self._begun, self._done = asyncio.Event(), asyncio.Event()
 
     def configure(self, island: Island) -> None:
@@ -75,13 +76,13 @@ class Forecasts:
                 self._go_on(_SLICE_SECONDS)
 
     async def include(self, id: int) -> None:
-        """Play anew, if there is time for that, for a request that was just submitted."""
+        """Run a new playback for a request that was just submitted, if there is time for one."""
         if self._is_played(id) and self._may_play():
             self._begin()
             await self._done.wait()
 
     def of(self, request: Slotted, now: Instant, *, new: bool = False) -> Forecast:
-        """Of a request that waits with a slot. If it is `new`, the range learns from this."""
+        """Forecast a planned request. If it is `new`, the forecast is kept for calibration."""
         if self._may_play() and self._is_stale(request):
             self._begin()
         forecast = self._forecaster.forecast(request, self._outlook, now)
@@ -90,7 +91,7 @@ class Forecasts:
         return forecast
 
     def has_room_for(self, id: int) -> bool:
-        """Whether it waits only because its limit is too long for what is idle."""
+        """Tell whether a job waits only because its limit is too long for what is idle."""
         return id in self._outlook.too_long
 
     def _is_played(self, id: int) -> bool:
@@ -116,7 +117,7 @@ class Forecasts:
         began, until = time.thread_time(), time.perf_counter() + seconds
         try:
             is_over = all(time.perf_counter() < until for _ in self._play or ())
-        except Exception as error:  # Nothing but the forecasts may suffer from it.
+        except Exception as error:  # An error here must affect only the forecasts.
             log.warning("No new forecasts: %s", error, exc_info=not isinstance(error, CcsError))
             is_over = True
         self._spent += time.thread_time() - began
@@ -132,7 +133,7 @@ class Forecasts:
         self._done.set()
 
     def _look_ahead(self, now: Instant) -> Iterator[object]:
-        """The store moves on between the steps. A job that starts just then is missed once."""
+        """Play the plan in steps. A job that starts between two steps is missed this time."""
         store, forecaster = self._store, self._forecaster
         yield from self._learn()
         running, waiting = [], []
@@ -145,16 +146,14 @@ class Forecasts:
             if row.real_state != State.RUNNING:
                 request = _request(row)
                 start = self._starts.get(row.id, row.start) if row.promise is None else row.start
-                waiting.append(
-                    (request, FOREVER if start is None else start - request.progress.lead)
-                )
+                waiting.append((request, FOREVER if start is None else start - request.lead))
             if len(waiting) == MOST_PLAYED:
                 break
             yield None
         for outlook in forecaster.steps_ahead(running, waiting, store.out(self._island), now):
             if outlook:
                 self._outlook = outlook
-                self._planned = {it.id: start + it.progress.lead for it, start in waiting}
+                self._planned = {it.id: start + it.lead for it, start in waiting}
             else:
                 yield None
 
@@ -180,7 +179,7 @@ def _paged(read: Callable[..., Sequence[Row]]) -> Iterator[Row]:
 
 
 def _request(row: Row) -> Request:
-    """As much of it as a forecast reads."""
+    """Build as much of a request as a forecast reads."""
     progress = progress_from_json(row.progress)
     slot = (
         None if row.start is None else Slot(row.start - progress.lead, row.end + progress.trail, ())
@@ -196,6 +195,8 @@ def _request(row: Row) -> Request:
         array_at_once=row.array_at_once,
         state=State(row.real_state),
         slot=slot,
-        started=row.started,
-        progress=progress,
+        lead=progress.lead,
+        trail=progress.trail,
+        lapses=progress.lapses,
+        current=Attempt(started=row.started, lender=progress.host),
     )

@@ -1,4 +1,4 @@
-"""The config's nodes, with their state and what runs on them."""
+"""Describes the config's nodes, with their state and what runs on them."""
 
 from collections.abc import Mapping, Sequence
 
@@ -9,14 +9,14 @@ from ccs.store.rows import placement_from_json, progress_from_json, slot_from_js
 
 
 def describe_nodes(
-    island: Island, nodes: Sequence[Node], store: Reader, addresses: Mapping[str, str] | None = None
+    island: Island, nodes: Sequence[Node], store: Reader, addresses: Mapping[str, str]
 ) -> list[pb.Node]:
-    """`addresses` are those that the hosts' agents dial from."""
+    """Describe `nodes` for the API. `addresses` maps each host to its agent's address."""
     states = store.nodes(island)
     described = {node.name: _idle(node, states[node.name]) for node in nodes}
     for each in nodes:
         if each.agent is AgentKind.REMOTE:
-            described[each.name].address = (addresses or {}).get(each.name, "")
+            described[each.name].address = addresses.get(each.name, "")
         elif each.agent is AgentKind.LOCAL and island.head.addresses:
             described[each.name].address = island.head.addresses[0]
     for row in store.holding():
@@ -26,10 +26,12 @@ def describe_nodes(
             for name in described.keys() & place.nodes:
                 node = described[name]
                 node.request_ids.append(row.id)
-                if not is_inside:  # Its reservation has counted it.
+                if not is_inside:  # Otherwise its reservation counts already.
                     node.cpus_used += share.cpus
                     node.memory_used_mib += share.memory_mib
                     node.gpus_used += len(share.gpus)
+                    for resource, amount in share.resources:
+                        node.resources_used[resource] += amount
     return list(described.values())
 
 
@@ -46,6 +48,8 @@ def _idle(node: Node, state: NodeState) -> pb.Node:
         cpus=node.cpus,
         memory_mib=node.memory_mib,
         gpus=[pb.Gpu(model=gpu.model, memory_mib=gpu.memory_mib) for gpu in node.gpus],
+        resources=dict(node.resources),
+        resources_used={name: 0 for name, _ in node.resources},
         features=sorted(node.features),
         switch=node.switch or "",
         agent=node.agent,

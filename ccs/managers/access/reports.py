@@ -1,4 +1,4 @@
-"""The calls of ccs.v1.AccessService that look back: usage and the audit trail."""
+"""The calls of ccs.v1.AccessService that report usage and the audit trail."""
 
 import asyncio
 import logging
@@ -6,7 +6,7 @@ from typing import NoReturn
 
 from ccs.config.home import Home
 from ccs.managers.access import checks
-from ccs.managers.access.bookkeeper import Bookkeeper
+from ccs.managers.access.accounting import Accounting
 from ccs.model.access import Caller
 from ccs.model.errors import CcsError, InvalidInput
 from ccs.model.time import FOREVER
@@ -14,7 +14,7 @@ from ccs.rpc.audit import take_reports
 from ccs.rpc.convert import seconds_in, timestamp
 from ccs.rpc.v1 import access_pb2 as pb
 from ccs.rpc.v1.request_pb2 import Agreement
-from ccs.store.access.audit import DONE, Trail
+from ccs.store.access.audit import DONE, AuditTrail
 from ccs.store.access.ledger import Charge, Selection, Sum
 
 log = logging.getLogger(__name__)
@@ -28,14 +28,15 @@ _PAUSE_SECONDS = 1
 
 
 class ReportCalls:
-    def __init__(self, home: Home, bookkeeper: Bookkeeper, trail: Trail) -> None:
+    def __init__(self, home: Home, accounting: Accounting, trail: AuditTrail) -> None:
         self._home = home
-        self._bookkeeper = bookkeeper
+        self._accounting = accounting
         self._trail = trail
 
     async def run(self) -> NoReturn:
         while True:
             try:
+                self._trail.catch_up()
                 self._take_reports()
             except CcsError as error:
                 log.warning("The audit trail lags behind: %s", error)
@@ -49,14 +50,14 @@ class ReportCalls:
         selection = Selection(since, until, request.user, request.account, request.only_agreements)
         if request.by == pb.GROUPING_REQUEST:
             size, after_id = checks.page(request.page_size, request.page_token)
-            found = await asyncio.to_thread(self._bookkeeper.charges, selection, after_id, size + 1)
+            found = await asyncio.to_thread(self._accounting.charges, selection, after_id, size + 1)
             return pb.GetUsageResponse(
                 totals=(_single(charge, selection) for charge in found[:size]),
                 next_page_token=str(found[size - 1].id) if len(found) > size else "",
             )
         if (keys := _KEYS.get(request.by)) is None:
             raise InvalidInput(f"This island knows no grouping numbered {request.by}.")
-        sums = await asyncio.to_thread(self._bookkeeper.sums, selection, keys)
+        sums = await asyncio.to_thread(self._accounting.sums, selection, keys)
         return pb.GetUsageResponse(
             totals=(_total(sums[key], **dict(zip(keys, key, strict=True))) for key in sorted(sums))
         )

@@ -1,22 +1,21 @@
-"""What goes on for a while: events, and the output and input of jobs."""
+"""The calls of ccs.v1.IslandService that stream events and output, and pass input to jobs."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-import grpc
-
 from ccs.managers.access import checks, records
-from ccs.managers.access.owners import NEVER_RAN
-from ccs.managers.access.planning import PlanningLink
+from ccs.managers.access.event_feed import EventFeed
+from ccs.managers.access.ownership import NEVER_RAN
+from ccs.managers.access.planning_link import PlanningLink
+from ccs.model.access import Caller
 from ccs.model.errors import InvalidInput, Refused, Unreachable
-from ccs.model.output import output_path
+from ccs.model.output import output_label, output_path
 from ccs.model.states import State
 from ccs.model.terms import Kind
 from ccs.rpc.errors import relayed
 from ccs.rpc.internal import work_pb2
-from ccs.rpc.internal.agent_pb2 import ListAgentsRequest
 from ccs.rpc.v1 import island_pb2 as pb
 from ccs.rpc.v1.request_pb2 import Command
 from ccs.store.reader import Reader
@@ -25,12 +24,11 @@ from ccs.store.rows import Row, terms_from_json
 if TYPE_CHECKING:
     from ccs.rpc.internal.agent_pb2_grpc import FleetAsyncStub
 
-_EVENTS_AT_ONCE = 2_000
 _AGENT_SECONDS = 30
-_GLANCE_SECONDS = 0.2
+_POLL_SECONDS = 0.2
 
 
-class Streams:
+class StreamCalls:
     def __init__(
         self, store: Reader, known: records.Records, planning: PlanningLink, fleet: "FleetAsyncStub"
     ) -> None:
@@ -38,44 +36,47 @@ class Streams:
         self._records = known
         self._planning = planning
         self._fleet = fleet
+        self._feed = EventFeed(store, planning)
 
-    async def events(self, asked: pb.WatchEventsRequest) -> AsyncIterator[pb.WatchEventsResponse]:
-        checks.check_ids(asked.ids)
+    async def WatchEvents(
+        self, request: pb.WatchEventsRequest, caller: Caller
+    ) -> AsyncIterator[pb.WatchEventsResponse]:
+        checks.check_ids(request.ids)
         last = self._store.last_sequence()
-        sequence = asked.after_sequence if asked.HasField("after_sequence") else last
+        sequence = request.after_sequence if request.HasField("after_sequence") else last
         if not 0 <= sequence <= last:
             raise InvalidInput(f"There is no event {sequence}. The island's last is {last}.")
         yield pb.WatchEventsResponse(sequence=sequence)
         while True:
-            changed = self._planning.changed
-            until = self._store.sequence_after(sequence, _EVENTS_AT_ONCE)
-            if until == sequence:
-                await changed.wait()
-                continue
-            rows = self._store.events(sequence, until, list(asked.ids))
-            sequence = until
-            if rows:
-                yield pb.WatchEventsResponse(events=map(records.event, rows), sequence=sequence)
+            batch = await self._feed.after(sequence, request.ids)
+            sequence = batch.sequence
+            if batch.events:
+                yield batch
             await asyncio.sleep(0)  # A long replay must not keep other calls waiting.
 
-    async def output(self, asked: pb.ReadOutputRequest) -> AsyncIterator[pb.ReadOutputResponse]:
-        if asked.offset < 0:
+    async def ReadOutput(
+        self, request: pb.ReadOutputRequest, caller: Caller
+    ) -> AsyncIterator[pb.ReadOutputResponse]:
+        if request.offset < 0:
             raise InvalidInput("An offset cannot be negative.")
-        id = self._records.resolve(asked.target)
+        id = self._records.resolve(request.target)
         job = self._job(id)
-        command, stderr = command_of(job, self._store), asked.stream == pb.STREAM_STDERR
+        command, stderr = command_of(job, self._store), request.stream == pb.STREAM_STDERR
         if stderr and command.error:
             command.output, stderr = command.error, False
         if stderr and output_file(job, command):
-            return  # It is in the same file as stdout.
-        read = work_pb2.Read(id=id, stderr=stderr, offset=asked.offset, user=job.user)
+            return  # Standard error is in the same file as standard output.
+        read = work_pb2.Read(id=id, stderr=stderr, offset=request.offset, user=job.user)
         while True:
-            changed, job = self._planning.changed, self._job(id)
-            more_may_come = asked.follow and not State(job.state).is_final
+            changed, sequence = self._planning.changed, self._store.last_sequence()
+            job = self._job(id)
+            more_may_come = request.follow and not State(job.state).is_final
             is_running = job.state == State.RUNNING
             if node := self._store.last_node(id):
-                read.node, read.wait = node, more_may_come
+                read.node, read.wait, read.running = node, more_may_come, is_running
                 read.path = output_file(job, command, node)
+                if read.path and not command.append:
+                    read.label = output_label(job.array_id or id, command.nonce)
                 chunk = await self._read(read, between_attempts=more_may_come and not is_running)
                 if chunk.data:
                     yield pb.ReadOutputResponse(data=chunk.data, offset=read.offset)
@@ -85,46 +86,44 @@ class Streams:
                     raise Refused(_never_ran(job) or chunk.error)
             if not more_may_come:
                 return
-            with suppress(TimeoutError):
-                await asyncio.wait_for(changed.wait(), _GLANCE_SECONDS if is_running else None)
+            if is_running:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(changed.wait(), _POLL_SECONDS)
+            else:
+                await self._feed.after(sequence, [id])
 
-    async def input(self, asked: pb.WriteInputRequest) -> pb.WriteInputResponse:
-        checks.check_input(asked.data, asked.offset, asked.resize)
-        job = self._job(self._records.resolve(asked.target))
+    async def WriteInput(
+        self, request: pb.WriteInputRequest, caller: Caller
+    ) -> pb.WriteInputResponse:
+        checks.check_input(request.data, request.offset, request.resize)
+        job = self._job(self._records.resolve(request.target))
         if job.state != State.RUNNING:
             if not State(job.state).is_final:
                 raise Refused(f"{job.id} has not started, so it takes no input yet.")
-            return pb.WriteInputResponse(offset=asked.offset, closed=True)
+            return pb.WriteInputResponse(offset=request.offset, closed=True)
         write = work_pb2.Write(
             node=self._store.last_node(job.id) or "",
             attempt=work_pb2.Attempt(id=job.id, number=job.attempt),
-            data=asked.data,
-            offset=asked.offset,
-            close=asked.close,
-            resize=asked.resize if asked.HasField("resize") else None,
+            data=request.data,
+            offset=request.offset,
+            close=request.close,
+            resize=request.resize if request.HasField("resize") else None,
         )
         written = await relayed(self._fleet.WriteInput(write, timeout=_AGENT_SECONDS))
         return pb.WriteInputResponse(offset=written.offset, closed=written.closed)
-
-    async def addresses(self) -> Mapping[str, str]:
-        """From where each node's agent has dialled in."""
-        try:
-            return (await self._fleet.ListAgents(ListAgentsRequest(), timeout=2)).hosts
-        except grpc.aio.AioRpcError:
-            return {}
 
     async def _read(self, read: work_pb2.Read, *, between_attempts: bool) -> work_pb2.Chunk:
         try:
             return await relayed(self._fleet.ReadOutput(read, timeout=_AGENT_SECONDS))
         except Unreachable:
-            if between_attempts:  # It may be waiting because that very node was lost.
+            if between_attempts:  # The job may be waiting because this very node was lost.
                 return work_pb2.Chunk()
             raise
 
     def _job(self, id: int) -> Row:
         row = self._store.request(id)
         if row is None:
-            first = self._store.elements(id)[0].array_index
+            first = self._store.requests(ids=[id], limit=1)[0].array_index
             raise InvalidInput(f"{id} is an array. Name one of its elements, such as {id}_{first}.")
         if terms_from_json(row.terms).kind is Kind.RESERVATION:
             raise InvalidInput(f"{id} is a reservation. Only jobs have input and output.")
@@ -136,7 +135,7 @@ def command_of(row: Row, store: Reader) -> Command:
 
 
 def output_file(job: Row, command: Command, node: str | None = None) -> bytes:
-    """Empty if the island keeps the output, or there is none."""
+    """Return the job's output path, or b"" if the island keeps the output or there is none."""
     if not command.directory or (command.attached and not command.output):
         return b""
     return output_path(
@@ -145,7 +144,7 @@ def output_file(job: Row, command: Command, node: str | None = None) -> bytes:
 
 
 def _never_ran(job: Row) -> str | None:
-    """Why the agent could not start it, which says more than that its output is missing."""
+    """Return why the job could not start, which is more useful than "no output"."""
     if job.state == State.FAILED and job.exit_code in NEVER_RAN and job.reason:
         return f"Job {job.id} failed: {job.reason}."
     return None

@@ -1,4 +1,4 @@
-"""ccs.v1.TaskService. It keeps nothing: a step lives on its nodes, and its caller can resume it."""
+"""ccs.v1.TaskService. It is stateless: a step lives on its nodes, and its caller can resume it."""
 
 import asyncio
 import contextlib
@@ -8,12 +8,13 @@ from collections import defaultdict
 from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING
 
+from ccs.config.watch import ConfigWatch
 from ccs.managers.access import checks
 from ccs.managers.access.records import Records
 from ccs.model import limits
 from ccs.model.access import Caller
 from ccs.model.errors import CcsError, InvalidInput, Refused, Unreachable
-from ccs.model.machine import AgentKind, Island
+from ccs.model.machine import AgentKind
 from ccs.model.states import State
 from ccs.model.terms import Kind
 from ccs.rpc.errors import relayed
@@ -32,21 +33,18 @@ _INSPECTION_SECONDS = 3
 _SEATS_SECONDS = 3
 _AGAIN_SECONDS = 0.2
 _STOPPING_SECONDS = 1
-"""A manager that stops ends its streams too, and is gone by then. That abandons no step."""
+"""The delay before a step is abandoned. A manager that is stopping has exited by then."""
 
 
 class Tasks:
     def __init__(
-        self, island: Island, store: Reader, records: Records, fleet: "FleetAsyncStub"
+        self, config: ConfigWatch, store: Reader, records: Records, fleet: "FleetAsyncStub"
     ) -> None:
-        self._island = island
+        self._config = config
         self._store = store
         self._records = records
         self._fleet = fleet
-        self._farewells: set[asyncio.Task[None]] = set()
-
-    def configure(self, island: Island) -> None:
-        self._island = island
+        self._cleanups: set[asyncio.Task[None]] = set()
 
     async def ListSeats(self, request: pb.ListSeatsRequest, caller: Caller) -> pb.ListSeatsResponse:
         attempt, nodes = self._running(request.target)
@@ -85,15 +83,15 @@ class Tasks:
         finally:
             for follower in followers:
                 follower.cancel()
-            farewell = asyncio.create_task(self._abandon(attempt, calls))
-            self._farewells.add(farewell)
-            farewell.add_done_callback(self._farewells.discard)
+            cleanup = asyncio.create_task(self._abandon(attempt, calls))
+            self._cleanups.add(cleanup)
+            cleanup.add_done_callback(self._cleanups.discard)
 
     async def ControlTasks(
         self, request: pb.ControlTasksRequest, caller: Caller
     ) -> pb.ControlTasksResponse:
         _check_control(request)
-        request.target.CopyFrom(Target(id=self._records.resolve(request.target)))
+        self._records.use_plain_id(request.target)
         attempt = work.Attempt(id=request.target.id, number=request.attempt)
         nodes = set(request.nodes).intersection(self._nodes_of(attempt))
         request.ClearField("nodes")
@@ -111,14 +109,15 @@ class Tasks:
                 return (await self._relay(call, _INSPECTION_SECONDS)).inspection
             return None
 
-        nodes = (node.name for node in self._island.nodes if node.agent is not AgentKind.EMULATED)
+        island = self._config.island
+        nodes = (node.name for node in island.nodes if node.agent is not AgentKind.EMULATED)
         inspections = await asyncio.gather(*map(inspect, nodes))
         return pb.InspectNodesResponse(inspections=filter(None, inspections))
 
     async def _begin(self, attempt: work.Attempt, call: work.Call) -> None:
         await self._ask(attempt, call)
         call.follow.wait = True
-        step = call.follow.step  # From now on the key is enough.
+        step = call.follow.step  # Later calls need only the step's key.
         step.CopyFrom(pb.RunTasksRequest(target=step.target, key=step.key, attempt=step.attempt))
 
     async def _follow(
@@ -147,7 +146,7 @@ class Tasks:
         await asyncio.gather(*asks, return_exceptions=True)
 
     async def _ask(self, attempt: work.Attempt, call: work.Call) -> work.Answer | None:
-        """Waits for an agent that is away or not ready. None if the attempt has left that node."""
+        """Call an agent, retrying until it is ready. Return None if the attempt left the node."""
         while True:
             with contextlib.suppress(Unreachable):
                 if not (answer := await self._relay(call, _AGENT_SECONDS)).too_early:
@@ -180,38 +179,32 @@ class Tasks:
 
 
 def _split(request: pb.RunTasksRequest, attempt: work.Attempt) -> list[work.Call]:
-    """One call for each node."""
+    """Split a step into one call for each node."""
     ranks: dict[str, list[int]] = defaultdict(list)
     for rank, task in enumerate(request.tasks):
         ranks[task.node].append(rank)
     if max(map(len, ranks.values())) > _MOST_TASKS_ON_A_NODE:
         raise InvalidInput(f"A step may have at most {_MOST_TASKS_ON_A_NODE:,} tasks on a node.")
-    follower = time.time_ns()
-    return [
-        work.Call(
-            node=node,
-            follow=work.Follow(
-                step=pb.RunTasksRequest(
-                    target=Target(id=attempt.id),
-                    key=request.key,
-                    attempt=attempt.number,
-                    arguments=request.arguments,
-                    directory=request.directory,
-                    environment=request.environment,
-                    tasks=[request.tasks[rank] for rank in own],
-                    terminal=request.terminal if request.HasField("terminal") else None,
-                ),
-                ranks=own,
-                all_tasks=len(request.tasks),
-                node_rank=node_rank,
-                all_nodes=len(ranks),
-                first_node=request.tasks[0].node,
-                offset=request.offsets.get(node, 0),
-                follower=follower,
-            ),
+    common = pb.RunTasksRequest()
+    common.CopyFrom(request)
+    common.target.CopyFrom(Target(id=attempt.id))
+    common.ClearField("tasks")
+    common.ClearField("offsets")
+    follower, calls = time.time_ns(), []
+    for node_rank, (node, own) in enumerate(ranks.items()):
+        follow = work.Follow(
+            step=common,
+            ranks=own,
+            all_tasks=len(request.tasks),
+            node_rank=node_rank,
+            all_nodes=len(ranks),
+            first_node=request.tasks[0].node,
+            offset=request.offsets.get(node, 0),
+            follower=follower,
         )
-        for node_rank, (node, own) in enumerate(ranks.items())
-    ]
+        follow.step.tasks.extend(request.tasks[rank] for rank in own)
+        calls.append(work.Call(node=node, follow=follow))
+    return calls
 
 
 def _check_step(step: pb.RunTasksRequest) -> None:
@@ -223,6 +216,10 @@ def _check_step(step: pb.RunTasksRequest) -> None:
         raise InvalidInput("Only a step of one task can have a terminal.")
     if step.directory[:1] not in (b"", b"/"):
         raise InvalidInput("A step's directory must be an absolute path.")
+    if step.master_port > 0xFFFF:
+        raise InvalidInput("A port is at most 65535.")
+    if step.umask > 0o777:
+        raise InvalidInput("A umask is at most 0777.")
     variables = [*step.environment, *(entry for task in step.tasks for entry in task.environment)]
     checks.check_launch([*step.arguments, step.directory], variables)
     if sum(map(len, step.environment)) > limits.MAX_ENVIRONMENT_BYTES:

@@ -3,20 +3,21 @@
 import re
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 
+from ccs.config.watch import ConfigWatch
 from ccs.managers.access import checks
+from ccs.managers.access.audit_details import in_words
 from ccs.managers.access.authentication import Authenticator
-from ccs.managers.access.details import in_words
-from ccs.managers.access.people import is_almighty, island_owner, uid_of
+from ccs.managers.access.user_lookup import is_privileged, island_owner, uid_of
 from ccs.model.access import DELEGATED, SCOPES_OF, Caller, Scope
 from ccs.model.errors import Denied, InvalidInput, NotFound, Refused, Unauthenticated
-from ccs.model.machine import Island
 from ccs.model.notation import listing
 from ccs.model.time import DAY, Instant
 from ccs.rpc.convert import timestamp
 from ccs.rpc.keys import Keys, read
 from ccs.rpc.v1 import access_pb2 as pb
-from ccs.store.access.audit import DONE, Trail
+from ccs.store.access.audit import DONE, AuditTrail
 from ccs.store.access.tokens import Token, Tokens
 
 _DEFAULT_LIFETIME = 30 * DAY
@@ -24,18 +25,13 @@ _MAX_LIFETIME = 366 * DAY
 _MAX_PER_USER = 1_000
 
 
+@dataclass(frozen=True)
 class TokenCalls:
-    def __init__(
-        self, island: Island, keys: Keys, tokens: Tokens, authenticator: Authenticator, trail: Trail
-    ) -> None:
-        self._keys = keys
-        self._tokens = tokens
-        self._trail = trail
-        self._authenticator = authenticator
-        self.configure(island)
-
-    def configure(self, island: Island) -> None:
-        self._endpoints = island.head.endpoints()
+    _config: ConfigWatch
+    _keys: Keys
+    _tokens: Tokens
+    _authenticator: Authenticator
+    _trail: AuditTrail
 
     async def CreateToken(
         self, request: pb.CreateTokenRequest, caller: Caller
@@ -73,11 +69,12 @@ class TokenCalls:
         )
         described = _described(token)
         self._trail.add(now, caller.user, caller.via, "CreateToken", in_words(described), DONE)
+        endpoints = self._config.island.head.endpoints()
         return pb.CreateTokenResponse(
             token=described,
             secret=secret,
-            addresses=self._endpoints,
-            authority=read(self._keys.authority).decode() if self._endpoints else "",
+            addresses=endpoints,
+            authority=read(self._keys.authority).decode() if endpoints else "",
         )
 
     async def ListTokens(
@@ -114,7 +111,7 @@ class TokenCalls:
     def _check_rights(self, caller: Caller, user: str, scopes: frozenset[Scope]) -> None:
         if user != caller.user and not caller.administers:
             raise Denied("Only an administrator may make a token for another user.")
-        if is_almighty(user) and not is_almighty(caller.user):
+        if is_privileged(user) and not is_privileged(caller.user):
             raise Denied(f"Only {user} may make a token for {user}, whose jobs can do anything.")
         if user != island_owner() and uid_of(user) is None:
             raise InvalidInput(f"The head knows no Unix user {user[:80]!r}.")

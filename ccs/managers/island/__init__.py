@@ -1,5 +1,5 @@
-"""The island manager: it starts, watches and restarts the other managers and the local agents.
+"""The island manager, which starts, watches and restarts the other managers and local agents.
 
-It knows them only as processes and addresses, and imports none of them. Clients import `processes`
-to start an island, so this file imports nothing.
+It knows them only as processes and addresses, and imports none of them. `ccs.admin` imports
+`processes` to start an island, so this file imports nothing.
 """

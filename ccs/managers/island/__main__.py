@@ -1,6 +1,6 @@
 """`python -m ccs.managers.island HOME`. SIGTERM ends it and its daemons; jobs go on.
 
-On each host of a cluster it keeps that host's agent. The rest it does only while it is the head.
+On each host of a cluster it keeps that host's agent running. The managers run only on the head.
 """
 
 import asyncio
@@ -11,18 +11,12 @@ from collections.abc import AsyncIterator
 from typing import NoReturn
 
 from ccs.config.home import Home
-from ccs.managers.island.crew import Crew
-from ccs.managers.island.idle import until_long_empty
-from ccs.managers.island.processes import (
-    CAMPAIGNS,
-    HOST_AGENT,
-    end,
-    find_daemons,
-    services,
-)
-from ccs.managers.island.registry import Registry
+from ccs.managers.island import processes
+from ccs.managers.island.config_registry import ConfigRegistry
+from ccs.managers.island.control_service import ControlService
+from ccs.managers.island.daemon_set import DaemonSet
+from ccs.managers.island.idle_shutdown import until_long_empty
 from ccs.managers.island.standby import leading
-from ccs.managers.island.supervisor import Supervisor
 from ccs.model.errors import Unreachable
 from ccs.model.head import Port
 from ccs.rpc.internal.supervisor_pb2_grpc import add_SupervisorServicer_to_server
@@ -38,41 +32,43 @@ async def main(service: Service) -> None:
     home = service.home
     try:
         async with asyncio.TaskGroup() as tasks:
-            crew = Crew(home, tasks)
-            supervisor = Supervisor(home, crew)
+            daemon_set = DaemonSet(home, tasks)
+            supervisor = ControlService(home, daemon_set)
             add_SupervisorServicer_to_server(supervisor, service.server)
             await service.start(reflect=["ccs.internal.Supervisor"])
             await service.ready()
             if home.view_file.exists():
-                crew.keep(HOST_AGENT)
+                daemon_set.keep(processes.HOST_AGENT)
             if not home.snapshot.exists():
                 supervisor.role = "host"
                 await asyncio.Event().wait()
             elif url := service.island.head.database:
-                await _take_turns(service, crew, supervisor, url)
+                await _lead_or_stand_by(service, daemon_set, supervisor, url)
             else:
                 home.forget_term()
-                await _lead(service, crew, supervisor)
-            await crew.dismiss(lambda name: True)
+                await _lead(service, daemon_set, supervisor)
+            await daemon_set.dismiss(lambda name: True)
     finally:
-        end(daemon for daemon in find_daemons(home) if daemon.pid != os.getpid())
+        processes.end(
+            daemon for daemon in processes.find_daemons(home) if daemon.pid != os.getpid()
+        )
 
 
-async def _take_turns(service: Service, crew: Crew, supervisor: Supervisor, url: str) -> None:
-    def stand_by(why: str | Unreachable) -> None:
-        is_known = isinstance(why, str)
-        supervisor.role = "standby" if is_known else "waiting"
-        supervisor.detail = f"The head is {why}." if is_known else str(why)
+async def _lead_or_stand_by(
+    service: Service, daemon_set: DaemonSet, supervisor: ControlService, url: str
+) -> None:
+    def stand_by(role: str, detail: str) -> None:
+        supervisor.role, supervisor.detail = role, detail
 
     home = service.home
     while True:
         try:
             async with leading(home, url, home.save_term, stand_by):
                 try:
-                    await _lead(service, crew, supervisor)
+                    await _lead(service, daemon_set, supervisor)
                     return
-                finally:  # Before the lease is handed on.
-                    await crew.dismiss(lambda name: name not in HOST_AGENT)
+                finally:  # The managers must stop before the lease is handed on.
+                    await daemon_set.dismiss(lambda name: name not in processes.HOST_AGENT)
         except Deposed:
             log.warning("This host is no longer the head.")
         except Unreachable as error:
@@ -80,32 +76,32 @@ async def _take_turns(service: Service, crew: Crew, supervisor: Supervisor, url:
             await asyncio.sleep(1)
 
 
-async def _lead(service: Service, crew: Crew, supervisor: Supervisor) -> None:
-    """Returns only if the island started by itself, and has long been empty."""
-    home, registry = service.home, Registry(service.home)
+async def _lead(service: Service, daemon_set: DaemonSet, supervisor: ControlService) -> None:
+    """Act as the head. This returns only when an auto-started island has long been empty."""
+    home, registry = service.home, ConfigRegistry(service.home)
     await asyncio.to_thread(registry.take_over)
     if registry.island.head.database:  # Another head may have left campaigns unfinished.
         home.campaigns_wanted.touch()
     async with _open_to_hosts(service, registry), asyncio.TaskGroup() as tasks:
-        crew.keep(services(registry.island))
-        chores = map(tasks.create_task, (registry.run(), _keep_in_step(home, crew, registry)))
-        running = list(chores)
+        daemon_set.keep(processes.services(registry.island))
+        applying = tasks.create_task(registry.run())
+        following = tasks.create_task(_follow_config(home, daemon_set, registry))
         supervisor.role, supervisor.detail, supervisor.registry = "head", "", registry
         try:
             await until_long_empty(home)
         finally:
             supervisor.role, supervisor.registry = "", None
         log.info("The island started by itself, and has long been empty.")
-        for chore in running:
-            chore.cancel()
+        applying.cancel()
+        following.cancel()
 
 
 @contextlib.asynccontextmanager
-async def _open_to_hosts(service: Service, registry: Registry) -> AsyncIterator[None]:
+async def _open_to_hosts(service: Service, registry: ConfigRegistry) -> AsyncIterator[None]:
     if not registry.island.head.addresses:
         yield
         return
-    # A personal island starts sooner without these.
+    # These imports are late so that a personal island starts sooner.
     from ccs.managers.island.joining import Joining
     from ccs.rpc.internal.joining_pb2_grpc import add_JoiningServicer_to_server
 
@@ -119,18 +115,18 @@ async def _open_to_hosts(service: Service, registry: Registry) -> AsyncIterator[
         await server.stop(None)
 
 
-async def _keep_in_step(home: Home, crew: Crew, registry: Registry) -> NoReturn:
-    """A reload adds and removes local agents. The campaign service starts when it is first used."""
-    island, wanted = registry.island, dict(CAMPAIGNS)
+async def _follow_config(home: Home, daemon_set: DaemonSet, registry: ConfigRegistry) -> NoReturn:
+    """Add and remove local agents after a reload, and start the campaign service on demand."""
+    island, wanted = registry.island, dict(processes.CAMPAIGNS)
     while True:
         await asyncio.sleep(_LOOK_SECONDS)
         if registry.island is not island:
             island = registry.island
-            crew.keep(needed := services(island))
-            await crew.dismiss(lambda name: name.startswith("agent-") and name not in needed)
-        # It waits for the managers, which a takeover needs first.
-        if wanted and home.campaigns_wanted.exists() and crew.runs("access"):
-            crew.keep(wanted)
+            daemon_set.keep(needed := processes.services(island))
+            await daemon_set.dismiss(lambda name: name.startswith("agent-") and name not in needed)
+        # The campaign service waits for the managers, which a takeover needs first.
+        if wanted and home.campaigns_wanted.exists() and daemon_set.runs("access"):
+            daemon_set.keep(wanted)
             wanted.clear()
 
 

@@ -1,29 +1,30 @@
-"""Lets invited hosts in, and renews the certificates of those that are in."""
+"""Admits invited hosts to the cluster, and renews its members' certificates."""
 
 import logging
 import time
 from typing import Any
 
-from ccs.config.charter import Charter, checked_address, view_of
+from ccs.config.cluster_config import ClusterConfig, checked_address, view_of
 from ccs.config.home import Home, write_atomically
 from ccs.config.snapshot import to_json
-from ccs.managers.island.registry import Registry
+from ccs.managers.island.config_registry import ConfigRegistry
 from ccs.model.errors import InvalidInput
-from ccs.model.head import JoinedGpu, Member
+from ccs.model.gpu import Gpu
+from ccs.model.head import Member
 from ccs.model.limits import MAX_MEMORY_MIB, MAX_NODE_CPUS, MAX_NODE_GPUS
 from ccs.rpc import audit, certificates
 from ccs.rpc.handshake import check_agent_version
 from ccs.rpc.internal import joining_pb2 as pb
 from ccs.rpc.internal.joining_pb2_grpc import JoiningServicer
 from ccs.rpc.invitation import check_secret
-from ccs.rpc.keys import Keys, read, revoked
+from ccs.rpc.keys import Keys, read
 from ccs.rpc.server import address_of
 
 log = logging.getLogger(__name__)
 
 
 class Joining(JoiningServicer):
-    def __init__(self, home: Home, registry: Registry) -> None:
+    def __init__(self, home: Home, registry: ConfigRegistry) -> None:
         self._home = home
         self._registry = registry
         self._keys = keys = Keys(home)
@@ -34,13 +35,14 @@ class Joining(JoiningServicer):
 
     async def Join(self, request: pb.JoinRequest, context: Any) -> pb.JoinResponse:
         registry, origin = self._registry, address_of(context)
-        standby = check_secret(self._keys, registry.charter.revocations, request.secret)
+        standby = check_secret(self._keys, registry.cluster_config.revocations, request.secret)
         check_agent_version(request.version)
         new = _member(request, checked_address(request.address or origin) if standby else None)
 
-        def admit(charter: Charter) -> Charter:
-            check_secret(self._keys, charter.revocations, request.secret)  # It may have waited.
-            return charter.with_member(new)
+        def admit(cluster_config: ClusterConfig) -> ClusterConfig:
+            # The invitation may have expired while this change waited.
+            check_secret(self._keys, cluster_config.revocations, request.secret)
+            return cluster_config.with_member(new)
 
         await registry.amend(admit)
         island, member = registry.island, self._member(new.name, new.key)
@@ -52,19 +54,16 @@ class Joining(JoiningServicer):
             certificate=self._certify(request.request),
             view=to_json(view_of(island, member, node if member.cpus else None)),
             authority_key=read(self._keys.authority_key) if standby else b"",
-            charter=to_json(registry.charter) if standby else "",
+            charter=to_json(registry.cluster_config) if standby else "",
         )
 
     async def Renew(self, request: pb.RenewRequest, context: object) -> pb.RenewResponse:
-        """The key is the proof, so a host that was off for a year comes back by itself."""
+        """Renew a certificate. The host's key is the proof, so an expired one is no obstacle."""
         self._member(*certificates.requester(request.request))
         return pb.RenewResponse(certificate=self._certify(request.request))
 
     def _member(self, name: str, key: str) -> Member:
-        member = self._registry.island.head.member(name)
-        if member is None or member.key != key:
-            raise revoked(name)
-        return member
+        return self._keys.member_with_key(self._registry.island, name, key)
 
     def _certify(self, request: bytes) -> bytes:
         return self._authority.for_host(request, self._registry.island.head.certificate_lifetime)
@@ -74,7 +73,7 @@ def _member(request: pb.JoinRequest, standby_address: str | None) -> Member:
     name, key = certificates.requester(request.request)
     if standby_address:
         return Member(name, key, int(time.time()), is_head=True, address=standby_address)
-    gpus = tuple(JoinedGpu(gpu.model, gpu.memory_mib) for gpu in request.gpus)
+    gpus = tuple(Gpu(gpu.model, gpu.memory_mib) for gpu in request.gpus)
     if not (
         request.cpus <= MAX_NODE_CPUS
         and bool(request.cpus) <= request.memory_mib <= MAX_MEMORY_MIB

@@ -1,4 +1,4 @@
-"""An island's daemons as processes: which there are, and how they are started, found and ended."""
+"""Starts, finds and ends the processes of an island's daemons."""
 
 import contextlib
 import os
@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 
 from ccs.config.home import Home
+from ccs.entry import FORK_SERVER
 from ccs.model.machine import AgentKind, Island
 
 MANAGERS = ("access", "planning", "machine")
@@ -21,7 +22,7 @@ _STOP_SECONDS = 5
 
 
 def services(island: Island) -> dict[str, list[str]]:
-    """What a head keeps running. By name: the module, and what follows the home."""
+    """Return the daemons that a head runs, by name, each as its module and extra arguments."""
     found = {name: [f"ccs.managers.{name}"] for name in MANAGERS}
     for node in island.nodes:
         if node.agent is AgentKind.LOCAL:
@@ -32,7 +33,7 @@ def services(island: Island) -> dict[str, list[str]]:
 
 
 def spawn(home: Home, name: str, module: str, *arguments: str) -> "subprocess.Popen[bytes]":
-    """Start a daemon that owes nothing to the caller's terminal, files or directory."""
+    """Start a daemon that is detached from the caller's terminal, files and directory."""
     with home.log(name).open("ab") as output:
         return subprocess.Popen(
             [sys.executable, "-P", "-m", module, home.path, *arguments],
@@ -45,17 +46,15 @@ def spawn(home: Home, name: str, module: str, *arguments: str) -> "subprocess.Po
 
 
 def find_daemons(home: Home) -> list[psutil.Process]:
-    """By their command lines, which also finds one that has yet to take its lock."""
+    """Find daemons by command line, which includes any that have not taken their lock yet."""
     managers = (f"ccs.managers.{name}" for name in (*MANAGERS, "island"))
     modules = {"ccs.agent", "ccs.campaigns", *managers}
     return _find(lambda module, path: module in modules and path == home.path)
 
 
 def find_shepherds(home: Home) -> list[psutil.Process]:
-    """With the fork servers that they come from, which end with their agents."""
-    return _find(
-        lambda module, path: module == "ccs.agent.forkserver" and home.spool in path.parents
-    )
+    """Find the shepherds and their fork servers. A fork server ends with its agent."""
+    return _find(lambda module, path: module == FORK_SERVER and home.spool in path.parents)
 
 
 def _find(is_wanted: Callable[[str, Path], bool]) -> list[psutil.Process]:
@@ -70,7 +69,7 @@ def _find(is_wanted: Callable[[str, Path], bool]) -> list[psutil.Process]:
 
 
 def end(processes: Iterable[psutil.Process], patience: float = _STOP_SECONDS) -> None:
-    """SIGTERM, then SIGKILL. Only these processes, and not their children: jobs go on."""
+    """Send SIGTERM, then SIGKILL, to these processes but not their children, so jobs go on."""
     processes = list(processes)
     for process in processes:
         with contextlib.suppress(psutil.NoSuchProcess):
@@ -95,7 +94,7 @@ def outlasting(processes: list[psutil.Process], seconds: float) -> list[psutil.P
 
 
 def is_alive(process: psutil.Process) -> bool:
-    """A zombie is dead once its last thread has gone, and with that its locks."""
+    """Tell whether a process lives. A zombie holds its locks until its last thread is gone."""
     try:
         return process.is_running() and (
             process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1

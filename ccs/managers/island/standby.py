@@ -26,12 +26,12 @@ async def leading(
     home: Home,
     url: str,
     on_renewal: Callable[[int, float], None],
-    on_wait: Callable[[str | Unreachable], None] = lambda why: None,
+    on_wait: Callable[[str, str], None] = lambda role, detail: None,
 ) -> AsyncIterator[int]:
     """Yields the epoch. If the lease is lost, the block is cancelled and Deposed is raised.
 
-    `on_renewal` hears the epoch, and the time on CLOCK_BOOTTIME before which no other host can be
-    the head. Until then `on_wait` hears who the head is, or why the database cannot be asked.
+    `on_renewal` gets the epoch, and the time on CLOCK_BOOTTIME before which no other host can be
+    the head. While this host waits, `on_wait` gets its role, and the reason for that role.
     """
     lease = Lease(home, url, home.island().name)
     epoch, until = await _take(lease, on_wait)
@@ -49,7 +49,7 @@ async def leading(
                 yield epoch
             finally:
                 keeping.remove_done_callback(end)
-                if keeping.cancel():  # It still has the lease, and a standby need not wait for it.
+                if keeping.cancel():  # Release the lease, so that a standby need not wait.
                     with suppress(Unreachable, TimeoutError):
                         await asyncio.wait_for(_in_thread(lambda: lease.renew(0)), _RENEW_SECONDS)
     except TimeoutError:
@@ -58,31 +58,30 @@ async def leading(
         raise Deposed from keeping.exception()
 
 
-async def _take(lease: Lease, on_wait: Callable[[str | Unreachable], None]) -> tuple[int, float]:
+async def _take(lease: Lease, on_wait: Callable[[str, str], None]) -> tuple[int, float]:
     said = None
     while True:
-        why: str | Unreachable
         try:
             until = boot_time() + LEASE_SECONDS
             if epoch := await _in_thread(lease.take):
                 return epoch, until
-            why = await _in_thread(lease.holder)
+            role, detail = "standby", f"The head is {await _in_thread(lease.holder)}."
         except Unreachable as error:
-            why = error
-        on_wait(why)
-        if str(why) != said:
-            said = str(why)
-            log.info("Standing by. %s", f"The head is {why}." if isinstance(why, str) else why)
+            role, detail = "waiting", str(error)
+        on_wait(role, detail)
+        if detail != said:
+            said = detail
+            log.info("Standing by. %s", detail)
         await asyncio.sleep(_LOOK_SECONDS)
 
 
 async def _keep(lease: Lease, until: float, on_renewal: Callable[[float], None]) -> None:
-    """A head that cannot reach the database steps down, so that agents and clients look further."""
+    """Renew the lease until it is lost. A head that is cut off from the database steps down."""
     while True:
         await asyncio.sleep(_RENEW_SECONDS)
         began = boot_time()
         try:
-            # After a pause of this process the lease may still be there, so it always asks once.
+            # The lease may have survived a pause of this process, so always try once.
             async with asyncio.timeout(max(until - began, _RENEW_SECONDS)):
                 if not await _in_thread(lease.renew):
                     return log.error("Another host has taken the lease.")

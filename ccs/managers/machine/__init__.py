@@ -1,4 +1,4 @@
-"""The machine manager: where things run, and the agents that run them.
+"""The machine manager, which decides where jobs run and directs the agents.
 
 It stores nothing, and rebuilds from the config, the planning manager and the agents.
 """

@@ -1,44 +1,54 @@
-"""Makes the agents run what the planning manager has ordered, and collects what became of that.
+"""Makes the agents run the attempts that the planning manager orders, and collects the results.
 
-Nothing here is stored, and no message is acknowledged. The planning manager says all that it wants
-when it connects, an agent says all that it has when it attaches, and `_reconcile` mends the
+Nothing here is stored, and no message is acknowledged. The planning manager sends all its orders
+when it connects, an agent lists all its attempts when it attaches, and `_reconcile` repairs the
 difference. Ordinary orders and finishes take the same path.
 
-An attempt has a part at each agent that has one of its nodes. All parts are held until all are
-ready. When the first node's is over, or any has failed, the others are stopped. The attempt has
-finished when all have.
+An attempt has a part at each agent that serves one of its nodes. All parts are held until all are
+ready. When the first node's part ends, or any part fails, the other parts are stopped. The attempt
+has finished when all its parts have.
+
+An order is repeated only to an agent whose spool is complete. If another agent lacks an attempt
+that it may have been sent, the attempt is lost. That agent's spool counts as complete once the
+planning manager has committed the end of each such attempt, and so never orders it again.
 """
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
-from ccs.managers.machine.finishes import by_decree, is_fatal, sum_up
-from ccs.managers.machine.link import Key, Link, key_of
+from ccs.managers.machine.agent_link import AgentLink, Key, key_of
+from ccs.managers.machine.attempt_result import finish_now, is_fatal, sum_up
 from ccs.rpc.internal import work_pb2 as pb
+from ccs.rpc.seats import FoldedOrder
 
 _FORGOTTEN = "it ended after the backup that the island was restored from, and its result is lost"
+_WIPED = "its node rebooted, or has lost its spool"
 
 
 @dataclass(slots=True)
 class _Wanted:
-    """An attempt that the planning manager holds to be running."""
+    """An attempt that the planning manager believes to be running."""
 
     start: pb.Start
     nodes: dict[str, None] = field(default_factory=dict)
-    """Those of its seats, in their order."""
+    """The nodes of the attempt's seats, in order."""
     stopping: bool = False
     unsent_signals: list[pb.Signal] = field(default_factory=list)
     unready: set[str] = field(default_factory=set)
     finishes: dict[str, pb.Finish] = field(default_factory=dict)
-    """By node."""
+    """The finishes reported so far, by node."""
     may_have_run: bool = False
+    sent_to: set[str] = field(default_factory=set)
+    """The nodes that may have got its order, from this machine manager or an earlier one."""
     verdict: pb.Finish | None = None
-    """Its end, if that was settled without the agents."""
+    """The attempt's result, if it was decided without the agents."""
     sent: pb.Start | None = None
-    """The order as the agents get it. None if it must be made anew."""
+    """The order as the agents get it, or None if it must be rebuilt."""
+    folded: FoldedOrder | None = None
+    """The short form of `sent`, if the attempt has several nodes."""
     awaited: list[str] = field(default_factory=list)
-    """Nodes whose address was missing when that was last tried."""
+    """The nodes whose address was missing when the order was last built."""
 
     @property
     def first(self) -> str:
@@ -49,10 +59,15 @@ class _Wanted:
         return sum_up(self.finishes[self.first], self.finishes.values())
 
 
+def _cores(wanted: _Wanted, nodes: list[str]) -> set[tuple[str, int]]:
+    seats = (seat for seat in wanted.start.seats if seat.node in nodes)
+    return {(seat.node, core) for seat in seats for core in seat.cores}
+
+
 class Attempts:
     def __init__(
         self,
-        links: Mapping[str, Link],
+        links: Mapping[str, AgentLink],
         on_news: Callable[[], None],
         may_start: Callable[[Key], bool] = lambda key: True,
     ) -> None:
@@ -63,23 +78,29 @@ class Attempts:
         self._on_news = on_news
         self._wanted: dict[Key, _Wanted] = {}
         self._by_node: defaultdict[str, dict[Key, _Wanted]] = defaultdict(dict)
+        self._is_new = True
+        self._incomplete: list[AgentLink] = []
         self.new_finishes: dict[Key, pb.Finish] = {}
         self.new_health: dict[str, pb.Health] = {}
         self.busy_gpus: dict[str, frozenset[int]] = {}
 
     def resync(self, orders: pb.Orders) -> None:
-        """Start afresh from all that runs."""
+        """Replace the wanted attempts with `orders`, which lists everything that should run."""
         for key in self._wanted.keys() - {key_of(start.attempt) for start in orders.starts}:
             self._drop(key)
         self.new_finishes.clear()
         known = set(self._wanted)
         for start in orders.starts:
             self._want(start)
+        if self._is_new:
+            self._is_new = False
+            for wanted in self._wanted.values():
+                wanted.may_have_run, wanted.sent_to = True, set(wanted.nodes)
         for link in dict.fromkeys(self._links.values()):
             self.new_health |= link.health
             for key in sorted(link.running - link.given_up):
                 if not self._is_wanted_at(link, key):
-                    link.forget(key)  # First of all, so that no start overlooks a stray.
+                    link.forget(key)  # Mark strays first, so that no start overlooks them.
         self.apply(orders)
         for key in self._wanted.keys() - known:
             self._wanted[key].may_have_run = True
@@ -96,7 +117,7 @@ class Attempts:
             if wanted := self._wanted.get(key_of(attempt)):
                 wanted.stopping = True
             else:
-                self._report(by_decree(attempt))
+                self._report(finish_now(attempt))
         for signal in orders.signals:
             if wanted := self._wanted.get(key_of(signal.attempt)):
                 wanted.unsent_signals.append(signal)
@@ -105,14 +126,15 @@ class Attempts:
         for key in dict.fromkeys(map(key_of, [*touched, *orders.stops])):
             if wanted := self._wanted.get(key):
                 self._reconcile(key, wanted, self._links_of(wanted.nodes))
+        self._complete_spools()
 
     def on_lost(self, nodes: Collection[str]) -> None:
-        """A job that these nodes have surely kept from beginning loses nothing but time."""
+        """End as unfit the attempts that these lost nodes have certainly kept from starting."""
         for key, wanted in self._at(sorted(nodes)).items():
             if not (wanted.may_have_run or wanted.stopping or wanted.start.attempt.chore):
                 lost = next(node for node in wanted.nodes if node in nodes)
                 reason = f"{lost} went down before it began"
-                wanted.verdict = by_decree(wanted.start.attempt, pb.OUTCOME_UNFIT, reason)
+                wanted.verdict = finish_now(wanted.start.attempt, pb.OUTCOME_UNFIT, reason)
                 self._reconcile(key, wanted, [])
 
     def retry(self) -> None:
@@ -121,11 +143,11 @@ class Attempts:
             if wanted := self._wanted.get(key):
                 self._reconcile(key, wanted, self._links_of(wanted.nodes))
 
-    def due_at(self, link: Link) -> list[Key]:
+    def due_at(self, link: AgentLink) -> list[Key]:
         return list(self._at(link.nodes))
 
-    def review(self, link: Link, keys: Iterable[Key]) -> None:
-        """Act on what an agent has, or should have."""
+    def review(self, link: AgentLink, keys: Iterable[Key]) -> None:
+        """Reconcile these attempts with one agent, and tell it to forget the unwanted ones."""
         ours = []
         for key in dict.fromkeys(keys):
             if self._is_wanted_at(link, key) and key not in link.given_up:
@@ -140,8 +162,11 @@ class Attempts:
         for key in ours:
             if wanted := self._wanted.get(key):
                 self._reconcile(key, wanted, [link])
+        if not link.is_complete and link not in self._incomplete:
+            self._incomplete.append(link)
+            self._complete_spools()
 
-    def on_report(self, link: Link, report: pb.Report) -> None:
+    def on_report(self, link: AgentLink, report: pb.Report) -> None:
         for busy in report.busy_gpus:
             if busy.node in link.nodes:
                 self.busy_gpus[busy.node] = frozenset(busy.gpus)
@@ -157,6 +182,18 @@ class Attempts:
         for key in ready | over:
             if wanted := self._wanted.get(key):
                 self._reconcile(key, wanted, [link])
+
+    def _complete_spools(self) -> None:
+        for link in self._incomplete:
+            due = self._at(link.nodes).items()
+            if not any(self._may_be_wiped(key, wanted, link) for key, wanted in due):
+                link.mark_complete()
+        self._incomplete = [it for it in self._incomplete if not (it.is_complete or it.closed)]
+
+    def _may_be_wiped(self, key: Key, wanted: _Wanted, link: AgentLink) -> bool:
+        if link.is_complete or key in link.running or key in link.finished:
+            return False
+        return wanted.may_have_run and not wanted.sent_to.isdisjoint(link.nodes)
 
     def _want(self, start: pb.Start) -> None:
         key, nodes = key_of(start.attempt), dict.fromkeys(seat.node for seat in start.seats)
@@ -177,7 +214,7 @@ class Attempts:
             if not self._nodes_at(link, wanted):
                 link.forget(key)
 
-    def _is_wanted_at(self, link: Link, key: Key) -> bool:
+    def _is_wanted_at(self, link: AgentLink, key: Key) -> bool:
         return key in self._wanted and bool(self._nodes_at(link, self._wanted[key]))
 
     def _drop(self, key: Key) -> _Wanted:
@@ -189,8 +226,8 @@ class Attempts:
     def _at(self, nodes: Iterable[str]) -> dict[Key, _Wanted]:
         return {key: wanted for node in nodes for key, wanted in self._by_node[node].items()}
 
-    def _reconcile(self, key: Key, wanted: _Wanted, links: Iterable[Link]) -> None:
-        """Only these agents have news, so an attempt's cost is linear in its nodes."""
+    def _reconcile(self, key: Key, wanted: _Wanted, links: Iterable[AgentLink]) -> None:
+        """Visit only the agents with news: visiting all each time would be quadratic in nodes."""
         if wanted.verdict:
             self._report(wanted.verdict)
             return
@@ -205,7 +242,8 @@ class Attempts:
             self._report(wanted.finish)
             return
         if is_new:
-            wanted.sent = self._order(wanted)
+            wanted.sent = sent = self._order(wanted)
+            wanted.folded = FoldedOrder(sent) if sent and len(wanted.nodes) > 1 else None
         signals: list[pb.Signal] = []
         if wanted.unsent_signals and all(node in self._links for node in wanted.nodes):
             signals, wanted.unsent_signals = wanted.unsent_signals, []
@@ -214,7 +252,7 @@ class Attempts:
         if len(wanted.finishes) == len(wanted.nodes):
             self._report(wanted.finish)
 
-    def _observe(self, key: Key, wanted: _Wanted, link: Link) -> None:
+    def _observe(self, key: Key, wanted: _Wanted, link: AgentLink) -> None:
         if key in link.given_up:
             return
         nodes = self._nodes_at(link, wanted)
@@ -228,7 +266,7 @@ class Attempts:
             wanted.stopping |= is_fatal(finish) or bool(wanted.unready)
 
     def _order(self, wanted: _Wanted) -> pb.Start | None:
-        """None until the address of each node is known."""
+        """Build the order for the agents, or return None while a node's address is unknown."""
         if len(wanted.nodes) == 1 and not wanted.stopping:
             return wanted.start
         if wanted.unready:
@@ -243,36 +281,54 @@ class Attempts:
                 seat.address = link.address
         return order
 
-    def _direct(self, key: Key, wanted: _Wanted, link: Link, signals: list[pb.Signal]) -> None:
+    def _direct(self, key: Key, wanted: _Wanted, link: AgentLink, signals: list[pb.Signal]) -> None:
         nodes = self._nodes_at(link, wanted)
         if not nodes or nodes[0] in wanted.finishes:
             return
         attempt = wanted.start.attempt
         has_begun = key in link.running and key not in link.given_up
-        # No node is handed on before what the island has given up there is gone, epilog and all.
+        # Nothing starts at an agent until its strays have ended, including their epilogs.
         if not has_begun and link.strays and (not wanted.stopping or key in link.strays):
             link.queued.add(key)
         elif not has_begun and wanted.stopping:
-            wanted.finishes |= dict.fromkeys(nodes, by_decree(attempt))
+            wanted.finishes |= dict.fromkeys(nodes, finish_now(attempt))
         elif not has_begun and wanted.start.only_adopt and wanted.first in nodes:
-            wanted.finishes |= dict.fromkeys(nodes, by_decree(attempt, pb.OUTCOME_LOST, _FORGOTTEN))
+            lost = finish_now(attempt, pb.OUTCOME_LOST, _FORGOTTEN)
+            wanted.finishes |= dict.fromkeys(nodes, lost)
             self._reconcile(key, wanted, [link])
-        elif not has_begun and not self._may_start(key):
+        elif self._may_be_wiped(key, wanted, link):
+            wanted.finishes |= dict.fromkeys(nodes, finish_now(attempt, pb.OUTCOME_LOST, _WIPED))
+            wanted.stopping = True
+            self._reconcile(key, wanted, self._links_of(wanted.nodes))
+        elif not has_begun and (not self._may_start(key) or self._is_taken(wanted, link, nodes)):
             self._kept_back.add(key)
         else:
             if wanted.sent:
-                link.start(wanted.sent)
+                folded = wanted.folded if link.reads_runs else None
+                link.start(folded.for_agent(nodes) if folded else wanted.sent)
+                wanted.sent_to.update(nodes)
                 wanted.may_have_run |= wanted.first in nodes and not wanted.sent.hold
             for signal in signals:
                 link.signal(signal)
             if wanted.stopping:
                 link.stop(key)
 
-    def _links_of(self, nodes: Iterable[str]) -> list[Link]:
+    def _is_taken(self, wanted: _Wanted, link: AgentLink, nodes: list[str]) -> bool:
+        """Tell whether a growing job's new cores are still used by a job that is stopping."""
+        if not wanted.may_have_run:
+            return False
+        leaving = (
+            other
+            for key, other in self._at(nodes).items()
+            if other.stopping and key in link.running
+        )
+        return any(_cores(other, nodes) & _cores(wanted, nodes) for other in leaving)
+
+    def _links_of(self, nodes: Iterable[str]) -> list[AgentLink]:
         return list(dict.fromkeys(filter(None, map(self._links.get, nodes))))
 
-    def _nodes_at(self, link: Link, wanted: _Wanted) -> list[str]:
-        """One agent may stand in for thousands of nodes, and one job may have thousands."""
+    def _nodes_at(self, link: AgentLink, wanted: _Wanted) -> list[str]:
+        """Return the attempt's nodes at this agent. Either list may be huge: scan the shorter."""
         if len(link.nodes) < len(wanted.nodes):
             return [node for node in link.nodes if node in wanted.nodes]
         return [node for node in wanted.nodes if self._links.get(node) is link]

@@ -1,13 +1,13 @@
-"""The agents: who is attached, who has fallen silent, and the news of both."""
+"""Tracks which agents are attached or silent, and collects their news for the planning manager."""
 
 import asyncio
 import contextlib
 import logging
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable
 
+from ccs.managers.machine.agent_link import AgentLink, Key, key_of
 from ccs.managers.machine.attempts import Attempts
-from ccs.managers.machine.link import Key, Link, key_of
-from ccs.managers.machine.unheard import Unheard
+from ccs.managers.machine.silent_nodes import SilentNodes
 from ccs.model.errors import Refused, Unreachable
 from ccs.model.hosts import fold_hosts
 from ccs.model.machine import Island
@@ -24,27 +24,29 @@ _WIND_DOWN_SECONDS = 0.1
 
 
 class Fleet(FleetServicer):
-    def __init__(self, island: Island) -> None:
-        self._hosts: dict[str, Link] = {}
+    def __init__(self, island: Island, old_leases_left: float = 0) -> None:
+        """No node times out within `old_leases_left` seconds, since it may still run its jobs."""
+        self._hosts: dict[str, AgentLink] = {}
         """The newest link of each joined host, by the name in the certificate."""
         self._nodes: frozenset[str] = frozenset()
-        self._links: dict[str, Link] = {}
+        self._links: dict[str, AgentLink] = {}
         self._synced = False
         self._down: set[str] = set()
         # This clock counts the pauses between pings, so that a pause of this process is not held
         # against the agents. It is never ahead of theirs, which their leases rely on.
         self._now = 0.0
-        self._deadlines: dict[Link, float] = {}
+        self._deadlines: dict[AgentLink, float] = {}
         self._away: dict[str, float] = {}
-        """Nodes without a link that have yet to run out of time."""
+        """The deadline of each node that has no link and has not timed out yet."""
 
         self._changed_nodes: set[str] = set()
         self._has_news = asyncio.Event()
         self._winding_down = 0
-        self._unheard = Unheard(island)
+        self._silent = SilentNodes(island)
         self._attempts = Attempts(self._links, self._has_news.set, self._may_start)
         self.busy_gpus = self._attempts.busy_gpus
         self.configure(island)
+        self._away = {node: max(at, old_leases_left) for node, at in self._away.items()}
 
     def configure(self, island: Island) -> None:
         self._timeout = island.planning.node_timeout
@@ -55,14 +57,14 @@ class Fleet(FleetServicer):
             if link := self._links.get(node):
                 self.detach(link)
 
-    # The planning manager's side.
+    # These methods serve the planning manager.
 
     def resync(self, orders: work.Orders, down: Iterable[str]) -> None:
-        """Start afresh from all that runs, and the nodes that are held to be down."""
+        """Start afresh from the planning manager's running attempts and down nodes."""
         self._down = set(down)
         self._changed_nodes.clear()
         self._synced = True
-        self._unheard.drop_unknown(self._down)
+        self._silent.drop_unknown(self._down)
         self._attempts.resync(orders)
         for link in self._deadlines:
             self._review(link, [*link.running, *link.finished])
@@ -72,7 +74,7 @@ class Fleet(FleetServicer):
         self._attempts.apply(orders)
 
     async def news(self) -> pb.News:
-        """Wait for something to tell, and hand over all of it."""
+        """Wait for news, and return all that has accumulated."""
         attempts = self._attempts
         while self._winding_down or not (
             attempts.new_finishes or attempts.new_health or self._changed_nodes
@@ -91,7 +93,7 @@ class Fleet(FleetServicer):
         return news
 
     async def watch(self) -> None:
-        """Ping the agents, and take down the nodes of those that are away or silent too long."""
+        """Ping the agents, and mark nodes down whose agents are away or silent for too long."""
         while True:
             await asyncio.sleep(pause := self._pause)
             self._now += pause
@@ -104,14 +106,14 @@ class Fleet(FleetServicer):
             for node in lost:
                 del self._away[node]
             self._lose(lost & self._nodes)
-            self._unheard.drop(lost)
+            self._silent.drop(lost)
             self._attempts.retry()
 
     def _deadline(self) -> float:
-        """The clock may be up to one pause behind."""
+        """Return when an agent heard now times out. The clock may be up to one pause behind."""
         return self._now + self._timeout + self._pause
 
-    # The agents' side.
+    # These methods serve the agents.
 
     async def Attach(
         self, request_iterator: AsyncIterator[pb.FromAgent], context: object
@@ -122,12 +124,17 @@ class Fleet(FleetServicer):
             async for batch in batches:
                 yield batch
 
-    def attach(self, first: pb.FromAgent, host: str = "", address: str = "") -> Link:
+    def attach(self, first: pb.FromAgent, host: str = "", address: str = "") -> AgentLink:
         check_agent_version(first.hello.version)
         if unknown := set(first.hello.nodes) - self._nodes:
             raise Refused(f"The island has no node {min(unknown)}. Add it to the config.")
-        link = Link(first.hello)
-        link.address = address
+        link = AgentLink(first.hello)
+        link.address, link.attached_at = address, first.sent_at
+        # The hello of an agent that has died can arrive late. It lacks what has begun since.
+        others = filter(None, map(self._links.get, link.nodes))
+        if any(it.address == address and it.attached_at > link.attached_at for it in others):
+            link.close()
+            return link
         if host:
             if older := self._hosts.get(host):
                 self.detach(older)
@@ -137,13 +144,13 @@ class Fleet(FleetServicer):
                 self.detach(older)
             self._links[node] = link
             self._deadlines[link] = self._away.pop(node, 0)
-        self._unheard.drop(link.nodes)
+        self._silent.drop(link.nodes)
         self._hear(link, first)
         self._review(link, [*link.running, *link.finished, *self._attempts.due_at(link)])
         return link
 
     async def serve(
-        self, link: Link, messages: AsyncIterator[pb.FromAgent]
+        self, link: AgentLink, messages: AsyncIterator[pb.FromAgent]
     ) -> AsyncGenerator[pb.ToAgent]:
         listener = asyncio.create_task(self._listen(link, messages))
         try:
@@ -153,16 +160,16 @@ class Fleet(FleetServicer):
             listener.cancel()
             self.detach(link)
 
-    def detach(self, link: Link) -> None:
+    def detach(self, link: AgentLink) -> None:
         if not link.closed:
             link.close()
             deadline = self._deadlines.pop(link)
             for node in link.nodes:
                 del self._links[node]
                 self._away[node] = deadline
-            self._unheard.add(link)
+            self._silent.add(link)
 
-    async def _listen(self, link: Link, messages: AsyncIterator[pb.FromAgent]) -> None:
+    async def _listen(self, link: AgentLink, messages: AsyncIterator[pb.FromAgent]) -> None:
         try:
             async for message in messages:
                 if link.closed:
@@ -173,8 +180,8 @@ class Fleet(FleetServicer):
         finally:
             self.detach(link)
 
-    def _hear(self, link: Link, message: pb.FromAgent) -> None:
-        # A reload may have lowered the time-out, but a lease that was given stands.
+    def _hear(self, link: AgentLink, message: pb.FromAgent) -> None:
+        # A reload may have lowered the time-out, but a lease already granted stays valid.
         self._deadlines[link] = max(self._deadline(), self._deadlines.get(link, 0))
         for answer in message.answers:
             link.on_answer(answer)
@@ -183,9 +190,9 @@ class Fleet(FleetServicer):
         if message.HasField("report"):
             self._attempts.on_report(link, message.report)
 
-    # Between the two.
+    # These methods connect the two sides.
 
-    def _review(self, link: Link, keys: Iterable[Key]) -> None:
+    def _review(self, link: AgentLink, keys: Iterable[Key]) -> None:
         """Act on what an agent has, and bring its nodes up once nothing stray runs there."""
         if not self._synced:
             return
@@ -197,11 +204,11 @@ class Fleet(FleetServicer):
             self._announce(back)
 
     def _may_start(self, key: Key) -> bool:
-        """Not beside an earlier attempt. An operator can have one given up while it still runs."""
+        """Hold an attempt back while an earlier one, which an operator gave up, may still run."""
         id, number, chore = key
         if chore or number <= 1:
             return True
-        if self._unheard.may_run(id):
+        if self._silent.may_run(id):
             return False
         links = (link for link in self._hosts.values() if not link.closed)
         running = (other for link in links for other in link.running)
@@ -218,7 +225,7 @@ class Fleet(FleetServicer):
         self._changed_nodes |= nodes
         self._has_news.set()
 
-    # The side of the access manager, and of the commands on this host.
+    # These methods serve the access manager and the commands on this host.
 
     async def ReadOutput(self, request: work.Read, context: object) -> work.Chunk:
         return (await self._link(request.node).call(work.Call(read=request))).chunk
@@ -227,13 +234,16 @@ class Fleet(FleetServicer):
         return (await self._link(request.node).call(work.Call(write=request))).written
 
     async def Relay(self, request: work.Call, context: object) -> work.Answer:
+        if first := self._links.get(request.follow.first_node):
+            request.follow.first_address = first.address
         return await self._link(request.node).call(request)
 
     async def ListAgents(
         self, request: pb.ListAgentsRequest, context: object
     ) -> pb.ListAgentsResponse:
         hosts = {name: link.address for name, link in self._hosts.items() if not link.closed}
-        return pb.ListAgentsResponse(attached=self._links, hosts=hosts)
+        users = {node: link.only_user for node, link in self._links.items() if link.only_user}
+        return pb.ListAgentsResponse(attached=self._links, hosts=hosts, only_users=users)
 
     async def WindDown(
         self, request: pb.WindDownRequest, context: object
@@ -248,7 +258,7 @@ class Fleet(FleetServicer):
             self._winding_down -= 1
             self._has_news.set()
 
-    def _link(self, node: str) -> Link:
+    def _link(self, node: str) -> AgentLink:
         if node not in self._links:
             raise Unreachable(f"The agent of {node} is not connected. `ccs nodes` shows it.")
         return self._links[node]

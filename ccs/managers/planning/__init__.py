@@ -1,5 +1,5 @@
-"""The planning manager: when things run.
+"""The planning manager, which decides when requests run.
 
-One thread owns the engine and the store (`loop`). The server (`door`) only queues calls for it, and
-sends back what it publishes.
+One thread owns the engine and the store (`loop`). The gRPC server only queues calls for that
+thread, and sends back the updates that it publishes.
 """

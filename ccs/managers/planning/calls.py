@@ -1,35 +1,14 @@
-"""The access manager's calls as events or questions, and the engine's answers as replies."""
+"""Converts the access manager's calls to engine events, and the engine's answers to replies."""
 
 from collections.abc import Iterable
 
-from ccs.engine import Engine
-from ccs.engine.events import (
-    Alter,
-    Cancel,
-    Confirm,
-    Drain,
-    Event,
-    Extend,
-    Hold,
-    Release,
-    Requeue,
-    Resize,
-    Resume,
-    Signal,
-    Submit,
-)
-from ccs.managers.planning.bars import plan_as_bars
+from ccs.engine import Engine, events, losses
+from ccs.managers.planning.plan_bars import plan_as_bars
 from ccs.model.errors import CcsError, Denied, InvalidInput, NotFound, Refused, Unreachable
-from ccs.model.history import Note
 from ccs.model.states import State
 from ccs.model.terms import Array
-from ccs.rpc.convert import (
-    altered_terms,
-    array_from_proto,
-    offer_to_proto,
-    seconds_in,
-    terms_from_proto,
-)
+from ccs.planner.explain import waits_longer_if
+from ccs.rpc import convert
 from ccs.rpc.internal import planning_pb2 as pb
 from ccs.rpc.v1 import island_pb2
 from ccs.rpc.v1.request_pb2 import Record
@@ -47,42 +26,46 @@ _KINDS = {  # Subclasses come first.
 }
 
 
-def event_for(call: pb.UserCall, store: Reader) -> Event | None:
-    """None for a question."""
+def event_for(call: pb.UserCall, store: Reader) -> events.Event | None:
+    """Return the engine event for a call, or None if the call changes nothing."""
     match call.WhichOneof("what"):
         case "submit":
-            return _submit(call, call.submit, store)
+            return _submit(call, store)
         case "cancel":
-            return Cancel(call.cancel.target.id, call.user)
+            return events.Cancel(call.cancel.target.id, call.user)
         case "hold":
-            return Hold(call.hold.target.id, call.user)
+            return events.Hold(call.hold.target.id, call.user)
         case "release":
-            return Release(call.release.target.id, call.user)
+            return events.Release(call.release.target.id, call.user)
         case "alter":
             alter = call.alter
             failed = store.failed(list(alter.terms.after))
-            return Alter(alter.target.id, lambda terms: altered_terms(terms, alter), failed)
+            return events.Alter(
+                alter.target.id, lambda terms: convert.altered_terms(terms, alter), failed
+            )
         case "signal":
-            return Signal(call.signal.target.id, call.signal.signal, call.signal.if_caught)
+            return events.Signal(call.signal.target.id, call.signal.signal, call.signal.if_caught)
         case "confirm":
-            return Confirm(call.confirm.target.id)
+            return events.Confirm(call.confirm.target.id)
         case "extend":
-            return Extend(call.extend.target.id, call.extend.duration.seconds)
+            return events.Extend(call.extend.target.id, call.extend.duration.seconds)
         case "resize":
             resize = call.resize
             nodes = resize.nodes if resize.HasField("nodes") else None
-            return Resize(resize.target.id, nodes, frozenset(resize.drop))
+            return events.Resize(resize.target.id, nodes, frozenset(resize.drop))
         case "resume":
-            return Resume(tuple(call.resume.names))
+            return events.Resume(tuple(call.resume.names))
         case "drain":
-            return Drain(tuple(call.drain.names), call.drain.reason, call.drain.now)
+            return events.Drain(tuple(call.drain.names), call.drain.reason, call.drain.now)
         case "requeue":
-            return Requeue(call.requeue.target.id, call.requeue.attempt or None)
+            return events.Requeue(call.requeue.target.id, call.requeue.attempt or None)
+        case "allowances":
+            return events.Allowances(tuple(call.allowances.limits.items()))
     return None
 
 
 def known_keys(calls: Iterable[pb.UserCall], store: Reader) -> dict[tuple[str, str], int]:
-    """What was made before with these submits' idempotency keys, by user and key."""
+    """Return the ids already stored under these submits' idempotency keys, by user and key."""
     keys: dict[str, list[str]] = {}
     for call in calls:
         if key := call.submit.idempotency_key:
@@ -91,20 +74,26 @@ def known_keys(calls: Iterable[pb.UserCall], store: Reader) -> dict[tuple[str, s
 
 
 def submission(call: pb.UserCall, id: int) -> Submission:
-    submit = call.submit
-    return Submission(
-        id, call.user, submit.idempotency_key or None, submit.command.SerializeToString()
-    )
+    key, command = call.submit.idempotency_key or None, call.submit.command.SerializeToString()
+    return Submission(id, call.user, key, command, call.retry_of or None)
+
+
+def reply_to_event(event: events.Event, id: int, engine: Engine) -> pb.Reply:
+    """Build the reply to an accepted event. An array's reply describes its last element."""
+    if not (isinstance(event, events.Submit) and engine.plan.open_ended.get(event.user)):
+        return pb.Reply(id=id)
+    request = engine.plan.requests.get(id + (len(event.array.indices) if event.array else 0))
+    return pb.Reply(id=id, waits_longer_if=waits_longer_if(engine.plan, request) if request else "")
 
 
 def reply_to_question(call: pb.UserCall, engine: Engine, store: Reader) -> pb.Reply:
-    """The plan must be complete."""
+    """Answer a read-only call. The caller must have planned the tail first."""
     try:
         match call.WhichOneof("what"):
             case "offers":
                 return _offers(call.user, call.offers, engine)
-            case "rehearse":
-                return _losses(engine.rehearse(_submit(call, call.rehearse, store)))
+            case "list_losses":
+                return _losses(_foresee(call, engine, store), engine)
             case "list_starts":
                 return pb.Reply(starts=_starts(call.list_starts.user, engine))
             case "plan":
@@ -118,36 +107,58 @@ def error_reply(error: CcsError) -> pb.Reply:
     kind = next(kind for cls, kind in _KINDS.items() if isinstance(error, cls))
     offers = error.offers if isinstance(error, Refused) else ()
     return pb.Reply(
-        error=pb.Error(kind=kind, message=str(error)), offers=map(offer_to_proto, offers)
+        error=pb.Error(kind=kind, message=str(error)), offers=map(convert.offer_to_proto, offers)
     )
 
 
-def _submit(call: pb.UserCall, submit: island_pb2.SubmitRequest, store: Reader) -> Submit:
-    terms = terms_from_proto(submit.terms)
-    array = array_from_proto(submit.array) if submit.HasField("array") else None
+def _submit(call: pb.UserCall, store: Reader) -> events.Submit:
+    submit = call.submit
+    terms = convert.terms_from_proto(submit.terms)
+    array = convert.array_from_proto(submit.array) if submit.HasField("array") else None
     if starts := tuple(call.starts):
         array = Array(tuple(range(1, len(starts) + 1)), starts=starts)
-    return Submit(call.user, terms, array, submit.hold, store.failed(terms.after), submit.force)
+    return events.Submit(
+        call.user, terms, array, submit.hold, store.failed(terms.after), submit.force
+    )
 
 
 def _offers(user: str, asked: island_pb2.ListOffersRequest, engine: Engine) -> pb.Reply:
-    terms, latest = terms_from_proto(asked.terms), seconds_in(asked, "latest_start")
+    terms, latest = convert.terms_from_proto(asked.terms), convert.seconds_in(asked, "latest_start")
     if latest is None:
-        return pb.Reply(offers=map(offer_to_proto, engine.offers(user, terms)))
-    return pb.Reply(offers=map(offer_to_proto, engine.start_intervals(user, terms, latest)))
+        return pb.Reply(offers=map(convert.offer_to_proto, engine.offers(user, terms)))
+    return pb.Reply(offers=map(convert.offer_to_proto, engine.start_intervals(user, terms, latest)))
 
 
 def _starts(user: str, engine: Engine) -> island_pb2.ListStartsResponse:
     waiting = engine.plan.waiting_by_user.get(user, ()) if user else engine.plan.waiting
-    starts = {it.id: it.slot.start + it.progress.lead for it in waiting if it.slot}
+    starts = {it.id: it.slot.start + it.lead for it in waiting if it.slot}
     return island_pb2.ListStartsResponse(ids=starts, starts=starts.values())
 
 
-def _losses(notes: list[Note]) -> pb.Reply:
+def _foresee(call: pb.UserCall, engine: Engine, store: Reader) -> list[losses.Loss]:
+    asked = call.list_losses
+    if asked.HasField("withdraw"):
+        losses_of = losses.of_holding if asked.withdraw.hold else losses.of_cancelling
+        return losses_of(engine.plan, {target.id: None for target in asked.withdraw.targets})
+    change = pb.UserCall(user=call.user, starts=call.starts)
+    ((field, order),) = asked.ListFields()
+    getattr(change, field.name).CopyFrom(order)
+    event = event_for(change, store)
+    assert event is not None
+    try:
+        return engine.rehearse(event)
+    except CcsError as error:
+        raise engine.with_offers(event, error) from None
+
+
+def _losses(found: list[losses.Loss], engine: Engine) -> pb.Reply:
+    if len(found) > _MOST_LOSSES:
+        running = {request.id for request in engine.plan.running()}
+        found.sort(key=lambda loss: loss.request_id not in running)
     return pb.Reply(
         losses=(
-            island_pb2.Loss(record=Record(id=note.request_id), text=note.text)
-            for note in notes[:_MOST_LOSSES]
+            island_pb2.Loss(record=Record(id=loss.request_id), what=loss.what, text=loss.text)
+            for loss in found[:_MOST_LOSSES]
         )
     )
 

@@ -1,4 +1,4 @@
-"""The island's figures for Prometheus. No label names a user, a request or a node."""
+"""Prometheus metrics of the island. No label names a user, a request or a node."""
 
 import logging
 import socket
@@ -13,9 +13,9 @@ import prometheus_client as prometheus
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from ccs.engine.events import Decisions
-from ccs.managers.planning.couriers import CHANNELS
+from ccs.managers.planning.notify import CHANNELS
 from ccs.model.errors import CcsError
-from ccs.model.history import Happening
+from ccs.model.history import EventKind
 from ccs.model.machine import Island, NodeState
 from ccs.model.operations import Metrics
 from ccs.model.states import State
@@ -31,7 +31,7 @@ _NODE_STATES = ("up", "down", "drained", "unwell")
 
 
 class Figures:
-    """Counters come from the cycles of this process, and gauges from the store when asked for."""
+    """Counts this process's cycles, and reads the gauges from the store at each scrape."""
 
     def __init__(
         self, island: Callable[[], Island], store: Reader, outbox: Outbox, epoch: int
@@ -55,7 +55,7 @@ class Figures:
             buckets=(1, 10, MINUTE, 10 * MINUTE, HOUR, 4 * HOUR, DAY, 7 * DAY),
             registry=registry,
         )
-        for what in Happening:  # A rate misses the first step of a series that begins at 1.
+        for what in EventKind:  # A rate misses the first step of a series that begins at 1.
             self._events.labels(what)
         for state in set(State).difference(UNFINISHED):
             self._ended.labels(state)
@@ -65,7 +65,7 @@ class Figures:
     def count(self, decisions: Decisions, seconds: float | None) -> None:
         for (what, state), count in Counter((n.what, n.state) for n in decisions.notes).items():
             self._events.labels(what).inc(count)
-            if what is Happening.ENDED:
+            if what is EventKind.ENDED:
                 self._ended.labels(state).inc(count)
         for job, *_ in decisions.starts:
             if job.attempt == 1 and job.started is not None:
@@ -116,7 +116,7 @@ def _gauge(name: str, meaning: str, label: str, values: dict[str, int]) -> Metri
 
 
 class Endpoint(ThreadingHTTPServer):
-    """Unlike prometheus_client's own server, it lets no silent client hold up the others."""
+    """The HTTP server. Unlike prometheus_client's own, a silent client blocks no other client."""
 
     def __init__(self, settings: Metrics, figures: Figures) -> None:
         class Handler(prometheus.MetricsHandler):

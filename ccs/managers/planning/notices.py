@@ -1,14 +1,14 @@
-"""Works out from the stored events who is to be told of what.
+"""Turns stored events into notices for mail and the hook.
 
-A request is news once when it first starts and once when it ends, however often it runs. An array
-is news when its first element starts, its first one fails, and its last one ends.
+A request causes a notice at its first start and at its end, however often it runs. An array causes
+a notice at its first start, its first failure, and the end of its last element.
 """
 
 import json
 from collections.abc import Iterable, Iterator
 from functools import cache
 
-from ccs.model.history import Happening
+from ccs.model.history import Cause, EventKind
 from ccs.model.machine import Island
 from ccs.model.states import State
 from ccs.model.terms import Terms
@@ -49,9 +49,9 @@ def _audiences(island: Island, terms: Terms) -> Iterator[tuple[str, frozenset[st
 
 
 def _occasions(event: Row, wanted: frozenset[str]) -> list[str]:
-    if event.what == Happening.STARTED:
+    if event.what == EventKind.STARTED:
         found = ["start"]
-    elif event.what == Happening.PROMISE_BROKEN:
+    elif event.what == EventKind.PROMISE_BROKEN:
         found = ["broken-promise"]
     else:
         found = ["failure", "end"] if event.state in (State.FAILED, State.TIMEOUT) else ["end"]
@@ -62,7 +62,8 @@ def _occasions(event: Row, wanted: frozenset[str]) -> list[str]:
 def _key(channel: str, occasion: str, event: Row) -> Key:
     if event.array_id:
         return Key(channel, event.array_id, occasion)
-    is_repeatable = occasion == "broken-promise"
+    # A job that waits for its owner's other jobs must not cause a notice at each extension.
+    is_repeatable = occasion == "broken-promise" and event.cause != Cause.EXTENSION
     return Key(channel, event.request_id, occasion, event.sequence if is_repeatable else 0)
 
 
@@ -81,7 +82,7 @@ def _body(
         "asked": occasion in terms.notify,
         "time": stamp(event.at),
         "state": event.state,
-        "exit_code": event.exit_code if event.what == Happening.ENDED else None,
+        "exit_code": event.exit_code if event.what == EventKind.ENDED else None,
         "text": event.text,
         "array_index": event.array_index,
         "elements": elements,

@@ -1,22 +1,11 @@
-"""The engine's decisions as orders for the agents, and their news as events."""
+"""Converts the engine's decisions to orders for the agents, and their news to events."""
 
 import os
 from collections.abc import Callable, Iterator
 from functools import cache
 
-from ccs.engine.endings import survives_loss
-from ccs.engine.events import (
-    Attempt,
-    Checked,
-    Chore,
-    Decisions,
-    Event,
-    Finished,
-    NodesDown,
-    NodesUp,
-    Outcome,
-    Start,
-)
+from ccs.engine import events
+from ccs.engine.ending import survives_loss
 from ccs.model.states import State
 from ccs.rpc.internal import work_pb2 as pb
 from ccs.rpc.internal.agent_pb2 import News
@@ -24,18 +13,18 @@ from ccs.rpc.v1.request_pb2 import Command
 from ccs.store.reader import Reader
 
 _OUTCOMES = {
-    pb.OUTCOME_TIMED_OUT: Outcome.TIMED_OUT,
-    pb.OUTCOME_LOST: Outcome.LOST,
-    pb.OUTCOME_UNFIT: Outcome.UNFIT,
+    pb.OUTCOME_TIMED_OUT: events.Outcome.TIMED_OUT,
+    pb.OUTCOME_LOST: events.Outcome.LOST,
+    pb.OUTCOME_UNFIT: events.Outcome.UNFIT,
 }
 
 
-def orders_for(decisions: Decisions, store: Reader) -> pb.Orders:
+def orders_for(decisions: events.Decisions, store: Reader) -> pb.Orders:
     command = cache(lambda id: Command.FromString(store.command(id)))
     return pb.Orders(
         starts=[
             *(_job(start, command) for start in (*decisions.updates, *decisions.starts)),
-            *map(_chore, decisions.chores),
+            *map(_deploy_script, decisions.deploy_scripts),
         ],
         stops=map(_attempt, decisions.stops),
         signals=[
@@ -46,12 +35,12 @@ def orders_for(decisions: Decisions, store: Reader) -> pb.Orders:
     )
 
 
-def events_from(news: News) -> Iterator[Event]:
+def events_from(news: News) -> Iterator[events.Event]:
     for finish in news.finishes:
-        yield Finished(
+        yield events.Finished(
             finish.attempt.id,
             finish.attempt.number,
-            _OUTCOMES.get(finish.outcome, Outcome.EXITED),
+            _OUTCOMES.get(finish.outcome, events.Outcome.EXITED),
             finish.exit_code if finish.HasField("exit_code") else None,
             finish.ended or None,
             finish.reason or None,
@@ -63,29 +52,29 @@ def events_from(news: News) -> Iterator[Event]:
             finish.stopped,
         )
     for health in news.health:
-        yield Checked(health.node, health.problem or None)
+        yield events.Checked(health.node, health.problem or None)
     if news.nodes_down:
-        yield NodesDown(tuple(news.nodes_down), "its agent does not answer")
+        yield events.NodesDown(tuple(news.nodes_down), "its agent does not answer")
     if news.nodes_up:
-        yield NodesUp(tuple(news.nodes_up))
+        yield events.NodesUp(tuple(news.nodes_up))
 
 
-def _attempt(attempt: Attempt) -> pb.Attempt:
+def _attempt(attempt: events.AttemptId) -> pb.Attempt:
     return pb.Attempt(id=attempt.id, number=attempt.number, chore=attempt.chore)
 
 
-def _chore(chore: Chore) -> pb.Start:
-    script = os.fsencode(chore.script)
+def _deploy_script(deploy: events.DeployScript) -> pb.Start:
+    script = os.fsencode(deploy.script)
     return pb.Start(
-        attempt=_attempt(chore.attempt),
+        attempt=_attempt(deploy.attempt),
         command=Command(arguments=[script], directory=os.path.dirname(script)),
-        seats=[pb.Seat(node=chore.node)],
-        limit=chore.limit,
-        deployment=chore.deployment,
+        seats=[pb.Seat(node=deploy.node)],
+        limit=deploy.limit,
+        deployment=deploy.deployment,
     )
 
 
-def _job(start: Start, command: Callable[[int], Command]) -> pb.Start:
+def _job(start: events.Start, command: Callable[[int], Command]) -> pb.Start:
     job, nodes = start.request, set(start.nodes)
     assert job.slot is not None
     seats = [
@@ -100,7 +89,7 @@ def _job(start: Start, command: Callable[[int], Command]) -> pb.Start:
         for position, node in enumerate(place.nodes)
         if node in nodes
     ]
-    time_left = (job.terms.duration or 0) - job.progress.used - job.duration
+    time_left = (job.terms.duration or 0) - job.usage.run_time - job.duration
     return pb.Start(
         attempt=pb.Attempt(id=job.id, number=job.attempt),
         command=command(job.array_id or job.id),
@@ -108,6 +97,7 @@ def _job(start: Start, command: Callable[[int], Command]) -> pb.Start:
         limit=start.limit,
         grace=start.grace,
         gone_by=start.gone_by,
+        overtime=start.overtime,
         array_id=job.array_id,
         array_index=job.array_index,
         name=job.terms.name,
@@ -117,6 +107,6 @@ def _job(start: Start, command: Callable[[int], Command]) -> pb.Start:
         user=job.user,
         account=job.terms.account or "",
         partition=job.terms.demand.partition or "",
-        only_adopt=job.progress.doubtful == job.attempt,
+        only_adopt=job.current.is_from_backup,
         leased=survives_loss(job) or job.stopping is State.PLANNED,
     )

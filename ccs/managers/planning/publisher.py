@@ -1,10 +1,10 @@
-"""Tells the access manager of ordinary slots, which are not stored, and gives it its replies."""
+"""Sends the access manager its replies, and the ordinary slots, which are not stored."""
 
 from collections.abc import Iterable
 from typing import TypeAlias
 
 from ccs.engine.events import Decisions
-from ccs.managers.planning.door import Asked, Caller
+from ccs.managers.planning.inbox import Caller, FromAccess
 from ccs.model.request import Request
 from ccs.model.slot import Size
 from ccs.model.time import Seconds
@@ -20,7 +20,7 @@ class Publisher:
         self._up_to_date: set[Caller] = set()
         self._changed: dict[int, Request] = {}
         self._shapes: dict[int, _Shape] = {}
-        """As the callers know them. Most moves keep the shape, which is then not sent."""
+        """The shapes that the callers know. A move that keeps the shape does not resend it."""
         self._replies: dict[Caller, list[pb.Reply]] = {}
 
     def attach(self, caller: Caller) -> None:
@@ -34,21 +34,22 @@ class Publisher:
         self._changed |= decisions.moved
         self._changed |= decisions.changed
 
-    def reply(self, asked: Asked, reply: pb.Reply) -> None:
+    def reply(self, asked: FromAccess, reply: pb.Reply) -> None:
         reply.number = asked.call.number
         self._replies.setdefault(asked.caller, []).append(reply)
 
-    def flush(self, waiting: Iterable[Request]) -> None:
-        """If a caller is new, or has followed an earlier engine, all that is `waiting` is sent."""
+    def flush(self, waiting: Iterable[Request], cancelled: Iterable[int] = ()) -> None:
+        """Send changes and replies. All of `waiting` is sent after a new caller or a recovery."""
         self._callers = [caller for caller in self._callers if not caller.is_gone]
         if reset := not self._up_to_date.issuperset(self._callers):
             self._shapes.clear()
         self._up_to_date = set(self._callers)
         slots = self._slots(waiting if reset else self._changed.values())
+        slots.cancelled.extend(cancelled)
         for caller in self._callers:
             update = pb.Update(reset=reset, replies=self._replies.get(caller))
             update.MergeFrom(slots)
-            if self._changed or update.ListFields():  # An empty one wakes the streams of events.
+            if self._changed or update.ListFields():  # An empty update wakes the event streams.
                 caller.send(update)
         self._changed.clear()
         self._replies.clear()

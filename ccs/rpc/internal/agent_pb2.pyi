@@ -80,7 +80,16 @@ class Hello(_message.Message):
     VERSION_FIELD_NUMBER: _builtins.int
     NODES_FIELD_NUMBER: _builtins.int
     RUNNING_FIELD_NUMBER: _builtins.int
+    ONLY_USER_FIELD_NUMBER: _builtins.int
+    INCOMPLETE_FIELD_NUMBER: _builtins.int
+    READS_RUNS_FIELD_NUMBER: _builtins.int
     version: _builtins.int
+    only_user: _builtins.str
+    """Set if it is not root, and so can run only this user's jobs."""
+    incomplete: _builtins.bool
+    """Its spool is new, wiped or from an earlier boot, so it may have begun more than it has."""
+    reads_runs: _builtins.bool
+    """It understands `Start.runs`. An older agent is sent all seats."""
     @_builtins.property
     def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -91,10 +100,13 @@ class Hello(_message.Message):
         version: _builtins.int = ...,
         nodes: _abc.Iterable[_builtins.str] | None = ...,
         running: _abc.Iterable[_work_pb2.Attempt] | None = ...,
+        only_user: _builtins.str = ...,
+        incomplete: _builtins.bool = ...,
+        reads_runs: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["nodes", b"nodes", "running", b"running", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["incomplete", b"incomplete", "nodes", b"nodes", "only_user", b"only_user", "reads_runs", b"reads_runs", "running", b"running", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -152,6 +164,7 @@ class ToAgent(_message.Message):
     EPOCH_FIELD_NUMBER: _builtins.int
     LEASE_UNTIL_FIELD_NUMBER: _builtins.int
     VIEW_FIELD_NUMBER: _builtins.int
+    COMPLETE_FIELD_NUMBER: _builtins.int
     ping: _builtins.bool
     """Send any message, to show that you are alive."""
     epoch: _builtins.int
@@ -160,6 +173,8 @@ class ToAgent(_message.Message):
     """On the agent's clock: no job of its node is run again elsewhere before then."""
     view: _builtins.str
     """What a remote agent knows of the island, as JSON: in the first message, and if it has changed."""
+    complete: _builtins.bool
+    """To an incomplete agent: no attempt that it may have lost will be ordered again."""
     @_builtins.property
     def orders(self) -> _work_pb2.Orders: ...
     @_builtins.property
@@ -173,10 +188,11 @@ class ToAgent(_message.Message):
         epoch: _builtins.int = ...,
         lease_until: _builtins.float = ...,
         view: _builtins.str = ...,
+        complete: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["orders", b"orders"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "epoch", b"epoch", "lease_until", b"lease_until", "orders", b"orders", "ping", b"ping", "view", b"view"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "complete", b"complete", "epoch", b"epoch", "lease_until", b"lease_until", "orders", b"orders", "ping", b"ping", "view", b"view"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -221,8 +237,29 @@ class ListAgentsResponse(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class OnlyUsersEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ATTACHED_FIELD_NUMBER: _builtins.int
     HOSTS_FIELD_NUMBER: _builtins.int
+    ONLY_USERS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def attached(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Nodes whose agent is connected now."""
@@ -231,15 +268,20 @@ class ListAgentsResponse(_message.Message):
     def hosts(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The joined hosts among them, and those that run no jobs, each with the address it dials from."""
 
+    @_builtins.property
+    def only_users(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """For each attached node whose agent has one, Hello.only_user."""
+
     def __init__(
         self,
         *,
         attached: _abc.Iterable[_builtins.str] | None = ...,
         hosts: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        only_users: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attached", b"attached", "hosts", b"hosts"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attached", b"attached", "hosts", b"hosts", "only_users", b"only_users"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -27,7 +27,7 @@ from ccs.rpc.internal import work_pb2 as ccs_dot_internal_dot_work__pb2
 from ccs.rpc.v1 import island_pb2 as ccs_dot_v1_dot_island__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x63\x63s/internal/machine.proto\x12\x0c\x63\x63s.internal\x1a\x18\x63\x63s/internal/agent.proto\x1a\x17\x63\x63s/internal/work.proto\x1a\x13\x63\x63s/v1/island.proto\"\x86\x01\n\tToMachine\x12\x0f\n\x07version\x18\x01 \x01(\x05\x12(\n\x06verify\x18\x02 \x01(\x0b\x32\x16.ccs.internal.ScheduleH\x00\x12&\n\x06\x63ommit\x18\x03 \x01(\x0b\x32\x14.ccs.internal.CommitH\x00\x12\x0e\n\x06island\x18\x04 \x01(\tB\x06\n\x04what\"c\n\x0b\x46romMachine\x12(\n\x07verdict\x18\x01 \x01(\x0b\x32\x15.ccs.internal.VerdictH\x00\x12\"\n\x04news\x18\x02 \x01(\x0b\x32\x12.ccs.internal.NewsH\x00\x42\x06\n\x04what\"X\n\x06\x43ommit\x12(\n\x08schedule\x18\x01 \x01(\x0b\x32\x16.ccs.internal.Schedule\x12$\n\x06orders\x18\x02 \x01(\x0b\x32\x14.ccs.internal.Orders\"}\n\x08Schedule\x12\x10\n\x08released\x18\x01 \x03(\x03\x12\'\n\x08\x62ookings\x18\x02 \x03(\x0b\x32\x15.ccs.internal.Booking\x12\x18\n\x10\x64own_has_changed\x18\x03 \x01(\x08\x12\x0c\n\x04\x64own\x18\x04 \x03(\t\x12\x0e\n\x06silent\x18\x05 \x03(\t\"\xf0\x01\n\x07\x42ooking\x12\n\n\x02id\x18\x01 \x01(\x03\x12\x11\n\tpartition\x18\x02 \x01(\t\x12\r\n\x05start\x18\x03 \x01(\x03\x12\x0b\n\x03\x65nd\x18\x04 \x01(\x03\x12#\n\x06shares\x18\x05 \x03(\x0b\x32\x13.ccs.internal.Share\x12\x0f\n\x07running\x18\x06 \x01(\x08\x12\x0e\n\x06inside\x18\x07 \x01(\x03\x12\n\n\x02on\x18\x08 \x03(\t\x12\x0f\n\x07\x65xclude\x18\t \x03(\t\x12#\n\x06places\x18\n \x03(\x0b\x32\x13.ccs.internal.Place\x12\x12\n\nbackground\x18\x0b \x01(\x08\x12\x0e\n\x06prefer\x18\x0c \x03(\t\"p\n\x05Share\x12\x0c\n\x04pool\x18\x01 \x01(\t\x12\r\n\x05nodes\x18\x02 \x01(\x03\x12\r\n\x05tasks\x18\x03 \x01(\x03\x12\x0c\n\x04\x63pus\x18\x04 \x01(\x03\x12\x12\n\nmemory_mib\x18\x05 \x01(\x03\x12\x19\n\x04gpus\x18\x06 \x03(\x0b\x32\x0b.ccs.v1.Gpu\"3\n\x05Place\x12\r\n\x05nodes\x18\x01 \x03(\t\x12\r\n\x05\x63ores\x18\x02 \x03(\x05\x12\x0c\n\x04gpus\x18\x03 \x03(\x05\"a\n\x07Verdict\x12+\n\nplacements\x18\x01 \x03(\x0b\x32\x17.ccs.internal.Placement\x12)\n\tconflicts\x18\x02 \x03(\x0b\x32\x16.ccs.internal.Conflict\"<\n\tPlacement\x12\n\n\x02id\x18\x01 \x01(\x03\x12#\n\x06places\x18\x02 \x03(\x0b\x32\x13.ccs.internal.Place\"`\n\x08\x43onflict\x12\n\n\x02id\x18\x01 \x01(\x03\x12\x13\n\x0b\x61lternative\x18\x02 \x01(\x03\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x10\n\x08\x62lockers\x18\x04 \x03(\x03\x12\x11\n\tdisplaced\x18\x05 \x01(\x08\x32K\n\x07Machine\x12@\n\x06\x41ttach\x12\x17.ccs.internal.ToMachine\x1a\x19.ccs.internal.FromMachine(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x63\x63s/internal/machine.proto\x12\x0c\x63\x63s.internal\x1a\x18\x63\x63s/internal/agent.proto\x1a\x17\x63\x63s/internal/work.proto\x1a\x13\x63\x63s/v1/island.proto\"\x97\x01\n\tToMachine\x12\x0f\n\x07version\x18\x01 \x01(\x05\x12(\n\x06verify\x18\x02 \x01(\x0b\x32\x16.ccs.internal.ScheduleH\x00\x12&\n\x06\x63ommit\x18\x03 \x01(\x0b\x32\x14.ccs.internal.CommitH\x00\x12\x0e\n\x06island\x18\x04 \x01(\t\x12\x0f\n\x07sent_at\x18\x05 \x01(\x01\x42\x06\n\x04what\"c\n\x0b\x46romMachine\x12(\n\x07verdict\x18\x01 \x01(\x0b\x32\x15.ccs.internal.VerdictH\x00\x12\"\n\x04news\x18\x02 \x01(\x0b\x32\x12.ccs.internal.NewsH\x00\x42\x06\n\x04what\"X\n\x06\x43ommit\x12(\n\x08schedule\x18\x01 \x01(\x0b\x32\x16.ccs.internal.Schedule\x12$\n\x06orders\x18\x02 \x01(\x0b\x32\x14.ccs.internal.Orders\"}\n\x08Schedule\x12\x10\n\x08released\x18\x01 \x03(\x03\x12\'\n\x08\x62ookings\x18\x02 \x03(\x0b\x32\x15.ccs.internal.Booking\x12\x18\n\x10\x64own_has_changed\x18\x03 \x01(\x08\x12\x0c\n\x04\x64own\x18\x04 \x03(\t\x12\x0e\n\x06silent\x18\x05 \x03(\t\"\xf0\x01\n\x07\x42ooking\x12\n\n\x02id\x18\x01 \x01(\x03\x12\x11\n\tpartition\x18\x02 \x01(\t\x12\r\n\x05start\x18\x03 \x01(\x03\x12\x0b\n\x03\x65nd\x18\x04 \x01(\x03\x12#\n\x06shares\x18\x05 \x03(\x0b\x32\x13.ccs.internal.Share\x12\x0f\n\x07running\x18\x06 \x01(\x08\x12\x0e\n\x06inside\x18\x07 \x01(\x03\x12\n\n\x02on\x18\x08 \x03(\t\x12\x0f\n\x07\x65xclude\x18\t \x03(\t\x12#\n\x06places\x18\n \x03(\x0b\x32\x13.ccs.internal.Place\x12\x12\n\nbackground\x18\x0b \x01(\x08\x12\x0e\n\x06prefer\x18\x0c \x03(\t\"p\n\x05Share\x12\x0c\n\x04pool\x18\x01 \x01(\t\x12\r\n\x05nodes\x18\x02 \x01(\x03\x12\r\n\x05tasks\x18\x03 \x01(\x03\x12\x0c\n\x04\x63pus\x18\x04 \x01(\x03\x12\x12\n\nmemory_mib\x18\x05 \x01(\x03\x12\x19\n\x04gpus\x18\x06 \x03(\x0b\x32\x0b.ccs.v1.Gpu\"3\n\x05Place\x12\r\n\x05nodes\x18\x01 \x03(\t\x12\r\n\x05\x63ores\x18\x02 \x03(\x05\x12\x0c\n\x04gpus\x18\x03 \x03(\x05\"a\n\x07Verdict\x12+\n\nplacements\x18\x01 \x03(\x0b\x32\x17.ccs.internal.Placement\x12)\n\tconflicts\x18\x02 \x03(\x0b\x32\x16.ccs.internal.Conflict\"<\n\tPlacement\x12\n\n\x02id\x18\x01 \x01(\x03\x12#\n\x06places\x18\x02 \x03(\x0b\x32\x13.ccs.internal.Place\"`\n\x08\x43onflict\x12\n\n\x02id\x18\x01 \x01(\x03\x12\x13\n\x0b\x61lternative\x18\x02 \x01(\x03\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x10\n\x08\x62lockers\x18\x04 \x03(\x03\x12\x11\n\tdisplaced\x18\x05 \x01(\x08\x32K\n\x07Machine\x12@\n\x06\x41ttach\x12\x17.ccs.internal.ToMachine\x1a\x19.ccs.internal.FromMachine(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,25 +35,25 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'ccs.rpc.internal.machine_pb
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_TOMACHINE']._serialized_start=117
-  _globals['_TOMACHINE']._serialized_end=251
-  _globals['_FROMMACHINE']._serialized_start=253
-  _globals['_FROMMACHINE']._serialized_end=352
-  _globals['_COMMIT']._serialized_start=354
-  _globals['_COMMIT']._serialized_end=442
-  _globals['_SCHEDULE']._serialized_start=444
-  _globals['_SCHEDULE']._serialized_end=569
-  _globals['_BOOKING']._serialized_start=572
-  _globals['_BOOKING']._serialized_end=812
-  _globals['_SHARE']._serialized_start=814
-  _globals['_SHARE']._serialized_end=926
-  _globals['_PLACE']._serialized_start=928
-  _globals['_PLACE']._serialized_end=979
-  _globals['_VERDICT']._serialized_start=981
-  _globals['_VERDICT']._serialized_end=1078
-  _globals['_PLACEMENT']._serialized_start=1080
-  _globals['_PLACEMENT']._serialized_end=1140
-  _globals['_CONFLICT']._serialized_start=1142
-  _globals['_CONFLICT']._serialized_end=1238
-  _globals['_MACHINE']._serialized_start=1240
-  _globals['_MACHINE']._serialized_end=1315
+  _globals['_TOMACHINE']._serialized_end=268
+  _globals['_FROMMACHINE']._serialized_start=270
+  _globals['_FROMMACHINE']._serialized_end=369
+  _globals['_COMMIT']._serialized_start=371
+  _globals['_COMMIT']._serialized_end=459
+  _globals['_SCHEDULE']._serialized_start=461
+  _globals['_SCHEDULE']._serialized_end=586
+  _globals['_BOOKING']._serialized_start=589
+  _globals['_BOOKING']._serialized_end=829
+  _globals['_SHARE']._serialized_start=831
+  _globals['_SHARE']._serialized_end=943
+  _globals['_PLACE']._serialized_start=945
+  _globals['_PLACE']._serialized_end=996
+  _globals['_VERDICT']._serialized_start=998
+  _globals['_VERDICT']._serialized_end=1095
+  _globals['_PLACEMENT']._serialized_start=1097
+  _globals['_PLACEMENT']._serialized_end=1157
+  _globals['_CONFLICT']._serialized_start=1159
+  _globals['_CONFLICT']._serialized_end=1255
+  _globals['_MACHINE']._serialized_start=1257
+  _globals['_MACHINE']._serialized_end=1332
 # @@protoc_insertion_point(module_scope)

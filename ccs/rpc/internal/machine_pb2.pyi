@@ -29,10 +29,13 @@ class ToMachine(_message.Message):
     VERIFY_FIELD_NUMBER: _builtins.int
     COMMIT_FIELD_NUMBER: _builtins.int
     ISLAND_FIELD_NUMBER: _builtins.int
+    SENT_AT_FIELD_NUMBER: _builtins.int
     version: _builtins.int
     """Of this protocol, in the first message. That is a commit of all that there is."""
     island: _builtins.str
     """In the first message: the Island as JSON, so that planner and mapper have the same one."""
+    sent_at: _builtins.float
+    """Of a commit, in seconds since the head has booted."""
     @_builtins.property
     def verify(self) -> Global___Schedule: ...
     @_builtins.property
@@ -44,10 +47,11 @@ class ToMachine(_message.Message):
         verify: Global___Schedule | None = ...,
         commit: Global___Commit | None = ...,
         island: _builtins.str = ...,
+        sent_at: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "verify", b"verify", "what", b"what"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "island", b"island", "verify", b"verify", "version", b"version", "what", b"what"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "island", b"island", "sent_at", b"sent_at", "verify", b"verify", "version", b"version", "what", b"what"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_what: _TypeAlias = _typing.Literal["verify", "commit"]  # noqa: Y015
     _WhichOneofArgType_what: _TypeAlias = _typing.Literal["what", b"what"]  # noqa: Y015

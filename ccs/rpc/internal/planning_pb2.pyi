@@ -65,14 +65,18 @@ class UserCall(_message.Message):
     CONFIRM_FIELD_NUMBER: _builtins.int
     EXTEND_FIELD_NUMBER: _builtins.int
     RESIZE_FIELD_NUMBER: _builtins.int
-    REHEARSE_FIELD_NUMBER: _builtins.int
     RESUME_FIELD_NUMBER: _builtins.int
     DRAIN_FIELD_NUMBER: _builtins.int
     REQUEUE_FIELD_NUMBER: _builtins.int
     LIST_STARTS_FIELD_NUMBER: _builtins.int
+    LIST_LOSSES_FIELD_NUMBER: _builtins.int
+    ALLOWANCES_FIELD_NUMBER: _builtins.int
     STARTS_FIELD_NUMBER: _builtins.int
+    RETRY_OF_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     user: _builtins.str
+    retry_of: _builtins.int
+    """For a submit that is a retry: the first submission of its line."""
     @_builtins.property
     def submit(self) -> _island_pb2.SubmitRequest: ...
     @_builtins.property
@@ -98,8 +102,6 @@ class UserCall(_message.Message):
     @_builtins.property
     def resize(self) -> _island_pb2.ResizeRequest: ...
     @_builtins.property
-    def rehearse(self) -> _island_pb2.SubmitRequest: ...
-    @_builtins.property
     def resume(self) -> _island_pb2.ResumeNodesRequest: ...
     @_builtins.property
     def drain(self) -> _island_pb2.DrainNodesRequest: ...
@@ -107,6 +109,10 @@ class UserCall(_message.Message):
     def requeue(self) -> _island_pb2.RequeueRequest: ...
     @_builtins.property
     def list_starts(self) -> _island_pb2.ListStartsRequest: ...
+    @_builtins.property
+    def list_losses(self) -> _island_pb2.ListLossesRequest: ...
+    @_builtins.property
+    def allowances(self) -> Global___Allowances: ...
     @_builtins.property
     def starts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """For a submit or rehearsal of a series: each of its starts."""
@@ -128,22 +134,66 @@ class UserCall(_message.Message):
         confirm: _island_pb2.ConfirmRequest | None = ...,
         extend: _island_pb2.ExtendRequest | None = ...,
         resize: _island_pb2.ResizeRequest | None = ...,
-        rehearse: _island_pb2.SubmitRequest | None = ...,
         resume: _island_pb2.ResumeNodesRequest | None = ...,
         drain: _island_pb2.DrainNodesRequest | None = ...,
         requeue: _island_pb2.RequeueRequest | None = ...,
         list_starts: _island_pb2.ListStartsRequest | None = ...,
+        list_losses: _island_pb2.ListLossesRequest | None = ...,
+        allowances: Global___Allowances | None = ...,
         starts: _abc.Iterable[_builtins.int] | None = ...,
+        retry_of: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["alter", b"alter", "cancel", b"cancel", "confirm", b"confirm", "drain", b"drain", "explain", b"explain", "extend", b"extend", "hold", b"hold", "list_starts", b"list_starts", "offers", b"offers", "plan", b"plan", "rehearse", b"rehearse", "release", b"release", "requeue", b"requeue", "resize", b"resize", "resume", b"resume", "signal", b"signal", "submit", b"submit", "what", b"what"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["allowances", b"allowances", "alter", b"alter", "cancel", b"cancel", "confirm", b"confirm", "drain", b"drain", "explain", b"explain", "extend", b"extend", "hold", b"hold", "list_losses", b"list_losses", "list_starts", b"list_starts", "offers", b"offers", "plan", b"plan", "release", b"release", "requeue", b"requeue", "resize", b"resize", "resume", b"resume", "signal", b"signal", "submit", b"submit", "what", b"what"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["alter", b"alter", "cancel", b"cancel", "confirm", b"confirm", "drain", b"drain", "explain", b"explain", "extend", b"extend", "hold", b"hold", "list_starts", b"list_starts", "number", b"number", "offers", b"offers", "plan", b"plan", "rehearse", b"rehearse", "release", b"release", "requeue", b"requeue", "resize", b"resize", "resume", b"resume", "signal", b"signal", "starts", b"starts", "submit", b"submit", "user", b"user", "what", b"what"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowances", b"allowances", "alter", b"alter", "cancel", b"cancel", "confirm", b"confirm", "drain", b"drain", "explain", b"explain", "extend", b"extend", "hold", b"hold", "list_losses", b"list_losses", "list_starts", b"list_starts", "number", b"number", "offers", b"offers", "plan", b"plan", "release", b"release", "requeue", b"requeue", "resize", b"resize", "resume", b"resume", "retry_of", b"retry_of", "signal", b"signal", "starts", b"starts", "submit", b"submit", "user", b"user", "what", b"what"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_what: _TypeAlias = _typing.Literal["submit", "cancel", "hold", "release", "alter", "signal", "offers", "explain", "plan", "confirm", "extend", "resize", "rehearse", "resume", "drain", "requeue", "list_starts"]  # noqa: Y015
+    _WhichOneofReturnType_what: _TypeAlias = _typing.Literal["submit", "cancel", "hold", "release", "alter", "signal", "offers", "explain", "plan", "confirm", "extend", "resize", "resume", "drain", "requeue", "list_starts", "list_losses", "allowances"]  # noqa: Y015
     _WhichOneofArgType_what: _TypeAlias = _typing.Literal["what", b"what"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_what) -> _WhichOneofReturnType_what | None: ...
 
 Global___UserCall: _TypeAlias = UserCall  # noqa: Y015
+
+@_typing.final
+class Allowances(_message.Message):
+    """For running jobs without a time limit, by id: the longest limit that their budget covers."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class LimitsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.int
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.int = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    LIMITS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def limits(self) -> _containers.ScalarMap[_builtins.int, _builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        limits: _abc.Mapping[_builtins.int, _builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["limits", b"limits"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Allowances: _TypeAlias = Allowances  # noqa: Y015
 
 @_typing.final
 class Update(_message.Message):
@@ -157,6 +207,7 @@ class Update(_message.Message):
     SHAPES_FIELD_NUMBER: _builtins.int
     GONE_FIELD_NUMBER: _builtins.int
     REPLIES_FIELD_NUMBER: _builtins.int
+    CANCELLED_FIELD_NUMBER: _builtins.int
     reset: _builtins.bool
     """The ordinary slots here are all that there are."""
     @_builtins.property
@@ -175,6 +226,10 @@ class Update(_message.Message):
 
     @_builtins.property
     def replies(self) -> _containers.RepeatedCompositeFieldContainer[Global___Reply]: ...
+    @_builtins.property
+    def cancelled(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """With a reset: the requests and arrays whose cancellation the store has yet to take."""
+
     def __init__(
         self,
         *,
@@ -184,10 +239,11 @@ class Update(_message.Message):
         shapes: _abc.Iterable[Global___Shape] | None = ...,
         gone: _abc.Iterable[_builtins.int] | None = ...,
         replies: _abc.Iterable[Global___Reply] | None = ...,
+        cancelled: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["gone", b"gone", "ids", b"ids", "replies", b"replies", "reset", b"reset", "shapes", b"shapes", "starts", b"starts"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cancelled", b"cancelled", "gone", b"gone", "ids", b"ids", "replies", b"replies", "reset", b"reset", "shapes", b"shapes", "starts", b"starts"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -246,10 +302,13 @@ class Reply(_message.Message):
     PLAN_FIELD_NUMBER: _builtins.int
     LOSSES_FIELD_NUMBER: _builtins.int
     STARTS_FIELD_NUMBER: _builtins.int
+    WAITS_LONGER_IF_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     id: _builtins.int
     """Of the request or array that was made or meant."""
     repeated: _builtins.bool
+    waits_longer_if: _builtins.str
+    """As in ccs.v1.SubmitResponse."""
     @_builtins.property
     def error(self) -> Global___Error: ...
     @_builtins.property
@@ -281,10 +340,11 @@ class Reply(_message.Message):
         plan: _island_pb2.GetPlanResponse | None = ...,
         losses: _abc.Iterable[_island_pb2.Loss] | None = ...,
         starts: _island_pb2.ListStartsResponse | None = ...,
+        waits_longer_if: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "plan", b"plan", "starts", b"starts", "why", b"why"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["blockers", b"blockers", "error", b"error", "id", b"id", "losses", b"losses", "number", b"number", "offers", b"offers", "plan", b"plan", "repeated", b"repeated", "starts", b"starts", "why", b"why"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blockers", b"blockers", "error", b"error", "id", b"id", "losses", b"losses", "number", b"number", "offers", b"offers", "plan", b"plan", "repeated", b"repeated", "starts", b"starts", "waits_longer_if", b"waits_longer_if", "why", b"why"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x63\x63s/internal/supervisor.proto\x12\x0c\x63\x63s.internal\"`\n\x06\x44\x61\x65mon\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x03pid\x18\x02 \x01(\x05H\x00\x88\x01\x01\x12\r\n\x05state\x18\x03 \x01(\t\x12\x10\n\x08restarts\x18\x04 \x01(\x05\x12\r\n\x05\x65rror\x18\x05 \x01(\tB\x06\n\x04_pid\"\x14\n\x12ListDaemonsRequest\"Z\n\x13ListDaemonsResponse\x12%\n\x07\x64\x61\x65mons\x18\x01 \x03(\x0b\x32\x14.ccs.internal.Daemon\x12\x0c\n\x04role\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\"/\n\rReloadRequest\x12\x10\n\x08\x64\x65\x63lared\x18\x01 \x01(\t\x12\x0c\n\x04\x66ile\x18\x02 \x01(\x0c\"\x1e\n\rRevokeRequest\x12\r\n\x05names\x18\x01 \x03(\t\"\x17\n\x07\x41mended\x12\x0c\n\x04late\x18\x01 \x03(\t2\xdc\x01\n\nSupervisor\x12R\n\x0bListDaemons\x12 .ccs.internal.ListDaemonsRequest\x1a!.ccs.internal.ListDaemonsResponse\x12<\n\x06Reload\x12\x1b.ccs.internal.ReloadRequest\x1a\x15.ccs.internal.Amended\x12<\n\x06Revoke\x12\x1b.ccs.internal.RevokeRequest\x1a\x15.ccs.internal.Amendedb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x63\x63s/internal/supervisor.proto\x12\x0c\x63\x63s.internal\"`\n\x06\x44\x61\x65mon\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x03pid\x18\x02 \x01(\x05H\x00\x88\x01\x01\x12\r\n\x05state\x18\x03 \x01(\t\x12\x10\n\x08restarts\x18\x04 \x01(\x05\x12\r\n\x05\x65rror\x18\x05 \x01(\tB\x06\n\x04_pid\"\x14\n\x12ListDaemonsRequest\"Z\n\x13ListDaemonsResponse\x12%\n\x07\x64\x61\x65mons\x18\x01 \x03(\x0b\x32\x14.ccs.internal.Daemon\x12\x0c\n\x04role\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\"/\n\rReloadRequest\x12\x10\n\x08\x64\x65\x63lared\x18\x01 \x01(\t\x12\x0c\n\x04\x66ile\x18\x02 \x01(\x0c\"\x1e\n\rRevokeRequest\x12\r\n\x05names\x18\x01 \x03(\t\"/\n\x0eReadmitRequest\x12\r\n\x05names\x18\x01 \x03(\t\x12\x0e\n\x06rights\x18\x02 \x01(\x08\"\x17\n\x07\x41mended\x12\x0c\n\x04late\x18\x01 \x03(\t2\x9c\x02\n\nSupervisor\x12R\n\x0bListDaemons\x12 .ccs.internal.ListDaemonsRequest\x1a!.ccs.internal.ListDaemonsResponse\x12<\n\x06Reload\x12\x1b.ccs.internal.ReloadRequest\x1a\x15.ccs.internal.Amended\x12<\n\x06Revoke\x12\x1b.ccs.internal.RevokeRequest\x1a\x15.ccs.internal.Amended\x12>\n\x07Readmit\x12\x1c.ccs.internal.ReadmitRequest\x1a\x15.ccs.internal.Amendedb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -41,8 +41,10 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_RELOADREQUEST']._serialized_end=306
   _globals['_REVOKEREQUEST']._serialized_start=308
   _globals['_REVOKEREQUEST']._serialized_end=338
-  _globals['_AMENDED']._serialized_start=340
-  _globals['_AMENDED']._serialized_end=363
-  _globals['_SUPERVISOR']._serialized_start=366
-  _globals['_SUPERVISOR']._serialized_end=586
+  _globals['_READMITREQUEST']._serialized_start=340
+  _globals['_READMITREQUEST']._serialized_end=387
+  _globals['_AMENDED']._serialized_start=389
+  _globals['_AMENDED']._serialized_end=412
+  _globals['_SUPERVISOR']._serialized_start=415
+  _globals['_SUPERVISOR']._serialized_end=699
 # @@protoc_insertion_point(module_scope)

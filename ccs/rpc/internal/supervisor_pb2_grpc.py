@@ -50,6 +50,11 @@ class SupervisorStub:
                 request_serializer=ccs_dot_internal_dot_supervisor__pb2.RevokeRequest.SerializeToString,
                 response_deserializer=ccs_dot_internal_dot_supervisor__pb2.Amended.FromString,
                 _registered_method=True)
+        self.Readmit = channel.unary_unary(
+                '/ccs.internal.Supervisor/Readmit',
+                request_serializer=ccs_dot_internal_dot_supervisor__pb2.ReadmitRequest.SerializeToString,
+                response_deserializer=ccs_dot_internal_dot_supervisor__pb2.Amended.FromString,
+                _registered_method=True)
 
 
 class SupervisorServicer:
@@ -74,6 +79,12 @@ class SupervisorServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Readmit(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_SupervisorServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -90,6 +101,11 @@ def add_SupervisorServicer_to_server(servicer, server):
             'Revoke': grpc.unary_unary_rpc_method_handler(
                     servicer.Revoke,
                     request_deserializer=ccs_dot_internal_dot_supervisor__pb2.RevokeRequest.FromString,
+                    response_serializer=ccs_dot_internal_dot_supervisor__pb2.Amended.SerializeToString,
+            ),
+            'Readmit': grpc.unary_unary_rpc_method_handler(
+                    servicer.Readmit,
+                    request_deserializer=ccs_dot_internal_dot_supervisor__pb2.ReadmitRequest.FromString,
                     response_serializer=ccs_dot_internal_dot_supervisor__pb2.Amended.SerializeToString,
             ),
     }
@@ -174,6 +190,33 @@ class Supervisor:
             target,
             '/ccs.internal.Supervisor/Revoke',
             ccs_dot_internal_dot_supervisor__pb2.RevokeRequest.SerializeToString,
+            ccs_dot_internal_dot_supervisor__pb2.Amended.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Readmit(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ccs.internal.Supervisor/Readmit',
+            ccs_dot_internal_dot_supervisor__pb2.ReadmitRequest.SerializeToString,
             ccs_dot_internal_dot_supervisor__pb2.Amended.FromString,
             options,
             channel_credentials,

@@ -36,6 +36,7 @@ class SupervisorStub:
     ListDaemons: _grpc.UnaryUnaryMultiCallable[_supervisor_pb2.ListDaemonsRequest, _supervisor_pb2.ListDaemonsResponse]
     Reload: _grpc.UnaryUnaryMultiCallable[_supervisor_pb2.ReloadRequest, _supervisor_pb2.Amended]
     Revoke: _grpc.UnaryUnaryMultiCallable[_supervisor_pb2.RevokeRequest, _supervisor_pb2.Amended]
+    Readmit: _grpc.UnaryUnaryMultiCallable[_supervisor_pb2.ReadmitRequest, _supervisor_pb2.Amended]
 
 @_typing.type_check_only
 class SupervisorAsyncStub(SupervisorStub):
@@ -45,6 +46,7 @@ class SupervisorAsyncStub(SupervisorStub):
     ListDaemons: _aio.UnaryUnaryMultiCallable[_supervisor_pb2.ListDaemonsRequest, _supervisor_pb2.ListDaemonsResponse]  # type: ignore[assignment]
     Reload: _aio.UnaryUnaryMultiCallable[_supervisor_pb2.ReloadRequest, _supervisor_pb2.Amended]  # type: ignore[assignment]
     Revoke: _aio.UnaryUnaryMultiCallable[_supervisor_pb2.RevokeRequest, _supervisor_pb2.Amended]  # type: ignore[assignment]
+    Readmit: _aio.UnaryUnaryMultiCallable[_supervisor_pb2.ReadmitRequest, _supervisor_pb2.Amended]  # type: ignore[assignment]
 
 class SupervisorServicer(metaclass=_abc_1.ABCMeta):
     """Served by the island manager."""
@@ -67,6 +69,13 @@ class SupervisorServicer(metaclass=_abc_1.ABCMeta):
     def Revoke(
         self,
         request: _supervisor_pb2.RevokeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_supervisor_pb2.Amended, _abc.Awaitable[_supervisor_pb2.Amended]]: ...
+
+    @_abc_1.abstractmethod
+    def Readmit(
+        self,
+        request: _supervisor_pb2.ReadmitRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_supervisor_pb2.Amended, _abc.Awaitable[_supervisor_pb2.Amended]]: ...
 

@@ -100,6 +100,8 @@ class Start(_message.Message):
     HOLD_FIELD_NUMBER: _builtins.int
     LEASED_FIELD_NUMBER: _builtins.int
     ONLY_ADOPT_FIELD_NUMBER: _builtins.int
+    OVERTIME_FIELD_NUMBER: _builtins.int
+    RUNS_FIELD_NUMBER: _builtins.int
     limit: _builtins.int
     """Seconds from the start of the process to SIGTERM, and from there to SIGKILL."""
     grace: _builtins.int
@@ -124,12 +126,18 @@ class Start(_message.Message):
     """The island may run it again elsewhere, so it must end when its node's lease does."""
     only_adopt: _builtins.bool
     """After a restore: it may have run already, so the command must not start."""
+    overtime: _builtins.int
+    """A real node adds this to `limit` and `gone_by`. A later order takes it back if it is needed."""
     @_builtins.property
     def attempt(self) -> Global___Attempt: ...
     @_builtins.property
     def command(self) -> _request_pb2.Command: ...
     @_builtins.property
     def seats(self) -> _containers.RepeatedCompositeFieldContainer[Global___Seat]: ...
+    @_builtins.property
+    def runs(self) -> _containers.RepeatedCompositeFieldContainer[Global___SeatRun]:
+        """If set, these are all its seats in order, and `seats` has only a few: see ccs/rpc/seats.py."""
+
     def __init__(
         self,
         *,
@@ -151,10 +159,12 @@ class Start(_message.Message):
         hold: _builtins.bool = ...,
         leased: _builtins.bool = ...,
         only_adopt: _builtins.bool = ...,
+        overtime: _builtins.int = ...,
+        runs: _abc.Iterable[Global___SeatRun] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_array_id", b"_array_id", "_array_index", b"_array_index", "array_id", b"array_id", "array_index", b"array_index", "attempt", b"attempt", "command", b"command"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_array_id", b"_array_id", "_array_index", b"_array_index", "account", b"account", "array_id", b"array_id", "array_index", b"array_index", "attempt", b"attempt", "command", b"command", "deployment", b"deployment", "gone_by", b"gone_by", "grace", b"grace", "hold", b"hold", "leased", b"leased", "limit", b"limit", "name", b"name", "only_adopt", b"only_adopt", "partition", b"partition", "seats", b"seats", "started", b"started", "unfinished", b"unfinished", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_array_id", b"_array_id", "_array_index", b"_array_index", "account", b"account", "array_id", b"array_id", "array_index", b"array_index", "attempt", b"attempt", "command", b"command", "deployment", b"deployment", "gone_by", b"gone_by", "grace", b"grace", "hold", b"hold", "leased", b"leased", "limit", b"limit", "name", b"name", "only_adopt", b"only_adopt", "overtime", b"overtime", "partition", b"partition", "runs", b"runs", "seats", b"seats", "started", b"started", "unfinished", b"unfinished", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__array_id: _TypeAlias = _typing.Literal["array_id"]  # noqa: Y015
     _WhichOneofArgType__array_id: _TypeAlias = _typing.Literal["_array_id", b"_array_id"]  # noqa: Y015
@@ -205,6 +215,32 @@ class Seat(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Seat: _TypeAlias = Seat  # noqa: Y015
+
+@_typing.final
+class SeatRun(_message.Message):
+    """Consecutive seats that have as many tasks, cores and GPUs, and as much memory, as `like`."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NODES_FIELD_NUMBER: _builtins.int
+    LIKE_FIELD_NUMBER: _builtins.int
+    nodes: _builtins.str
+    """Such as "n[1-512]"."""
+    @_builtins.property
+    def like(self) -> Global___Seat: ...
+    def __init__(
+        self,
+        *,
+        nodes: _builtins.str = ...,
+        like: Global___Seat | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["like", b"like"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["like", b"like", "nodes", b"nodes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SeatRun: _TypeAlias = SeatRun  # noqa: Y015
 
 @_typing.final
 class Finish(_message.Message):
@@ -308,6 +344,8 @@ class Read(_message.Message):
     OFFSET_FIELD_NUMBER: _builtins.int
     WAIT_FIELD_NUMBER: _builtins.int
     USER_FIELD_NUMBER: _builtins.int
+    LABEL_FIELD_NUMBER: _builtins.int
+    RUNNING_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     id: _builtins.int
     path: _builtins.bytes
@@ -318,6 +356,10 @@ class Read(_message.Message):
     """If there is nothing new and the job still runs, wait a few seconds for either to change."""
     user: _builtins.str
     """The job's owner, with whose rights the file is opened."""
+    label: _builtins.str
+    """The label that the job gave the file, if any. With it, a file that was set aside is found."""
+    running: _builtins.bool
+    """The job is running as far as the head knows. Its order may not have reached the agent yet."""
     def __init__(
         self,
         *,
@@ -328,10 +370,12 @@ class Read(_message.Message):
         offset: _builtins.int = ...,
         wait: _builtins.bool = ...,
         user: _builtins.str = ...,
+        label: _builtins.str = ...,
+        running: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "node", b"node", "offset", b"offset", "path", b"path", "stderr", b"stderr", "user", b"user", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "label", b"label", "node", b"node", "offset", b"offset", "path", b"path", "running", b"running", "stderr", b"stderr", "user", b"user", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -499,6 +543,7 @@ class Follow(_message.Message):
     OFFSET_FIELD_NUMBER: _builtins.int
     WAIT_FIELD_NUMBER: _builtins.int
     FOLLOWER_FIELD_NUMBER: _builtins.int
+    FIRST_ADDRESS_FIELD_NUMBER: _builtins.int
     all_tasks: _builtins.int
     node_rank: _builtins.int
     all_nodes: _builtins.int
@@ -508,6 +553,8 @@ class Follow(_message.Message):
     """If there is nothing new, wait a while."""
     follower: _builtins.int
     """Goes up with each stream that follows the step."""
+    first_address: _builtins.str
+    """The IP address of `first_node`, which an order with runs does not have."""
     @_builtins.property
     def step(self) -> _tasks_pb2.RunTasksRequest:
         """Without the other nodes' tasks and offsets."""
@@ -526,10 +573,11 @@ class Follow(_message.Message):
         offset: _builtins.int = ...,
         wait: _builtins.bool = ...,
         follower: _builtins.int = ...,
+        first_address: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["step", b"step"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_nodes", b"all_nodes", "all_tasks", b"all_tasks", "first_node", b"first_node", "follower", b"follower", "node_rank", b"node_rank", "offset", b"offset", "ranks", b"ranks", "step", b"step", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_nodes", b"all_nodes", "all_tasks", b"all_tasks", "first_address", b"first_address", "first_node", b"first_node", "follower", b"follower", "node_rank", b"node_rank", "offset", b"offset", "ranks", b"ranks", "step", b"step", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

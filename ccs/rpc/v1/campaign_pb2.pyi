@@ -150,10 +150,14 @@ class _CampaignActionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Campai
     """Running tasks finish, and pilots then leave."""
     CAMPAIGN_ACTION_CANCEL: _CampaignAction.ValueType  # 3
     CAMPAIGN_ACTION_RETRY: _CampaignAction.ValueType  # 4
-    """Frees the tasks that have failed, with all their tries, and resumes."""
+    """Runs the tasks that have failed, with all their tries. A campaign that is paused or cancelled
+    runs no others, and is then paused or cancelled again. One that has failed goes on to its end.
+    """
     CAMPAIGN_ACTION_PRIORITIZE: _CampaignAction.ValueType  # 5
     CAMPAIGN_ACTION_DELETE: _CampaignAction.ValueType  # 6
     """Forgets a draft or a campaign that has ended. Its results stay where they are."""
+    CAMPAIGN_ACTION_MOVE: _CampaignAction.ValueType  # 7
+    """Notes that the caller has moved the results of a campaign that has ended."""
 
 class CampaignAction(_CampaignAction, metaclass=_CampaignActionEnumTypeWrapper): ...
 
@@ -164,10 +168,14 @@ CAMPAIGN_ACTION_PAUSE: CampaignAction.ValueType  # 2
 """Running tasks finish, and pilots then leave."""
 CAMPAIGN_ACTION_CANCEL: CampaignAction.ValueType  # 3
 CAMPAIGN_ACTION_RETRY: CampaignAction.ValueType  # 4
-"""Frees the tasks that have failed, with all their tries, and resumes."""
+"""Runs the tasks that have failed, with all their tries. A campaign that is paused or cancelled
+runs no others, and is then paused or cancelled again. One that has failed goes on to its end.
+"""
 CAMPAIGN_ACTION_PRIORITIZE: CampaignAction.ValueType  # 5
 CAMPAIGN_ACTION_DELETE: CampaignAction.ValueType  # 6
 """Forgets a draft or a campaign that has ended. Its results stay where they are."""
+CAMPAIGN_ACTION_MOVE: CampaignAction.ValueType  # 7
+"""Notes that the caller has moved the results of a campaign that has ended."""
 Global___CampaignAction: _TypeAlias = CampaignAction  # noqa: Y015
 
 @_typing.final
@@ -280,6 +288,7 @@ class Step(_message.Message):
     PROGRAMS_FIELD_NUMBER: _builtins.int
     FOLDER_FIELD_NUMBER: _builtins.int
     SUFFIX_FIELD_NUMBER: _builtins.int
+    LITERALS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     gather_by: _builtins.str
     """Makes one task of all inputs that share the value of this name. If empty, of all inputs."""
@@ -316,6 +325,10 @@ class Step(_message.Message):
     def programs(self) -> _containers.RepeatedCompositeFieldContainer[Global___File]:
         """The files that the command names. If one changes, the step's tasks are not skipped."""
 
+    @_builtins.property
+    def literals(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Words that are no placeholders, and for which {{WORD}} in the command gives {WORD} all the same."""
+
     def __init__(
         self,
         *,
@@ -334,10 +347,11 @@ class Step(_message.Message):
         programs: _abc.Iterable[Global___File] | None = ...,
         folder: _builtins.str = ...,
         suffix: _builtins.str = ...,
+        literals: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_gather_by", b"_gather_by", "gather_by", b"gather_by", "split", b"split"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_gather_by", b"_gather_by", "after", b"after", "command", b"command", "cpus", b"cpus", "fetch", b"fetch", "folder", b"folder", "gather_by", b"gather_by", "gpus", b"gpus", "memory_mib", b"memory_mib", "name", b"name", "nodes", b"nodes", "programs", b"programs", "retries", b"retries", "seconds", b"seconds", "split", b"split", "suffix", b"suffix"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_gather_by", b"_gather_by", "after", b"after", "command", b"command", "cpus", b"cpus", "fetch", b"fetch", "folder", b"folder", "gather_by", b"gather_by", "gpus", b"gpus", "literals", b"literals", "memory_mib", b"memory_mib", "name", b"name", "nodes", b"nodes", "programs", b"programs", "retries", b"retries", "seconds", b"seconds", "split", b"split", "suffix", b"suffix"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__gather_by: _TypeAlias = _typing.Literal["gather_by"]  # noqa: Y015
     _WhichOneofArgType__gather_by: _TypeAlias = _typing.Literal["_gather_by", b"_gather_by"]  # noqa: Y015
@@ -461,7 +475,7 @@ class Definition(_message.Message):
     WEB_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     force: _builtins.bool
-    """Run even what an earlier campaign has done."""
+    """Run even what an earlier campaign has done. The SDK sets this unless it is told to resume."""
     mail: _builtins.str
     """Where the last mail goes: an address, or if empty the user's. If absent, there is no mail."""
     web: _builtins.str
@@ -940,6 +954,7 @@ class Pilot(_message.Message):
     INSTANCE_FIELD_NUMBER: _builtins.int
     SEQUENCE_FIELD_NUMBER: _builtins.int
     LEASES_FIELD_NUMBER: _builtins.int
+    EXTENSIBLE_UNTIL_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     launcher: _builtins.int
     """The place of its launcher."""
@@ -958,6 +973,8 @@ class Pilot(_message.Message):
     instance: _builtins.int
     sequence: _builtins.int
     leases: _builtins.int
+    extensible_until: _builtins.float
+    """As its launcher last said. See PilotNews."""
     @_builtins.property
     def least(self) -> Global___Capacity:
         """What is asked for it."""
@@ -991,16 +1008,41 @@ class Pilot(_message.Message):
         instance: _builtins.int = ...,
         sequence: _builtins.int = ...,
         leases: _builtins.int = ...,
+        extensible_until: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_step", b"_step", "capacity", b"capacity", "idle", b"idle", "least", b"least", "step", b"step"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_step", b"_step", "capacity", b"capacity", "end", b"end", "exclude", b"exclude", "idle", b"idle", "instance", b"instance", "job", b"job", "launcher", b"launcher", "leases", b"leases", "least", b"least", "most_cpus", b"most_cpus", "most_seconds", b"most_seconds", "node", b"node", "number", b"number", "seconds", b"seconds", "sequence", b"sequence", "start", b"start", "state", b"state", "step", b"step"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_step", b"_step", "capacity", b"capacity", "end", b"end", "exclude", b"exclude", "extensible_until", b"extensible_until", "idle", b"idle", "instance", b"instance", "job", b"job", "launcher", b"launcher", "leases", b"leases", "least", b"least", "most_cpus", b"most_cpus", "most_seconds", b"most_seconds", "node", b"node", "number", b"number", "seconds", b"seconds", "sequence", b"sequence", "start", b"start", "state", b"state", "step", b"step"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__step: _TypeAlias = _typing.Literal["step"]  # noqa: Y015
     _WhichOneofArgType__step: _TypeAlias = _typing.Literal["_step", b"_step"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__step) -> _WhichOneofReturnType__step | None: ...
 
 Global___Pilot: _TypeAlias = Pilot  # noqa: Y015
+
+@_typing.final
+class Move(_message.Message):
+    """The results that were in one directory or URL are now in another."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SOURCE_FIELD_NUMBER: _builtins.int
+    TARGET_FIELD_NUMBER: _builtins.int
+    source: _builtins.bytes
+    target: _builtins.bytes
+    def __init__(
+        self,
+        *,
+        source: _builtins.bytes = ...,
+        target: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["source", b"source", "target", b"target"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Move: _TypeAlias = Move  # noqa: Y015
 
 @_typing.final
 class Campaign(_message.Message):
@@ -1019,6 +1061,8 @@ class Campaign(_message.Message):
     LAST_TASK_FIELD_NUMBER: _builtins.int
     LAST_PILOT_FIELD_NUMBER: _builtins.int
     OWES_MAIL_FIELD_NUMBER: _builtins.int
+    MOVES_FIELD_NUMBER: _builtins.int
+    RETURNS_TO_FIELD_NUMBER: _builtins.int
     PILOTS_FIELD_NUMBER: _builtins.int
     EXPECTED_END_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
@@ -1028,7 +1072,7 @@ class Campaign(_message.Message):
     user: _builtins.str
     state: Global___CampaignState.ValueType
     reason: _builtins.str
-    """Why it has failed."""
+    """Why it has failed, or why only some of its tasks run."""
     created: _builtins.float
     ended: _builtins.float
     last_task: _builtins.int
@@ -1036,6 +1080,8 @@ class Campaign(_message.Message):
     last_pilot: _builtins.int
     owes_mail: _builtins.bool
     """It has ended, and the mail is not yet sent."""
+    returns_to: Global___CampaignState.ValueType
+    """Set while a paused or cancelled campaign runs only its failed tasks: its state afterwards."""
     expected_end: _builtins.float
     @_builtins.property
     def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___StepProgress]: ...
@@ -1045,6 +1091,10 @@ class Campaign(_message.Message):
 
     @_builtins.property
     def launchers(self) -> _containers.RepeatedCompositeFieldContainer[Global___LauncherProgress]: ...
+    @_builtins.property
+    def moves(self) -> _containers.RepeatedCompositeFieldContainer[Global___Move]:
+        """In their order. Answers name each store and result by its new place. Only for the owner."""
+
     @_builtins.property
     def pilots(self) -> _containers.RepeatedCompositeFieldContainer[Global___Pilot]:
         """The rest is derived, and only in answers."""
@@ -1071,6 +1121,8 @@ class Campaign(_message.Message):
         last_task: _builtins.int = ...,
         last_pilot: _builtins.int = ...,
         owes_mail: _builtins.bool = ...,
+        moves: _abc.Iterable[Global___Move] | None = ...,
+        returns_to: Global___CampaignState.ValueType = ...,
         pilots: _abc.Iterable[Global___Pilot] | None = ...,
         expected_end: _builtins.float = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
@@ -1078,7 +1130,7 @@ class Campaign(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["created", b"created", "ended", b"ended", "expected_end", b"expected_end", "failures", b"failures", "id", b"id", "last_pilot", b"last_pilot", "last_task", b"last_task", "launchers", b"launchers", "name", b"name", "owes_mail", b"owes_mail", "pilots", b"pilots", "reason", b"reason", "state", b"state", "steps", b"steps", "stores", b"stores", "user", b"user", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["created", b"created", "ended", b"ended", "expected_end", b"expected_end", "failures", b"failures", "id", b"id", "last_pilot", b"last_pilot", "last_task", b"last_task", "launchers", b"launchers", "moves", b"moves", "name", b"name", "owes_mail", b"owes_mail", "pilots", b"pilots", "reason", b"reason", "returns_to", b"returns_to", "state", b"state", "steps", b"steps", "stores", b"stores", "user", b"user", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1178,6 +1230,7 @@ class ChangeCampaignRequest(_message.Message):
     PRIORITY_FIELD_NUMBER: _builtins.int
     STEP_FIELD_NUMBER: _builtins.int
     TASKS_FIELD_NUMBER: _builtins.int
+    MOVE_FIELD_NUMBER: _builtins.int
     campaign: _builtins.int
     action: Global___CampaignAction.ValueType
     priority: _builtins.int
@@ -1185,6 +1238,10 @@ class ChangeCampaignRequest(_message.Message):
     step: _builtins.str
     @_builtins.property
     def tasks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def move(self) -> Global___Move:
+        """For MOVE."""
+
     def __init__(
         self,
         *,
@@ -1193,10 +1250,11 @@ class ChangeCampaignRequest(_message.Message):
         priority: _builtins.int = ...,
         step: _builtins.str | None = ...,
         tasks: _abc.Iterable[_builtins.int] | None = ...,
+        move: Global___Move | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_step", b"_step", "step", b"step"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_step", b"_step", "move", b"move", "step", b"step"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_step", b"_step", "action", b"action", "campaign", b"campaign", "priority", b"priority", "step", b"step", "tasks", b"tasks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_step", b"_step", "action", b"action", "campaign", b"campaign", "move", b"move", "priority", b"priority", "step", b"step", "tasks", b"tasks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__step: _TypeAlias = _typing.Literal["step"]  # noqa: Y015
     _WhichOneofArgType__step: _TypeAlias = _typing.Literal["_step", b"_step"]  # noqa: Y015
@@ -1613,6 +1671,7 @@ class PilotNews(_message.Message):
     START_FIELD_NUMBER: _builtins.int
     CPUS_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
+    EXTENSIBLE_UNTIL_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     state: Global___PilotState.ValueType
     """PENDING, STARTING if its job runs, or ENDED, also if it could not be started."""
@@ -1621,6 +1680,8 @@ class PilotNews(_message.Message):
     cpus: _builtins.int
     message: _builtins.str
     """Why it has ended."""
+    extensible_until: _builtins.float
+    """Set while nothing waits for its job's resources: the latest end to which that can be extended."""
     def __init__(
         self,
         *,
@@ -1630,10 +1691,11 @@ class PilotNews(_message.Message):
         start: _builtins.float = ...,
         cpus: _builtins.int = ...,
         message: _builtins.str = ...,
+        extensible_until: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpus", b"cpus", "job", b"job", "message", b"message", "number", b"number", "start", b"start", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpus", b"cpus", "extensible_until", b"extensible_until", "job", b"job", "message", b"message", "number", b"number", "start", b"start", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -169,14 +169,22 @@ class SubmitResponse(_message.Message):
     REPEATED_FIELD_NUMBER: _builtins.int
     PARTITION_GPUS_FIELD_NUMBER: _builtins.int
     ADVICE_FIELD_NUMBER: _builtins.int
+    WAITS_LONGER_IF_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
     repeated: _builtins.bool
     """The idempotency key was known."""
     partition_gpus: _builtins.int
     """GPUs in the request's partition, so that a client can point out that there are some."""
     advice: _builtins.str
     """For people: how it could start sooner. Mostly empty."""
+    waits_longer_if: _builtins.str
+    """For people: which of its owner's jobs without a time limit may put its start off. Mostly empty."""
     @_builtins.property
     def record(self) -> _request_pb2.Record: ...
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For people: what was asked for and will not happen, such as mail from an island without any."""
+
     def __init__(
         self,
         *,
@@ -184,10 +192,12 @@ class SubmitResponse(_message.Message):
         repeated: _builtins.bool = ...,
         partition_gpus: _builtins.int = ...,
         advice: _builtins.str = ...,
+        waits_longer_if: _builtins.str = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["record", b"record"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["advice", b"advice", "partition_gpus", b"partition_gpus", "record", b"record", "repeated", b"repeated"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["advice", b"advice", "partition_gpus", b"partition_gpus", "record", b"record", "repeated", b"repeated", "waits_longer_if", b"waits_longer_if", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -402,6 +412,7 @@ class ListRecordsRequest(_message.Message):
     NEWEST_FIRST_FIELD_NUMBER: _builtins.int
     BEFORE_ID_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
+    FOLD_ARRAYS_FIELD_NUMBER: _builtins.int
     include_finished: _builtins.bool
     """By default only unfinished requests are listed."""
     user: _builtins.str
@@ -415,6 +426,11 @@ class ListRecordsRequest(_message.Message):
     """Only requests with lower ids than this."""
     name: _builtins.str
     """Only requests with this text in their names. The letters A to Z match in either case."""
+    fold_arrays: _builtins.bool
+    """List an array's elements in the listed states as one summary for each partition. The other
+    filters only choose which arrays appear. Such a summary has no usage, and its `nodes` are those
+    of the elements that are in its own state. A single element is listed as it is.
+    """
     @_builtins.property
     def states(self) -> _containers.RepeatedScalarFieldContainer[_request_pb2.State.ValueType]:
         """Only these states, finished or not."""
@@ -445,10 +461,11 @@ class ListRecordsRequest(_message.Message):
         newest_first: _builtins.bool = ...,
         before_id: _builtins.int | None = ...,
         name: _builtins.str = ...,
+        fold_arrays: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_before_id", b"_before_id", "before_id", b"before_id", "ended_after", b"ended_after"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_before_id", b"_before_id", "before_id", b"before_id", "ended_after", b"ended_after", "ids", b"ids", "include_finished", b"include_finished", "labels", b"labels", "name", b"name", "newest_first", b"newest_first", "page_size", b"page_size", "page_token", b"page_token", "states", b"states", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_before_id", b"_before_id", "before_id", b"before_id", "ended_after", b"ended_after", "fold_arrays", b"fold_arrays", "ids", b"ids", "include_finished", b"include_finished", "labels", b"labels", "name", b"name", "newest_first", b"newest_first", "page_size", b"page_size", "page_token", b"page_token", "states", b"states", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__before_id: _TypeAlias = _typing.Literal["before_id"]  # noqa: Y015
     _WhichOneofArgType__before_id: _TypeAlias = _typing.Literal["_before_id", b"_before_id"]  # noqa: Y015
@@ -810,8 +827,8 @@ class AlterRequest(_message.Message):
     @_builtins.property
     def update_mask(self) -> _field_mask_pb2.FieldMask:
         """The fields of `terms` to take, such as "duration" or "demand.nodes". One that is named here and
-        absent there is cleared. "kind", "inside", "maintenance", "interactive" and "tentative" cannot
-        be altered.
+        absent there is cleared. A change of "kind", "inside", "tentative", "background", "deploy",
+        "maintenance" or "interactive" is refused.
         """
 
     def __init__(
@@ -1140,19 +1157,33 @@ Global___ResizeResponse: _TypeAlias = ResizeResponse  # noqa: Y015
 
 @_typing.final
 class ListLossesRequest(_message.Message):
+    """Set one field. `submit` and `drain` take an operator."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     SUBMIT_FIELD_NUMBER: _builtins.int
+    DRAIN_FIELD_NUMBER: _builtins.int
+    WITHDRAW_FIELD_NUMBER: _builtins.int
+    EXTEND_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def submit(self) -> Global___SubmitRequest: ...
+    @_builtins.property
+    def drain(self) -> Global___DrainNodesRequest: ...
+    @_builtins.property
+    def withdraw(self) -> Global___WithdrawRequest: ...
+    @_builtins.property
+    def extend(self) -> Global___ExtendRequest: ...
     def __init__(
         self,
         *,
         submit: Global___SubmitRequest | None = ...,
+        drain: Global___DrainNodesRequest | None = ...,
+        withdraw: Global___WithdrawRequest | None = ...,
+        extend: Global___ExtendRequest | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["submit", b"submit"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["drain", b"drain", "extend", b"extend", "submit", b"submit", "withdraw", b"withdraw"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["submit", b"submit"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["drain", b"drain", "extend", b"extend", "submit", b"submit", "withdraw", b"withdraw"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1165,7 +1196,7 @@ class ListLossesResponse(_message.Message):
     LOSSES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def losses(self) -> _containers.RepeatedCompositeFieldContainer[Global___Loss]:
-        """What other requests would be told: a broken promise, or a shortened limit. At most 1,000."""
+        """At most one for each request, and 1,000 in all. Those of running work are the last left out."""
 
     def __init__(
         self,
@@ -1186,8 +1217,13 @@ class Loss(_message.Message):
 
     RECORD_FIELD_NUMBER: _builtins.int
     TEXT_FIELD_NUMBER: _builtins.int
+    WHAT_FIELD_NUMBER: _builtins.int
     text: _builtins.str
     """For people."""
+    what: _builtins.str
+    """As in Event: "stopping", "requeued", "shortened", "degraded", "resized", "ended" or
+    "promise-broken".
+    """
     @_builtins.property
     def record(self) -> _request_pb2.Record: ...
     def __init__(
@@ -1195,10 +1231,11 @@ class Loss(_message.Message):
         *,
         record: _request_pb2.Record | None = ...,
         text: _builtins.str = ...,
+        what: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["record", b"record"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["record", b"record", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["record", b"record", "text", b"text", "what", b"what"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1683,6 +1720,46 @@ Global___ListNodesResponse: _TypeAlias = ListNodesResponse  # noqa: Y015
 class Node(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class ResourcesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class ResourcesUsedEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     NAME_FIELD_NUMBER: _builtins.int
     PARTITION_FIELD_NUMBER: _builtins.int
     UP_FIELD_NUMBER: _builtins.int
@@ -1702,6 +1779,8 @@ class Node(_message.Message):
     DRAINED_FIELD_NUMBER: _builtins.int
     SILENT_FIELD_NUMBER: _builtins.int
     ADDRESS_FIELD_NUMBER: _builtins.int
+    RESOURCES_FIELD_NUMBER: _builtins.int
+    RESOURCES_USED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     partition: _builtins.str
     up: _builtins.bool
@@ -1737,6 +1816,12 @@ class Node(_message.Message):
     def also_in(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Partitions that overlap its own."""
 
+    @_builtins.property
+    def resources(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """What else the site counts on it, by name, and how much of that is held."""
+
+    @_builtins.property
+    def resources_used(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
     def __init__(
         self,
         *,
@@ -1759,10 +1844,12 @@ class Node(_message.Message):
         drained: _builtins.bool = ...,
         silent: _builtins.bool = ...,
         address: _builtins.str = ...,
+        resources: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        resources_used: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "agent", b"agent", "also_in", b"also_in", "cpus", b"cpus", "cpus_used", b"cpus_used", "deployed", b"deployed", "drained", b"drained", "features", b"features", "gpus", b"gpus", "gpus_used", b"gpus_used", "memory_mib", b"memory_mib", "memory_used_mib", b"memory_used_mib", "name", b"name", "partition", b"partition", "reason", b"reason", "request_ids", b"request_ids", "silent", b"silent", "switch", b"switch", "up", b"up"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "agent", b"agent", "also_in", b"also_in", "cpus", b"cpus", "cpus_used", b"cpus_used", "deployed", b"deployed", "drained", b"drained", "features", b"features", "gpus", b"gpus", "gpus_used", b"gpus_used", "memory_mib", b"memory_mib", "memory_used_mib", b"memory_used_mib", "name", b"name", "partition", b"partition", "reason", b"reason", "request_ids", b"request_ids", "resources", b"resources", "resources_used", b"resources_used", "silent", b"silent", "switch", b"switch", "up", b"up"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

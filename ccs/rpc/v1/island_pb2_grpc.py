@@ -203,7 +203,7 @@ class IslandServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListRecords(self, request, context):
-        """Requests in the order of their ids. Array elements are listed singly.
+        """Requests in the order of their ids. By default, array elements are listed singly.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -288,7 +288,8 @@ class IslandServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Extend(self, request, context):
-        """Raises a time limit, if no promise suffers. A refusal's offer has the latest possible end.
+        """Raises a time limit, if no other request's promise suffers. A refusal's offer has the latest
+        possible end. A waiting request gives up its own promise if it no longer fits its slot.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -302,7 +303,7 @@ class IslandServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListLosses(self, request, context):
-        """Says what a submit would do to other requests, and changes nothing.
+        """Says who would lose what by a change, and changes nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -57,7 +57,7 @@ class IslandServiceStub:
     GetRecord: _grpc.UnaryUnaryMultiCallable[_island_pb2.GetRecordRequest, _island_pb2.GetRecordResponse]
     """One request, or the summary of an array."""
     ListRecords: _grpc.UnaryUnaryMultiCallable[_island_pb2.ListRecordsRequest, _island_pb2.ListRecordsResponse]
-    """Requests in the order of their ids. Array elements are listed singly."""
+    """Requests in the order of their ids. By default, array elements are listed singly."""
     ListStarts: _grpc.UnaryUnaryMultiCallable[_island_pb2.ListStartsRequest, _island_pb2.ListStartsResponse]
     """Only the planned start, of every request that waits with a slot. A listing may lag a moment
     behind a replan; this is answered from a complete plan.
@@ -83,11 +83,13 @@ class IslandServiceStub:
     Confirm: _grpc.UnaryUnaryMultiCallable[_island_pb2.ConfirmRequest, _island_pb2.ConfirmResponse]
     """Makes a tentative request stand."""
     Extend: _grpc.UnaryUnaryMultiCallable[_island_pb2.ExtendRequest, _island_pb2.ExtendResponse]
-    """Raises a time limit, if no promise suffers. A refusal's offer has the latest possible end."""
+    """Raises a time limit, if no other request's promise suffers. A refusal's offer has the latest
+    possible end. A waiting request gives up its own promise if it no longer fits its slot.
+    """
     Resize: _grpc.UnaryUnaryMultiCallable[_island_pb2.ResizeRequest, _island_pb2.ResizeResponse]
     """Running work gives nodes back, gets more, or has some replaced."""
     ListLosses: _grpc.UnaryUnaryMultiCallable[_island_pb2.ListLossesRequest, _island_pb2.ListLossesResponse]
-    """Says what a submit would do to other requests, and changes nothing."""
+    """Says who would lose what by a change, and changes nothing."""
     DrainNodes: _grpc.UnaryUnaryMultiCallable[_island_pb2.DrainNodesRequest, _island_pb2.DrainNodesResponse]
     """Takes nodes out of the plan until they are resumed."""
     ResumeNodes: _grpc.UnaryUnaryMultiCallable[_island_pb2.ResumeNodesRequest, _island_pb2.ResumeNodesResponse]
@@ -117,7 +119,7 @@ class IslandServiceAsyncStub(IslandServiceStub):
     GetRecord: _aio.UnaryUnaryMultiCallable[_island_pb2.GetRecordRequest, _island_pb2.GetRecordResponse]  # type: ignore[assignment]
     """One request, or the summary of an array."""
     ListRecords: _aio.UnaryUnaryMultiCallable[_island_pb2.ListRecordsRequest, _island_pb2.ListRecordsResponse]  # type: ignore[assignment]
-    """Requests in the order of their ids. Array elements are listed singly."""
+    """Requests in the order of their ids. By default, array elements are listed singly."""
     ListStarts: _aio.UnaryUnaryMultiCallable[_island_pb2.ListStartsRequest, _island_pb2.ListStartsResponse]  # type: ignore[assignment]
     """Only the planned start, of every request that waits with a slot. A listing may lag a moment
     behind a replan; this is answered from a complete plan.
@@ -143,11 +145,13 @@ class IslandServiceAsyncStub(IslandServiceStub):
     Confirm: _aio.UnaryUnaryMultiCallable[_island_pb2.ConfirmRequest, _island_pb2.ConfirmResponse]  # type: ignore[assignment]
     """Makes a tentative request stand."""
     Extend: _aio.UnaryUnaryMultiCallable[_island_pb2.ExtendRequest, _island_pb2.ExtendResponse]  # type: ignore[assignment]
-    """Raises a time limit, if no promise suffers. A refusal's offer has the latest possible end."""
+    """Raises a time limit, if no other request's promise suffers. A refusal's offer has the latest
+    possible end. A waiting request gives up its own promise if it no longer fits its slot.
+    """
     Resize: _aio.UnaryUnaryMultiCallable[_island_pb2.ResizeRequest, _island_pb2.ResizeResponse]  # type: ignore[assignment]
     """Running work gives nodes back, gets more, or has some replaced."""
     ListLosses: _aio.UnaryUnaryMultiCallable[_island_pb2.ListLossesRequest, _island_pb2.ListLossesResponse]  # type: ignore[assignment]
-    """Says what a submit would do to other requests, and changes nothing."""
+    """Says who would lose what by a change, and changes nothing."""
     DrainNodes: _aio.UnaryUnaryMultiCallable[_island_pb2.DrainNodesRequest, _island_pb2.DrainNodesResponse]  # type: ignore[assignment]
     """Takes nodes out of the plan until they are resumed."""
     ResumeNodes: _aio.UnaryUnaryMultiCallable[_island_pb2.ResumeNodesRequest, _island_pb2.ResumeNodesResponse]  # type: ignore[assignment]
@@ -204,7 +208,7 @@ class IslandServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _island_pb2.ListRecordsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_island_pb2.ListRecordsResponse, _abc.Awaitable[_island_pb2.ListRecordsResponse]]:
-        """Requests in the order of their ids. Array elements are listed singly."""
+        """Requests in the order of their ids. By default, array elements are listed singly."""
 
     @_abc_1.abstractmethod
     def ListStarts(
@@ -302,7 +306,9 @@ class IslandServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _island_pb2.ExtendRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_island_pb2.ExtendResponse, _abc.Awaitable[_island_pb2.ExtendResponse]]:
-        """Raises a time limit, if no promise suffers. A refusal's offer has the latest possible end."""
+        """Raises a time limit, if no other request's promise suffers. A refusal's offer has the latest
+        possible end. A waiting request gives up its own promise if it no longer fits its slot.
+        """
 
     @_abc_1.abstractmethod
     def Resize(
@@ -318,7 +324,7 @@ class IslandServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _island_pb2.ListLossesRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_island_pb2.ListLossesResponse, _abc.Awaitable[_island_pb2.ListLossesResponse]]:
-        """Says what a submit would do to other requests, and changes nothing."""
+        """Says who would lose what by a change, and changes nothing."""
 
     @_abc_1.abstractmethod
     def DrainNodes(

@@ -115,6 +115,26 @@ class Demand(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class ResourcesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     NODES_FIELD_NUMBER: _builtins.int
     TASKS_FIELD_NUMBER: _builtins.int
     CPUS_PER_TASK_FIELD_NUMBER: _builtins.int
@@ -131,6 +151,7 @@ class Demand(_message.Message):
     LICENCES_FIELD_NUMBER: _builtins.int
     TASKS_PER_NODE_FIELD_NUMBER: _builtins.int
     MEMORY_PER_CPU_MIB_FIELD_NUMBER: _builtins.int
+    RESOURCES_FIELD_NUMBER: _builtins.int
     nodes: _builtins.int
     """With no other resource: whole nodes. Otherwise the tasks are spread over this many nodes."""
     tasks: _builtins.int
@@ -167,6 +188,10 @@ class Demand(_message.Message):
     def licences(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """How many of each, by name."""
 
+    @_builtins.property
+    def resources(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """How much of each resource that the site has declared, by name, on each node."""
+
     def __init__(
         self,
         *,
@@ -186,10 +211,11 @@ class Demand(_message.Message):
         licences: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         tasks_per_node: _builtins.int | None = ...,
         memory_per_cpu_mib: _builtins.int | None = ...,
+        resources: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_cpus_per_task", b"_cpus_per_task", "_gpu_memory_mib", b"_gpu_memory_mib", "_gpu_model", b"_gpu_model", "_gpus", b"_gpus", "_gpus_per_node", b"_gpus_per_node", "_memory_mib", b"_memory_mib", "_memory_per_cpu_mib", b"_memory_per_cpu_mib", "_nodes", b"_nodes", "_partition", b"_partition", "_tasks", b"_tasks", "_tasks_per_node", b"_tasks_per_node", "cpus_per_task", b"cpus_per_task", "gpu_memory_mib", b"gpu_memory_mib", "gpu_model", b"gpu_model", "gpus", b"gpus", "gpus_per_node", b"gpus_per_node", "memory_mib", b"memory_mib", "memory_per_cpu_mib", b"memory_per_cpu_mib", "nodes", b"nodes", "partition", b"partition", "tasks", b"tasks", "tasks_per_node", b"tasks_per_node"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cpus_per_task", b"_cpus_per_task", "_gpu_memory_mib", b"_gpu_memory_mib", "_gpu_model", b"_gpu_model", "_gpus", b"_gpus", "_gpus_per_node", b"_gpus_per_node", "_memory_mib", b"_memory_mib", "_memory_per_cpu_mib", b"_memory_per_cpu_mib", "_nodes", b"_nodes", "_partition", b"_partition", "_tasks", b"_tasks", "_tasks_per_node", b"_tasks_per_node", "cpus_per_task", b"cpus_per_task", "exclude", b"exclude", "exclusive", b"exclusive", "features", b"features", "gpu_memory_mib", b"gpu_memory_mib", "gpu_model", b"gpu_model", "gpus", b"gpus", "gpus_per_node", b"gpus_per_node", "licences", b"licences", "memory_mib", b"memory_mib", "memory_per_cpu_mib", b"memory_per_cpu_mib", "nodes", b"nodes", "on", b"on", "partition", b"partition", "tasks", b"tasks", "tasks_per_node", b"tasks_per_node"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cpus_per_task", b"_cpus_per_task", "_gpu_memory_mib", b"_gpu_memory_mib", "_gpu_model", b"_gpu_model", "_gpus", b"_gpus", "_gpus_per_node", b"_gpus_per_node", "_memory_mib", b"_memory_mib", "_memory_per_cpu_mib", b"_memory_per_cpu_mib", "_nodes", b"_nodes", "_partition", b"_partition", "_tasks", b"_tasks", "_tasks_per_node", b"_tasks_per_node", "cpus_per_task", b"cpus_per_task", "exclude", b"exclude", "exclusive", b"exclusive", "features", b"features", "gpu_memory_mib", b"gpu_memory_mib", "gpu_model", b"gpu_model", "gpus", b"gpus", "gpus_per_node", b"gpus_per_node", "licences", b"licences", "memory_mib", b"memory_mib", "memory_per_cpu_mib", b"memory_per_cpu_mib", "nodes", b"nodes", "on", b"on", "partition", b"partition", "resources", b"resources", "tasks", b"tasks", "tasks_per_node", b"tasks_per_node"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cpus_per_task: _TypeAlias = _typing.Literal["cpus_per_task"]  # noqa: Y015
     _WhichOneofArgType__cpus_per_task: _TypeAlias = _typing.Literal["_cpus_per_task", b"_cpus_per_task"]  # noqa: Y015
@@ -355,7 +381,9 @@ class Terms(_message.Message):
     extensions: _builtins.int
     """How many times at most. By default once."""
     warning_signal: _builtins.int
-    """The warning. By default SIGUSR1, and only to processes that catch it."""
+    """The warning. Without it, `warning` and `restartable` ask for SIGUSR1, which goes only to
+    processes that catch it. Other jobs get no signal.
+    """
     restartable: _builtins.bool
     """Run in pieces that fill gaps, until it exits with 0 or `duration` is used up."""
     background: _builtins.bool
@@ -538,6 +566,27 @@ class Command(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class ResourceLimitsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___ResourceLimit: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___ResourceLimit | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ARGUMENTS_FIELD_NUMBER: _builtins.int
     SCRIPT_FIELD_NUMBER: _builtins.int
     DIRECTORY_FIELD_NUMBER: _builtins.int
@@ -550,8 +599,12 @@ class Command(_message.Message):
     INPUT_FIELD_NUMBER: _builtins.int
     APPEND_FIELD_NUMBER: _builtins.int
     WRAPPER_FIELD_NUMBER: _builtins.int
+    RESOURCE_LIMITS_FIELD_NUMBER: _builtins.int
+    RESIZE_SIGNAL_FIELD_NUMBER: _builtins.int
+    NONCE_FIELD_NUMBER: _builtins.int
+    EARLIER_LABEL_FIELD_NUMBER: _builtins.int
     script: _builtins.bytes
-    """The text of a script. Without a #! line, /bin/sh runs it."""
+    """The text of a script. Without a #! line, bash runs it. Its #CCS lines are not read."""
     directory: _builtins.bytes
     """The absolute working directory."""
     output: _builtins.bytes
@@ -570,6 +623,12 @@ class Command(_message.Message):
     input: _builtins.bytes
     append: _builtins.bool
     """Add to the output files, where a first attempt would empty them."""
+    resize_signal: _builtins.int
+    """Sent to the processes that catch it when the job's nodes have changed. By default none."""
+    nonce: _builtins.str
+    """Set by the island. With the id, it tells this submit's output files from another island's."""
+    earlier_label: _builtins.str
+    """Set by the island for a retry: the suffix with which the earlier run's files are set aside."""
     @_builtins.property
     def arguments(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """With a script, its arguments. Without, the program and its arguments; no shell reads them."""
@@ -586,6 +645,10 @@ class Command(_message.Message):
     def wrapper(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """A program and its arguments, which is run with the job's own command as further arguments."""
 
+    @_builtins.property
+    def resource_limits(self) -> _containers.MessageMap[_builtins.str, Global___ResourceLimit]:
+        """By the names of setrlimit without RLIMIT_, such as STACK. By default the agent's."""
+
     def __init__(
         self,
         *,
@@ -601,16 +664,47 @@ class Command(_message.Message):
         input: _builtins.bytes = ...,
         append: _builtins.bool = ...,
         wrapper: _abc.Iterable[_builtins.bytes] | None = ...,
+        resource_limits: _abc.Mapping[_builtins.str, Global___ResourceLimit] | None = ...,
+        resize_signal: _builtins.int = ...,
+        nonce: _builtins.str = ...,
+        earlier_label: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_umask", b"_umask", "terminal", b"terminal", "umask", b"umask"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_umask", b"_umask", "append", b"append", "arguments", b"arguments", "attached", b"attached", "directory", b"directory", "environment", b"environment", "error", b"error", "input", b"input", "output", b"output", "script", b"script", "terminal", b"terminal", "umask", b"umask", "wrapper", b"wrapper"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_umask", b"_umask", "append", b"append", "arguments", b"arguments", "attached", b"attached", "directory", b"directory", "earlier_label", b"earlier_label", "environment", b"environment", "error", b"error", "input", b"input", "nonce", b"nonce", "output", b"output", "resize_signal", b"resize_signal", "resource_limits", b"resource_limits", "script", b"script", "terminal", b"terminal", "umask", b"umask", "wrapper", b"wrapper"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__umask: _TypeAlias = _typing.Literal["umask"]  # noqa: Y015
     _WhichOneofArgType__umask: _TypeAlias = _typing.Literal["_umask", b"_umask"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__umask) -> _WhichOneofReturnType__umask | None: ...
 
 Global___Command: _TypeAlias = Command  # noqa: Y015
+
+@_typing.final
+class ResourceLimit(_message.Message):
+    """As for setrlimit: 2^64 - 1 is unlimited. Neither value goes above the agent's hard limit."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SOFT_FIELD_NUMBER: _builtins.int
+    HARD_FIELD_NUMBER: _builtins.int
+    soft: _builtins.int
+    hard: _builtins.int
+    """If this is unset, the hard limit stays, and the soft limit is only ever raised."""
+    def __init__(
+        self,
+        *,
+        soft: _builtins.int = ...,
+        hard: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_hard", b"_hard", "hard", b"hard"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_hard", b"_hard", "hard", b"hard", "soft", b"soft"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__hard: _TypeAlias = _typing.Literal["hard"]  # noqa: Y015
+    _WhichOneofArgType__hard: _TypeAlias = _typing.Literal["_hard", b"_hard"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__hard) -> _WhichOneofReturnType__hard | None: ...
+
+Global___ResourceLimit: _TypeAlias = ResourceLimit  # noqa: Y015
 
 @_typing.final
 class Terminal(_message.Message):
@@ -754,6 +848,7 @@ class Record(_message.Message):
     PEAK_MEMORY_MIB_FIELD_NUMBER: _builtins.int
     FAILURE_FIELD_NUMBER: _builtins.int
     EXPECTED_FIELD_NUMBER: _builtins.int
+    INDEX_RANGE_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     user: _builtins.str
     state: Global___State.ValueType
@@ -782,7 +877,9 @@ class Record(_message.Message):
     peak_memory_mib: _builtins.int
     """The most on any one node."""
     failure: _builtins.str
-    """For programs, if ccs knows why it failed: "memory", "node-lost" or "launch". Others may come."""
+    """For programs, if ccs knows why it failed: "memory", "node-lost", "launch", or "misplaced" if
+    a script wrote files beside its own copy. Others may come.
+    """
     @_builtins.property
     def terms(self) -> Global___Terms:
         """As asked, but with the partition filled in."""
@@ -829,6 +926,10 @@ class Record(_message.Message):
     def expected(self) -> Global___Forecast:
         """Only for a request that waits with a slot."""
 
+    @_builtins.property
+    def index_range(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Only in the summary of an array: the lowest and the highest index."""
+
     def __init__(
         self,
         *,
@@ -863,10 +964,11 @@ class Record(_message.Message):
         peak_memory_mib: _builtins.int | None = ...,
         failure: _builtins.str = ...,
         expected: Global___Forecast | None = ...,
+        index_range: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_array_id", b"_array_id", "_array_index", b"_array_index", "_cpu_time_ms", b"_cpu_time_ms", "_exit_code", b"_exit_code", "_peak_memory_mib", b"_peak_memory_mib", "_reason", b"_reason", "agreement", b"agreement", "array_id", b"array_id", "array_index", b"array_index", "cpu_time_ms", b"cpu_time_ms", "end", b"end", "exit_code", b"exit_code", "expected", b"expected", "lapses", b"lapses", "peak_memory_mib", b"peak_memory_mib", "promised_start", b"promised_start", "reason", b"reason", "start", b"start", "submitted", b"submitted", "terms", b"terms", "time_limit", b"time_limit", "used", b"used"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_array_id", b"_array_id", "_array_index", b"_array_index", "_cpu_time_ms", b"_cpu_time_ms", "_exit_code", b"_exit_code", "_peak_memory_mib", b"_peak_memory_mib", "_reason", b"_reason", "agreement", b"agreement", "array_id", b"array_id", "array_index", b"array_index", "attempt", b"attempt", "cpu_seconds", b"cpu_seconds", "cpu_time_ms", b"cpu_time_ms", "cpus", b"cpus", "elements", b"elements", "emulated", b"emulated", "end", b"end", "exit_code", b"exit_code", "expected", b"expected", "extended", b"extended", "failure", b"failure", "gpu_seconds", b"gpu_seconds", "gpus", b"gpus", "id", b"id", "lapses", b"lapses", "memory_mib", b"memory_mib", "node_count", b"node_count", "nodes", b"nodes", "peak_memory_mib", b"peak_memory_mib", "promised_start", b"promised_start", "reason", b"reason", "start", b"start", "state", b"state", "submitted", b"submitted", "terms", b"terms", "time_limit", b"time_limit", "used", b"used", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_array_id", b"_array_id", "_array_index", b"_array_index", "_cpu_time_ms", b"_cpu_time_ms", "_exit_code", b"_exit_code", "_peak_memory_mib", b"_peak_memory_mib", "_reason", b"_reason", "agreement", b"agreement", "array_id", b"array_id", "array_index", b"array_index", "attempt", b"attempt", "cpu_seconds", b"cpu_seconds", "cpu_time_ms", b"cpu_time_ms", "cpus", b"cpus", "elements", b"elements", "emulated", b"emulated", "end", b"end", "exit_code", b"exit_code", "expected", b"expected", "extended", b"extended", "failure", b"failure", "gpu_seconds", b"gpu_seconds", "gpus", b"gpus", "id", b"id", "index_range", b"index_range", "lapses", b"lapses", "memory_mib", b"memory_mib", "node_count", b"node_count", "nodes", b"nodes", "peak_memory_mib", b"peak_memory_mib", "promised_start", b"promised_start", "reason", b"reason", "start", b"start", "state", b"state", "submitted", b"submitted", "terms", b"terms", "time_limit", b"time_limit", "used", b"used", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__array_id: _TypeAlias = _typing.Literal["array_id"]  # noqa: Y015
     _WhichOneofArgType__array_id: _TypeAlias = _typing.Literal["_array_id", b"_array_id"]  # noqa: Y015
@@ -982,7 +1084,8 @@ class Event(_message.Message):
     array_id: _builtins.int
     cause: _builtins.str
     """For programs, where `what` leaves it open. Of "stopping": "cancel", "limit", "failure", or
-    "requeue" if it will run again. Of "extended": "asked" or "automatic". Others may come.
+    "requeue" if it will run again. Of "extended": "asked" or "automatic". Of "promise-broken":
+    "extension" if it waits for its owner's other work. Others may come.
     """
     @_builtins.property
     def time(self) -> _timestamp_pb2.Timestamp: ...

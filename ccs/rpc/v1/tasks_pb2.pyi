@@ -120,6 +120,27 @@ class RunTasksRequest(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class ResourceLimitsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> _request_pb2.ResourceLimit: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _request_pb2.ResourceLimit | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     TARGET_FIELD_NUMBER: _builtins.int
     KEY_FIELD_NUMBER: _builtins.int
     ATTEMPT_FIELD_NUMBER: _builtins.int
@@ -129,12 +150,22 @@ class RunTasksRequest(_message.Message):
     TASKS_FIELD_NUMBER: _builtins.int
     TERMINAL_FIELD_NUMBER: _builtins.int
     OFFSETS_FIELD_NUMBER: _builtins.int
+    UMASK_FIELD_NUMBER: _builtins.int
+    RESOURCE_LIMITS_FIELD_NUMBER: _builtins.int
+    NO_TORCH_VARIABLES_FIELD_NUMBER: _builtins.int
+    MASTER_PORT_FIELD_NUMBER: _builtins.int
     key: _builtins.str
     """Names the step, so that it starts only once: 8 to 32 random letters and digits."""
     attempt: _builtins.int
     """From ListSeats. A step never carries over to the job's next attempt."""
     directory: _builtins.bytes
     """The absolute working directory, and the whole environment as NAME=VALUE. By default the job's."""
+    umask: _builtins.int
+    """As in Command. By default the job's."""
+    no_torch_variables: _builtins.bool
+    """Set none of PyTorch's variables: RANK, WORLD_SIZE, MASTER_ADDR, PET_NNODES and their like."""
+    master_port: _builtins.int
+    """For MASTER_PORT, unless the environment has one. By default it is drawn from the key."""
     @_builtins.property
     def target(self) -> _island_pb2.Target: ...
     @_builtins.property
@@ -155,6 +186,8 @@ class RunTasksRequest(_message.Message):
     def offsets(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """To resume: for each node, the offset of its last response."""
 
+    @_builtins.property
+    def resource_limits(self) -> _containers.MessageMap[_builtins.str, _request_pb2.ResourceLimit]: ...
     def __init__(
         self,
         *,
@@ -167,12 +200,18 @@ class RunTasksRequest(_message.Message):
         tasks: _abc.Iterable[Global___StepTask] | None = ...,
         terminal: _request_pb2.Terminal | None = ...,
         offsets: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        umask: _builtins.int | None = ...,
+        resource_limits: _abc.Mapping[_builtins.str, _request_pb2.ResourceLimit] | None = ...,
+        no_torch_variables: _builtins.bool = ...,
+        master_port: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["target", b"target", "terminal", b"terminal"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_umask", b"_umask", "target", b"target", "terminal", b"terminal", "umask", b"umask"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "attempt", b"attempt", "directory", b"directory", "environment", b"environment", "key", b"key", "offsets", b"offsets", "target", b"target", "tasks", b"tasks", "terminal", b"terminal"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_umask", b"_umask", "arguments", b"arguments", "attempt", b"attempt", "directory", b"directory", "environment", b"environment", "key", b"key", "master_port", b"master_port", "no_torch_variables", b"no_torch_variables", "offsets", b"offsets", "resource_limits", b"resource_limits", "target", b"target", "tasks", b"tasks", "terminal", b"terminal", "umask", b"umask"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__umask: _TypeAlias = _typing.Literal["umask"]  # noqa: Y015
+    _WhichOneofArgType__umask: _TypeAlias = _typing.Literal["_umask", b"_umask"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__umask) -> _WhichOneofReturnType__umask | None: ...
 
 Global___RunTasksRequest: _TypeAlias = RunTasksRequest  # noqa: Y015
 

@@ -13,7 +13,7 @@ _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d[T ]")
 
 
 def number(text: str) -> int:
-    """Logs have decimals where they should not; they are rounded."""
+    """Parse a number, and round it, since logs have decimals where they should not."""
     try:
         if abs(value := float(text)) < _LARGEST:
             return round(value)
@@ -23,7 +23,7 @@ def number(text: str) -> int:
 
 
 def duration(text: str) -> Seconds:
-    """`[days-][hours:]minutes:seconds`."""
+    """Parse `[days-][hours:]minutes:seconds`."""
     if not (clock := _CLOCK.fullmatch(text)):
         raise ValueError(f"{text[:40]!r} is not a duration such as 1-02:30:00")
     days, hours, minutes, seconds = (int(part or 0) for part in clock.groups())
@@ -31,7 +31,7 @@ def duration(text: str) -> Seconds:
 
 
 def instant(text: str) -> Instant:
-    """ISO 8601 or Unix time. Only differences matter, so a time without a zone is taken as UTC."""
+    """Parse ISO 8601 or Unix time. Only differences matter, so a missing zone is taken as UTC."""
     if text.isdecimal():
         return number(text)
     if not _ISO_DATE.match(text):
@@ -41,7 +41,7 @@ def instant(text: str) -> Instant:
 
 
 def mebibytes(text: str, bare: str) -> int:
-    """`62.50G` or `1993mb`. `bare` is the unit of a number that has none."""
+    """Parse `62.50G` or `1993mb`. `bare` is the unit of a number that has none."""
     if not (size := _SIZE.fullmatch(text.lower())):
         raise ValueError(f"{text[:40]!r} is not a size such as 8G")
     unit = size[2] or ("b" if size[3] else bare)

@@ -25,7 +25,7 @@ def recognises(line: str) -> bool:
 
 
 def read(lines: Lines, source: Source) -> Iterator[Job]:
-    """A job is its E record, which repeats all that the earlier ones said."""
+    """Read each job from its E record, which repeats all that the earlier records said."""
     unfinished: dict[str, None] = {}
     for line_number, line in lines:
         if not (record := _RECORD.match(line)):
@@ -89,7 +89,7 @@ def _walltime(text: str) -> Seconds:
 
 
 def _node_spec(text: str) -> _Size:
-    """TORQUE's `2:ppn=8:gpus=1+bigmem01:ppn=4`."""
+    """Parse TORQUE's node list, such as `2:ppn=8:gpus=1+bigmem01:ppn=4`."""
     nodes = cpus = gpus = 0
     for part in filter(None, text.split("+")):
         head, *properties = part.split(":")
@@ -102,7 +102,7 @@ def _node_spec(text: str) -> _Size:
 
 
 def _exec_hosts(text: str) -> _Size:
-    """`a/0+a/1`, `a/0-3,8` or `a/0*13`."""
+    """Parse an exec_host value, such as `a/0+a/1`, `a/0-3,8` or `a/0*13`."""
     hosts, cpus = set(), 0
     for part in filter(None, text.split("+")):
         host, _, cores = part.partition("/")

@@ -30,7 +30,7 @@ _LAST_SUBMIT: Final = 2**37  # The year 6325. A later one counts in milliseconds
 
 
 def read_log(paths: Sequence[str], limit: int | None = None, skip_broken: bool = False) -> Workload:
-    """The first `limit` usable jobs of the files, which are parts of one log. `-` is stdin."""
+    """Read the first `limit` usable jobs of the files, which form one log. `-` is stdin."""
     source = Source(paths, skip_broken)
     name = listing((Path(path).name if path != "-" else "standard input" for path in paths), 3)
     lines = itertools.chain.from_iterable(files := source.files())
@@ -62,7 +62,7 @@ def usable(name: str, logged: Iterable[Job], remarks: Remarks, limit: int | None
 
 
 def _cleaned(logged: Iterable[Job], remarks: Remarks) -> Iterator[Job]:
-    """The usual cleaning of the backfilling literature."""
+    """Clean the jobs as is usual in the backfilling literature."""
     for job in logged:
         if job.run <= 0:
             remarks.skip(job.id, "no run time")

@@ -104,9 +104,9 @@ class _Header:
         return dict(zip(self.names, map(str.strip, cells), strict=True))
 
     def _realigned(self, cells: Sequence[str]) -> Sequence[str]:
-        """With the surplus cells in columns of free text, if that gives each other one its form."""
+        """Merge surplus cells into free-text columns so that all other columns have their form."""
         surplus = len(cells) - len(self.names)
-        # By how many surplus cells they have taken in: where the columns so far begin.
+        # Maps the number of surplus cells used so far to the positions where the columns begin.
         ways: dict[int, tuple[int, ...]] = {0: ()}
         for place, name in enumerate(self.names):
             if name in _FREE_TEXT:
@@ -122,11 +122,11 @@ class _Header:
         return ["|".join(cells[start:end]) for start, end in bounds]
 
     def is_open(self, cells: Sequence[str]) -> bool:
-        """Whether these break off in a field that may go on in the next line."""
+        """Whether the cells break off in a field that may go on in the next line."""
         return len(cells) < len(self.names) and self.names[len(cells) - 1] in _MULTILINE
 
     def is_overflow(self, cells: Sequence[str]) -> bool:
-        """Whether these are more of the last field of the row before."""
+        """Whether the cells continue the last field of the previous row."""
         return self.names[-1] in _MULTILINE - {"jobname"} and not cells[0][:1].isdecimal()
 
 
@@ -158,7 +158,7 @@ def _job(job_id: str, row: Row) -> Job:
         raise ValueError("it has no JobID")
     listed = row.get("alloctres") or row.get("reqtres", "")
     tres = dict(item.partition("=")[::2] for item in listed.split(","))
-    # What the job held, not what it asked for: with --exclusive, one CPU means a whole node.
+    # Count what the job held, not what it asked for: with --exclusive, one CPU is a whole node.
     cpus = _count(row.get("alloccpus"), row.get("ncpus"), tres.get("cpu"), row.get("reqcpus"))
     nodes = _count(row.get("nnodes"), row.get("allocnodes"), tres.get("node"))
     submit, start = _instant(row, "submit"), _instant(row, "start")
@@ -197,7 +197,7 @@ def _time_limit(row: Row) -> Seconds:
 
 
 def _count(*choices: str | None) -> int:
-    """The first that is not 0. sacct shortens 2048 to 2K."""
+    """Return the first count that is not 0. sacct shortens 2048 to 2K."""
     counts = (
         round(float(text[:-1]) * 1024)
         if re.fullmatch(r"[\d.]{1,9}K", text)

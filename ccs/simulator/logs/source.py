@@ -1,16 +1,16 @@
 """A log as its reader sees it: numbered lines, however they were stored."""
 
-import codecs
 import gzip
 import hashlib
 import io
 import sys
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import IO, Any
 
+from ccs.config.text import lines_of
 from ccs.model.errors import InvalidInput
 from ccs.simulator.workload import Fate, Remarks
 
@@ -38,7 +38,7 @@ class Source:
         self.remarks.add(Fate.SKIPPED, "its line is broken", f"{self.path}, line {number}")
 
     def files(self) -> Iterator[Lines]:
-        """All bytes count for the digest, also those of lines that nobody asks for."""
+        """Yield each file's lines. All bytes count for the digest, even those left unread."""
         for path in self.paths:
             self.path = "standard input" if path == "-" else path
             try:
@@ -57,15 +57,9 @@ class Source:
         try:
             while stream.peek(2).startswith(b"\x1f\x8b"):  # Downloads get renamed and packed twice.
                 stream = io.BufferedReader(gzip.GzipFile(mode="rb", fileobj=stream))
-            wide = stream.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-            text = io.TextIOWrapper(stream, "utf-16" if wide else "utf-8-sig", errors="replace")
-            try:
-                for number, line in enumerate(text, 1):
-                    if line := line.strip("\n\x1a\ufeff"):
-                        yield number, line
-            finally:
-                with suppress(ValueError):  # After a refusal, the file may be closed already.
-                    text.detach()  # Or it would close the file before the digest is complete.
+            for number, line in enumerate(lines_of(stream), 1):
+                if line := line.strip("\x1a\ufeff"):
+                    yield number, line
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise InvalidInput(
                 f"{self.path} is cut short or damaged after line {number}. Fetch it again."

@@ -25,7 +25,7 @@ Curve = list[tuple[float, float]]
 
 
 def charts_of(entries: Sequence[Entry]) -> dict[str, Chart]:
-    """By a name that suits a file."""
+    """Return all charts, each under a name that suits a file."""
     results = [entry.results[0] for entry in entries]
     backlogs = [_backlog(result) for result in results]
     charts = {
@@ -77,7 +77,7 @@ def _distribution(
     samples: Sequence[Sequence[float]],
     ticks: dict[int, str],
 ) -> Chart:
-    """Cumulative, on a logarithmic axis."""
+    """Draw a cumulative distribution on a logarithmic axis."""
     most = math.log(max(100, *(sample[-1] for sample in samples)))
     shown = {math.log(value): label for value, label in ticks.items() if math.log(value) <= most}
     x, y = Axis(measure, 0, most, shown), Axis.up_to("jobs with at most this", 1, "{:.0%}")
@@ -117,7 +117,7 @@ def _over_time(entries: Sequence[Entry], title: str, curves: Sequence[Curve], y:
 
 def _utilisation(result: Result) -> Curve:
     machine = result.run.scenario.processors
-    kept = (stint for stint in result.trace.stints() if stint.work)
+    kept = (segment for segment in result.trace.segments() if segment.work)
     spans = ((start, end, cpus / machine) for _, start, end, cpus, _ in kept)
     return _binned(result.trace, spans)
 
@@ -131,7 +131,7 @@ def _makespan(trace: Trace) -> Seconds:
 
 
 def _binned(trace: Trace, spans: Iterable[tuple[Instant, Instant, float]]) -> Curve:
-    """The mean height of these (start, end, height), stacked, in equal stretches of time."""
+    """Stack the (start, end, height) spans, and return the mean height in equal time bins."""
     origin = trace.jobs[0].submit
     length = _makespan(trace) / _BINS
     rises = [0.0] * (_BINS + 2)

@@ -1,4 +1,4 @@
-"""Who ran when. A long log is shown around one moment, since a year of jobs would be a blur."""
+"""Gantt charts. A long log is shown around one moment, since a year of jobs would be a blur."""
 
 import heapq
 from collections.abc import Iterator, Sequence
@@ -8,7 +8,7 @@ from ccs.model.time import DAY, HOUR, MINUTE, Instant
 from ccs.simulator.comparison import brief
 from ccs.simulator.experiment import Result
 from ccs.simulator.report.svg import Axis, Chart
-from ccs.simulator.trace import Stint
+from ccs.simulator.trace import Segment
 
 _TYPICAL_JOBS: Final = 400
 _MOST_JOBS: Final = 1_500
@@ -34,11 +34,11 @@ def gantt(label: str, result: Result, around: float, until: float) -> Chart:
         low = max(around - length / 2, 0)
         high = low + length
     ran = [
-        each for each in trace.stints() if each.end - origin > low and each.start - origin < high
+        each for each in trace.segments() if each.end - origin > low and each.start - origin < high
     ]
-    shown = heapq.nlargest(_MOST_JOBS, ran, key=lambda stint: stint.cpu_seconds)
+    shown = heapq.nlargest(_MOST_JOBS, ran, key=lambda segment: segment.cpu_seconds)
     legend = {name: fill for _, name, fill in _SHADES}
-    if not all(stint.work for stint in shown):
+    if not all(segment.work for segment in shown):
         legend["work lost"] = _LOST
 
     title = f"Gantt chart: {label}" + ("" if whole else ", around the deepest backlog")
@@ -52,31 +52,31 @@ def gantt(label: str, result: Result, around: float, until: float) -> Chart:
         Axis("processors", 0, processors, lanes),
         legend,
     )
-    for stint, band in _stacked(sorted(shown, key=lambda stint: stint.start), processors):
-        job = trace.jobs[stint.position]
-        wait = stint.start - job.submit
+    for segment, band in _stacked(sorted(shown, key=lambda segment: segment.start), processors):
+        job = trace.jobs[segment.position]
+        wait = segment.start - job.submit
         chart.box(
-            (stint.start - origin, stint.end - origin),
+            (segment.start - origin, segment.end - origin),
             (band.start, band.stop),
-            next(fill for most, _, fill in _SHADES if wait <= most) if stint.work else _LOST,
-            f"job {job.id} of {job.user}: {stint.cpus} wide, waited {brief(wait)}, "
-            f"ran {brief(stint.end - stint.start)} of {brief(job.estimate)}",
+            next(fill for most, _, fill in _SHADES if wait <= most) if segment.work else _LOST,
+            f"job {job.id} of {job.user}: {segment.cpus} wide, waited {brief(wait)}, "
+            f"ran {brief(segment.end - segment.start)} of {brief(job.estimate)}",
         )
     return chart
 
 
-def _stacked(ran: Sequence[Stint], processors: int) -> Iterator[tuple[Stint, range]]:
-    """Heights are for the eye only. A job takes one band if any is wide enough, or else several."""
+def _stacked(ran: Sequence[Segment], processors: int) -> Iterator[tuple[Segment, range]]:
+    """Give each run a vertical band, or several if none is wide enough. Positions mean nothing."""
     taken: list[tuple[Instant, range]] = []
-    for stint in ran:
-        taken = [(end, band) for end, band in taken if end > stint.start]
+    for segment in ran:
+        taken = [(end, band) for end, band in taken if end > segment.start]
         edges = [0, *sorted(e for _, band in taken for e in (band.start, band.stop)), processors]
         gaps = sorted(map(range, edges[::2], edges[1::2]), key=len)
-        needed = stint.cpus
+        needed = segment.cpus
         while needed and gaps:
             gap = next((gap for gap in gaps if len(gap) >= needed), gaps[-1])
             gaps.remove(gap)
             band = gap[:needed]
             needed -= len(band)
-            taken.append((stint.end, band))
-            yield stint, band
+            taken.append((segment.end, band))
+            yield segment, band

@@ -5,15 +5,7 @@ from html import escape
 from importlib.metadata import version
 from typing import Final
 
-from ccs.simulator.comparison import (
-    BREAKDOWNS,
-    Entry,
-    breakdown,
-    figures_in,
-    headline,
-    remarks_on,
-    winners,
-)
+from ccs.simulator import comparison
 from ccs.simulator.report.svg import Chart, colour
 
 _STYLE: Final = """
@@ -36,12 +28,12 @@ svg { max-width: 100%; height: auto }
 """
 
 
-def page(entries: Sequence[Entry], charts: dict[str, Chart], command: str) -> str:
-    """`command` is the one that made the results."""
+def page(entries: Sequence[comparison.Entry], charts: dict[str, Chart], command: str) -> str:
+    """Render the report. `command` is the command line that made the results."""
     log = entries[0].results[0].run.workload
     seeds = len(entries[0].results)
     repeats = f" Means over {seeds} seeds ± their standard error; the rest is of the first seed."
-    remarks = "".join(f"<li>{escape(remark)}</li>" for remark in remarks_on(entries))
+    remarks = "".join(f"<li>{escape(remark)}</li>" for remark in comparison.remarks_on(entries))
     digest = f" The log's SHA-256 is <code>{log.sha256}</code>." if log.sha256 else ""
     return f"""<!doctype html>
 <html lang="en">
@@ -51,14 +43,14 @@ def page(entries: Sequence[Entry], charts: dict[str, Chart], command: str) -> st
 <link rel="icon" href="data:,">
 <style>{_STYLE}</style>
 <h1>{escape(log.name)}</h1>
-<p>{escape(headline(entries))}</p>
+<p>{escape(comparison.headline(entries))}</p>
 <h2>Comparison</h2>
 {_comparison(entries)}
 <p>Bounded slowdown is response over run time, with run times under 10 s counted as 10 s. The told
 start is the one planned at submit; a queue tells none.{repeats if seeds > 1 else ""}</p>
 <h2>Who waits</h2>
 {_charts(chart for name, chart in charts.items() if name.startswith(("wait", "slowdown")))}
-{"".join(_breakdown(entries, name) for name in BREAKDOWNS)}
+{"".join(_breakdown(entries, name) for name in comparison.BREAKDOWNS)}
 <h2>Over time</h2>
 {_charts([charts["utilisation"], charts["backlog"]])}
 <h2>What ran when</h2>
@@ -72,26 +64,26 @@ start is the one planned at submit; a queue tells none.{repeats if seeds > 1 els
 """
 
 
-def _comparison(entries: Sequence[Entry]) -> str:
+def _comparison(entries: Sequence[comparison.Entry]) -> str:
     heads = [
         f'<i style="background:{colour(series)}"></i>{escape(entry.label)}'
         for series, entry in enumerate(entries)
     ]
     rows = [["", *heads]]
-    for figure in figures_in(entries):
-        best = winners(entries, figure)
+    for figure in comparison.figures_in(entries):
+        best = comparison.winners(entries, figure)
         cells = (f"<b>{e.text(figure)}</b>" if e.label in best else e.text(figure) for e in entries)
         rows.append([figure.title, *cells])
     return _table(rows)
 
 
-def _breakdown(entries: Sequence[Entry], name: str) -> str:
-    rows = [list(map(escape, row)) for row in breakdown(entries, name, most=100)]
+def _breakdown(entries: Sequence[comparison.Entry], name: str) -> str:
+    rows = [list(map(escape, row)) for row in comparison.breakdown(entries, name, most=100)]
     summary = f"Mean wait / bounded slowdown by {name}"
     return f"<details><summary>{summary}</summary>{_table(rows)}</details>"
 
 
-def _parameters(entries: Sequence[Entry]) -> str:
+def _parameters(entries: Sequence[comparison.Entry]) -> str:
     columns = [entry.results[0].run.scenario.parameters() for entry in entries]
     names = dict.fromkeys(name for column in columns for name in column)
     rows = [["", *(entry.label for entry in entries)]]

@@ -14,7 +14,7 @@ _COLOURS: Final = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e
 _DASHES: Final = ("none", "7 3", "2 3")
 _LEFT, _RIGHT, _BOTTOM, _LINE = 62, 22, 46, 20
 _LETTER: Final = 7
-"""About the width of one, since nothing here can measure text."""
+"""The approximate width of a letter, since nothing here can measure text."""
 
 
 def colour(series: int) -> str:
@@ -30,14 +30,14 @@ class Axis:
 
     @classmethod
     def up_to(cls, title: str, most: float, form: str = "{:,g}") -> "Axis":
-        """From 0 to a round number."""
+        """Make an axis from 0 to a round number."""
         step = _round_step((most or 1) / 5)
         values = [step * number for number in range(math.ceil((most or 1) / step) + 1)]
         return cls(title, 0, values[-1], {value: form.format(value) for value in values})
 
     @classmethod
     def of_time(cls, title: str, low: float, high: float) -> "Axis":
-        """In seconds, with ticks in the unit that suits them."""
+        """Make an axis in seconds, with ticks in the unit that suits the range."""
         name, unit = time_unit(high - low)
         step = _round_step((high - low) / unit / 10)
         numbers = range(math.ceil(low / unit / step), math.floor(high / unit / step) + 1)
@@ -74,7 +74,7 @@ class Chart:
     def line(self, points: Iterable[tuple[float, float]], series: int) -> None:
         path = " ".join(f"{self._across(x):.1f},{self._down(y):.1f}" for x, y in points)
         dashes = _DASHES[series // len(_COLOURS) % len(_DASHES)]
-        width = 1.4 if series else 3.2  # So that the first still shows where others lie on it.
+        width = 1.4 if series else 3.2  # The first line must show under the others.
         self._parts.append(
             f'<polyline points="{path}" fill="none" stroke="{colour(series)}" '
             f'stroke-width="{width}" stroke-linejoin="round" stroke-dasharray="{dashes}"/>'
@@ -106,7 +106,7 @@ class Chart:
         return self._bottom - self._y.share(y) * (self._bottom - self._top)
 
     def _draw_legend(self, legend: dict[str, str]) -> int:
-        """Returns how far down it reaches."""
+        """Draw the legend, and return how far down it reaches."""
         x, rows = 0, itertools.count(2 * _LINE, _LINE)
         y = next(rows)
         for label, fill in legend.items():

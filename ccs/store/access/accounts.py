@@ -30,7 +30,7 @@ class Period(StrEnum):
 class Account:
     name: str
     members: frozenset[str] = frozenset()
-    """Each is `user` or `@group`."""
+    """Each member is a `user` or a `@group`."""
     default_for: frozenset[str] = frozenset()
     period: Period = Period.EVER
     cpu_seconds: int | None = None
@@ -42,7 +42,7 @@ class Account:
 
 
 class Accounts:
-    """Holds them all in memory, so that a submit costs no query."""
+    """All accounts, cached in memory so that a submit costs no query."""
 
     def __init__(self, database: Database) -> None:
         self._database = database

@@ -1,4 +1,4 @@
-"""What each request has used, added up by the database."""
+"""The ledger of what each request has used, with sums computed by the database."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -32,7 +32,7 @@ class Charge(NamedTuple):
     name: str
     jobs: int
     reservations: int
-    """Each 1 or 0. Both are 0 if it never started."""
+    """`jobs` and `reservations` are each 1 or 0. Both are 0 if the request never started."""
     start: Instant
     end: Instant
     cpu_seconds: int
@@ -71,7 +71,7 @@ class Sum:
 
 @dataclass(frozen=True, slots=True)
 class Selection:
-    """`share` is for work that has not ended, and `where` and `shares` say the same in SQL."""
+    """A filter on charges. `share` applies it in Python, and `where` and `shares` in SQL."""
 
     since: Instant = 0
     until: Instant = FOREVER
@@ -80,7 +80,7 @@ class Selection:
     only_agreements: bool = False
 
     def share(self, charge: Charge) -> float | None:
-        """The part of its time that lies in the period. None if it is not selected."""
+        """Return the fraction of the charge that lies in the period, or None if not selected."""
         start, end = charge.start, charge.end
         if (
             self.user not in ("", charge.user)
@@ -110,7 +110,7 @@ class Selection:
 
 
 def booked_through(connection: Connection) -> int:
-    """The last of the planning store's events that the ledger has taken in."""
+    """Return the number of the last planning event that the ledger has booked."""
     return int(connection.execute(select(counters.c.value).where(_BOOKED)).scalar_one())
 
 
@@ -124,7 +124,7 @@ def book(database: Database, charges: Sequence[Charge], sequence: int) -> None:
 
 
 def sums(database: Database, selection: Selection, by: Sequence[str]) -> dict[tuple[str, ...], Sum]:
-    """`by` names one or both of "user" and "account"."""
+    """Sum the selected charges, grouped `by` "user", "account" or both."""
     column, share, keys = ledger.c, selection.shares(), [ledger.c[name] for name in by]
     query = select(
         func.sum(column.jobs),

@@ -14,7 +14,7 @@ counters = Table(
     Column("value", BigInteger, nullable=False),
 )
 
-# Revoked and expired ones stay, so that an id in the audit trail means one token.
+# Revoked and expired tokens stay, so that an id in the audit trail means one token.
 tokens = Table(
     "tokens",
     metadata,

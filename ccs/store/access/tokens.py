@@ -1,4 +1,4 @@
-"""Tokens. Only a digest of each secret is kept, so the database opens no door."""
+"""Stores tokens. Only a digest of each secret is kept, so reading the database grants no access."""
 
 import hashlib
 import secrets
@@ -25,15 +25,15 @@ class Token:
     campaign: int | None = None
     acts_for: frozenset[str] = frozenset()
     parent: int | None = None
-    """The token that it was made with."""
+    """The id of the token with which this token was created."""
     host: str | None = None
     host_key: str | None = None
-    """The host on whose word it was made, or its parent was."""
+    """The host, and its key, that vouched for the creation of this token or its parent."""
     id: int = 0
 
 
 class Tokens:
-    """Holds those that are not revoked in memory, so that a call costs no query."""
+    """The tokens that are not revoked, cached in memory so that a call costs no query."""
 
     def __init__(self, database: Database, now: Instant) -> None:
         self._database = database
@@ -51,12 +51,12 @@ class Tokens:
         return self._by_digest.get(_digest(secret))
 
     def valid(self, now: Instant) -> list[Token]:
-        """In the order of their ids."""
+        """Return the tokens that are neither revoked nor expired, in the order of their ids."""
         self._by_digest = {key: it for key, it in self._by_digest.items() if it.expires > now}
         return list(self._by_digest.values())
 
     def add(self, token: Token) -> tuple[Token, str]:
-        """The token with its id, and its secret."""
+        """Store a token, and return it with its id, along with its secret."""
         secret = PREFIX + secrets.token_hex(32)
         row = asdict(token) | {
             "digest": _digest(secret),
@@ -71,7 +71,7 @@ class Tokens:
         return token, secret
 
     def revoke(self, id: int, now: Instant) -> None:
-        """With all that descend from it."""
+        """Revoke a token and all tokens that descend from it."""
         ids = {id}
         for token in self._by_digest.values():  # A parent comes before its children.
             if token.parent in ids:

@@ -1,14 +1,16 @@
 // What all pages share. They ask for it in their markup:
-//   <form method="post">   is sent with the key; the reply goes to its .answer, or to a toast
-//   data-ask="Sure?"       on such a form: the user confirms first
+//   <form method="post">   is sent with the key; the reply goes to its .answer, or to a toast,
+//                          and a reply that is a <dialog> asks the user to confirm
 //   data-preview="/path"   on such a form: it is also sent there while the user types
 //   data-fill='{"at": 1}'  on a button: fills in those fields of its form
 //   data-when="kind=a|b"   on a fieldset: it counts only while that field has one of those values
 //   <form data-filter>     narrows its page while the user types
 //   data-live, with an id  the element is replaced by its fresh copy every few seconds
 
-const KEY = "ccs-key";
+import { fetchWithKey, ticketed } from "./key.js";
+
 const TOAST = "ccs-toast";
+const REPEAT_MILLISECONDS = 2000;
 const GONE = "ccs web has stopped. Start it again, and open the link that it prints.";
 const TROUBLE = {
   401: "ccs web has been restarted. Open the new link that it has printed.",
@@ -25,11 +27,18 @@ export const element = (tag, properties, ...children) => {
 
 /** A GET whose failure shows in the banner. Returns null if it failed. */
 export async function look(url, options) {
-  const response = await fetch(url, options).catch(() => null);
+  const response = await fetchWithKey(url, options);
   const isLost = !response || response.status === 401 || response.status === 503;
   $("#offline").hidden = !isLost;
   if (isLost) $("#offline").textContent = response ? TROUBLE[response.status] : GONE;
   return response?.ok ? response : null;
+}
+
+/** Without a ticket the browser gets there too, but by way of the sign-in page. */
+export async function goTo(address) {
+  const url = new URL(address, location);
+  sessionStorage.removeItem(`ccs-left ${url}`);
+  location.assign((await ticketed(url)) ?? url);
 }
 
 /** Calls `work` again and again while the page is seen, and less often the longer it takes. */
@@ -78,12 +87,6 @@ function isInUse(region) {
   );
 }
 
-async function post(url, body) {
-  await signedIn;
-  const headers = { "X-CCS-Key": localStorage.getItem(KEY) ?? "" };
-  return fetch(url, { method: "POST", body, headers }).catch(() => null);
-}
-
 /** The server's HTML is escaped by its templates. Anything else stays text. */
 async function contentOf(response) {
   if (response?.headers.get("content-type")?.startsWith("text/html")) {
@@ -93,29 +96,59 @@ async function contentOf(response) {
   return [element("p", { className: "problem" }, text)];
 }
 
+let last = {};
+/** The last change keeps its id until it is known to be made, and for a moment after that. */
+function changeFor(url, body) {
+  const values = [...body].map(([name, it]) => [name, it.size ? [it.name, it.size, it.lastModified] : it]);
+  const what = JSON.stringify([url, values]);
+  if (what !== last.what || performance.now() > last.until) last = { what, id: crypto.getRandomValues(new Uint32Array(4)).join("-") };
+  last.until = Infinity;
+  return last;
+}
+
+/** The value of the button that closes it. It is modal, so the form stays as it was sent. */
+async function ask(dialog) {
+  document.body.append(dialog);
+  dialog.showModal();
+  await new Promise((resolve) => (dialog.onclose = resolve));
+  dialog.remove();
+  return dialog.returnValue;
+}
+
+/** Returns what the handler has done, or else the content that says why not. */
+async function post(url, body, id) {
+  const response = await fetchWithKey(url, { method: "POST", body, headers: { "X-CCS-Change": id } });
+  if (response?.headers.get("content-type")?.startsWith("application/json")) return { done: await response.json() };
+  const content = [...(await contentOf(response))];
+  const question = content.find((node) => node.matches?.("dialog"));
+  if (!question) return { content };
+  body.set("confirmed", await ask(question));
+  return body.get("confirmed") ? post(url, body, id) : { content: [] };
+}
+
 async function send(form, submitter) {
-  if (form.ariaBusy || (form.dataset.ask && !confirm(form.dataset.ask))) return;
+  if (form.ariaBusy) return;
   forgetPreview();
-  form.ariaBusy = "true";
   const url = submitter?.getAttribute("formaction") ?? form.getAttribute("action");
-  const response = await post(url, new FormData(form, submitter));
-  form.ariaBusy = null;
+  const body = new FormData(form, submitter);
+  const change = changeFor(url, body);
+  form.ariaBusy = "true";
+  const { done, content } = await post(url, body, change.id).finally(() => (form.ariaBusy = null));
   const answer = $(".answer", form);
-  if (!response?.headers.get("content-type")?.startsWith("application/json")) {
-    const content = [...(await contentOf(response))];
+  if (!done) {
     if (!answer) return toast(content.map((node) => node.textContent).join(" "));
     answer.replaceChildren(...content);
     return answer.scrollIntoView({ block: "nearest" });
   }
-  const { say, go } = await response.json();
-  if (go && form.target) return open(go, "_blank", "noopener");
-  if (go) {
-    sessionStorage.setItem(TOAST, say);
-    return location.assign(go);
+  if (done.go && !form.target) {
+    sessionStorage.setItem(TOAST, done.say);
+    return goTo(done.go);
   }
+  change.until = performance.now() + REPEAT_MILLISECONDS;
+  if (done.go) return open(done.go, "_blank", "noopener");
   answer?.replaceChildren();
   form.closest("dialog")?.close();
-  toast(say);
+  toast(done.say);
   document.dispatchEvent(new Event("changed"));
 }
 
@@ -135,7 +168,7 @@ export function update(form) {
   if (!form.dataset.preview || form.closest("dialog:not([open])")) return;
   const turn = forgetPreview();
   previewTimer = setTimeout(async () => {
-    const content = await contentOf(await post(form.dataset.preview, new FormData(form)));
+    const content = await contentOf(await fetchWithKey(form.dataset.preview, { method: "POST", body: new FormData(form) }));
     if (turn === previews) $(".answer", form).replaceChildren(...content);
   }, 250);
 }
@@ -155,23 +188,18 @@ function filter(form) {
   filterTimer = setTimeout(() => refresh({ force: true }), 200);
 }
 
-/** Any site can link to `/#key=x`, so the stored key gives way only to one that the server takes. */
-async function signIn() {
-  if (location.hash.startsWith("#key=")) {
-    const key = location.hash.slice("#key=".length);
-    history.replaceState(null, "", location.pathname + location.search);
-    const asked = fetch("/key", { method: "POST", headers: { "X-CCS-Key": key } });
-    if ((await asked.catch(() => null))?.ok) localStorage.setItem(KEY, key);
-  }
-  // The cookie ends with the browser, but the key lasts as long as the server.
-  if ($("[data-sign-in]") && localStorage.getItem(KEY)) {
-    const url = new URL(location);
-    url.searchParams.set("key", localStorage.getItem(KEY));
-    location.replace(url);
-  }
+// Back and a reload go by way of the sign-in page, so the browser restores neither the place nor typed text.
+const areas = [...document.querySelectorAll("textarea")];
+const left = JSON.parse(sessionStorage.getItem(`ccs-left ${location}`));
+if (left) {
+  areas.forEach((area, at) => (area.value = left.texts[at] ?? area.value));
+  scrollTo(0, left.scrollY);
 }
+addEventListener("pagehide", () => {
+  last = {};
+  sessionStorage.setItem(`ccs-left ${location}`, JSON.stringify({ scrollY, texts: areas.map((area) => area.value) }));
+});
 
-const signedIn = signIn();
 document.addEventListener("submit", (event) => {
   const form = event.target;
   if (form.getAttribute("method") !== "post") return;
@@ -181,18 +209,29 @@ document.addEventListener("submit", (event) => {
 document.addEventListener("input", ({ target: { form } }) => {
   if (form) (form.matches("[data-filter]") ? filter : update)(form);
 });
-document.addEventListener("click", ({ target }) => {
-  const button = target.closest("[data-fill]");
-  if (button) fill(button.form, JSON.parse(button.dataset.fill));
+document.addEventListener("click", (event) => {
+  const [button, link] = ["button", "a[href^='/']"].map((selector) => event.target.closest(selector));
+  // The second half of a double click may hit another button: Resume, where Pause has just been.
+  if (button?.form && event.detail > 1) return event.preventDefault();
+  if (button?.dataset.fill) fill(button.form, JSON.parse(button.dataset.fill));
+  const isPlain = !(event.ctrlKey || event.metaKey || event.shiftKey || event.altKey);
+  if (link?.origin === location.origin && isPlain && !link.target) {
+    event.preventDefault();
+    goTo(link.href);
+  }
 });
 for (const form of document.forms) update(form);
+// The user may have typed before this script was there to listen.
+for (const input of document.querySelectorAll("[data-filter] [type=search]")) {
+  if (input.value !== input.defaultValue) filter(input.form);
+}
 for (const region of document.querySelectorAll("[data-live]")) served.set(region.id, region.outerHTML);
 if (served.size) {
   every(2000, refresh);
   document.addEventListener("changed", () => refresh({ force: true }));
 }
 if ($("[data-reload]")) {
-  every(2000, async () => (await fetch(location.href)).status === 503 || location.reload());
+  every(2000, async () => ((await fetchWithKey(location.href))?.status ?? 503) === 503 || location.reload());
 }
 if ($("#toast") && sessionStorage.getItem(TOAST)) {
   toast(sessionStorage.getItem(TOAST));

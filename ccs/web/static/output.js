@@ -1,6 +1,7 @@
 // Follows a job's output. Whatever it holds stays text.
 
 import { $, every } from "./app.js";
+import { fetchWithKey } from "./key.js";
 
 const MOST_CHARACTERS = 200_000;
 const ESCAPES = /\x1b\[[0-9;?]*[ -\/]*[@-~]/g;
@@ -8,7 +9,7 @@ const pane = $("#output");
 let [text, offset, attempt, more] = ["", 0, "", "now"];
 
 async function read() {
-  const response = await fetch(`${pane.dataset.source}?offset=${offset}`).catch(() => null);
+  const response = await fetchWithKey(`${pane.dataset.source}?offset=${offset}`);
   more = response?.headers.get("X-CCS-More") ?? "later";
   if (!response) return;
   const piece = await response.text();

@@ -1,6 +1,6 @@
 // The plan's page: keeps the chart fed, and answers its controls.
 
-import { $, element, every, fill, look, toast } from "./app.js";
+import { $, element, every, fill, goTo, look, toast } from "./app.js";
 import { Chart } from "./plan-chart.js";
 import { listen } from "./plan-gestures.js";
 import { STYLES, box, fillsFor, outline } from "./plan-styles.js";
@@ -200,7 +200,7 @@ const KEYS = {
   n: () => step(1),
   p: () => step(-1),
   r: reserve,
-  Enter: () => chart.marked && location.assign(pathOf(chart.marked)),
+  Enter: () => chart.marked && goTo(pathOf(chart.marked)),
   Escape: () => select(null),
 };
 

@@ -6,6 +6,8 @@ const SAMPLE_BYTES = 1024 * 1024;
 const form = $("#campaign");
 const { upload, split, size, source } = form.elements;
 let sample = "";
+// The user may have chosen before this script was there to listen.
+let isChosen = size.value !== size.defaultValue || [...split].some((it) => it.checked !== it.defaultChecked);
 
 function show() {
   const file = upload.files[0];
@@ -30,7 +32,11 @@ upload.addEventListener("change", async () => {
   upload.setCustomValidity(file?.size > most ? `This is over ${most / 2 ** 20} MiB. Copy it to the cluster, and give its path.` : "");
   upload.reportValidity();
   sample = (await file?.slice(0, SAMPLE_BYTES).text()) ?? "";
-  fill(form, { split: sample.startsWith(">") ? "records" : /\.csv$/i.test(file?.name) ? "csv" : "lines" });
+  const guess = sample.startsWith(">") ? "records" : /\.csv$/i.test(file?.name) ? "csv" : "lines";
+  if (!isChosen) fill(form, { split: guess });
   show();
 });
+// A click on the split that is already selected changes nothing, and is a choice all the same.
+for (const choice of split) choice.addEventListener("click", () => (isChosen = true));
+size.addEventListener("input", () => (isChosen = true));
 form.addEventListener("input", show);

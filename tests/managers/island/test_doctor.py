@@ -4,9 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from ccs.client.checkup import examine, exposure_findings, logout_finding
+from ccs.admin.doctor import examine, exposure_findings, logout_finding
 from ccs.config.file import read_island
 from ccs.config.home import Home
+from tests.cluster.loopback import Loopback
 from tests.needs import need
 
 SESSION = "0::/user.slice/user-1000.slice/session-3.scope"
@@ -40,6 +41,16 @@ def test_doctor_reports_a_broken_config_and_starts_nothing(start_island):
     [problem] = [f for f in json.loads(result.stdout)["findings"] if f["level"] == "problem"]
     assert (result.returncode, problem["topic"], island.pids()) == (1, "config", {})
     assert 'Did you mean "name"?' in problem["text"]
+
+
+@pytest.mark.slow
+def test_doctor_sees_that_others_can_change_a_prolog(start_island, tmp_path):
+    need(os.geteuid() == 0, "root, to own files")
+    prolog = tmp_path / "prolog.sh"
+    prolog.write_text("#!/bin/sh\n")
+    prolog.chmod(0o757)
+    head = Loopback(start_island, f'[scripts]\nprolog = "{prolog}"').head
+    assert any(f"Others can change {prolog}" in it.text for it in examine(head.home))
 
 
 def test_doctor_names_the_place_where_others_can_change_what_root_runs(tmp_path):

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from ccs import State
-from ccs.client import checkup, daemons, lifecycle
+from ccs.admin import daemons, doctor, lifecycle
 from ccs.managers.island.processes import is_alive
 from tests.harness import FOUR_NODES, wait_for
 
@@ -109,7 +109,7 @@ def test_doctor_names_the_nodes_that_are_down(island):
     absent = '[[nodes]]\nnames = "far"\npartition = "main"\ncpus = 2\nmemory = "2G"\n'
     island.config.write_text(ONE_NODE + absent)
     island.ccs("restart")
-    [problem] = [each for each in checkup.examine(island.home) if each.level == "problem"]
+    [problem] = [each for each in doctor.examine(island.home) if each.level == "problem"]
     assert problem.text.startswith("Down: far (")
 
 

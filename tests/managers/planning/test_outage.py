@@ -4,9 +4,10 @@ import pytest
 
 from ccs.config.home import Home
 from ccs.managers.planning import loop
-from ccs.managers.planning.door import Door
+from ccs.managers.planning.inbox import InboxServer
 from ccs.model.machine import Island
 from ccs.store.database import Database
+from ccs.store.deferred_cancels import deferred_cancels
 
 
 class Enough(BaseException):
@@ -26,5 +27,12 @@ def test_a_store_that_stays_away_is_logged_once_a_minute(tmp_path, monkeypatch, 
     home.save_island(island := Island("lab", (), ()))
     missing = Database.for_reading(home, "planning")
     with pytest.raises(Enough):
-        loop.PlanningLoop(island, missing, home.address("machine"), Door(), print).run()
+        loop.PlanningLoop(
+            island,
+            missing,
+            deferred_cancels(home, island),
+            home.address("machine"),
+            InboxServer(),
+            print,
+        ).run()
     assert sum("cannot read" in message for message in caplog.messages) == 3

@@ -1,0 +1,1 @@
+"""Looks after the island of a home on this machine: start, stop, join, back up, check."""

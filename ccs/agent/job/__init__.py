@@ -1,0 +1,1 @@
+"""What a shepherd is to run, as which user, and with which files."""

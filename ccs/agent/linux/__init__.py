@@ -1,0 +1,1 @@
+"""Linux's means to confine, find and signal processes."""

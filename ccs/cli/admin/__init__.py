@@ -1,0 +1,1 @@
+"""`ccs admin` and its commands."""

@@ -1,0 +1,1 @@
+"""`ccs map` and `ccs campaign`."""

@@ -1,0 +1,1 @@
+"""The commands that start, stop, join and log in to an island."""

@@ -1,0 +1,1 @@
+"""The commands that submit, run and change requests."""

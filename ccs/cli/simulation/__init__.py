@@ -1,0 +1,1 @@
+"""The commands that replay workloads, and `ccs export`, which writes one."""

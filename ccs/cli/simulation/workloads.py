@@ -1,0 +1,92 @@
+"""Where `simulate` gets its jobs from, and `ccs export`, which writes them as SWF."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Final
+
+import click
+
+import ccs
+from ccs.cli.common.options import option_group
+from ccs.cli.common.output import notice, say
+from ccs.display.wording import as_document
+from ccs.model.limits import MAX_COUNT
+from ccs.model.machine import Island, Node, Partition
+from ccs.simulator.logs import history, swf
+from ccs.simulator.logs.reading import read_log, usable
+from ccs.simulator.machine import MAX_PROCESSORS
+from ccs.simulator.synthetic import JOBS, PROCESSORS, synthetic
+from ccs.simulator.workload import Remarks, Workload
+
+SYNTHETIC: Final = "synthetic"
+ISLAND: Final = "island"
+PROCESSOR_COUNT: Final = click.IntRange(1, MAX_PROCESSORS)
+
+log_options: Final = option_group(
+    click.option(
+        "--limit",
+        type=click.IntRange(1, MAX_COUNT),
+        metavar="N",
+        help="Only the first N usable jobs.",
+    ),
+    click.option("--skip-broken", is_flag=True, help="Go on after a broken line."),
+    click.option("--seed", type=int, default=0, metavar="N", help="For all that is random."),
+)
+
+
+def names(logs: Sequence[str], word: str) -> bool:
+    """Whether LOG is this word, and not a file that happens to be called so."""
+    return list(logs) == [word] and not Path(word).is_file()
+
+
+def load(
+    logs: Sequence[str], limit: int | None, skip_broken: bool, seed: int, processors: int | None
+) -> tuple[Workload, Island | None]:
+    """Load the jobs. For a live island's history, also return the island with its nodes."""
+    if names(logs, SYNTHETIC):
+        return synthetic(limit or JOBS, processors or PROCESSORS, seed), None
+    if not names(logs, ISLAND):
+        return read_log(logs, limit, skip_broken), None
+    with ccs.Client() as client:
+        return history_of(client, limit)
+
+
+def history_of(client: "ccs.Client", limit: int | None = None) -> tuple[Workload, Island]:
+    records, listed = client.list(all=True), client.nodes()
+    name, remarks = "the island's history", Remarks()
+    jobs = usable(name, history.jobs_of(map(as_document, records), remarks), remarks, limit)
+    nodes = [
+        Node(node.name, node.partition, node.cpus, node.memory_mib, node.gpus) for node in listed
+    ]
+    # Shared partitions can replay whole-node jobs, since a record has all that its job was given.
+    partitions = map(Partition, dict.fromkeys(node.partition for node in nodes))
+    workload = Workload(name, "history", jobs, sum(node.cpus for node in nodes), None, remarks)
+    return workload, Island("", tuple(partitions), tuple(nodes))
+
+
+@click.command()
+@click.argument("logs", metavar="[LOG]...", nargs=-1, type=click.Path(allow_dash=True))
+@click.option("--processors", type=PROCESSOR_COUNT, metavar="N", help="For the header.")
+@log_options
+def export(
+    logs: Sequence[str], processors: int | None, limit: int | None, skip_broken: bool, seed: int
+) -> None:
+    """Write the island's history, or any LOG of `simulate`, in the Standard Workload Format.
+
+    Users become numbers. Jobs are cleaned as for a replay, and the header says how.
+
+    \b
+    Examples:
+      ccs export > history.swf
+      ccs export --processors 2048 jobs.sacct > jobs.swf
+      ccs export synthetic --limit 100000 --seed 7 > synthetic.swf
+    """
+    workload, _ = load(logs or [ISLAND], limit, skip_broken, seed, processors)
+    for job in workload.jobs:
+        if job.gpus:
+            workload.remarks.alter(job.id, "its GPUs are left out, as SWF has no field for them")
+    for line in swf.write(replace(workload, processors=processors or workload.processors)):
+        say(line)
+    for remark in workload.remarks:
+        notice(str(remark))

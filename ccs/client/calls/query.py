@@ -1,0 +1,137 @@
+"""The calls that only read."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import TYPE_CHECKING, Literal
+
+from ccs.client import decode, encode, results
+from ccs.client.calls.base import ISLAND, Calls
+from ccs.client.results import Event, Explanation, Node, Plan, Record, Story
+from ccs.model.errors import InvalidInput
+from ccs.model.limits import MAX_PAGE_SIZE
+from ccs.model.notation import quoted
+from ccs.model.states import State
+from ccs.model.terms import Kind, Terms
+from ccs.parsing.keywords import JobsNamed, Options, Ref, ReservationNamed, Time, each, text
+from ccs.rpc import convert
+from ccs.rpc.v1 import island_pb2 as api
+
+if TYPE_CHECKING:
+    from ccs.client.accounting import Usage
+
+
+class QueryCalls(Calls):
+    async def get(self, request: Ref) -> Record:
+        return decode.record((await self._get(request)).record)
+
+    async def story(self, request: Ref) -> Story:
+        """The record, with its history, command and output file."""
+        return decode.story(await self._get(request))
+
+    async def usage(
+        self,
+        *,
+        user: str | None = None,
+        account: str | None = None,
+        since: Time | None = None,
+        until: Time | None = None,
+        by: Literal["user", "account", "request"] | None = None,
+    ) -> Usage:
+        """Add up usage, by user and account unless `by` is given. Running work counts up to now."""
+        from ccs.client.accounting import read_usage  # Most commands need not load this.
+
+        whose = {"user": text(user or ""), "account": text(account or "")}
+        period = {"since": encode.timestamp(since), "until": encode.timestamp(until)}
+        return await read_usage(self._connection, by, **whose, **period)
+
+    async def history(self, request: Ref) -> builtins.list[Event]:
+        return [decode.event(event) for event in (await self._get(request)).history]
+
+    async def list(
+        self,
+        *requests: Ref,
+        all: bool = False,
+        states: Iterable[State | str] = (),
+        user: str | None = None,
+        label: Mapping[str, str] | None = None,
+        ended_after: Time | None = None,
+        name: str | None = None,
+        before: Ref | None = None,
+        newest: int | None = None,
+        fold_arrays: bool = False,
+    ) -> builtins.list[Record]:
+        """List unfinished requests, or `all`, in the order of ids. Array elements come singly.
+
+        `name` is a part of the name. With `newest`, list only that many, newest first. With
+        `fold_arrays`, an array comes as one summary of its elements in these `states`, without
+        their usage. That is much quicker for a large array.
+        """
+        query = api.ListRecordsRequest(
+            include_finished=all,
+            states=[convert.STATE_TO_PROTO[State(state)] for state in states],
+            ids=await self._ids(requests),
+            user=text(user or ""),
+            labels={text(key): text(value) for key, value in (label or {}).items()},
+            ended_after=encode.timestamp(ended_after),
+            name=text(name or ""),
+            before_id=None if before is None else await self._id(before),
+            newest_first=newest is not None,
+            fold_arrays=fold_arrays,
+            page_size=min(newest or 0, MAX_PAGE_SIZE),
+        )
+        return await self._read_pages(
+            ISLAND.ListRecords, query, lambda page: map(decode.record, page.records), newest
+        )
+
+    async def starts(self, *, user: str | None = None) -> dict[int, datetime]:
+        """Map waiting requests' ids to their starts. This is quicker than `list`, and current."""
+        query = api.ListStartsRequest(user=text(user or ""))
+        return decode.starts(await self._call(ISLAND.ListStarts, query))
+
+    async def why(self, request: Ref) -> Explanation:
+        query = api.ExplainRequest(target=encode.target(request))
+        return decode.explanation(await self._call(ISLAND.Explain, query))
+
+    async def plan(
+        self, until: Time | None = None, partition: str | None = None, *, most_bars: int = 0
+    ) -> Plan:
+        """Return the plan's first 2,000 slots, or `most_bars` of them, up to 20,000."""
+        query = api.GetPlanRequest(
+            until=encode.timestamp(until),
+            partition=text(partition or ""),
+            most_bars=min(most_bars, 2**31 - 1),
+        )
+        return decode.plan(await self._call(ISLAND.GetPlan, query))
+
+    async def nodes(self) -> builtins.list[Node]:
+        return await self._read_pages(
+            ISLAND.ListNodes, api.ListNodesRequest(), lambda page: map(decode.node, page.nodes)
+        )
+
+    async def island(self) -> results.Island:
+        return decode.island(await self._call(ISLAND.GetIsland, api.GetIslandRequest()))
+
+    async def _read_terms(self, options: Options, base: Terms) -> tuple[Terms, builtins.list[str]]:
+        """Also resolve the requests that Slurm's options refer to by name."""
+        options = options.copy()
+        if isinstance(name := options.get("inside"), ReservationNamed):
+            if not (found := await self._named(Kind.RESERVATION, name)):
+                raise InvalidInput(
+                    f"No reservation is named {quoted(name)}. `scontrol show res` lists them."
+                )
+            options["inside"] = found[0]
+        if parents := [*each(options.get("after_any") or ())]:
+            options["after_any"] = known = [it for it in parents if not isinstance(it, JobsNamed)]
+            for name in (it for it in parents if isinstance(it, JobsNamed)):
+                from ccs.client.access import AsyncAccess  # Few calls need it.
+
+                me = await AsyncAccess(self._connection).whoami()
+                known += await self._named(Kind.JOB, name, me.user)
+        return await super()._read_terms(options, base)
+
+    async def _named(self, kind: Kind, name: str, user: str | None = None) -> builtins.list[int]:
+        same = (it for it in await self.list(name=name, user=user) if it.name == name)
+        return [*dict.fromkeys(it.array_id or it.id for it in same if it.kind is kind)]

@@ -1,0 +1,1 @@
+"""Requests on several islands that start together, built on the SDK."""

@@ -1,0 +1,231 @@
+"""Job records in Slurm's terms. Our own must not leak: clients take an unknown state for an end."""
+
+import contextlib
+import grp
+import pwd
+import shlex
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import cache, cached_property
+
+import ccs
+from ccs.client.results import Record, Story
+from ccs.model.hosts import fold_hosts
+from ccs.model.states import State
+from ccs.parsing.slurm.notation import format_indices, format_size
+
+MIN_JOB_AGE = timedelta(minutes=5)
+"""How long squeue lists a job after its end."""
+NULL = "(null)"
+
+CODES = {
+    "PENDING": "PD",
+    "RUNNING": "R",
+    "COMPLETING": "CG",
+    "COMPLETED": "CD",
+    "FAILED": "F",
+    "CANCELLED": "CA",
+    "TIMEOUT": "TO",
+    "NODE_FAIL": "NF",
+    "OUT_OF_MEMORY": "OOM",
+    # These never occur, but may be asked for.
+    "SUSPENDED": "S",
+    "CONFIGURING": "CF",
+    "PREEMPTED": "PR",
+    "BOOT_FAIL": "BF",
+    "DEADLINE": "DL",
+    "REQUEUED": "RQ",
+    "RESIZING": "RS",
+    "REVOKED": "RV",
+    "STOPPED": "ST",
+    "REQUEUE_FED": "RF",
+    "REQUEUE_HOLD": "RH",
+    "RESV_DEL_HOLD": "RD",
+    "SIGNALING": "SI",
+    "SPECIAL_EXIT": "SE",
+    "STAGE_OUT": "SO",
+}
+_FAILURES = {"memory": "OUT_OF_MEMORY", "node-lost": "NODE_FAIL"}
+_REASONS = {"node-lost": "NodeDown", "launch": "JobLaunchFailure"}
+
+
+class Lookups:
+    """Data that costs a further call, and so is fetched only for the columns that need it."""
+
+    def __init__(self, client: "ccs.Client") -> None:
+        self._client = client
+        self.story = cache(client.story)
+
+    @cached_property
+    def unfinished(self) -> set[int | None]:
+        return {id for record in self._client.list() for id in (record.id, record.array_id)}
+
+    @cached_property
+    def planned_nodes(self) -> dict[int, list[str]]:
+        bars = self._client.plan().bars
+        return {bar.id: [node for part in bar.parts for node in part.nodes] for bar in bars}
+
+    @cached_property
+    def cluster(self) -> str:
+        return self._client.island().name
+
+
+@dataclass(frozen=True)
+class Job:
+    """One row: a job, or with several `indices`, the first of an array's waiting elements."""
+
+    record: Record
+    lookups: Lookups
+    indices: tuple[int, ...] = ()
+
+    @property
+    def id(self) -> str:
+        if len(self.indices) > 1:
+            return f"{self.record.array_id}_[{self.index}]"
+        return self.record.ref
+
+    @property
+    def raw_id(self) -> int:
+        """In Slurm an array's last element has the array's id, and clients watch that row."""
+        indices = map(str, self.indices or [self.record.array_index])
+        is_last = self.label("last-index") in indices
+        return self.record.array_id if is_last and self.record.array_id else self.record.id
+
+    @property
+    def index(self) -> str:
+        if len(self.indices) > 1:
+            limit = self.label("at-once", "")
+            return format_indices(self.indices) + (f"%{limit}" if limit else "")
+        return "N/A" if self.record.array_index is None else str(self.record.array_index)
+
+    @property
+    def is_pending(self) -> bool:
+        return not (self.record.state is State.RUNNING or self.record.state.is_final)
+
+    @property
+    def state(self) -> str:
+        if self.is_pending:
+            return "PENDING"
+        return _FAILURES.get(self.record.failure or "", self.record.state.name)
+
+    @property
+    def code(self) -> str:
+        return CODES[self.state].replace("OOM", "F")  # Several clients do not know OOM.
+
+    @property
+    def reason(self) -> str:
+        record = self.record
+        if record.state is State.FAILED:
+            return _REASONS.get(record.failure or "", "NonZeroExitCode")
+        if not self.is_pending:
+            return "TimeLimit" if record.state is State.TIMEOUT else "None"
+        earliest = record.at or record.not_before
+        for holds, reason in (
+            (record.state is State.HELD, "JobHeldUser"),
+            (self.dependency != NULL, "Dependency"),
+            (earliest and earliest > datetime.now(UTC), "BeginTime"),
+            (record.inside, "Reservation"),
+            (record.state is State.BLOCKED, "ReqNodeNotAvail"),
+        ):
+            if holds:
+                return reason
+        return "Resources"
+
+    @property
+    def dependency(self) -> str:
+        kinds = {"afterok": self.record.after, "afterany": self.record.after_any}
+        awaited = (
+            f"{kind}:{id}(unfulfilled)"
+            for kind, ids in kinds.items()
+            for id in ids
+            if self.is_pending and id in self.lookups.unfinished
+        )
+        return ",".join(awaited) or NULL
+
+    @property
+    def nodes(self) -> str:
+        return "" if self.is_pending else fold_hosts(self.record.nodes)
+
+    @property
+    def nodes_or_reason(self) -> str:
+        shows_reason = self.is_pending or self.state in ("FAILED", "TIMEOUT", "OUT_OF_MEMORY")
+        return f"({self.reason})" if shows_reason else self.nodes
+
+    @property
+    def batch_host(self) -> str:
+        return self.record.nodes[0] if self.nodes else "n/a"
+
+    @property
+    def started(self) -> datetime | None:
+        return None if self.is_pending else self.record.start
+
+    @property
+    def ended(self) -> datetime | None:
+        return self.record.end if self.record.state.is_final else None
+
+    @property
+    def elapsed(self) -> timedelta:
+        return (self.ended or datetime.now(UTC)) - self.started if self.started else timedelta()
+
+    @property
+    def exit_code(self) -> str:
+        """The exit code in Slurm's form, `CODE:SIGNAL`."""
+        code = self.record.exit_code or 0
+        was_stopped = self.state in ("CANCELLED", "TIMEOUT", "OUT_OF_MEMORY")
+        return f"0:{code - 128}" if was_stopped and code > 128 else f"{code}:0"
+
+    @property
+    def tasks(self) -> int:
+        return self.record.tasks or self.record.node_count * (self.record.tasks_per_node or 1)
+
+    @property
+    def tres(self) -> str:
+        record = self.record
+        return tres(record.cpus, record.memory_mib, record.gpus, record.node_count)
+
+    @property
+    def gres(self) -> str:
+        record = self.record
+        return f"gres:gpu:{record.gpus // record.node_count}" if record.gpus else "N/A"
+
+    @cached_property
+    def owner(self) -> tuple[int, int, str]:
+        """The owner's uid, gid and group name, as this host knows them."""
+        with contextlib.suppress(KeyError):
+            user = pwd.getpwnam(self.record.user)
+            return user.pw_uid, user.pw_gid, grp.getgrgid(user.pw_gid).gr_name
+        return 65534, 65534, "nobody"
+
+    @property
+    def story(self) -> Story:
+        return self.lookups.story(self.record.id)
+
+    @property
+    def planned_nodes(self) -> str:
+        nodes = self.lookups.planned_nodes.get(self.record.id) if self.is_pending else None
+        return fold_hosts(nodes) if nodes else NULL
+
+    @property
+    def command(self) -> str:
+        return self.label("script", "") or shlex.join(self.story.arguments) or NULL
+
+    @property
+    def licences(self) -> str:
+        return ",".join(f"{name}:{count}" for name, count in self.record.licences.items()) or NULL
+
+    @property
+    def memory_per_node(self) -> str:
+        return format_size(self.record.memory_mib // self.record.node_count)
+
+    def label(self, name: str, absent: str = NULL) -> str:
+        return self.record.labels.get(name, absent)
+
+
+def tres(cpus: int, memory_mib: int, gpus: int, nodes: int = 0) -> str:
+    counts = {"cpu": cpus, "mem": format_size(memory_mib), "node": nodes, "gres/gpu": gpus}
+    return ",".join(f"{name}={count}" for name, count in counts.items() if count)
+
+
+def exit_status(record: Record) -> int:
+    """Return the exit status for a command that has waited for the job."""
+    return 0 if record.state is State.COMPLETED else record.exit_code or 1

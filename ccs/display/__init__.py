@@ -1,0 +1,1 @@
+"""The SDK's results in words for people, shared by the command line and the web."""

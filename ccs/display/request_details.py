@@ -1,0 +1,71 @@
+"""The labelled details of one request."""
+
+import shlex
+
+from ccs.client.results import Record, Story
+from ccs.display import wording
+from ccs.display.conditions import conditions
+from ccs.model.hosts import fold_hosts
+from ccs.model.notation import format_size, listing
+from ccs.model.states import State
+from ccs.model.terms import Kind
+
+
+def facts(story: Story) -> dict[str, object]:
+    record = story.record
+    waits = record.state is not State.RUNNING and not record.state.is_final
+    is_bounded = not wording.is_endless(record)
+    took = ""
+    if record.start and record.end and record.state.is_final:
+        took = f", after {wording.length(record.end - record.start)}"
+    return {
+        "user": record.user,
+        "array": f"{record.array_id}, as {record.kind} {record.id}"
+        if record.array_index is not None
+        else "",
+        "runs": shlex.join(story.arguments),
+        "directory": story.directory,
+        "output": story.output,
+        "gets": f"{wording.resources(record)} in partition {record.partition}",
+        "emulated": "nothing is really run" if record.emulated else "",
+        "nodes": fold_hosts(record.nodes),
+        "inside": f"reservation {record.inside}" if record.inside else "",
+        "piece" if record.restartable else "time limit": is_bounded
+        and wording.length(record.time_limit),
+        **conditions(record),
+        "after": listing(record.after, most=20),
+        "after any": listing(record.after_any, most=20),
+        "not before": record.not_before and wording.when(record.not_before),
+        "submitted": wording.when(record.submitted),
+        "starts" if waits else "started": record.start and _start(record),
+        "expected": wording.expectation(record),
+        _end_label(record): is_bounded and record.end and wording.when(record.end) + took,
+        "used": _used(record),
+        "labels": ", ".join(f"{key}={value}" for key, value in sorted(record.labels.items())),
+        "attempt": str(record.attempt) if record.attempt > 1 else "",
+        "exit code": "" if record.exit_code is None else str(record.exit_code),
+        "elements": f"`ccs ls {record.id}` lists them" if record.elements else "",
+    }
+
+
+def _used(record: Record) -> str:
+    if record.cpu_time is None:
+        return ""
+    memory = record.peak_memory_mib
+    peak = f", and {format_size(memory)} of memory at most" if memory else ""
+    return f"{wording.length(record.cpu_time)} of CPU time{peak}"
+
+
+def _start(record: Record) -> str:
+    assert record.start
+    return wording.start(record) if record.state is State.PLANNED else wording.when(record.start)
+
+
+def _end_label(record: Record) -> str:
+    if record.state.is_final:
+        return "ended"
+    if record.restartable:
+        return "piece ends"
+    if record.open_ended or record.extend:
+        return "safe until"
+    return "ends" if record.kind is Kind.RESERVATION else "ends by"

@@ -1,0 +1,80 @@
+"""Finds the nodes that can run a user's jobs. A non-root agent runs only its own user's jobs."""
+
+import contextlib
+import os
+import time
+from typing import TYPE_CHECKING
+
+import grpc
+
+from ccs.managers.access.user_lookup import island_owner, uid_of
+from ccs.model.errors import Refused
+from ccs.model.hosts import fold_hosts
+from ccs.model.machine import AgentKind, Island
+from ccs.rpc.internal.agent_pb2 import ListAgentsRequest
+from ccs.rpc.v1.request_pb2 import Demand
+
+if TYPE_CHECKING:
+    from ccs.rpc.internal.agent_pb2_grpc import FleetAsyncStub
+
+_FRESH_SECONDS = 2
+
+
+class UsableNodes:
+    def __init__(self, island: Island, fleet: "FleetAsyncStub") -> None:
+        self._fleet = fleet
+        self._remote_users: dict[str, str] = {}
+        """For each remote node whose agent is not root, the user of that agent."""
+        self.configure(island)
+
+    def configure(self, island: Island) -> None:
+        self._nodes = island.nodes
+        self._local = [node.name for node in island.nodes if node.agent is AgentKind.LOCAL]
+        self._remote = {node.name for node in island.nodes if node.agent is AgentKind.REMOTE}
+        self._stale_at = 0.0
+
+    async def refresh(self) -> None:
+        """Ask the machine manager. An absent node keeps what its agent reported last."""
+        if not self._remote or time.monotonic() < self._stale_at:
+            return
+        self._stale_at = time.monotonic() + _FRESH_SECONDS
+        with contextlib.suppress(grpc.aio.AioRpcError):
+            agents = await self._fleet.ListAgents(ListAgentsRequest(), timeout=1)
+            away = self._remote_users.keys() - set(agents.attached)
+            known = {node: self._remote_users[node] for node in away} | dict(agents.only_users)
+            self._remote_users = {node: known[node] for node in known.keys() & self._remote}
+
+    def restrict(self, demand: Demand, user: str) -> None:
+        """Keep a job off the nodes that would fail it, or refuse it if that leaves none."""
+        if not (causes := self._causes(user)):
+            return
+        partition = demand.partition
+        wanted = list(demand.on) or [
+            node.name
+            for node in self._nodes
+            if not partition or partition == node.partition or partition in node.also_in
+        ]
+        barred = [name for name in wanted if name in causes]
+        if barred and (demand.on or len(barred) == len(wanted)):
+            raise Refused(
+                f"No job of {user} can run on {fold_hosts(barred)}: {causes[barred[0]]}. "
+                "Choose other nodes, or ask an administrator."
+            )
+        demand.exclude.extend(sorted(set(barred).difference(demand.exclude)))
+
+    def _causes(self, user: str) -> dict[str, str]:
+        causes = {
+            node: _serves_only(its_user)
+            for node, its_user in self._remote_users.items()
+            if its_user != user and node in self._remote
+        }
+        if self._local and user != island_owner():
+            if os.getuid() != 0:
+                causes |= dict.fromkeys(self._local, _serves_only(island_owner()))
+            elif uid_of(user) is None:
+                causes |= dict.fromkeys(self._local, "there is no such user there")
+        return causes
+
+
+def _serves_only(user: str) -> str:
+    return f"the agent there is not root, and serves only {user}"

@@ -1,0 +1,39 @@
+"""Says why a replan pass has found no slot for a request."""
+
+from ccs.model.hosts import fold_hosts
+from ccs.model.limits import HORIZON
+from ccs.model.notation import format_duration
+from ccs.model.request import Request
+from ccs.model.time import FOREVER, stamp
+from ccs.planner.plan import Plan
+from ccs.planner.slot_search import query_of
+
+
+def why_blocked(plan: Plan, request: Request) -> str:
+    inside = request.terms.inside
+    for id in sorted(request.terms.parents):
+        if any(parent.id not in plan.booked for parent in plan.named(id)):
+            return f"it waits for {id}, which has no slot"
+    for survivor in plan.surviving_parents(request):
+        if survivor.until == FOREVER:
+            return (
+                f"{survivor.id} may still run on {fold_hosts(sorted(survivor.nodes))}, from which "
+                "nothing is heard. It waits until that is back, or an operator has drained it"
+            )
+    query, space = query_of(plan, request), plan.space_of(request)
+    if (size := space.search(query.demand).size) is None:
+        if space.all_up.search(query.demand).size:
+            return "the nodes that it needs are down"
+        return f"{f'reservation {inside}' if inside else 'the island'} no longer has its nodes"
+    if (bound := plan.bounds.get(request.id)) and bound.alternative == FOREVER:
+        return bound.reason
+    for meter in query.meters if query.search.size is None else ():
+        if meter.amount(size) > meter.capacity:
+            return meter.text
+    if inside is not None:
+        return f"it fits into reservation {inside} only if other jobs there end early"
+    if request.terms.at is not None and request.is_reservation:
+        return "its resources are not free before its end"
+    if until := plan.island.planning.until:
+        return f"it could not be over before the island ends, at {stamp(until)}"
+    return f"it would start beyond the horizon of {format_duration(HORIZON)}"

@@ -1,0 +1,14 @@
+cimport cython
+
+from ccs.planner.booked_slot cimport BookedSlot
+from ccs.planner.job_queue cimport JobQueue
+from ccs.planner.plan cimport Plan
+from ccs.planner.profile cimport i64
+from ccs.planner.replan cimport ReplanPass
+from ccs.planner.slot_search cimport search_for
+
+
+@cython.locals(plan=Plan, entitled=set, line=JobQueue)
+cpdef void grant_promises(ReplanPass replan, only)
+@cython.locals(plan=Plan, booked=BookedSlot, until=i64)
+cdef void _entitle_oldest(ReplanPass replan, JobQueue line, i64 left, set entitled)

@@ -1,0 +1,21 @@
+cimport cython
+
+from ccs.planner.booked_slot cimport BookedSlot
+from ccs.planner.plan cimport Plan
+from ccs.planner.profile cimport i64
+from ccs.planner.slot_search cimport SlotSearch
+
+cdef i64 FOREVER
+
+
+@cython.final
+cdef class SameShapeOrder:
+    cdef Plan _plan
+    cdef dict _lines
+
+    @cython.locals(plan=Plan, line=list, position=Py_ssize_t, elder=SlotSearch, younger=SlotSearch, each=SlotSearch)
+    cpdef bint put_in_order(self, SlotSearch search, i64 now, bint may_move_firm) except -1
+    @cython.locals(line=list)
+    cpdef void take_back(self, SlotSearch search)
+    @cython.locals(plan=Plan, early=BookedSlot, late=BookedSlot)
+    cdef bint _is_out_of_order(self, SlotSearch elder, SlotSearch younger) except -1

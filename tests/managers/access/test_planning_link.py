@@ -1,0 +1,35 @@
+"""The access manager's link to the planning manager's real inbox server."""
+
+import asyncio
+
+import grpc
+
+from ccs.managers.access.planning_link import PlanningLink
+from ccs.managers.planning.inbox import InboxServer
+from ccs.rpc.internal import planning_pb2 as pb
+from ccs.rpc.internal.planning_pb2_grpc import add_PlanningServicer_to_server
+
+
+def test_calls_go_down_a_cycle_at_a_time_and_those_made_together_stay_so():
+    async def cycles(sizes):
+        inbox_server, server = InboxServer(), grpc.aio.server()
+        add_PlanningServicer_to_server(inbox_server, server)
+        link = PlanningLink(f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}")
+        await server.start()
+        running = asyncio.create_task(link.run())
+        caller = await asyncio.to_thread(inbox_server.inbox.get, timeout=30)
+        caller.send(pb.Update(reset=True))
+        await link.attached.wait()
+        groups = ([pb.UserCall() for _ in range(size)] for size in sizes)
+        answered, seen = asyncio.gather(*map(link.call_together, groups)), []
+        while sum(seen) < sum(sizes):
+            batch = await asyncio.to_thread(inbox_server.inbox.get, timeout=30)
+            assert inbox_server.inbox.empty()
+            seen.append(len(batch))
+            caller.send(pb.Update(replies=[pb.Reply(number=it.call.number) for it in batch]))
+        assert list(map(len, await answered)) == sizes
+        running.cancel()
+        await server.stop(0)
+        return seen
+
+    assert asyncio.run(cycles([100, 100, 1, 1000, 1, 1])) == [200, 1001, 2]
