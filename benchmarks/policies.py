@@ -1,9 +1,13 @@
-"""The policy `balanced` and the forecasts, as ratios to EASY backfilling on the same jobs.
+"""The policy `balanced` and its rivals, as ratios to EASY backfilling on the same jobs.
 
+\b
     python benchmarks/policies.py              # three synthetic workloads: no download
     python benchmarks/policies.py LOG...       # or real logs
+    python benchmarks/policies.py LOG... --rivals balanced --no-forecasts    # the quickest
 
-"error" is that of the expected start, against that of the start that fcfs plans from limits.
+"planned" and "expected" are the errors of those two starts, as told at submit. EASY tells none, so
+both are ratios to the error of the start that fcfs plans. The targets hold for the geometric mean
+over real logs.
 """
 
 from collections.abc import Iterator, Sequence
@@ -30,7 +34,19 @@ RIVALS = {
     "fcfs": {"policy": "fcfs"},
     "balanced": {"policy": "balanced"},
 }
-HEAD = ["wait", "slowdown", "longest", "narrow", "middle", "wide", "error", "in range", "broken"]
+HEAD = [
+    "wait",
+    "slowdown",
+    "longest",
+    "planned",
+    "narrow",
+    "middle",
+    "wide",
+    "expected",
+    "in range",
+]
+TARGETS = [0.77, 0.60, 1.15, 1.10]
+"""The most that `balanced` should have in the first columns."""
 
 
 def stretch(log: str, skip: int, jobs: int) -> Workload:
@@ -77,23 +93,50 @@ def waits(result: Result) -> Iterator[float]:
 
 
 def ratios(result: Result, easy: Result, fcfs: Result) -> list[float]:
-    """0 stands for what does not apply."""
-    figures = result.figures
-    pairs = [
-        *zip(waits(result), waits(easy), strict=True),
-        (figures.expected_start_error or 0, fcfs.figures.planned_start_error or 0),
-        (figures.expected_range_coverage or 0, 1),
-    ]
+    """Return a value for each column of HEAD. 0 stands for what does not apply."""
+    figures, told = result.figures, fcfs.figures.planned_start_error or 0
+    pairs = list(zip(waits(result), waits(easy), strict=True))
+    pairs.insert(HEAD.index("planned"), (figures.planned_start_error or 0, told))
+    pairs += (figures.expected_start_error or 0, told), (figures.expected_range_coverage or 0, 1)
     return [part / whole if whole else 0 for part, whole in pairs]
+
+
+def verdicts(means: Sequence[float]) -> list[str]:
+    """Compare the means, as they are printed, with the targets."""
+    excess = (round(mean, 2) - target for mean, target in zip(means, TARGETS, strict=False))
+    return [
+        "-" if not mean else f"no, +{over:.2f}" if over > 0 else "yes"
+        for mean, over in zip(means, excess, strict=False)
+    ]
+
+
+def rivals_in(ctx: click.Context, param: click.Parameter, text: str) -> list[str]:
+    choice = click.Choice(list(RIVALS))
+    return [choice.convert(name.strip(), param, ctx) for name in text.split(",")]
 
 
 @click.command(help=__doc__)
 @click.argument("logs", nargs=-1)
 @click.option("--limit", type=click.IntRange(1), help="Jobs of each: 30,000, or 5,000 synthetic.")
 @click.option("--skip", type=click.IntRange(0), default=0, help="Jobs at the start of each log.")
+@click.option(
+    "--rivals",
+    default=",".join(list(RIVALS)[1:]),
+    show_default=True,
+    callback=rivals_in,
+    help="Whom to show. easy and fcfs always run, since the ratios need them.",
+)
+@click.option("--no-forecasts", is_flag=True, help="Leave out expected starts. Faster.")
 @click.option("--workers", type=click.IntRange(1), help="Replays at once.")
-def main(logs: Sequence[str], limit: int | None, skip: int, workers: int | None) -> None:
-    rows: dict[str, dict[str, list[float]]] = {label: {} for label in list(RIVALS)[1:]}
+def main(
+    logs: Sequence[str],
+    limit: int | None,
+    skip: int,
+    rivals: Sequence[str],
+    no_forecasts: bool,
+    workers: int | None,
+) -> None:
+    rows: dict[str, dict[str, list[float]]] = {label: {} for label in rivals}
     broken = {}
     try:
         cases = [(stretch(log, skip, limit or 30_000), None) for log in logs]
@@ -104,8 +147,16 @@ def main(logs: Sequence[str], limit: int | None, skip: int, workers: int | None)
             gpu_cluster(jobs),
         ]:
             base = Scenario(processors=processors_of(workload))
-            runs = [Run(workload, replace(base, **changes), island) for changes in RIVALS.values()]
-            results = dict(zip(RIVALS, simulate_all(runs, workers), strict=True))
+            runs = {
+                label: Run(
+                    workload,
+                    replace(base, **RIVALS[label]),
+                    island,
+                    forecasts=label in rivals and not no_forecasts,
+                )
+                for label in ("easy", "fcfs", *rivals)
+            }
+            results = dict(zip(runs, simulate_all(list(runs.values()), workers), strict=True))
             for label, by_log in rows.items():
                 by_log[workload.name] = ratios(results[label], results["easy"], results["fcfs"])
                 broken[label, workload.name] = str(results[label].figures.broken_promises)
@@ -118,7 +169,11 @@ def main(logs: Sequence[str], limit: int | None, skip: int, workers: int | None)
         for name, values in (by_log | {"geometric mean": means}).items():
             cells = (f"{value:.2f}" if value else "-" for value in values)
             lines.append([label, name, *cells, broken.get((label, name), "")])
-    table(["", "", *HEAD], lines)
+        if label == "balanced":
+            rest = [""] * (len(HEAD) + 1 - len(TARGETS))
+            lines.append([label, "target", *(f"{target:.2f}" for target in TARGETS), *rest])
+            lines.append([label, "met", *verdicts(means), *rest])
+    table(["", "", *HEAD, "broken"], lines)
 
 
 if __name__ == "__main__":

@@ -31,6 +31,8 @@ class Service:
     max_wait: Seconds
     mean_response: float
     mean_bounded_slowdown: float
+    planned_start_error: float | None
+    """The mean gap between the start told at submit and the real one, over jobs that waited."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,10 +46,8 @@ class Figures(Service):
     gpu_utilisation: float | None
     promises: int
     broken_promises: int
-    planned_start_error: float | None
-    """The mean gap between the start told at submit and the real one, over jobs that waited."""
     expected_start_error: float | None
-    """The same for the start that was expected at submit."""
+    """The error of the start that was expected at submit, over jobs that waited."""
     expected_range_coverage: float | None
     """The share of those jobs that started within the range around it, which aims at 80%."""
     fixed_on_time: float | None
@@ -81,14 +81,15 @@ def figures_of(trace: Trace, scenario: Scenario, gpus: int = 0, forecasts: bool 
 
     everyone = _Group()
     kinds, widths, lengths, users = (defaultdict[str, _Group](_Group) for _ in range(4))
-    start_errors, expected_errors, in_range, fixed_waits = (array("q") for _ in range(4))
+    expected_errors, in_range, fixed_waits = (array("q") for _ in range(3))
     outcomes = zip(trace.by_position(), scenario.wishes(), strict=False)
     for position, (served, wish) in enumerate(outcomes):
         if served is None or (job := served.job).submit < begin:
             continue
         width, length = _WIDTH_CLASSES.of(job.cpus), _LENGTH_CLASSES.of(job.run)
         wait, response, slowdown = served.wait, served.response, bounded_slowdown(served)
-        for group in everyone, kinds[wish], widths[width], lengths[length], users[job.user]:
+        groups = everyone, kinds[wish], widths[width], lengths[length], users[job.user]
+        for group in groups:
             group.waits.append(wait)
             group.responses += response
             group.slowdowns += slowdown
@@ -96,21 +97,25 @@ def figures_of(trace: Trace, scenario: Scenario, gpus: int = 0, forecasts: bool 
         if wish is PlanningFunction.FIXED:
             fixed_waits.append(served.wait)
         elif told != UNKNOWN and served.start > job.submit:
-            start_errors.append(abs(served.start - told))
+            for group in groups:
+                group.start_errors.append(abs(served.start - told))
             expected_errors.append(abs(served.start - (told if expected == UNKNOWN else expected)))
             in_range.append(trace.earliest[position] <= served.start <= trace.latest[position])
     if not everyone.waits:
         raise InvalidInput("The warm-up is longer than the log. Give a shorter --warm-up.")
     no_error = 0.0 if scenario.scheduler.plans else None
     expected_error = fmean(expected_errors) if expected_errors else no_error
+
+    def services(groups: Mapping[str, _Group], names: Iterable[str]) -> dict[str, Service]:
+        return {str(name): groups[name].service(no_error) for name in names if name in groups}
+
     return Figures(
-        **asdict(everyone.service()),
+        **asdict(everyone.service(no_error)),
         utilisation=share_of(scenario.processors, lambda segment: segment.work),
         occupancy=share_of(scenario.processors, lambda segment: segment.cpu_seconds),
         gpu_utilisation=share_of(gpus, gpu_seconds) if gpus else None,
         promises=trace.promises,
         broken_promises=trace.broken_promises,
-        planned_start_error=fmean(start_errors) if start_errors else no_error,
         expected_start_error=expected_error if forecasts else None,
         expected_range_coverage=fmean(in_range) if in_range and forecasts else None,
         fixed_on_time=fixed_waits.count(0) / len(fixed_waits) if fixed_waits else None,
@@ -122,15 +127,11 @@ def figures_of(trace: Trace, scenario: Scenario, gpus: int = 0, forecasts: bool 
         mean_replan_seconds=trace.replan_seconds / trace.replans,
         max_replan_seconds=trace.longest_replan_seconds,
         counts=trace.counts,
-        by_kind=_services(kinds, sorted(kinds)),
-        by_width=_services(widths, _WIDTH_CLASSES.names),
-        by_length=_services(lengths, _LENGTH_CLASSES.names),
-        by_user=_services(users, sorted(users, key=lambda user: -len(users[user].waits))),
+        by_kind=services(kinds, sorted(kinds)),
+        by_width=services(widths, _WIDTH_CLASSES.names),
+        by_length=services(lengths, _LENGTH_CLASSES.names),
+        by_user=services(users, sorted(users, key=lambda user: -len(users[user].waits))),
     )
-
-
-def _services(groups: Mapping[str, "_Group"], names: Iterable[str]) -> dict[str, Service]:
-    return {str(name): groups[name].service() for name in names if name in groups}
 
 
 def bounded_slowdown(served: Served) -> float:
@@ -141,10 +142,12 @@ def bounded_slowdown(served: Served) -> float:
 @dataclass(slots=True)
 class _Group:
     waits: "array[int]" = field(default_factory=lambda: array("q"))
+    start_errors: "array[int]" = field(default_factory=lambda: array("q"))
     responses: int = 0
     slowdowns: float = 0.0
 
-    def service(self) -> Service:
+    def service(self, no_error: float | None) -> Service:
+        """`no_error` stands for the error if no job of the group waited for a told start."""
         waits = sorted(self.waits)
         return Service(
             jobs=len(waits),
@@ -154,6 +157,7 @@ class _Group:
             max_wait=waits[-1],
             mean_response=self.responses / len(waits),
             mean_bounded_slowdown=self.slowdowns / len(waits),
+            planned_start_error=fmean(self.start_errors) if self.start_errors else no_error,
         )
 
 

@@ -4,17 +4,20 @@ from collections.abc import Sequence
 from statistics import geometric_mean
 from typing import Final, NamedTuple
 
+from ccs.simulator.comparison import brief
 from ccs.simulator.figures import Figures
 
 _WORTH_A_CHANGE: Final = 0.95
 _FEWEST_JOBS: Final = 200
+_NEGLIGIBLE_ERROR: Final = 0.1
+"""The share of the present mean wait below which all errors of the planned start count alike."""
 
 
 class Recommendation(NamedTuple):
     policy: str
     reason: str
     scores: dict[str, float]
-    """Each policy's mean wait, slowdown and longest wait, as one ratio to now. Lower is better."""
+    """Each policy's four main figures, as one ratio to now. Lower is better."""
 
 
 def recommend(replays: dict[str, Figures], present: str) -> Recommendation:
@@ -31,19 +34,26 @@ def recommend(replays: dict[str, Figures], present: str) -> Recommendation:
     elif scores[best] > _WORTH_A_CHANGE:
         reason = f"Keep {present}: no other policy does clearly better."
     else:
-        wait, slowdown, longest = (f"{ratio - 1:+.0%}" for ratio in _ratios(replays[best], now))
+        wait, slowdown, longest, _ = (f"{ratio - 1:+.0%}" for ratio in _ratios(replays[best], now))
+        error, before = (brief(it.planned_start_error or 0) for it in (replays[best], now))
         reason = (
             f"Use {best}. Against {present}: mean wait {wait}, slowdown {slowdown}, "
-            f"longest wait {longest}."
+            f"longest wait {longest}, and a planned start that is off by {error} ({before} now)."
         )
         return Recommendation(best, reason, scores)
     return Recommendation(present, reason, scores)
 
 
 def _ratios(figures: Figures, base: Figures) -> Sequence[float]:
-    """A second is added to the waits, since they can be zero."""
+    """Compare mean wait, slowdown, longest wait and the error of the planned start.
+
+    A second is added to the waits, since they can be zero. So can the error, where limits are
+    exact, and without a floor its ratio would then outweigh any gain in the other three.
+    """
+    floor = _NEGLIGIBLE_ERROR * base.mean_wait + 1
     return (
         (figures.mean_wait + 1) / (base.mean_wait + 1),
         figures.mean_bounded_slowdown / base.mean_bounded_slowdown,
         (figures.max_wait + 1) / (base.max_wait + 1),
+        max(figures.planned_start_error or 0, floor) / max(base.planned_start_error or 0, floor),
     )

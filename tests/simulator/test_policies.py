@@ -62,6 +62,18 @@ def test_a_policy_is_recommended_for_a_clear_gain_that_starves_nobody(results):
     assert choice(0.95, 1) == choice(0.1, 3) == choice(0.6, 1, jobs=50) == "old"
 
 
+def test_a_recommendation_counts_the_error_of_the_planned_start(results):
+    base = results["fcfs"].figures
+
+    def advice(wait, error, error_now=base.planned_start_error):
+        other = replace(base, mean_wait=base.mean_wait * wait, planned_start_error=error)
+        return recommend({"old": replace(base, planned_start_error=error_now), "new": other}, "old")
+
+    assert advice(0.6, 3 * base.planned_start_error).policy == "old"
+    assert "off by 10.0m" in advice(1, 600).reason
+    assert advice(0.6, base.mean_wait / 20, error_now=0).policy == "new"
+
+
 @pytest.mark.slow
 def test_balanced_waits_less_than_easy_on_a_real_log():
     (path,) = real_data("logs/swf").glob("SDSC-BLUE-*")

@@ -50,6 +50,7 @@ def test_the_figures_of_a_small_story():
     assert figures.utilisation == (160 + 10 + 120) / (4 * 100)
     assert (figures.promises, figures.broken_promises, figures.planned_start_error) == (2, 0, 60)
     assert {user: group.mean_wait for user, group in figures.by_user.items()} == {"u": 10, "v": 30}
+    assert [group.planned_start_error for group in figures.by_user.values()] == [60, 60]
     assert {name: group.jobs for name, group in figures.by_width.items()} == {"2-4": 3}
 
 

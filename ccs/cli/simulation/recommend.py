@@ -31,8 +31,8 @@ from ccs.simulator.workload import Jobs
 def recommend(client: "ccs.Client", last: int, config: str | None, as_json: bool) -> None:
     """Replay the island's own history under each policy, and recommend one.
 
-    It weighs mean wait, slowdown and longest wait alike, and changes nothing. Whether shares should
-    be fair is for you to say: a replay cannot.
+    It weighs mean wait, slowdown, longest wait and the error of the planned start alike, and
+    changes nothing. Whether shares should be fair is for you to say: a replay cannot.
 
     \b
     Examples:

@@ -46,8 +46,9 @@ def page(entries: Sequence[comparison.Entry], charts: dict[str, Chart], command:
 <p>{escape(comparison.headline(entries))}</p>
 <h2>Comparison</h2>
 {_comparison(entries)}
-<p>Bounded slowdown is response over run time, with run times under 10 s counted as 10 s. The told
-start is the one planned at submit; a queue tells none.{repeats if seeds > 1 else ""}</p>
+<p>Bounded slowdown is response over run time, with run times under 10 s counted as 10 s. The error
+of the planned start is its mean distance from the real one, as told at submit to jobs that waited.
+A queue tells no start.{repeats if seeds > 1 else ""}</p>
 <h2>Who waits</h2>
 {_charts(chart for name, chart in charts.items() if name.startswith(("wait", "slowdown")))}
 {"".join(_breakdown(entries, name) for name in comparison.BREAKDOWNS)}
