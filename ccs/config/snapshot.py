@@ -10,6 +10,8 @@ from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 T = TypeVar("T")
 
+_NEW_KEYS = {"resources", "account_tree"}
+
 
 def to_json(value: Any) -> str:
     return json.dumps(asdict(value, dict_factory=_fields), default=sorted)
@@ -17,7 +19,7 @@ def to_json(value: Any) -> str:
 
 def _fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """An agent of 0.1.0 refuses a key that it does not know, and the head is upgraded first."""
-    return {name: value for name, value in pairs if value or name != "resources"}
+    return {name: value for name, value in pairs if value or name not in _NEW_KEYS}
 
 
 def from_json(kind: type[T], text: str | bytes) -> T:

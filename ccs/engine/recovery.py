@@ -28,7 +28,17 @@ def restore(plan: Plan, requests: Iterable[Request]) -> list[Request]:
         elif request.slot and not request.terms.background:
             plan.book(request, request.slot, firm=True)
     plan.touched.clear()
+    if plan.island.limits:
+        _excuse_from_new_limits(plan)
     return without_hardware
+
+
+def _excuse_from_new_limits(plan: Plan) -> None:
+    """Work that runs or is promised keeps its slot. It counts, so other work waits for it."""
+    for id, booked in plan.booked.items():
+        limits = plan.quotas.limit_profiles(plan.requests[id])
+        if any(profile.least(booked.start, booked.end) < 0 for profile in limits):
+            plan.quotas.excused[id] = booked.slot
 
 
 def _has_its_hardware(plan: Plan, request: Request) -> bool:

@@ -1,9 +1,11 @@
 """An island as its administrator describes it."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from ccs.model.access import Access
+from ccs.model.account_tree import AccountNode
 from ccs.model.gpu import Gpu as Gpu
 from ccs.model.head import Head
 from ccs.model.isolation import Isolation
@@ -79,8 +81,10 @@ class Partition:
     accounts: frozenset[str] = frozenset()
     """If any users or accounts are named, only they may use the partition."""
 
-    def admits(self, user: str, account: str | None) -> bool:
-        return not (self.users or self.accounts) or user in self.users or account in self.accounts
+    def admits(self, user: str, lineage: Iterable[str]) -> bool:
+        """`lineage` is the work's account and that account's ancestors."""
+        is_open = not (self.users or self.accounts)
+        return is_open or user in self.users or not self.accounts.isdisjoint(lineage)
 
     @property
     def home(self) -> str:
@@ -100,7 +104,10 @@ class Deployment:
 
 @dataclass(frozen=True, slots=True)
 class Limit:
-    """A limit on matching requests. None counts all of them together, and "*" each separately."""
+    """A limit on matching requests. None counts all of them together, and "*" each separately.
+
+    A named account includes the accounts below it.
+    """
 
     user: str | None = None
     account: str | None = None
@@ -158,3 +165,9 @@ class Island:
     scripts: Scripts = field(default_factory=Scripts)
     isolation: Isolation = field(default_factory=Isolation)
     operations: Operations = field(default_factory=Operations)
+    account_tree: dict[str, AccountNode] = field(default_factory=dict)
+    """The config has no accounts. The managers add them from the store, by `with_accounts`."""
+
+    def with_accounts(self, tree: dict[str, AccountNode], limits: Iterable[Limit] = ()) -> "Island":
+        all_limits = tuple(dict.fromkeys((*self.limits, *limits)))
+        return replace(self, account_tree=tree, limits=all_limits)

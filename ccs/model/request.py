@@ -71,6 +71,10 @@ class Request:
     """Why its deadline was not kept."""
 
     @property
+    def account(self) -> str | None:
+        return self.terms.account
+
+    @property
     def started(self) -> Instant | None:
         return self.current.started
 

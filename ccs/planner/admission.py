@@ -146,7 +146,8 @@ def _partitions(plan: Plan, user: str, terms: Terms) -> list[str]:
     else:
         homes = {plan.space.nodes[name].partition for name in terms.demand.on}
         asked = [it for it in plan.partitions.values() if it.home in homes or not homes]
-    if names := [it.name for it in asked if terms.maintenance or it.admits(user, terms.account)]:
+    accounts = plan.quotas.lineage(terms.account)
+    if names := [it.name for it in asked if terms.maintenance or it.admits(user, accounts)]:
         return names
     closed = asked[0]
     whom = [*sorted(closed.users), *(f"account {name}" for name in sorted(closed.accounts))]
@@ -164,7 +165,8 @@ def _admit_inside(plan: Plan, job: Request, reservation: Request | None, now: In
         what = "maintenance" if reservation.is_reservation else "a job"
         raise Refused(f"Request {id} is {what}. --in takes the id of a reservation.")
     users = {reservation.user, *reservation.terms.users}
-    if job.user not in users and terms.account not in reservation.terms.accounts:
+    accounts = plan.quotas.lineage(terms.account)
+    if job.user not in users and reservation.terms.accounts.isdisjoint(accounts):
         raise Denied(f"Reservation {id} is not for {job.user}. {reservation.user} can add users.")
     if reservation.lapses is not None:
         raise Refused(f"Reservation {id} is tentative. `ccs confirm {id}` makes it stand.")

@@ -26,6 +26,7 @@ def _nothing_is_booked_twice(plan: Plan, now: Instant) -> None:
     changes: dict[Profile, dict[Instant, int]] = defaultdict(lambda: defaultdict(int))
     capacity: dict[Profile, int] = {}
     uses: dict[tuple[Profile, str], list[tuple[Instant, Instant]]] = defaultdict(list)
+    limits = _check_limits(plan, now)
     for id, booked in plan.booked.items():
         request, slot, claims = plan.requests[id], booked.slot, booked.claims
         space = plan.space_of(request)
@@ -53,7 +54,18 @@ def _nothing_is_booked_twice(plan: Plan, now: Instant) -> None:
             if amount:
                 steps.append((instant, free))
         assert steps == profile.steps(), "a profile does not match the slots"
-        assert profile.least(now, FOREVER) >= 0, "something is booked twice"
+        assert profile in limits or profile.least(now, FOREVER) >= 0, "something is booked twice"
+
+
+def _check_limits(plan: Plan, now: Instant) -> set[Profile]:
+    """Only slots that are older than a limit may exceed it. Return the profiles of the limits."""
+    limits: set[Profile] = set()
+    for id, booked in plan.booked.items() if plan.quotas.excused else ():
+        limits |= (own := plan.quotas.limit_profiles(plan.requests[id]))
+        start = max(booked.start, now)
+        is_within = start >= booked.end or all(it.least(start, booked.end) >= 0 for it in own)
+        assert is_within or id in plan.quotas.excused, f"{id} exceeds a limit"
+    return limits
 
 
 def _everything_has_a_slot_or_a_reason(plan: Plan, now: Instant) -> None:

@@ -1,15 +1,16 @@
 """The policy interface and the simple policies. A policy orders the waiting requests."""
 
-import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from operator import attrgetter
 from typing import Protocol, TypeVar, runtime_checkable
 
+from ccs.model.charge import Charge
 from ccs.model.errors import InvalidInput
 from ccs.model.finished_run import FinishedRun
 from ccs.model.notation import parse_duration
 from ccs.model.slot import Size
 from ccs.model.time import DAY, Instant, Seconds
+from ccs.planner.fair_tree import FairTree, Party
 
 
 class Waiting(Protocol):
@@ -19,6 +20,8 @@ class Waiting(Protocol):
     def id(self) -> int: ...
     @property
     def user(self) -> str: ...
+    @property
+    def account(self) -> str | None: ...
     @property
     def submitted(self) -> Instant: ...
     @property
@@ -52,6 +55,13 @@ class CountsUsage(Protocol):
 
     def charge(self, user: str, cpu_seconds: int, at: Instant) -> None:
         """Called with the limit when work starts, and with the difference when it ends."""
+
+
+@runtime_checkable
+class SharesFairly(Protocol):
+    """A built-in policy that orders by shares. Its tree is charged, in place of its `charge`."""
+
+    shares: FairTree
 
 
 @runtime_checkable
@@ -102,37 +112,22 @@ class LongestJobFirst:
 
 
 class FairShare:
-    """The user who has used least goes first. Usage decays, and older waiting requests count."""
+    """At each level of the accounts, whoever has used least for their shares goes first."""
 
     def __init__(self, half_life: Seconds | str = 7 * DAY) -> None:
-        self._half_life = parse_duration(half_life) if isinstance(half_life, str) else half_life
-        if self._half_life < 1:
+        seconds = parse_duration(half_life) if isinstance(half_life, str) else half_life
+        if seconds < 1:
             raise InvalidInput("half_life must be at least 1s.")
-        self._usage: dict[str, tuple[float, Instant]] = {}
+        self.shares = FairTree(seconds)
 
     def charge(self, user: str, cpu_seconds: int, at: Instant) -> None:
-        latest = max(at, self._usage.get(user, (0, at))[1])
-        used = self.used(user, latest) + self._faded(cpu_seconds, latest - at)
-        self._usage[user] = used, latest
+        self.shares.charge(Charge(user, cpu_seconds, at))
 
     def order(self, waiting: Sequence[W], now: Instant) -> Iterable[W]:
-        users = waiting.by_user if isinstance(waiting, Backlog) else {it.user for it in waiting}
-        used = {user: self.used(user, now) for user in users}
-
-        def used_before(request: W) -> float:
-            """Return the user's usage so far. `sorted` calls this once each, oldest first."""
-            so_far = used[request.user]
-            used[request.user] = so_far + request.size.cpus * request.duration
-            return so_far
-
-        return sorted(waiting, key=used_before)
+        return self.shares.order(waiting, now)
 
     def used(self, user: str, now: Instant) -> float:
-        used, at = self._usage.get(user, (0, now))
-        return self._faded(used, max(now - at, 0))
-
-    def _faded(self, cpu_seconds: float, age: Seconds) -> float:
-        return cpu_seconds * math.exp2(-age / self._half_life)
+        return self.shares.used(Party(None, user), now)
 
 
 class DynP(FirstComeFirstServed):

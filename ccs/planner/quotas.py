@@ -4,10 +4,11 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Final, NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
 
+from ccs.model.account_tree import lineage
 from ccs.model.machine import Island, Limit, Sharing
 from ccs.model.notation import count
 from ccs.model.request import Request
-from ccs.model.slot import Share, Size
+from ccs.model.slot import Share, Size, Slot
 from ccs.model.time import FOREVER, Instant
 from ccs.planner.pool import Claim
 from ccs.planner.profile import Changes, Profile
@@ -100,6 +101,25 @@ class Quotas:
             for name in whole
         }
         self.members: dict[Scope, dict[int, Request]] = {}
+        self._limits: dict[str | None, list[Limit]] = {}
+        """For each account, the limits that can apply to it. A large tree has many others."""
+        self.excused: dict[int, Slot] = {}
+        """The firm slots that were booked before a limit that they exceed came into force."""
+
+    def lineage(self, account: str | None) -> tuple[str, ...]:
+        """Return the account and then its ancestors, or nothing for work without an account."""
+        return lineage(self._island.account_tree, account)
+
+    def binding(self, request: Request, slot: Slot, claims: list[Claim]) -> list[Claim]:
+        """Return those of a slot's claims that must be free. No new limit breaks a promise."""
+        old = self.excused.get(request.id)
+        if old is None or slot.shares != old.shares or slot.end != old.end:
+            return claims
+        limits = self.limit_profiles(request)
+        return [it for it in claims if it[0] not in limits and type(it[0]) is not _NodeUse]
+
+    def limit_profiles(self, request: Request) -> set[Profile]:
+        return {meter.profile for meter in self._limit_meters(request)}
 
     def add(self, request: Request) -> None:
         for scope in self.scopes(request):
@@ -111,12 +131,13 @@ class Quotas:
 
     def scopes(self, request: Request) -> Iterator[Scope]:
         terms = request.terms
-        for limit in () if terms.maintenance else self._island.limits:
+        for limit in () if terms.maintenance else self._limits_for(terms.account):
+            account = terms.account if limit.account == "*" else limit.account
             pairs = [
                 (kind, pattern, value)
                 for kind, pattern, value in (
                     ("user", limit.user, request.user),
-                    ("account", limit.account, terms.account),
+                    ("account", limit.account, account),
                     ("partition", limit.partition, terms.demand.partition),
                 )
                 if pattern is not None
@@ -124,6 +145,12 @@ class Quotas:
             if all(value and pattern in ("*", value) for _, pattern, value in pairs):
                 whom = " in ".join(f"{kind} {value}" for kind, _, value in pairs)
                 yield limit, whom or "the island"
+
+    def _limits_for(self, account: str | None) -> list[Limit]:
+        if account not in self._limits:
+            names = {None, "*", *self.lineage(account)}
+            self._limits[account] = [it for it in self._island.limits if it.account in names]
+        return self._limits[account]
 
     def meters(self, request: Request) -> tuple[Meter, ...]:
         demand = request.terms.demand
@@ -157,13 +184,17 @@ class Quotas:
             )
             yield self._meter(owner, (name, total), total, number, text)
 
-        for scope in () if reservation else self.scopes(request):  # Its reservation counts.
+        if not reservation:  # Otherwise the reservation counts.
+            yield from self._limit_meters(request)
+
+    def _limit_meters(self, request: Request) -> Iterator[Meter]:
+        for scope in self.scopes(request):
             limit, whom = scope
             for field in ("nodes", "cpus", "gpus"):
                 if (most := getattr(limit, f"max_{field}")) is not None:
                     text = f"{whom} has the limit max_{field} = {most}"
                     yield self._meter(0, (scope, field), most, field, text)
-            if terms.is_reserved and (most := limit.max_reservation_cpus) is not None:
+            if request.terms.is_reserved and (most := limit.max_reservation_cpus) is not None:
                 text = f"{whom} has the limit max_reservation_cpus = {most}"
                 yield self._meter(request.id, scope, most, "cpus", text)
 

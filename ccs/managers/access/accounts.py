@@ -64,7 +64,7 @@ class AccountCalls:
             raise NotFound(
                 f"There is no account {request.name[:80]!r}. `ccs admin account ls` lists all."
             )
-        self._accounts.delete(request.name)
+        self._accounts.save(Account(request.name, is_deleted=True))
         return pb.DeleteAccountResponse()
 
     async def ListAccounts(

@@ -2,6 +2,7 @@ import asyncio
 import threading
 
 from ccs.config.policy_loader import load_policy
+from ccs.managers.planning.accounts import AccountReader
 from ccs.managers.planning.housekeeping import Housekeeping
 from ccs.managers.planning.inbox import InboxServer
 from ccs.managers.planning.loop import PlanningLoop
@@ -33,7 +34,13 @@ async def main(service: Service) -> None:
     housekeeping.start()
     cancels = deferred_cancels(home, island)
     loop = PlanningLoop(
-        island, database, cancels, home.address("machine"), inbox_server, housekeeping.on_commit
+        island,
+        database,
+        cancels,
+        home.address("machine"),
+        inbox_server,
+        housekeeping.on_commit,
+        AccountReader(home).add_to,
     )
     # A daemon thread is safe to kill at any moment, since all that matters is committed.
     thread = threading.Thread(target=loop.run, name="planning", daemon=True)

@@ -96,6 +96,8 @@ def reply_to_question(call: pb.UserCall, engine: Engine, store: Reader) -> pb.Re
                 return _losses(_foresee(call, engine, store), engine)
             case "list_starts":
                 return pb.Reply(starts=_starts(call.list_starts.user, engine))
+            case "accounts_changed":
+                return pb.Reply(over_limit=engine.plan.quotas.excused.keys() & engine.plan.booked)
             case "plan":
                 return pb.Reply(plan=plan_as_bars(engine.plan, engine.now, call.plan))
         return _explanation(call.explain.target.id, engine)

@@ -1,7 +1,8 @@
 """The one thread that owns the engine: take events, replan, commit, and only then act and answer.
 
 Every failure, be it a lost machine manager, a full disk or a bug, has one remedy: discard the
-engine and rebuild it from the store, as at start-up. A new config is loaded in the same way.
+engine and rebuild it from the store, as at start-up. A new config is loaded in the same way,
+and so is a change to the tree of accounts.
 
 Only a cancel is acknowledged although its commit has failed. It is kept among the deferred cancels,
 which each recovery applies before anything else.
@@ -65,7 +66,7 @@ _TOO_BUSY = "The search for offers had to make way for promised starts twice. As
 
 
 class _Outdated(Exception):
-    """The config or the nodes have changed under the engine. Calls wait for a new engine."""
+    """The config, the accounts or the nodes have changed. Calls wait for a new engine."""
 
 
 class PlanningLoop:
@@ -81,8 +82,11 @@ class PlanningLoop:
         machine_address: str,
         inbox_server: InboxServer,
         on_commit: Callable[[Decisions, float | None], None],
+        with_accounts: Callable[[Island], Island] = lambda island: island,
     ) -> None:
-        self._island = island
+        """`with_accounts` adds the accounts to a config, as they are when it is called."""
+        self._island = self._planned_island = island
+        self._with_accounts = with_accounts
         self._database = database
         self._cancels = cancels
         self._machine_address = machine_address
@@ -143,7 +147,7 @@ class PlanningLoop:
     def _recover(self) -> None:
         self._busy_since = None
         self._store = store = Writer(self._database)
-        island = self._island
+        self._planned_island = island = self._with_accounts(self._island)
         # Drop the old news. The machine manager will repeat whatever is still true.
         self._news = [Cancel(id, by, deferred=True) for id, by in self._cancels.pending.items()]
         self._publisher.start_over()
@@ -164,7 +168,7 @@ class PlanningLoop:
             engine.learn(run for *_, run in latest_runs(store))
         schedule = engine.whole_schedule()
         booked = [engine.plan.requests[booking.id] for booking in schedule.bookings]
-        self._link.commit(schedule, orders_for(self._standing_orders(), store), island)
+        self._link.commit(schedule, orders_for(self._standing_orders(), store), self._island)
         self._link.verify(Schedule())  # Returns once the machine manager is there.
         self._collect(0)
 
@@ -225,12 +229,14 @@ class PlanningLoop:
             while True:
                 mail.append(self._inbox.get_nowait())
         self._busy_since = self._slice_began = time.monotonic()
-        is_lost, island = False, self._island
+        is_lost, doubts_accounts, island = False, False, self._island
         for item in mail:
             if isinstance(item, Caller):
                 self._publisher.attach(item)
+                doubts_accounts = True  # The last access manager may have died before it told.
             elif isinstance(item, list):
                 self._unanswered |= dict.fromkeys(item, 0)
+                doubts_accounts |= any(it.call.HasField("accounts_changed") for it in item)
             elif isinstance(item, Island):
                 self._island = item
             elif item.link is self._link:
@@ -241,6 +247,8 @@ class PlanningLoop:
         if is_lost:
             raise self._link.lost()
         if self._island is not island:
+            raise _Outdated
+        if doubts_accounts and self._with_accounts(island) != self._planned_island:
             raise _Outdated
         return bool(mail)
 

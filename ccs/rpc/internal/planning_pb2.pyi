@@ -71,6 +71,8 @@ class UserCall(_message.Message):
     LIST_STARTS_FIELD_NUMBER: _builtins.int
     LIST_LOSSES_FIELD_NUMBER: _builtins.int
     ALLOWANCES_FIELD_NUMBER: _builtins.int
+    ACCOUNTS_CHANGED_FIELD_NUMBER: _builtins.int
+    FAIR_USE_FIELD_NUMBER: _builtins.int
     STARTS_FIELD_NUMBER: _builtins.int
     RETRY_OF_FIELD_NUMBER: _builtins.int
     number: _builtins.int
@@ -114,6 +116,10 @@ class UserCall(_message.Message):
     @_builtins.property
     def allowances(self) -> Global___Allowances: ...
     @_builtins.property
+    def accounts_changed(self) -> Global___AccountsChanged: ...
+    @_builtins.property
+    def fair_use(self) -> Global___GetFairUse: ...
+    @_builtins.property
     def starts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """For a submit or rehearsal of a series: each of its starts."""
 
@@ -140,14 +146,16 @@ class UserCall(_message.Message):
         list_starts: _island_pb2.ListStartsRequest | None = ...,
         list_losses: _island_pb2.ListLossesRequest | None = ...,
         allowances: Global___Allowances | None = ...,
+        accounts_changed: Global___AccountsChanged | None = ...,
+        fair_use: Global___GetFairUse | None = ...,
         starts: _abc.Iterable[_builtins.int] | None = ...,
         retry_of: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["allowances", b"allowances", "alter", b"alter", "cancel", b"cancel", "confirm", b"confirm", "drain", b"drain", "explain", b"explain", "extend", b"extend", "hold", b"hold", "list_losses", b"list_losses", "list_starts", b"list_starts", "offers", b"offers", "plan", b"plan", "release", b"release", "requeue", b"requeue", "resize", b"resize", "resume", b"resume", "signal", b"signal", "submit", b"submit", "what", b"what"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["accounts_changed", b"accounts_changed", "allowances", b"allowances", "alter", b"alter", "cancel", b"cancel", "confirm", b"confirm", "drain", b"drain", "explain", b"explain", "extend", b"extend", "fair_use", b"fair_use", "hold", b"hold", "list_losses", b"list_losses", "list_starts", b"list_starts", "offers", b"offers", "plan", b"plan", "release", b"release", "requeue", b"requeue", "resize", b"resize", "resume", b"resume", "signal", b"signal", "submit", b"submit", "what", b"what"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowances", b"allowances", "alter", b"alter", "cancel", b"cancel", "confirm", b"confirm", "drain", b"drain", "explain", b"explain", "extend", b"extend", "hold", b"hold", "list_losses", b"list_losses", "list_starts", b"list_starts", "number", b"number", "offers", b"offers", "plan", b"plan", "release", b"release", "requeue", b"requeue", "resize", b"resize", "resume", b"resume", "retry_of", b"retry_of", "signal", b"signal", "starts", b"starts", "submit", b"submit", "user", b"user", "what", b"what"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accounts_changed", b"accounts_changed", "allowances", b"allowances", "alter", b"alter", "cancel", b"cancel", "confirm", b"confirm", "drain", b"drain", "explain", b"explain", "extend", b"extend", "fair_use", b"fair_use", "hold", b"hold", "list_losses", b"list_losses", "list_starts", b"list_starts", "number", b"number", "offers", b"offers", "plan", b"plan", "release", b"release", "requeue", b"requeue", "resize", b"resize", "resume", b"resume", "retry_of", b"retry_of", "signal", b"signal", "starts", b"starts", "submit", b"submit", "user", b"user", "what", b"what"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_what: _TypeAlias = _typing.Literal["submit", "cancel", "hold", "release", "alter", "signal", "offers", "explain", "plan", "confirm", "extend", "resize", "resume", "drain", "requeue", "list_starts", "list_losses", "allowances"]  # noqa: Y015
+    _WhichOneofReturnType_what: _TypeAlias = _typing.Literal["submit", "cancel", "hold", "release", "alter", "signal", "offers", "explain", "plan", "confirm", "extend", "resize", "resume", "drain", "requeue", "list_starts", "list_losses", "allowances", "accounts_changed", "fair_use"]  # noqa: Y015
     _WhichOneofArgType_what: _TypeAlias = _typing.Literal["what", b"what"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_what) -> _WhichOneofReturnType_what | None: ...
 
@@ -194,6 +202,86 @@ class Allowances(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Allowances: _TypeAlias = Allowances  # noqa: Y015
+
+@_typing.final
+class AccountsChanged(_message.Message):
+    """The planner reads the tree of accounts anew, and answers once that is in force."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AccountsChanged: _TypeAlias = AccountsChanged  # noqa: Y015
+
+@_typing.final
+class GetFairUse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetFairUse: _TypeAlias = GetFairUse  # noqa: Y015
+
+@_typing.final
+class FairUse(_message.Message):
+    """What the policy holds against each user in each account, in faded CPU seconds."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Entry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        USER_FIELD_NUMBER: _builtins.int
+        ACCOUNT_FIELD_NUMBER: _builtins.int
+        SECONDS_FIELD_NUMBER: _builtins.int
+        user: _builtins.str
+        account: _builtins.str
+        seconds: _builtins.float
+        def __init__(
+            self,
+            *,
+            user: _builtins.str = ...,
+            account: _builtins.str = ...,
+            seconds: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "seconds", b"seconds", "user", b"user"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    ENTRIES_FIELD_NUMBER: _builtins.int
+    HALF_LIFE_FIELD_NUMBER: _builtins.int
+    half_life: _builtins.int
+    @_builtins.property
+    def entries(self) -> _containers.RepeatedCompositeFieldContainer[Global___FairUse.Entry]: ...
+    def __init__(
+        self,
+        *,
+        entries: _abc.Iterable[Global___FairUse.Entry] | None = ...,
+        half_life: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["entries", b"entries", "half_life", b"half_life"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FairUse: _TypeAlias = FairUse  # noqa: Y015
 
 @_typing.final
 class Update(_message.Message):
@@ -303,6 +391,8 @@ class Reply(_message.Message):
     LOSSES_FIELD_NUMBER: _builtins.int
     STARTS_FIELD_NUMBER: _builtins.int
     WAITS_LONGER_IF_FIELD_NUMBER: _builtins.int
+    FAIR_USE_FIELD_NUMBER: _builtins.int
+    OVER_LIMIT_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     id: _builtins.int
     """Of the request or array that was made or meant."""
@@ -327,6 +417,14 @@ class Reply(_message.Message):
 
     @_builtins.property
     def starts(self) -> _island_pb2.ListStartsResponse: ...
+    @_builtins.property
+    def fair_use(self) -> Global___FairUse:
+        """Absent if the policy ignores shares."""
+
+    @_builtins.property
+    def over_limit(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """After a change of accounts: the running and promised requests that exceed a limit."""
+
     def __init__(
         self,
         *,
@@ -341,10 +439,12 @@ class Reply(_message.Message):
         losses: _abc.Iterable[_island_pb2.Loss] | None = ...,
         starts: _island_pb2.ListStartsResponse | None = ...,
         waits_longer_if: _builtins.str = ...,
+        fair_use: Global___FairUse | None = ...,
+        over_limit: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "plan", b"plan", "starts", b"starts", "why", b"why"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "fair_use", b"fair_use", "plan", b"plan", "starts", b"starts", "why", b"why"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["blockers", b"blockers", "error", b"error", "id", b"id", "losses", b"losses", "number", b"number", "offers", b"offers", "plan", b"plan", "repeated", b"repeated", "starts", b"starts", "waits_longer_if", b"waits_longer_if", "why", b"why"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blockers", b"blockers", "error", b"error", "fair_use", b"fair_use", "id", b"id", "losses", b"losses", "number", b"number", "offers", b"offers", "over_limit", b"over_limit", "plan", b"plan", "repeated", b"repeated", "starts", b"starts", "waits_longer_if", b"waits_longer_if", "why", b"why"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -43,6 +43,11 @@ accounts = Table(
     Column("period", Text, nullable=False),
     Column("cpu_seconds", BigInteger),
     Column("gpu_seconds", BigInteger),
+    Column("parent", Text),
+    Column("shares", BigInteger),
+    Column("member_shares", Text, nullable=False),
+    Column("limits", Text, nullable=False),
+    Column("is_deleted", Boolean, nullable=False),
 )
 
 audit = Table(

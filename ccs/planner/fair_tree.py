@@ -1,0 +1,132 @@
+"""Fair share over the tree of accounts, after Slurm's Fair Tree.
+
+An account's members and its child accounts compete as siblings, and are ranked by their faded use
+for each share. Work without an account competes at the top, under its user's name.
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter, itemgetter
+from typing import TYPE_CHECKING, Final, NamedTuple
+
+from ccs.model.account_tree import AccountNode, lineage
+from ccs.model.charge import Charge
+from ccs.model.machine import Island
+from ccs.model.time import Instant, Seconds
+
+if TYPE_CHECKING:
+    from ccs.planner.policies import W
+
+POOL: Final = "*"
+"""Stands for those members of an account who have no shares of their own, and count as one."""
+
+_LAST: Final = 1e100
+"""A sibling without shares counts as having used at least this much."""
+_OWNER: Final = attrgetter("account", "user")
+_BY_ID: Final = attrgetter("id")
+
+
+class Party(NamedTuple):
+    """A user in an account, or with no `user` the account with all that is below it."""
+
+    account: str | None
+    user: str | None = None
+
+
+class FairTree:
+    def __init__(self, half_life: Seconds) -> None:
+        self.half_life = half_life
+        self.charges = 0
+        """How many charges there have been."""
+        self._tree: dict[str, AccountNode] = {}
+        self._cpus_per_gpu = 0.0
+        self._usage: dict[Party, tuple[float, Instant]] = {}
+        self._paths: dict[tuple[str | None, str], tuple[Party, ...]] = {}
+        self._pools: dict[str | None, int] = {}
+
+    def survey(self, island: Island) -> None:
+        """Take the island's accounts, and weigh a GPU as the CPUs that its nodes have for each."""
+        self._tree = tree = island.account_tree
+        self._pools = {name: [*it.member_shares.values()].count(None) for name, it in tree.items()}
+        gpus = sum(len(node.gpus) for node in island.nodes)
+        self._cpus_per_gpu = sum(node.cpus for node in island.nodes if node.gpus) / max(gpus, 1)
+
+    def member(self, account: str | None, user: str) -> Party:
+        """A name that is no account is only a label, and earns no share."""
+        return Party(account if account in self._tree else None, user)
+
+    def path(self, account: str | None, user: str) -> tuple[Party, ...]:
+        """Return who competes for this user's work at each level, from the top."""
+        if (path := self._paths.get((account, user))) is None:
+            own, tree = self.member(account, user), self._tree
+            above = [Party(name) for name in reversed(lineage(tree, own.account))]
+            above = [it for it in above if self.shares(it) is not None]
+            leaf = own._replace(user=POOL) if self.shares(own) is None else own
+            path = self._paths[account, user] = (*above, leaf)
+        return path
+
+    def shares(self, party: Party) -> int | None:
+        if party.account is None:
+            return 1
+        if party.user == POOL:
+            return self._pools[party.account]
+        node = self._tree[party.account]
+        return node.shares if party.user is None else node.member_shares.get(party.user, 1)
+
+    def charge(self, charge: Charge) -> None:
+        amount = max(charge.cpu_seconds, charge.gpu_seconds * self._cpus_per_gpu, key=abs)
+        self.add(charge.account, charge.user, amount, charge.at)
+
+    def add(self, account: str | None, user: str, amount: float, at: Instant) -> None:
+        """Count use whose GPUs have been weighed already."""
+        self.charges += 1
+        for party in {*self.path(account, user), self.member(account, user)}:
+            latest = max(at, self._usage.get(party, (0, at))[1])
+            self._usage[party] = self.used(party, latest) + self._faded(amount, latest - at), latest
+
+    def used(self, party: Party, now: Instant) -> float:
+        used, at = self._usage.get(party, (0, now))
+        return self._faded(used, max(now - at, 0))
+
+    def users(self) -> Iterator[Party]:
+        """Yield each user, in each account, who has been charged."""
+        return (party for party in self._usage if party.user not in (None, POOL))
+
+    def per_share(self, party: Party, used: float) -> float:
+        """Return the figure by which siblings are ranked, the lowest first."""
+        shares = self.shares(party)
+        return used / shares if shares else _LAST * (1 + max(used, 0))
+
+    def order(self, waiting: Sequence["W"], now: Instant) -> list["W"]:
+        """Order the requests, which come oldest first. What waits ahead counts as used."""
+        by_owner: dict[tuple[str | None, str], list[W]] = {}
+        for owner, request in zip(map(_OWNER, waiting), waiting, strict=True):
+            by_owner.setdefault(owner, []).append(request)
+        return self._merged([(self.path(*owner), own) for owner, own in by_owner.items()], 0, now)
+
+    def _merged(
+        self, queues: Iterable[tuple[tuple[Party, ...], list["W"]]], level: int, now: Instant
+    ) -> list["W"]:
+        """Order each sibling's requests among themselves, and then let the siblings take turns."""
+        siblings: dict[Party, list[tuple[tuple[Party, ...], list[W]]]] = {}
+        for queue in queues:
+            siblings.setdefault(queue[0][level], []).append(queue)
+        turns, cpus_per_gpu = [], self._cpus_per_gpu
+        for party, own in siblings.items():
+            if party.user is None:
+                requests = self._merged(own, level + 1, now)
+            else:
+                requests = sorted([it for _, some in own for it in some], key=_BY_ID)
+            if len(siblings) == 1:
+                return requests
+            used, shares = self.used(party, now), self.shares(party)
+            for request in requests:
+                turn = used / shares if shares else self.per_share(party, used)
+                turns.append((turn, request.id, request))
+                size = request.size
+                gpus = size.gpus * cpus_per_gpu
+                used += (gpus if gpus > size.cpus else size.cpus) * request.duration
+        return list(map(itemgetter(2), sorted(turns)))
+
+    def _faded(self, amount: float, age: Seconds) -> float:
+        return amount * math.exp2(-age / self.half_life)
