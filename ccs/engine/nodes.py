@@ -150,6 +150,9 @@ def _take_from(cycle: Cycle, hit: list[Request], lost: frozenset[str], cause: st
         for node in lost.intersection(request.current.script_nodes):
             cycle.decisions.forgets.append(script_id(request, node))
             request.current.end_script(node)
+    # A script that this cycle has ordered would outlive its own forget, with nobody to await it.
+    scripts, forgotten = cycle.decisions.deploy_scripts, set(cycle.decisions.forgets)
+    scripts[:] = [script for script in scripts if script.attempt not in forgotten]
     for request, nodes, slot in losses:
         if request.state is State.RUNNING and _goes_on_without(cycle, request, nodes, lost, cause):
             _replace_nodes(cycle, request, len(lost.intersection(nodes)), slot, cause)

@@ -290,3 +290,11 @@ def test_a_partition_with_an_access_list_is_only_for_those_on_it():
 def test_an_island_without_nodes_says_so():
     with pytest.raises(Refused, match="no nodes yet"):
         Rig(Island("test", (Partition("main"),), ())).submit()
+
+
+def test_no_script_is_ordered_for_a_node_that_is_lost_in_the_same_cycle():
+    island = site()
+    job = island.submit(nodes=2, time=10, deploy="undone")
+    scripts_end(island)
+    decisions = island.cycle(Finished(job.id, 1, Outcome.UNFIT), NodesDown(("n1",), "silent"))
+    assert [script.node for script in decisions.deploy_scripts] == ["n2"]
