@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from ccs.engine.events import Decisions
 from ccs.engine.plan_changes import Admission, Rebooking
 from ccs.engine.time_limits import start_order
+from ccs.model.charge import Charge
 from ccs.model.history import Cause, EventKind, Note
 from ccs.model.machine import NodeState
 from ccs.model.request import Request
@@ -37,8 +38,8 @@ class Cycle:
     """Requests that did not complete, and their arrays."""
     imposed: dict[int, Booking] = field(default_factory=dict)
     """Bookings of running work that have changed, and that the plan cannot decline."""
-    charges: list[tuple[str, int, Instant]] = field(default_factory=list)
-    """The policy is told of these charges: a user, CPU seconds, and when they were used."""
+    charges: list[Charge] = field(default_factory=list)
+    """The policy is told of these charges."""
     ended: list[Request] = field(default_factory=list)
     """The policy learns from these requests."""
     _updated: dict[Request, int] = field(default_factory=dict)
@@ -76,7 +77,12 @@ class Cycle:
     def reshape(self, request: Request, slot: Slot, placement: Placement) -> None:
         if placement != request.placement:
             self.meter(request)
+            prepaid, at = request.current.prepaid, request.started or self.now
+            refund = Charge.of(request, -prepaid, at)
             request.size = Size.of(slot.shares) if slot.shares else request.size
+            # The end refunds GPUs by the size that the request has then.
+            if (anew := Charge.of(request, prepaid, at)).gpu_seconds != -refund.gpu_seconds:
+                self.charges += refund, anew
         request.slot, request.placement = slot, placement
         self.decisions.changed[request.id] = request
 
@@ -106,4 +112,4 @@ class Cycle:
                 gpu_seconds=usage.gpu_seconds + request.size.gpus * seconds,
             )
             if attempt.prepaid:
-                self.charges.append((request.user, request.size.cpus * seconds, until))
+                self.charges.append(Charge.of(request, request.size.cpus * seconds, until))

@@ -19,6 +19,7 @@ from ccs.model.attempt import (
     Stopping,
     Waiting,
 )
+from ccs.model.charge import Charge
 from ccs.model.history import Cause, EventKind
 from ccs.model.request import Request
 from ccs.model.slot import nodes_of
@@ -161,7 +162,7 @@ def withdraw(cycle: Cycle, request: Request) -> None:
     if request.state is RUNNING:
         cycle.meter(request)
         if prepaid := request.current.prepaid:
-            cycle.charges.append((request.user, -prepaid, request.started or cycle.now))
+            cycle.charges.append(Charge.of(request, -prepaid, request.started or cycle.now))
     cycle.plan.remove(request)
     cycle.imposed.pop(request.id, None)
     dependants = cycle.plan.dependants

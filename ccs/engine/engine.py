@@ -18,6 +18,7 @@ from ccs.engine.recovery import restore
 from ccs.engine.time_limits import start_order
 from ccs.engine.timers import Timers, on_clock, watch_idleness
 from ccs.model.attempt import Aborting, Stopping
+from ccs.model.charge import Charge
 from ccs.model.errors import CcsError, DoesNotFit, Refused
 from ccs.model.finished_run import FinishedRun, run_of, total_of
 from ccs.model.machine import Island, NodeState
@@ -34,7 +35,15 @@ from ccs.planner.explain import Explainer, explain
 from ccs.planner.invariants import check
 from ccs.planner.job_order import order_of
 from ccs.planner.plan import Plan
-from ccs.planner.policies import CountsUsage, Defers, Learns, Policy, Surveys, TriesOrders
+from ccs.planner.policies import (
+    CountsUsage,
+    Defers,
+    Learns,
+    Policy,
+    SharesFairly,
+    Surveys,
+    TriesOrders,
+)
 from ccs.planner.replan import ReplanPass
 from ccs.planner.transaction import Transaction
 
@@ -85,6 +94,10 @@ class Engine:
         self._policy = policy
         self._tries_orders = policy if isinstance(policy, TriesOrders) else None
         self._counts_usage = policy if isinstance(policy, CountsUsage) else None
+        self.shares = policy.shares if isinstance(policy, SharesFairly) else None
+        """The use of accounts and users, if the policy orders by their shares."""
+        if self.shares:
+            self.shares.survey(island)
         self._learns = policy if isinstance(policy, Learns) else None
         plan.patience = policy.patience if isinstance(policy, Defers) else None
         if isinstance(policy, Surveys):
@@ -107,8 +120,7 @@ class Engine:
         self._recovering = bool(plan.requests or plan.down)
         for request in plan.requests.values():
             if request.terms.inside is None and not request.terms.background:
-                used = request.usage.cpu_seconds + request.current.prepaid
-                self.charge(request.user, used, request.started or request.submitted)
+                self.charge(Charge.so_far(request))
 
     @property
     def wake_at(self) -> Instant | None:
@@ -133,11 +145,13 @@ class Engine:
     @property
     def counts_usage(self) -> bool:
         """Whether recovery should `charge` what finished requests have used."""
-        return self._counts_usage is not None
+        return self._counts_usage is not None or self.shares is not None
 
-    def charge(self, user: str, cpu_seconds: int, at: Instant) -> None:
-        if self._counts_usage and cpu_seconds:
-            self._counts_usage.charge(user, cpu_seconds, at)
+    def charge(self, charge: Charge) -> None:
+        if self.shares and charge.cpu_seconds:
+            self.shares.charge(charge)
+        elif self._counts_usage and charge.cpu_seconds:
+            self._counts_usage.charge(charge.user, charge.cpu_seconds, charge.at)
 
     @property
     def learns(self) -> bool:
@@ -363,11 +377,11 @@ class Engine:
             self._pass = ReplanPass(plan, order, now)
 
     def _tell_policy(self, cycle: Cycle) -> None:
-        has_news = (self._counts_usage and cycle.charges) or (self._learns and cycle.ended)
+        has_news = (self.counts_usage and cycle.charges) or (self._learns and cycle.ended)
         if has_news and self._pass and self.plan.patience:
             self._pass.valid_until = -FOREVER
-        while self._counts_usage and cycle.charges:
-            self.charge(*cycle.charges.pop())
+        while cycle.charges and self.counts_usage:
+            self.charge(cycle.charges.pop())
         if self._learns:
             self.learn(filter(None, map(run_of, cycle.ended)))
             cycle.ended.clear()

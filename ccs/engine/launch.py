@@ -11,6 +11,7 @@ from ccs.engine.cycle import Cycle
 from ccs.engine.events import AttemptId, DeployScript
 from ccs.engine.time_limits import start_order
 from ccs.model.attempt import AWAITING_LAUNCH, EXECUTING, AwaitingLaunch, Deploying, Restoring
+from ccs.model.charge import Charge
 from ccs.model.history import EventKind
 from ccs.model.hosts import fold_hosts
 from ccs.model.notation import format_duration
@@ -36,7 +37,7 @@ def begin(cycle: Cycle, request: Request) -> None:
         request.duration = start_order(plan, request).limit
     if request.terms.inside is None and not (request.terms.background or request.terms.maintenance):
         attempt.prepaid = request.size.cpus * request.duration
-        cycle.charges.append((request.user, attempt.prepaid, cycle.now))
+        cycle.charges.append(Charge.of(request, attempt.prepaid, cycle.now))
     cycle.decisions.changed[request.id] = request
 
 

@@ -20,3 +20,12 @@ class Charge(NamedTuple):
         """Charge these CPU seconds, and the request's GPUs for as long."""
         gpu_seconds = cpu_seconds * request.size.gpus / max(request.size.cpus, 1)
         return cls(request.user, cpu_seconds, at, request.terms.account, gpu_seconds)
+
+    @classmethod
+    def so_far(cls, request: Request) -> "Charge":
+        """Return all that an unfinished request has been charged."""
+        ahead = cls.of(request, request.current.prepaid, request.started or request.submitted)
+        return ahead._replace(
+            cpu_seconds=ahead.cpu_seconds + request.usage.cpu_seconds,
+            gpu_seconds=ahead.gpu_seconds + request.usage.gpu_seconds,
+        )

@@ -369,7 +369,8 @@ class Plan:
         return claims
 
     def is_free(self, request: Request, slot: Slot) -> bool:
-        shortages = first_shortages(self.claims(request, slot), slot.start, slot.end)
+        claims = self.quotas.binding(request, slot, self.claims(request, slot))
+        shortages = first_shortages(claims, slot.start, slot.end)
         return min(shortages.values(), default=FOREVER) == FOREVER
 
     def could_hold(self, request: Request, slot: Slot) -> bool:

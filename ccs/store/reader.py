@@ -6,6 +6,7 @@ from typing import Any
 
 from sqlalchemy import BigInteger, Executable, Select, bindparam, func, literal, or_, select
 
+from ccs.model.charge import Charge
 from ccs.model.machine import Island, NodeState
 from ccs.model.slot import nodes_of
 from ccs.model.states import State
@@ -180,18 +181,18 @@ class Reader:
         rows = self._rows(_LAST_PLACEMENT, id=id)
         return nodes_of(placement_from_json(rows[0].placement))[0] if rows else None
 
-    def usage(self, since: Instant) -> Iterator[tuple[str, int, Instant]]:
-        """Yield the user, CPU seconds and end of each finished request, oldest first.
+    def usage(self, since: Instant) -> Iterator[Charge]:
+        """Yield what each finished request has held, as of its end, oldest first.
 
         A reservation counts for its jobs, and background jobs are free.
         """
         column = requests.c
-        query = select(column.user, column.terms, column.progress, column.end).where(
-            column.state.not_in([state.value for state in UNFINISHED]), column.end >= since
-        )
+        query = select(
+            column.user, column.account, column.terms, column.progress, column.end
+        ).where(column.state.not_in([state.value for state in UNFINISHED]), column.end >= since)
         for row in self._rows(query.order_by(column.end)):
-            if (used := progress_from_json(row.progress).cpu_seconds) and not _borrows(row):
-                yield row.user, used, row.end
+            if (used := progress_from_json(row.progress)).cpu_seconds and not _borrows(row):
+                yield Charge(row.user, used.cpu_seconds, row.end, row.account, used.gpu_seconds)
 
     def failed(self, ids: Collection[int]) -> frozenset[int]:
         """Return the requests and arrays among `ids` of which any part ended without success.

@@ -7,6 +7,7 @@ from sqlalchemy import text
 
 from ccs.engine.events import Cancel, Decisions, Submit
 from ccs.model.attempt import ENDED, Attempt, Deploying
+from ccs.model.charge import Charge
 from ccs.model.errors import CcsError, Unreachable
 from ccs.model.machine import Gpu, Node, NodeState
 from ccs.model.request import Request, Usage
@@ -162,7 +163,7 @@ def test_usage_leaves_out_what_is_old_free_or_paid_for_by_a_reservation(home):
     requests += [ended(4, 200, inside=3), ended(5, 200, background=True)]
     store = Writer(writable(home))
     store.commit(Decisions(changed={request.id: request for request in requests}), [], 6, 0)
-    assert list(store.usage(since=100)) == [("u3", 30, 200), ("u2", 20, 300)]
+    assert list(store.usage(since=100)) == [Charge("u3", 30, 200), Charge("u2", 20, 300)]
 
 
 def test_a_store_of_a_newer_format_is_refused(home):

@@ -162,8 +162,8 @@ class PlanningLoop:
             must_pause=self._must_pause,
         )
         if engine.counts_usage:
-            for user, cpu_seconds, at in store.usage(int(time.time()) - _USAGE_SECONDS):
-                engine.charge(user, cpu_seconds, at)
+            for charge in store.usage(int(time.time()) - _USAGE_SECONDS):
+                engine.charge(charge)
         if engine.learns:
             engine.learn(run for *_, run in latest_runs(store))
         schedule = engine.whole_schedule()
