@@ -4,13 +4,15 @@
     python benchmarks/policies.py              # three synthetic workloads: no download
     python benchmarks/policies.py LOG...       # or real logs
     python benchmarks/policies.py LOG... --rivals balanced --no-forecasts    # the quickest
+    python benchmarks/policies.py jobs.csv --nodes 49152                     # a CSV trace
+    python benchmarks/policies.py tasks.csv --nodes nodes.csv --sample-nodes 12
 
 "planned" and "expected" are the errors of those two starts, as told at submit. EASY tells none, so
 both are ratios to the error of the start that fcfs plans. The targets hold for the geometric mean
-over real logs.
+over real logs. Where a trace has no limits, fcfs has no error, unless --scale-estimates is given.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from random import Random
@@ -19,6 +21,13 @@ from statistics import geometric_mean
 import click
 
 from ccs.cli.common.output import table
+from ccs.cli.simulation.workloads import (
+    PROCESSOR_COUNT,
+    column_option,
+    counting_nodes,
+    listed_nodes,
+    node_options,
+)
 from ccs.model.errors import CcsError
 from ccs.model.machine import Gpu, Island, Node, Partition
 from ccs.simulator.experiment import Result, Run, simulate_all
@@ -47,10 +56,13 @@ HEAD = [
 ]
 TARGETS = [0.77, 0.60, 1.15, 1.10]
 """The most that `balanced` should have in the first columns."""
+FACTOR = click.FloatRange(0.001, 1000)
 
 
-def stretch(log: str, skip: int, jobs: int) -> Workload:
-    whole = read_log([log], skip + jobs)
+def stretch(log: str, skip: int, jobs: int, columns: Mapping[str, str]) -> Workload:
+    whole = read_log([log], skip + jobs, columns=columns)
+    if len(whole.jobs) <= skip:
+        raise click.ClickException(f"{log} has only {len(whole.jobs):,} jobs. Skip fewer.")
     return replace(whole, jobs=Jobs(islice(whole.jobs, skip, None)))
 
 
@@ -126,6 +138,13 @@ def rivals_in(ctx: click.Context, param: click.Parameter, text: str) -> list[str
     callback=rivals_in,
     help="Whom to show. easy and fcfs always run, since the ratios need them.",
 )
+@column_option
+@click.option(
+    "--processors", type=PROCESSOR_COUNT, help="The machine's size, by default the log's."
+)
+@node_options
+@click.option("--load", type=FACTOR, default=1, help="Jobs arrive so many times as fast.")
+@click.option("--scale-estimates", type=FACTOR, default=1, help="For a trace without limits.")
 @click.option("--no-forecasts", is_flag=True, help="Leave out expected starts. Faster.")
 @click.option("--workers", type=click.IntRange(1), help="Replays at once.")
 def main(
@@ -133,20 +152,31 @@ def main(
     limit: int | None,
     skip: int,
     rivals: Sequence[str],
+    columns: Mapping[str, str],
+    processors: int | None,
+    nodes: str | None,
+    node_columns: Mapping[str, str],
+    sample_nodes: int | None,
+    load: float,
+    scale_estimates: float,
     no_forecasts: bool,
     workers: int | None,
 ) -> None:
     rows: dict[str, dict[str, list[float]]] = {label: {} for label in rivals}
     broken = {}
     try:
-        cases = [(stretch(log, skip, limit or 30_000), None) for log in logs]
+        listed = listed_nodes(nodes, node_columns, sample_nodes)
+        stretches = (stretch(log, skip, limit or 30_000, columns) for log in logs)
+        cases = [(counting_nodes(each, nodes), listed) for each in stretches]
         jobs = limit or 5_000
         for workload, island in cases or [
             (synthetic(jobs), None),
             workstation(jobs),
             gpu_cluster(jobs),
         ]:
-            base = Scenario(processors=processors_of(workload))
+            size = sum(node.cpus for node in island.nodes) if island else processors
+            size = size or processors_of(workload)
+            base = Scenario(processors=size, load=load, scale_estimates=scale_estimates)
             runs = {
                 label: Run(
                     workload,
@@ -164,8 +194,8 @@ def main(
         raise click.ClickException(str(error)) from error
     lines = []
     for label, by_log in rows.items():
-        columns = zip(*by_log.values(), strict=True)
-        means = [geometric_mean(filter(None, each)) if any(each) else 0 for each in columns]
+        by_figure = zip(*by_log.values(), strict=True)
+        means = [geometric_mean(filter(None, each)) if any(each) else 0 for each in by_figure]
         for name, values in (by_log | {"geometric mean": means}).items():
             cells = (f"{value:.2f}" if value else "-" for value in values)
             lines.append([label, name, *cells, broken.get((label, name), "")])

@@ -158,9 +158,11 @@ def headline(entries: Sequence[Entry]) -> str:
     run = entries[0].results[0].run
     jobs = run.workload.jobs
     sizes = dict.fromkeys(f"{entry.results[0].run.scenario.processors:,}" for entry in entries)
-    machine = f"{' or '.join(sizes)} processors"
+    machine = f"{' or '.join(sizes)} {run.workload.unit}"
     if run.island:
+        gpus = sum(len(node.gpus) for node in run.island.nodes)
         machine = f"{count(len(run.island.nodes), 'node')} with {machine}"
+        machine += f" and {count(gpus, 'GPU')}" if gpus else ""
     text = f"{len(jobs):,} job{'s' * (len(jobs) > 1)} in {brief(jobs[-1].submit - jobs[0].submit)}"
     waits = array("q", (job.logged_wait for job in jobs if job.logged_wait != UNKNOWN))
     as_logged = f" As logged, the mean wait was {brief(fmean(waits))}." if waits else ""

@@ -50,13 +50,14 @@ class Result:
     def as_json(self) -> dict[str, object]:
         """Return the figures, and everything that is needed to reproduce them."""
         log = self.run.workload
+        columns = {"columns": log.columns} if log.columns else {}
         return {
             "scheduler": self.run.scenario.scheduler,
             "skipped": self.remarks.skipped,
             **asdict(self.figures),
             "remarks": [asdict(remark) for remark in self.remarks],
             "version": version("ccs-planner"),
-            "log": {"name": log.name, "format": log.format, "sha256": log.sha256},
+            "log": {"name": log.name, "format": log.format, "sha256": log.sha256, **columns},
             "parameters": self.run.scenario.parameters(),
         }
 
@@ -65,7 +66,7 @@ def simulate(run: Run, progress: Progress = lambda done: None) -> Result:
     scenario, remarks = run.scenario, Remarks(run.workload.remarks)
     jobs = run.workload.jobs
     if run.island is None:
-        jobs = fitting(jobs, scenario.processors, remarks)
+        jobs = fitting(jobs, scenario.processors, remarks, run.workload.unit)
     jobs = scenario.adjusted(jobs, remarks)
     failures = scenario.failures(jobs, len(run.island.nodes) if run.island else scenario.processors)
     trace = Trace(jobs, remarks)

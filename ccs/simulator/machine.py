@@ -47,6 +47,7 @@ class Demands:
         self._bare = island.partitions == (_BARE,)
         self._partitions = {partition.name for partition in island.partitions}
         self._widest = max(node.cpus for node in island.nodes)
+        self._most_gpus = max(len(node.gpus) for node in island.nodes) or 1
         self._cached = lru_cache(MOST_KINDS)(self._demand)
 
     def of(self, job: Job) -> ResourceRequest:
@@ -61,6 +62,7 @@ class Demands:
         if not (nodes or memory_mib or gpus):
             return ResourceRequest(tasks=cpus, partition=partition)
         # Memory and GPUs are asked for by the node, so the job needs a count of nodes.
+        nodes = nodes or math.ceil(gpus / self._most_gpus)
         nodes = min(max(nodes, math.ceil(cpus / self._widest)), cpus)
         return ResourceRequest(
             nodes=nodes,
@@ -71,31 +73,60 @@ class Demands:
         )
 
 
-def fitting(jobs: Jobs, processors: int, remarks: Remarks) -> Jobs:
+def fitting(jobs: Jobs, processors: int, remarks: Remarks, unit: str = "processors") -> Jobs:
     """Return the jobs that a machine of bare processors can run."""
     too_wide = 0
     for job in jobs:
         if job.cpus > processors:
-            remarks.skip(job.id, f"wider than the {processors:,} processors")
+            hint = ", though --nodes would count its nodes" * (0 < job.nodes <= processors)
+            remarks.skip(job.id, f"wider than the {processors:,} {unit}{hint}")
             too_wide += 1
         elif job.gpus or job.memory_mib:
-            remarks.alter(job.id, "its memory and GPUs count only with --config")
+            remarks.alter(job.id, "its memory and GPUs count only with --config or --nodes FILE")
     if too_wide == len(jobs):
         raise InvalidInput(
-            f"No job fits on {processors:,} processors. "
-            f"Give --processors {max(job.cpus for job in jobs)} or more."
+            f"No job fits on {processors:,} {unit}. "
+            f"Give --{unit} {max(job.cpus for job in jobs)} or more."
         )
     return Jobs(job for job in jobs if job.cpus <= processors) if too_wide else jobs
+
+
+def on_whole_nodes(workload: Workload, nodes: int) -> Workload:
+    """Give each job its logged number of nodes to itself. A node then counts as one processor."""
+    if not any(job.nodes for job in workload.jobs):
+        raise InvalidInput(
+            f"{workload.name} does not say how many nodes its jobs had. Give --processors instead."
+        )
+    remarks = Remarks(workload.remarks)
+    for job in workload.jobs:
+        if not job.nodes:
+            remarks.skip(job.id, "no count of nodes")
+    jobs = Jobs(
+        job._replace(cpus=job.nodes, memory_mib=0, gpus=0) for job in workload.jobs if job.nodes
+    )
+    return replace(workload, jobs=jobs, processors=nodes, remarks=remarks, unit="nodes")
+
+
+def sample_of(island: Island, size: int) -> Island:
+    """Keep `size` nodes, at even steps from the smallest to the largest, so that the mix stays."""
+    if size > len(island.nodes):
+        raise InvalidInput(f"--sample-nodes {size} is more than the {len(island.nodes)} there are.")
+    ranked = sorted(island.nodes, key=lambda node: (len(node.gpus), node.cpus, node.memory_mib))
+    kept = (ranked[(2 * step + 1) * len(ranked) // (2 * size)] for step in range(size))
+    return replace(island, nodes=tuple(kept))
 
 
 def processors_of(workload: Workload) -> int:
     """Return the machine size that the log states. A guess would give plausible, wrong figures."""
     if workload.processors is None:
         busy = _most_at_once(workload.jobs)
+        nodes = max(job.nodes for job in workload.jobs)
+        whole = f"\nIf jobs had whole nodes, give --nodes N. The widest had {nodes}." * bool(nodes)
         raise InvalidInput(
             f"{workload.name} does not say how many processors its machine had. Its jobs used up "
-            f"to {busy:,} at once.\nGive the size, such as --processors {busy}, or the whole "
-            "island, with memory and GPUs, as --config FILE."
+            f"to {busy:,} at once.\nGive the size, such as --processors {busy}. For "
+            "memory and GPUs, give the nodes as --nodes FILE.csv, or an island as --config FILE."
+            + whole
         )
     if workload.processors > MAX_PROCESSORS:
         raise InvalidInput(

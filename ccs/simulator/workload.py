@@ -118,3 +118,7 @@ class Workload:
     """The size of the machine, if the log states it."""
     sha256: str | None = None
     remarks: Remarks = field(default_factory=Remarks)
+    columns: dict[str, str] = field(default_factory=dict)
+    """For a CSV, the column that each field was read from, as `--column` would name it."""
+    unit: str = "processors"
+    """What the jobs' `cpus` and the machine's size count."""

@@ -16,6 +16,7 @@ from ccs.config.snapshot import from_json, to_json
 from ccs.launchers.metadata import read_metadata
 from ccs.model.machine import Island
 from ccs.simulator.logs import swf
+from ccs.simulator.logs.csv_nodes import read_nodes
 from ccs.simulator.logs.reading import read_log
 from tests.fuzz.mutations import fuzzing, mutants, outcome
 
@@ -123,6 +124,12 @@ READERS = {
         log,
         'JobID,Submit,ElapsedRaw,AllocTRES\n7,2027-03-01 13:00:00,60,"cpu=4,mem=1G"\n',
     ),
+    "trace.csv": (
+        log,
+        "job;user;submit_time;start;end;limit_min;cpu_milli;num_gpu;gpu_milli;mem\n"
+        '7;"a;b";2027-03-01 13:00:00;1803906060.5;1803906600;1:00:00;2500;1;460;1,5 GiB\n',
+    ),
+    "nodes.csv": (lambda path: read_nodes(str(path), {}), "cpus,mem_gb,gpu,count\n8,64,2,3\n"),
     "log.pbs": (log, PBS),
     "history.json": (log, json.dumps([RECORD])),
     "campaign.toml": (campaign, CAMPAIGN),

@@ -80,6 +80,19 @@ def test_a_config_brings_its_machine_and_its_planning(ccs, tmp_path):
     assert result["max_wait"] == 20
 
 
+def test_a_csv_replays_on_whole_nodes_or_on_a_list_of_shared_ones(ccs, tmp_path):
+    rows = "".join(f"{name},0,100,16,1,1\n" for name in "abcd")
+    (tmp_path / "t.csv").write_text(f"job,came,run_time,cpus,nodes,gpus\n{rows}")
+    (tmp_path / "n.csv").write_text("slots,mem_gb,gpus,count\n64,256,1,4\n")
+    line = "simulate t.csv --column submit=came --json --nodes"
+    done = ccs(f"{line} 1")
+    assert json.loads(done.stdout)["max_wait"] == 300
+    assert json.loads(done.stdout)["log"]["columns"]["submit"] == "came"
+    assert "submit=came, run=run_time" in done.stderr
+    shared = json.loads(ccs(f"{line} n.csv --node-column cpus=slots --sample-nodes 2").stdout)
+    assert (shared["max_wait"], shared["gpu_utilisation"]) == (100, 1)
+
+
 def test_a_config_whose_nodes_have_yet_to_join_is_no_machine(ccs, pytestconfig):
     config = pytestconfig.rootpath / "config" / "cluster.toml"
     assert "cpus and memory" in ccs(f"simulate log.swf --config {config}", status=2).stderr
@@ -112,6 +125,10 @@ def test_an_exported_workload_replays_alike(ccs):
         ("missing.swf", "No such file"),
         ("log.swf --scheduler fifo", "easy-sjbf"),
         ("log.swf --policy fifo", "./mine.py:Mine"),
+        ("log.swf --nodes 4", "--processors instead"),
+        ("log.swf --nodes 4 --processors 4", "only one of"),
+        ("log.swf --sample-nodes 4", "--nodes FILE.csv"),
+        ("log.swf --column submit", "FIELD=NAME"),
         ("log.swf --fixed 20", "25%"),
         ("log.swf --diffuse 60% --background 0,50%", "must not add up to over 100%"),
         ("log.swf --restartable 1 --min-slice 1m", "--min-slice exceed --checkpoint"),

@@ -6,8 +6,10 @@ import gzip
 import pytest
 
 from ccs.model.errors import InvalidInput
+from ccs.simulator.logs.csv_nodes import read_nodes
 from ccs.simulator.logs.reading import read_log
-from ccs.simulator.machine import processors_of
+from ccs.simulator.machine import on_whole_nodes, processors_of, sample_of
+from ccs.simulator.scenario import Method
 from tests.needs import real_data
 from tests.simulator.stories import replayed, spot_checked
 
@@ -59,3 +61,27 @@ def test_every_log_replays_and_breaks_no_promise(limit, replay):
         processors = log.processors or 4 * max(job.cpus for job in log.jobs)
         figures = replay(log, processors=processors).figures
         assert (figures.jobs, figures.broken_promises) == (len(log.jobs), 0), path.name
+
+
+def trace(name, limit=None):
+    return read_log([str(real_data("traces") / f"{name}.csv.gz")], limit)
+
+
+def test_mira_is_as_busy_as_its_publishers_say():
+    log = on_whole_nodes(trace("mira-2018"), 49_152)
+    figures = replayed(log, "easy", check=False).figures
+    assert (figures.jobs, len(figures.by_user)) == (22_508, 160)
+    assert figures.utilisation == pytest.approx(0.86, abs=0.005)
+
+
+@pytest.mark.parametrize("scheduler", list(Method))
+def test_recent_traces_replay_without_naming_a_column(scheduler):
+    nodes = read_nodes(str(real_data("traces") / "alibaba-2023-nodes.csv.gz"), {})
+    assert (len(nodes.nodes), sum(len(node.gpus) for node in nodes.nodes)) == (1_523, 6_212)
+    for log, island in (
+        (trace("alibaba-2023-tasks", 150), sample_of(nodes, 8)),
+        (on_whole_nodes(trace("eagle-2019-sample", 150), 400), None),
+    ):
+        figures = replayed(log, scheduler, island, check=False).figures
+        assert (figures.jobs, figures.broken_promises) == (150, 0)
+        assert figures.max_wait > 0

@@ -4,7 +4,7 @@ import inspect
 import shlex
 import sys
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,15 @@ from ccs.cli.common.options import Parsed, json_option
 from ccs.cli.common.output import notice, print_json
 from ccs.cli.simulation.scenario_options import what_if_options
 from ccs.cli.simulation.tables import print_comparison, progress_bar
-from ccs.cli.simulation.workloads import SYNTHETIC, load, log_options, names
+from ccs.cli.simulation.workloads import (
+    SYNTHETIC,
+    counting_nodes,
+    listed_nodes,
+    load,
+    log_options,
+    names,
+    node_options,
+)
 from ccs.config.policy_loader import POLICIES, load_policy
 from ccs.model.errors import InvalidInput
 from ccs.model.machine import Island, Planning
@@ -62,6 +70,7 @@ _FILE = Parsed("file", _writable)
     help="An argument for the policy's class.",
 )
 @click.option("--config", metavar="FILE", help="An island to replay on, with memory and GPUs.")
+@node_options
 @log_options
 @click.option("--repeats", type=click.IntRange(1), default=1, metavar="N", help="With N seeds.")
 @click.option("--check", is_flag=True, help="Verify the rules after every event. Slow.")
@@ -86,7 +95,11 @@ def simulate(
     logs: Sequence[str],
     settings: Sequence[tuple[str, object]],
     config: str | None,
+    nodes: str | None,
+    node_columns: Mapping[str, str],
+    sample_nodes: int | None,
     limit: int | None,
+    columns: Mapping[str, str],
     skip_broken: bool,
     seed: int,
     repeats: int,
@@ -102,9 +115,10 @@ def simulate(
 ) -> None:
     """Replay a log through the island's own planner, and through queues to compare it with.
 
-    LOG is in the Standard Workload Format, from `sacct --parsable2`, a PBS accounting log, or from
-    `ccs ls --all --json`: plain or gzip, in one file or many, or - for stdin. The word `island` is
-    the running island's history, and `synthetic` a generated workload.
+    LOG is in the Standard Workload Format, a CSV with a header, from `sacct --parsable2`, a PBS
+    accounting log, or from `ccs ls --all --json`: plain or compressed, in one file or many, or -
+    for stdin. The word `island` is the running island's history, and `synthetic` a generated
+    workload.
 
     Options shown with ",.." take several values, and every combination is replayed.
 
@@ -113,14 +127,16 @@ def simulate(
       ccs simulate synthetic --scheduler plan,easy,queue --report report.html
       ccs simulate KTH-SP2.swf.gz --policy fcfs,sjf --estimates logged,exact
       ccs simulate jobs.sacct --config island.toml --load 1,1.2 --by width
+      ccs simulate tasks.csv --nodes nodes.csv --column limit=max_time:min
       ccs simulate synthetic --background 0,20% --evicted restart,resume --by kind
     """
     if not logs:
         raise InvalidInput("Name a log to replay. To try it without one: ccs simulate synthetic")
-    if {Path(log).resolve() for log in logs} & {p.resolve() for p in (report, jobs_out) if p}:
+    inputs = {Path(path).resolve() for path in (*logs, nodes) if path}
+    if inputs & {p.resolve() for p in (report, jobs_out) if p}:
         raise InvalidInput("That would overwrite the log. Write to another file.")
-    if config and what_ifs["processors"]:
-        raise InvalidInput("Give --processors or --config, not both.")
+    if sum(map(bool, (config, nodes, what_ifs["processors"]))) > 1:
+        raise InvalidInput("Give only one of --processors, --nodes and --config.")
     choices = {
         name: value if isinstance(value, list) else [value]
         for name, value in what_ifs.items()
@@ -133,11 +149,13 @@ def simulate(
             "--repeats goes with synthetic, --fail-every, or a share of jobs such as --fixed."
         )
 
-    island = _read_island(config) if config else None
+    island = listed_nodes(nodes, node_columns, sample_nodes)
+    island = _read_island(config) if config else island
     processors = sum(node.cpus for node in island.nodes) if island else None
     processors = min(choices.get("processors", [processors]))
-    workload, live = load(logs, limit, skip_broken, seed, processors)
-    island = island or (None if "processors" in choices else live)
+    workload, live = load(logs, limit, skip_broken, seed, processors, columns)
+    workload = counting_nodes(workload, nodes)
+    island = island or (None if nodes or "processors" in choices else live)
     base = _base(processors or processors_of(workload), island, "guaranteed" in choices)
     scenarios = base.variations(choices)
     if "policy" not in choices and not config:  # The literature's conservative is fcfs.
@@ -150,7 +168,7 @@ def simulate(
     runs: list[Run] = []
     for each in range(seed, seed + repeats):
         if generated and each != seed:
-            workload, _ = load(logs, limit, skip_broken, each, processors)
+            workload, _ = load(logs, limit, skip_broken, each, processors, columns)
         runs += (
             Run(workload, replace(one, seed=each), island, check, not no_forecasts)
             for one in scenarios

@@ -22,6 +22,12 @@ _NEEDED: Final = {
     "Elapsed": [{"elapsed"}, {"elapsedraw"}, {"start", "end"}],
     "AllocTRES": [{"alloctres"}, {"alloccpus"}, {"ncpus"}, {"reqcpus"}, {"reqtres"}],
 }
+COLUMNS: Final = {
+    *("jobid", "jobname", "user", "uid", "account", "partition", "qos", "submit", "start", "end"),
+    *("elapsed", "timelimit", "ncpus", "alloccpus", "reqcpus", "nnodes", "allocnodes", "reqnodes"),
+    "reqmem",
+}
+"""Those of sacct's columns that any other CSV might have too."""
 _UNSET: Final = {"", "unknown", "none", "unlimited", "partition_limit", "invalid"}
 _UNFINISHED: Final = ("PENDING", "RUNNING", "SUSPENDED")
 

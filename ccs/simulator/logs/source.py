@@ -1,20 +1,34 @@
 """A log as its reader sees it: numbered lines, however they were stored."""
 
+import bz2
 import gzip
 import hashlib
 import io
+import lzma
 import sys
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from typing import IO, Any
+from typing import IO, Any, Final, TypeVar
 
 from ccs.config.text import lines_of
 from ccs.model.errors import InvalidInput
 from ccs.simulator.workload import Fate, Remarks
 
 Lines = Iterator[tuple[int, str]]
+_T = TypeVar("_T")
+
+_UNPACKERS: Final[dict[bytes, Callable[[Any], Any]]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+}
+_NOT_TEXT: Final = {
+    b"PK\x03\x04": "a ZIP archive or a workbook. Unpack it, or save it as CSV",
+    b"\x28\xb5\x2f\xfd": "packed with zstd. Unpack it with zstd -d",
+    b"PAR1": "a Parquet file. Convert it to CSV",
+}
 
 
 @dataclass
@@ -23,18 +37,20 @@ class Source:
 
     paths: Sequence[str]
     skip_broken: bool = False
+    can_skip: bool = True
+    """Whether --skip-broken applies to these files."""
     remarks: Remarks = field(default_factory=Remarks)
     processors: int | None = None
+    columns: dict[str, str] = field(default_factory=dict)
+    """In a CSV, the column that each field was read from."""
     path: str = ""
     """The file that is being read."""
     digest: "hashlib._Hash" = field(default_factory=hashlib.sha256)
 
     def broken(self, number: int, why: object) -> None:
         if not self.skip_broken:
-            raise InvalidInput(
-                f"{self.path}, line {number}: {why}. "
-                "Mend the line, or leave such lines out with --skip-broken."
-            )
+            way_out = ", or leave such lines out with --skip-broken" * self.can_skip
+            raise InvalidInput(f"{self.path}, line {number}: {why}. Mend the line{way_out}.")
         self.remarks.add(Fate.SKIPPED, "its line is broken", f"{self.path}, line {number}")
 
     def files(self) -> Iterator[Lines]:
@@ -55,15 +71,22 @@ class Source:
     def _lines(self, stream: "io.BufferedReader[Any]") -> Lines:
         number = 0
         try:
-            while stream.peek(2).startswith(b"\x1f\x8b"):  # Downloads get renamed and packed twice.
-                stream = io.BufferedReader(gzip.GzipFile(mode="rb", fileobj=stream))
+            while unpack := _by_first_bytes(stream, _UNPACKERS):  # Downloads get packed twice.
+                stream = io.BufferedReader(unpack(stream))
+            if kind := _by_first_bytes(stream, _NOT_TEXT):
+                raise InvalidInput(f"{self.path} is {kind}.")
             for number, line in enumerate(lines_of(stream), 1):
                 if line := line.strip("\x1a\ufeff"):
                     yield number, line
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
             raise InvalidInput(
                 f"{self.path} is cut short or damaged after line {number}. Fetch it again."
             ) from error
+
+
+def _by_first_bytes(stream: "io.BufferedReader[Any]", known: dict[bytes, _T]) -> _T | None:
+    first = stream.peek(8)
+    return next((value for magic, value in known.items() if first.startswith(magic)), None)
 
 
 class _Hashed(io.RawIOBase):
