@@ -204,10 +204,11 @@ class Story:
 class Explanation:
     record: Record
     text: str
+    """A line for each cause, and then one for each change that would start the request sooner."""
     resource: str | None
     """What the request waits for, if that is "nodes", "CPUs", "memory" or "GPUs"."""
     blockers: tuple[Record, ...]
-    """The requests in its way, the nearest cause first."""
+    """The requests in its way, the most important first."""
     last_move: str | None
     moved_by: tuple[int, ...]
 

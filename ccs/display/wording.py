@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import fields
 from datetime import UTC, datetime, timedelta
 
-from ccs.client.results import Loss, Record
+from ccs.client.results import Explanation, Loss, Record
 from ccs.model.notation import count, format_duration, format_size
 from ccs.model.states import State
 from ccs.model.terms import Kind
@@ -140,6 +140,12 @@ def cause(record: Record) -> str:
     if record.reason:
         return with_local_times(record.reason).rstrip(".")
     return f"exit code {record.exit_code}" if record.exit_code else ""
+
+
+def reasons(why: Explanation) -> list[str]:
+    """The lines of an explanation, without the one that would repeat `standing`."""
+    lines, reason = [*why.text.splitlines(), why.last_move], why.record.reason
+    return [with_local_times(it) for it in lines if it and not it.endswith(f": {reason}.")]
 
 
 def start(record: Record) -> str:

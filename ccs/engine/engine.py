@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 from typing import Any, Final
 
@@ -17,6 +18,8 @@ from ccs.engine.offers import Offers
 from ccs.engine.recovery import restore
 from ccs.engine.time_limits import start_order
 from ccs.engine.timers import Timers, on_clock, watch_idleness
+from ccs.engine.why import sooner
+from ccs.engine.why.causes import Explanation, Wait, explain, placed_after
 from ccs.model.attempt import Aborting, Stopping
 from ccs.model.charge import Charge
 from ccs.model.errors import CcsError, DoesNotFit, Refused
@@ -31,7 +34,6 @@ from ccs.model.survivor import Survivor
 from ccs.model.terms import Terms
 from ccs.model.time import FOREVER, Instant
 from ccs.planner.admission import admit
-from ccs.planner.explain import Explainer, explain
 from ccs.planner.invariants import check
 from ccs.planner.job_order import order_of
 from ccs.planner.plan import Plan
@@ -259,9 +261,22 @@ class Engine:
         trial.extend_tail()  # Requests that lose their slots may get new ones in the tail.
         return losses.of_trial(plan, trial.plan, event, decisions.notes)
 
-    def why(self, id: int) -> Explainer:
+    def why(self, id: int) -> Explanation:
+        """Trying a change takes the ordinary slots out of the plan, so a tail may be left."""
+        assert self._pass is not None, "a cycle comes first"
         assert not self.tail, "the tail must be planned first"
-        return explain(self.plan, self.plan.requests[id], self.now)
+        plan, now, request = self.plan, self.now, self.plan.requests[id]
+        behind = placed_after(plan, request, self._pass.turns.given)
+        with Transaction(plan) as trial:
+            trial.free([request, *behind])
+            wait = Wait(plan, request, now, frozenset(it.id for it in behind))
+            why, changes = explain(wait), sooner.hopeful_changes(wait)
+        if changes and sooner.is_cheap_to_try(plan):
+            rules = self._policy, self._tries_orders, self._verify, self._is_urgent
+            with self._trying():
+                changes = sooner.tried(wait, changes, lambda it: Negotiation(it, *rules).run(None))
+        lines = [why.text, *(sooner.advice(wait, change) for change in changes)]
+        return replace(why, text="\n".join(lines))
 
     def whole_schedule(self) -> Schedule:
         """All that a mapper has to adopt to take over."""
@@ -365,12 +380,17 @@ class Engine:
 
     @contextmanager
     def _probing(self, user: str) -> Iterator[Offers]:
+        rules = self._policy, self._verify, self._is_urgent
+        with self._trying():
+            yield Offers(self.plan, *rules, user, self.next_id, self.now)
+
+    @contextmanager
+    def _trying(self) -> Iterator[None]:
+        """Take back what the block does to the plan, and begin a new pass for ordinary slots."""
         plan, now = self.plan, self.now
         try:
             with Transaction(plan, replans=True):
-                yield Offers(
-                    plan, self._policy, self._verify, self._is_urgent, user, self.next_id, now
-                )
+                yield
         finally:
             plan.queries.searches.pop(self.next_id, None)
             order = self._pass.turns.given if self._pass else order_of(plan, self._policy, now)

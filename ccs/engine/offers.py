@@ -178,7 +178,7 @@ class Offers:
         return next(filter(None, offers), None)
 
     def _smaller(self, terms: Terms, latest: Instant) -> Iterator[Offer]:
-        most, resize = _scale(terms.demand)
+        most, resize = narrowing(terms.demand)
 
         def attempt(width: int) -> Offer | None:
             return self._lesser(replace(terms, demand=resize(width)), latest)
@@ -279,7 +279,7 @@ def _largest(most: int, attempt: Callable[[int], Offer | None]) -> tuple[int, Of
     return least, best
 
 
-def _scale(demand: ResourceRequest) -> tuple[int, Callable[[int], ResourceRequest]]:
+def narrowing(demand: ResourceRequest) -> tuple[int, Callable[[int], ResourceRequest]]:
     """How wide a demand is, in the unit that its user counted in, and how to make it narrower."""
     if demand.tasks and not (demand.nodes and demand.gpus):
         nodes = demand.nodes

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ccs.engine.time_limits import extended_end
+from ccs.engine.why.fixed_start import why_not_at
 from ccs.model.notation import count
 from ccs.model.request import Request
 from ccs.model.schedule import Booking
 from ccs.model.slot import Place, Placement, Slot, nodes_of, without_nodes
 from ccs.model.states import State
 from ccs.model.time import FOREVER, Instant, Seconds, stamp
-from ccs.planner.explain import why_not_at
 from ccs.planner.plan import Plan
 from ccs.planner.promises import book_among_promises, can_be_promised, keeps_deadline
 from ccs.planner.search import fixed_start, like_its_nodes

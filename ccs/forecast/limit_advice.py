@@ -1,21 +1,15 @@
 """Suggests shorter time limits from the run times of a user's similar jobs."""
 
-import math
 from collections.abc import Sequence
 from typing import Final, NamedTuple
 
-from ccs.model.notation import format_duration
-from ccs.model.time import DAY, HOUR, MINUTE, Seconds
+from ccs.model.notation import format_duration, round_limits
+from ccs.model.time import DAY, MINUTE, Seconds
 
 _FEWEST_RUNS: Final = 3
 _MARGINS: Final = (1.5, 1.1)
 _AMPLE: Final = MINUTE
 """A shorter limit than this is a last resort: a cold cache can use up a small margin."""
-_ROUND: Final = (
-    *(1, 2, 3, 5, 10, 15, 20, 30, 45),
-    *(minutes * MINUTE for minutes in (1, 2, 3, 5, 10, 15, 20, 30, 45, 60, 90)),
-    *(hours * HOUR for hours in (2, 3, 4, 6, 8, 12, 18)),
-)
 
 
 class Advice(NamedTuple):
@@ -43,5 +37,4 @@ def shorter_limits(runs: Sequence[Seconds], limit: Seconds) -> list[Advice]:
 
 
 def _rounded_up(seconds: float) -> Seconds:
-    whole = math.ceil(seconds / (DAY // 4)) * (DAY // 4)
-    return next((length for length in _ROUND if length >= seconds), whole)
+    return next(it for it in round_limits(int(seconds) + DAY) if it >= seconds)

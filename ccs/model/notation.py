@@ -62,6 +62,14 @@ def format_duration(seconds: Seconds) -> str:
     return "".join(parts) or "0s"
 
 
+def round_limits(below: Seconds) -> list[Seconds]:
+    """List the time limits under `below` that people would choose, the shortest first."""
+    steps = (1, 2, 3, 5, 10, 15, 20, 30, 45)
+    minutes, hours = (*steps, 60, 90), (2, 3, 4, 6, 8, 12, *range(18, below // HOUR + 1, 6))
+    limits = (*steps, *(it * MINUTE for it in minutes), *(it * HOUR for it in hours))
+    return [limit for limit in limits if limit < below]
+
+
 def parse_size(text: str) -> int:
     """Read `512M`, `8G`, `8GB` or `8GiB` into MiB. Every spelling means powers of 1024."""
     plain = text.strip().lower()

@@ -1,10 +1,13 @@
 """Says why a replan pass has found no slot for a request."""
 
+from dataclasses import dataclass
+
 from ccs.model.hosts import fold_hosts
 from ccs.model.limits import HORIZON
 from ccs.model.notation import format_duration
 from ccs.model.request import Request
 from ccs.model.time import FOREVER, stamp
+from ccs.planner.infeasible import why_never
 from ccs.planner.plan import Plan
 from ccs.planner.slot_search import query_of
 
@@ -24,7 +27,7 @@ def why_blocked(plan: Plan, request: Request) -> str:
     if (size := space.search(query.demand).size) is None:
         if space.all_up.search(query.demand).size:
             return "the nodes that it needs are down"
-        return f"{f'reservation {inside}' if inside else 'the island'} no longer has its nodes"
+        return _what_is_gone(plan, request)
     if (bound := plan.bounds.get(request.id)) and bound.alternative == FOREVER:
         return bound.reason
     for meter in query.meters if query.search.size is None else ():
@@ -37,3 +40,22 @@ def why_blocked(plan: Plan, request: Request) -> str:
     if until := plan.island.planning.until:
         return f"it could not be over before the island ends, at {stamp(until)}"
     return f"it would start beyond the horizon of {format_duration(HORIZON)}"
+
+
+@dataclass
+class _Reason:
+    text: str
+
+
+def _what_is_gone(plan: Plan, request: Request) -> str:
+    """Name what the request had when it was accepted. Each pass asks again, so this is cached."""
+    space, demand = plan.space_of(request), query_of(plan, request).demand
+    inside, partition = request.terms.inside, demand.partition
+
+    def find() -> _Reason:
+        pools = [pool for pool in space.pools.values() if pool.is_in(partition)]
+        where = f"reservation {inside}" if inside else f"partition {partition}"
+        owner = where if inside else "the island"
+        return _Reason(f"{owner} no longer has its nodes. {why_never(pools, demand, where)[:-1]}")
+
+    return plan.queries.shared((_Reason, space.search(demand), demand), find).text

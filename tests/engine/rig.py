@@ -171,7 +171,9 @@ class Rig:
         return offers
 
     def why(self, job):
-        return self.engine.why(job.id)
+        why = self.engine.why(job.id)
+        self.complete()
+        return why
 
     def finish(self, job, at=None, **how):
         if at is not None:

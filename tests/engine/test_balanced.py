@@ -101,7 +101,7 @@ def test_an_offer_and_the_reason_tell_the_deferred_start():
     assert offer.start == job.promise > 600
     why = island.why(job)
     assert why.blockers == (running.id,)
-    assert "not enough are free now. It starts as soon as it can." in why.text
+    assert "It starts as soon as it can." in why.text
 
 
 def test_one_gpu_of_two_counts_as_half_of_the_island():

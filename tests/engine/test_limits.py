@@ -28,7 +28,9 @@ def test_tasks_that_may_use_one_node_wait_until_one_has_room():
         island.submit("u2", cpus_per_task=12, time=HOUR)
     job = island.submit(tasks=8, time=10 * MINUTE)
     assert (job.start, job.size.nodes) == (HOUR, 1)
-    assert island.why(job).text == "It waits because user u1 has the limit max_nodes = 1."
+    why = island.why(job)
+    assert why.text.startswith("It waits because user u1 has the limit max_nodes = 1.")
+    assert why.blockers == (1,)
 
 
 def test_two_jobs_on_one_node_are_one_node():

@@ -130,7 +130,7 @@ def test_an_array_runs_no_more_at_once_than_it_may(island):
     jobs = island.submit(time=10, array=Array((1, 2, 3, 4, 5), at_once=2))
     after = island.submit(time=10, after=[jobs[0].array_id])
     assert [job.start for job in (*jobs, after)] == [0, 0, 10, 10, 20, 30]
-    assert island.why(jobs[2]).text == "It waits because its array runs only 2 elements at once."
+    assert island.why(jobs[2]).text.startswith("It waits because its array runs only 2 elements")
 
 
 def test_the_id_of_an_array_names_all_its_elements(island):

@@ -119,7 +119,7 @@ def test_a_limit_on_resources_is_part_of_the_plan():
     wide = island.submit(nodes=1, range=Range(Dimension.NODES), time=10)
     second, other = island.submit(time=10), island.submit("u2", time=10)
     assert (wide.size.nodes, second.start, other.start) == (2, 10, 0)
-    assert island.why(second).text == "It waits because user u1 has the limit max_nodes = 2."
+    assert island.why(second).text.endswith("max_nodes = 2. That is used by job 1 of u1.")
 
 
 @pytest.mark.parametrize(

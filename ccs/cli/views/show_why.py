@@ -53,7 +53,7 @@ def show(client: "ccs.Client", id: str, as_json: bool) -> None:
 @click.argument("id", type=ID)
 @pass_client
 def why(client: "ccs.Client", id: str, as_json: bool) -> None:
-    """Say why a request does not start sooner: what it lacks, and who has it.
+    """Say why a request does not start sooner: what holds it back, and what would help.
 
     \b
     Examples:
@@ -77,9 +77,8 @@ def why(client: "ccs.Client", id: str, as_json: bool) -> None:
         return
     say(Styled(wording.standing(answer.record), bold=True))
     if answer.record.state is not State.RUNNING and not answer.record.state.is_final:
-        for text in filter(None, (answer.text, answer.last_move)):
-            if not (answer.record.reason and text.endswith(f": {answer.record.reason}.")):
-                say(wording.with_local_times(text))
+        for line in wording.reasons(answer):
+            say(line)
         expected = {"expected": wording.expectation(answer.record)}
         # The first line already says when it lapses.
         print_facts(expected | conditions(answer.record) | {"lapses": ""})

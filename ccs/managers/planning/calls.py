@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 
 from ccs.engine import Engine, events, losses
+from ccs.engine.why.causes import waits_longer_if
 from ccs.managers.planning.plan_bars import plan_as_bars
 from ccs.model.errors import CcsError, Denied, InvalidInput, NotFound, Refused, Unreachable
 from ccs.model.states import State
 from ccs.model.terms import Array
-from ccs.planner.explain import waits_longer_if
 from ccs.rpc import convert
 from ccs.rpc.internal import planning_pb2 as pb
 from ccs.rpc.v1 import island_pb2
