@@ -40,6 +40,7 @@ from ccs.simulator.workload import Job, Jobs, Workload
 RIVALS = {
     "easy": {"scheduler": Method.EASY},
     "easy-sjbf": {"scheduler": Method.EASY_SJBF},
+    "slurm": {"scheduler": Method.SLURM},
     "fcfs": {"policy": "fcfs"},
     "balanced": {"policy": "balanced"},
 }

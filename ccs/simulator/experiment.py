@@ -14,12 +14,14 @@ from multiprocessing.sharedctypes import Synchronized
 from ccs.model.errors import CcsError, InvalidInput
 from ccs.model.machine import Island
 from ccs.simulator.figures import Figures, figures_of
-from ccs.simulator.machine import fitting, island_for
+from ccs.simulator.machine import bare_island, fitting, island_for
 from ccs.simulator.planning import Planner
 from ccs.simulator.queue_machines import Nodes, Processors
 from ccs.simulator.queue_schedulers import Easy, EasyShortestFirst, Queue
 from ccs.simulator.replay import Scheduler, replay
 from ccs.simulator.scenario import Method, Scenario
+from ccs.simulator.slurm_priority import SlurmSettings
+from ccs.simulator.slurm_scheduler import Slurm
 from ccs.simulator.trace import Trace
 from ccs.simulator.workload import Remarks, Workload
 
@@ -82,6 +84,10 @@ def _scheduler(run: Run, trace: Trace) -> Scheduler:
     if scenario.scheduler.plans:
         name_nodes = bool(run.island or scenario.tells_nodes_apart or run.check)
         return Planner(island_for(scenario, run.island), scenario, trace, name_nodes, run.forecasts)
+    if scenario.scheduler is Method.SLURM:
+        settings = SlurmSettings.of(scenario.slurm_options)
+        nodes = Nodes(run.island or bare_island(scenario.processors), settings.resolution)
+        return Slurm(nodes, trace, settings, scenario.processors)
     machine = Nodes(run.island) if run.island else Processors(scenario.processors)
     return _QUEUES[scenario.scheduler](machine, trace)
 

@@ -19,11 +19,14 @@ MOST_KINDS: Final = 10_000
 _BARE: Final = Partition("processors", Sharing.WHOLE_NODE)
 
 
+def bare_island(processors: int) -> Island:
+    nodes = (Node(f"p{number}", _BARE.name, 1, 1) for number in range(processors))
+    return Island("simulated", (_BARE,), tuple(nodes))
+
+
 def island_for(scenario: Scenario, island: Island | None) -> Island:
     """Build the island, by default of one-CPU nodes. Slots have no overhead, as in the papers."""
-    if island is None:
-        nodes = (Node(f"p{number}", _BARE.name, 1, 1) for number in range(scenario.processors))
-        island = Island("simulated", (_BARE,), tuple(nodes))
+    island = island or bare_island(scenario.processors)
     conservative = scenario.scheduler is Method.CONSERVATIVE
     planning = replace(
         island.planning,

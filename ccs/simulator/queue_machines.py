@@ -1,6 +1,6 @@
 """The machine under a queue: bare processors, or the nodes of an island."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Protocol
 
@@ -9,9 +9,11 @@ from ccs.model.limits import HORIZON
 from ccs.model.machine import Island
 from ccs.model.slot import Slot
 from ccs.model.terms import ResourceRequest, Terms
-from ccs.model.time import FOREVER, Instant
+from ccs.model.time import FOREVER, Instant, Seconds
 from ccs.planner.admission import admit
+from ccs.planner.booked_slot import BookedSlot
 from ccs.planner.plan import Plan
+from ccs.planner.search_bounds import Search
 from ccs.planner.slot_query import earliest
 from ccs.simulator.machine import Demands
 from ccs.simulator.scenario import Arrival
@@ -104,14 +106,21 @@ class Processors:
         assert busy == self._up - self._free <= self._up, f"{busy} of {self._up} processors busy"
 
 
+def next_multiple(instant: Instant, step: Seconds) -> Instant:
+    return -(-instant // step) * step
+
+
 class Nodes:
     """A machine on the planner's own pools, so a queue fits memory and GPUs just as a plan does."""
 
-    def __init__(self, island: Island) -> None:
+    def __init__(self, island: Island, resolution: Seconds = 1) -> None:
+        """Each booking ends at a multiple of `resolution`, and each reservation begins at one."""
+        self._resolution = resolution
         self._plan = Plan(island)
         self._space = self._plan.space
         self._demands = Demands(island)
         self._admitted: dict[int, ResourceRequest] = {}
+        self._searches: dict[int, Search] = {}
         self._running: dict[int, Slot] = {}
 
     def admit(self, arrival: Arrival) -> str | None:
@@ -124,9 +133,13 @@ class Nodes:
         return None
 
     def start(self, arrival: Arrival, now: Instant) -> bool:
-        if slot := self._book(arrival, now, latest=now):
-            self._running[arrival.position] = slot
-        return slot is not None
+        if booked := self._book(arrival, now, latest=now):
+            self._running[arrival.position] = booked.slot
+            del self._searches[arrival.position]
+        return booked is not None
+
+    def fits(self, arrival: Arrival, now: Instant) -> bool:
+        return self._search(arrival).find(self._length(arrival, now), now, now) == now
 
     def finish(self, position: int) -> None:
         self._add(self._running.pop(position), +1)
@@ -134,10 +147,17 @@ class Nodes:
 
     @contextmanager
     def keeping_slot(self, arrival: Arrival, now: Instant) -> Iterator[None]:
-        slot = self._book(arrival, now, latest=now + HORIZON)
-        yield
-        if slot:
-            self._add(slot, +1)
+        with self.reserving(now, now + HORIZON) as reserve:
+            reserve(arrival)
+            yield
+
+    @contextmanager
+    def reserving(self, now: Instant, latest: Instant) -> Iterator[Callable[[Arrival], None]]:
+        """Give a function that books a job's earliest later start, for as long as this lasts."""
+        after, reserved = next_multiple(now + 1, self._resolution), []
+        yield lambda arrival: reserved.append(self._book(arrival, after, latest))
+        for booked in filter(None, reserved):
+            booked.give_back()
 
     def fail(self, node: int) -> list[int]:
         name = self._plan.island.nodes[node].name
@@ -152,10 +172,12 @@ class Nodes:
         for position in lost:
             self._add(self._running.pop(position), +1)
         self._space.set_down(frozenset({name}), True)
+        self._searches.clear()
         return lost
 
     def mend(self, node: int) -> None:
         self._space.set_down(frozenset({self._plan.island.nodes[node].name}), False)
+        self._searches.clear()
 
     def check(self) -> None:
         latest_start = max((slot.start for slot in self._running.values()), default=0)
@@ -163,12 +185,18 @@ class Nodes:
             for profile, _ in self._space.claims(slot.shares):
                 assert profile.least(latest_start, FOREVER) >= 0, f"{slot} is booked twice"
 
-    def _book(self, arrival: Arrival, now: Instant, latest: Instant) -> Slot | None:
-        search = self._space.search(self._admitted[arrival.position])
-        if (booked := earliest(search, arrival.job.estimate, now, latest)) is None:
-            return None
-        booked.take()
-        return booked.slot
+    def _search(self, arrival: Arrival) -> Search:
+        if (search := self._searches.get(position := arrival.position)) is None:
+            search = self._searches[position] = self._space.search(self._admitted[position])
+        return search
+
+    def _length(self, arrival: Arrival, start: Instant) -> Seconds:
+        return next_multiple(start + arrival.job.estimate, self._resolution) - start
+
+    def _book(self, arrival: Arrival, after: Instant, latest: Instant) -> BookedSlot | None:
+        if booked := earliest(self._search(arrival), self._length(arrival, after), after, latest):
+            booked.take()
+        return booked
 
     def _add(self, slot: Slot, sign: int) -> None:
         for profile, amount in self._space.claims(slot.shares):

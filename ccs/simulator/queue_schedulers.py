@@ -25,9 +25,11 @@ class Queue:
         return self._running[0][0] if self._running else FOREVER
 
     def step(self, node_events: list[NodeEvent], arrived: list[Arrival], now: Instant) -> None:
-        while self.wake_at == now:
-            _, position, (_, _, job, _) = heapq.heappop(self._running)
+        while self._running and self._running[0][0] == now:
+            _, position, arrival = heapq.heappop(self._running)
+            job = arrival.job
             self._machine.finish(position)
+            self._on_stop(arrival, now)
             self.trace.add(Segment(position, now - job.run, now, job.cpus, job.cpus * job.run))
             self.trace.finish(position, now)
         for _, node, down in node_events:
@@ -39,7 +41,7 @@ class Queue:
             if refusal := self._machine.admit(arrival):
                 self.trace.refuse(arrival.job, refusal)
             else:
-                self._waiting.append(arrival)
+                self._enqueue(arrival)
         for arrival in self._start(now):
             heapq.heappush(self._running, (now + arrival.job.run, arrival.position, arrival))
 
@@ -48,8 +50,15 @@ class Queue:
             if position in lost:
                 self.trace.add(Segment(position, end - arrival.job.run, now, arrival.job.cpus, 0))
                 self.trace.lost_attempts += 1
-                bisect.insort(self._waiting, arrival)
+                self._on_stop(arrival, now)
+                self._enqueue(arrival)
         self._running = sorted(each for each in self._running if each[1] not in lost)
+
+    def _enqueue(self, arrival: Arrival) -> None:
+        bisect.insort(self._waiting, arrival)
+
+    def _on_stop(self, arrival: Arrival, now: Instant) -> None:
+        """A job has ended or lost its node. A queue that counts usage needs to know."""
 
     def check(self) -> None:
         self._machine.check()

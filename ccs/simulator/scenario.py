@@ -23,6 +23,7 @@ class Method(StrEnum):
     EASY = "easy"
     EASY_SJBF = "easy-sjbf"
     QUEUE = "queue"
+    SLURM = "slurm"
 
     @property
     def plans(self) -> bool:
@@ -76,7 +77,7 @@ SETTINGS: Final = {
 """Maps each setting to the fields of which one must be set for it to matter."""
 _FOR_QUEUES: Final = {
     *("scheduler", "processors", "load", "estimates", "scale_estimates", "fixed"),
-    *("fail_every", "repair", "warm_up", "seed"),
+    *("fail_every", "repair", "warm_up", "seed", "slurm_options"),
 }
 
 
@@ -102,6 +103,7 @@ class Scenario:
     policy_options: dict[str, object] = field(default_factory=dict)
     guaranteed_per_user: int | None = Planning().guaranteed_per_user
     scheduler: Method = Method.PLAN
+    slurm_options: dict[str, object] = field(default_factory=dict)
     processors: int
     load: float = 1
     estimates: Estimates = Estimates.LOGGED
@@ -166,6 +168,8 @@ class Scenario:
             unused |= {"guaranteed_per_user", "guaranteed"}
         elif not self.scheduler.plans:
             unused |= named.keys() - _FOR_QUEUES
+        if self.scheduler is not Method.SLURM:
+            unused.add("slurm_options")
         return {name: value for name, value in named.items() if name not in unused}
 
     def variations(self, choices: Mapping[str, Sequence[Any]]) -> list["Scenario"]:

@@ -14,6 +14,7 @@ LINES = [
     "--diffuse=0.5 --stretch=2 --efficiency=0.9 --deadline=0.5 --slack=3 --spare-nodes=1",
     "--restartable=0.5 --min-slice=2m --checkpoint=1s --deploying=0.5 --deploy-time=1m",
     "--fail-every=1m --repair=4h --scheduler=easy,plan --limit=2",
+    "--scheduler=slurm --slurm-option=bf_window=60 --slurm-option=PriorityDecayHalfLife=9",
     "--policy=fairshare --policy-option=half_life=7d --extending=0.5 --shrinking=0.5",
 ]
 

@@ -125,6 +125,8 @@ def test_an_exported_workload_replays_alike(ccs):
         ("missing.swf", "No such file"),
         ("log.swf --scheduler fifo", "easy-sjbf"),
         ("log.swf --policy fifo", "./mine.py:Mine"),
+        ("log.swf --slurm-option bf_depth=9", "bf_max_job_test"),
+        ("log.swf --slurm-option bf_window=1d", "whole number of minutes"),
         ("log.swf --nodes 4", "--processors instead"),
         ("log.swf --nodes 4 --processors 4", "only one of"),
         ("log.swf --sample-nodes 4", "--nodes FILE.csv"),

@@ -83,7 +83,7 @@ what_if_options: Final = option_group(
         "NAME",
         _one_of(Method, list(Method)),
         "plan (the default); conservative, which guarantees every job; or a queue to compare with: "
-        "easy, easy-sjbf, queue.",
+        "slurm, easy, easy-sjbf, queue.",
     ),
     _varied("--policy", "NAME", click.STRING, f"The order: {', '.join(POLICIES)}, ./mine.py:Mine."),
     _varied(

@@ -33,6 +33,7 @@ from ccs.simulator.experiment import Run, simulate_all
 from ccs.simulator.machine import processors_of
 from ccs.simulator.report.files import write_charts, write_jobs, write_page
 from ccs.simulator.scenario import SETTINGS, SHARES, Method, Scenario
+from ccs.simulator.slurm_priority import SlurmSettings
 
 
 def _setting(text: str) -> tuple[str, object]:
@@ -69,6 +70,14 @@ _FILE = Parsed("file", _writable)
     metavar="KEY=VALUE",
     help="An argument for the policy's class.",
 )
+@click.option(
+    "--slurm-option",
+    "slurm_options",
+    type=Parsed("setting", _setting),
+    multiple=True,
+    metavar="KEY=N",
+    help="For --scheduler slurm, as in slurm.conf: bf_window, PriorityWeightAge, ...",
+)
 @click.option("--config", metavar="FILE", help="An island to replay on, with memory and GPUs.")
 @node_options
 @log_options
@@ -94,6 +103,7 @@ _FILE = Parsed("file", _writable)
 def simulate(
     logs: Sequence[str],
     settings: Sequence[tuple[str, object]],
+    slurm_options: Sequence[tuple[str, object]],
     config: str | None,
     nodes: str | None,
     node_columns: Mapping[str, str],
@@ -142,6 +152,9 @@ def simulate(
         for name, value in what_ifs.items()
         if value not in (None, [])
     }
+    if slurm_options:
+        SlurmSettings.of(dict(slurm_options))  # Fail here, and not later in a worker.
+        choices["slurm_options"] = [dict(slurm_options)]
     generated = names(logs, SYNTHETIC)
     if repeats > 1 and not (generated or choices.keys() & {*SHARES, "fail_every"}):
         raise InvalidInput(
@@ -242,7 +255,9 @@ def _takes(policy: str, options: dict[str, object]) -> bool:
 
 def _mention_unused(choices: dict[str, list[Any]], scenarios: Sequence[Scenario]) -> None:
     used = {name for scenario in scenarios for name in scenario.parameters()}
-    for name in sorted(choices.keys() - used):
+    if "slurm_options" in choices.keys() - used:
+        notice("--slurm-option changes nothing here: it is for --scheduler slurm.")
+    for name in sorted(choices.keys() - used - {"slurm_options"}):
         needs = SETTINGS.get(name, [""])[0]
         owner = _option(needs) if needs and needs not in choices else "--scheduler plan"
         notice(f"{_option(name)} changes nothing here: it is for {owner}.")
