@@ -15,13 +15,16 @@ _kernel.prefer_compiled()
 
 if TYPE_CHECKING:
     from ccs.client import tasks as _tasks
-    from ccs.client.access import Account as Account
     from ccs.client.access import AuditEntry as AuditEntry
-    from ccs.client.access import Budget as Budget
     from ccs.client.access import Identity as Identity
     from ccs.client.access import Token as Token
     from ccs.client.accounting import Total as Total
     from ccs.client.accounting import Usage as Usage
+    from ccs.client.accounts import Account as Account
+    from ccs.client.accounts import AccountsSet as AccountsSet
+    from ccs.client.accounts import Budget as Budget
+    from ccs.client.accounts import Shares as Shares
+    from ccs.client.accounts import Standing as Standing
     from ccs.client.aio import AsyncClient as AsyncClient
     from ccs.client.calls.batches import Submission as Submission
     from ccs.client.campaigns.results import Campaign as Campaign
@@ -73,8 +76,9 @@ if TYPE_CHECKING:
     __version__: str
 
 _SOURCES = {
-    "client.access": "Account AuditEntry Budget Identity Token",
+    "client.access": "AuditEntry Identity Token",
     "client.accounting": "Total Usage",
+    "client.accounts": "Account AccountsSet Budget Shares Standing",
     "client.aio": "AsyncClient",
     "client.calls.batches": "Submission",
     "client.campaigns.results": "Campaign CampaignState Task TaskState",

@@ -46,6 +46,7 @@ _SECTIONS = {
         "wait": ("views.logs_wait", "Wait until requests have ended."),
         "nodes": ("views.nodes", "List the nodes and what is in use."),
         "usage": ("views.usage", "Add up hours, and report on agreements."),
+        "shares": ("views.shares", "Show the accounts' shares, and where you stand."),
     },
     "Change": {
         "cancel": ("jobs.change", "Cancel requests, or end a reservation early."),

@@ -6,12 +6,13 @@ import shutil
 import signal
 import subprocess
 import sys
+from dataclasses import asdict
 from pathlib import Path
 
 import click
 
 import ccs
-from ccs.cli.common.options import json_option
+from ccs.cli.common.options import island_and_json, json_option
 from ccs.cli.common.output import notice, print_json, say
 from ccs.display import wording
 from ccs.model.errors import InvalidInput
@@ -56,32 +57,62 @@ def install(directory: Path, as_json: bool) -> None:
 
 
 @slurm.command("import")
-@click.argument("slurm_conf", type=_PATH, default="/etc/slurm/slurm.conf", metavar="[SLURM.CONF]")
+@click.argument("file", type=_PATH, default="/etc/slurm/slurm.conf", metavar="[FILE]")
 @click.option("--gres", type=_PATH, help="Default: gres.conf beside it, if there is one.")
-@json_option
-def import_(slurm_conf: Path, gres: Path | None, as_json: bool) -> None:
-    """Print an island's config that is made from Slurm's.
+@click.option("--dry-run", is_flag=True, help="For a dump: change no account.")
+@island_and_json
+def import_(
+    file: Path, gres: Path | None, dry_run: bool, island: str | None, as_json: bool
+) -> None:
+    """Print a config that is made from slurm.conf, or take over a `sacctmgr dump`.
 
-    What cannot be carried over is listed on stderr, and in comments at the config's end.
+    A dump's accounts go to the running island, and its QOS are printed, to add to the config. What
+    cannot be carried over is listed on stderr.
 
     \b
     Examples:
       ccs slurm import /etc/slurm/slurm.conf > island.toml
+      ccs slurm import tux.cfg > qos.toml
     """
     from ccs.compat.slurm.conf_import import import_config
+    from ccs.compat.slurm.dump_parser import is_dump
 
-    imported = import_config(slurm_conf, gres)
+    if is_dump(file):
+        return _import_dump(file, island, dry_run, as_json)
+    imported = import_config(file, gres)
     if as_json:
         return print_json(imported)
     sys.stdout.write(imported.config)
-    if imported.missed and not sys.stdout.isatty():
+    return _tell_the_rest([] if sys.stdout.isatty() else imported.missed, imported.needless)
+
+
+def _import_dump(file: Path, island: str | None, dry_run: bool, as_json: bool) -> None:
+    from ccs.compat.slurm.dump_import import import_dump
+
+    imported = import_dump(file)
+    with ccs.Client(island) as client:
+        done = client.access.set_accounts(imported.accounts, dry_run=dry_run)
+    if as_json:
+        return print_json(asdict(imported) | asdict(done))
+    sys.stdout.write(imported.config)
+    changed = f"{'would be' if dry_run else 'are'} new or changed" + ": " * bool(done.changed)
+    all_accounts = count(len(imported.accounts), "account")
+    notice(f"Of {all_accounts}, {len(done.changed):,} {changed}{listing(done.changed)}.")
+    for note in done.notes:
+        notice(note)
+    if imported.config:
+        notice("Add the tables that were printed to the island's config, and `ccs admin reload`.")
+    unknown = f"{', '.join(done.unknown_users)}: the head knows no such Unix user"
+    return _tell_the_rest(imported.missed + [unknown] * bool(done.unknown_users), imported.needless)
+
+
+def _tell_the_rest(missed: list[str], needless: list[str]) -> None:
+    if missed:
         notice("Not carried over:")
-        for line in imported.missed:
-            notice(f"  {line}")
-    if imported.needless:
-        keys = count(len(imported.needless), "key")
-        notice(f"{keys} with no bearing on ccs: {', '.join(imported.needless)}")
-    return None
+    for line in missed:
+        notice(f"  {line}")
+    if needless:
+        notice(f"{count(len(needless), 'key')} with no bearing on ccs: {', '.join(needless)}")
 
 
 @slurm.command(context_settings={"allow_interspersed_args": False})

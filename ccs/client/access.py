@@ -1,22 +1,30 @@
 """`client.access`: identity, tokens, accounts and the audit trail."""
 
-import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from typing import Unpack
 
 from ccs.client import encode
 from ccs.client.accounting import ACCESS
+from ccs.client.accounts import (
+    Account,
+    AccountChanges,
+    AccountsSet,
+    Shares,
+    account_from,
+    listed,
+    order_for,
+    shares_from,
+)
 from ccs.client.blocking import Blocking, blocking
 from ccs.client.calls.base import Calls
 from ccs.config.client import Entry
 from ccs.model.errors import InvalidInput
 from ccs.model.limits import MAX_DURATION, MAX_PAGE_SIZE
-from ccs.model.time import HOUR
 from ccs.parsing.keywords import Duration, Time, Words, seconds, text
 from ccs.rpc.convert import duration
 from ccs.rpc.v1 import access_pb2 as pb
-
-_MAX_HOURS = 10**12
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,24 +50,6 @@ class Token:
     secret: str = field(default="", repr=False)
     environment: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
     """Only a new token has `secret` and `environment`. In that environment `Client` uses it."""
-
-
-@dataclass(frozen=True, slots=True)
-class Budget:
-    limit_hours: float | None
-    used_hours: float
-    committed_hours: float
-    """The most that waiting and running work can still take."""
-
-
-@dataclass(frozen=True, slots=True)
-class Account:
-    name: str
-    members: tuple[str, ...]
-    default_for: tuple[str, ...]
-    period: str
-    cpu: Budget
-    gpu: Budget
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,9 +91,9 @@ class AsyncAccess(Calls):
         order = pb.CreateTokenRequest(
             name=text(name),
             user=text(user or ""),
-            scopes=_listed(scopes),
+            scopes=listed(scopes),
             lifetime=duration(length),
-            acts_for=_listed(acts_for),
+            acts_for=listed(acts_for),
         )
         await self.whoami()  # Wait out a restart here, since the next call is not repeatable.
         made = await self._call(ACCESS.CreateToken, order, repeatable=False)
@@ -132,33 +122,30 @@ class AsyncAccess(Calls):
     async def accounts(self) -> list[Account]:
         """List your accounts. An operator gets all accounts."""
         answer = await self._call(ACCESS.ListAccounts, pb.ListAccountsRequest())
-        return [_account(account) for account in answer.accounts]
+        return [account_from(account) for account in answer.accounts]
 
-    async def set_account(
-        self,
-        name: str,
-        *,
-        add: Words = (),
-        remove: Words = (),
-        default_for: Words = (),
-        cpu_hours: float | None = None,
-        gpu_hours: float | None = None,
-        period: str | None = None,
-    ) -> Account:
+    async def set_account(self, name: str, **changes: Unpack[AccountChanges]) -> Account:
         """Make an account, or change what is given. `math.inf` hours lift a budget."""
-        order = pb.SetAccountRequest(
-            name=text(name),
-            add_members=_listed(add),
-            remove_members=_listed(remove),
-            default_for=_listed(default_for),
-            period=period,
-            cpu_seconds=_limit(cpu_hours),
-            gpu_seconds=_limit(gpu_hours),
-        )
-        return _account((await self._call(ACCESS.SetAccount, order)).account)
+        answer = await self._call(ACCESS.SetAccount, order_for(name, changes))
+        return account_from(answer.account, tuple(answer.notes))
 
-    async def delete_account(self, name: str) -> None:
-        await self._call(ACCESS.DeleteAccount, pb.DeleteAccountRequest(name=text(name)))
+    async def set_accounts(
+        self, accounts: Mapping[str, AccountChanges], *, dry_run: bool = False
+    ) -> AccountsSet:
+        """Make or change all these accounts, or none. Users unknown to the head are left out."""
+        orders = [order_for(name, changes) for name, changes in accounts.items()]
+        order = pb.SetAccountsRequest(accounts=orders, dry_run=dry_run)
+        it = await self._call(ACCESS.SetAccounts, order)
+        return AccountsSet(tuple(it.changed), tuple(it.unknown_users), tuple(it.notes))
+
+    async def delete_account(self, name: str) -> tuple[str, ...]:
+        """Delete an account, and return sentences on what became of its work and its children."""
+        order = pb.DeleteAccountRequest(name=text(name))
+        return tuple((await self._call(ACCESS.DeleteAccount, order)).notes)
+
+    async def shares(self) -> Shares:
+        """Return the tree of accounts, and where each account and user stands in it."""
+        return shares_from(await self._call(ACCESS.GetShares, pb.GetSharesRequest()))
 
     async def audit(
         self, *, since: Time | None = None, user: str | None = None, last: int | None = None
@@ -182,40 +169,15 @@ class Access(Blocking[AsyncAccess]):
     revoke_token = blocking(AsyncAccess.revoke_token)
     accounts = blocking(AsyncAccess.accounts)
     set_account = blocking(AsyncAccess.set_account)
+    set_accounts = blocking(AsyncAccess.set_accounts)
+    shares = blocking(AsyncAccess.shares)
     delete_account = blocking(AsyncAccess.delete_account)
     audit = blocking(AsyncAccess.audit)
-
-
-def _listed(words: Words) -> list[str]:
-    lists = [words] if isinstance(words, str) else words
-    return [text(word.strip()) for each in lists for word in each.split(",") if word.strip()]
-
-
-def _limit(hours: float | None) -> int | None:
-    if hours is None:
-        return None
-    if hours == math.inf:
-        return -1
-    if not 0 <= hours <= _MAX_HOURS:
-        raise InvalidInput(f"A budget is from 0 to {_MAX_HOURS:,} hours, or none.")
-    return round(hours * HOUR)
 
 
 def _token(it: pb.Token) -> Token:
     created, expires = it.created.ToDatetime(UTC), it.expires.ToDatetime(UTC)
     return Token(it.id, it.name, it.user, tuple(it.scopes), created, expires, tuple(it.acts_for))
-
-
-def _account(it: pb.Account) -> Account:
-    cpu, gpu = (
-        Budget(
-            budget.limit_seconds / HOUR if budget.HasField("limit_seconds") else None,
-            budget.used_seconds / HOUR,
-            budget.committed_seconds / HOUR,
-        )
-        for budget in (it.cpu, it.gpu)
-    )
-    return Account(it.name, tuple(it.members), tuple(it.default_for), it.period, cpu, gpu)
 
 
 def _entry(it: pb.AuditEntry) -> AuditEntry:

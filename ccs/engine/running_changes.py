@@ -98,7 +98,7 @@ def _check_could_have(plan: Plan, request: Request, more: int, wanted: int) -> N
         )
         raise Refused(f"{where} does not have {count(more, 'more suitable node')}.")
     size = Size._make(amount * wanted // len(others) for amount in request.size)
-    for meter in plan.quotas.meters(request):
+    for meter in (*plan.quotas.meters(request), *plan.quotas.caps(request)):
         if meter.amount(size) > meter.capacity:
             raise Refused(f"That would make {meter.amount(size)}, but {meter.text}.")
 

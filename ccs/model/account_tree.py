@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Final
 
+MAX_ACCOUNTS: Final = 10_000
 MAX_DEPTH: Final = 10
 MAX_SHARES: Final = 2**32 - 1
 

@@ -1,8 +1,9 @@
 """An island as its administrator describes it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
+from typing import Final
 
 from ccs.model.access import Access
 from ccs.model.account_tree import AccountNode
@@ -125,6 +126,14 @@ class Limit:
     max_reservation_cpus: int | None = None
     min_notice: Seconds | None = None
     """The three limits above apply to jobs with a fixed start too."""
+    max_running: int | None = None
+    max_nodes_per_job: int | None = None
+    max_cpus_per_job: int | None = None
+    max_gpus_per_job: int | None = None
+
+
+LIMIT_KEYS: Final = tuple(it.name for it in fields(Limit) if it.name.startswith(("max_", "min_")))
+TIME_LIMITS: Final = ("max_time", "min_notice")
 
 
 @dataclass(frozen=True, slots=True)

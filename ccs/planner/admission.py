@@ -214,9 +214,10 @@ def _admit_to(plan: Plan, request: Request, space: PoolSet, partition: str, wher
     if size is None:
         pools = [pool for pool in space.pools.values() if pool.is_in(partition)]
         raise DoesNotFit(why_never(pools, query.demand, where))
-    if over := next((it for it in query.meters if it.amount(size) > it.capacity), None):
+    meters = tuple(dict.fromkeys((*query.meters, *plan.quotas.caps(request))))
+    if over := next((it for it in meters if it.amount(size) > it.capacity), None):
         # Other nodes than the preferred ones may keep to the limits.
-        if (other := search_in(plan, space.all_up, query.meters, query.demand).size) is None:
+        if (other := search_in(plan, space.all_up, meters, query.demand).size) is None:
             raise DoesNotFit(f"It asks for {over.amount(size)}, but {over.text}.")
         size = other
     request.size = size

@@ -197,6 +197,23 @@ class Quotas:
             if request.terms.is_reserved and (most := limit.max_reservation_cpus) is not None:
                 text = f"{whom} has the limit max_reservation_cpus = {most}"
                 yield self._meter(request.id, scope, most, "cpus", text)
+            if (most := limit.max_running) is not None:
+                text = f"{whom} has the limit max_running = {most}"
+                yield self._meter(0, (scope, "running"), most, 1, text)
+        # A meter of its own keeps a request from sharing its search, so only those get one whose
+        # size the search could choose too large. The others are checked when they are submitted.
+        terms = request.terms
+        for cap in self.caps(request) if terms.range or not terms.demand.nodes else ():
+            if terms.range or (cap.takes == "nodes" and (terms.demand.tasks or 1) > cap.capacity):
+                yield cap
+
+    def caps(self, request: Request) -> Iterator[Meter]:
+        """Yield the limits on the size of this one request."""
+        for scope in () if request.terms.inside else self.scopes(request):
+            for field in ("nodes", "cpus", "gpus"):
+                if (most := getattr(scope[0], f"max_{field}_per_job")) is not None:
+                    text = f"{scope[1]} has the limit max_{field}_per_job = {most}"
+                    yield self._meter(request.id, (scope, field, "job"), most, field, text)
 
     def _meter(
         self, owner: int, key: Hashable, capacity: int, takes: int | str, text: str

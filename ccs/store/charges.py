@@ -1,6 +1,6 @@
 """The queries that accounting makes of the planning store."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from sqlalchemy import func, or_, select
 
@@ -37,10 +37,10 @@ def begun(planning: Database, now: Instant) -> list[Charge]:
     return _charges(planning.rows(_REQUESTS.where(_IS_UNFINISHED, requests.c.attempt > 0)), now)
 
 
-def outstanding(planning: Database, account: str) -> tuple[int, int, Sequence[Row]]:
-    """Return an account's plain waiting CPU and GPU seconds, and its other unfinished rows."""
+def outstanding(planning: Database, accounts: Collection[str]) -> tuple[int, int, Sequence[Row]]:
+    """Return the accounts' plain waiting CPU and GPU seconds, and their other unfinished rows."""
     column = requests.c
-    where = _IS_UNFINISHED, column.account == account
+    where = _IS_UNFINISHED, column.account.in_(sorted(accounts))
     is_special = or_(column.attempt > 0, ~column.has_plain_cost)
     plain = select(func.sum(column.cpus * column.duration), func.sum(column.gpus * column.duration))
     [(cpu_seconds, gpu_seconds)] = planning.rows(plain.where(*where, ~is_special))

@@ -1,4 +1,4 @@
-"""The usage page, with hours, budgets and agreements."""
+"""The usage page, with hours, shares, budgets and agreements."""
 
 from datetime import timedelta
 
@@ -6,6 +6,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from ccs.display import accounts as words
 from ccs.web.pages import client_of, page
 
 _PERIODS = {
@@ -28,6 +29,8 @@ async def _usage(request: Request) -> Response:
         periods=_PERIODS,
         totals=sorted(usage.totals, key=lambda total: -total.cpu_hours),
         agreements=usage.agreements[::-1],
+        shares=await client.access.shares(),
+        words=words,
         accounts=await client.access.accounts(),
         most=_MOST_ROWS,
     )

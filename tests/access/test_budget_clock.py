@@ -22,7 +22,10 @@ def books(new_home):  # noqa: F811
     rig = StoredRig(home := new_home())
     with closing(Database.for_writing(home, "access")) as own:
         budgets = Budgets(rig.island, Accounts(own), Accounting(home, own), Reader(rig.readable))
-        yield rig, lambda: [it.cpu_seconds for it in asyncio.run(budgets.balance(Account("lab")))]
+        yield (
+            rig,
+            lambda: [it.cpu_seconds for it in asyncio.run(budgets.balances([Account("lab")]))[0]],
+        )
 
 
 def test_no_second_counts_twice_when_the_clock_ticks_during_a_balance(books, monkeypatch):

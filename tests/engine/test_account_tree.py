@@ -12,6 +12,7 @@ from ccs.model.errors import Denied, Refused
 from ccs.model.history import EventKind
 from ccs.model.machine import Gpu, Limit, Node, Partition, Sharing
 from ccs.model.states import State
+from ccs.model.terms import Dimension, Range
 from ccs.planner.fair_tree import Party
 from tests.engine.rig import Rig, island_of, whole_nodes
 
@@ -130,3 +131,20 @@ def test_a_resize_leaves_nothing_of_what_was_charged_in_advance():
     rig.do(Resize(job.id, drop=frozenset(job.nodes[1:])))
     rig.finish(job, at=21)
     assert rig.engine.shares.used(Party(None, "u1"), 21) == pytest.approx(32 * 10 + 16 * 10)
+
+
+def test_max_running_counts_requests_whatever_their_size():
+    rig = Rig(whole_nodes().with_accounts(TREE, [Limit("*", "science", max_running=2)]))
+    users = "u1", "u1", "u1", "u2"
+    assert [rig.submit(it, account="physics", time=10).start for it in users] == [0, 0, 10, 0]
+
+
+def test_a_limit_for_each_job_binds_its_submit_its_range_and_its_growth():
+    rig = Rig(whole_nodes(8).with_accounts(TREE, [Limit(account="arts", max_nodes_per_job=2)]))
+    with pytest.raises(Refused, match="account arts has the limit max_nodes_per_job = 2"):
+        rig.submit(account="arts", nodes=3, time=10)
+    job = rig.submit(account="arts", nodes=2, time=10)
+    with pytest.raises(Refused, match="max_nodes_per_job = 2"):
+        rig.do(Resize(job.id, 3))
+    ranged = rig.submit(account="arts", nodes=1, range=Range(Dimension.NODES, 5), time=10)
+    assert (ranged.start, ranged.size.nodes) == (0, 2)

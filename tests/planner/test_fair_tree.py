@@ -14,6 +14,7 @@ from ccs.model.request import Request
 from ccs.model.slot import Size
 from ccs.model.terms import Terms
 from ccs.planner.fair_tree import FairTree, Party
+from ccs.planner.standing import standing_in_words, standings
 
 NAMES, USERS, HALF_LIFE, NOW, CPUS_PER_GPU = "abcde", ["u1", "u2", "u3"], 100, 300, 4
 NODES = (Node("g", "main", 8, 1, (Gpu("x", 1),) * 2), Node("c", "main", 100, 1))
@@ -108,3 +109,30 @@ def test_the_order_is_that_of_walking_down_the_tree_for_each_request(tree, past,
 def test_without_accounts_users_compete_whatever_labels_they_give():
     past = [(("label", "u1"), (8, 0), NOW), ((None, "u1"), (8, 0), NOW - HALF_LIFE)]
     assert fair_tree({}, past).used(Party(None, "u1"), NOW) == pytest.approx(12)
+
+
+@settings(max_examples=200, derandomize=True, deadline=None)
+@given(trees(), charges, owners, owners)
+def test_of_two_users_the_one_with_the_better_rank_goes_first(tree, past, one, other):
+    fair = fair_tree(tree, past)
+    members = [fair.member(*owner) for owner in (one, other)]
+    found = standings(fair, members, NOW)
+    paths = [fair.path(*owner) for owner in (one, other)]
+    split = next((pair for pair in zip(*paths, strict=False) if pair[0] != pair[1]), None)
+    # Siblings that are level with each other take turns by age.
+    if split and len({fair.per_share(it, fair.used(it, NOW)) for it in split}) == 2:
+        first, second = fair.order(requests([(one, (1, 0)), (other, (1, 0))]), NOW)
+        assert (found[members[first.id]].rank, found[members[second.id]].rank) == (1, 2)
+
+
+def test_the_sentence_names_the_highest_level_that_is_over_its_share():
+    tree = {"a": AccountNode(), "b": AccountNode("a"), "c": AccountNode(shares=3)}
+    fair = fair_tree(tree, [(("b", "u1"), (6, 0), NOW), (("c", "u3"), (4, 0), NOW)])
+    waiting = requests([(who, (1, 0)) for who in (("b", "u1"), ("b", "u2"), ("c", "u3"))])
+    assert [standing_in_words(fair, it, waiting, NOW) for it in waiting[1:]] == [
+        "By fair share, user u2 in b has rank 2 of the 3 who wait, as account a has had 60% of "
+        "the recent use at its level, with 25% of the shares.",
+        "By fair share, user u3 in c has rank 1 of the 3 who wait, and has used no more than its "
+        "share.",
+    ]
+    assert standing_in_words(fair, waiting[0], waiting[:1], NOW) == ""

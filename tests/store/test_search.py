@@ -50,7 +50,7 @@ def test_each_filter_finds_only_its_own(home):
     assert found(store, labels=TWO) == [3]
     names = {"NäME": [1, 2], "Ä": [3], "%": [1, 2], "_": [], "\0e": [3], "end": [3]}
     assert {name: found(store, name=name) for name in names} == names
-    cpu_seconds, gpu_seconds, others = charges.outstanding(store.connection, "lab")
+    cpu_seconds, gpu_seconds, others = charges.outstanding(store.connection, ["lab"])
     assert (cpu_seconds, gpu_seconds, [row.id for row in others]) == (240, 480, [5])
 
 

@@ -14,7 +14,8 @@ _COMMANDS = {
     "sinfo info partitions": "ccs nodes",
     "scontrol update": "ccs show, ccs alter, or ccs admin",
     "sprio": "ccs why",
-    "sreport sshare": "ccs usage",
+    "sreport": "ccs usage",
+    "sshare": "ccs shares",
     "sacctmgr": "ccs admin account",
 }
 _OPTIONS = {

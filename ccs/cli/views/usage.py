@@ -30,6 +30,7 @@ _KEYS = {
 @click.command()
 @click.option("-u", "--user", metavar="NAME", help="Only this user's.")
 @click.option("--account", metavar="NAME", help="Only this account's.")
+@click.option("--subtree", is_flag=True, help="An account includes those below it.")
 @click.option("--since", type=PAST, help="A time, or how long ago.")
 @click.option("--until", type=PAST, help="Default: now.")
 @click.option(
@@ -47,6 +48,7 @@ def usage(client: "ccs.Client", as_csv: bool, as_json: bool, **query: Any) -> No
     Examples:
       ccs usage
       ccs usage --by request --user ada --since 7d
+      ccs usage --account science --subtree --by account
       ccs usage --by account --since 2027-03 --until 2027-04 --csv
     """
     if as_csv and as_json:

@@ -39,13 +39,17 @@ class QueryCalls(Calls):
         since: Time | None = None,
         until: Time | None = None,
         by: Literal["user", "account", "request"] | None = None,
+        subtree: bool = False,
     ) -> Usage:
-        """Add up usage, by user and account unless `by` is given. Running work counts up to now."""
+        """Add up usage, by user and account unless `by` is given. Running work counts up to now.
+
+        With `subtree`, an account includes those below it.
+        """
         from ccs.client.accounting import read_usage  # Most commands need not load this.
 
         whose = {"user": text(user or ""), "account": text(account or "")}
         period = {"since": encode.timestamp(since), "until": encode.timestamp(until)}
-        return await read_usage(self._connection, by, **whose, **period)
+        return await read_usage(self._connection, by, subtree=subtree, **whose, **period)
 
     async def history(self, request: Ref) -> builtins.list[Event]:
         return [decode.event(event) for event in (await self._get(request)).history]

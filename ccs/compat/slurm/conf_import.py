@@ -37,7 +37,7 @@ _ADVICE = {
     r"prolog|epilog": "[scripts] takes one, which gets CCS_ variables, not SLURM_",
     r"jobrequeue": "sbatch requeues a job whose node is lost, unless it has --no-requeue",
     r"preempt.*|gracetime": "ccs stops only --background jobs for others",
-    r"accountingstorage.*|.*qos": "Slurm's database, with its accounts and QOS, is not read",
+    r"accountingstorage.*|.*qos": "accounts and QOS come with the import of a `sacctmgr dump`",
     r"defmemper.*": "a job gets its CPUs' share of the node's memory",
     r"priority.*": "the order comes from the policy, and from the partitions' priorities",
     r"slurmctldhost|control(machine|addr)|backup.*": "the head is where you run `ccs admin init`",

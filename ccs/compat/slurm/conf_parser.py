@@ -59,7 +59,7 @@ def _read(path: Path, seen: list[Path], depth: int, cluster: str = "") -> Iterat
     if len(seen) >= _MAX_FILES or depth > _MAX_DEPTH:
         raise InvalidInput(f"{path} includes itself, or over {_MAX_FILES:,} files are included.")
     seen.append(path)
-    for number, text in _logical_lines(path):
+    for number, text in logical_lines(path):
         place = f"{path.name}:{number}"
         if include := _INCLUDE.fullmatch(text):
             pattern = path.parent / include[1].strip('"').replace("%c", cluster)
@@ -74,14 +74,17 @@ def _read(path: Path, seen: list[Path], depth: int, cluster: str = "") -> Iterat
             yield line
 
 
-def _logical_lines(path: Path) -> Iterator[tuple[int, str]]:
+def logical_lines(
+    path: Path, comments: re.Pattern[str] = _ESCAPE_OR_COMMENT
+) -> Iterator[tuple[int, str]]:
+    """Yield the numbered lines. Of what `comments` matches, only its first group stays."""
     try:
         whole = with_plain_spaces(read_text(path, _MAX_MIB))
     except InvalidInput as error:
         raise InvalidInput(f"{path}: {error}") from None
     parts: list[str] = []
     for number, line in enumerate([*whole.split("\n"), ""], 1):
-        text = _ESCAPE_OR_COMMENT.sub(r"\1", line).rstrip()
+        text = comments.sub(r"\1", line).rstrip()
         goes_on = (len(text) - len(text.rstrip("\\"))) % 2
         parts.append(text[:-1] if goes_on else text)
         if not goes_on:

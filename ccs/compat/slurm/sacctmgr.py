@@ -1,15 +1,41 @@
-"""`sacctmgr`, as far as clients use it: to learn which accounts a user has."""
+"""`sacctmgr`, as far as it lists accounts and their users, with their shares and limits."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import timedelta
 
+import ccs
 from ccs.compat.slurm.connect import connect
 from ccs.compat.slurm.sacct import print_table
 from ccs.model.errors import InvalidInput
-from ccs.parsing.slurm.getopt import Given, Grammar, items
+from ccs.parsing.slurm.getopt import Grammar, items
+from ccs.parsing.slurm.notation import format_duration
 
 _GRAMMAR = Grammar("n,noheader p,parsable P,parsable2 h,help", quietly="s,associations Q,quiet")
-_HEADS = {name.lower(): name for name in ("Cluster", "Account", "User", "DefaultAccount", "QOS")}
-_FILLERS = ("where", "withassoc")
+_WIDTHS = {
+    **dict.fromkeys(("Cluster", "Account", "User", "DefaultAccount", "ParentName"), 10),
+    "Partition": 10,
+    "Share": 9,
+    "GrpTRES": 13,
+    "GrpTRESMins": 13,
+    "GrpJobs": 7,
+    "GrpSubmit": 9,
+    "MaxTRES": 13,
+    "MaxJobs": 7,
+    "MaxSubmit": 9,
+    "MaxWall": 11,
+    "QOS": 10,
+}
+_SYNONYMS = {
+    "fairshare": "share",
+    "shares": "share",
+    "maxtresperjob": "maxtres",
+    "grpsubmitjobs": "grpsubmit",
+    "maxsubmitjobs": "maxsubmit",
+    "maxwalldurationperjob": "maxwall",
+}
+_ASSOCIATIONS = ",".join(name for name in _WIDTHS if name != "DefaultAccount")
+_FILLERS = ("where", "withassoc", "tree")
+TRES = {"cpu": "cpus", "gres/gpu": "gpus", "node": "nodes"}
 
 
 def main(words: Sequence[str]) -> int:
@@ -20,40 +46,97 @@ def main(words: Sequence[str]) -> int:
             "ccs has only `list user`, `list account` and `list assoc` here. "
             "`ccs admin account` changes accounts."
         )
-    conditions = {}
     for word in rest:
         if word and word.lower() not in _FILLERS:
             key, equals, value = word.rpartition("=")
             key = key.lower().removesuffix("s") if equals else "name"
             own = "user" if entity.startswith("user") else "account"
-            conditions[own if key == "name" else key] = value
-    return list_members(given | conditions)
-
-
-def list_members(given: Given) -> int:
-    """Print a row for each user in each account, filtered by `user` and `account`."""
-    columns = []
-    for each in items(given.get("format") or "Cluster,Account,User"):
-        name, _, width = each.lower().partition("%")
-        if name not in _HEADS or (width and not width.removeprefix("-").isdecimal()):
-            raise InvalidInput(f"Unknown field {each!r}. There are {', '.join(_HEADS.values())}.")
-        columns.append((_HEADS[name], int(width[:5] or 10)))
+            given[own if key == "name" else key] = value
+    usual = _ASSOCIATIONS if entity.startswith("assoc") else "Cluster,Account,User"
+    columns = columns_of(given.get("format") or usual, _WIDTHS)
     with connect({}) as client:
         me, accounts = client.access.whoami(), client.access.accounts()
-    defaults = {user: account.name for account in accounts for user in account.default_for}
-    users = [me.user] if "Users" in given else items(given.get("user"))
-    rows = [
-        {
-            "Cluster": me.island,
-            "Account": account.name,
-            "User": user,
-            "QOS": "",
-            "DefaultAccount": defaults.get(user, ""),
-        }
-        for account in accounts
-        for user in account.members
-        if user in (users or [user])
-        and account.name in (items(given.get("account")) or [account.name])
-    ]
-    print_table(columns, [[row[name] for name, _ in columns] for row in rows], given)
+        standings = client.access.shares().standings
+
+    users, names = items(given.get("user")), items(given.get("account"))
+    rows = [row | {"Cluster": me.island} for row in _rows(accounts, standings, me)]
+    rows = [row for row in rows if row["Account"].strip() in (names or [row["Account"].strip()])]
+    if users or entity.startswith("user"):
+        rows = [row for row in rows if row["User"] and row["User"] in (users or [row["User"]])]
+    elif entity.startswith("account") and "User" not in dict(columns):
+        rows = [row for row in rows if not row["User"]]
+    if "tree" not in map(str.lower, rest):
+        rows = [row | {"Account": row["Account"].strip()} for row in rows]
+    print_table(columns, [[row.get(name, "") for name, _ in columns] for row in rows], given)
     return 0
+
+
+def columns_of(format: str, widths: Mapping[str, int]) -> list[tuple[str, int]]:
+    """Read a list of fields such as `Account%20,User`."""
+    heads, columns = {name.lower(): name for name in widths}, []
+    for each in items(format):
+        name, _, width = each.lower().partition("%")
+        head = heads.get(name) or heads.get(_SYNONYMS.get(name, ""))
+        if not head or (width and not width.removeprefix("-").isdecimal()):
+            raise InvalidInput(f"Unknown field {each!r}. There are {', '.join(widths)}.")
+        columns.append((head, int(width[:5] or widths[head])))
+    return columns
+
+
+def tres_minutes(cpu: "ccs.Budget | None", gpu: "ccs.Budget | None") -> str:
+    hours = {name: it.limit_hours for name, it in (("cpu", cpu), ("gres/gpu", gpu)) if it}
+    return ",".join(f"{name}={it * 60:.0f}" for name, it in hours.items() if it is not None)
+
+
+def _rows(
+    accounts: Sequence["ccs.Account"], standings: Sequence["ccs.Standing"], me: "ccs.Identity"
+) -> Iterator[dict[str, str]]:
+    """Yield a row for each account and for each of its members, in the order of the tree."""
+    by_name = {it.name: it for it in accounts}
+    found = {(it.account, it.user): it for it in standings}
+    defaults = {user: it.name for it in accounts for user in it.default_for}
+    defaults[me.user] = me.default_account or ""
+    for it in standings:
+        if it.user or not (account := by_name.get(it.account or "")):
+            continue
+        each = account.member_limits.get("*", {})
+        yield {
+            "Account": " " * it.depth + account.name,
+            "User": "",
+            "ParentName": account.parent or "root",
+            "Share": str(account.shares),
+            "GrpTRESMins": tres_minutes(account.cpu, account.gpu),
+            "GrpTRES": _tres(it.limits, ""),
+            "GrpJobs": str(it.limits.get("max_running", "")),
+            "GrpSubmit": str(it.limits.get("max_waiting", "")),
+            **_per_user(each, it.limits),
+        }
+        for user in sorted({*account.members, *[me.user] * (account.name in me.accounts)}):
+            limits = own.limits if (own := found.get((account.name, user))) else each
+            yield {
+                "Account": " " * (it.depth + 1) + account.name,
+                "User": user,
+                "DefaultAccount": defaults.get(user, ""),
+                "Share": str(account.member_shares.get(user, 1)),
+                "GrpTRES": _tres(limits, ""),
+                **_per_user(limits, it.limits),
+            }
+
+
+def _per_user(limits: Mapping[str, int], of_all: Mapping[str, int]) -> dict[str, str]:
+    """A limit on each request holds for every user, even where it is set for all together."""
+    per_job = {
+        key: min(value, limits.get(key, value)) for key, value in {**limits, **of_all}.items()
+    }
+    time = per_job.get("max_time")
+    return {
+        "MaxTRES": _tres(per_job, "_per_job"),
+        "MaxJobs": str(limits.get("max_running", "")),
+        "MaxSubmit": str(limits.get("max_waiting", "")),
+        "MaxWall": format_duration(timedelta(seconds=time), full=True) if time else "",
+    }
+
+
+def _tres(limits: Mapping[str, int], suffix: str) -> str:
+    keys = {name: f"max_{ours}{suffix}" for name, ours in TRES.items()}
+    return ",".join(f"{name}={limits[key]}" for name, key in keys.items() if key in limits)

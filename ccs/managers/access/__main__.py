@@ -16,6 +16,7 @@ from ccs.managers.access.nice import go_first
 from ccs.managers.access.planning_link import PlanningLink
 from ccs.managers.access.records import Records
 from ccs.managers.access.reports import ReportCalls
+from ccs.managers.access.shares import ShareCalls
 from ccs.managers.access.streams import StreamCalls
 from ccs.managers.access.tasks import Tasks
 from ccs.managers.access.tokens import TokenCalls
@@ -52,17 +53,28 @@ async def main(service: Service) -> None:
     booking = BookingCalls(
         island, store, records, planning, accounts, budgets, Adviser(forecasts), usable_nodes
     )
-    for part in (authenticator, budgets, forecasts, records, usable_nodes, booking):
+    for part in (authenticator, records, usable_nodes, booking):
         service.on_reload(part.configure)
+
+    def add_accounts(_: object = None) -> None:
+        with_accounts = accounts.add_to(service.config.island)
+        budgets.configure(with_accounts)
+        forecasts.configure(with_accounts)
+
+    add_accounts()
+    service.on_reload(add_accounts)
 
     api = Api(service.config, store, records, planning, fleet, budgets)
     streams = StreamCalls(store, records, planning, fleet)
     token_calls = TokenCalls(service.config, keys, tokens, authenticator, trail)
-    account_calls = AccountCalls(service.config, accounts, budgets, authenticator)
-    reports = ReportCalls(home, accounting, trail)
+    account_calls = AccountCalls(
+        service.config, accounts, budgets, authenticator, planning, add_accounts
+    )
+    shares = ShareCalls(service.config, accounts, accounting, budgets, planning)
+    reports = ReportCalls(home, accounts, accounting, trail)
     interceptor = Interceptor(service.server, authenticator, store, trail)
     interceptor.serve(island_pb2.DESCRIPTOR, api, booking, streams)
-    interceptor.serve(access_pb2.DESCRIPTOR, token_calls, account_calls, reports)
+    interceptor.serve(access_pb2.DESCRIPTOR, token_calls, account_calls, shares, reports)
     interceptor.serve(campaign_pb2.DESCRIPTOR, Campaigns(home))
     interceptor.serve(tasks_pb2.DESCRIPTOR, Tasks(service.config, store, records, fleet))
     service.listen_publicly()

@@ -7,8 +7,9 @@ import asyncio
 import logging
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import NamedTuple, NoReturn
 
 from ccs.config.home import Home
@@ -31,7 +32,7 @@ _PAUSE_SECONDS, _SHORT_PAUSE_SECONDS = 5, 0.005
 
 
 class Balance(NamedTuple):
-    """What one account has used and has outstanding at one instant."""
+    """What an account and those below it have used and have outstanding at one instant."""
 
     now: Instant
     used: Sum
@@ -48,8 +49,8 @@ class Accounting:
         self._lock = threading.Lock()
         with writer.reading() as connection:
             self._booked = ledger.booked_through(connection)
-        self._kept: dict[Selection, Sum] = {}
-        """Running totals. Budgets need the same sums at each submit, so they are not recomputed."""
+        self._kept: dict[str, tuple[Selection, Sum]] = {}
+        """Running totals by account. Budgets need the same sums at each submit."""
 
     async def run(self) -> NoReturn:
         while True:
@@ -74,17 +75,20 @@ class Accounting:
             found += (it for it, _ in self._running(selection, now) if it.id > after_id)
         return sorted(found, key=lambda charge: charge.id)[:limit]
 
-    def standing(self, account: str, period: Period) -> Balance:
+    def balances(self, subtrees: Mapping[str, tuple[frozenset[str], Period]]) -> list[Balance]:
+        """For each account, give the names of all in its subtree, and its budget's period."""
         with self._up_to_date() as now:
-            selection = Selection(period.start(now), account=account)
-            if selection not in self._kept:
-                sums = ledger.sums(self._ledger, selection, ["account"])
-                self._kept[selection] = sums.get((account,), Sum())
-            kept = self._kept[selection]
-            used = Sum(cpu_seconds=kept.cpu_seconds, gpu_seconds=kept.gpu_seconds)
-            for charge, share in self._running(selection, now):
-                used.add(charge, share)
-            return Balance(now, used, *charges.outstanding(self._planning, account))
+            running, balances = _by_account(charges.begun(self._planning, now)), []
+            for account, (names, period) in subtrees.items():
+                selection = Selection(period.start(now), accounts=names)
+                if account not in self._kept or self._kept[account][0] != selection:
+                    self._kept[account] = selection, (total := Sum())
+                    for each in ledger.sums(self._ledger, selection, ["account"]).values():
+                        total.merge(each)
+                used = replace(self._kept[account][1])
+                _add(used, selection, running)
+                balances.append(Balance(now, used, *charges.outstanding(self._planning, names)))
+            return balances
 
     def _catch_up_a_little(self) -> bool:
         """Book a few events, and return whether the ledger is now up to date."""
@@ -110,13 +114,26 @@ class Accounting:
             ended = charges.ended(self._planning, self._booked, until)
             ledger.book(self._writer, ended, until)
             self._booked = until
-            for selection, kept in self._kept.items():
-                for charge, share in _selected(selection, ended):
-                    kept.add(charge, share)
+            by_account = _by_account(ended)
+            for selection, kept in self._kept.values():
+                _add(kept, selection, by_account)
         return self._booked == last
 
     def _running(self, selection: Selection, now: Instant) -> Iterator[tuple[Charge, float]]:
         return _selected(selection, charges.begun(self._planning, now))
+
+
+def _by_account(some: Sequence[Charge]) -> dict[str, list[Charge]]:
+    found: dict[str, list[Charge]] = {}
+    for charge in some:
+        found.setdefault(charge.account, []).append(charge)
+    return found
+
+
+def _add(total: Sum, selection: Selection, by_account: Mapping[str, Sequence[Charge]]) -> None:
+    for name in sorted(by_account.keys() & (selection.accounts or ())):
+        for charge, share in _selected(selection, by_account[name]):
+            total.add(charge, share)
 
 
 def _selected(selection: Selection, some: Sequence[Charge]) -> Iterator[tuple[Charge, float]]:

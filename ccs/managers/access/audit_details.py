@@ -49,6 +49,8 @@ def _shown(value: Any) -> str:
             return stamp(seconds) if 0 <= seconds < 8000 * YEAR else str(seconds)
         case Duration(seconds=seconds):
             return format_duration(seconds) if 0 <= seconds <= MAX_DURATION else str(seconds)
+        case Message():
+            return f"({in_words(value)})"
         case str() if " " in value:
             return repr(value)
     return str(value)

@@ -1,5 +1,6 @@
 """Keeps a call from reaching the planner if an account could not pay for it.
 
+Work must be covered by the budget of its account, and by that of each account above it.
 The planner extends jobs without a time limit by itself, so it is told how far their budgets go.
 """
 
@@ -21,6 +22,7 @@ from ccs.model.time import FOREVER, HOUR, MINUTE, Instant, Seconds
 from ccs.rpc.convert import altered_terms, terms_from_proto
 from ccs.rpc.internal.planning_pb2 import Allowances, Reply, UserCall
 from ccs.rpc.v1 import island_pb2 as pb
+from ccs.rpc.v1.access_pb2 import Budget
 from ccs.store.access.accounts import Account, Accounts, Period
 from ccs.store.reader import UNFINISHED, Reader
 from ccs.store.rows import Row, terms_from_json
@@ -57,34 +59,50 @@ class Budgets:
         """Share what is left of each budget among the jobs that are about to be extended."""
         if not any(account.has_budget for account in self._accounts.by_name.values()):
             return {}
-        near: dict[str | None, list[Row]] = {}
-        limits: dict[int, Seconds] = {}
+        near: dict[str, list[Row]] = {}
+        more: dict[Row, Seconds] = {}
         now = int(time.time())
         for row in await asyncio.to_thread(self._store.holding):
             terms = terms_from_json(row.terms)
             extends = terms.account and terms.is_open_ended and not is_free(terms)
             if extends and time_left(row, now) <= _NEAR_SECONDS + (terms.warning or 0):
-                near.setdefault(terms.account, []).append(row)
-        for name, rows in near.items():
-            account, rate = self._budgeted(name), sum(map(each_second, rows), Cost())
-            more = await self._seconds_covered(account, rate) if account else FOREVER
-            limits |= {row.id: row.duration + more for row in rows}
-        return limits
+                more[row] = FOREVER
+                for account in self._budgeted(terms.account):
+                    near.setdefault(account.name, []).append(row)
+        accounts = [self._accounts.by_name[name] for name in near]
+        for account, balance in zip(accounts, await self.balances(accounts), strict=True):
+            rows = near[account.name]
+            rate = sum(map(each_second, rows), Cost())
+            covered = _seconds_covered(account, sum(balance, Cost()), rate)
+            more |= {row: min(more[row], covered) for row in rows}
+        return {row.id: row.duration + seconds for row, seconds in more.items()}
 
-    async def _seconds_covered(self, account: Account, rate: Cost) -> Seconds:
-        taken, seconds = sum(await self.balance(account), Cost()), FOREVER
-        for field in ("cpu_seconds", "gpu_seconds"):
-            if (limit := getattr(account, field)) is not None and getattr(rate, field):
-                seconds = min(seconds, int((limit - getattr(taken, field)) / getattr(rate, field)))
-        return max(seconds, 0)
+    async def balances(self, accounts: Sequence[Account]) -> list[tuple[Cost, Cost]]:
+        """Return each subtree's usage in this period, and what its unfinished work may use."""
+        subtrees = {it.name: (self._accounts.subtree(it.name), it.period) for it in accounts}
+        found = await asyncio.to_thread(self._accounting.balances, subtrees) if accounts else []
+        return [
+            (
+                Cost(used.cpu_seconds, used.gpu_seconds),
+                Cost(cpu_seconds, gpu_seconds) + self._still_to_come(others, now),
+            )
+            for now, used, cpu_seconds, gpu_seconds, others in found
+        ]
 
-    async def balance(self, account: Account) -> tuple[Cost, Cost]:
-        """Return the account's usage in this period, and what its unfinished work may use."""
-        now, used, cpu_seconds, gpu_seconds, others = await asyncio.to_thread(
-            self._accounting.standing, account.name, account.period
-        )
-        committed = Cost(cpu_seconds, gpu_seconds) + self._still_to_come(others, now)
-        return Cost(used.cpu_seconds, used.gpu_seconds), committed
+    async def described(self, accounts: Sequence[Account]) -> list[list[Budget]]:
+        """Return the CPU budget and the GPU budget of each account."""
+        balances = await self.balances(accounts)
+        return [
+            [
+                Budget(
+                    limit_seconds=getattr(account, field),
+                    used_seconds=round(getattr(used, field)),
+                    committed_seconds=min(round(getattr(committed, field)), 2**62),
+                )
+                for field in ("cpu_seconds", "gpu_seconds")
+            ]
+            for account, (used, committed) in zip(accounts, balances, strict=True)
+        ]
 
     async def within(self, call: UserCall, send: Callable[[UserCall], Awaitable[Reply]]) -> Reply:
         """Check and send calls that cost something one by one, so no hours are spent twice.
@@ -107,14 +125,14 @@ class Budgets:
 
     def may_cost(self, call: UserCall) -> bool:
         if (what := call.WhichOneof("what")) == "submit":
-            return self._budgeted(call.submit.terms.account) is not None
+            return bool(self._budgeted(call.submit.terms.account))
         accounts = self._accounts.by_name.values()
         is_growth = what in ("alter", "extend", "resize", "requeue")
         return is_growth and any(account.has_budget for account in accounts)
 
-    def _budgeted(self, name: str | None) -> Account | None:
-        account = self._accounts.by_name.get(name or "")
-        return account if account and account.has_budget else None
+    def _budgeted(self, name: str | None) -> list[Account]:
+        """Return the accounts whose budgets pay for work in this one, the nearest first."""
+        return [account for account in self._accounts.lineage(name) if account.has_budget]
 
     def _bill(self, call: UserCall, now: Instant) -> _Bill:
         what = call.WhichOneof("what") or ""
@@ -146,11 +164,12 @@ class Budgets:
 
     def _check_warning(self, user: str, terms: Terms, now: Instant) -> None:
         """A job whose warning is due at its start is extended before its budget is looked at."""
-        notice = terms.warning if terms.is_open_ended and self._budgeted(terms.account) else None
+        budgeted = self._budgeted(terms.account)
+        notice = terms.warning if terms.is_open_ended and budgeted else None
         if notice and notice >= (self._costs.time_limit(user, terms, now) or FOREVER):
             raise Refused(
-                f"The account {terms.account} has a budget, so give a --time, or a --signal whose "
-                "notice is shorter than the default time."
+                f"The account {budgeted[0].name} has a budget, so give a --time, or a --signal "
+                "whose notice is shorter than the default time."
             )
 
     def _still_to_come(self, rows: Sequence[Row], now: Instant) -> Cost:
@@ -158,20 +177,32 @@ class Budgets:
         return sum(costs, Cost())
 
     async def _check(self, bill: _Bill) -> None:
-        for account in filter(None, map(self._budgeted, {name for name, _ in bill})):
-            more = sum((cost for name, cost in bill if name == account.name), Cost())
-            used, committed = await self.balance(account)
+        payers = {it.name: it for name, _ in bill for it in self._budgeted(name)}
+        accounts = list(payers.values())
+        for account, (used, committed) in zip(accounts, await self.balances(accounts), strict=True):
+            subtree = self._accounts.subtree(account.name)
+            more = sum((cost for name, cost in bill if name in subtree), Cost())
+            own = next((name for name, _ in bill if name in subtree), account.name)
+            whose = account.name + ("" if own == account.name else f", which {own} is part of,")
             for field, unit in (("cpu_seconds", "CPU-hours"), ("gpu_seconds", "GPU-hours")):
                 limit, asked = getattr(account, field), getattr(more, field)
                 spent, bound = getattr(used, field), getattr(committed, field)
                 if limit is not None and asked > 0 and spent + bound + asked > limit:
                     period = "" if account.period is Period.EVER else f" this {account.period}"
                     raise Refused(
-                        f"This can take {_hours(asked)} {unit}, and the account {account.name} "
+                        f"This can take {_hours(asked)} {unit}, and the account {whose} "
                         f"has {_hours(max(limit - spent - bound, 0))} of its {_hours(limit)} left"
                         f"{period}: {_hours(spent)} are used, and waiting and running work can "
                         f"take {_hours(bound)}. Ask for less, or have an administrator raise it."
                     )
+
+
+def _seconds_covered(account: Account, taken: Cost, rate: Cost) -> Seconds:
+    seconds = FOREVER
+    for field in ("cpu_seconds", "gpu_seconds"):
+        if (limit := getattr(account, field)) is not None and getattr(rate, field):
+            seconds = min(seconds, int((limit - getattr(taken, field)) / getattr(rate, field)))
+    return max(seconds, 0)
 
 
 def _growth(call: UserCall, row: Row, now: Instant) -> Cost:

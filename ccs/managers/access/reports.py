@@ -8,12 +8,14 @@ from ccs.config.home import Home
 from ccs.managers.access import checks
 from ccs.managers.access.accounting import Accounting
 from ccs.model.access import Caller
+from ccs.model.account_tree import lineage
 from ccs.model.errors import CcsError, InvalidInput
 from ccs.model.time import FOREVER
 from ccs.rpc.audit import take_reports
 from ccs.rpc.convert import seconds_in, timestamp
 from ccs.rpc.v1 import access_pb2 as pb
 from ccs.rpc.v1.request_pb2 import Agreement
+from ccs.store.access.accounts import Accounts
 from ccs.store.access.audit import DONE, AuditTrail
 from ccs.store.access.ledger import Charge, Selection, Sum
 
@@ -28,8 +30,11 @@ _PAUSE_SECONDS = 1
 
 
 class ReportCalls:
-    def __init__(self, home: Home, accounting: Accounting, trail: AuditTrail) -> None:
+    def __init__(
+        self, home: Home, accounts: Accounts, accounting: Accounting, trail: AuditTrail
+    ) -> None:
         self._home = home
+        self._accounts = accounts
         self._accounting = accounting
         self._trail = trail
 
@@ -47,7 +52,10 @@ class ReportCalls:
         until = FOREVER if until is None else until
         if not 0 <= since < until:
             raise InvalidInput("--until must be later than --since, and both after 1970.")
-        selection = Selection(since, until, request.user, request.account, request.only_agreements)
+        names = frozenset({request.account}) if request.account else None
+        if names and request.subtree:
+            names = self._accounts.subtree(request.account)
+        selection = Selection(since, until, request.user, names, request.only_agreements)
         if request.by == pb.GROUPING_REQUEST:
             size, after_id = checks.page(request.page_size, request.page_token)
             found = await asyncio.to_thread(self._accounting.charges, selection, after_id, size + 1)
@@ -58,6 +66,12 @@ class ReportCalls:
         if (keys := _KEYS.get(request.by)) is None:
             raise InvalidInput(f"This island knows no grouping numbered {request.by}.")
         sums = await asyncio.to_thread(self._accounting.sums, selection, keys)
+        if request.subtree and request.by == pb.GROUPING_ACCOUNT:
+            own, sums = sums, {}
+            for (account,), used in own.items():
+                for name in lineage(self._accounts.tree, account) or ("",):
+                    if names is None or name in names:
+                        sums.setdefault((name,), Sum()).merge(used)
         return pb.GetUsageResponse(
             totals=(_total(sums[key], **dict(zip(keys, key, strict=True))) for key in sorted(sums))
         )

@@ -98,6 +98,8 @@ def reply_to_question(call: pb.UserCall, engine: Engine, store: Reader) -> pb.Re
                 return pb.Reply(starts=_starts(call.list_starts.user, engine))
             case "accounts_changed":
                 return pb.Reply(over_limit=engine.plan.quotas.excused.keys() & engine.plan.booked)
+            case "fair_use":
+                return pb.Reply(fair_use=_fair_use(engine))
             case "plan":
                 return pb.Reply(plan=plan_as_bars(engine.plan, engine.now, call.plan))
         return _explanation(call.explain.target.id, engine)
@@ -135,6 +137,18 @@ def _starts(user: str, engine: Engine) -> island_pb2.ListStartsResponse:
     waiting = engine.plan.waiting_by_user.get(user, ()) if user else engine.plan.waiting
     starts = {it.id: it.slot.start + it.lead for it in waiting if it.slot}
     return island_pb2.ListStartsResponse(ids=starts, starts=starts.values())
+
+
+def _fair_use(engine: Engine) -> pb.FairUse | None:
+    if not (fair := engine.shares):
+        return None
+    entries = (
+        pb.FairUse.Entry(
+            user=it.user or "", account=it.account or "", seconds=fair.used(it, engine.now)
+        )
+        for it in fair.users()
+    )
+    return pb.FairUse(entries=entries, half_life=fair.half_life)
 
 
 def _foresee(call: pb.UserCall, engine: Engine, store: Reader) -> list[losses.Loss]:

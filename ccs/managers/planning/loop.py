@@ -295,7 +295,8 @@ class PlanningLoop:
                 error = engine.with_offers(event, error)
             self._answer(asked, calls.error_reply(error))
         for asked in questions:
-            self._finish_tail()
+            if not asked.call.HasField("fair_use"):  # Web pages keep asking, and it needs no slots.
+                self._finish_tail()
             try:
                 self._answer(asked, calls.reply_to_question(asked.call, engine, self._store))
             except Interrupted:

@@ -350,9 +350,17 @@ class Account(_message.Message):
     PERIOD_FIELD_NUMBER: _builtins.int
     CPU_FIELD_NUMBER: _builtins.int
     GPU_FIELD_NUMBER: _builtins.int
+    PARENT_FIELD_NUMBER: _builtins.int
+    SHARES_FIELD_NUMBER: _builtins.int
+    MEMBER_SHARES_FIELD_NUMBER: _builtins.int
+    LIMITS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     period: _builtins.str
     """"month", "quarter" or "year", by the calendar in UTC, or "ever"."""
+    parent: _builtins.str
+    """Empty at the top."""
+    shares: _builtins.int
+    """If negative, it has none of its own: its members and children compete among its parent's."""
     @_builtins.property
     def members(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """"user" or "@group"."""
@@ -362,9 +370,17 @@ class Account(_message.Message):
         """The users whose default account it is."""
 
     @_builtins.property
-    def cpu(self) -> Global___Budget: ...
+    def cpu(self) -> Global___Budget:
+        """The budgets count the accounts below it too."""
+
     @_builtins.property
     def gpu(self) -> Global___Budget: ...
+    @_builtins.property
+    def member_shares(self) -> _containers.RepeatedCompositeFieldContainer[Global___MemberShares]:
+        """A member who is not listed has one share."""
+
+    @_builtins.property
+    def limits(self) -> _containers.RepeatedCompositeFieldContainer[Global___AccountLimit]: ...
     def __init__(
         self,
         *,
@@ -374,14 +390,73 @@ class Account(_message.Message):
         period: _builtins.str = ...,
         cpu: Global___Budget | None = ...,
         gpu: Global___Budget | None = ...,
+        parent: _builtins.str = ...,
+        shares: _builtins.int | None = ...,
+        member_shares: _abc.Iterable[Global___MemberShares] | None = ...,
+        limits: _abc.Iterable[Global___AccountLimit] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["cpu", b"cpu", "gpu", b"gpu"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_shares", b"_shares", "cpu", b"cpu", "gpu", b"gpu", "shares", b"shares"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpu", b"cpu", "default_for", b"default_for", "gpu", b"gpu", "members", b"members", "name", b"name", "period", b"period"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_shares", b"_shares", "cpu", b"cpu", "default_for", b"default_for", "gpu", b"gpu", "limits", b"limits", "member_shares", b"member_shares", "members", b"members", "name", b"name", "parent", b"parent", "period", b"period", "shares", b"shares"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__shares: _TypeAlias = _typing.Literal["shares"]  # noqa: Y015
+    _WhichOneofArgType__shares: _TypeAlias = _typing.Literal["_shares", b"_shares"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__shares) -> _WhichOneofReturnType__shares | None: ...
+
+Global___Account: _TypeAlias = Account  # noqa: Y015
+
+@_typing.final
+class MemberShares(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    USER_FIELD_NUMBER: _builtins.int
+    SHARES_FIELD_NUMBER: _builtins.int
+    user: _builtins.str
+    shares: _builtins.int
+    """All members of an account with a negative number count as one user."""
+    def __init__(
+        self,
+        *,
+        user: _builtins.str = ...,
+        shares: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["shares", b"shares", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Account: _TypeAlias = Account  # noqa: Y015
+Global___MemberShares: _TypeAlias = MemberShares  # noqa: Y015
+
+@_typing.final
+class AccountLimit(_message.Message):
+    """A limit on the work in an account and in those below it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    USER_FIELD_NUMBER: _builtins.int
+    KEY_FIELD_NUMBER: _builtins.int
+    VALUE_FIELD_NUMBER: _builtins.int
+    user: _builtins.str
+    """Empty counts all users together, and "*" each by themselves."""
+    key: _builtins.str
+    """As in the config's `[[limits]]`, such as "max_cpus"."""
+    value: _builtins.int
+    """Times are in seconds. In a change, a negative number lifts the limit."""
+    def __init__(
+        self,
+        *,
+        user: _builtins.str = ...,
+        key: _builtins.str = ...,
+        value: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "user", b"user", "value", b"value"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AccountLimit: _TypeAlias = AccountLimit  # noqa: Y015
 
 @_typing.final
 class SetAccountRequest(_message.Message):
@@ -396,11 +471,19 @@ class SetAccountRequest(_message.Message):
     PERIOD_FIELD_NUMBER: _builtins.int
     CPU_SECONDS_FIELD_NUMBER: _builtins.int
     GPU_SECONDS_FIELD_NUMBER: _builtins.int
+    PARENT_FIELD_NUMBER: _builtins.int
+    SHARES_FIELD_NUMBER: _builtins.int
+    MEMBER_SHARES_FIELD_NUMBER: _builtins.int
+    LIMITS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     period: _builtins.str
     cpu_seconds: _builtins.int
     """A negative number lifts the limit."""
     gpu_seconds: _builtins.int
+    parent: _builtins.str
+    """An empty name moves the account to the top."""
+    shares: _builtins.int
+    """As in Account."""
     @_builtins.property
     def add_members(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -409,6 +492,10 @@ class SetAccountRequest(_message.Message):
     def default_for(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """These users become members, with this as their default account."""
 
+    @_builtins.property
+    def member_shares(self) -> _containers.RepeatedCompositeFieldContainer[Global___MemberShares]: ...
+    @_builtins.property
+    def limits(self) -> _containers.RepeatedCompositeFieldContainer[Global___AccountLimit]: ...
     def __init__(
         self,
         *,
@@ -419,23 +506,35 @@ class SetAccountRequest(_message.Message):
         period: _builtins.str | None = ...,
         cpu_seconds: _builtins.int | None = ...,
         gpu_seconds: _builtins.int | None = ...,
+        parent: _builtins.str | None = ...,
+        shares: _builtins.int | None = ...,
+        member_shares: _abc.Iterable[Global___MemberShares] | None = ...,
+        limits: _abc.Iterable[Global___AccountLimit] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_cpu_seconds", b"_cpu_seconds", "_gpu_seconds", b"_gpu_seconds", "_period", b"_period", "cpu_seconds", b"cpu_seconds", "gpu_seconds", b"gpu_seconds", "period", b"period"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cpu_seconds", b"_cpu_seconds", "_gpu_seconds", b"_gpu_seconds", "_parent", b"_parent", "_period", b"_period", "_shares", b"_shares", "cpu_seconds", b"cpu_seconds", "gpu_seconds", b"gpu_seconds", "parent", b"parent", "period", b"period", "shares", b"shares"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cpu_seconds", b"_cpu_seconds", "_gpu_seconds", b"_gpu_seconds", "_period", b"_period", "add_members", b"add_members", "cpu_seconds", b"cpu_seconds", "default_for", b"default_for", "gpu_seconds", b"gpu_seconds", "name", b"name", "period", b"period", "remove_members", b"remove_members"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cpu_seconds", b"_cpu_seconds", "_gpu_seconds", b"_gpu_seconds", "_parent", b"_parent", "_period", b"_period", "_shares", b"_shares", "add_members", b"add_members", "cpu_seconds", b"cpu_seconds", "default_for", b"default_for", "gpu_seconds", b"gpu_seconds", "limits", b"limits", "member_shares", b"member_shares", "name", b"name", "parent", b"parent", "period", b"period", "remove_members", b"remove_members", "shares", b"shares"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cpu_seconds: _TypeAlias = _typing.Literal["cpu_seconds"]  # noqa: Y015
     _WhichOneofArgType__cpu_seconds: _TypeAlias = _typing.Literal["_cpu_seconds", b"_cpu_seconds"]  # noqa: Y015
     _WhichOneofReturnType__gpu_seconds: _TypeAlias = _typing.Literal["gpu_seconds"]  # noqa: Y015
     _WhichOneofArgType__gpu_seconds: _TypeAlias = _typing.Literal["_gpu_seconds", b"_gpu_seconds"]  # noqa: Y015
+    _WhichOneofReturnType__parent: _TypeAlias = _typing.Literal["parent"]  # noqa: Y015
+    _WhichOneofArgType__parent: _TypeAlias = _typing.Literal["_parent", b"_parent"]  # noqa: Y015
     _WhichOneofReturnType__period: _TypeAlias = _typing.Literal["period"]  # noqa: Y015
     _WhichOneofArgType__period: _TypeAlias = _typing.Literal["_period", b"_period"]  # noqa: Y015
+    _WhichOneofReturnType__shares: _TypeAlias = _typing.Literal["shares"]  # noqa: Y015
+    _WhichOneofArgType__shares: _TypeAlias = _typing.Literal["_shares", b"_shares"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__cpu_seconds) -> _WhichOneofReturnType__cpu_seconds | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__gpu_seconds) -> _WhichOneofReturnType__gpu_seconds | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__parent) -> _WhichOneofReturnType__parent | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__period) -> _WhichOneofReturnType__period | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__shares) -> _WhichOneofReturnType__shares | None: ...
 
 Global___SetAccountRequest: _TypeAlias = SetAccountRequest  # noqa: Y015
 
@@ -444,20 +543,82 @@ class SetAccountResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     ACCOUNT_FIELD_NUMBER: _builtins.int
+    NOTES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def account(self) -> Global___Account: ...
+    @_builtins.property
+    def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For people: what the change means for work."""
+
     def __init__(
         self,
         *,
         account: Global___Account | None = ...,
+        notes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["account", b"account"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "notes", b"notes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___SetAccountResponse: _TypeAlias = SetAccountResponse  # noqa: Y015
+
+@_typing.final
+class SetAccountsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACCOUNTS_FIELD_NUMBER: _builtins.int
+    DRY_RUN_FIELD_NUMBER: _builtins.int
+    dry_run: _builtins.bool
+    """Only tell what would change."""
+    @_builtins.property
+    def accounts(self) -> _containers.RepeatedCompositeFieldContainer[Global___SetAccountRequest]: ...
+    def __init__(
+        self,
+        *,
+        accounts: _abc.Iterable[Global___SetAccountRequest] | None = ...,
+        dry_run: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accounts", b"accounts", "dry_run", b"dry_run"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SetAccountsRequest: _TypeAlias = SetAccountsRequest  # noqa: Y015
+
+@_typing.final
+class SetAccountsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CHANGED_FIELD_NUMBER: _builtins.int
+    UNKNOWN_USERS_FIELD_NUMBER: _builtins.int
+    NOTES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def changed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The names of the accounts that are new or different."""
+
+    @_builtins.property
+    def unknown_users(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The head does not know these users and groups, so they were left out."""
+
+    @_builtins.property
+    def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        changed: _abc.Iterable[_builtins.str] | None = ...,
+        unknown_users: _abc.Iterable[_builtins.str] | None = ...,
+        notes: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changed", b"changed", "notes", b"notes", "unknown_users", b"unknown_users"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SetAccountsResponse: _TypeAlias = SetAccountsResponse  # noqa: Y015
 
 @_typing.final
 class DeleteAccountRequest(_message.Message):
@@ -482,12 +643,19 @@ Global___DeleteAccountRequest: _TypeAlias = DeleteAccountRequest  # noqa: Y015
 class DeleteAccountResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    NOTES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For people: what became of its work and of the accounts in it."""
+
     def __init__(
         self,
+        *,
+        notes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["notes", b"notes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -529,6 +697,167 @@ class ListAccountsResponse(_message.Message):
 Global___ListAccountsResponse: _TypeAlias = ListAccountsResponse  # noqa: Y015
 
 @_typing.final
+class GetSharesRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetSharesRequest: _TypeAlias = GetSharesRequest  # noqa: Y015
+
+@_typing.final
+class GetSharesResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    POLICY_FIELD_NUMBER: _builtins.int
+    HALF_LIFE_FIELD_NUMBER: _builtins.int
+    STANDINGS_FIELD_NUMBER: _builtins.int
+    policy: _builtins.str
+    @_builtins.property
+    def half_life(self) -> _duration_pb2.Duration:
+        """In this time, use fades by half. Absent if the policy ignores shares."""
+
+    @_builtins.property
+    def standings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Standing]:
+        """Each account is followed by its users, and then by the accounts in it. Only an operator gets
+        the users, limits and budgets of other accounts than the caller's and those above them.
+        """
+
+    def __init__(
+        self,
+        *,
+        policy: _builtins.str = ...,
+        half_life: _duration_pb2.Duration | None = ...,
+        standings: _abc.Iterable[Global___Standing] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["half_life", b"half_life"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["half_life", b"half_life", "policy", b"policy", "standings", b"standings"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetSharesResponse: _TypeAlias = GetSharesResponse  # noqa: Y015
+
+@_typing.final
+class Standing(_message.Message):
+    """Where a user stands in an account, or without a user, where the account stands."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class LimitsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    USER_FIELD_NUMBER: _builtins.int
+    PARENT_FIELD_NUMBER: _builtins.int
+    DEPTH_FIELD_NUMBER: _builtins.int
+    SHARES_FIELD_NUMBER: _builtins.int
+    SHARE_FIELD_NUMBER: _builtins.int
+    USE_FIELD_NUMBER: _builtins.int
+    USED_SECONDS_FIELD_NUMBER: _builtins.int
+    RANK_FIELD_NUMBER: _builtins.int
+    FACTOR_FIELD_NUMBER: _builtins.int
+    LIMITS_FIELD_NUMBER: _builtins.int
+    PERIOD_FIELD_NUMBER: _builtins.int
+    CPU_FIELD_NUMBER: _builtins.int
+    GPU_FIELD_NUMBER: _builtins.int
+    DELETED_FIELD_NUMBER: _builtins.int
+    account: _builtins.str
+    """Empty for a user's work without an account."""
+    user: _builtins.str
+    parent: _builtins.str
+    """The account that it lies in, and how many lie above it."""
+    depth: _builtins.int
+    shares: _builtins.int
+    """As in Account and MemberShares."""
+    share: _builtins.float
+    """Its fractions of its siblings' shares and of their use. Absent if it does not compete."""
+    use: _builtins.float
+    used_seconds: _builtins.float
+    """In CPU seconds, with GPUs weighed in: as the planner counts it, or if the policy ignores
+    shares, over the last 30 days.
+    """
+    rank: _builtins.int
+    """Only of a user, if the policy counts shares. Rank 1 goes first, and has the factor 1."""
+    factor: _builtins.float
+    period: _builtins.str
+    """These three only if the account has a budget."""
+    deleted: _builtins.bool
+    """The account is deleted, but its use still counts for its parent."""
+    @_builtins.property
+    def limits(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """Of the limits that hold in all partitions and classes, the tightest for each key."""
+
+    @_builtins.property
+    def cpu(self) -> Global___Budget: ...
+    @_builtins.property
+    def gpu(self) -> Global___Budget: ...
+    def __init__(
+        self,
+        *,
+        account: _builtins.str = ...,
+        user: _builtins.str = ...,
+        parent: _builtins.str = ...,
+        depth: _builtins.int = ...,
+        shares: _builtins.int = ...,
+        share: _builtins.float | None = ...,
+        use: _builtins.float | None = ...,
+        used_seconds: _builtins.float = ...,
+        rank: _builtins.int | None = ...,
+        factor: _builtins.float | None = ...,
+        limits: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        period: _builtins.str = ...,
+        cpu: Global___Budget | None = ...,
+        gpu: Global___Budget | None = ...,
+        deleted: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_factor", b"_factor", "_rank", b"_rank", "_share", b"_share", "_use", b"_use", "cpu", b"cpu", "factor", b"factor", "gpu", b"gpu", "rank", b"rank", "share", b"share", "use", b"use"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_factor", b"_factor", "_rank", b"_rank", "_share", b"_share", "_use", b"_use", "account", b"account", "cpu", b"cpu", "deleted", b"deleted", "depth", b"depth", "factor", b"factor", "gpu", b"gpu", "limits", b"limits", "parent", b"parent", "period", b"period", "rank", b"rank", "share", b"share", "shares", b"shares", "use", b"use", "used_seconds", b"used_seconds", "user", b"user"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__factor: _TypeAlias = _typing.Literal["factor"]  # noqa: Y015
+    _WhichOneofArgType__factor: _TypeAlias = _typing.Literal["_factor", b"_factor"]  # noqa: Y015
+    _WhichOneofReturnType__rank: _TypeAlias = _typing.Literal["rank"]  # noqa: Y015
+    _WhichOneofArgType__rank: _TypeAlias = _typing.Literal["_rank", b"_rank"]  # noqa: Y015
+    _WhichOneofReturnType__share: _TypeAlias = _typing.Literal["share"]  # noqa: Y015
+    _WhichOneofArgType__share: _TypeAlias = _typing.Literal["_share", b"_share"]  # noqa: Y015
+    _WhichOneofReturnType__use: _TypeAlias = _typing.Literal["use"]  # noqa: Y015
+    _WhichOneofArgType__use: _TypeAlias = _typing.Literal["_use", b"_use"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__factor) -> _WhichOneofReturnType__factor | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__rank) -> _WhichOneofReturnType__rank | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__share) -> _WhichOneofReturnType__share | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__use) -> _WhichOneofReturnType__use | None: ...
+
+Global___Standing: _TypeAlias = Standing  # noqa: Y015
+
+@_typing.final
 class GetUsageRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -540,6 +869,7 @@ class GetUsageRequest(_message.Message):
     ONLY_AGREEMENTS_FIELD_NUMBER: _builtins.int
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    SUBTREE_FIELD_NUMBER: _builtins.int
     user: _builtins.str
     account: _builtins.str
     by: Global___Grouping.ValueType
@@ -548,6 +878,8 @@ class GetUsageRequest(_message.Message):
     page_size: _builtins.int
     """Only GROUPING_REQUEST has pages: of at most 1,000, which is the default."""
     page_token: _builtins.str
+    subtree: _builtins.bool
+    """An account includes those below it: as the filter, and in the totals of GROUPING_ACCOUNT."""
     @_builtins.property
     def since(self) -> _timestamp_pb2.Timestamp:
         """Work that reaches beyond the period counts in proportion."""
@@ -565,10 +897,11 @@ class GetUsageRequest(_message.Message):
         only_agreements: _builtins.bool = ...,
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
+        subtree: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["since", b"since", "until", b"until"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "by", b"by", "only_agreements", b"only_agreements", "page_size", b"page_size", "page_token", b"page_token", "since", b"since", "until", b"until", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "by", b"by", "only_agreements", b"only_agreements", "page_size", b"page_size", "page_token", b"page_token", "since", b"since", "subtree", b"subtree", "until", b"until", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -59,6 +59,11 @@ class AccessServiceStub:
                 request_serializer=ccs_dot_v1_dot_access__pb2.SetAccountRequest.SerializeToString,
                 response_deserializer=ccs_dot_v1_dot_access__pb2.SetAccountResponse.FromString,
                 _registered_method=True)
+        self.SetAccounts = channel.unary_unary(
+                '/ccs.v1.AccessService/SetAccounts',
+                request_serializer=ccs_dot_v1_dot_access__pb2.SetAccountsRequest.SerializeToString,
+                response_deserializer=ccs_dot_v1_dot_access__pb2.SetAccountsResponse.FromString,
+                _registered_method=True)
         self.DeleteAccount = channel.unary_unary(
                 '/ccs.v1.AccessService/DeleteAccount',
                 request_serializer=ccs_dot_v1_dot_access__pb2.DeleteAccountRequest.SerializeToString,
@@ -68,6 +73,11 @@ class AccessServiceStub:
                 '/ccs.v1.AccessService/ListAccounts',
                 request_serializer=ccs_dot_v1_dot_access__pb2.ListAccountsRequest.SerializeToString,
                 response_deserializer=ccs_dot_v1_dot_access__pb2.ListAccountsResponse.FromString,
+                _registered_method=True)
+        self.GetShares = channel.unary_unary(
+                '/ccs.v1.AccessService/GetShares',
+                request_serializer=ccs_dot_v1_dot_access__pb2.GetSharesRequest.SerializeToString,
+                response_deserializer=ccs_dot_v1_dot_access__pb2.GetSharesResponse.FromString,
                 _registered_method=True)
         self.GetUsage = channel.unary_unary(
                 '/ccs.v1.AccessService/GetUsage',
@@ -119,8 +129,15 @@ class AccessServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def SetAccounts(self, request, context):
+        """Makes or changes several accounts: all of them, or none.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def DeleteAccount(self, request, context):
-        """Its usage stays on record, and its requests go on.
+        """Its usage stays on record, its requests go on, and the accounts in it move to its parent.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -128,6 +145,13 @@ class AccessServiceServicer:
 
     def ListAccounts(self, request, context):
         """The caller's accounts, by name. An operator gets all.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetShares(self, request, context):
+        """The tree of accounts, and where each account and user stands in it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -175,6 +199,11 @@ def add_AccessServiceServicer_to_server(servicer, server):
                     request_deserializer=ccs_dot_v1_dot_access__pb2.SetAccountRequest.FromString,
                     response_serializer=ccs_dot_v1_dot_access__pb2.SetAccountResponse.SerializeToString,
             ),
+            'SetAccounts': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetAccounts,
+                    request_deserializer=ccs_dot_v1_dot_access__pb2.SetAccountsRequest.FromString,
+                    response_serializer=ccs_dot_v1_dot_access__pb2.SetAccountsResponse.SerializeToString,
+            ),
             'DeleteAccount': grpc.unary_unary_rpc_method_handler(
                     servicer.DeleteAccount,
                     request_deserializer=ccs_dot_v1_dot_access__pb2.DeleteAccountRequest.FromString,
@@ -184,6 +213,11 @@ def add_AccessServiceServicer_to_server(servicer, server):
                     servicer.ListAccounts,
                     request_deserializer=ccs_dot_v1_dot_access__pb2.ListAccountsRequest.FromString,
                     response_serializer=ccs_dot_v1_dot_access__pb2.ListAccountsResponse.SerializeToString,
+            ),
+            'GetShares': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetShares,
+                    request_deserializer=ccs_dot_v1_dot_access__pb2.GetSharesRequest.FromString,
+                    response_serializer=ccs_dot_v1_dot_access__pb2.GetSharesResponse.SerializeToString,
             ),
             'GetUsage': grpc.unary_unary_rpc_method_handler(
                     servicer.GetUsage,
@@ -342,6 +376,33 @@ class AccessService:
             _registered_method=True)
 
     @staticmethod
+    def SetAccounts(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ccs.v1.AccessService/SetAccounts',
+            ccs_dot_v1_dot_access__pb2.SetAccountsRequest.SerializeToString,
+            ccs_dot_v1_dot_access__pb2.SetAccountsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def DeleteAccount(request,
             target,
             options=(),
@@ -385,6 +446,33 @@ class AccessService:
             '/ccs.v1.AccessService/ListAccounts',
             ccs_dot_v1_dot_access__pb2.ListAccountsRequest.SerializeToString,
             ccs_dot_v1_dot_access__pb2.ListAccountsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetShares(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ccs.v1.AccessService/GetShares',
+            ccs_dot_v1_dot_access__pb2.GetSharesRequest.SerializeToString,
+            ccs_dot_v1_dot_access__pb2.GetSharesResponse.FromString,
             options,
             channel_credentials,
             insecure,

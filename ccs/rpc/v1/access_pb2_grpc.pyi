@@ -45,10 +45,14 @@ class AccessServiceStub:
     """Ends a token, those that were made with it, and their open streams."""
     SetAccount: _grpc.UnaryUnaryMultiCallable[_access_pb2.SetAccountRequest, _access_pb2.SetAccountResponse]
     """Makes an account, or changes it."""
+    SetAccounts: _grpc.UnaryUnaryMultiCallable[_access_pb2.SetAccountsRequest, _access_pb2.SetAccountsResponse]
+    """Makes or changes several accounts: all of them, or none."""
     DeleteAccount: _grpc.UnaryUnaryMultiCallable[_access_pb2.DeleteAccountRequest, _access_pb2.DeleteAccountResponse]
-    """Its usage stays on record, and its requests go on."""
+    """Its usage stays on record, its requests go on, and the accounts in it move to its parent."""
     ListAccounts: _grpc.UnaryUnaryMultiCallable[_access_pb2.ListAccountsRequest, _access_pb2.ListAccountsResponse]
     """The caller's accounts, by name. An operator gets all."""
+    GetShares: _grpc.UnaryUnaryMultiCallable[_access_pb2.GetSharesRequest, _access_pb2.GetSharesResponse]
+    """The tree of accounts, and where each account and user stands in it."""
     GetUsage: _grpc.UnaryUnaryMultiCallable[_access_pb2.GetUsageRequest, _access_pb2.GetUsageResponse]
     """Adds up what was held and what was measured. Running work counts up to now."""
     ListAudit: _grpc.UnaryUnaryMultiCallable[_access_pb2.ListAuditRequest, _access_pb2.ListAuditResponse]
@@ -67,10 +71,14 @@ class AccessServiceAsyncStub(AccessServiceStub):
     """Ends a token, those that were made with it, and their open streams."""
     SetAccount: _aio.UnaryUnaryMultiCallable[_access_pb2.SetAccountRequest, _access_pb2.SetAccountResponse]  # type: ignore[assignment]
     """Makes an account, or changes it."""
+    SetAccounts: _aio.UnaryUnaryMultiCallable[_access_pb2.SetAccountsRequest, _access_pb2.SetAccountsResponse]  # type: ignore[assignment]
+    """Makes or changes several accounts: all of them, or none."""
     DeleteAccount: _aio.UnaryUnaryMultiCallable[_access_pb2.DeleteAccountRequest, _access_pb2.DeleteAccountResponse]  # type: ignore[assignment]
-    """Its usage stays on record, and its requests go on."""
+    """Its usage stays on record, its requests go on, and the accounts in it move to its parent."""
     ListAccounts: _aio.UnaryUnaryMultiCallable[_access_pb2.ListAccountsRequest, _access_pb2.ListAccountsResponse]  # type: ignore[assignment]
     """The caller's accounts, by name. An operator gets all."""
+    GetShares: _aio.UnaryUnaryMultiCallable[_access_pb2.GetSharesRequest, _access_pb2.GetSharesResponse]  # type: ignore[assignment]
+    """The tree of accounts, and where each account and user stands in it."""
     GetUsage: _aio.UnaryUnaryMultiCallable[_access_pb2.GetUsageRequest, _access_pb2.GetUsageResponse]  # type: ignore[assignment]
     """Adds up what was held and what was measured. Running work counts up to now."""
     ListAudit: _aio.UnaryUnaryMultiCallable[_access_pb2.ListAuditRequest, _access_pb2.ListAuditResponse]  # type: ignore[assignment]
@@ -118,12 +126,20 @@ class AccessServiceServicer(metaclass=_abc_1.ABCMeta):
         """Makes an account, or changes it."""
 
     @_abc_1.abstractmethod
+    def SetAccounts(
+        self,
+        request: _access_pb2.SetAccountsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_access_pb2.SetAccountsResponse, _abc.Awaitable[_access_pb2.SetAccountsResponse]]:
+        """Makes or changes several accounts: all of them, or none."""
+
+    @_abc_1.abstractmethod
     def DeleteAccount(
         self,
         request: _access_pb2.DeleteAccountRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_access_pb2.DeleteAccountResponse, _abc.Awaitable[_access_pb2.DeleteAccountResponse]]:
-        """Its usage stays on record, and its requests go on."""
+        """Its usage stays on record, its requests go on, and the accounts in it move to its parent."""
 
     @_abc_1.abstractmethod
     def ListAccounts(
@@ -132,6 +148,14 @@ class AccessServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_access_pb2.ListAccountsResponse, _abc.Awaitable[_access_pb2.ListAccountsResponse]]:
         """The caller's accounts, by name. An operator gets all."""
+
+    @_abc_1.abstractmethod
+    def GetShares(
+        self,
+        request: _access_pb2.GetSharesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_access_pb2.GetSharesResponse, _abc.Awaitable[_access_pb2.GetSharesResponse]]:
+        """The tree of accounts, and where each account and user stands in it."""
 
     @_abc_1.abstractmethod
     def GetUsage(

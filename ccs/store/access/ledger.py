@@ -68,6 +68,14 @@ class Sum:
         self.violated += charge.met is False
         return self
 
+    def merge(self, other: "Sum") -> None:
+        for name in ("jobs", "reservations", "cpu_seconds", "gpu_seconds", "met", "violated"):
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+        if other.cpu_time_ms is not None:
+            self.cpu_time_ms = (self.cpu_time_ms or 0) + other.cpu_time_ms
+        if other.peak_memory_mib is not None:
+            self.peak_memory_mib = max(self.peak_memory_mib or 0, other.peak_memory_mib)
+
 
 @dataclass(frozen=True, slots=True)
 class Selection:
@@ -76,7 +84,7 @@ class Selection:
     since: Instant = 0
     until: Instant = FOREVER
     user: str = ""
-    account: str = ""
+    accounts: frozenset[str] | None = None
     only_agreements: bool = False
 
     def share(self, charge: Charge) -> float | None:
@@ -84,7 +92,7 @@ class Selection:
         start, end = charge.start, charge.end
         if (
             self.user not in ("", charge.user)
-            or self.account not in ("", charge.account)
+            or (self.accounts is not None and charge.account not in self.accounts)
             or (self.only_agreements and charge.met is None)
             or not (start < self.until and (end > self.since or start >= self.since))
         ):
@@ -98,7 +106,7 @@ class Selection:
             column.start < self.until,
             or_(column.end > self.since, column.start >= self.since),
             *([column.user == self.user] if self.user else []),
-            *([column.account == self.account] if self.account else []),
+            *([] if self.accounts is None else [column.account.in_(sorted(self.accounts))]),
             *([column.met.is_not(None)] if self.only_agreements else []),
         ]
 

@@ -1,0 +1,47 @@
+"""Accounts, budgets, limits and shares in words."""
+
+from collections.abc import Mapping
+
+import ccs
+from ccs.model.machine import TIME_LIMITS
+from ccs.model.notation import format_duration
+
+
+def hours(number: float) -> str:
+    return f"{number:,.{0 if number >= 1000 else 2}f}".removesuffix(".00")
+
+
+def percent(fraction: float | None) -> str:
+    return "" if fraction is None else f"{fraction:.0%}"
+
+
+def limits(values: Mapping[str, int]) -> str:
+    """Write limits as `--limit` takes them."""
+    return ", ".join(
+        f"{key}={format_duration(value) if key in TIME_LIMITS else value}"
+        for key, value in values.items()
+    )
+
+
+def budgets_left(standing: "ccs.Standing") -> str:
+    left = [
+        f"{hours(it.left_hours or 0)} of {hours(it.limit_hours or 0)} {unit}-hours"
+        for unit, it in (("CPU", standing.cpu), ("GPU", standing.gpu))
+        if it
+    ]
+    return ", ".join(left) + (
+        f" this {standing.period}" if left and standing.period != "ever" else ""
+    )
+
+
+def how_shares_count(shares: "ccs.Shares") -> str:
+    if shares.half_life is None:
+        return (
+            f"The policy {shares.policy} ignores shares; balanced-fairshare and fairshare count "
+            "them. Limits and budgets hold all the same. Use is that of the last 30 days."
+        )
+    half_life = format_duration(int(shares.half_life.total_seconds()))
+    return (
+        f"The policy {shares.policy} favours those whose use is least for their share. Use halves "
+        f"in {half_life}, and running work counts up to its limit."
+    )
