@@ -91,6 +91,8 @@ class Client(ClientConstructor, Blocking[IslandCalls]):
     losses = blocking(IslandCalls.losses)
     drain_losses = blocking(IslandCalls.drain_losses)
     withdraw_losses = blocking(IslandCalls.withdraw_losses)
+    expedite = blocking(IslandCalls.expedite)
+    expedite_losses = blocking(IslandCalls.expedite_losses)
     extend_losses = blocking(IslandCalls.extend_losses)
     drain = blocking(IslandCalls.drain)
     resume = blocking(IslandCalls.resume)

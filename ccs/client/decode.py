@@ -32,7 +32,8 @@ _AS_THEY_ARE = {
     **dict.fromkeys(("cpu_seconds", "gpu_seconds"), 0),
     **dict.fromkeys(("exit_code", "array_id", "array_index", "peak_memory_mib", "failure")),
     "user": "",
-    "emulated": False,
+    **dict.fromkeys(("emulated", "preemptible", "borrowed"), False),
+    "urgent_by": None,
 }
 _TIMES = dict.fromkeys(("submitted", "start", "end", "promised_start", "lapses"))
 _BLANK: dict[str, Any] = {

@@ -90,6 +90,12 @@ class Record:
     """This and `cpu_time` are measured over the attempts that have ended."""
     failure: str | None
     """Why it failed, if ccs knows: "memory", "node-lost" or "launch"."""
+    preemptible: bool
+    """It has no slot, and gives way: in the background, by its class, or as `borrowed`."""
+    borrowed: bool
+    """It runs beyond its account's quota, and is preemptible until that has room."""
+    urgent_by: str | None
+    """The operator who has made it urgent."""
 
     # The rest is what was asked for. A term whose name is taken above has the prefix `asked_`.
     range: Range | None
@@ -129,6 +135,7 @@ class Record:
     accounts: tuple[str, ...]
     maintenance: bool
     account: str | None
+    qos: str | None
     priority: int
     interactive: bool
     labels: Mapping[str, str] = field(hash=False)

@@ -2,27 +2,25 @@
 
 import functools
 import os
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from ccs.config.detect import this_machine
 from ccs.config.partitions import lay_out
 from ccs.config.policy_loader import load_policy
-from ccs.config.schema import DeploymentTable, IslandTable, LimitTable, PlanningTable
+from ccs.config.schema import DeploymentTable, IslandTable, PlanningTable
+from ccs.config.sharing import read_limits, read_qos, read_quotas
 from ccs.config.toml_reader import checked, read_toml
-from ccs.config.values import script_path, suggestion
+from ccs.config.values import keyed, script_path
 from ccs.model.errors import InvalidInput
 from ccs.model.isolation import Isolation
-from ccs.model.machine import Deployment, Island, Limit, Planning
+from ccs.model.machine import Deployment, Island, Planning
 from ccs.model.operations import Operations
 from ccs.model.scripts import Scripts
 
-T = TypeVar("T")
-
 _TABLES = "planning licences head access scripts isolation history mail hook metrics"
-_LISTS = "partitions nodes limits deployments"
+_LISTS = "partitions nodes limits qos quotas deployments"
 _HEADERS = {name: f"[{name}]" for name in _TABLES.split()}
 _HEADERS |= {name: f"[[{name}]]" for name in _LISTS.split()}
 
@@ -41,14 +39,13 @@ def island_of(document: dict[str, Any], directory: Path) -> Island:
     table = checked(IslandTable, document, _HEADERS)
     detect = functools.cache(this_machine)
     partitions, nodes = lay_out(table, detect)
-    names = [partition.name for partition in partitions]
     scripts = table.scripts.read(directory)
-    return Island(
+    island = Island(
         table.name or detect().name,
         partitions,
         nodes,
         _planning(table.planning, scripts, directory),
-        tuple(_limit(limit, key, names) for key, limit in _keyed("limits", table.limits)),
+        read_limits(table, partitions),
         table.licences,
         _deployments(table.deployments, directory),
         table.head.read(),
@@ -61,7 +58,9 @@ def island_of(document: dict[str, Any], directory: Path) -> Island:
             table.hook.read(directory) if table.hook else None,
             table.metrics.read(directory) if table.metrics else None,
         ),
+        read_qos(table),
     )
+    return replace(island, quotas=read_quotas(table, island))
 
 
 def _planning(table: PlanningTable, scripts: Scripts, directory: Path) -> Planning:
@@ -77,20 +76,9 @@ def _planning(table: PlanningTable, scripts: Scripts, directory: Path) -> Planni
     return planning
 
 
-def _limit(table: LimitTable, key: str, partitions: list[str]) -> Limit:
-    if table.partition not in (None, "*", *partitions):
-        raise InvalidInput(
-            f'{key}.partition: No [[partitions]] table has the name "{table.partition}". '
-            + suggestion(table.partition or "", partitions)
-        )
-    if table.model_fields_set <= {"user", "account", "partition"}:
-        raise InvalidInput(f"{key}: It limits nothing. Add a line such as max_cpus = 64.")
-    return Limit(**table.model_dump())
-
-
 def _deployments(tables: list[DeploymentTable], directory: Path) -> tuple[Deployment, ...]:
     deployments: dict[str, Deployment] = {}
-    for key, table in _keyed("deployments", tables):
+    for key, table in keyed("deployments", tables):
         if table.name in deployments:
             raise InvalidInput(f'{key}.name: "{table.name}" is there twice.')
         if bool(table.restore) != bool(table.restore_time):
@@ -103,7 +91,3 @@ def _deployments(tables: list[DeploymentTable], directory: Path) -> tuple[Deploy
             table.restore_time or 0,
         )
     return tuple(deployments.values())
-
-
-def _keyed(name: str, tables: list[T]) -> Iterator[tuple[str, T]]:
-    return ((f"{name}[{number}]", table) for number, table in enumerate(tables, 1))

@@ -131,10 +131,7 @@ class NodesTable(Table, place="in [[nodes]]"):
     agent: AgentKind = Field(default=AgentKind.REMOTE, strict=False)
 
 
-class LimitTable(Table, place="in [[limits]]"):
-    user: Word | None = None
-    account: Word | None = None
-    partition: Word | None = None
+class LimitKeys(Table):
     max_nodes: Count | None = None
     max_cpus: Count | None = None
     max_gpus: Count | None = None
@@ -149,6 +146,28 @@ class LimitTable(Table, place="in [[limits]]"):
     max_reservations: Count | None = None
     max_reservation_cpus: Count | None = None
     min_notice: Duration | None = None
+
+
+class LimitTable(LimitKeys, place="in [[limits]]"):
+    user: Word | None = None
+    account: Word | None = None
+    partition: Word | None = None
+    qos: Word | None = None
+
+
+class QosTable(LimitKeys, place="in [[qos]]"):
+    name: Word
+    priority: int = Field(default=0, ge=-_MAX_PRIORITY, le=_MAX_PRIORITY)
+    preemptible: bool = False
+    users: list[Word] = Field(default_factory=list)
+    accounts: list[Word] = Field(default_factory=list)
+
+
+class QuotaTable(Table, place="in [[quotas]]"):
+    account: Word
+    partition: Word | None = None
+    cpus: Count | None = None
+    gpus: Count | None = None
 
 
 class DeploymentTable(Table, place="in [[deployments]]"):
@@ -185,6 +204,8 @@ class IslandTable(Table, place="at the top of the file, before the first [table]
     partitions: list[PartitionTable] = Field(default_factory=list)
     nodes: list[NodesTable] = Field(default_factory=list)
     limits: list[LimitTable] = Field(default_factory=list)
+    qos: list[QosTable] = Field(default_factory=list)
+    quotas: list[QuotaTable] = Field(default_factory=list)
     licences: dict[Word, Count] = Field(default_factory=dict)
     deployments: list[DeploymentTable] = Field(default_factory=list)
     head: HeadTable = Field(default_factory=HeadTable)

@@ -2,9 +2,9 @@
 
 import difflib
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
 
@@ -13,6 +13,8 @@ from ccs.model.errors import InvalidInput
 from ccs.model.hosts import expand_hosts
 from ccs.model.limits import MAX_COUNT, MAX_DURATION, MAX_MEMORY_MIB
 from ccs.model.time import HOUR
+
+T = TypeVar("T")
 
 _PLACES: dict[type["Table"], str] = {}
 
@@ -93,3 +95,8 @@ def script_path(name: str, key: str, directory: Path) -> str:
             "relative to the config file."
         )
     return path
+
+
+def keyed(name: str, tables: list[T]) -> Iterator[tuple[str, T]]:
+    """Pair each table of a list with the name that errors call it by."""
+    return ((f"{name}[{number}]", table) for number, table in enumerate(tables, 1))

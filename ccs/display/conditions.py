@@ -10,6 +10,7 @@ from ccs.model.states import State
 
 _UNITS = {"nodes": "node", "tasks": "task", "cpus": "CPU", "gpus": "GPU"}
 _YIELDS = "it uses only what is idle, and waits again when that is needed"
+_BORROWS = "it runs beyond its quota, and may be preempted until that has room"
 _CHOICES = {
     "soonest": "the soonest start, then the largest",
     "largest": "the largest",
@@ -26,7 +27,9 @@ def conditions(record: Record) -> dict[str, str]:
         "extends": _extends(record),
         "pieces": _pieces(record),
         "warning": _warning(record),
-        "yields": _YIELDS if record.background and not is_told else "",
+        "yields": _YIELDS if record.preemptible and not (is_told or record.borrowed) else "",
+        "borrows": _BORROWS if record.borrowed and not record.state.is_final else "",
+        "urgent": f"by order of {record.urgent_by}" if record.urgent_by else "",
         "deploys": f"{record.deploy}, before its start" if record.deploy else "",
         "deadline": _deadline(record),
         "spare": _spare(record),
@@ -36,6 +39,7 @@ def conditions(record: Record) -> dict[str, str]:
         "licences": counts(record.licences),
         "needs": f"{counts(record.resources)} on each node" if record.resources else "",
         "account": record.account or "",
+        "class": record.qos or "",
         "priority": str(record.priority or ""),
         "notices": ", to ".join(filter(None, [listing(record.notify), record.mail])),
     }
@@ -50,13 +54,15 @@ def tags(record: Record) -> list[str]:
         "..".join(map(length, record.time_range or ())),
         f"extended {record.extended}/{record.extensions}" if record.extend else "",
         f"restartable{piece}" if record.restartable else "",
-        "background" if record.background and record.state is not State.BLOCKED else "",
+        _preemptible_tag(record),
+        "urgent" if record.urgent_by else "",
         f"deploys {record.deploy}" if record.deploy else "",
         _deadline_tag(record),
         "lends" if record.lend else "",
         counts(record.licences),
         counts(record.resources),
         f"account {record.account}" if record.account else "",
+        f"qos {record.qos}" if record.qos else "",
         f"priority {record.priority}" if record.priority else "",
     )
     return list(filter(None, words))
@@ -64,6 +70,12 @@ def tags(record: Record) -> list[str]:
 
 def signal_name(number: int) -> str:
     return Signals(number).name if number in tuple(Signals) else f"signal {number}"
+
+
+def _preemptible_tag(record: Record) -> str:
+    if not record.preemptible or record.state is State.BLOCKED:
+        return ""
+    return "background" if record.background else "borrowed" if record.borrowed else "preemptible"
 
 
 def _lapses(record: Record) -> str:
@@ -103,6 +115,8 @@ def _extends(record: Record) -> str:
         so_far = f"; {record.extended} so far" if record.extended else ""
         return f"by {length(record.extend)}, {times}, if no promise suffers{so_far}"
     if record.open_ended and not record.background and not record.state.is_final:
+        if record.preemptible:
+            return "by itself, for as long as it is not preempted"
         return "by itself, until another user or a fixed time needs its resources"
     return ""
 

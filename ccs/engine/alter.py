@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import fields, replace
 
+from ccs.engine import ending
 from ccs.engine.commands import admit_now, apply_for, check_parents, not_started
 from ccs.engine.cycle import Cycle
 from ccs.engine.events import Alter
@@ -33,10 +34,14 @@ def on_alter(cycle: Cycle, event: Alter) -> None:
             old, new = request.terms, admitted[request.terms]
             keeps_shape = not _moves_slot(old, new.terms)
             model = replace(request, terms=new.terms) if keeps_shape else new
-            _take_terms(cycle, change, request, model)
+            is_waiting = request.state is not State.HELD
+            if is_waiting and not keeps_shape and cycle.plan.is_preemptible(new.terms):
+                _wait_as_preemptible(cycle, request, model)
+            else:
+                _take_terms(cycle, change, request, model, keeps_shape)
             cycle.note(request, EventKind.ALTERED, f"Altered: {_difference(old, request.terms)}.")
             terms = request.terms
-            if request.state is not State.HELD and not terms.background:
+            if is_waiting and not request.preemptible:
                 cycle.unplaced.append(request)
                 is_firm = request.promise is not None or terms.at is not None or terms.deadline
                 if is_firm and not keeps_shape:
@@ -85,12 +90,24 @@ def _moves_slot(old: Terms, new: Terms) -> bool:
     return not _KEEP_SLOT.issuperset(_changes(old, new))
 
 
-def _take_terms(cycle: Cycle, change: Transaction, request: Request, model: Request) -> None:
+def _wait_as_preemptible(cycle: Cycle, job: Request, model: Request) -> None:
+    """The job gives up any slot and promise. The plan cannot refuse that."""
+    if job.promise is not None and cycle.plan.dependants:
+        cycle.needs_repair(f"{job.id}, which it waits for, has become preemptible")
+    ending.withdraw(cycle, job)
+    job.terms, job.duration, job.size = model.terms, model.duration, model.size
+    ending.wait_anew(cycle, job, State.PLANNED)
+
+
+def _take_terms(
+    cycle: Cycle, change: Transaction, request: Request, model: Request, keeps_shape: bool
+) -> None:
     """A promised slot stays booked until the new terms have been tried."""
     cycle.plan.remove(request)
-    change.save(request, request, "terms", "duration", "size", "spare_nodes")
+    change.save(request, request, "terms", "duration", "size", "spare_nodes", "preemptible")
     request.terms, request.duration, request.size = model.terms, model.duration, model.size
     request.spare_nodes = model.spare_nodes
+    request.preemptible &= keeps_shape
     cycle.plan.add(request)
     cycle.altered.append(request)
     if (

@@ -5,10 +5,8 @@ from collections.abc import Iterable
 from heapq import nsmallest
 from typing import TypeAlias
 
-from ccs.engine import ending
 from ccs.engine.cycle import Cycle
-from ccs.engine.extensions import notice_for, warn
-from ccs.engine.launch import begin, launch_ready
+from ccs.engine.launch import begin
 from ccs.engine.negotiation import Agreement
 from ccs.engine.plan_changes import Rebooking
 from ccs.model.history import Cause, EventKind
@@ -17,7 +15,6 @@ from ccs.model.schedule import Booking
 from ccs.model.slot import Placement, Share, Size, Slot
 from ccs.model.states import BLOCKED, PLANNED, RUNNING
 from ccs.model.time import FOREVER, Instant, Seconds, stamp
-from ccs.planner.background import needed_at
 from ccs.planner.booked_slot import Move
 from ccs.planner.plan import Plan
 from ccs.planner.promises import keeps_deadline
@@ -40,10 +37,12 @@ def settle(cycle: Cycle, agreement: Agreement, newcomers: Iterable[int]) -> None
     for id, rebooking in cycle.rebookings.items():
         if not rebooking.is_obsolete:
             _rebooked(cycle, rebooking, placements.get(id))
-    for job, (slot, host) in agreement.background_starts.items():
+    for job, (slot, host) in agreement.idle_starts.items():
         if job.id in placements:
+            plan.release(job)  # A job that borrows may have had a slot within its quota.
             job.slot, job.size, job.current.lender = slot, Size.of(slot.shares), host
             job.duration = slot.end - slot.start - overhead(plan, job)
+            job.current.borrowed, job.preemptible = not job.preemptible, True
             agreement.starts.append(job)
         else:
             del bookings[job.id]
@@ -60,29 +59,6 @@ def settle(cycle: Cycle, agreement: Agreement, newcomers: Iterable[int]) -> None
     decisions.mapping.bookings = list(bookings.values())
     for request in agreement.starts:
         begin(cycle, request)
-
-
-def launch_and_evict(cycle: Cycle) -> Instant:
-    """Evict and launch what is due. Return when the next background job must be told to go."""
-    plan, now, planning = cycle.plan, cycle.now, cycle.plan.island.planning
-    next_eviction = FOREVER
-    if plan.running_background:
-        begun = [r for r in cycle.decisions.changed.values() if r.state is RUNNING]
-        for id, needed in needed_at(plan, now, begun).items():
-            job = plan.running_background[id]
-            if job.slot is None or needed >= job.slot.end:
-                continue
-            if (stop_at := needed - planning.overhead) > now:
-                notice = 0 if job.current.warned else notice_for(plan, job)
-                if stop_at - notice <= now and job.has_processes:
-                    warn(cycle, job, stop_at)
-                next_eviction = min(next_eviction, stop_at - (0 if job.current.warned else notice))
-            else:
-                gone_by = max(needed - planning.launch, now)
-                ending.evict(cycle, job, gone_by, "its resources are needed")
-    if plan.unlaunched:
-        launch_ready(cycle)
-    return next_eviction
 
 
 def _take_slots(cycle: Cycle, plan: Plan, agreement: Agreement, newcomers: Iterable[int]) -> None:

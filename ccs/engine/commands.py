@@ -122,7 +122,7 @@ def on_release(cycle: Cycle, event: Release) -> None:
     with Transaction(plan) as change:
         for request in held:
             plan.remove(request)
-            change.save(request, request, "state", "reason", "current")
+            change.save(request, request, "state", "reason", "current", "preemptible")
             ending.wait_anew(cycle, request, PLANNED)
             cycle.note(request, EventKind.RELEASED, "Released.")
         change.commit()

@@ -69,7 +69,7 @@ class Cycle:
     def change_running(self, request: Request, slot: Slot, placement: Placement) -> None:
         """Impose this slot on running work. If the slot grew, the caller must ask for a repair."""
         self.reshape(request, slot, placement)
-        if not request.terms.background:
+        if not request.preemptible:
             self.plan.release(request)
             self.plan.book(request, slot, firm=True)
         self.imposed[request.id] = Booking.of(request, slot, True, placement)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ccs.engine.cycle import Cycle
 from ccs.engine.events import AttemptId
-from ccs.engine.launch import is_blocked_by_background, run_scripts, script_id
+from ccs.engine.launch import is_blocked_by_preempted, run_scripts, script_id
 from ccs.engine.plan_changes import Restart
 from ccs.model.attempt import (
     ENDED,
@@ -24,10 +24,11 @@ from ccs.model.history import Cause, EventKind
 from ccs.model.request import Request
 from ccs.model.slot import nodes_of
 from ccs.model.states import BLOCKED, HELD, PLANNED, RUNNING, State
-from ccs.model.time import stamp
+from ccs.model.time import Instant, stamp
 from ccs.planner.search import time_left
 
 IN_THE_BACKGROUND = "it runs in the background, whenever resources are idle"
+BY_ITS_CLASS = "it is preemptible, and runs whenever resources are idle"
 _CAUSES = {State.CANCELLED: Cause.CANCEL, State.FAILED: Cause.FAILURE, PLANNED: Cause.REQUEUE}
 
 
@@ -62,19 +63,19 @@ def _enter(cycle: Cycle, request: Request, phase: Ending, reason: str | None) ->
     cycle.decisions.changed[request.id] = request
 
 
-def evict(cycle: Cycle, job: Request, gone_by: int, reason: str) -> None:
-    """Requeue a background job, to be gone by `gone_by`. A later call can bring that forward."""
+def bring_end_forward(cycle: Cycle, job: Request, gone_by: Instant) -> None:
+    """Have a running job's nodes kill what is left of it at `gone_by`, if that is sooner."""
     assert job.slot is not None
     if gone_by < job.slot.end:
         cycle.change_running(job, job.slot._replace(end=gone_by), job.placement)
         cycle.tell_agent(job)
-    stop(cycle, job, PLANNED, reason)
 
 
 def survives_loss(job: Request) -> bool:
     """Whether the job runs again after losing a node. A cut-off node ends only such jobs."""
     terms = job.terms
-    always = terms.restartable or terms.background or terms.deadline is not None
+    is_preemptible = job.preemptible and not job.current.borrowed
+    always = terms.restartable or is_preemptible or terms.deadline is not None
     return always or job.losses < terms.requeue
 
 
@@ -119,8 +120,8 @@ def _needs_restore(cycle: Cycle, request: Request) -> bool:
     deployment = cycle.plan.deployments.get(request.terms.deploy or "")
     if not (deployment and deployment.restore) or isinstance(request.current.phase, Restoring):
         return False
-    # While a background job is still on the nodes, the setup has not begun.
-    return bool(nodes_of(request.placement)) and not is_blocked_by_background(cycle, request)
+    # While a preempted job is still on the nodes, the setup has not begun.
+    return bool(nodes_of(request.placement)) and not is_blocked_by_preempted(cycle, request)
 
 
 def end(cycle: Cycle, request: Request, state: State, reason: str | None) -> None:
@@ -167,7 +168,7 @@ def withdraw(cycle: Cycle, request: Request) -> None:
     cycle.imposed.pop(request.id, None)
     dependants = cycle.plan.dependants
     has_dependants = request.id in dependants or request.array_id in dependants
-    cycle.freed |= has_dependants or not request.terms.background
+    cycle.freed |= has_dependants or not request.preemptible
 
 
 def wait_anew(cycle: Cycle, request: Request, state: State, held_by: str | None = None) -> None:
@@ -175,8 +176,9 @@ def wait_anew(cycle: Cycle, request: Request, state: State, held_by: str | None 
     request.become(state)
     request.current = Attempt(Waiting(held_by)) if held_by else Attempt()
     request.slot, request.promise, request.placement = None, None, ()
-    if state is PLANNED and request.terms.background:
-        request.become(BLOCKED, IN_THE_BACKGROUND)
+    request.preemptible = cycle.plan.is_preemptible(request.terms)
+    if state is PLANNED and request.preemptible:
+        request.become(BLOCKED, IN_THE_BACKGROUND if request.terms.background else BY_ITS_CLASS)
     elif state is PLANNED:
         cycle.unplaced.append(request)
     cycle.plan.add(request)
@@ -189,7 +191,7 @@ def _run_again(cycle: Cycle, request: Request) -> None:
     if terms.inside is not None and host and host.stopping:
         end(cycle, request, State.CANCELLED, f"reservation {host.id} ended")
         return
-    may_have_ended = _end_is_unknown(request)
+    may_have_ended, had_bounded_end = _end_is_unknown(request), request.has_bounded_end
     withdraw(cycle, request)
     if not terms.work:
         request.duration = time_left(plan, request)
@@ -201,7 +203,7 @@ def _run_again(cycle: Cycle, request: Request) -> None:
     else:
         wait_anew(cycle, request, PLANNED)
         cycle.note(request, EventKind.REQUEUED, f"Will run again: {reason}.")
-    if terms.has_bounded_end and plan.dependants:
+    if had_bounded_end and plan.dependants:
         cycle.needs_repair(f"{request.id} has to run again")
     if not may_have_ended and (terms.deadline is not None or terms.at is not None):
         cycle.needs_repair(reason or f"{request.id} has to run again")
@@ -249,7 +251,8 @@ def _stop_contents(cycle: Cycle, reservation: Request) -> None:
         if job.state.is_final or reservation.state is not RUNNING:
             continue
         if job.terms.background:
-            evict(cycle, job, cycle.now, reason)
+            bring_end_forward(cycle, job, cycle.now)
+            stop(cycle, job, PLANNED, reason)
         elif job.state is RUNNING:
             timed_out = reservation.stopping is State.COMPLETED
             stop(cycle, job, State.TIMEOUT if timed_out else State.CANCELLED, reason)

@@ -9,12 +9,15 @@ from typing import Any, Final
 
 from ccs.engine import alter, commands, ending, extensions, job_exit, losses, nodes, running_changes
 from ccs.engine import events as on
-from ccs.engine.apply_plan import launch_and_evict, settle
+from ccs.engine.apply_plan import settle
 from ccs.engine.cycle import Cycle
 from ccs.engine.events import Answer, AttemptId, Decisions, Event
-from ccs.engine.launch import script_id, script_orders
+from ccs.engine.launch import launch_ready, script_id, script_orders
 from ccs.engine.negotiation import Agreement, Negotiation, Verify
 from ccs.engine.offers import Offers
+from ccs.engine.preemption import urgent
+from ccs.engine.preemption.notices import preempt
+from ccs.engine.preemption.promotion import promote
 from ccs.engine.recovery import restore
 from ccs.engine.time_limits import start_order
 from ccs.engine.timers import Timers, on_clock, watch_idleness
@@ -59,6 +62,7 @@ _HANDLERS: Final[dict[type, Callable[[Cycle, Any], None]]] = {
     on.Release: commands.on_release,
     on.Signal: commands.on_signal,
     on.Requeue: commands.on_requeue,
+    on.Expedite: urgent.on_expedite,
     on.Alter: alter.on_alter,
     on.Extend: running_changes.on_extend,
     on.Allowances: extensions.on_allowances,
@@ -185,6 +189,7 @@ class Engine:
             cycle.needs_repair("the island could not start it on time")
         if cycle.freed:
             self.plan.bounds.clear()
+            promote(cycle)
         self._tell_policy(cycle)
         self._newcomers.update([request.id for request in cycle.unplaced])
         agreement = self._negotiate(cycle)
@@ -258,6 +263,8 @@ class Engine:
         decisions = trial.cycle([event], self.now)
         if isinstance(answer := decisions.answers[0], CcsError):
             raise answer
+        if isinstance(event, on.Expedite):
+            urgent.check_start(trial.plan, event, self.now)
         trial.extend_tail()  # Requests that lose their slots may get new ones in the tail.
         return losses.of_trial(plan, trial.plan, event, decisions.notes)
 
@@ -346,6 +353,8 @@ class Engine:
                 id = self.next_id
                 self.next_id += commands.on_submit(cycle, event, id)
                 return id
+            if isinstance(event, on.Expedite) and event.accepted is not None:
+                urgent.check_losses(event, self.rehearse(replace(event, accepted=None)))
             _HANDLERS[type(event)](cycle, event)
         except CcsError as error:
             return error
@@ -369,8 +378,9 @@ class Engine:
     def _offers_for(
         self, user: str, terms: Terms, ask: Callable[[Offers, Terms], list[Offer]]
     ) -> list[Offer]:
-        if terms.background:
-            raise Refused("A background job has no slot, so there are no offers for it.")
+        if self.plan.is_preemptible(terms):
+            kind = "background" if terms.background else "preemptible"
+            raise Refused(f"A {kind} job has no slot, so there are no offers for it.")
         terms = commands.next_occurrence(self.plan, terms)
         with self._probing(user) as probe:
             offers = ask(probe, terms)
@@ -409,7 +419,13 @@ class Engine:
     def _settle(self, cycle: Cycle, agreement: Agreement) -> Decisions:
         plan = self.plan
         settle(cycle, agreement, self._newcomers if plan.ordinary else ())
-        next_eviction = launch_and_evict(cycle)
+        next_look = preempt(cycle) if plan.running_preemptible else FOREVER
+        if plan.unlaunched:
+            launch_ready(cycle)
+        if any(job.current.borrowed for job in agreement.idle_starts):
+            # The slots that they had within their quotas are free now, so later ones are stale.
+            self._pass = ReplanPass(plan, order_of(plan, self._policy, self.now), self.now)
+            next_look = self.now
         watch_idleness(cycle)
         cycle.order_updates()
         self._tell_policy(cycle)
@@ -426,12 +442,12 @@ class Engine:
             agreement.replan.wake_at,
             plan.ends[0][0] if plan.ends else FOREVER,
             self._timers.first,
-            next_eviction,
+            next_look,
         )
-        for job in plan.background:
+        for job in plan.preemptible:
             if self.now < (job.terms.not_before or 0) < due:
                 due = job.terms.not_before or 0
-        for survivor in plan.survivors:  # A background job that awaits a survivor has no slot.
+        for survivor in plan.survivors:  # A preemptible job that awaits a survivor has no slot.
             if self.now < survivor.until < due:
                 due = survivor.until
         # What is due now waits for a release. If none comes, the next second repairs the plan.

@@ -75,6 +75,16 @@ class Requeue(Event):
 
 
 @dataclass(frozen=True, slots=True)
+class Expedite(Event):
+    """An operator makes a waiting job urgent, so that it starts now whoever loses."""
+
+    id: int
+    by: str
+    accepted: frozenset[int] | None = None
+    """It is refused if any request but these would lose. Only a rehearsal has None."""
+
+
+@dataclass(frozen=True, slots=True)
 class Confirm(Event):
     id: int
 

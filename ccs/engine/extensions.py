@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from ccs.engine.cycle import Cycle
 from ccs.engine.events import Allowances, AttemptId, Notice
-from ccs.engine.running_changes import extension
+from ccs.engine.running_changes import extend_unbooked, extension
 from ccs.engine.time_limits import extended_end, longest_limit, runs_until_told
 from ccs.model.attempt import Executing
 from ccs.model.history import Cause, EventKind
@@ -49,14 +49,14 @@ def extend_or_warn(cycle: Cycle, due: Iterable[Request]) -> None:
         most, ran = longest_limit(plan, request)[0], cycle.now - (request.started or 0)
         if terms.background or (ran >= request.duration and not runs_until_told(request)):
             warn(cycle, request)
+        elif request.preemptible:
+            _extend_preemptible(cycle, request, most)
         elif terms.extend and request.times_extended < (terms.extensions or 1):
             _apply(cycle, request, min(request.duration + terms.extend, most), push=True)
         elif terms.restartable:
             pieces[request] = most
         elif terms.is_open_ended:
-            wanted = max(request.duration, ran) + default_time(plan, request)
-            most = min(most, request.current.allowance)
-            open_ended.setdefault(request.user, {})[request] = min(wanted, most)
+            open_ended.setdefault(request.user, {})[request] = _next_limit(cycle, request, most)
         else:
             warn(cycle, request)
     limits = _limits_that_fit(cycle, pieces, [])
@@ -66,9 +66,29 @@ def extend_or_warn(cycle: Cycle, due: Iterable[Request]) -> None:
         _apply(cycle, request, duration, push=False)
 
 
+def _next_limit(cycle: Cycle, job: Request, most: Seconds) -> Seconds:
+    """Return the limit that a job without `--time` asks for next."""
+    wanted = max(job.duration, cycle.now - (job.started or 0)) + default_time(cycle.plan, job)
+    return min(wanted, most, job.current.allowance)
+
+
+def _extend_preemptible(cycle: Cycle, job: Request, most: Seconds) -> None:
+    """The job books nothing, so nobody minds. If its resources are needed, it is preempted."""
+    terms, limit = job.terms, job.duration
+    if terms.extend and job.times_extended < (terms.extensions or 1):
+        limit = min(limit + terms.extend, most)
+    elif terms.is_open_ended:
+        limit = _next_limit(cycle, job, most)
+    if limit <= max(job.duration, cycle.now - (job.started or 0)):
+        warn(cycle, job)
+    else:
+        job.times_extended += bool(terms.extend)
+        extend_unbooked(cycle, job, limit, Cause.AUTOMATIC)
+
+
 def _is_near_its_limit(cycle: Cycle, request: Request) -> bool:
     attempt = request.current
-    if not isinstance(attempt.phase, Executing):
+    if not isinstance(attempt.phase, Executing) or attempt.preemption:
         return False
     if request.id in cycle.rebookings or (attempt.warned and not request.terms.is_open_ended):
         return False
@@ -161,7 +181,7 @@ def _dependants(plan: Plan, request: Request, out: set[Request]) -> Iterator[Req
     return (it for it in dict.fromkeys(parents[1:]) if it not in out)
 
 
-def warn(cycle: Cycle, request: Request, at: Instant | None = None) -> None:
+def warn(cycle: Cycle, request: Request) -> None:
     """Note that the request will be stopped. A job gets a signal only if it asked for one."""
     terms, attempt = request.terms, request.current
     if attempt.warned or request.stopping or request.started is None:
@@ -169,18 +189,21 @@ def warn(cycle: Cycle, request: Request, at: Instant | None = None) -> None:
     if runs_until_told(request):
         cycle.tell_agent(request)
     attempt.warned = True
-    text = f"Will be stopped at {stamp(at or max(request.started + request.duration, cycle.now))}"
-    if at:
-        text += ", when its resources are needed"
-    elif terms.restartable:
+    text = f"Will be stopped at {stamp(max(request.started + request.duration, cycle.now))}"
+    if terms.restartable:
         text += ", when its piece is over"
     elif attempt.allowance <= request.duration:
         text += f": the budget of the account {terms.account} covers no more"
     elif terms.is_open_ended or request.times_extended < (terms.extensions or bool(terms.extend)):
         text += ": it cannot be extended"
     cycle.note(request, EventKind.WARNED, f"{text}.")
-    if not request.is_reservation and (terms.warning_signal or terms.warning or terms.restartable):
+    send_warning_signal(cycle, request)
+
+
+def send_warning_signal(cycle: Cycle, job: Request) -> None:
+    if (terms := job.terms).asks_for_signal:
         number = terms.warning_signal or _SIGUSR1
-        attempt_id = AttemptId(request.id, request.attempt)
         only_if_caught = terms.if_caught or not terms.warning_signal
-        cycle.decisions.signals.append(Notice(attempt_id, number, only_if_caught))
+        cycle.decisions.signals.append(
+            Notice(AttemptId(job.id, job.attempt), number, only_if_caught)
+        )

@@ -60,11 +60,15 @@ def _next_state(job: Request, event: Finished) -> tuple[State, str | None]:
     """The state that the job takes, and why. With PLANNED, it runs again."""
     attempt, phase, terms = job.current, job.current.phase, job.terms
     if event.outcome is Outcome.EXITED and not (job.stopping or terms.restartable):
+        if attempt.preemption and terms.asks_for_signal:
+            # A program that saves its work and exits on the signal is not done.
+            return State.PLANNED, attempt.preemption.reason
         return _state_after_exit(event)
     ran = (job.ended or 0) - (job.started or 0)
     if isinstance(phase, Stopping):
         was_first = not event.stopped and (job.ended or 0) < phase.since
         ended_by_itself = event.outcome is Outcome.EXITED and was_first
+        ended_by_itself &= terms.restartable or not (attempt.preemption and terms.asks_for_signal)
         if attempt.failure == "node-lost" or not ended_by_itself:
             if phase.outcome is State.PLANNED and terms.restartable:
                 run_time = min(job.usage.run_time + ran, (terms.duration or 0) - 1)

@@ -1,6 +1,6 @@
 """How work begins. It takes its slot at once, and is launched when its nodes are fit for it.
 
-Mostly both happen in the same cycle. Otherwise the launch waits until evicted background jobs are
+Mostly both happen in the same cycle. Otherwise the launch waits until preempted jobs are
 gone, and then until the site's scripts have deployed the nodes.
 """
 
@@ -48,17 +48,19 @@ def launch_ready(cycle: Cycle) -> None:
         if request.terms.deploy and not _deploy(cycle, request):
             continue
         waits = launch_time(request) > cycle.now
-        if not waits and not (cycle.plan.running_background and _awaits_eviction(cycle, request)):
+        if not waits and not (
+            cycle.plan.running_preemptible and _awaits_preemption(cycle, request)
+        ):
             _launch(cycle, request)
 
 
 def _deploy(cycle: Cycle, request: Request) -> bool:
-    """Order the setup once no background job is on the nodes. Return True if none is needed."""
+    """Order the setup once no preempted job is on the nodes. Return True if none is needed."""
     deploy, nodes = request.terms.deploy, nodes_of(request.placement)
     unready = [name for name in nodes if cycle.plan.state_of(name).deployed != deploy]
     if not unready:
         return True
-    if is_blocked_by_background(cycle, request):
+    if is_blocked_by_preempted(cycle, request):
         return False
     if deploy not in cycle.plan.deployments:
         return True
@@ -99,27 +101,29 @@ def script_id(request: Request, node: str) -> AttemptId:
     return AttemptId(request.id, request.attempt, f"{script_step(request)}-{node}")
 
 
-def is_blocked_by_background(cycle: Cycle, request: Request) -> bool:
-    """Whether a background job that should be gone by now is still on one of its nodes."""
+def is_blocked_by_preempted(cycle: Cycle, request: Request) -> bool:
+    """Whether a job that has to make way by now is still on one of its nodes."""
     nodes = set(nodes_of(request.placement))
     return any(nodes.intersection(nodes_of(other.placement)) for other in _overdue(cycle))
 
 
-def _awaits_eviction(cycle: Cycle, job: Request) -> bool:
-    """Whether a background job that should be gone by now still has what this job may need."""
-    if job.is_reservation or job.terms.background or not (overdue := _overdue(cycle)):
+def _awaits_preemption(cycle: Cycle, job: Request) -> bool:
+    """Whether a job that has to make way by now still has what this job may need."""
+    if job.is_reservation or job.preemptible or not (overdue := _overdue(cycle)):
         return False
     licences = dict(job.terms.demand.licences).keys()
     shares_a_licence = any(licences & dict(other.terms.demand.licences) for other in overdue)
-    return shares_a_licence or is_blocked_by_background(cycle, job)
+    return shares_a_licence or is_blocked_by_preempted(cycle, job)
+
+
+def is_overdue(job: Request, now: Instant) -> bool:
+    """Whether other work may have got what this preemptible job still uses."""
+    notice = job.current.preemption
+    return bool((notice and notice.needed_at <= now) or (job.slot and job.slot.end <= now))
 
 
 def _overdue(cycle: Cycle) -> list[Request]:
-    return [
-        job
-        for job in cycle.plan.running_background.values()
-        if job.slot and job.slot.end <= cycle.now
-    ]
+    return [job for job in cycle.plan.running_preemptible.values() if is_overdue(job, cycle.now)]
 
 
 def _launch(cycle: Cycle, request: Request) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from ccs.engine.events import Drain, Event
+from ccs.engine.events import Drain, Event, Expedite
 from ccs.model.history import EventKind, Note
 from ccs.model.hosts import fold_hosts
 from ccs.model.request import Request
@@ -30,11 +30,15 @@ def of_trial(before: Plan, after: Plan, event: Event, notes: Iterable[Note]) -> 
     to_cancel: list[Request] = []
     for note in notes:
         request = before.requests.get(note.request_id)
-        if request is None or note.what not in _HARMFUL or request.id in losses:
+        if request is None or request.id in losses:
             continue
-        if request.terms.background and not isinstance(event, Drain):
-            continue  # A background job makes way for anything in the plan, which is no loss.
-        if request.state is State.RUNNING and note.what in (EventKind.STOPPING, EventKind.ENDED):
+        if request.preemptible and not isinstance(event, Drain | Expedite):
+            continue  # A preemptible job makes way for anything in the plan, which is no loss.
+        if request.preemptible and note.what is EventKind.WARNED:
+            losses[request.id] = _stopped(request, runs_again=True)
+        elif note.what not in _HARMFUL:
+            continue
+        elif request.state is State.RUNNING and note.what in (EventKind.STOPPING, EventKind.ENDED):
             left = after.requests.get(request.id)
             losses[request.id] = _stopped(request, left is not None and _runs_again(left))
         elif note.what is EventKind.REQUEUED:

@@ -2,6 +2,7 @@
 
 from ccs.engine import ending
 from ccs.engine.cycle import Cycle
+from ccs.engine.plan_changes import forced_by
 from ccs.model.errors import Refused
 from ccs.model.history import EventKind
 from ccs.model.hosts import fold_hosts
@@ -17,7 +18,7 @@ def cut_short_for(cycle: Cycle, window: Request) -> None:
     plan, nodes, at = cycle.plan, window.terms.demand.on, window.terms.at or 0
     if down := nodes & plan.down:
         raise Refused(f"{fold_hosts(sorted(down))} is down already. Leave it out.")
-    cause = f"maintenance {window.id} was forced"
+    cause = forced_by(window)
     cycle.needs_repair(cause)
     for request in plan.running():
         if request.within is None and nodes.intersection(nodes_of(request.placement)):
@@ -33,8 +34,8 @@ def _cut_short(cycle: Cycle, request: Request, gone_by: Instant, cause: str) -> 
     slot = request.slot
     if request.state is not State.RUNNING or not slot or slot.end <= gone_by:
         return
-    if request.terms.background:
-        return  # The job is evicted in time, as it is for any other booking.
+    if request.preemptible:
+        return  # The job is preempted in time, as it is for any other booking.
     ends = max(gone_by - request.trail, cycle.now)
     for job in cycle.plan.contents(request):
         _cut_short(cycle, job, ends, cause)

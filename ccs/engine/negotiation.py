@@ -6,19 +6,20 @@ out for this cycle: verified slots stand, and a new fixed request is refused.
 """
 
 from collections.abc import Callable, Container
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from ccs.engine.cycle import Cycle
-from ccs.engine.plan_changes import Admission, Declined, Rebooking, Restart, Round
+from ccs.engine.plan_changes import Admission, Declined, Rebooking, Restart, Round, forced_by
+from ccs.engine.preemption.idle_starts import IdleStarts, idle_starts
+from ccs.engine.preemption.needs import coming_needs, needs
+from ccs.engine.preemption.sparing import spare_preemptible
 from ccs.engine.proposal import propose, starting
 from ccs.model.notation import listing
 from ccs.model.request import Request
 from ccs.model.schedule import Booking, Conflict, Schedule, Verdict
-from ccs.model.slot import Slot
 from ccs.model.states import RUNNING
 from ccs.model.time import FOREVER, Instant
-from ccs.planner.background import idle_slots
 from ccs.planner.job_order import best_order, order_of
 from ccs.planner.plan import Plan
 from ccs.planner.policies import Policy, TriesOrders
@@ -29,8 +30,6 @@ from ccs.planner.slot_search import query_of
 from ccs.planner.transaction import Transaction
 
 Verify: TypeAlias = Callable[[Schedule], Verdict]
-_BackgroundStarts: TypeAlias = dict[Request, tuple[Slot, int | None]]
-"""Background jobs that start, each with its slot and its lender."""
 
 _FREE_ROUNDS = 3
 _MOST_ROUNDS = 8
@@ -43,7 +42,7 @@ class Agreement:
 
     replan: ReplanPass
     starts: list[Request] = field(default_factory=list)
-    background_starts: _BackgroundStarts = field(default_factory=dict)
+    idle_starts: IdleStarts = field(default_factory=dict)
     schedule: Schedule = field(default_factory=Schedule)
     verdict: Verdict = field(default_factory=Verdict)
     renewed: set[int] = field(default_factory=set)
@@ -69,6 +68,8 @@ class Negotiation:
         self._tries_orders = tries_orders
         self._verify = verify
         self._round = 0
+        self._may_spare, self._has_spared = True, False
+        """Whether slots may change nodes to spare preemptible jobs, and whether any has."""
         self._only: dict[int, Instant] | None = None
         self._displaced: dict[int, str] = {}
         self._renewed: set[int] = set()
@@ -84,7 +85,9 @@ class Negotiation:
                     if not agreement.verdict.conflicts:
                         round.commit()
                         return agreement
-                    self._accept(agreement.verdict.conflicts, agreement.schedule)
+                    if not self._has_spared:  # Otherwise the planner's own choice may yet do.
+                        self._accept(agreement.verdict.conflicts, agreement.schedule)
+                    self._may_spare = self._has_spared = False
             except Declined as declined:
                 self._decline(declined.request, declined.message)
             last_pass = None
@@ -92,24 +95,51 @@ class Negotiation:
     def _propose(self, last_pass: ReplanPass | None) -> Agreement:
         """Plan, and hear the mapper's verdict."""
         plan, now = self._plan, self._cycle.now
-        replan, starts = self._replan(last_pass), starting(plan, now)
-        background_starts = {}
-        if plan.background and not replan.is_paused and idle_slots(plan, now):
-            replan.advance(FOREVER)  # A slot in the tail could evict the job again at once.
-            background_starts = {} if replan.is_paused else idle_slots(plan, now)
-        schedule = self._schedule(starts, background_starts)
-        verdict = self._verify(schedule) if schedule else Verdict()
+        replan = self._replan(last_pass)
+        while self._spare({now} | coming_needs(plan, now)) and not replan.is_paused:
+            replan.reach_starts()  # What a slot has left may be of use to another.
+        if self._has_spared:
+            replan.valid_until = -FOREVER
+        starts = starting(plan, now)
+        rebooks = bool(self._cycle.rebookings)
+        leaving = self._leaving() if starts or rebooks else []
+        idle = {} if leaving else self._idle_starts(replan)
+        schedule = self._schedule(starts, idle)
+        # The mapper takes hardware from preemptible jobs last, unless it is told that they leave.
+        asked = replace(schedule, released=schedule.released + leaving) if leaving else schedule
+        verdict = self._verify(asked) if schedule else Verdict()
         displaced = self._displaced | self._gave_way
         return Agreement(
             replan,
             starts,
-            background_starts,
+            idle,
             schedule,
             verdict,
             self._renewed,
             displaced,
             self._gave_way,
         )
+
+    def _spare(self, instants: set[Instant]) -> bool:
+        if not (self._may_spare and self._plan.running_preemptible):
+            return False
+        has_spared = spare_preemptible(self._plan, self._cycle.now, instants)
+        self._has_spared |= has_spared
+        return has_spared
+
+    def _leaving(self) -> list[int]:
+        """List the preemptible jobs that must make way for what starts now."""
+        now = self._cycle.now
+        return [job.id for job, need in needs(self._plan, now).items() if need.at <= now]
+
+    def _idle_starts(self, replan: ReplanPass) -> IdleStarts:
+        plan, now = self._plan, self._cycle.now
+        if replan.is_paused or not (found := idle_starts(plan, now)):
+            return {}
+        if not replan.turns.left():
+            return found
+        replan.advance(FOREVER)  # A slot in the tail could preempt the job again at once.
+        return {} if replan.is_paused else idle_starts(plan, now)
 
     def _replan(self, last_pass: ReplanPass | None) -> ReplanPass:
         """Plan as far as starts and promises depend on it, unless the pass pauses before."""
@@ -140,7 +170,8 @@ class Negotiation:
         lift = cycle.freed or cycle.owes_lift or needs_repair
         order = order_of(plan, self._policy, now)
         undisturbed = not (lift or cycle.admissions or cycle.rebookings or self._tries_orders)
-        if last_pass and undisturbed and last_pass.resume(order, now):
+        coming = coming_needs(plan, now)
+        if last_pass and undisturbed and not coming and last_pass.resume(order, now):
             return last_pass
         plan.release_ordinary()
         for id in plan.bounds:  # A slot that was to be promised is ordinary if the mapper objects.
@@ -151,6 +182,8 @@ class Negotiation:
             self._book_applications(Repair(plan, now, self._only, self._in_doubt()))
         elif cycle.admissions or cycle.rebookings:
             self._book_applications(None)
+        if coming:  # A promised slot has the most choice of nodes before the others are placed.
+            self._spare(coming)
         if self._tries_orders and self._only is None:
             order = best_order(plan, self._tries_orders, now, lift)
         return ReplanPass(plan, order, now, lift=lift, only=self._only)
@@ -231,7 +264,7 @@ class Negotiation:
             cycle.admissions.remove(admission)
             admission.decline(message)
 
-    def _schedule(self, starts: list[Request], background_starts: _BackgroundStarts) -> Schedule:
+    def _schedule(self, starts: list[Request], idle: IdleStarts) -> Schedule:
         """List for the mapper what starts now, and what is newly promised or has moved."""
         cycle, plan, mapping = self._cycle, self._plan, self._cycle.decisions.mapping
         running, void = dict(cycle.imposed), set(self._displaced)
@@ -243,8 +276,9 @@ class Negotiation:
         schedule = Schedule(mapping.released.copy(), list(running.values()), mapping.down)
         only_up = not (void or cycle.repair_cause or rebookings)
         propose(schedule, plan, starts, void, only_up)
-        for job, (slot, host) in background_starts.items():
-            schedule.bookings.append(Booking.of(job, slot, True)._replace(inside=host))
+        for job, (slot, host) in idle.items():
+            booking = Booking.of(job, slot, True)
+            schedule.bookings.append(booking._replace(inside=host, preemptible=True))
         return schedule
 
     def _accept(self, conflicts: list[Conflict], schedule: Schedule) -> None:
@@ -255,7 +289,7 @@ class Negotiation:
 
         - A promised request would stay in the very slot that the mapper has rejected, since a
           replan only moves such slots up. So it is marked as displaced, and the repair moves it.
-        - Forced maintenance would be the one to move. So the promises in its way are displaced.
+        - Forced work would be the one to move. So the promises in its way are displaced.
         - Each round can open gaps into which other requests move, with new conflicts, for ever.
           So after a few rounds only the proposed requests may change, and only to later times. In
           the end, those that still conflict are left out of this cycle.
@@ -276,7 +310,7 @@ class Negotiation:
                 if other in plan.firm and other not in self._displaced
             ]
             if request in forced and losers:
-                self._displaced |= dict.fromkeys(losers, f"maintenance {id} was forced")
+                self._displaced |= dict.fromkeys(losers, forced_by(request))
                 continue
             plan.bounds[id] = conflict
             starts[id] = conflict.alternative

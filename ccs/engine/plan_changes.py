@@ -99,6 +99,13 @@ class Admission:
             )
 
 
+def forced_by(request: Request) -> str:
+    """Say why others lose by forced maintenance or an urgent job."""
+    if operator := request.current.urgent_by:
+        return f"{operator} made {request.label} urgent"
+    return f"maintenance {request.id} was forced"
+
+
 class Restart(Admission):
     """Rebooks promised work that lost its nodes, before others can take what it has freed."""
 

@@ -15,9 +15,7 @@ def starting(plan: Plan, now: Instant) -> list[Request]:
     due = plan.firm_starts.at(now) + plan.ordinary_starts.at(now)
     if not due:
         return []
-    in_use: set[Profile] = set()
-    for _, id in plan.ending_before(now + 1):
-        in_use.update(_profiles(plan, id))
+    in_use = profiles_still_in_use(plan, now)
     starts: dict[int, Request] = {}
     for id in sorted(due):
         request = plan.requests[id]
@@ -27,6 +25,13 @@ def starting(plan: Plan, now: Instant) -> list[Request]:
         if (not in_use or in_use.isdisjoint(_profiles(plan, id))) and not plan.has_parents(request):
             starts[id] = request
     return list(starts.values())
+
+
+def profiles_still_in_use(plan: Plan, now: Instant) -> set[Profile]:
+    in_use: set[Profile] = set()
+    for _, id in plan.ending_before(now + 1):
+        in_use.update(_profiles(plan, id))
+    return in_use
 
 
 def propose(

@@ -16,7 +16,7 @@ def restore(plan: Plan, requests: Iterable[Request]) -> list[Request]:
     """
     without_hardware = []
     # Reservations come before the jobs in them, and before those that borrow from them.
-    for request in sorted(requests, key=lambda request: (request.terms.background, request.id)):
+    for request in sorted(requests, key=lambda request: (request.preemptible, request.id)):
         plan.add(request)
         if request.state is State.RUNNING and not _has_its_hardware(plan, request):
             _follow_its_nodes(plan, request)
@@ -25,10 +25,10 @@ def restore(plan: Plan, requests: Iterable[Request]) -> list[Request]:
                 without_hardware.append(request)
             else:
                 request.slot, request.placement = None, ()
-        elif request.slot and not request.terms.background:
+        elif request.slot and not request.preemptible:
             plan.book(request, request.slot, firm=True)
     plan.touched.clear()
-    if plan.island.limits:
+    if plan.quotas.has_bounds:
         _excuse_from_new_limits(plan)
     return without_hardware
 

@@ -6,7 +6,7 @@ from ccs.engine.alter import on_alter
 from ccs.engine.cycle import Cycle
 from ccs.engine.events import Alter, Extend, Resize
 from ccs.engine.plan_changes import Rebooking
-from ccs.engine.time_limits import longest_limit
+from ccs.engine.time_limits import extended_end, longest_limit
 from ccs.model.errors import DoesNotFit, InvalidInput, Refused
 from ccs.model.history import Cause, EventKind
 from ccs.model.hosts import fold_hosts
@@ -38,7 +38,19 @@ def on_extend(cycle: Cycle, event: Extend) -> None:
     most, cause = longest_limit(cycle.plan, request)
     if event.duration > most:
         raise DoesNotFit(f"{event.id} can run for {format_duration(most)} at most: {cause}.")
-    _rebook(cycle, extension(cycle, request, event.duration))
+    if request.preemptible:
+        extend_unbooked(cycle, request, event.duration, Cause.ASKED)
+    else:
+        _rebook(cycle, extension(cycle, request, event.duration))
+
+
+def extend_unbooked(cycle: Cycle, job: Request, duration: Seconds, cause: Cause) -> None:
+    """Extend a preemptible job. It has no slot in the plan, so the plan is not asked."""
+    assert job.slot is not None
+    end = max(extended_end(cycle.plan, job, duration), job.slot.end)
+    cycle.change_running(job, job.slot._replace(end=end), job.placement)
+    extension(cycle, job, duration, cause=cause).granted()
+    cycle.tell_agent(job)
 
 
 def extension(
@@ -59,8 +71,8 @@ def on_resize(cycle: Cycle, event: Resize) -> None:
     if request.state is not State.RUNNING:
         raise Refused(f"{event.id} has not started. `ccs alter {event.id} --nodes N` changes it.")
     _check_can_change(cycle, request)
-    if request.terms.deploy or request.terms.background or request.spare_nodes:
-        raise Refused("Work with --deploy, --background or --spare-nodes keeps its nodes.")
+    if request.terms.deploy or request.preemptible or request.spare_nodes:
+        raise Refused("Preemptible work, and work with --deploy or --spare-nodes, keeps its nodes.")
     nodes = nodes_of(request.placement)
     wanted = len(nodes) - len(event.drop) if event.nodes is None else event.nodes
     if unknown := event.drop.difference(nodes):
@@ -141,7 +153,7 @@ def _one(cycle: Cycle, id: int) -> Request:
 def _check_can_change(cycle: Cycle, request: Request) -> None:
     if request.stopping or cycle.now >= (request.started or 0) + request.duration:
         raise Refused(f"{request.id} is already being stopped.")
-    if request.terms.background:
-        raise Refused("A background job has no slot to change. It runs until it is evicted.")
+    if notice := request.current.preemption:
+        raise Refused(f"{request.id} is about to be stopped: {notice.reason}.")
     if request.id in cycle.rebookings or request.is_preparing:
         raise Refused(f"{request.id} is being set up or changed just now. Try again in a moment.")

@@ -68,7 +68,7 @@ def _due_times(plan: Plan, request: Request, now: Instant) -> Iterator[Instant]:
         return
     if terms.release_idle and phase.idle_since is not None:
         yield phase.idle_since + terms.release_idle
-    if notice := notice_for(plan, request):
+    if not request.current.preemption and (notice := notice_for(plan, request)):
         last_look = limit_at - max(min(notice // 2, 10), 1)
         if not request.current.warned:
             yield limit_at - notice

@@ -23,7 +23,7 @@ def sketch(
     for booking in sorted(bookings, key=_most_certain_first):
         home = homes[booking.partition]
         slot, bitmap = booking.slot, bitmaps.get(home)
-        if booking.background:
+        if booking.preemptible:
             result[booking.id] = [place.nodes for place in booking.placement]
             continue
         if bitmap is None:

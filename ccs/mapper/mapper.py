@@ -28,7 +28,7 @@ class Mapper:
     def verify(self, schedule: Schedule) -> Verdict:
         """Map the bookings that lack nodes. Nothing is changed.
 
-        A background job that finds no nodes gets no placement, which is not a conflict.
+        A preemptible job that finds no nodes gets no placement, which is not a conflict.
         """
         verdict = Verdict()
         proposed = {booking.id: booking for booking in schedule.bookings}
@@ -48,9 +48,9 @@ class Mapper:
                 if booking.is_placed:
                     ledger.put(booking)
             unplaced = [booking for booking in bookings if not booking.is_placed]
-            ledger.map([booking for booking in unplaced if not booking.background], verdict)
+            ledger.map([booking for booking in unplaced if not booking.preemptible], verdict)
             for booking in unplaced:
-                if booking.background and (placement := ledger.lend(booking)):
+                if booking.preemptible and (placement := ledger.lend(booking)):
                     verdict.placements[booking.id] = placement
         return verdict
 

@@ -22,7 +22,7 @@ class SharedNodes:
         self._reserved: dict[str, Place] | None = None
         self._running: dict[int, Booking] = {}
         self._taken: dict[tuple[str, bool], Place] = {}
-        """The cores and GPUs in use, by node and by whether background jobs hold them."""
+        """The cores and GPUs in use, by node and by whether preemptible jobs hold them."""
 
     def copy(self) -> Self:
         other = type(self)(self._nodes, self._busy_gpus)
@@ -58,7 +58,7 @@ class SharedNodes:
     def lend(self, booking: Booking) -> Placement:
         has = {place.nodes[0]: place for place in booking.placement if place.nodes}
         places = [
-            has.get(s.pool) or self._place(s, booking.background) for s in booking.slot.shares
+            has.get(s.pool) or self._place(s, booking.preemptible) for s in booking.slot.shares
         ]
         placement = tuple(filter(None, places))
         if len(placement) < len(places):
@@ -68,20 +68,20 @@ class SharedNodes:
 
     def _toggle(self, booking: Booking) -> None:
         for (name,), cores, gpus in booking.placement:
-            _, old_cores, old_gpus = self._in_use(name, booking.background)
+            _, old_cores, old_gpus = self._in_use(name, booking.preemptible)
             cores, gpus = tuple({*old_cores} ^ {*cores}), tuple({*old_gpus} ^ {*gpus})
-            self._taken[name, booking.background] = Place((name,), cores, gpus)
+            self._taken[name, booking.preemptible] = Place((name,), cores, gpus)
 
-    def _in_use(self, name: str, background: bool) -> Place:
-        return self._taken.get((name, background)) or Place((name,), ())
+    def _in_use(self, name: str, preemptible: bool) -> Place:
+        return self._taken.get((name, preemptible)) or Place((name,), ())
 
-    def _place(self, share: Share, background: bool) -> Place | None:
+    def _place(self, share: Share, preemptible: bool) -> Place | None:
         node = self._nodes[share.pool]
         whole = Place((node.name,), tuple(range(node.cpus)), tuple(range(len(node.gpus))))
         there = whole if self._reserved is None else self._reserved[node.name]
         taken, borrowed = self._in_use(node.name, False), self._in_use(node.name, True)
-        cores = _best_first(there.cores, taken.cores, borrowed.cores, background)
-        free_gpus = _best_first(there.gpus, taken.gpus, borrowed.gpus, background)
+        cores = _best_first(there.cores, taken.cores, borrowed.cores, preemptible)
+        free_gpus = _best_first(there.gpus, taken.gpus, borrowed.gpus, preemptible)
         free_gpus.sort(key=lambda index: index in self._busy_gpus.get(node.name, ()))
         gpus = []
         for kind in dict.fromkeys(share.gpus):
@@ -92,7 +92,7 @@ class SharedNodes:
         return Place((node.name,), tuple(sorted(cores[: share.cpus])), tuple(sorted(gpus)))
 
     def check(self) -> None:
-        places = [(b.background, place) for b in self._running.values() for place in b.placement]
+        places = [(b.preemptible, place) for b in self._running.values() for place in b.placement]
         cores = [(kind, place.nodes, core) for kind, place in places for core in place.cores]
         gpus = [(kind, place.nodes, gpu) for kind, place in places for gpu in place.gpus]
         assert len(set(cores)) == len(cores), "a core is booked twice"
@@ -100,9 +100,9 @@ class SharedNodes:
 
 
 def _best_first(
-    there: Iterable[int], taken: Iterable[int], borrowed: Iterable[int], background: bool
+    there: Iterable[int], taken: Iterable[int], borrowed: Iterable[int], preemptible: bool
 ) -> list[int]:
-    """List the free cores or GPUs. Borrowed ones come last, and never go to a background job."""
+    """List the free cores or GPUs. Borrowed ones come last, and never go to a preemptible job."""
     free = set(there).difference(taken)
     idle = sorted(free.difference(borrowed))
-    return idle if background else idle + sorted(free.intersection(borrowed))
+    return idle if preemptible else idle + sorted(free.intersection(borrowed))

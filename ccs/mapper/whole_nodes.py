@@ -34,7 +34,7 @@ class WholeNodes:
         self.waiting: dict[int, Hold] = {}
         self._picky: set[int] = set()
         self._busy: Nodes = 0
-        self._background: dict[int, Nodes] = {}
+        self._preemptible: dict[int, Nodes] = {}
         self._borrowed: Nodes = 0
         self._usable: Nodes = bitmap.all
         self._needs_recheck = False
@@ -46,7 +46,7 @@ class WholeNodes:
             "running": dict(self.running),
             "waiting": dict(self.waiting),
             "_picky": set(self._picky),
-            "_background": dict(self._background),
+            "_preemptible": dict(self._preemptible),
         }
         return other
 
@@ -66,8 +66,8 @@ class WholeNodes:
 
     def drop(self, id: int) -> Hold | None:
         self._picky.discard(id)
-        if id in self._background:
-            self._borrowed &= ~self._background.pop(id)
+        if id in self._preemptible:
+            self._borrowed &= ~self._preemptible.pop(id)
         if hold := self.running.pop(id, None):
             self._busy &= ~hold.nodes
         return hold or self.waiting.pop(id, None)
@@ -86,7 +86,7 @@ class WholeNodes:
             verdict.placements |= dict.fromkeys(self.waiting, ())
 
     def lend(self, booking: Booking) -> Placement:
-        """Place a background job on idle nodes that it would not have to leave again at once."""
+        """Place a preemptible job on idle nodes that it would not have to leave again at once."""
         slot = booking.slot
         moment = booking._replace(slot=slot._replace(end=slot.start + self._overhead + 1))
         free = self._free(moment) & ~self._borrowed
@@ -141,8 +141,8 @@ class WholeNodes:
 
     def _hold(self, booking: Booking, nodes: Nodes) -> None:
         self.drop(booking.id)
-        if booking.background:
-            self._background[booking.id] = nodes
+        if booking.preemptible:
+            self._preemptible[booking.id] = nodes
             self._borrowed |= nodes
         elif booking.running:
             self.running[booking.id] = Hold(booking, nodes)

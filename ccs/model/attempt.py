@@ -5,7 +5,7 @@ state, and all others are running: the request holds its nodes in them.
 """
 
 from dataclasses import dataclass, replace
-from typing import Final
+from typing import Final, NamedTuple
 
 from ccs.model.states import State
 from ccs.model.time import FOREVER, Instant, Seconds
@@ -47,7 +47,7 @@ class Waiting(Phase):
 
 @dataclass(frozen=True)
 class AwaitingLaunch(Preparing):
-    """The request waits for its start time, or for an evicted background job to go."""
+    """The request waits for its start time, or for a preempted job to go."""
 
 
 @dataclass(frozen=True)
@@ -99,6 +99,15 @@ PHASE_TRANSITIONS: Final[dict[type[Phase], set[type[Phase]]]] = {
 }
 
 
+class Preemption(NamedTuple):
+    """The notice that a preemptible job has been given. It is not taken back."""
+
+    needed_at: Instant
+    """From then on, other work waits for the job to go."""
+    stop_at: Instant
+    reason: str
+
+
 @dataclass(slots=True)
 class Attempt:
     phase: Phase = WAITING
@@ -114,6 +123,11 @@ class Attempt:
     """Why the time limit is shorter than it was granted."""
     lender: int | None = None
     """The reservation whose idle part a background job uses."""
+    borrowed: bool = False
+    """The job runs beyond its account's quota, and is preemptible until that has room."""
+    preemption: Preemption | None = None
+    urgent_by: str | None = None
+    """The operator who has made the job urgent."""
     metered: Instant | None = None
     """The request's usage counts this attempt up to then: its start, a resize or its end."""
     prepaid: int = 0

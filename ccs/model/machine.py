@@ -82,14 +82,37 @@ class Partition:
     accounts: frozenset[str] = frozenset()
     """If any users or accounts are named, only they may use the partition."""
 
-    def admits(self, user: str, lineage: Iterable[str]) -> bool:
-        """`lineage` is the work's account and that account's ancestors."""
-        is_open = not (self.users or self.accounts)
-        return is_open or user in self.users or not self.accounts.isdisjoint(lineage)
-
     @property
     def home(self) -> str:
         return self.within or self.name
+
+
+@dataclass(frozen=True, slots=True)
+class Qos:
+    """A class of service. Its limits are among the island's."""
+
+    name: str
+    priority: int = 0
+    preemptible: bool = False
+    users: frozenset[str] = frozenset()
+    accounts: frozenset[str] = frozenset()
+    """If any users or accounts are named, only they may use the class."""
+
+
+@dataclass(frozen=True, slots=True)
+class Quota:
+    """What an account owns, of the island or of one partition. Others may borrow what is idle."""
+
+    account: str
+    partition: str | None = None
+    cpus: int | None = None
+    gpus: int | None = None
+
+
+def admits(place: Partition | Qos, user: str, lineage: Iterable[str]) -> bool:
+    """`lineage` is the work's account and that account's ancestors."""
+    is_open = not (place.users or place.accounts)
+    return is_open or user in place.users or not place.accounts.isdisjoint(lineage)
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,6 +153,8 @@ class Limit:
     max_nodes_per_job: int | None = None
     max_cpus_per_job: int | None = None
     max_gpus_per_job: int | None = None
+    qos: str | None = None
+    """Like `user`, this selects the requests."""
 
 
 LIMIT_KEYS: Final = tuple(it.name for it in fields(Limit) if it.name.startswith(("max_", "min_")))
@@ -174,8 +199,15 @@ class Island:
     scripts: Scripts = field(default_factory=Scripts)
     isolation: Isolation = field(default_factory=Isolation)
     operations: Operations = field(default_factory=Operations)
+    qos: tuple[Qos, ...] = ()
+    quotas: tuple[Quota, ...] = ()
     account_tree: dict[str, AccountNode] = field(default_factory=dict)
     """The config has no accounts. The managers add them from the store, by `with_accounts`."""
+
+    def total(self, resource: str, partition: str | None = None) -> int:
+        """Count the "cpus" or "gpus" of a partition, or of all nodes."""
+        nodes = (it for it in self.nodes if partition in (None, it.partition, *it.also_in))
+        return sum(node.cpus if resource == "cpus" else len(node.gpus) for node in nodes)
 
     def with_accounts(self, tree: dict[str, AccountNode], limits: Iterable[Limit] = ()) -> "Island":
         all_limits = tuple(dict.fromkeys((*self.limits, *limits)))

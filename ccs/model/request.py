@@ -48,6 +48,8 @@ class Request:
     """The parts of the slot in which the nodes are deployed, and restored."""
     spare_nodes: int = 0
     """How many of the request's last nodes stand by."""
+    preemptible: bool = False
+    """It books nothing, and gives way: in the background, by its class, or while it borrows."""
 
     state: State = PLANNED
     reason: str | None = None
@@ -108,6 +110,10 @@ class Request:
     @property
     def is_reservation(self) -> bool:
         return self.terms.kind is _RESERVATION
+
+    @property
+    def has_bounded_end(self) -> bool:
+        return self.terms.has_bounded_end and not self.preemptible
 
     @property
     def label(self) -> str:

@@ -23,7 +23,7 @@ class Booking(NamedTuple):
     exclude: frozenset[str] = frozenset()
     placement: Placement = ()
     """The hardware picked so far. For running work that grows, the new nodes are missing."""
-    background: bool = False
+    preemptible: bool = False
     """Whether the job borrows idle hardware, which others avoid if they can but may take."""
     prefer: frozenset[str] = frozenset()
 
@@ -38,11 +38,11 @@ class Booking(NamedTuple):
     def of(
         cls, request: Request, slot: Slot, running: bool, placement: Placement = ()
     ) -> "Booking":
-        terms, demand = request.terms, request.terms.demand
+        demand = request.terms.demand
         # Running work that has been given other nodes is no longer bound to those that it named.
         on = _NONE if request.started is not None else demand.on
         what = request.id, demand.partition or "", slot, running
-        where = request.within, on, demand.exclude, placement, terms.background, _NONE
+        where = request.within, on, demand.exclude, placement, request.preemptible, _NONE
         return tuple.__new__(cls, what + where)  # Twice as fast as the constructor.
 
 

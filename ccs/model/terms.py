@@ -261,6 +261,9 @@ class Terms:
 
     account: str | None = term(
         "text", "other", "What its usage and limits count under.", bounds=_NAME)
+    qos: str | None = term(
+        "text", "other", "One of the site's classes of service.",
+        metavar="name", bounds=_NAME, form=("more", "Class of service", ""))
     priority: int = term(
         "count", "other", "For operators: higher goes first.",
         default=0, bounds=(-1_000_000, 1_000_000))
@@ -349,6 +352,17 @@ class Terms:
     def has_bounded_end(self) -> bool:
         """Whether it will have ended when its slot does, unless its owner asks for more."""
         return not (self.is_open_ended or self.extend or self.restartable or self.background)
+
+    @property
+    def asks_for_signal(self) -> bool:
+        """Whether the job is sent a signal as a warning, before it is stopped."""
+        asks = self.warning_signal or self.warning or self.restartable
+        return bool(asks) and self.kind is Kind.JOB
+
+    @property
+    def can_be_preempted(self) -> bool:
+        """Whether the request could run without a slot, and begin again with nobody watching."""
+        return not (self.asks_for_promise or self.inside or self.deploy or self.interactive)
 
     @property
     def parents(self) -> frozenset[int]:

@@ -80,6 +80,7 @@ class Options(TypedDict, total=False):
     lend: bool
     release_idle: Duration | None
     account: str | None
+    qos: str | None
     priority: int | None
     notify: Words | None
     mail: str | None

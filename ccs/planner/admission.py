@@ -6,6 +6,7 @@ from dataclasses import replace
 from ccs.model.errors import Denied, DoesNotFit, Refused
 from ccs.model.hosts import fold_hosts
 from ccs.model.limits import HORIZON, MAX_UNFINISHED
+from ccs.model.machine import Partition, Qos, admits
 from ccs.model.notation import count, format_duration, listing
 from ccs.model.request import Request
 from ccs.model.slot import Size
@@ -41,6 +42,7 @@ def admit(plan: Plan, id: int, user: str, terms: Terms, now: Instant) -> Request
 
 def _admit(plan: Plan, id: int, user: str, terms: Terms, now: Instant) -> Request:
     _check_names(plan, terms, now)
+    _check_qos(plan, user, terms)
     if terms.deploy or terms.maintenance:
         terms = replace(terms, demand=replace(terms.demand, exclusive=True))
     request = Request(id, user, now, terms, 0, Size())
@@ -147,13 +149,35 @@ def _partitions(plan: Plan, user: str, terms: Terms) -> list[str]:
         homes = {plan.space.nodes[name].partition for name in terms.demand.on}
         asked = [it for it in plan.partitions.values() if it.home in homes or not homes]
     accounts = plan.quotas.lineage(terms.account)
-    if names := [it.name for it in asked if terms.maintenance or it.admits(user, accounts)]:
+    if names := [it.name for it in asked if terms.maintenance or admits(it, user, accounts)]:
         return names
-    closed = asked[0]
-    whom = [*sorted(closed.users), *(f"account {name}" for name in sorted(closed.accounts))]
     raise Denied(
-        f"Partition {closed.name} is only for {listing(whom, 10)}. "
+        f"Partition {asked[0].name} is only for {_admitted_to(asked[0])}. "
         "Name another with -p or --account, or ask an administrator."
+    )
+
+
+def _check_qos(plan: Plan, user: str, terms: Terms) -> None:
+    """An island without classes takes any name, since scripts from other sites have one."""
+    if terms.qos is None or not plan.qos:
+        return
+    _check_name("class of service", terms.qos, plan.qos)
+    qos = plan.qos[terms.qos]
+    if not admits(qos, user, plan.quotas.lineage(terms.account)):
+        raise Denied(
+            f"The class {qos.name} is only for {_admitted_to(qos)}. "
+            "Name another with --qos or --account, or ask an administrator."
+        )
+    if qos.preemptible and not terms.can_be_preempted:
+        raise Refused(
+            f"The class {qos.name} is preemptible, so it is not for reservations, `ccs run`, --in, "
+            "--deploy, or jobs that ask for a promise. Name another with --qos, or none."
+        )
+
+
+def _admitted_to(closed: Partition | Qos) -> str:
+    return listing(
+        [*sorted(closed.users), *(f"account {it}" for it in sorted(closed.accounts))], 10
     )
 
 
@@ -209,7 +233,7 @@ def _admit_to(plan: Plan, request: Request, space: PoolSet, partition: str, wher
     left = _time_to_the_end(plan, request)
     if not terms.duration:  # A default limit must leave the job time to wait.
         request.duration = min(request.duration, max(left // 2, 1))
-    query = query_in(plan, request, space)
+    query = query_in(plan, request, space, borrows=terms.can_be_preempted)
     size = space.all_up.search(query.demand).size
     if size is None:
         pools = [pool for pool in space.pools.values() if pool.is_in(partition)]
@@ -218,7 +242,8 @@ def _admit_to(plan: Plan, request: Request, space: PoolSet, partition: str, wher
     if over := next((it for it in meters if it.amount(size) > it.capacity), None):
         # Other nodes than the preferred ones may keep to the limits.
         if (other := search_in(plan, space.all_up, meters, query.demand).size) is None:
-            raise DoesNotFit(f"It asks for {over.amount(size)}, but {over.text}.")
+            more = " Only a batch job that asks for no promise can borrow more." * over.is_quota
+            raise DoesNotFit(f"It asks for {over.amount(size)}, but {over.text}.{more}")
         size = other
     request.size = size
 

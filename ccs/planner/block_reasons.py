@@ -32,7 +32,7 @@ def why_blocked(plan: Plan, request: Request) -> str:
         return bound.reason
     for meter in query.meters if query.search.size is None else ():
         if meter.amount(size) > meter.capacity:
-            return meter.text
+            return meter.text + ", so it runs only when it can borrow" * meter.is_quota
     if inside is not None:
         return f"it fits into reservation {inside} only if other jobs there end early"
     if request.terms.at is not None and request.is_reservation:

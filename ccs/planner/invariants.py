@@ -71,8 +71,9 @@ def _check_limits(plan: Plan, now: Instant) -> set[Profile]:
 def _everything_has_a_slot_or_a_reason(plan: Plan, now: Instant) -> None:
     for id, request in plan.requests.items():
         booked = plan.booked.get(id)
-        if request.terms.background:
-            assert booked is None, f"{id} is in the background, and yet holds a slot"
+        if request.preemptible:
+            assert booked is None, f"{id} is preemptible, and yet holds a slot"
+            assert request.promise is None, f"{id} is preemptible, and yet has a promise"
             continue
         assert request.slot == (booked and booked.slot), f"{id} is not booked as it was told"
         is_waiting = isinstance(request.current.phase, Waiting)

@@ -36,8 +36,5 @@ def best_order(plan: Plan, policy: TriesOrders, now: Instant, lift: bool) -> lis
 
 def _arranged(order: Iterable[Request], plan: Plan) -> list[Request]:
     if plan.has_priorities:
-        ranks = {name: partition.priority for name, partition in plan.partitions.items()}
-        order = sorted(
-            order, key=lambda r: -r.terms.priority - ranks.get(r.terms.demand.partition or "", 0)
-        )
+        order = sorted(order, key=plan.priority, reverse=True)
     return order if type(order) is list else list(order)

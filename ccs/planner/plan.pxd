@@ -13,10 +13,10 @@ cdef object BLOCKED, HELD, PLANNED, RUNNING, bisect_left, insort
 cdef class Plan:
     cdef dict __dict__  # Whatever is not named here.
     cdef public dict requests, count_by_user, arrays, dependants, waiting_by_user, asking
-    cdef public dict unlaunched, lenders, open_ended, running_background
+    cdef public dict unlaunched, lenders, open_ended, running_preemptible
     cdef public dict booked, firm, ordinary, touched, bounds, moves
     cdef public object island, patience
-    cdef readonly JobQueue waiting, background
+    cdef readonly JobQueue waiting, preemptible
     cdef public bint has_priorities
     cdef readonly i64 started, until
     cdef readonly list ends

@@ -33,6 +33,8 @@ class Plan:
         self.island = island
         self.until = island.planning.until or FOREVER
         self.partitions = {partition.name: partition for partition in island.partitions}
+        self.totals = island.total("cpus"), island.total("gpus")
+        self.qos = {qos.name: qos for qos in island.qos}
         self.deployments = {deployment.name: deployment for deployment in island.deployments}
         self.space = PoolSet.of_island(island)
         self.nodes: dict[str, NodeState] = {}
@@ -56,7 +58,7 @@ class Plan:
         """The waiting requests that asked for a promise."""
         self.diffuse: set[int] = set()
         """The waiting requests whose duration is chosen with their slot."""
-        self.has_priorities = any(partition.priority for partition in island.partitions)
+        self.has_priorities = any(it.priority for it in island.partitions + island.qos)
         self.ends: list[tuple[Instant, int]] = []
         """The slot end and the id of each running request, sorted."""
         self.unlaunched: dict[int, Request] = {}
@@ -64,9 +66,11 @@ class Plan:
         self.lenders: dict[int, Request] = {}
         self.open_ended: dict[str, dict[int, Request]] = {}
         """The running jobs that have no time limit of their own, by user."""
-        # Background jobs, waiting and running. They are in none of the above, and book nothing.
-        self.background = JobQueue()
-        self.running_background: dict[int, Request] = {}
+        # Preemptible jobs, waiting and running. They are in none of the above, and book nothing.
+        self.preemptible = JobQueue()
+        self.running_preemptible: dict[int, Request] = {}
+        self.overlay_claims: dict[int, tuple[object, list[Claim]]] = {}
+        """What each running preemptible job would claim, and what that was derived from."""
 
         self.booked: dict[int, BookedSlot] = {}
         self.firm: dict[int, Request] = {}
@@ -102,7 +106,7 @@ class Plan:
         self.count_by_user[request.user] = self.count_by_user.get(request.user, 0) + 1
         if self.island.limits:
             self.quotas.add(request)
-        self.has_priorities |= bool(terms.priority)
+        self.has_priorities |= bool(terms.priority or request.current.urgent_by)
         if request.array_id is not None:
             self.arrays.setdefault(request.array_id, {})[id] = request
         for parent in terms.parents:
@@ -111,8 +115,8 @@ class Plan:
             self._run(request)
         elif request.state is HELD:
             pass
-        elif terms.background:
-            self.background.add(request)
+        elif request.preemptible:
+            self.preemptible.add(request)
         else:
             self.waiting.add(request)
             self.queries.forget(request, True)
@@ -138,7 +142,8 @@ class Plan:
             self.requests,
             self.unlaunched,
             self.lenders,
-            self.running_background,
+            self.running_preemptible,
+            self.overlay_claims,
             self._insides,
         ):
             index.pop(id, None)
@@ -170,8 +175,8 @@ class Plan:
         self.confine(request)
 
     def _run(self, request: Request) -> None:
-        if request.terms.background:
-            self.running_background[request.id] = request
+        if request.preemptible:
+            self.running_preemptible[request.id] = request
         elif request.terms.is_open_ended:
             self.open_ended.setdefault(request.user, {})[request.id] = request
         if request.terms.lend:
@@ -190,8 +195,8 @@ class Plan:
         self.queries.forget(request, False)
         if request.state is not PLANNED and request.state is not BLOCKED:
             return
-        if request.terms.background:
-            self.background.remove(request)
+        if request in self.preemptible:  # A job that starts to borrow has waited with the others.
+            self.preemptible.remove(request)
         else:
             self.waiting.remove(request)
             line = self.waiting_by_user[request.user]
@@ -235,10 +240,21 @@ class Plan:
                     first = min(first, self.booked[id].start)
         return first
 
+    def priority(self, request: Request) -> int:
+        """Add up the request's own priority, its partition's and that of its class."""
+        if request.current.urgent_by:
+            return FOREVER
+        terms = request.terms
+        places = self.partitions.get(terms.demand.partition or ""), self.qos.get(terms.qos or "")
+        return terms.priority + sum([place.priority for place in places if place])
+
     def has_priority(self, request: Request) -> bool:
-        partition = self.partitions.get(request.terms.demand.partition or "")
-        lowest = min([each.priority for each in self.partitions.values()])
-        return request.terms.priority + (partition.priority if partition else lowest) > lowest
+        return self.priority(request) > min([it.priority for it in self.partitions.values()])
+
+    def is_preemptible(self, terms: Terms) -> bool:
+        """Tell whether a job with these terms is preemptible even within its account's quota."""
+        qos = self.qos.get(terms.qos or "")
+        return terms.background or bool(qos and qos.preemptible and terms.can_be_preempted)
 
     def contents(self, reservation: Request) -> list[Request]:
         """The jobs in a reservation, and the background jobs that have borrowed from it."""
@@ -247,13 +263,13 @@ class Plan:
         if reservation.terms.lend:
             jobs += (
                 job
-                for job in self.running_background.values()
+                for job in self.running_preemptible.values()
                 if job.current.lender == reservation.id
             )
         return jobs
 
     def running(self) -> list[Request]:
-        return [*(self.requests[id] for _, id in self.ends), *self.running_background.values()]
+        return [*(self.requests[id] for _, id in self.ends), *self.running_preemptible.values()]
 
     def ending_before(self, instant: Instant) -> list[tuple[Instant, int]]:
         """Return the entries of `ends` that lie before `instant`."""

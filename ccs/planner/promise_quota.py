@@ -3,10 +3,10 @@
 from collections.abc import Container
 
 from ccs.model.request import Request
-from ccs.model.time import FOREVER, HOUR
+from ccs.model.time import FOREVER, HOUR, Instant
 from ccs.planner.job_queue import JobQueue
 from ccs.planner.plan import Plan
-from ccs.planner.promises import can_be_promised
+from ccs.planner.promises import can_be_promised, would_borrow
 from ccs.planner.replan import ReplanPass
 from ccs.planner.search import most_cpu_seconds
 from ccs.planner.slot_search import search_for
@@ -31,7 +31,9 @@ def grant_promises(replan: ReplanPass, only: Container[int] | None) -> None:
         if id in plan.ordinary and (only is None or id in only):
             request = plan.ordinary[id]
             can_be = not search_for(plan, request).has_parents or can_be_promised(plan, request)
-            if can_be and (not plan.island.limits or _is_within_limits(plan, request)):
+            if can_be and (
+                not plan.quotas.has_bounds or _is_within_limits(plan, request, replan.now)
+            ):
                 replan.turns.passed.add(id)
                 plan.make_firm(request)
 
@@ -57,8 +59,10 @@ def _entitle_oldest(replan: ReplanPass, line: JobQueue, left: int, entitled: set
     line.promised_until = until
 
 
-def _is_within_limits(plan: Plan, request: Request) -> bool:
+def _is_within_limits(plan: Plan, request: Request, now: Instant) -> bool:
     """Check an automatic promise against the limits. Requested ones were checked at submit."""
+    if plan.island.quotas and would_borrow(plan, request, now):
+        return False  # A promise is never preempted, so it would keep the job from borrowing.
     for scope in () if request.terms.asks_for_promise else plan.quotas.scopes(request):
         if (hours := scope[0].max_promised_cpu_hours) is not None:
             members = plan.quotas.members[scope]

@@ -6,7 +6,7 @@ from ccs.model.request import Request
 from ccs.model.slot import Slot
 from ccs.model.states import State
 from ccs.model.terms import ResourceRequest
-from ccs.model.time import Instant
+from ccs.model.time import FOREVER, Instant
 from ccs.planner.plan import Plan
 from ccs.planner.slot_search import earliest_slot, query_of
 from ccs.planner.transaction import Transaction
@@ -17,9 +17,20 @@ def can_be_promised(plan: Plan, request: Request) -> bool:
     if request.terms.inside is not None and not is_open(plan.requests[request.terms.inside]):
         return False
     return all(
-        parent.terms.has_bounded_end and (parent.id in plan.firm or parent.state is State.RUNNING)
+        parent.has_bounded_end and (parent.id in plan.firm or parent.state is State.RUNNING)
         for parent in plan.awaited(request)
     )
+
+
+def would_borrow(plan: Plan, request: Request, now: Instant) -> bool:
+    """Tell whether a waiting job lacks room in its quota now, and could start by borrowing."""
+    slot = plan.booked.get(request.id)
+    if not request.terms.can_be_preempted or (slot and slot.start <= now):
+        return False
+    query = query_of(plan, request)
+    until = min(slot.start if slot else FOREVER, now + query.length)
+    quotas = ((it.profile, it.amount(request.size)) for it in query.meters if it.is_quota)
+    return any(amount and profile.least(now, until) < amount for profile, amount in quotas)
 
 
 def is_open(reservation: Request) -> bool:

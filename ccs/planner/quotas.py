@@ -1,4 +1,4 @@
-"""The extra profiles that a slot must fit: licences, the site's limits, and an array's `%N`."""
+"""The extra profiles that a slot must fit: licences, limits, quotas, and an array's `%N`."""
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Final, NamedTuple, TypeAlias
@@ -10,6 +10,7 @@ from ccs.model.notation import count
 from ccs.model.request import Request
 from ccs.model.slot import Share, Size, Slot
 from ccs.model.time import FOREVER, Instant
+from ccs.planner.owners import Owners
 from ccs.planner.pool import Claim
 from ccs.planner.profile import Changes, Profile
 
@@ -75,6 +76,8 @@ class Meter(NamedTuple):
     takes: int | str
     """A fixed amount, or the name of the field of the slot's size that gives the amount."""
     text: str
+    is_quota: bool = False
+    """A job may exceed a quota by borrowing."""
 
     def amount(self, size: Size) -> int:
         return self.takes if isinstance(self.takes, int) else int(getattr(size, self.takes))
@@ -93,6 +96,8 @@ class Quotas:
         self._changes = changes
         self._island = island
         self._requests = requests
+        self.has_bounds = bool(island.limits or island.quotas)
+        self._owners = Owners(island)
         # A profile that no booking refers to is empty, so it can go.
         self._profiles: WeakValueDictionary[Hashable, Profile] = WeakValueDictionary()
         whole = {p.name for p in island.partitions if p.sharing is Sharing.WHOLE_NODE}
@@ -139,6 +144,7 @@ class Quotas:
                     ("user", limit.user, request.user),
                     ("account", limit.account, account),
                     ("partition", limit.partition, terms.demand.partition),
+                    ("qos", limit.qos, terms.qos),
                 )
                 if pattern is not None
             ]
@@ -155,7 +161,7 @@ class Quotas:
     def meters(self, request: Request) -> tuple[Meter, ...]:
         demand = request.terms.demand
         is_picky = demand.on or demand.exclude
-        if self._island.limits or request.array_at_once or demand.licences or is_picky:
+        if self.has_bounds or request.array_at_once or demand.licences or is_picky:
             return tuple(self._meters(request))
         return ()
 
@@ -206,6 +212,10 @@ class Quotas:
         for cap in self.caps(request) if terms.range or not terms.demand.nodes else ():
             if terms.range or (cap.takes == "nodes" and (terms.demand.tasks or 1) > cap.capacity):
                 yield cap
+        is_exempt = request.preemptible or terms.maintenance or request.current.urgent_by
+        if self._island.quotas and not is_exempt:
+            for it in self._owners.of(self.lineage(terms.account), terms.demand.partition):
+                yield self._meter(0, it, it.amount, it.resource, it.text)._replace(is_quota=True)
 
     def caps(self, request: Request) -> Iterator[Meter]:
         """Yield the limits on the size of this one request."""

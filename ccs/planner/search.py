@@ -19,8 +19,11 @@ from ccs.planner.slot_query import SlotQuery
 _DEFAULT_MIN_SLICE = 10 * MINUTE
 
 
-def query_in(plan: Plan, request: Request, space: PoolSet) -> SlotQuery:
+def query_in(plan: Plan, request: Request, space: PoolSet, borrows: bool = False) -> SlotQuery:
+    """With `borrows`, the request is not held to its quotas."""
     terms, spare, meters = request.terms, request.spare_nodes, plan.quotas.meters(request)
+    if borrows:
+        meters = tuple(meter for meter in meters if not meter.is_quota)
     shortest, longest = _durations(plan, request)
     demand = terms.demand.on_nodes((terms.demand.nodes or 0) + spare) if spare else terms.demand
     search_for = partial(search_in, plan, space, meters)

@@ -70,7 +70,7 @@ def _booking_to_proto(booking: Booking) -> pb.Booking:
         on=booking.on,
         exclude=booking.exclude,
         places=_places_to_proto(booking.placement),
-        background=booking.background,
+        preemptible=booking.preemptible,
         prefer=booking.prefer,
     )
 
@@ -85,7 +85,7 @@ def _booking_from_proto(booking: pb.Booking) -> Booking:
         frozenset(booking.on),
         frozenset(booking.exclude),
         _places_from_proto(booking.places),
-        booking.background,
+        booking.preemptible,
         frozenset(booking.prefer),
     )
 

@@ -65,7 +65,7 @@ def _changed_under(running: Sequence[Request], island: Island) -> set[str]:
                     or was_shared != (node.partition in shared)
                 ):
                     changed.add(name)
-                elif not request.terms.background:
+                elif not request.preemptible:
                     used[name].append((share.cpus, share.memory_mib, len(share.gpus)))
                     # A whole node holds all that it has, but its work needs only what it named.
                     declared[name].update(dict(request.terms.demand.resources))

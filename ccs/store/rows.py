@@ -52,6 +52,10 @@ class Progress(NamedTuple):
     held_by: str | None = None
     idle_since: int | None = None
     host: int | None = None
+    preemptible: bool = False
+    borrowed: bool = False
+    preemption: tuple[int, int, str] | None = None
+    urgent_by: str | None = None
 
     def held(self, row: Row, now: int) -> tuple[int, int]:
         """Return CPU and GPU seconds up to now. The engine meters only at a resize and an end."""
@@ -63,7 +67,7 @@ class Progress(NamedTuple):
 _FRESH = Progress()
 _progress_fields = attrgetter(
     *("current", "usage", "lapses", "lead", "trail", "spare_nodes"),
-    *("times_extended", "losses", "breach"),
+    *("times_extended", "losses", "breach", "preemptible"),
 )
 _FRESH_FIELDS = _progress_fields(Request(0, "", 0, Terms(), 0, Size()))
 _WAITING = frozenset({"held", "blocked", "planned"})
@@ -132,6 +136,7 @@ def unfinished_request_from_row(row: Row) -> Request:
     )
     if row.progress != "{}" or row.real_state not in _WAITING:
         _read_progress(request, row)
+    request.preemptible |= request.terms.background  # Format 1 has only the term.
     return request
 
 
@@ -180,6 +185,9 @@ def _read_progress(request: Request, row: Row) -> None:
         warned=progress.warned,
         cut_short=progress.cut_short,
         lender=progress.host,
+        borrowed=progress.borrowed,
+        preemption=phases.Preemption(*progress.preemption) if progress.preemption else None,
+        urgent_by=progress.urgent_by,
         metered=progress.metered,
         prepaid=progress.prepaid,
         # A row of format 1 goes on naming the doubtful attempt after a requeue.
@@ -195,7 +203,7 @@ def _read_progress(request: Request, row: Row) -> None:
     request.lead, request.trail = progress.lead, progress.trail
     request.lapses, request.spare_nodes = progress.lapses, progress.spare_nodes
     request.times_extended, request.losses = progress.extensions, progress.losses
-    request.breach = progress.breach
+    request.breach, request.preemptible = progress.breach, progress.preemptible
 
 
 def _phase_of(row: Row, progress: Progress) -> phases.Phase:
@@ -246,6 +254,10 @@ def _progress_to_json(request: Request) -> str:
         held_by=request.held_by,
         idle_since=phase.idle_since if isinstance(phase, phases.Executing) else None,
         host=attempt.lender,
+        preemptible=request.preemptible,
+        borrowed=attempt.borrowed,
+        preemption=attempt.preemption,
+        urgent_by=attempt.urgent_by,
     )
     values = zip(Progress._fields, progress, _FRESH, strict=True)
     return json.dumps({key: value for key, value, default in values if value != default})

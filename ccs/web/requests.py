@@ -150,6 +150,13 @@ async def _extend(request: Request) -> Response:
     return done(f"{wording.title(record)} now has {wording.length(record.time_limit)}.")
 
 
+async def _expedite(request: Request) -> Response:
+    client, id = client_of(request), request.path_params["id"]
+    losses = await client.expedite_losses(id)
+    await confirm(request, f"Start job {id} now?", "Make it urgent", losses)
+    return done(wording.standing(await client.expedite(id, losses)))
+
+
 async def _change(request: Request) -> Response:
     client, verb = client_of(request), request.path_params["verb"]
     if verb not in ("cancel", "confirm", "hold", "release", "retry"):
@@ -177,5 +184,6 @@ ROUTES = [
     Route("/requests/{id}/output", _output),
     Route("/requests/{id}/output.txt", _whole_output),
     Route("/requests/{id}/extend", _extend, methods=["POST"]),
+    Route("/requests/{id}/urgent", _expedite, methods=["POST"]),
     Route("/requests/{id}/{verb}", _change, methods=["POST"]),
 ]

@@ -53,6 +53,8 @@ MAY = [
     ("ListLosses", STAFF, {"drain": {}, "withdraw": {}}),
     ("ListLosses", SUBMITTERS, {"withdraw": {}}),
     ("ListLosses", SUBMITTERS, {"extend": {}}),
+    ("ListLosses", STAFF, {"expedite": {}}),
+    ("Expedite", STAFF),
     ("DrainNodes", STAFF),
     ("ResumeNodes", STAFF),
     ("WatchEvents", ALL),

@@ -27,8 +27,13 @@ def imported(tmp_path_factory):
 def test_the_tree_comes_with_its_shares_budgets_limits_and_members():
     science, arts, physics, biology = import_dump(TUX).accounts.values()
     assert science == {
-        "parent": "", "shares": 60, "add": [], "member_shares": {},
-        "cpu_hours": 100_000, "gpu_hours": 1000, "limits": {"max_cpus": 512, "max_gpus": 16},
+        "parent": "",
+        "shares": 60,
+        "add": [],
+        "member_shares": {},
+        "cpu_hours": 100_000,
+        "gpu_hours": 1000,
+        "limits": {"max_cpus": 512, "max_gpus": 16},
         "member_limits": {"*": {"max_waiting": 1000}},
     }
     each = {"max_nodes_per_job": 2, "max_time": 86_400, "max_waiting": 1000}

@@ -492,7 +492,7 @@ class Histories(RuleBasedStateMachine):
         self.the_store_has_all_that_matters()
 
     def no_core_or_gpu_runs_two_things(self):
-        held = {r: hardware(r) for r in self.plan.running() if not r.terms.background}
+        held = {r: hardware(r) for r in self.plan.running() if not r.preemptible}
         for request, parts in held.items():
             if request.terms.inside is not None:
                 assert parts <= held[self.plan.requests[request.terms.inside]]
@@ -513,7 +513,7 @@ class Histories(RuleBasedStateMachine):
             stored = self.rig.store[id]
             names = ["terms", "state", "reason", "promise", "attempt", "current", "placement"]
             names += ["usage", "lapses", "lead", "trail", "spare_nodes", "losses", "breach"]
-            names.append("times_extended")
+            names += ["times_extended", "preemptible"]
             for name in names + ["slot", "duration"] * request.is_firm:
                 assert getattr(stored, name) == getattr(request, name), name
 

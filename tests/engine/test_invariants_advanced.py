@@ -5,10 +5,10 @@ from dataclasses import replace
 from hypothesis import strategies as st
 from hypothesis.stateful import initialize, precondition, rule
 
-from ccs.engine.events import Confirm, Extend, Finished, Resize, Resume, Submit
+from ccs.engine.events import Confirm, Expedite, Extend, Finished, Resize, Resume, Submit
 from ccs.model.errors import CcsError
 from ccs.model.history import EventKind
-from ccs.model.machine import Deployment, Limit
+from ccs.model.machine import Deployment, Limit, Qos, Quota
 from ccs.model.slot import nodes_of
 from ccs.model.states import State
 from ccs.model.terms import Dimension, Kind, Prefer, Range, Terms
@@ -49,12 +49,21 @@ def functions(now, number):
         {"licences": [("matlab", 1)]},
         {"priority": number},
         {"maintenance": True, **RESERVE},
+        {"qos": "low"},
+        {"qos": "low", "time": None},
+        {"qos": "low", "time": 20, "warning": 2},
+        {"qos": "low", "time": 20, "restartable": True, "min_slice": 3},
+        {"qos": "high"},
+        {"account": "lab", "time": 20},
+        {"account": "lab", "time": None},
     ]
 
 
 class AdvancedHistories(test_invariants.Histories):
     site = (
         ("limits", (Limit(user="u2", max_cpus=MOST_CPUS),)),
+        ("qos", (Qos("low", -1, preemptible=True), Qos("high", 3))),
+        ("quotas", (Quota("lab", cpus=2),)),
         ("licences", {"matlab": LICENCES}),
         ("deployments", (Deployment("kept", "a", 2), Deployment("restored", "b", 2, "c", 1))),
     )
@@ -72,7 +81,7 @@ class AdvancedHistories(test_invariants.Histories):
 
     @rule(
         user=USERS,
-        asks=st.lists(st.tuples(st.integers(0, 23), WIDTHS, TIMES), min_size=1, max_size=3),
+        asks=st.lists(st.tuples(st.integers(0, 30), WIDTHS, TIMES), min_size=1, max_size=3),
         number=st.integers(0, 8),
         flush=st.booleans(),
     )
@@ -99,6 +108,24 @@ class AdvancedHistories(test_invariants.Histories):
         assert {n.request_id for n in notes if n.what is losses[1]} == {
             note.request_id for note in foreseen if note.what is losses[1]
         }
+
+    @precondition(lambda self: self.plan.waiting)
+    @rule(pick=PICK)
+    def make_urgent(self, pick):
+        self.step()
+        if not (job := self.some(pick, lambda request: request in self.plan.waiting)):
+            return
+        try:
+            foreseen = self.rig.engine.rehearse(Expedite(job.id, "root"))
+        except CcsError:
+            return
+        accepted = frozenset(loss.request_id for loss in foreseen)
+        self.events = [Expedite(job.id, "root", accepted)]
+        decisions = self.step(fault=True)
+        assert decisions.answers == [job.id]
+        harm = (EventKind.PROMISE_BROKEN, EventKind.STOPPING)
+        assert {note.request_id for note in decisions.notes if note.what in harm} <= accepted
+        assert job.slot.start <= self.rig.now + self.island.planning.overhead
 
     @precondition(lambda self: self.plan.requests)
     @rule(pick=PICK, by=TIMES)
@@ -150,7 +177,7 @@ class AdvancedHistories(test_invariants.Histories):
 
     def the_oldest_jobs_of_each_user_have_promises(self):
         """In its place, the rules that these functions add."""
-        running = [r for r in self.plan.running() if not r.terms.background]
+        running = [r for r in self.plan.running() if not r.preemptible]
         limited = (r for r in running if r.user == "u2" and r.terms.inside is None)
         assert (
             sum(r.size.cpus for r in limited if r.placement and not r.terms.maintenance)

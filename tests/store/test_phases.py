@@ -14,6 +14,7 @@ from ccs.model.attempt import (
     Deploying,
     Ended,
     Executing,
+    Preemption,
     Restoring,
     Stopping,
     Waiting,
@@ -80,10 +81,14 @@ def test_a_later_attempt_than_the_backups_is_not_in_doubt():
 
 
 def test_all_else_that_a_request_remembers_has_its_key():
-    attempt = Attempt(Executing(), 20, 21, 22, "node-lost", True, "forced", 1, 2, 3, True)
+    preemption = True, Preemption(16, 17, "needed"), "root"
+    attempt = Attempt(
+        Executing(), 20, 21, 22, "node-lost", True, "forced", 1, *preemption, 2, 3, True
+    )
     full = request(state=State.RUNNING, attempt=4, current=attempt, usage=Usage(5, 6, 7, 8, 9))
     full.lapses, full.lead, full.trail, full.spare_nodes = 10, 11, 12, 13
     full.times_extended, full.losses, full.breach = 14, 15, "late"
+    full.preemptible = True
     row = request_to_row(full)
     assert json.loads(row["progress"]) == {
         "failure": "node-lost",
@@ -105,5 +110,9 @@ def test_all_else_that_a_request_remembers_has_its_key():
         "extensions": 14,
         "losses": 15,
         "breach": "late",
+        "preemptible": True,
+        "borrowed": True,
+        "preemption": [16, 17, "needed"],
+        "urgent_by": "root",
     }
     assert astuple(unfinished_request_from_row(SimpleNamespace(**row))) == astuple(full)

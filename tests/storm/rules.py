@@ -6,7 +6,7 @@ A checker has a method for each occasion that concerns it. `on_plan` sees the en
 
 from collections import defaultdict
 
-from ccs.engine.events import Drain, NodesDown, Submit
+from ccs.engine.events import Drain, Expedite, NodesDown, Submit
 from ccs.model.history import EventKind
 from ccs.model.slot import nodes_of
 from ccs.model.states import State
@@ -23,7 +23,7 @@ class NothingIsBookedTwice(Rule):
         """By CPUs. The planner's own check, which the checker also runs, has the other counts."""
         plan, slots = engine.plan, defaultdict(list)
         for request in plan.requests.values() if not engine.tail else ():
-            if request.slot and not (request.terms.inside or request.terms.background):
+            if request.slot and not (request.terms.inside or request.preemptible):
                 for share in request.slot.shares:
                     slots[share.pool].append((*request.slot[:2], share.nodes * share.cpus))
         for pool, booked in slots.items():
@@ -74,7 +74,7 @@ class OnlyARepairBreaksAPromise(Rule):
 
     def _has_cause(self, commit, id):
         """Judged from the facts, and not from what the engine says. A restart alone is none."""
-        firm = [r for r in commit.before.values() if r.slot and not r.terms.background]
+        firm = [r for r in commit.before.values() if r.slot and not r.preemptible]
         changed = commit.ids_of(EventKind.HELD, EventKind.ALTERED, EventKind.RESIZED)
         longer = commit.ids_of(EventKind.EXTENDED, EventKind.ALTERED)
         user, terms = commit.after[id].user, commit.after[id].terms
@@ -82,7 +82,7 @@ class OnlyARepairBreaksAPromise(Rule):
         return (
             commit.nodes_out
             or (not terms.asks_for_promise and not own.isdisjoint(longer))
-            or any(isinstance(event, Drain | NodesDown) for event in commit.events)
+            or any(isinstance(event, Drain | NodesDown | Expedite) for event in commit.events)
             or any(isinstance(event, Submit) and event.force for event in commit.events)
             or any((r.slot.start if r.started is None else r.slot.end) < commit.now for r in firm)
             or commit.ids_of(EventKind.REQUEUED)

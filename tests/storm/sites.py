@@ -9,6 +9,8 @@ from ccs.model.machine import (
     Node,
     Partition,
     Planning,
+    Qos,
+    Quota,
     Sharing,
     Topology,
 )
@@ -49,6 +51,8 @@ def choose_island(random):
         nodes,
         planning,
         limits=(Limit(user="bob", max_cpus=9),),
+        qos=(Qos("low", -1, preemptible=True), Qos("high", 3)),
+        quotas=random.choice([(), (Quota("lab", cpus=2),)]),
         licences={"matlab": 1},
         deployments=(Deployment("kept", "/up", 2), Deployment("restored", "/up", 2, "/down", 1)),
     )

@@ -45,6 +45,9 @@ REQUESTS = {
     "extending": lambda it: {"extend": 4, "extensions": 2},
     "restartable": lambda it: {"time": 20, "restartable": True, "min_slice": 3},
     "background": lambda it: {"background": True},
+    "preemptible": lambda it: {"qos": "low", "warning": it.n % 3 or None},
+    "high class": lambda it: {"qos": "high"},
+    "quota": lambda it: {"account": "lab", "time": 6 + it.n},
     "deadline": lambda it: {"deadline": it.soon + 30},
     "spare node": lambda it: {**_ONE_NODE, "deadline": it.soon + 30, "spare_nodes": 1},
     "tentative": lambda it: {"tentative": 2 * it.n, **(_RESERVE if it.n % 2 else {})},
@@ -65,6 +68,7 @@ CHANGES = {
     "extend": (lambda r: True, lambda it, r: {"duration": {"seconds": r.duration + it.n}}),
     "resize": (lambda r: r.started, lambda it, r: it.resizing(r)),
     "requeue": (lambda r: r.started, lambda it, r: {"attempt": r.attempt}),
+    "expedite": (lambda r: r.started is None, lambda it, r: {"accepted_losses": it.everybody()}),
     "signal": (lambda r: r.started, lambda it, r: {"signal": 10}),
     "explain": (lambda r: True, lambda it, r: {}),
 }
@@ -174,11 +178,15 @@ class _Chance:
     def other(self):
         return self._random.choice([r.array_id or r.id for r in self._requests] or [1])
 
+    def everybody(self):
+        return [*{id for r in self._requests for id in (r.id, r.array_id or r.id)}]
+
     def reservation(self):
         return self._random.choice([r.id for r in self._requests if r.is_reservation] or [1])
 
     def alteration(self):
         changes = {"duration": self.n, "nodes": 1 + self.n % 2, "at": self.soon, "guarantee": True}
+        changes["qos"] = "low" if self.n % 2 else "high"
         name = self._random.choice(list(changes))
         path = f"demand.{name}" if name in DEMAND_FIELDS else name
         terms = terms_to_proto(with_options(Terms(), **{name: changes[name]}))

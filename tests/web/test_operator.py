@@ -51,6 +51,18 @@ def test_another_users_job_offers_only_what_an_operator_may_do(site):
     assert actions(site.get(f"/requests/{job.id}")) == set()
 
 
+def test_an_operator_sees_who_loses_before_a_job_is_made_urgent(site):
+    owner = site.island.client()
+    job = {"nodes": 5, "time": "1h", "output": "/dev/null"}
+    victim, waiting = (owner.submit(["sleep", "900"], **job) for _ in range(2))
+    assert "urgent" in actions(site.get(f"/requests/{waiting.id}"))
+    assert "will have to run again" in site.post(f"/requests/{waiting.id}/urgent").text
+    assert owner.get(victim).reason is None
+    site.confirm(f"/requests/{waiting.id}/urgent").json()
+    wait_for(lambda: owner.get(waiting).state == "running")
+    owner.withdraw(victim, waiting)
+
+
 @pytest.mark.slow
 def test_another_users_campaign_shows_its_numbers_and_no_more(site):
     owner = site.island.client()

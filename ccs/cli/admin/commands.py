@@ -24,6 +24,7 @@ _SECTIONS = {
     },
     "Nodes": {
         "maintenance": ("admin.maintenance", "Book a window in which nothing runs."),
+        "urgent": ("admin.urgent", "Start a waiting job now, whoever has to make way."),
         "drain": ("admin.maintenance", "Give nodes no new work, or take them out at once."),
         "resume": ("admin.maintenance", "Bring nodes back."),
     },

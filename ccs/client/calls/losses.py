@@ -1,9 +1,11 @@
-"""Calls that say who would lose what by a change, and change nothing."""
+"""Calls that say who would lose what by a change, and the one that takes the answer."""
+
+from collections.abc import Iterable
 
 from ccs.client import decode, encode
 from ccs.client.calls.base import ISLAND
 from ccs.client.calls.change import ChangeCalls
-from ccs.client.results import Loss
+from ccs.client.results import Loss, Record
 from ccs.model.errors import CcsError
 from ccs.model.limits import MAX_PAGE_SIZE
 from ccs.model.states import State
@@ -45,6 +47,17 @@ class LossCalls(ChangeCalls):
         if record.state is State.RUNNING or record.promised_start is None:
             return []
         return await self._losses(api.ListLossesRequest(extend=extension))
+
+    async def expedite_losses(self, job: Ref) -> list[Loss]:
+        """List who would lose what through `expedite`."""
+        order = api.ExpediteRequest(target=encode.target(job))
+        return await self._losses(api.ListLossesRequest(expedite=order))
+
+    async def expedite(self, job: Ref, accept: Iterable[Loss] = ()) -> Record:
+        """For operators: start a waiting job now. It is refused if it costs more than `accept`."""
+        ids = [loss.record.id for loss in accept]
+        order = api.ExpediteRequest(target=encode.target(job), accepted_losses=ids)
+        return await self._change(ISLAND.Expedite, order, repeatable=False)
 
     async def _losses(self, *questions: api.ListLossesRequest) -> list[Loss]:
         losses: list[Loss] = []

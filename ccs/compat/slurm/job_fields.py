@@ -218,7 +218,8 @@ class Job:
         return format_size(self.record.memory_mib // self.record.node_count)
 
     def label(self, name: str, absent: str = NULL) -> str:
-        return self.record.labels.get(name, absent)
+        # The class is a term that can be altered. Only older jobs have just the label.
+        return (name == "qos" and self.record.qos) or self.record.labels.get(name, absent)
 
 
 def tres(cpus: int, memory_mib: int, gpus: int, nodes: int = 0) -> str:

@@ -154,6 +154,10 @@ class Api:
         checks.check_resize(request)
         return pb.ResizeResponse(record=await self._change(caller, UserCall(resize=request)))
 
+    async def Expedite(self, request: pb.ExpediteRequest, caller: Caller) -> pb.ExpediteResponse:
+        checks.check_ids(request.accepted_losses)
+        return pb.ExpediteResponse(record=await self._change(caller, UserCall(expedite=request)))
+
     async def Requeue(self, request: pb.RequeueRequest, caller: Caller) -> pb.RequeueResponse:
         return pb.RequeueResponse(record=await self._change(caller, UserCall(requeue=request)))
 

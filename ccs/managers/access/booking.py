@@ -31,6 +31,7 @@ from ccs.store.reader import Reader
 
 _TOKEN = b"CCS_TOKEN="
 _NO_MAIL = "This island sends no mail, so nobody will be told. Its config has no [mail] table."
+_NO_CLASSES = "--qos is only recorded, since this island has no classes of service."
 _AT_ONCE = 100
 """The most submits of one call that share a cycle. Other calls get their turn in between."""
 
@@ -58,6 +59,7 @@ class BookingCalls:
 
     def configure(self, island: Island) -> None:
         self._access = island.access
+        self._has_classes = bool(island.qos)
         self._operations = island.operations
         self._gpus = Counter(
             name
@@ -118,13 +120,17 @@ class BookingCalls:
     ) -> pb.ListLossesResponse:
         starts: Sequence[int] = ()
         if len(request.ListFields()) != 1:
-            raise InvalidInput("Ask about one change: a submit, drain, withdraw or extend.")
+            raise InvalidInput(
+                "Ask about one change: a submit, drain, withdraw, extend or expedite."
+            )
         if request.HasField("submit"):
             starts = self._admit(request.submit, caller).starts
         checks.check_ids(targets := list(request.withdraw.targets))
         if request.HasField("extend"):
             checks.check_extend(request.extend)
             targets.append(request.extend.target)
+        if request.HasField("expedite"):
+            targets.append(request.expedite.target)
         for target in targets:
             self._records.use_plain_id(target)
         reply = await self._call(caller, UserCall(list_losses=request, starts=starts))
@@ -199,6 +205,8 @@ class BookingCalls:
             receipt.partition_gpus = self._gpus[record.terms.demand.partition]
             if self._lacks_mail(record.terms):
                 receipt.warnings.append(_NO_MAIL)
+            if record.terms.qos and not self._has_classes:
+                receipt.warnings.append(_NO_CLASSES)
 
     def _lacks_mail(self, terms: Terms) -> bool:
         """Tell whether the terms ask for notices that nothing would deliver."""

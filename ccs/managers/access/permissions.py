@@ -90,6 +90,7 @@ RULES: Final[dict[str, dict[str, Rule]]] = {
         "Alter": replace(_REBOOK, for_operators=_in_alter),
         "Retry": replace(_PRIVATE, lane=Lane.BATCHES),
         "Requeue": _CHANGE,
+        "Expedite": replace(_OPERATE, lane=Lane.SEARCHES),
         "Signal": _CHANGE,
         "Confirm": _CHANGE,
         "Extend": _REBOOK,

@@ -1,6 +1,7 @@
 """Converts the access manager's calls to engine events, and the engine's answers to replies."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from ccs.engine import Engine, events, losses
 from ccs.engine.why.causes import waits_longer_if
@@ -59,6 +60,9 @@ def event_for(call: pb.UserCall, store: Reader) -> events.Event | None:
             return events.Drain(tuple(call.drain.names), call.drain.reason, call.drain.now)
         case "requeue":
             return events.Requeue(call.requeue.target.id, call.requeue.attempt or None)
+        case "expedite":
+            accepted = frozenset(call.expedite.accepted_losses)
+            return events.Expedite(call.expedite.target.id, call.user, accepted)
         case "allowances":
             return events.Allowances(tuple(call.allowances.limits.items()))
     return None
@@ -161,6 +165,8 @@ def _foresee(call: pb.UserCall, engine: Engine, store: Reader) -> list[losses.Lo
     getattr(change, field.name).CopyFrom(order)
     event = event_for(change, store)
     assert event is not None
+    if isinstance(event, events.Expedite):
+        event = replace(event, accepted=None)
     try:
         return engine.rehearse(event)
     except CcsError as error:

@@ -84,7 +84,7 @@ def _bar(request: Request, booking: Booking, nodes: list[tuple[str, ...]]) -> pb
 
 
 def _firmness(request: Request) -> pb.Firmness.ValueType:
-    if request.terms.background:
+    if request.preemptible:
         return pb.FIRMNESS_BACKGROUND
     if request.terms.maintenance:
         return pb.FIRMNESS_MAINTENANCE

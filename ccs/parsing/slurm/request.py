@@ -45,8 +45,6 @@ def request(given: Given, notice: Callable[[str], None]) -> dict[str, Any]:
             "--partition cannot be honoured with several names. "
             "Give one, or none for the first that can run the job."
         )
-    if given.get("qos") and "quiet" not in given:
-        notice("--qos is only recorded: limits and priorities come from the island's config.")
     limit, shortest = (read(given, name, parse_duration) for name in ("time", "time-min"))
     if shortest and limit and shortest > limit:
         raise InvalidInput("--time-min is longer than --time. Swap them.")
@@ -54,6 +52,7 @@ def request(given: Given, notice: Callable[[str], None]) -> dict[str, Any]:
         "time": (shortest, limit) if shortest and limit and shortest < limit else limit or shortest,
         "name": given.get("job-name") or None,
         "account": given.get("account") or None,
+        "qos": given.get("qos") or None,
         "partition": given.get("partition") or None,
         "priority": read(given, "priority", parse_count),
         "not_before": read(given, "begin", parse_instant),

@@ -160,7 +160,7 @@ class Booking(_message.Message):
     ON_FIELD_NUMBER: _builtins.int
     EXCLUDE_FIELD_NUMBER: _builtins.int
     PLACES_FIELD_NUMBER: _builtins.int
-    BACKGROUND_FIELD_NUMBER: _builtins.int
+    PREEMPTIBLE_FIELD_NUMBER: _builtins.int
     PREFER_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     partition: _builtins.str
@@ -168,7 +168,7 @@ class Booking(_message.Message):
     end: _builtins.int
     running: _builtins.bool
     inside: _builtins.int
-    background: _builtins.bool
+    preemptible: _builtins.bool
     @_builtins.property
     def shares(self) -> _containers.RepeatedCompositeFieldContainer[Global___Share]: ...
     @_builtins.property
@@ -192,12 +192,12 @@ class Booking(_message.Message):
         on: _abc.Iterable[_builtins.str] | None = ...,
         exclude: _abc.Iterable[_builtins.str] | None = ...,
         places: _abc.Iterable[Global___Place] | None = ...,
-        background: _builtins.bool = ...,
+        preemptible: _builtins.bool = ...,
         prefer: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["background", b"background", "end", b"end", "exclude", b"exclude", "id", b"id", "inside", b"inside", "on", b"on", "partition", b"partition", "places", b"places", "prefer", b"prefer", "running", b"running", "shares", b"shares", "start", b"start"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["end", b"end", "exclude", b"exclude", "id", b"id", "inside", b"inside", "on", b"on", "partition", b"partition", "places", b"places", "preemptible", b"preemptible", "prefer", b"prefer", "running", b"running", "shares", b"shares", "start", b"start"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -71,6 +71,7 @@ class UserCall(_message.Message):
     LIST_STARTS_FIELD_NUMBER: _builtins.int
     LIST_LOSSES_FIELD_NUMBER: _builtins.int
     ALLOWANCES_FIELD_NUMBER: _builtins.int
+    EXPEDITE_FIELD_NUMBER: _builtins.int
     ACCOUNTS_CHANGED_FIELD_NUMBER: _builtins.int
     FAIR_USE_FIELD_NUMBER: _builtins.int
     STARTS_FIELD_NUMBER: _builtins.int
@@ -116,6 +117,8 @@ class UserCall(_message.Message):
     @_builtins.property
     def allowances(self) -> Global___Allowances: ...
     @_builtins.property
+    def expedite(self) -> _island_pb2.ExpediteRequest: ...
+    @_builtins.property
     def accounts_changed(self) -> Global___AccountsChanged: ...
     @_builtins.property
     def fair_use(self) -> Global___GetFairUse: ...
@@ -146,16 +149,17 @@ class UserCall(_message.Message):
         list_starts: _island_pb2.ListStartsRequest | None = ...,
         list_losses: _island_pb2.ListLossesRequest | None = ...,
         allowances: Global___Allowances | None = ...,
+        expedite: _island_pb2.ExpediteRequest | None = ...,
         accounts_changed: Global___AccountsChanged | None = ...,
         fair_use: Global___GetFairUse | None = ...,
         starts: _abc.Iterable[_builtins.int] | None = ...,
         retry_of: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["accounts_changed", b"accounts_changed", "allowances", b"allowances", "alter", b"alter", "cancel", b"cancel", "confirm", b"confirm", "drain", b"drain", "explain", b"explain", "extend", b"extend", "fair_use", b"fair_use", "hold", b"hold", "list_losses", b"list_losses", "list_starts", b"list_starts", "offers", b"offers", "plan", b"plan", "release", b"release", "requeue", b"requeue", "resize", b"resize", "resume", b"resume", "signal", b"signal", "submit", b"submit", "what", b"what"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["accounts_changed", b"accounts_changed", "allowances", b"allowances", "alter", b"alter", "cancel", b"cancel", "confirm", b"confirm", "drain", b"drain", "expedite", b"expedite", "explain", b"explain", "extend", b"extend", "fair_use", b"fair_use", "hold", b"hold", "list_losses", b"list_losses", "list_starts", b"list_starts", "offers", b"offers", "plan", b"plan", "release", b"release", "requeue", b"requeue", "resize", b"resize", "resume", b"resume", "signal", b"signal", "submit", b"submit", "what", b"what"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accounts_changed", b"accounts_changed", "allowances", b"allowances", "alter", b"alter", "cancel", b"cancel", "confirm", b"confirm", "drain", b"drain", "explain", b"explain", "extend", b"extend", "fair_use", b"fair_use", "hold", b"hold", "list_losses", b"list_losses", "list_starts", b"list_starts", "number", b"number", "offers", b"offers", "plan", b"plan", "release", b"release", "requeue", b"requeue", "resize", b"resize", "resume", b"resume", "retry_of", b"retry_of", "signal", b"signal", "starts", b"starts", "submit", b"submit", "user", b"user", "what", b"what"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accounts_changed", b"accounts_changed", "allowances", b"allowances", "alter", b"alter", "cancel", b"cancel", "confirm", b"confirm", "drain", b"drain", "expedite", b"expedite", "explain", b"explain", "extend", b"extend", "fair_use", b"fair_use", "hold", b"hold", "list_losses", b"list_losses", "list_starts", b"list_starts", "number", b"number", "offers", b"offers", "plan", b"plan", "release", b"release", "requeue", b"requeue", "resize", b"resize", "resume", b"resume", "retry_of", b"retry_of", "signal", b"signal", "starts", b"starts", "submit", b"submit", "user", b"user", "what", b"what"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_what: _TypeAlias = _typing.Literal["submit", "cancel", "hold", "release", "alter", "signal", "offers", "explain", "plan", "confirm", "extend", "resize", "resume", "drain", "requeue", "list_starts", "list_losses", "allowances", "accounts_changed", "fair_use"]  # noqa: Y015
+    _WhichOneofReturnType_what: _TypeAlias = _typing.Literal["submit", "cancel", "hold", "release", "alter", "signal", "offers", "explain", "plan", "confirm", "extend", "resize", "resume", "drain", "requeue", "list_starts", "list_losses", "allowances", "expedite", "accounts_changed", "fair_use"]  # noqa: Y015
     _WhichOneofArgType_what: _TypeAlias = _typing.Literal["what", b"what"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_what) -> _WhichOneofReturnType_what | None: ...
 

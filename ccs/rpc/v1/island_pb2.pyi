@@ -74,7 +74,7 @@ class _FirmnessEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Firmness.Val
     FIRMNESS_ORDINARY: _Firmness.ValueType  # 4
     FIRMNESS_TENTATIVE: _Firmness.ValueType  # 5
     FIRMNESS_BACKGROUND: _Firmness.ValueType  # 6
-    """A running background job. It has no slot, so other bars may overlap it."""
+    """A running preemptible job, such as one in the background. It has no slot, so other bars may overlap it."""
     FIRMNESS_MAINTENANCE: _Firmness.ValueType  # 7
 
 class Firmness(_Firmness, metaclass=_FirmnessEnumTypeWrapper): ...
@@ -86,7 +86,7 @@ FIRMNESS_GUARANTEED: Firmness.ValueType  # 3
 FIRMNESS_ORDINARY: Firmness.ValueType  # 4
 FIRMNESS_TENTATIVE: Firmness.ValueType  # 5
 FIRMNESS_BACKGROUND: Firmness.ValueType  # 6
-"""A running background job. It has no slot, so other bars may overlap it."""
+"""A running preemptible job, such as one in the background. It has no slot, so other bars may overlap it."""
 FIRMNESS_MAINTENANCE: Firmness.ValueType  # 7
 Global___Firmness: _TypeAlias = Firmness  # noqa: Y015
 
@@ -964,6 +964,54 @@ class RequeueResponse(_message.Message):
 Global___RequeueResponse: _TypeAlias = RequeueResponse  # noqa: Y015
 
 @_typing.final
+class ExpediteRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TARGET_FIELD_NUMBER: _builtins.int
+    ACCEPTED_LOSSES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def target(self) -> Global___Target:
+        """A job, or one element of an array."""
+
+    @_builtins.property
+    def accepted_losses(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The ids of the requests that may lose. If any other would, nothing changes."""
+
+    def __init__(
+        self,
+        *,
+        target: Global___Target | None = ...,
+        accepted_losses: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["target", b"target"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted_losses", b"accepted_losses", "target", b"target"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExpediteRequest: _TypeAlias = ExpediteRequest  # noqa: Y015
+
+@_typing.final
+class ExpediteResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RECORD_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def record(self) -> _request_pb2.Record: ...
+    def __init__(
+        self,
+        *,
+        record: _request_pb2.Record | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["record", b"record"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["record", b"record"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExpediteResponse: _TypeAlias = ExpediteResponse  # noqa: Y015
+
+@_typing.final
 class SignalRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -1165,6 +1213,7 @@ class ListLossesRequest(_message.Message):
     DRAIN_FIELD_NUMBER: _builtins.int
     WITHDRAW_FIELD_NUMBER: _builtins.int
     EXTEND_FIELD_NUMBER: _builtins.int
+    EXPEDITE_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def submit(self) -> Global___SubmitRequest: ...
     @_builtins.property
@@ -1173,6 +1222,8 @@ class ListLossesRequest(_message.Message):
     def withdraw(self) -> Global___WithdrawRequest: ...
     @_builtins.property
     def extend(self) -> Global___ExtendRequest: ...
+    @_builtins.property
+    def expedite(self) -> Global___ExpediteRequest: ...
     def __init__(
         self,
         *,
@@ -1180,10 +1231,11 @@ class ListLossesRequest(_message.Message):
         drain: Global___DrainNodesRequest | None = ...,
         withdraw: Global___WithdrawRequest | None = ...,
         extend: Global___ExtendRequest | None = ...,
+        expedite: Global___ExpediteRequest | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["drain", b"drain", "extend", b"extend", "submit", b"submit", "withdraw", b"withdraw"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["drain", b"drain", "expedite", b"expedite", "extend", b"extend", "submit", b"submit", "withdraw", b"withdraw"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["drain", b"drain", "extend", b"extend", "submit", b"submit", "withdraw", b"withdraw"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["drain", b"drain", "expedite", b"expedite", "extend", b"extend", "submit", b"submit", "withdraw", b"withdraw"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

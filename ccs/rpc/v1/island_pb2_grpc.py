@@ -104,6 +104,11 @@ class IslandServiceStub:
                 request_serializer=ccs_dot_v1_dot_island__pb2.RequeueRequest.SerializeToString,
                 response_deserializer=ccs_dot_v1_dot_island__pb2.RequeueResponse.FromString,
                 _registered_method=True)
+        self.Expedite = channel.unary_unary(
+                '/ccs.v1.IslandService/Expedite',
+                request_serializer=ccs_dot_v1_dot_island__pb2.ExpediteRequest.SerializeToString,
+                response_deserializer=ccs_dot_v1_dot_island__pb2.ExpediteResponse.FromString,
+                _registered_method=True)
         self.Signal = channel.unary_unary(
                 '/ccs.v1.IslandService/Signal',
                 request_serializer=ccs_dot_v1_dot_island__pb2.SignalRequest.SerializeToString,
@@ -273,6 +278,14 @@ class IslandServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Expedite(self, request, context):
+        """For operators: makes a waiting job urgent. It starts now, and running jobs and promises give
+        way. ListLosses says which.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Signal(self, request, context):
         """Sends a signal to the processes of a running job.
         """
@@ -437,6 +450,11 @@ def add_IslandServiceServicer_to_server(servicer, server):
                     servicer.Requeue,
                     request_deserializer=ccs_dot_v1_dot_island__pb2.RequeueRequest.FromString,
                     response_serializer=ccs_dot_v1_dot_island__pb2.RequeueResponse.SerializeToString,
+            ),
+            'Expedite': grpc.unary_unary_rpc_method_handler(
+                    servicer.Expedite,
+                    request_deserializer=ccs_dot_v1_dot_island__pb2.ExpediteRequest.FromString,
+                    response_serializer=ccs_dot_v1_dot_island__pb2.ExpediteResponse.SerializeToString,
             ),
             'Signal': grpc.unary_unary_rpc_method_handler(
                     servicer.Signal,
@@ -882,6 +900,33 @@ class IslandService:
             '/ccs.v1.IslandService/Requeue',
             ccs_dot_v1_dot_island__pb2.RequeueRequest.SerializeToString,
             ccs_dot_v1_dot_island__pb2.RequeueResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Expedite(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ccs.v1.IslandService/Expedite',
+            ccs_dot_v1_dot_island__pb2.ExpediteRequest.SerializeToString,
+            ccs_dot_v1_dot_island__pb2.ExpediteResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -78,6 +78,10 @@ class IslandServiceStub:
     """Submits a finished job or array again, for good and without its start, deadline or parents."""
     Requeue: _grpc.UnaryUnaryMultiCallable[_island_pb2.RequeueRequest, _island_pb2.RequeueResponse]
     """Stops a running job, and plans it anew under the same id."""
+    Expedite: _grpc.UnaryUnaryMultiCallable[_island_pb2.ExpediteRequest, _island_pb2.ExpediteResponse]
+    """For operators: makes a waiting job urgent. It starts now, and running jobs and promises give
+    way. ListLosses says which.
+    """
     Signal: _grpc.UnaryUnaryMultiCallable[_island_pb2.SignalRequest, _island_pb2.SignalResponse]
     """Sends a signal to the processes of a running job."""
     Confirm: _grpc.UnaryUnaryMultiCallable[_island_pb2.ConfirmRequest, _island_pb2.ConfirmResponse]
@@ -140,6 +144,10 @@ class IslandServiceAsyncStub(IslandServiceStub):
     """Submits a finished job or array again, for good and without its start, deadline or parents."""
     Requeue: _aio.UnaryUnaryMultiCallable[_island_pb2.RequeueRequest, _island_pb2.RequeueResponse]  # type: ignore[assignment]
     """Stops a running job, and plans it anew under the same id."""
+    Expedite: _aio.UnaryUnaryMultiCallable[_island_pb2.ExpediteRequest, _island_pb2.ExpediteResponse]  # type: ignore[assignment]
+    """For operators: makes a waiting job urgent. It starts now, and running jobs and promises give
+    way. ListLosses says which.
+    """
     Signal: _aio.UnaryUnaryMultiCallable[_island_pb2.SignalRequest, _island_pb2.SignalResponse]  # type: ignore[assignment]
     """Sends a signal to the processes of a running job."""
     Confirm: _aio.UnaryUnaryMultiCallable[_island_pb2.ConfirmRequest, _island_pb2.ConfirmResponse]  # type: ignore[assignment]
@@ -283,6 +291,16 @@ class IslandServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_island_pb2.RequeueResponse, _abc.Awaitable[_island_pb2.RequeueResponse]]:
         """Stops a running job, and plans it anew under the same id."""
+
+    @_abc_1.abstractmethod
+    def Expedite(
+        self,
+        request: _island_pb2.ExpediteRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_island_pb2.ExpediteResponse, _abc.Awaitable[_island_pb2.ExpediteResponse]]:
+        """For operators: makes a waiting job urgent. It starts now, and running jobs and promises give
+        way. ListLosses says which.
+        """
 
     @_abc_1.abstractmethod
     def Signal(

@@ -365,6 +365,7 @@ class Terms(_message.Message):
     NOTIFY_FIELD_NUMBER: _builtins.int
     MAIL_FIELD_NUMBER: _builtins.int
     IF_CAUGHT_FIELD_NUMBER: _builtins.int
+    QOS_FIELD_NUMBER: _builtins.int
     kind: Global___Kind.ValueType
     """Unspecified is a job."""
     name: _builtins.str
@@ -387,7 +388,7 @@ class Terms(_message.Message):
     restartable: _builtins.bool
     """Run in pieces that fill gaps, until it exits with 0 or `duration` is used up."""
     background: _builtins.bool
-    """Use only what is idle, and be evicted when it is needed."""
+    """Use only what is idle, and be preempted when it is needed."""
     deploy: _builtins.str
     """Have its nodes put into this state first."""
     spare_nodes: _builtins.int
@@ -405,6 +406,8 @@ class Terms(_message.Message):
     """Where to. By default the user's own address at the site."""
     if_caught: _builtins.bool
     """`warning_signal` goes only to processes that catch it."""
+    qos: _builtins.str
+    """The class of service. An island that declares none takes any name, and ignores it."""
     @_builtins.property
     def demand(self) -> Global___Demand: ...
     @_builtins.property
@@ -520,10 +523,11 @@ class Terms(_message.Message):
         notify: _abc.Iterable[_builtins.str] | None = ...,
         mail: _builtins.str | None = ...,
         if_caught: _builtins.bool = ...,
+        qos: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_account", b"_account", "_deploy", b"_deploy", "_efficiency", b"_efficiency", "_extensions", b"_extensions", "_inside", b"_inside", "_mail", b"_mail", "_prefer", b"_prefer", "_warning_signal", b"_warning_signal", "account", b"account", "at", b"at", "deadline", b"deadline", "demand", b"demand", "deploy", b"deploy", "duration", b"duration", "efficiency", b"efficiency", "extend", b"extend", "extensions", b"extensions", "inside", b"inside", "longest", b"longest", "mail", b"mail", "min_slice", b"min_slice", "not_before", b"not_before", "prefer", b"prefer", "range", b"range", "release_idle", b"release_idle", "spare_time", b"spare_time", "tentative", b"tentative", "warning", b"warning", "warning_signal", b"warning_signal", "work", b"work"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_account", b"_account", "_deploy", b"_deploy", "_efficiency", b"_efficiency", "_extensions", b"_extensions", "_inside", b"_inside", "_mail", b"_mail", "_prefer", b"_prefer", "_qos", b"_qos", "_warning_signal", b"_warning_signal", "account", b"account", "at", b"at", "deadline", b"deadline", "demand", b"demand", "deploy", b"deploy", "duration", b"duration", "efficiency", b"efficiency", "extend", b"extend", "extensions", b"extensions", "inside", b"inside", "longest", b"longest", "mail", b"mail", "min_slice", b"min_slice", "not_before", b"not_before", "prefer", b"prefer", "qos", b"qos", "range", b"range", "release_idle", b"release_idle", "spare_time", b"spare_time", "tentative", b"tentative", "warning", b"warning", "warning_signal", b"warning_signal", "work", b"work"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_account", b"_account", "_deploy", b"_deploy", "_efficiency", b"_efficiency", "_extensions", b"_extensions", "_inside", b"_inside", "_mail", b"_mail", "_prefer", b"_prefer", "_warning_signal", b"_warning_signal", "account", b"account", "accounts", b"accounts", "after", b"after", "after_any", b"after_any", "at", b"at", "background", b"background", "deadline", b"deadline", "demand", b"demand", "deploy", b"deploy", "duration", b"duration", "efficiency", b"efficiency", "extend", b"extend", "extensions", b"extensions", "guarantee", b"guarantee", "if_caught", b"if_caught", "inside", b"inside", "interactive", b"interactive", "kind", b"kind", "labels", b"labels", "lend", b"lend", "longest", b"longest", "mail", b"mail", "maintenance", b"maintenance", "min_slice", b"min_slice", "name", b"name", "not_before", b"not_before", "notify", b"notify", "prefer", b"prefer", "priority", b"priority", "range", b"range", "release_idle", b"release_idle", "requeue", b"requeue", "restartable", b"restartable", "spare_nodes", b"spare_nodes", "spare_time", b"spare_time", "tentative", b"tentative", "users", b"users", "warning", b"warning", "warning_signal", b"warning_signal", "work", b"work"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_account", b"_account", "_deploy", b"_deploy", "_efficiency", b"_efficiency", "_extensions", b"_extensions", "_inside", b"_inside", "_mail", b"_mail", "_prefer", b"_prefer", "_qos", b"_qos", "_warning_signal", b"_warning_signal", "account", b"account", "accounts", b"accounts", "after", b"after", "after_any", b"after_any", "at", b"at", "background", b"background", "deadline", b"deadline", "demand", b"demand", "deploy", b"deploy", "duration", b"duration", "efficiency", b"efficiency", "extend", b"extend", "extensions", b"extensions", "guarantee", b"guarantee", "if_caught", b"if_caught", "inside", b"inside", "interactive", b"interactive", "kind", b"kind", "labels", b"labels", "lend", b"lend", "longest", b"longest", "mail", b"mail", "maintenance", b"maintenance", "min_slice", b"min_slice", "name", b"name", "not_before", b"not_before", "notify", b"notify", "prefer", b"prefer", "priority", b"priority", "qos", b"qos", "range", b"range", "release_idle", b"release_idle", "requeue", b"requeue", "restartable", b"restartable", "spare_nodes", b"spare_nodes", "spare_time", b"spare_time", "tentative", b"tentative", "users", b"users", "warning", b"warning", "warning_signal", b"warning_signal", "work", b"work"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__account: _TypeAlias = _typing.Literal["account"]  # noqa: Y015
     _WhichOneofArgType__account: _TypeAlias = _typing.Literal["_account", b"_account"]  # noqa: Y015
@@ -539,6 +543,8 @@ class Terms(_message.Message):
     _WhichOneofArgType__mail: _TypeAlias = _typing.Literal["_mail", b"_mail"]  # noqa: Y015
     _WhichOneofReturnType__prefer: _TypeAlias = _typing.Literal["prefer"]  # noqa: Y015
     _WhichOneofArgType__prefer: _TypeAlias = _typing.Literal["_prefer", b"_prefer"]  # noqa: Y015
+    _WhichOneofReturnType__qos: _TypeAlias = _typing.Literal["qos"]  # noqa: Y015
+    _WhichOneofArgType__qos: _TypeAlias = _typing.Literal["_qos", b"_qos"]  # noqa: Y015
     _WhichOneofReturnType__warning_signal: _TypeAlias = _typing.Literal["warning_signal"]  # noqa: Y015
     _WhichOneofArgType__warning_signal: _TypeAlias = _typing.Literal["_warning_signal", b"_warning_signal"]  # noqa: Y015
     @_typing.overload
@@ -555,6 +561,8 @@ class Terms(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__mail) -> _WhichOneofReturnType__mail | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__prefer) -> _WhichOneofReturnType__prefer | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__qos) -> _WhichOneofReturnType__qos | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__warning_signal) -> _WhichOneofReturnType__warning_signal | None: ...
 
@@ -849,6 +857,9 @@ class Record(_message.Message):
     FAILURE_FIELD_NUMBER: _builtins.int
     EXPECTED_FIELD_NUMBER: _builtins.int
     INDEX_RANGE_FIELD_NUMBER: _builtins.int
+    PREEMPTIBLE_FIELD_NUMBER: _builtins.int
+    BORROWED_FIELD_NUMBER: _builtins.int
+    URGENT_BY_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     user: _builtins.str
     state: Global___State.ValueType
@@ -880,6 +891,12 @@ class Record(_message.Message):
     """For programs, if ccs knows why it failed: "memory", "node-lost", "launch", or "misplaced" if
     a script wrote files beside its own copy. Others may come.
     """
+    preemptible: _builtins.bool
+    """It has no slot, and gives way to other work: in the background, by its class, or as `borrowed`."""
+    borrowed: _builtins.bool
+    """It runs beyond its account's quota, and is preemptible until that has room."""
+    urgent_by: _builtins.str
+    """The operator who has made it urgent."""
     @_builtins.property
     def terms(self) -> Global___Terms:
         """As asked, but with the partition filled in."""
@@ -965,10 +982,13 @@ class Record(_message.Message):
         failure: _builtins.str = ...,
         expected: Global___Forecast | None = ...,
         index_range: _abc.Iterable[_builtins.int] | None = ...,
+        preemptible: _builtins.bool = ...,
+        borrowed: _builtins.bool = ...,
+        urgent_by: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_array_id", b"_array_id", "_array_index", b"_array_index", "_cpu_time_ms", b"_cpu_time_ms", "_exit_code", b"_exit_code", "_peak_memory_mib", b"_peak_memory_mib", "_reason", b"_reason", "agreement", b"agreement", "array_id", b"array_id", "array_index", b"array_index", "cpu_time_ms", b"cpu_time_ms", "end", b"end", "exit_code", b"exit_code", "expected", b"expected", "lapses", b"lapses", "peak_memory_mib", b"peak_memory_mib", "promised_start", b"promised_start", "reason", b"reason", "start", b"start", "submitted", b"submitted", "terms", b"terms", "time_limit", b"time_limit", "used", b"used"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_array_id", b"_array_id", "_array_index", b"_array_index", "_cpu_time_ms", b"_cpu_time_ms", "_exit_code", b"_exit_code", "_peak_memory_mib", b"_peak_memory_mib", "_reason", b"_reason", "_urgent_by", b"_urgent_by", "agreement", b"agreement", "array_id", b"array_id", "array_index", b"array_index", "cpu_time_ms", b"cpu_time_ms", "end", b"end", "exit_code", b"exit_code", "expected", b"expected", "lapses", b"lapses", "peak_memory_mib", b"peak_memory_mib", "promised_start", b"promised_start", "reason", b"reason", "start", b"start", "submitted", b"submitted", "terms", b"terms", "time_limit", b"time_limit", "urgent_by", b"urgent_by", "used", b"used"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_array_id", b"_array_id", "_array_index", b"_array_index", "_cpu_time_ms", b"_cpu_time_ms", "_exit_code", b"_exit_code", "_peak_memory_mib", b"_peak_memory_mib", "_reason", b"_reason", "agreement", b"agreement", "array_id", b"array_id", "array_index", b"array_index", "attempt", b"attempt", "cpu_seconds", b"cpu_seconds", "cpu_time_ms", b"cpu_time_ms", "cpus", b"cpus", "elements", b"elements", "emulated", b"emulated", "end", b"end", "exit_code", b"exit_code", "expected", b"expected", "extended", b"extended", "failure", b"failure", "gpu_seconds", b"gpu_seconds", "gpus", b"gpus", "id", b"id", "index_range", b"index_range", "lapses", b"lapses", "memory_mib", b"memory_mib", "node_count", b"node_count", "nodes", b"nodes", "peak_memory_mib", b"peak_memory_mib", "promised_start", b"promised_start", "reason", b"reason", "start", b"start", "state", b"state", "submitted", b"submitted", "terms", b"terms", "time_limit", b"time_limit", "used", b"used", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_array_id", b"_array_id", "_array_index", b"_array_index", "_cpu_time_ms", b"_cpu_time_ms", "_exit_code", b"_exit_code", "_peak_memory_mib", b"_peak_memory_mib", "_reason", b"_reason", "_urgent_by", b"_urgent_by", "agreement", b"agreement", "array_id", b"array_id", "array_index", b"array_index", "attempt", b"attempt", "borrowed", b"borrowed", "cpu_seconds", b"cpu_seconds", "cpu_time_ms", b"cpu_time_ms", "cpus", b"cpus", "elements", b"elements", "emulated", b"emulated", "end", b"end", "exit_code", b"exit_code", "expected", b"expected", "extended", b"extended", "failure", b"failure", "gpu_seconds", b"gpu_seconds", "gpus", b"gpus", "id", b"id", "index_range", b"index_range", "lapses", b"lapses", "memory_mib", b"memory_mib", "node_count", b"node_count", "nodes", b"nodes", "peak_memory_mib", b"peak_memory_mib", "preemptible", b"preemptible", "promised_start", b"promised_start", "reason", b"reason", "start", b"start", "state", b"state", "submitted", b"submitted", "terms", b"terms", "time_limit", b"time_limit", "urgent_by", b"urgent_by", "used", b"used", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__array_id: _TypeAlias = _typing.Literal["array_id"]  # noqa: Y015
     _WhichOneofArgType__array_id: _TypeAlias = _typing.Literal["_array_id", b"_array_id"]  # noqa: Y015
@@ -982,6 +1002,8 @@ class Record(_message.Message):
     _WhichOneofArgType__peak_memory_mib: _TypeAlias = _typing.Literal["_peak_memory_mib", b"_peak_memory_mib"]  # noqa: Y015
     _WhichOneofReturnType__reason: _TypeAlias = _typing.Literal["reason"]  # noqa: Y015
     _WhichOneofArgType__reason: _TypeAlias = _typing.Literal["_reason", b"_reason"]  # noqa: Y015
+    _WhichOneofReturnType__urgent_by: _TypeAlias = _typing.Literal["urgent_by"]  # noqa: Y015
+    _WhichOneofArgType__urgent_by: _TypeAlias = _typing.Literal["_urgent_by", b"_urgent_by"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__array_id) -> _WhichOneofReturnType__array_id | None: ...
     @_typing.overload
@@ -994,6 +1016,8 @@ class Record(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__peak_memory_mib) -> _WhichOneofReturnType__peak_memory_mib | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__reason) -> _WhichOneofReturnType__reason | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__urgent_by) -> _WhichOneofReturnType__urgent_by | None: ...
 
 Global___Record: _TypeAlias = Record  # noqa: Y015
 

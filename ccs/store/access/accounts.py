@@ -94,7 +94,7 @@ class Accounts:
             for name, it in self.with_deleted.items()
         }
         self.limits = [
-            Limit(user or None, name, None, **values)
+            Limit(user or None, name, None, qos=None, **values)
             for name, account in self.by_name.items()
             for user, values in account.limits.items()
         ]

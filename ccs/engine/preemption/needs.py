@@ -1,0 +1,115 @@
+"""Finds the preemptible jobs whose resources are needed now or soon.
+
+Only work that starts now and promised slots count. An ordinary slot in the future seldom comes true
+as planned, and is no reason to stop anything yet.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from ccs.engine.extensions import notice_for
+from ccs.engine.preemption.overlay import overlay
+from ccs.model.request import Request
+from ccs.model.slot import Place
+from ccs.model.time import FOREVER, Instant, Seconds
+from ccs.planner.plan import Plan
+from ccs.planner.transaction import Transaction
+
+
+class Need(NamedTuple):
+    at: Instant
+    by: Request | None
+    """The request that needs the resources, if one can be named."""
+
+
+def time_to_leave(plan: Plan) -> Seconds:
+    """Return how long before a start its victims get SIGTERM."""
+    planning = plan.island.planning
+    return planning.kill_grace + planning.epilog + planning.launch
+
+
+def signal_lead(plan: Plan, job: Request) -> Seconds:
+    """Return how long before SIGTERM the job wants its warning signal."""
+    return notice_for(plan, job) if job.terms.asks_for_signal else 0
+
+
+def notice_leads(plan: Plan) -> set[Seconds]:
+    """Return the times before a start at which some preemptible job would be given notice."""
+    leave = time_to_leave(plan)
+    return {leave + signal_lead(plan, job) for job in plan.running_preemptible.values()}
+
+
+def coming_needs(plan: Plan, now: Instant) -> set[Instant]:
+    """Return the promised starts for which a job is now due to be given notice."""
+    if not (plan.running_preemptible and _promised_soon(plan, now)):
+        return set()
+    due = (need.at for job, need in needs(plan, now).items() if not job.current.preemption)
+    return {instant for instant in due if instant > now}
+
+
+def needs(plan: Plan, now: Instant, begun: Iterable[Request] = ()) -> dict[Request, Need]:
+    """Return the jobs that have to be given notice by now.
+
+    The requests in `begun` have just got hardware, which a preemptible job may still be using.
+    """
+    if not plan.running_preemptible:
+        return {}
+    starting = [plan.requests[id] for id in plan.ordinary_starts.at(now)]
+    claimants = {now: [*starting, *(it for it in begun if it.id in plan.booked)]}
+    for request in _promised_soon(plan, now):
+        claimants.setdefault(max(plan.booked[request.id].start, now), []).append(request)
+    found: dict[Request, Need] = {}
+    with overlay(plan, now) as occupants:
+        for instant, requests in sorted(claimants.items()):
+            for job, owner in on_hardware_of(plan, requests):
+                if occupants.slots[job].end > instant and occupants.lift([job]):
+                    found[job] = Need(instant, owner)
+            owners = {it: r for r in requests for it, _ in plan.booked[r.id].claims}
+            # Running work can come to lack something too, as when a node is drained.
+            others = (it for slot in occupants.slots.values() for it, _ in slot.claims)
+            for job in occupants.lift_victims(instant, others if instant == now else owners):
+                short = (it for it, _ in occupants.slots[job].claims if it in owners)
+                found[job] = Need(instant, next(map(owners.get, short), None))
+    for job in plan.running_preemptible.values():
+        if job.slot and (lender := plan.requests.get(job.current.lender or 0)):
+            end = plan.window(lender)[1] if plan.could_hold(job, job.slot) else now
+            if end < (found[job].at if job in found else job.slot.end):
+                found[job] = Need(max(end, now), None)
+    leave = time_to_leave(plan)
+    return {job: it for job, it in found.items() if it.at - leave - signal_lead(plan, job) <= now}
+
+
+def needs_of_running(plan: Plan, now: Instant, begun: Iterable[Request]) -> dict[Request, Need]:
+    """Like `needs`, once the starts are decided. An ordinary slot that is left has not started."""
+    with Transaction(plan) as trial:
+        trial.free(plan.requests[id] for id in plan.ordinary_starts.at(now))
+        return needs(plan, now, begun)
+
+
+def on_hardware_of(plan: Plan, owners: Iterable[Request]) -> Iterator[tuple[Request, Request]]:
+    """Yield each preemptible job that uses a core or GPU which one of `owners` was given."""
+    wanted: dict[str, list[tuple[Request, Place]]] = {}
+    for owner in owners:
+        for place in owner.placement:
+            for node in place.nodes:
+                wanted.setdefault(node, []).append((owner, place))
+    for job in plan.running_preemptible.values() if wanted else ():
+        for place in job.placement:
+            for owner, other in (it for node in place.nodes for it in wanted.get(node, ())):
+                if owner.id != job.current.lender and place.overlaps(other):
+                    yield job, owner
+
+
+def next_notice(plan: Plan, now: Instant) -> Instant:
+    """Return when a promised start, or the end of a lending reservation, next comes near."""
+    starts = {plan.booked[id].start for id in plan.firm}
+    starts.update(plan.window(lender)[1] for lender in plan.lenders.values())
+    times = (start - lead for lead in notice_leads(plan) for start in starts)
+    return min((time for time in times if time > now), default=FOREVER)
+
+
+def _promised_soon(plan: Plan, now: Instant) -> list[Request]:
+    horizon = now + max(notice_leads(plan))
+    if plan.firm_starts.first() > horizon:
+        return []
+    return [request for id, request in plan.firm.items() if plan.booked[id].start <= horizon]

@@ -1,0 +1,283 @@
+"""Classes of service, preemption, quotas that lend, and urgent jobs."""
+
+from dataclasses import replace
+
+import pytest
+
+from ccs.engine.events import Expedite, Extend, Finished
+from ccs.model.account_tree import AccountNode
+from ccs.model.errors import Denied, Refused
+from ccs.model.history import EventKind
+from ccs.model.machine import Gpu, Limit, Node, Partition, Qos, Quota, Sharing
+from ccs.model.states import State
+from ccs.model.time import DAY, HOUR
+from tests.engine.rig import Rig, island_of
+
+CLASSES = (
+    Qos("low", preemptible=True),
+    Qos("high", priority=10, users=frozenset({"boss"}), accounts=frozenset({"lab"})),
+)
+QUOTAS = (Quota("a", gpus=4), Quota("b", gpus=4))
+GRACE = 30
+
+
+def servers(number=2, sharing=Sharing.SHARED, **site):
+    """Nodes with 4 GPUs each, under the default policy and grace."""
+    nodes = [Node(f"n{n + 1}", "main", 8, 8000, (Gpu("x", 1),) * 4) for n in range(number)]
+    site = {"qos": CLASSES, **site}
+    partition = Partition("main", sharing)
+    return Rig(island_of(nodes, partition, site, policy="balanced", kill_grace=GRACE, launch=1))
+
+
+def low(island, gpus=1, **options):
+    return island.submit(**{"qos": "low", "time": DAY, "gpus": gpus, **options})
+
+
+def stopped(island):
+    return sorted(attempt.id for attempt in island.stops)
+
+
+def launched(island, job):
+    return any(start.request.id == job.id for start in island.starts)
+
+
+def test_a_class_with_a_priority_goes_first_and_only_for_those_who_may_use_it():
+    island = servers(1, account_tree={"lab": AccountNode(), "team": AccountNode("lab")})
+    island.island = replace(
+        island.island, planning=replace(island.island.planning, guaranteed_per_user=0)
+    )
+    island.restart()
+    island.submit(gpus=4, time=100)
+    plain = island.submit(gpus=4, time=100)
+    first = island.submit(gpus=4, time=100, qos="high", account="team")
+    assert first.start < plain.start
+    with pytest.raises(Denied, match="The class high is only for boss and account lab"):
+        island.submit(qos="high")
+    with pytest.raises(Refused, match=r"no class of service 'hihg'\. It has low and high"):
+        island.submit(qos="hihg")
+
+
+def test_a_limit_of_a_class_binds_only_the_work_in_it():
+    island = servers(limits=(Limit(user="*", qos="low", max_gpus=2),))
+    jobs = [low(island) for _ in range(3)] + [low(island, user="u2"), island.submit(gpus=3)]
+    assert [job.state is State.RUNNING for job in jobs] == [True, True, False, True, True]
+
+
+@pytest.mark.parametrize("options", [{"guarantee": True}, {"at": 500}, {"interactive": True}])
+def test_a_preemptible_class_takes_nothing_that_needs_a_promise_or_a_person(options):
+    with pytest.raises(Refused, match="The class low is preemptible"):
+        low(servers(), **options)
+
+
+@pytest.mark.parametrize("kind", [{"qos": "low"}, {"background": True}])
+@pytest.mark.parametrize("sharing", Sharing)
+def test_no_job_is_preempted_while_another_node_is_idle(kind, sharing):
+    island = servers(sharing=sharing)
+    island.submit(gpus=4, time=DAY, **kind)
+    job = island.submit(gpus=1, time=HOUR)
+    assert (job.nodes, stopped(island), launched(island, job)) == (["n2"], [], True)
+
+
+def test_a_reservation_with_jobs_in_it_takes_the_idle_node_when_its_time_comes():
+    island = servers()
+    reservation = island.reserve(gpus=4, time=HOUR, at=500)
+    job = island.submit(gpus=1, time=100, inside=reservation.id)
+    island.submit(gpus=4, time=DAY, background=True, on=["n1"])
+    island.run_until(500)
+    assert (job.nodes, job.started, stopped(island)) == (["n2"], 500, [])
+
+
+def test_one_large_victim_is_better_than_several_small_ones():
+    island = servers()
+    for _ in range(4):
+        low(island, on=["n1"])
+    large = low(island, 4)
+    island.run_until(1000)
+    island.submit(gpus=2, time=HOUR)
+    assert stopped(island) == [large.id]
+
+
+def test_the_victim_is_the_job_that_loses_least():
+    island = servers()
+    for _ in range(7):
+        low(island)
+    island.run_until(1000)
+    youngest = low(island)
+    island.run_until(1010)
+    island.submit(gpus=1, time=HOUR)
+    assert stopped(island) == [youngest.id]
+
+
+def test_a_victim_gets_its_whole_grace_hears_why_and_runs_again():
+    island = servers(1)
+    victim = low(island, 4)
+    island.run_until(100)
+    job = island.submit(gpus=1, time=HOUR)
+    assert (island.updates[-1].gone_by, launched(island, job)) == (100 + GRACE, False)
+    assert victim.story[-1] == "Stopping: 2 needs its resources, and its class low is preemptible."
+    island.restart()
+    island.finish(victim, at=110, exit_code=0, stopped=True)
+    assert (victim.state, launched(island, job)) == (State.BLOCKED, True)
+    island.finish(job, at=200)
+    assert (victim.state, victim.attempt) == (State.RUNNING, 2)
+
+
+@pytest.mark.parametrize("exit_code", [0, 1])
+def test_on_short_notice_the_signal_comes_first_and_an_exit_on_it_is_no_result(exit_code):
+    island = servers(1)
+    victim = low(island, 4, warning=300, warning_signal=10)
+    island.run_until(100)
+    island.submit(gpus=1, time=HOUR)
+    assert (len(island.signals), stopped(island)) == (1, [])
+    assert victim.story[-1].startswith("Will be stopped at")
+    island.finish(victim, at=105, exit_code=exit_code)
+    assert victim.state is State.BLOCKED
+
+
+def test_a_job_that_outstays_its_short_notice_is_stopped_after_half_the_grace():
+    island = servers(1)
+    victim = low(island, 4, warning=300, warning_signal=10)
+    island.submit(gpus=1, time=HOUR)
+    island.restart()
+    island.run_until(GRACE // 2 - 1)
+    assert stopped(island) == []
+    island.run_until(GRACE // 2)
+    assert (stopped(island), island.updates[-1].gone_by) == ([victim.id], GRACE)
+
+
+def test_a_job_of_a_class_starts_only_where_all_its_time_fits():
+    island = servers(1)
+    island.reserve(gpus=4, time=HOUR, at=2 * HOUR)
+    long, short = low(island, time=3 * HOUR), low(island, time=HOUR)
+    assert (long.state, short.state) == (State.BLOCKED, State.RUNNING)
+
+
+def test_users_take_turns_at_what_is_idle():
+    island = servers(1)
+    blocker = island.submit(gpus=4, time=100)
+    jobs = [low(island) for _ in range(6)] + [low(island, user="u2") for _ in range(6)]
+    island.finish(blocker, at=50)
+    assert [job.user for job in jobs if job.started] == ["u1", "u1", "u2", "u2"]
+
+
+def test_a_preemptible_job_is_extended_like_any_other():
+    island = servers(1)
+    open_ended, timed = low(island, time=None), low(island, time=100)
+    island.do(Extend(timed.id, 5 * HOUR))
+    island.run_until(4 * HOUR)
+    assert [(job.state, job.attempt) for job in (open_ended, timed)] == [(State.RUNNING, 1)] * 2
+
+
+def test_a_job_can_be_altered_into_a_preemptible_class_and_out_again():
+    island = servers(1)
+    island.submit(gpus=4, time=100)
+    job = island.submit(gpus=4, time=100)
+    island.alter(job, qos="low")
+    assert (job.state, job.promise) == (State.BLOCKED, None)
+    island.alter(job, qos=None)
+    assert (job.state, job.preemptible, job.promise is not None) == (State.PLANNED, False, True)
+
+
+def sweep(island, account, number, **options):
+    options = {"gpus": 1, "time": DAY, **options}
+    return [island.submit(account, account=account, **options) for _ in range(number)]
+
+
+def test_a_group_borrows_what_is_idle_and_the_owner_has_it_back_within_the_grace():
+    island = servers(quotas=QUOTAS)
+    jobs = sweep(island, "a", 10)
+    assert [job.current.borrowed for job in jobs if job.attempt] == [False] * 4 + [True] * 4
+    island.run_until(100)
+    (own,) = sweep(island, "b", 1, gpus=4)
+    assert stopped(island) == [job.id for job in jobs[4:8]]
+    assert jobs[4].story[-1].endswith("needs its resources, and it had borrowed beyond its quota.")
+    island.run_until(100 + GRACE)
+    assert launched(island, own)
+    assert all(job.state is State.PLANNED and job.start >= DAY for job in jobs[4:])
+
+
+def test_a_borrower_becomes_safe_before_a_waiting_job_takes_the_quota():
+    island = servers(quotas=QUOTAS)
+    jobs = sweep(island, "a", 9)
+    island.finish(jobs[0], at=100)
+    island.restart()
+    assert (jobs[4].preemptible, jobs[8].current.borrowed, stopped(island)) == (False, True, [])
+
+
+def test_a_job_with_a_promise_waits_for_its_quota_and_does_not_borrow():
+    island = servers(quotas=QUOTAS)
+    sweep(island, "a", 4)
+    (job,) = sweep(island, "a", 1, guarantee=True)
+    assert (job.state, job.promise > DAY) == (State.PLANNED, True)
+
+
+def test_work_without_a_quota_can_only_borrow_what_others_own():
+    island = servers(quotas=QUOTAS)
+    job, without_gpus = island.submit(gpus=4, time=DAY), island.submit(time=DAY)
+    assert (job.current.borrowed, without_gpus.preemptible) == (True, False)
+    with pytest.raises(Refused, match=r"leave 0 GPUs\. Only a batch job that asks for no"):
+        island.reserve(gpus=1, time=100)
+
+
+def test_the_accounts_below_a_quota_share_it():
+    island = servers(quotas=QUOTAS, account_tree={"a": AccountNode(), "a1": AccountNode("a")})
+    jobs = sweep(island, "a", 2) + sweep(island, "a1", 3)
+    assert [job.current.borrowed for job in jobs] == [False] * 4 + [True]
+
+
+def test_new_quotas_stop_no_running_work():
+    island = servers()
+    jobs = sweep(island, "a", 8)
+    island.restart(replace(island.island, quotas=QUOTAS))
+    assert ([job.state for job in jobs], stopped(island)) == ([State.RUNNING] * 8, [])
+
+
+def losses(island, job):
+    found = island.engine.rehearse(Expedite(job.id, "root"))
+    return {loss.request_id: loss.what for loss in found}
+
+
+@pytest.mark.parametrize("sharing", Sharing)
+def test_an_urgent_job_costs_exactly_what_was_shown(sharing):
+    island = servers(sharing=sharing)
+    island.submit(gpus=4, time=DAY)
+    island.run_until(1000)
+    younger = island.submit(gpus=4, time=HOUR)
+    promised = island.submit("u2", gpus=4, time=DAY)
+    job = island.submit("u3", gpus=4, time=2 * HOUR)
+    island.run_until(1100)
+    shown = losses(island, job)
+    assert shown == {younger.id: EventKind.REQUEUED, promised.id: EventKind.PROMISE_BROKEN}
+    with pytest.raises(Refused, match=f"Nothing was done, since {promised.id} would lose too"):
+        island.do(Expedite(job.id, "root", frozenset({younger.id})))
+    assert stopped(island) == []
+
+    island.do(Expedite(job.id, "root", frozenset(shown)))
+    assert younger.story[-1] == f"Stopping: root made {job.id} urgent."
+    assert f"root made {job.id} urgent" in promised.story[-1]
+    island.restart()
+    island.now = 1102
+    island.cycle(Finished(younger.id, 1, exit_code=143, stopped=True))
+    assert (job.started, younger.state) == (1102, State.PLANNED)
+
+
+def test_an_urgent_job_moves_a_promise_before_it_stops_running_work():
+    island = servers()
+    island.submit(gpus=4, time=HOUR)
+    wide = island.submit(gpus=8, time=DAY, guarantee=True)
+    job = island.submit("u2", gpus=4, time=2 * DAY)
+    assert losses(island, job) == {wide.id: EventKind.PROMISE_BROKEN}
+
+
+def test_an_urgent_job_gets_the_whole_nodes_that_it_names():
+    island = servers(3, Sharing.WHOLE_NODE)
+    island.submit(on=["n1"], time=DAY)
+    there = island.submit(on=["n2"], time=DAY)
+    assert losses(island, island.submit(on=["n2"], time=100)) == {there.id: EventKind.REQUEUED}
+
+
+def test_an_urgent_job_does_not_end_a_running_reservation():
+    island = servers(1)
+    island.reserve(gpus=4, time=HOUR)
+    with pytest.raises(Refused, match="would not fit even if"):
+        losses(island, island.submit(gpus=1, time=100))
