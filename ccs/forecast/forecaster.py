@@ -1,7 +1,7 @@
 """Makes forecasts from the plan, and learns from finished runs and actual starts."""
 
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Final, NamedTuple
 
@@ -41,6 +41,8 @@ class Slotted(NamedTuple):
     ready: Instant
     """The earliest possible start. For a fixed start, this is `start`."""
     is_job: bool
+    has_conditions: bool
+    """It waits for other requests or for a confirmation, which only a playback can judge."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +54,8 @@ class Outlook:
     """The requests for which enough is idle now, but not for as long as they ask."""
     share: float = 1
     """The fraction of its planned wait that the last played request is expected to wait."""
+    planned: dict[int, Instant] = field(default_factory=dict)
+    """The starts of the slots on which the outlook rests."""
 
 
 class Forecaster:
@@ -95,8 +99,14 @@ class Forecaster:
         running, waiting = list(running), list(waiting)
         everything = (*running, *(request for request, _ in waiting))
         reservations = {it.id: it for it in everything if it.is_reservation}
-        if self._resources.update(reservations, out):
+        has_changed = self._resources.update(reservations, out)
+        if self._resources.count_subsets(it for it, _ in waiting) or has_changed:
             self._running.clear()
+        self.run_times.observe(
+            ((it.user, it.size, it.duration), now - it.slot.start - it.lead)
+            for it in running
+            if it.slot and not it.is_reservation
+        )
         jobs, known, self._running = [], self._running, {}
         for request, start in waiting:
             if (job := self._playback_job(request, start, now)).claims:
@@ -117,11 +127,16 @@ class Forecaster:
         last = next((id for id in reversed(starts) if planned.get(id, now) > now), None)
         share = 1 if last is None else (starts[last] - now) / (planned[last] - now)
         leads = ((it.id, it.lead) for it, _ in waiting if it.id in starts)
-        yield Outlook({id: starts[id] + lead for id, lead in leads}, too_long, share)
+        slots = {it.id: start + it.lead for it, start in waiting}
+        yield Outlook({id: starts[id] + lead for id, lead in leads}, too_long, share, slots)
 
     def forecast(self, request: Slotted, outlook: Outlook, now: Instant) -> Forecast:
         planned, least = max(request.start - now, 0), max(request.ready - now, 0)
-        wait = outlook.starts.get(request.id, now + round(outlook.share * planned)) - now
+        played = outlook.starts.get(request.id)
+        if played is not None and request.start <= outlook.planned[request.id]:
+            wait = played - now
+        else:  # It was not played, or its slot has moved back since.
+            wait = planned if request.has_conditions else round(outlook.share * planned)
         wait = min(max(wait, least, 1), planned)
         low, high = self._calibration.range(wait, planned)
         if request.promised is not None:

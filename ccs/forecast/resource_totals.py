@@ -1,18 +1,27 @@
 """Reduces requests to resource totals, which prove no fit but are enough for a forecast."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from typing import Final
+from collections.abc import Iterable, Iterator
+from typing import Final, TypeAlias
 
 from ccs.forecast.playback import Resource
 from ccs.model.finished_run import total_of
 from ccs.model.machine import Island, Sharing
 from ccs.model.request import Request
-from ccs.model.slot import Size
+from ccs.model.slot import Size, nodes_of
+from ccs.model.states import State
+from ccs.model.terms import ResourceRequest
+from ccs.planner.fit import suits
 from ccs.planner.quotas import Quotas
 
 _NODE: Final = 2**20
 """A limit on nodes is counted in so many parts of a node."""
+_MOST_SUBSETS: Final = 16
+
+_Constraint: TypeAlias = tuple[
+    str | None, frozenset[str], frozenset[str], frozenset[str], str | None, int | None
+]
+"""The terms that keep a request to some of its partition's nodes."""
 
 
 class Resources:
@@ -27,6 +36,8 @@ class Resources:
         self._declared: dict[tuple[str, str], Counter[int]] = defaultdict(Counter)
         """For a partition and a resource of the site's, how many nodes have each amount."""
         self._out: frozenset[str] | None = None
+        self._subsets: dict[_Constraint, tuple[frozenset[str], Size]] = {}
+        """The nodes that some waiting requests are kept to, with their totals."""
 
     def update(self, reservations: dict[int, Request], out: frozenset[str]) -> bool:
         """Update the totals, and return whether that makes earlier claims invalid."""
@@ -42,10 +53,59 @@ class Resources:
             for name in self._partitions
         }
         self._declared.clear()
+        self._subsets.clear()
         for node in up:
             for name, amount in node.resources:
                 self._declared[node.partition, name][amount] += 1
         return True
+
+    def count_subsets(self, waiting: Iterable[Request]) -> bool:
+        """Total the nodes that the first requests are kept to. Return whether any are new."""
+        known, self._subsets = self._subsets, {}
+        for request in waiting:
+            if (key := self._constraint(request)) and key not in self._subsets:
+                self._subsets[key] = known.get(key) or self._subset(request.terms.demand)
+                if len(self._subsets) == _MOST_SUBSETS:
+                    break
+        return not self._subsets.keys() <= known.keys()
+
+    def _constraint(self, request: Request) -> _Constraint | None:
+        it = request.terms.demand
+        is_picky = it.on or it.exclude or it.features or it.gpu_model or it.gpu_memory_mib
+        partition = self._partitions.get(it.partition or "")
+        if request.terms.inside or not (is_picky or (partition and partition.within)):
+            return None
+        return it.partition, it.on, it.exclude, it.features, it.gpu_model, it.gpu_memory_mib
+
+    def _subset(self, demand: ResourceRequest) -> tuple[frozenset[str], Size]:
+        left_out, names_gpus = (
+            demand.exclude | (self._out or set()),
+            demand.gpu_model or demand.gpu_memory_mib,
+        )
+        nodes = [
+            node
+            for node in self._nodes
+            if demand.partition in (node.partition, *node.also_in)
+            and node.name not in left_out
+            and (node.name in demand.on or not demand.on)
+            and demand.accepts(node.features)
+            and (not names_gpus or any(suits(gpu, demand) for gpu in node.gpus))
+        ]
+        return frozenset(node.name for node in nodes), total_of(nodes)
+
+    def _subset_claims(self, request: Request) -> Iterator[tuple[Resource, int]]:
+        """Running work counts where it runs, and waiting work where it cannot help running."""
+        size, key = request.size, self._constraint(request)
+        placed = nodes_of(request.placement) if request.state is State.RUNNING else []
+        own = self._subsets[key][0] if key in self._subsets else None
+        for names, total in dict(self._subsets.values()).items():
+            if placed:
+                there = len(names.intersection(placed))
+            else:
+                there = size.nodes if own and own <= names else 0
+            for field in ("gpus", "cpus", "memory_mib") if there else ():
+                if amount := getattr(size, field) * there // size.nodes:
+                    yield ((names, field), getattr(total, field)), amount
 
     def claims(self, request: Request) -> Iterator[tuple[Resource, int]]:
         """Yield what a request takes, or nothing if its partition or reservation is gone."""
@@ -60,6 +120,8 @@ class Resources:
         yield (owner, total.cpus), size.cpus
         if partition.sharing is Sharing.SHARED:
             yield ((owner, "memory"), total.memory_mib), size.memory_mib
+        if self._subsets and not inside:
+            yield from self._subset_claims(request)
         demand = request.terms.demand
         for name, amount in sorted(demand.resources):
             if not inside:

@@ -61,4 +61,5 @@ def _slotted(request: Request, start: Instant) -> Slotted:
         promised=request.promised_start,
         ready=terms.at or terms.not_before or 0,
         is_job=not request.is_reservation,
+        has_conditions=bool(terms.parents or request.lapses),
     )

@@ -5,13 +5,13 @@ from functools import lru_cache
 
 from sqlalchemy import bindparam, select
 
-from ccs.model.finished_run import FinishedRun, is_typical
+from ccs.model.finished_run import FinishedRun, finished_run, is_typical
 from ccs.model.history import EventKind
 from ccs.model.slot import Size
 from ccs.model.states import State
 from ccs.model.time import FOREVER, Instant
 from ccs.store.reader import Reader
-from ccs.store.rows import terms_from_json
+from ccs.store.rows import progress_from_json, terms_from_json
 from ccs.store.tables import events, requests
 
 _MOST_RUNS = 8_000
@@ -19,6 +19,7 @@ _MOST_RUNS = 8_000
 _ENDED = (
     select(
         *requests.c["id", "user", "terms", "duration", "started", "ended", "state"],
+        *requests.c["exit_code", "progress"],
         *requests.c[Size._fields],
     )
     .join_from(events, requests, events.c.request_id == requests.c.id)
@@ -38,10 +39,13 @@ def latest_runs(
 ) -> Iterator[tuple[int, Instant, FinishedRun]]:
     """Yield id, start and run of the jobs that ended between two events, in order of ending."""
     rows = store.connection.rows(_ENDED, after=after, until=until)
-    for id, user, terms, duration, started, ended, state, *size in reversed(rows):
+    for id, user, terms, duration, started, ended, state, exit_code, progress, *size in reversed(
+        rows
+    ):
         if _is_typical(terms):
-            completed = state == State.COMPLETED
-            yield id, started, FinishedRun(user, Size(*size), duration, ended - started, completed)
+            failure = progress_from_json(progress).failure if state == State.FAILED else None
+            ending = State(state), exit_code, failure
+            yield id, started, finished_run(user, Size(*size), duration, ended - started, *ending)
 
 
 @lru_cache(maxsize=1024)

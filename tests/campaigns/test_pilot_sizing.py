@@ -223,6 +223,17 @@ def test_the_expected_end_counts_the_tasks_that_are_yet_to_be_made(rig):
     assert rig.campaign.expected_end == rig.now + (8 + 10) * 10 / 2
 
 
+def test_tasks_that_outlive_the_finished_ones_put_the_expected_end_off(rig):
+    rig.start([step("a")], items(10))
+    pilot = rig.pilot(cpus=2)
+    pilot.lease()
+    pilot.report(seconds=1)
+    pilot.lease()
+    assert rig.campaign.expected_end == rig.now + 7 * 1 / 2
+    rig.now += 20
+    assert rig.campaign.expected_end > rig.now + 7 * 10 / 2
+
+
 @pytest.mark.parametrize(
     ("attempt", "expected"),
     [

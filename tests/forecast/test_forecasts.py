@@ -1,15 +1,17 @@
+from dataclasses import replace
 from random import Random
 
 import pytest
 
+from ccs.engine.events import Cancel, Outcome
 from ccs.forecast.calibration import Calibration
 from ccs.forecast.limit_advice import shorter_limits
 from ccs.forecast.run_times import RunTimes
-from ccs.model.finished_run import FinishedRun
-from ccs.model.machine import Limit, Node
+from ccs.model.finished_run import FinishedRun, run_of
+from ccs.model.machine import Gpu, Limit, Node
 from ccs.model.slot import Size
 from ccs.model.terms import Array
-from ccs.model.time import HOUR, MINUTE
+from ccs.model.time import DAY, HOUR, MINUTE
 from ccs.simulator.forecasts import Forecasts
 from tests.engine.rig import Rig, island_of, past, whole_nodes
 
@@ -92,8 +94,8 @@ def test_a_run_time_comes_from_the_most_similar_jobs_that_got_this_far():
         times.learn(each)
     assert [times.expect("ada", ONE, 1000, elapsed) for elapsed in (0, 10, 400, 700)] == [
         205,
-        400,
-        700,
+        550,
+        850,
         1000,
     ]
     assert times.expect("new", ONE, 2000) == 2000
@@ -101,6 +103,80 @@ def test_a_run_time_comes_from_the_most_similar_jobs_that_got_this_far():
         times.learn(run._replace(user="bob", ran=370))
     assert times.expect("new", ONE, 2000) == 740
     assert times.expect("ada", ONE, 2) == 1
+
+
+def test_a_cancelled_element_says_nothing_of_how_soon_the_rest_of_a_sweep_ends():
+    island = Rig(island_of([Node("g1", "main", 32, 65536, (Gpu("a", 1024),) * 4)]))
+    sweep = island.submit(gpus=1, time=2 * DAY, array=Array(tuple(range(12))))
+    island.run_until(4 * MINUTE)
+    island.do(Cancel(sweep[0].id))
+    island.finish(sweep[0], exit_code=143, stopped=True)
+    (forecast,) = expected(island, sweep[-1], runs=[run_of(sweep[0])])
+    assert forecast.start == sweep[-1].start >= 4 * DAY
+
+
+@pytest.mark.parametrize(
+    ("ending", "cut_short"),
+    [
+        ({}, False),
+        ({"exit_code": 1}, False),
+        ({"exit_code": 137, "failure": "memory"}, False),
+        ({"exit_code": 126, "failure": "launch"}, True),
+        ({"outcome": Outcome.LOST}, True),
+        ({"outcome": Outcome.TIMED_OUT}, True),
+        ({"outcome": Outcome.TIMED_OUT, "at": 100}, False),
+    ],
+)
+def test_a_run_is_cut_short_unless_it_ends_by_itself_or_at_its_limit(ending, cut_short):
+    island = Rig(whole_nodes())
+    job = island.submit(time=100)
+    island.finish(job, **{"at": 10} | ending)
+    assert run_of(job).cut_short == cut_short
+
+
+def prediction(*runs, running=()):
+    """Each run is its length, or that and how it ended. The limit is 1000."""
+    times = RunTimes()
+    for ran, how in (it if isinstance(it, tuple) else (it, "completed") for it in runs):
+        times.learn(FinishedRun("ada", ONE, 1000, ran, how == "completed", how == "cut short"))
+    times.expect("ada", ONE, 1000)
+    times.observe((("ada", ONE, 1000), elapsed) for elapsed in running)
+    return times.expect("ada", ONE, 1000)
+
+
+def test_one_run_only_halves_the_limit():
+    assert [prediction(*[10] * number) for number in range(3)] == [1000, 505, 10]
+
+
+def test_a_run_that_was_cut_short_or_still_goes_on_can_only_raise_a_prediction():
+    assert prediction(*[(10, "cut short")] * 30) == 1000
+    assert prediction(100, 100, (10, "cut short"), running=[10]) == 100
+    assert prediction(100, 100, (200, "cut short")) == prediction(100, 100, running=[200]) == 400
+    assert prediction(100, 100, 400, running=[300]) == 250
+
+
+def test_a_crash_counts_only_once_crashing_is_the_rule():
+    crash = 10, "failed"
+    assert prediction(500, 500, crash) == prediction(500, crash, 500, crash) == 500
+    assert prediction(crash, crash, crash) == 10
+
+
+@pytest.mark.parametrize("terms", [{"on": ["n1"]}, {"features": ["big"]}, {"exclude": ["n2"]}])
+def test_a_job_is_not_expected_before_the_nodes_that_it_can_use_are_free(terms):
+    big = Node("n1", "main", 4, 4096, features=frozenset({"big"}))
+    island = Rig(island_of([big, replace(big, name="n2", features=frozenset())]))
+    island.submit(on=["n1"], cpus_per_task=4, time=5000)
+    island.submit(time=100)
+    job = island.submit(cpus_per_task=2, time=1000, **terms)
+    assert expected(island, job)[0].start == 500
+
+
+def test_behind_a_deep_backlog_a_dependant_is_not_expected_before_its_parent():
+    island = Rig(whole_nodes())
+    island.submit(nodes=4, time=1000, array=Array(tuple(range(1100))))
+    parent = island.submit(time=1000, not_before=30 * DAY)
+    child = island.submit(time=1000, after=[parent.id])
+    assert expected(island, child)[0].start > 30 * DAY
 
 
 @pytest.mark.parametrize("spread", [0.05, 1])

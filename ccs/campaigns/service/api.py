@@ -203,7 +203,8 @@ def view(open_campaign: OpenCampaign, caller: Caller | None = None) -> pb.Campai
     campaign.CopyFrom(open_campaign.campaign)
     flow, present, now = open_campaign.flow, open_campaign.pilots.values(), open_campaign.now
     campaign.pilots.extend(present)
-    campaign.expected_end = estimates.expected_end(flow, campaign, present, now) or 0
+    oldest = leases.oldest(open_campaign)
+    campaign.expected_end = estimates.expected_end(flow, campaign, present, oldest, now) or 0
     campaign.warnings.extend(estimates.warnings(flow, campaign))
     for place, launcher in enumerate(campaign.launchers):
         if launcher.name and campaign.state == pb.CAMPAIGN_STATE_RUNNING:

@@ -1,7 +1,7 @@
 """Estimates when a campaign will end, and makes the warnings for its owner."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 from ccs.campaigns.service.pilot_sizing import WAITING, fitting, mean_seconds
 from ccs.campaigns.service.step_graph import StepGraph
@@ -14,11 +14,16 @@ _SHORT_SECONDS = 0.05
 
 
 def expected_end(
-    flow: StepGraph, campaign: pb.Campaign, pilots: Collection[pb.Pilot], now: float
+    flow: StepGraph,
+    campaign: pb.Campaign,
+    pilots: Collection[pb.Pilot],
+    oldest: Mapping[int, float],
+    now: float,
 ) -> float | None:
     """Estimate the end from the pace of the running pilots, or else of the first pilot to start.
 
-    A step that has finished no task yet is taken to be as slow as the step before it.
+    A step that has finished no task yet is taken to be as slow as the step before it. `oldest`
+    says by step how long its oldest running task has run.
     """
     running = [each for each in pilots if each.state == pb.PILOT_STATE_RUNNING]
     starts = [each.start for each in pilots if each.state in WAITING and each.start]
@@ -28,9 +33,9 @@ def expected_end(
     means: list[float | None] = []
     chains: list[float] = []
     seconds = 0.0
-    for step, progress, tasks in zip(flow.steps, campaign.steps, left, strict=True):
+    for place, (step, tasks) in enumerate(zip(flow.steps, left, strict=True)):
         guess = next((means[each] for each in step.after), None) or step.seconds or None
-        means.append(mean := mean_seconds(progress) or guess)
+        means.append(mean := _mean(campaign.steps[place], guess, oldest.get(place, 0)))
         if tasks and mean is None:
             return None
         mean = mean or 0
@@ -38,6 +43,20 @@ def expected_end(
         seconds += tasks * mean / width
         chains.append(min(tasks, 1) * mean + max((chains[each] for each in step.after), default=0))
     return (now if running else max(now, min(starts))) + max(seconds, *chains)
+
+
+def _mean(progress: pb.StepProgress, guess: float | None, oldest: float) -> float | None:
+    """The first tasks to end are the shortest, so those that have not ended count too."""
+    if (mean := mean_seconds(progress) or guess) is None:
+        return None
+    timed = progress.done - progress.skipped
+    if timed == 1:  # One task is little evidence, and a lost one may have run for longer.
+        mean = (mean + max(guess or 0, progress.longest_seconds)) / 2
+    if oldest <= max(mean, progress.longest_seconds):
+        return mean
+    # It is taken to be halfway. The other running tasks may be like it, or may have just begun.
+    late = max(progress.running / 2, 1)
+    return (timed * mean + late * 2 * oldest) / (timed + late)
 
 
 def _tasks_left(flow: StepGraph, campaign: pb.Campaign) -> list[float]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import bindparam, func, select
 
 from ccs.campaigns.service import moved_results, pilot_sizing
 from ccs.campaigns.service.bulk_write import Rows, update_many
@@ -70,6 +70,17 @@ def leased_before(open_campaign: OpenCampaign, pilot: pb.Pilot) -> list[pb.Lease
         tasks.c.pilot == open_campaign.id_of(pilot.number), tasks.c.batch == pilot.sequence
     )
     return _leases(open_campaign, open_campaign.db.execute(query.order_by(tasks.c.id)).all(), 0)[0]
+
+
+def oldest(open_campaign: OpenCampaign) -> dict[int, float]:
+    """Return the age of each step's oldest lease, by the step's place."""
+    query = (
+        select(tasks.c.lane, func.min(tasks.c.since))
+        .where(tasks.c.pilot.is_not(None), tasks.c.pilot.between(*open_campaign.ids))
+        .group_by(tasks.c.lane)
+    )
+    rows = open_campaign.db.execute(query) if open_campaign.pilots else ()
+    return {number_of(lane): open_campaign.now - since for lane, since in rows}
 
 
 def is_held(open_campaign: OpenCampaign, number: int, serial: int) -> bool:

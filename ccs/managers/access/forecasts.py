@@ -24,7 +24,7 @@ from ccs.model.states import State
 from ccs.model.time import FOREVER, Instant
 from ccs.store.finished_runs import latest_runs
 from ccs.store.reader import Reader
-from ccs.store.rows import Row, progress_from_json, terms_from_json
+from ccs.store.rows import Row, placement_from_json, progress_from_json, terms_from_json
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +35,8 @@ _FRESH_SECONDS: Final = 1.0
 _UNASKED_SECONDS: Final = 10.0
 """No listing waits for a long playback, so it is repeated this often even if nobody asks."""
 _SHORT_SECONDS: Final = 0.005
+_PATIENT_SECONDS: Final = 0.05
+"""A playback that was short gets this long, since the last outlook may be hours old."""
 _SLICE_SECONDS: Final = 0.0005
 _PAUSE_SECONDS: Final = 0.001
 _ROWS_AT_ONCE: Final = 100
@@ -50,8 +52,6 @@ class Forecasts:
         self._store = store
         self._starts = slots.starts
         self._outlook = Outlook({})
-        self._planned: dict[int, Instant] = {}
-        """The planned starts on which the outlook rests."""
         self._heard = 0
         self._made = self._paid_until = float("-inf")
         self._play: Iterator[object] | None = None
@@ -95,10 +95,10 @@ class Forecasts:
         return id in self._outlook.too_long
 
     def _is_played(self, id: int) -> bool:
-        return len(self._planned) < MOST_PLAYED or id in self._planned
+        return len(self._outlook.planned) < MOST_PLAYED or id in self._outlook.planned
 
     def _is_stale(self, request: Slotted) -> bool:
-        if self._planned.get(request.id) != request.start and self._is_played(request.id):
+        if self._outlook.planned.get(request.id) != request.start and self._is_played(request.id):
             return True
         return time.monotonic() > self._made + _FRESH_SECONDS
 
@@ -111,7 +111,7 @@ class Forecasts:
         self._done.clear()
         self._begun.set()
         if was_short:
-            self._go_on(_SHORT_SECONDS)
+            self._go_on(_PATIENT_SECONDS)
 
     def _go_on(self, seconds: float) -> None:
         began, until = time.thread_time(), time.perf_counter() + seconds
@@ -153,7 +153,6 @@ class Forecasts:
         for outlook in forecaster.steps_ahead(running, waiting, store.out(self._island), now):
             if outlook:
                 self._outlook = outlook
-                self._planned = {it.id: start + it.lead for it, start in waiting}
             else:
                 yield None
 
@@ -195,6 +194,7 @@ def _request(row: Row) -> Request:
         array_at_once=row.array_at_once,
         state=State(row.real_state),
         slot=slot,
+        placement=placement_from_json(row.placement) if row.real_state == State.RUNNING else (),
         lead=progress.lead,
         trail=progress.trail,
         lapses=progress.lapses,

@@ -141,15 +141,14 @@ class Records:
             return
         if (asked := stored.waiting) is None:
             return
-        id, user, size, limit, start, promised, ready, is_job = asked
-        if promised is None and row.state == _PLANNED:
+        if asked.promised is None and row.state == _PLANNED:
             start, shape = self._ordinary_slot(row, now)
             record.start.seconds, record.end.seconds = start, start + shape.length
-            if shape.size != size or shape.duration != limit:
-                _, limit, size = shape
+            _, limit, size = shape
+            if size != asked.size or limit != asked.duration:
                 record.time_limit.seconds = limit
                 record.node_count, record.cpus, record.memory_mib, record.gpus = size
-            asked = Slotted(id, user, size, limit, start, promised, ready, is_job)
+            asked = Slotted(asked.id, asked.user, size, limit, start, *asked[5:])
         forecast, it = self._forecasts.of(asked, now, new=new), record.expected
         it.start.seconds, it.end.seconds, it.earliest.seconds, it.latest.seconds = forecast
 
@@ -260,7 +259,9 @@ def _from_row(row: Row) -> _Stored:
     waiting = None
     if row.state in _FORECAST and row.start is not None:
         ready, is_job = terms.at.seconds or terms.not_before.seconds, terms.kind == pb.KIND_JOB
-        waiting = Slotted(row.id, row.user, size, row.duration, row.start, promised, ready, is_job)
+        has_conditions = bool(terms.after or terms.after_any or terms.inside or progress.lapses)
+        times = row.duration, row.start, promised, ready
+        waiting = Slotted(row.id, row.user, size, *times, is_job, has_conditions)
     return _Stored(record.SerializeToString(), terms.demand.partition, waiting)
 
 
