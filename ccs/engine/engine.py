@@ -276,7 +276,7 @@ class Engine:
         behind = placed_after(plan, request, self._pass.turns.given)
         with Transaction(plan) as trial:
             trial.free([request, *behind])
-            wait = Wait(plan, request, now, frozenset(it.id for it in behind))
+            wait = Wait(plan, request, now, frozenset(it.id for it in behind), self.shares)
             why, changes = explain(wait), sooner.hopeful_changes(wait)
         if changes and sooner.is_cheap_to_try(plan):
             rules = self._policy, self._tries_orders, self._verify, self._is_urgent

@@ -23,9 +23,12 @@ def can_be_promised(plan: Plan, request: Request) -> bool:
 
 
 def would_borrow(plan: Plan, request: Request, now: Instant) -> bool:
-    """Tell whether a waiting job lacks room in its quota now, and could start by borrowing."""
-    slot = plan.booked.get(request.id)
-    if not request.terms.can_be_preempted or (slot and slot.start <= now):
+    return request.terms.can_be_preempted and lacks_quota(plan, request, now)
+
+
+def lacks_quota(plan: Plan, request: Request, now: Instant) -> bool:
+    """Tell whether a waiting request has no room in its quota before its slot."""
+    if (slot := plan.booked.get(request.id)) and slot.start <= now:
         return False
     query = query_of(plan, request)
     until = min(slot.start if slot else FOREVER, now + query.length)

@@ -10,8 +10,8 @@ from ccs.model.errors import Denied, Refused
 from ccs.model.history import EventKind
 from ccs.model.machine import Gpu, Limit, Node, Partition, Qos, Quota, Sharing
 from ccs.model.states import State
-from ccs.model.time import DAY, HOUR
-from tests.engine.rig import Rig, island_of
+from ccs.model.time import DAY, HOUR, stamp
+from tests.engine.rig import Job, Rig, island_of
 
 CLASSES = (
     Qos("low", preemptible=True),
@@ -281,3 +281,42 @@ def test_an_urgent_job_does_not_end_a_running_reservation():
     island.reserve(gpus=4, time=HOUR)
     with pytest.raises(Refused, match="would not fit even if"):
         losses(island, island.submit(gpus=1, time=100))
+
+
+def why(island, job):
+    text = island.why(job).text
+    island.complete()
+    return text
+
+
+def test_why_explains_preemption():
+    island = servers(1)
+    running, waiting = low(island, 4), low(island)
+    assert "in the class low, and is preempted if" in why(island, running)
+    assert "used by other preemptible work: job 1 of u1" in why(island, waiting)
+    job = island.submit(gpus=4, time=HOUR)
+    assert "for job 1 of u1 to make way" in why(island, job)
+    assert f"first has room for 1d31s at {stamp(HOUR + 31)}" in why(island, waiting)
+
+
+def test_why_explains_quotas():
+    island = servers(quotas=QUOTAS)
+    jobs = sweep(island, "a", 9) + sweep(island, "a", 1, guarantee=True)
+    assert "It runs beyond its quota" in why(island, jobs[7])
+    assert "because account a owns 4 GPUs" in why(island, jobs[8])
+    assert "it borrows that, and is preemptible" in why(island, jobs[8])
+    assert "It does not borrow" in why(island, jobs[9])
+
+
+def test_why_explains_classes_fair_share_and_urgency():
+    island = servers(1)
+    planning = replace(island.island.planning, guaranteed_per_user=0, policy="fairshare")
+    island.restart(replace(island.island, planning=planning))
+    island.submit(gpus=4, time=HOUR)
+    job, other = island.submit(gpus=4, time=HOUR), island.submit("u2", gpus=4, time=HOUR)
+    assert "By fair share, user u1 has rank 2" in why(island, job)
+    island.submit("boss", gpus=4, time=HOUR, qos="high")
+    assert "4 goes first: its class high has priority 10." in why(island, other)
+    island.do(Expedite(job.id, "root", frozenset({1})))
+    assert "root has made it urgent." in why(island, job)
+    assert "root has made 2 urgent." in why(island, Job(island, 4))

@@ -13,7 +13,7 @@ from functools import cached_property
 from itertools import islice
 from typing import Final, NamedTuple, TypeAlias
 
-from ccs.engine.why import shortage
+from ccs.engine.why import sharing, shortage
 from ccs.engine.why.shortage import is_or_are, named
 from ccs.model.attempt import AwaitingLaunch, Deploying, Ending
 from ccs.model.hosts import fold_hosts
@@ -22,11 +22,13 @@ from ccs.model.request import Request
 from ccs.model.slot import Slot
 from ccs.model.states import State
 from ccs.model.time import FOREVER, Instant, stamp
+from ccs.planner.fair_tree import FairTree
 from ccs.planner.moldable_query import MoldableQuery
 from ccs.planner.plan import Plan
 from ccs.planner.pool import NODES
 from ccs.planner.quotas import Meter
 from ccs.planner.slot_search import query_of, search_for, soonest_start
+from ccs.planner.standing import standing_in_words
 
 _MOST_NAMED: Final = 4
 _MOST_BLOCKERS_A_CAUSE: Final = 8
@@ -59,6 +61,7 @@ class Wait:
     now: Instant
     behind: frozenset[int]
     """The ordinary requests that are placed after this one, and so are not in its way."""
+    shares: FairTree | None = None
 
     @cached_property
     def start(self) -> Instant | None:
@@ -167,7 +170,7 @@ def _last_move(plan: Plan, request: Request) -> str:
 
 
 def _running(wait: Wait) -> Cause | None:
-    return Cause(_what_it_does(wait.request)) if wait.request.state is State.RUNNING else None
+    return Cause(_what_it_does(wait)) if wait.request.state is State.RUNNING else None
 
 
 def _held(wait: Wait) -> Cause | None:
@@ -329,6 +332,22 @@ def _end(requests: Sequence[Request]) -> str:
     return stamp(max(window[1] for it in requests if (window := it.window)))
 
 
+def _order(wait: Wait) -> Cause | None:
+    """Say why the waiting work in its way goes first: by its class, or else by fair share."""
+    ahead = [it for it in (*wait.holders, *wait.meter_users) if it.state is not State.RUNNING]
+    if not ahead:
+        return None
+    plan, request = wait.plan, wait.request
+    text = sharing.goes_first(plan, request, ahead)
+    if wait.shares and not text:
+        text = standing_in_words(wait.shares, request, plan.waiting, wait.now)
+    return _told(text)
+
+
+def _told(text: str) -> Cause | None:
+    return Cause(text) if text else None
+
+
 def _slack(wait: Wait) -> Cause | None:
     if wait.room.start == wait.start:
         return None
@@ -352,6 +371,21 @@ def _deployment(wait: Wait) -> Cause | None:
 # Remarks, which follow any cause
 
 
+def _urgency(wait: Wait) -> Cause | None:
+    operator = wait.request.current.urgent_by
+    return Cause(f"{operator} has made it urgent.") if operator else None
+
+
+def _first_gap(wait: Wait) -> Cause | None:
+    if wait.request not in wait.plan.preemptible:
+        return None
+    return _told(sharing.first_gap(wait.plan, wait.request, wait.now))
+
+
+def _borrowing(wait: Wait) -> Cause | None:
+    return _told(sharing.borrowing(wait.plan, wait.request, wait.now))
+
+
 def _own_open_ended_jobs(wait: Wait) -> Cause | None:
     condition = waits_longer_if(wait.plan, wait.request)
     return Cause(f"It waits longer if {condition}.") if condition else None
@@ -368,12 +402,13 @@ _CAUSES: Final[tuple[_Finder, ...]] = (
     _particular_nodes,
     _limit,
     _work_on_its_nodes,
+    _order,
     _slack,
     _shape,
     _deployment,
 )
 """Otherwise each of these that applies is told, in this order."""
-_REMARKS: Final[tuple[_Finder, ...]] = (_own_open_ended_jobs,)
+_REMARKS: Final[tuple[_Finder, ...]] = (_urgency, _first_gap, _borrowing, _own_open_ended_jobs)
 """These are asked in every state, so they cannot count on a slot."""
 
 
@@ -398,8 +433,8 @@ def waits_longer_if(plan: Plan, request: Request) -> str:
     return f"your jobs {names}, which have no --time, run on"
 
 
-def _what_it_does(request: Request) -> str:
-    phase = request.current.phase
+def _what_it_does(wait: Wait) -> str:
+    request, phase = wait.request, wait.request.current.phase
     if isinstance(phase, Ending):
         if request.current.script_nodes:
             return "It has ended, and its nodes are being restored."
@@ -407,11 +442,11 @@ def _what_it_does(request: Request) -> str:
     if isinstance(phase, Deploying):
         return f"It waits until {request.terms.deploy} is deployed on {fold_hosts(phase.nodes)}."
     if isinstance(phase, AwaitingLaunch):
-        return (
-            "Its nodes are deployed." if request.terms.deploy else "A background job is making way."
-        )
-    if request.terms.background:
-        return "It runs in the background, until its resources are needed."
+        if request.terms.deploy:
+            return "Its nodes are deployed."
+        return sharing.making_way(wait.plan, request, wait.now)
+    if request.preemptible:
+        return sharing.while_preemptible(request)
     if request.current.warned:
         return "It runs, and stops at its limit: it could not be extended."
     if request.terms.is_open_ended:

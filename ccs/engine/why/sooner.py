@@ -60,7 +60,7 @@ def hopeful_changes(wait: Wait) -> list[Change]:
     """Return the best few changes. The request's own capacity must be free."""
     plan, request, now = wait.plan, wait.request, wait.now
     terms = request.terms
-    if request.state not in (State.PLANNED, State.BLOCKED) or request.lapses or terms.background:
+    if request.state not in (State.PLANNED, State.BLOCKED) or request.lapses or request.preemptible:
         return []
     if terms.at is not None or (terms.inside is not None and terms.inside not in plan.booked):
         return []
