@@ -282,5 +282,7 @@ def _document(found: Session) -> dict[str, object]:
 
 def _row(found: Session) -> tuple[str, ...]:
     state = Styled(found.phase, fg=_COLOURS.get(found.phase))
-    times = (wording.clock(time) if time else "" for time in (found.start, found.end))
+    times = [wording.clock(time) if time else "" for time in (found.start, found.end)]
+    if found.probable_start and not found.fixed:
+        times = [wording.two_starts(found.probable_start, found.latest_start, wording.clock), ""]
     return (found.id, found.name, state, found.where, found.resources, *times)

@@ -11,6 +11,8 @@ from ccs.model.gpu import Gpu
 from ccs.model.states import State
 from ccs.model.terms import Kind
 
+_WITH_SLOT = (State.PLANNED, State.TENTATIVE)
+
 
 @dataclass(frozen=True, slots=True)
 class Range:
@@ -158,6 +160,22 @@ class Record:
     memory_per_cpu_mib: int | None
     resources: Mapping[str, int] = field(hash=False)
     # End of the generated lines.
+
+    @property
+    def probable_start(self) -> datetime | None:
+        """When it will probably start, which is never after `latest_start`.
+
+        None unless it waits with a slot.
+        """
+        if self.state not in _WITH_SLOT or self.start is None:
+            return None
+        probable = self.expected_start or self.start
+        return min(probable, self.promised_start or probable)
+
+    @property
+    def latest_start(self) -> datetime | None:
+        """When it will start at the latest. None unless it waits with a promise."""
+        return self.promised_start if self.state in _WITH_SLOT else None
 
     @property
     def ref(self) -> str:

@@ -15,9 +15,6 @@ def facts(story: Story) -> dict[str, object]:
     record = story.record
     waits = record.state is not State.RUNNING and not record.state.is_final
     is_bounded = not wording.is_endless(record)
-    took = ""
-    if record.start and record.end and record.state.is_final:
-        took = f", after {wording.length(record.end - record.start)}"
     return {
         "user": record.user,
         "array": f"{record.array_id}, as {record.kind} {record.id}"
@@ -38,8 +35,7 @@ def facts(story: Story) -> dict[str, object]:
         "not before": record.not_before and wording.when(record.not_before),
         "submitted": wording.when(record.submitted),
         "starts" if waits else "started": record.start and _start(record),
-        "expected": wording.expectation(record),
-        _end_label(record): is_bounded and record.end and wording.when(record.end) + took,
+        **_end(record),
         "used": _used(record),
         "labels": ", ".join(f"{key}={value}" for key, value in sorted(record.labels.items())),
         "attempt": str(record.attempt) if record.attempt > 1 else "",
@@ -58,7 +54,26 @@ def _used(record: Record) -> str:
 
 def _start(record: Record) -> str:
     assert record.start
-    return wording.start(record) if record.state is State.PLANNED else wording.when(record.start)
+    return wording.start(record) if record.probable_start else wording.when(record.start)
+
+
+def _end(record: Record) -> dict[str, str]:
+    end = wording.end(record)
+    if wording.may_move(record):
+        if record.open_ended or record.extend or record.restartable or not record.expected_end:
+            return {}
+        latest = (
+            f", at the latest {wording.clock(end, exact=True)}"
+            if end and not record.elements
+            else ""
+        )
+        return {"ends": f"probably {wording.clock(record.expected_end)}{latest}"}
+    if end is None:
+        return {}
+    took = ""
+    if record.start and record.state.is_final:
+        took = f", after {wording.length(end - record.start)}"
+    return {_end_label(record): wording.when(end) + took}
 
 
 def _end_label(record: Record) -> str:

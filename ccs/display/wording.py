@@ -1,7 +1,7 @@
 """Times, resources and records, in words for people and as JSON for programs."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import fields
 from datetime import UTC, datetime, timedelta
 
@@ -24,7 +24,7 @@ STATE_COLOURS = {
 }
 
 _STAMP = re.compile(r"[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\dZ")
-_RECORD_FIELDS = tuple(field.name for field in fields(Record))
+_RECORD_FIELDS = (*(field.name for field in fields(Record)), "probable_start", "latest_start")
 
 
 def clock(time: datetime, *, exact: bool = False) -> str:
@@ -149,34 +149,49 @@ def reasons(why: Explanation) -> list[str]:
 
 
 def start(record: Record) -> str:
-    """When a request that has a slot starts, and how sure that is."""
+    """When a request that has a slot starts. Of a waiting one, people are told no other start."""
     assert record.start
-    if record.state is State.TENTATIVE and record.kind is Kind.JOB and not record.at:
-        return f"by {when(record.start, exact=True)}, or sooner once it is confirmed"
-    if record.state is not State.PLANNED:
+    if record.probable_start is None:
         return "now" if distance(record.start) == "now" else when(record.start)
-    if record.promised_start is None:
-        return f"{when(record.start)}, which may move"
-    if record.at:
+    if is_fixed(record):
         return f"{when(record.start, exact=True)}, fixed"
-    if record.promised_start > record.start:
-        return f"{when(record.start)}, promised by {clock(record.promised_start, exact=True)}"
-    return f"by {when(record.start, exact=True)}, promised"
+    text = two_starts(record.probable_start, record.latest_start)
+    return f"{text}, if it is confirmed" if record.state is State.TENTATIVE else text
 
 
-def expectation(record: Record) -> str:
-    """When it will probably start and end, unless that is much the same as its slot."""
-    if not (is_expected_sooner(record) and record.expected_range and record.expected_end):
+def two_starts(probable: datetime, latest: datetime | None, form: Callable[..., str] = when) -> str:
+    """`probably 14:05 (in 5 min), at the latest 14:30:02 (in 30 min)`."""
+    if latest is None:
+        return f"probably {form(probable)}, with no promise of a latest start"
+    return f"probably {form(probable)}, at the latest {form(latest, exact=True)}"
+
+
+def is_fixed(record: Record) -> bool:
+    """Whether it waits for a time that it has named. It then has only that one start."""
+    return bool(record.at and record.latest_start and record.latest_start == record.start)
+
+
+def latest(record: Record) -> str:
+    """The latest start as a cell of a table."""
+    if record.probable_start is None:
         return ""
-    assert record.expected_start
-    earliest, latest = map(clock, record.expected_range)
-    likely = f", likely between {earliest} and {latest}" if earliest != latest else ""
-    return f"{when(record.expected_start)}{likely}; done about {clock(record.expected_end)}"
+    if is_fixed(record):
+        return "fixed"
+    return clock(record.latest_start, exact=True) if record.latest_start else "no promise"
 
 
-def is_expected_sooner(record: Record) -> bool:
-    start, expected = record.start, record.expected_start
-    return bool(start and expected and start - expected > timedelta(minutes=1))
+def may_move(record: Record) -> bool:
+    """Whether its `start` and `end` are only those of a slot, which people are not told."""
+    return record.probable_start is not None and not is_fixed(record)
+
+
+def end(record: Record) -> datetime | None:
+    """When it has ended or is stopped. One that waits is taken to start at the latest."""
+    if is_endless(record) or not (record.start and record.end):
+        return None
+    if record.elements or not may_move(record):
+        return record.end
+    return record.latest_start and record.latest_start + (record.end - record.start)
 
 
 def as_document(record: Record) -> dict[str, object]:

@@ -98,6 +98,8 @@ class OnIsland:
             submitted=record.submitted,
             start=record.start,
             end=record.end,
+            probable_start=record.probable_start,
+            latest_start=record.latest_start,
             open_ended=record.open_ended,
             fixed=record.at is not None,
             resources=wording.resources(record),

@@ -44,6 +44,9 @@ class Session:
     node: str = ""
     message: str = ""
     """Why the session waits, or why it has ended."""
+    probable_start: datetime | None = None
+    latest_start: datetime | None = None
+    """As in the record of a waiting request. A launcher's session has only an expected `start`."""
     registration: Registration | None = field(default=None, repr=False)
 
     @property
@@ -58,8 +61,8 @@ def standing(session: Session, *, distances: bool = True) -> str:
     match session.phase:
         case Phase.PENDING if session.start and session.fixed:
             state = f"is booked for {when(session.start)}"
-        case Phase.PENDING if session.start:
-            state = f"is planned for {when(session.start)}"
+        case Phase.PENDING if probable := session.probable_start or session.start:
+            state = f"starts {wording.two_starts(probable, session.latest_start, when)}"
         case Phase.PENDING:
             state = "is pending"
         case Phase.STARTING:

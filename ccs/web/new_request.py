@@ -144,7 +144,8 @@ async def _choices(
         if overhead is not None and (deadline := later_deadline(offer, asked, overhead)):
             changes["deadline"] = as_typed(deadline)
             note += f", with a deadline of {wording.clock(deadline)}"
-        text = "Starts now" if start == "now" else f"Starts {wording.when(offer.start)}"
+        starts = "Starts" if "at" in asked else "Starts probably by"
+        text = "Starts now" if start == "now" else f"{starts} {wording.when(offer.start)}"
         choices.append(Choice(text, note, changes))
     return choices
 

@@ -79,6 +79,13 @@ async def _story(request: Request) -> Response:
     )
 
 
+async def _start(request: Request) -> Response:
+    """Tell a request's start in words, for the details of its bar in the plan."""
+    record = await client_of(request).get(request.path_params["id"])
+    text = f"Starts {wording.start(record)}" if record.probable_start else wording.standing(record)
+    return Response(text, media_type="text/plain")
+
+
 async def _output(request: Request) -> Response:
     """Return the next piece of output, ending on a whole character, and the offset after it."""
     offset = max(0, number(request.query_params.get("offset", "0"), "offset"))
@@ -181,6 +188,7 @@ async def _change(request: Request) -> Response:
 ROUTES = [
     Route("/requests", _list),
     Route("/requests/{id}", _story),
+    Route("/requests/{id}/start", _start),
     Route("/requests/{id}/output", _output),
     Route("/requests/{id}/output.txt", _whole_output),
     Route("/requests/{id}/extend", _extend, methods=["POST"]),

@@ -69,7 +69,16 @@ def test_squeue_shows_a_start_and_nodes_for_every_waiting_job(shell):
     array = shell.submit("-a1-40", "-N2", "--exclusive", "-t60", "--wrap=true")
     rows = [row.split() for row in shell.out("squeue", "--start", "-h").splitlines()]
     assert [row[0] for row in rows] == [f"{array}_{index}" for index in range(1, 41)]
-    assert rows[0][5] == format_instant(client.get(f"{array}_1").start)
+    first = client.get(f"{array}_1")
+    latest = format_instant(first.latest_start)
+    assert rows[0][5] <= latest == shell.out("squeue", "-hj", first.ref, "-OLatestStart").strip()
+    assert f"LatestStartTime={latest}" in shell.out("scontrol", "show", "job", first.ref)
+    wait_for(
+        lambda: (
+            shell.out("squeue", "-hj", first.ref, "-o%S").strip()
+            == format_instant(client.get(first).probable_start)
+        )
+    )
     assert len({row[5] for row in rows} - {"N/A"}) == 40
     assert {row[7] for row in rows} == {"n[1-2]"}
 

@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
 import signal
 from datetime import timedelta
 
 import pytest
 
+from ccs.display import wording
 from tests.harness import FOUR_NODES, wait_for
 
 HOUR = timedelta(hours=1)
@@ -62,13 +64,53 @@ def test_a_job_is_expected_long_before_its_promise(island, client):
     earliest, latest = record.expected_range
     assert earliest <= record.expected_start <= latest <= record.promised_start
     assert record.expected_start < record.expected_end < record.expected_start + HOUR / 4
-    assert "likely between" in island.ccs("show", second.id).stdout
     assert client.get(reservation.id).expected_start is None
 
     before = island.pids()["access"]
     os.kill(before, signal.SIGKILL)
     wait_for(lambda: island.pids().get("access", before) != before)
     wait_for(has_a_forecast)
+
+
+def test_every_command_tells_the_same_two_starts_and_not_the_slots(island, client):
+    client.reserve(nodes=4, time="1h")
+    array = client.submit(["true"], nodes=4, time="5h", array=range(17))
+    job, unpromised = (client.get(f"{array.id}_{index}").id for index in (5, 16))
+    wait_for(lambda: (it := client.get(job)).probable_start < it.latest_start - 20 * HOUR)
+    record = client.get(job)
+    latest = re.escape(wording.clock(record.latest_start, exact=True))
+    both = rf"probably (tomorrow )?\d\d:\d\d \(in 6\d min\),? +(at the latest )?{latest}"
+    for command in ("ls", job), ("show", job), ("why", job), ("alter", job, "--name", "x"):
+        assert re.search(both, island.ccs(*command).stdout), command
+    assert re.search(both, island.ccs("wait", "--timeout", "1s", job, check=False).stderr)
+    (document,) = island.json("ls", job)
+    assert document["latest_start"] == document["promised_start"] > document["probable_start"]
+
+    record = client.get(unpromised)
+    assert record.latest_start is None
+    for command in "ls", "show", "why":
+        text = island.ccs(command, unpromised).stdout.split("In its way")[0]
+        assert "no promise" in text
+        assert wording.clock(record.start) not in text
+    client.cancel(array)
+
+
+def test_a_cancelled_run_teaches_nothing_before_or_after_a_restart(island, client):
+    sweep = client.submit(["sleep", "600"], nodes=4, time="2d", array=range(5))
+    for index in range(3):
+        client.wait(f"{sweep.id}_{index}", start=True)
+        client.wait(client.cancel(f"{sweep.id}_{index}"))
+
+    def probable_wait():
+        job = client.get(client.submit(["true"], nodes=4, time="2d", after_any=[sweep]))
+        return job.probable_start - job.submitted
+
+    assert probable_wait() > 95 * HOUR
+    before = island.pids()["access"]
+    os.kill(before, signal.SIGKILL)
+    wait_for(lambda: island.pids().get("access", before) != before)
+    assert probable_wait() > 95 * HOUR
+    client.cancel(sweep)
 
 
 def test_a_long_backlog_gets_its_forecasts_between_other_calls(client):

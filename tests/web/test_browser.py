@@ -193,6 +193,16 @@ def test_a_campaign_from_its_upload_to_its_download(site, client, visit, expect)
     assert sums == b"1+2\n3+4\n5+6\n7+8\n9+10\n"
 
 
+def test_the_details_of_a_waiting_bar_give_its_two_starts(site, client, visit, expect):
+    client.reserve(nodes=4, time="1h")
+    job = client.submit(["true"], nodes=4, time="1h")
+    page = visit(site)
+    expect(page.locator("#summary")).to_contain_text("1 ahead", timeout=120_000)
+    page.mouse.move(*spot(page, job.start + timedelta(minutes=20), 2))
+    expect(page.locator("#details")).to_contain_text("Starts probably")
+    expect(page.locator("#details")).to_contain_text("at the latest")
+
+
 def test_a_phone_fits_every_page_and_takes_fingers(site, client, visit, expect):
     reservation = client.reserve(nodes=4, time="1h", at="+10m", name="w" * 60)
     page = visit(site, color_scheme="dark", **PHONE)

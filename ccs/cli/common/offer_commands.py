@@ -31,9 +31,10 @@ def propose(
     """Turn offers into commands. `words` is the user's command line, without the `ccs`."""
     proposals = []
     for offer in offers:
-        summary, changes = _summary(offer, asked), size_and_time(offer, asked, offers)
-        # In other cases the command finds the offer's start by itself.
-        if "at" in asked or offer.latest_start or words[0] in ("reserve", "alter"):
+        # In other cases the command finds the offer's start by itself, and may start sooner.
+        is_fixed = bool("at" in asked or offer.latest_start or words[0] in ("reserve", "alter"))
+        summary, changes = _summary(offer, asked, is_fixed), size_and_time(offer, asked, offers)
+        if is_fixed:
             changes |= {"at": _exactly(offer.start, "zone" in asked), "not_before": None}
         if "deadline" in asked and (by := later_deadline(offer, asked, client.island().overhead)):
             summary, changes["deadline"] = f"{summary}, by {clock(by)}", _exactly(by)
@@ -41,7 +42,7 @@ def propose(
     return proposals
 
 
-def _summary(offer: Offer, asked: Mapping[str, Any]) -> str:
+def _summary(offer: Offer, asked: Mapping[str, Any], is_fixed: bool) -> str:
     if offer.tasks:
         size = count(offer.tasks, "task")
     elif "nodes" in asked or "on" in asked:
@@ -54,7 +55,7 @@ def _summary(offer: Offer, asked: Mapping[str, Any]) -> str:
     first = "now" if distance(offer.start) == "now" else clock(offer.start)
     if offer.latest_start and offer.latest_start > offer.start:
         return f"{size}, any start from {first} to {clock(offer.latest_start)}"
-    return f"{size} from {first}"
+    return f"{size} from {first}" if is_fixed or first == "now" else f"{size}, probably by {first}"
 
 
 def _changed(words: list[str], changes: Mapping[str, object]) -> list[str]:

@@ -145,7 +145,6 @@ def facts(receipt: Receipt) -> dict[str, str]:
     told = {}
     if receipt.start and not receipt.state.is_final:
         told["starts"] = wording.start(receipt)
-        told["expected"] = wording.expectation(receipt)
     elif receipt.state is State.HELD:
         told["held"] = f"until `ccs release {receipt.id}`"
     else:
@@ -166,14 +165,15 @@ def facts(receipt: Receipt) -> dict[str, str]:
 
 
 def _limit(receipt: Receipt) -> str:
-    end = wording.clock(receipt.end) if receipt.end else ""
+    is_known = receipt.elements or not wording.may_move(receipt)
+    end = wording.clock(receipt.end) if receipt.end and is_known else ""
     if wording.is_endless(receipt):
         return ""
     if receipt.restartable:
         return f"{end}, when its first piece is over" if end and not receipt.elements else ""
     limit = f"after {wording.length(receipt.time_limit)}"
     if receipt.elements:
-        limit, end = f"{limit} each", end and f"the last: {end}"
+        limit, end = f"{limit} each", end and f"the last is planned to end {end}"
     may_go_on = receipt.open_ended or receipt.extend
     return limit + (end and f" ({end})") + (" at the earliest" if may_go_on else "")
 

@@ -1,6 +1,7 @@
 """`ls`, and the table of requests."""
 
 from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime, timedelta
 
 import click
 
@@ -18,6 +19,7 @@ from ccs.model.notation import count
 from ccs.model.states import State
 from ccs.model.terms import Kind
 
+_NEAR = timedelta(hours=12)
 _INCOMPLETE = 4  # The exit status for an island that is unreachable.
 
 
@@ -98,8 +100,9 @@ def record_table(by_island: Mapping[str, Sequence[Record]], *, indent: str = "")
     """Print the requests of each island. With a single island, its name is ""."""
     rows = [(island, record) for island, records in by_island.items() for record in records]
     with_users = any(record.user != own_name() for _, record in rows)
+    times = "START", "AT THE LATEST", "END"
     table(
-        ("ISLAND", "ID", "NAME", "USER", "STATE", "START", "END", "GETS", "NODES", "NOTE"),
+        ("ISLAND", "ID", "NAME", "USER", "STATE", *times, "GETS", "NODES", "NOTE"),
         ((island, *_record_row(record, with_users)) for island, record in rows),
         indent=indent,
         spare=("END", "NODES", "GETS"),
@@ -108,24 +111,23 @@ def record_table(by_island: Mapping[str, Sequence[Record]], *, indent: str = "")
 
 def _record_row(record: Record, with_user: bool) -> tuple[str, ...]:
     """Make the row of one request, or of the summary of an array."""
-    start, end = record.start, record.end
+    end = wording.end(record)
     may_go_on = (record.open_ended or record.restartable) and not record.state.is_final
     notes = [
         "emulated" if record.emulated else "",
         "reservation" if record.kind is Kind.RESERVATION and not record.maintenance else "",
         f"in {record.inside}" if record.inside else "",
         *tags(record),
-        wording.tally(record.elements) if record.elements else _note(record),
+        wording.tally(record.elements) if record.elements else wording.cause(record),
     ]
     return (
         _label(record),
         record.name,
         record.user if with_user else "",
         Styled(record.state, fg=wording.STATE_COLOURS[record.state]),
-        (wording.clock if record.state.is_final else wording.when)(start) if start else "",
-        wording.clock(end) + ("+" if may_go_on else "")
-        if end and not wording.is_endless(record)
-        else "",
+        _start(record),
+        wording.latest(record),
+        wording.clock(end) + ("+" if may_go_on else "") if end else "",
         count(record.cpus, "CPU") + (f", {count(record.gpus, 'GPU')}" if record.gpus else ""),
         fold_hosts(record.nodes) or str(record.node_count),
         Styled(", ".join(filter(None, notes)), dim=True),
@@ -140,17 +142,10 @@ def _label(record: Record) -> str:
     return f"{record.id}_[{lowest}{dash}{highest}]"
 
 
-def _note(record: Record) -> str:
-    expected = record.expected_start if wording.is_expected_sooner(record) else None
-    notes = (f"expected {wording.clock(expected)}" if expected else "", _promise(record))
-    return ", ".join(filter(None, notes))
-
-
-def _promise(record: Record) -> str:
-    if record.state is not State.PLANNED or record.promised_start is None:
-        return wording.cause(record)
-    if record.at:
-        return "fixed"
-    if record.promised_start == record.start:
-        return "promised"
-    return f"promised by {wording.clock(record.promised_start, exact=True)}"
+def _start(record: Record) -> str:
+    if (probable := record.probable_start) and wording.may_move(record):
+        is_near = probable - datetime.now(UTC) < _NEAR  # Otherwise the day says how far it is.
+        return f"probably {(wording.when if is_near else wording.clock)(probable)}"
+    if record.start is None:
+        return ""
+    return (wording.clock if record.state.is_final else wording.when)(record.start)

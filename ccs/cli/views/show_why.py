@@ -79,9 +79,8 @@ def why(client: "ccs.Client", id: str, as_json: bool) -> None:
     if answer.record.state is not State.RUNNING and not answer.record.state.is_final:
         for line in wording.reasons(answer):
             say(line)
-        expected = {"expected": wording.expectation(answer.record)}
         # The first line already says when it lapses.
-        print_facts(expected | conditions(answer.record) | {"lapses": ""})
+        print_facts(conditions(answer.record) | {"lapses": ""})
     if out := [node.name for node in nodes if not node.up]:
         say(f"No work goes to {fold_hosts(out)}. `ccs nodes` says why.")
     if answer.blockers:

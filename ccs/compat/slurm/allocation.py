@@ -13,12 +13,13 @@ import ccs
 from ccs.client.results import Receipt, Record
 from ccs.compat.slurm.connect import connect
 from ccs.compat.slurm.console import notice
+from ccs.display import wording
 from ccs.model.errors import CcsError, Refused
 from ccs.model.states import State
 from ccs.parsing.slurm import install
 from ccs.parsing.slurm.getopt import Given
 from ccs.parsing.slurm.job_wrapper import Seat, allocation_variables, on_path
-from ccs.parsing.slurm.notation import format_instant, parse_number
+from ccs.parsing.slurm.notation import parse_number
 from ccs.parsing.slurm.request import job_variables, request
 
 _HEARTBEAT_SECONDS = 30
@@ -96,11 +97,14 @@ def granted(client: "ccs.Client", job: Receipt, given: Given) -> Record:
         raise
 
 
+def told_start(job: Receipt) -> str:
+    later = f", and later if {job.waits_longer_if}" if job.waits_longer_if else ""
+    return wording.start(job) + later
+
+
 def _wait_for_start(client: "ccs.Client", job: Receipt, given: Given) -> Record:
     if job.state is not State.RUNNING and "quiet" not in given:
-        start = f", planned for {format_instant(job.start)}" if job.start else ""
-        if job.waits_longer_if:
-            start += f", and later if {job.waits_longer_if}"
+        start = f", and starts {told_start(job)}" if job.start else ""
         notice(f"job {job.id} queued and waiting for resources{start}")
     patience = parse_number(given["immediate"] or "1") if "immediate" in given else None
     try:

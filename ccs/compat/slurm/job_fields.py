@@ -156,6 +156,19 @@ class Job:
         return self.record.nodes[0] if self.nodes else "n/a"
 
     @property
+    def start(self) -> datetime | None:
+        """As in Slurm, the start of a pending job is the expected one."""
+        return self.record.probable_start or self.record.start
+
+    @property
+    def end(self) -> datetime | None:
+        """As in Slurm, the end of a pending job is its time limit after `start`."""
+        record = self.record
+        if record.probable_start and record.start and record.end:
+            return record.probable_start + (record.end - record.start)
+        return record.end
+
+    @property
     def started(self) -> datetime | None:
         return None if self.is_pending else self.record.start
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import ccs
+from ccs.compat.slurm.allocation import told_start
 from ccs.compat.slurm.connect import connect
 from ccs.compat.slurm.console import notice
 from ccs.compat.slurm.job_fields import exit_status
@@ -50,10 +51,7 @@ def main(words: Sequence[str]) -> int:
         elif "quiet" not in given:
             print(f"Submitted batch job {job.id}", flush=True)
             if job.start and sys.stderr.isatty():
-                promised = "at the latest" if job.promised_start else "as planned now"
-                if job.waits_longer_if:
-                    promised = f"as planned now, and later if {job.waits_longer_if}"
-                notice(f"it starts at {format_instant(job.promised_start or job.start)} {promised}")
+                notice(f"it starts {told_start(job)}")
         if "wait" not in given:
             return 0
         client.wait(job)

@@ -42,7 +42,8 @@ def _jobs(client: "ccs.Client", id: str | None) -> Iterator[Block]:
 def _job(job: Job) -> Block:
     record, (uid, gid, group) = job.record, job.owner
     array = {"ArrayJobId": record.array_id, "ArrayTaskId": job.index} if record.array_id else {}
-    start, end = (format_instant(instant, "Unknown") for instant in (record.start, record.end))
+    start, end = (format_instant(instant, "Unknown") for instant in (job.start, job.end))
+    latest: dict[str, object] = {"LatestStartTime": format_instant(record.latest_start, "None")}
     return [
         {"JobId": record.id, **array, "JobName": record.name},
         {"UserId": f"{record.user}({uid})", "GroupId": f"{group}({gid})"},
@@ -55,6 +56,7 @@ def _job(job: Job) -> Block:
         },
         {"SubmitTime": format_instant(record.submitted)},
         {"StartTime": start, "EndTime": end, "Deadline": format_instant(record.deadline)},
+        *([latest] if job.is_pending else []),
         {"Partition": record.partition, "Reservation": record.inside or NULL},
         {
             "ReqNodeList": fold_hosts(record.on) or NULL,

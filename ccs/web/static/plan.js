@@ -16,6 +16,7 @@ const pathOf = (bar) => `/requests/${bar.ref}`;
 let tag = "";
 let fitted = null; // The view as long as the user has not moved it.
 let changedAt = performance.now(); // Another page may just have changed the plan.
+let told = {}; // The start of the bar that was marked last.
 let lastNow = chart.now;
 
 async function refresh() {
@@ -78,6 +79,20 @@ function tell(point, ...lines) {
   details.style.top = place(point.y, details.offsetHeight, chart.height);
 }
 
+/** A bar lies where its slot is now. The two starts that people are told come from its record. */
+function startOf(bar) {
+  if (told.ref !== bar.ref || performance.now() > told.until) {
+    const line = told.ref === bar.ref ? told.line : element("span", { className: "start" }, "Starts …");
+    told = { ref: bar.ref, line, until: performance.now() + 2000 };
+    setTimeout(async () => {
+      const response = chart.marked?.ref === bar.ref && (await look(`${pathOf(bar)}/start`));
+      if (response?.ok) line.textContent = await response.text();
+      else if (told.line === line) told = {};
+    }, 100); // A pointer that only passes over a bar asks nothing.
+  }
+  return told.line;
+}
+
 /** Without a point, the details stay where they are. */
 function mark(bar, point) {
   const wasMarked = chart.marked;
@@ -86,12 +101,13 @@ function mark(bar, point) {
   if (!bar) return wasMarked && tell(null);
   const size = [count(bar.nodes, "node"), count(bar.cpus, "CPU"), bar.gpus && count(bar.gpus, "GPU")];
   const isEndless = bar.style === "background";
+  const mayMove = bar.mayMove && bar.start > chart.now;
   const until = isEndless ? "" : ` to ${clock.near(bar.end, bar.start)} (${duration(bar.end - bar.start)})`;
   tell(
     point,
     element("a", { href: pathOf(bar), tabIndex: -1 }, `${bar.ref} ${bar.name}`),
     `${bar.user} · ${size.filter(Boolean).join(", ")}`,
-    `From ${clock.near(bar.start, chart.now)}${until}`,
+    ...(mayMove ? [`For ${duration(bar.end - bar.start)}`, startOf(bar)] : [`From ${clock.near(bar.start, chart.now)}${until}`]),
     element("span", { className: "faint" }, STYLES[bar.style].means + (bar.inside ? `, in reservation ${bar.inside}` : "")),
   );
 }
