@@ -1,6 +1,6 @@
 """Accounts, budgets, limits and shares in words."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import ccs
 from ccs.model.machine import TIME_LIMITS
@@ -12,7 +12,9 @@ def hours(number: float) -> str:
 
 
 def percent(fraction: float | None) -> str:
-    return "" if fraction is None else f"{fraction:.0%}"
+    if fraction is None:
+        return ""
+    return "<1%" if 0 < fraction < 0.01 else f"{fraction:.0%}"
 
 
 def limits(values: Mapping[str, int]) -> str:
@@ -32,6 +34,14 @@ def budgets_left(standing: "ccs.Standing") -> str:
     return ", ".join(left) + (
         f" this {standing.period}" if left and standing.period != "ever" else ""
     )
+
+
+def lineages(standings: Iterable["ccs.Standing"]) -> dict[str | None, set[str | None]]:
+    """Return for each account its own name and those of all above it."""
+    found: dict[str | None, set[str | None]] = {None: set()}
+    for row in (it for it in standings if not it.user):
+        found[row.account] = {row.account} | found[row.parent]
+    return found
 
 
 def how_shares_count(shares: "ccs.Shares") -> str:

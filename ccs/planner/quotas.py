@@ -124,7 +124,8 @@ class Quotas:
         return [it for it in claims if it[0] not in limits and type(it[0]) is not _NodeUse]
 
     def limit_profiles(self, request: Request) -> set[Profile]:
-        return {meter.profile for meter in self._limit_meters(request)}
+        meters = () if request.terms.inside else self._limit_meters(request)
+        return {meter.profile for meter in meters}
 
     def add(self, request: Request) -> None:
         for scope in self.scopes(request):

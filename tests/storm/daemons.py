@@ -19,6 +19,7 @@ from ccs.model.head import Member
 from ccs.planner import replan
 from ccs.rpc.internal.agent_pb2_grpc import RemoteFleetStub
 from tests.storm import threads
+from tests.storm.accounts import Accounts
 from tests.storm.disk import Cancels
 from tests.storm.network import Channel
 from tests.storm.node import Agent
@@ -44,6 +45,7 @@ class Parties:
     def __init__(self, world, island, network, disk, nodes):
         self._island, self._network, self._disk = island, network, disk
         self.head = Host("head")
+        self.accounts = Accounts()
         self.link = self.inbox_server = None
         """The access manager's link, and the planning manager's inbox server."""
         self.on_access_start = lambda: None
@@ -71,7 +73,12 @@ class Parties:
         with contextlib.closing(self._disk.open()) as database:
             stores = database, Cancels(self._disk)
             loop.PlanningLoop(
-                self._island, *stores, "machine", self.inbox_server, lambda *_: None
+                self._island,
+                *stores,
+                "machine",
+                self.inbox_server,
+                lambda *_: None,
+                self.accounts.add_to,
             ).run()
 
     async def _machine_manager(self):

@@ -107,7 +107,9 @@ class _Weather:
         for _ in range(random.randint(0, 5)):
             users.submit()
         for _ in range(random.randint(10, 30)):
-            random.choices([users.submit, users.change, strike], [3, 3, 3])[0]()
+            random.choices(
+                [users.submit, users.change, strike, users.change_accounts], [6, 6, 6, 1]
+            )[0]()
             await asyncio.sleep(random.choice([0, 0.02, 1, 5]) * random.random())
         await asyncio.gather(*faults)
 

@@ -96,9 +96,10 @@ class Users:
         options = {"time": random.randint(1, 12)} | random.choice(_SHAPES)
         options |= REQUESTS[kind](_Chance(random, self._checker.unfinished))
         fields = {name: options.pop(name) for name in ("array", "hold", "force") if name in options}
-        terms = with_options(Terms(name=key), **options)
+        user = random.choice(["ada", "bob"])
+        terms = with_options(Terms(name=key, account=user), **options)
         submit = {"terms": terms_to_proto(terms), "idempotency_key": key, **fields}
-        self.unanswered[key] = call = UserCall(user=random.choice(["ada", "bob"]), submit=submit)
+        self.unanswered[key] = call = UserCall(user=user, submit=submit)
         self._world.tell(call.user, f"submits {key}: {_shown(options | fields)}")
         for _ in range(1 + self._world.mishap(0.1)):  # An impatient one does it twice.
             self._through_access(self._submit, call)
@@ -113,8 +114,15 @@ class Users:
             chance = _Chance(self._random, requests)
             self.call(request.user, name, target={"id": id}, **fields(chance, request))
 
+    def change_accounts(self):
+        if self._parties.access.process.is_alive:
+            self._world.tell("root", self._parties.accounts.change(self._random))
+            self.call("root", "accounts_changed")
+
     def tidy_up(self):
         """What the island rightly waits for someone to do."""
+        if self._parties.access.process.is_alive and self._parties.accounts.lift_limits():
+            self.call("root", "accounts_changed")
         for request in self._checker.unfinished:
             if request.state is State.HELD:
                 name = self._random.choice(["release", "cancel"])

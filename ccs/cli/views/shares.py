@@ -43,9 +43,7 @@ def shares(client: "ccs.Client", user: str | None, account: str | None, as_json:
 def _selected(
     rows: Sequence["ccs.Standing"], user: str | None, account: str | None
 ) -> list["ccs.Standing"]:
-    lineages: dict[str | None, set[str | None]] = {None: set()}
-    for row in (it for it in rows if not it.user):
-        lineages[row.account] = {row.account} | lineages[row.parent]
+    lineages = words.lineages(rows)
     if account not in lineages:
         raise NotFound(f"There is no account {quoted(account or '')}. `ccs shares` shows all.")
     found = {

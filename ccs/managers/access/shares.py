@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
+from operator import attrgetter
 
 from ccs.config.watch import ConfigWatch
 from ccs.managers.access.accounting import Accounting
@@ -27,6 +28,7 @@ from ccs.store.access.ledger import Selection
 
 _RECENT = 30 * DAY
 """If the policy keeps no figures of use, the ledger's are shown, for so long a time."""
+_VALUES = attrgetter(*LIMIT_KEYS)
 
 
 @dataclass(frozen=True)
@@ -134,6 +136,11 @@ def _rows(
 
 def _tightest(limits: Iterable[Limit], user: str | None) -> dict[str, int]:
     """Return the limits that count this user's work by itself, or with no user, all work."""
-    own = [it for it in limits if it.user in ((user, "*") if user else (None,))]
-    values = {key: [v for it in own if (v := getattr(it, key)) is not None] for key in LIMIT_KEYS}
-    return {key: (max if key == "min_notice" else min)(it) for key, it in values.items() if it}
+    tightest: dict[str, int] = {}
+    for limit in (it for it in limits if it.user in ((user, "*") if user else (None,))):
+        for key, value in zip(LIMIT_KEYS, _VALUES(limit), strict=True):
+            if value is not None:
+                tightest[key] = (max if key == "min_notice" else min)(
+                    value, tightest.get(key, value)
+                )
+    return tightest
