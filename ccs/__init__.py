@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from ccs.client.accounts import Account as Account
     from ccs.client.accounts import AccountsSet as AccountsSet
     from ccs.client.accounts import Budget as Budget
+    from ccs.client.accounts import ServiceClass as ServiceClass
     from ccs.client.accounts import Shares as Shares
     from ccs.client.accounts import Standing as Standing
     from ccs.client.aio import AsyncClient as AsyncClient
@@ -78,7 +79,7 @@ if TYPE_CHECKING:
 _SOURCES = {
     "client.access": "AuditEntry Identity Token",
     "client.accounting": "Total Usage",
-    "client.accounts": "Account AccountsSet Budget Shares Standing",
+    "client.accounts": "Account AccountsSet Budget ServiceClass Shares Standing",
     "client.aio": "AsyncClient",
     "client.calls.batches": "Submission",
     "client.campaigns.results": "Campaign CampaignState Task TaskState",

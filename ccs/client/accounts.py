@@ -97,6 +97,17 @@ class Standing:
     cpu: Budget | None
     gpu: Budget | None
     deleted: bool
+    classes: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class ServiceClass:
+    name: str
+    priority: int
+    preemptible: bool
+    limits: dict[str, int] = field(hash=False)
+    member_limits: dict[str, int] = field(hash=False)
+    """The limits count all work in the class together, and each user's."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,6 +116,7 @@ class Shares:
     half_life: timedelta | None
     """None if the policy ignores shares. Use is then that of the last 30 days."""
     standings: tuple[Standing, ...]
+    classes: tuple[ServiceClass, ...]
 
 
 def listed(words: Words) -> list[str]:
@@ -189,7 +201,13 @@ def account_from(it: pb.Account, notes: tuple[str, ...] = ()) -> Account:
 
 def shares_from(it: pb.GetSharesResponse) -> Shares:
     half_life = it.half_life.ToTimedelta() if it.HasField("half_life") else None
-    return Shares(it.policy, half_life, tuple(map(_standing, it.standings)))
+    standings, classes = map(_standing, it.standings), map(_service_class, it.classes)
+    return Shares(it.policy, half_life, tuple(standings), tuple(classes))
+
+
+def _service_class(it: pb.ServiceClass) -> ServiceClass:
+    limits = (dict(sorted(each.items())) for each in (it.limits, it.member_limits))
+    return ServiceClass(it.name, it.priority, it.preemptible, *limits)
 
 
 def _standing(it: pb.Standing) -> Standing:
@@ -209,6 +227,7 @@ def _standing(it: pb.Standing) -> Standing:
         cpu=_budget(it.cpu) if it.cpu.HasField("limit_seconds") else None,
         gpu=_budget(it.gpu) if it.gpu.HasField("limit_seconds") else None,
         deleted=it.deleted,
+        classes=tuple(it.classes),
     )
 
 

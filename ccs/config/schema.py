@@ -23,7 +23,7 @@ from ccs.model.machine import AgentKind, Planning, Sharing, Topology
 from ccs.model.notation import quoted, within_calendar
 
 _DEFAULT = Planning()
-_MAX_PRIORITY = 1_000_000
+MAX_PRIORITY = 1_000_000
 _RESOURCE_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
 _BUILT_IN = {"nodes": "names", "cpus": "cpus", "memory": "memory", "gpus": "gpus"}
 """The resources that ccs counts itself, and the keys that set them."""
@@ -78,7 +78,7 @@ class PartitionTable(Table, place="in [[partitions]]"):
     topology: Topology = Field(default=Topology.ANY, strict=False)
     default_time: Duration | None = None
     max_time: Duration = MAX_DURATION
-    priority: int = Field(default=0, ge=-_MAX_PRIORITY, le=_MAX_PRIORITY)
+    priority: int = Field(default=0, ge=-MAX_PRIORITY, le=MAX_PRIORITY)
     nodes: Hosts | None = None
     users: list[Word] = Field(default_factory=list)
     accounts: list[Word] = Field(default_factory=list)
@@ -157,7 +157,7 @@ class LimitTable(LimitKeys, place="in [[limits]]"):
 
 class QosTable(LimitKeys, place="in [[qos]]"):
     name: Word
-    priority: int = Field(default=0, ge=-_MAX_PRIORITY, le=_MAX_PRIORITY)
+    priority: int = Field(default=0, ge=-MAX_PRIORITY, le=MAX_PRIORITY)
     preemptible: bool = False
     users: list[Word] = Field(default_factory=list)
     accounts: list[Word] = Field(default_factory=list)

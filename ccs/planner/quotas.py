@@ -106,6 +106,10 @@ class Quotas:
             for name in whole
         }
         self.members: dict[Scope, dict[int, Request]] = {}
+        self._positions: dict[str | None, list[int]] = {}
+        """Where the limits that name each account stand among the island's."""
+        for position, limit in enumerate(island.limits):
+            self._positions.setdefault(limit.account, []).append(position)
         self._limits: dict[str | None, list[Limit]] = {}
         """For each account, the limits that can apply to it. A large tree has many others."""
         self.excused: dict[int, Slot] = {}
@@ -156,7 +160,8 @@ class Quotas:
     def _limits_for(self, account: str | None) -> list[Limit]:
         if account not in self._limits:
             names = {None, "*", *self.lineage(account)}
-            self._limits[account] = [it for it in self._island.limits if it.account in names]
+            positions = sorted(it for name in names for it in self._positions.get(name, ()))
+            self._limits[account] = [self._island.limits[it] for it in positions]
         return self._limits[account]
 
     def meters(self, request: Request) -> tuple[Meter, ...]:

@@ -8,6 +8,7 @@ import subprocess
 import pytest
 
 from ccs import InvalidInput, NotFound, Refused, State
+from ccs.compat.slurm.dump_import import import_dump
 from ccs.parsing.slurm.install import write_commands
 from tests.compat.test_dump_import import TUX
 from tests.harness import wait_for
@@ -134,7 +135,7 @@ agent = "emulated"
 
 
 def test_a_dump_is_imported_once_and_its_shares_order_the_plan(start_island, tmp_path):
-    island = start_island(FAIR)
+    island = start_island(FAIR + import_dump(TUX).config)
     client = island.client()
 
     def imported(*options):
@@ -170,4 +171,11 @@ def test_a_dump_is_imported_once_and_its_shares_order_the_plan(start_island, tmp
         "physics||science|3|||",
         "physics|bin||1|gres/gpu=4||20",
         "physics|daemon||2|||50",
+    ]
+    assert slurm("sacctmgr", "-nP", "show", "user", "bin", "format=Account,QOS") == [
+        "arts|normal,scavenger",
+        "physics|normal,high,scavenger",
+    ]
+    assert slurm("sacctmgr", "-nP", "show", "qos", "high") == [
+        "high|100|off|cpu=64||||04:00:00|cpu=32,gres/gpu=2||"
     ]

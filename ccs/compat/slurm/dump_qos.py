@@ -8,11 +8,11 @@ from ccs.compat.slurm import dump_limits
 from ccs.compat.slurm.conf_parser import Setting
 from ccs.compat.slurm.dump_limits import Miss, limits_of, number
 from ccs.compat.slurm.dump_parser import ROOT, Dump, Entry
+from ccs.config.schema import MAX_PRIORITY
 from ccs.model.notation import format_duration, listing
 from ccs.parsing.slurm.getopt import items
 
 _Table: TypeAlias = dict[str, Any]
-_MAX_PRIORITY = 1_000_000
 
 
 def qos_tables(dump: Dump, miss: Miss) -> tuple[list[_Table], list[_Table]]:
@@ -101,9 +101,9 @@ def _priority(qos: Entry, miss: Miss) -> int | None:
         return None
     setting = qos.settings["priority"]
     miss(replace(setting, value="..."), "it is kept, but a higher class now always goes first")
-    if (priority := number(setting, text or "")) > _MAX_PRIORITY:
-        miss(setting, f"it is lowered to {_MAX_PRIORITY}, which is the most")
-    return min(priority, _MAX_PRIORITY)
+    if (priority := number(setting, text or "")) > MAX_PRIORITY:
+        miss(setting, f"it is lowered to {MAX_PRIORITY}, which is the most")
+    return min(priority, MAX_PRIORITY)
 
 
 def _preempted(dump: Dump, miss: Miss) -> set[str]:

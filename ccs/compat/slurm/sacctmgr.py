@@ -1,4 +1,4 @@
-"""`sacctmgr`, as far as it lists accounts and their users, with their shares and limits."""
+"""`sacctmgr`, as far as it lists accounts, their users and QOS, with their shares and limits."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
@@ -7,7 +7,7 @@ import ccs
 from ccs.compat.slurm.connect import connect
 from ccs.compat.slurm.sacct import print_table
 from ccs.model.errors import InvalidInput
-from ccs.parsing.slurm.getopt import Grammar, items
+from ccs.parsing.slurm.getopt import Given, Grammar, items
 from ccs.parsing.slurm.notation import format_duration
 
 _GRAMMAR = Grammar("n,noheader p,parsable P,parsable2 h,help", quietly="s,associations Q,quiet")
@@ -25,7 +25,13 @@ _WIDTHS = {
     "MaxWall": 11,
     "QOS": 10,
 }
+_QOS_WIDTHS = {
+    "Name": 10, "Priority": 10, "PreemptMode": 11, "GrpTRES": 13, "GrpJobs": 7, "GrpSubmit": 9,
+    "MaxTRES": 13, "MaxWall": 11, "MaxTRESPU": 13, "MaxJobsPU": 9, "MaxSubmitPU": 11,
+}
 _SYNONYMS = {
+    "maxtresperuser": "maxtrespu", "maxjobsperuser": "maxjobspu",
+    "maxsubmitjobsperuser": "maxsubmitpu",
     "fairshare": "share",
     "shares": "share",
     "maxtresperjob": "maxtres",
@@ -41,17 +47,19 @@ TRES = {"cpu": "cpus", "gres/gpu": "gpus", "node": "nodes"}
 def main(words: Sequence[str]) -> int:
     given, operands = _GRAMMAR.read(words)
     verb, entity, *rest = *(word.lower() for word in operands[:2]), *operands[2:], "", ""
-    if verb not in ("list", "show") or not entity.startswith(("user", "assoc", "account")):
+    if verb not in ("list", "show") or not entity.startswith(("user", "assoc", "account", "qos")):
         raise InvalidInput(
-            "ccs has only `list user`, `list account` and `list assoc` here. "
+            "ccs has only `list user`, `list account`, `list assoc` and `list qos` here. "
             "`ccs admin account` changes accounts."
         )
     for word in rest:
         if word and word.lower() not in _FILLERS:
             key, equals, value = word.rpartition("=")
             key = key.lower().removesuffix("s") if equals else "name"
-            own = "user" if entity.startswith("user") else "account"
+            own = next((it for it in ("user", "qos") if entity.startswith(it)), "account")
             given[own if key == "name" else key] = value
+    if entity == "qos":
+        return _list_classes(given)
     usual = _ASSOCIATIONS if entity.startswith("assoc") else "Cluster,Account,User"
     columns = columns_of(given.get("format") or usual, _WIDTHS)
     with connect({}) as client:
@@ -68,6 +76,21 @@ def main(words: Sequence[str]) -> int:
     if "tree" not in map(str.lower, rest):
         rows = [row | {"Account": row["Account"].strip()} for row in rows]
     print_table(columns, [[row.get(name, "") for name, _ in columns] for row in rows], given)
+    return 0
+
+
+def _list_classes(given: Given) -> int:
+    columns = columns_of(given.get("format") or ",".join(_QOS_WIDTHS), _QOS_WIDTHS)
+    with connect({}) as client:
+        classes = client.access.shares().classes
+    rows = []
+    for it in (it for it in classes if it.name in (items(given.get("qos")) or [it.name])):
+        row = _of_all(it.limits) | _per_user(it.member_limits, it.limits)
+        row |= {"Name": it.name, "Priority": str(it.priority)}
+        row |= {"PreemptMode": "requeue" if it.preemptible else "off"}
+        row |= {"MaxJobsPU": row["MaxJobs"], "MaxSubmitPU": row["MaxSubmit"]}
+        rows.append(row | {"MaxTRESPU": _tres(it.member_limits, "")})
+    print_table(columns, [[row[name] for name, _ in columns] for row in rows], given)
     return 0
 
 
@@ -106,9 +129,8 @@ def _rows(
             "ParentName": account.parent or "root",
             "Share": str(account.shares),
             "GrpTRESMins": tres_minutes(account.cpu, account.gpu),
-            "GrpTRES": _tres(it.limits, ""),
-            "GrpJobs": str(it.limits.get("max_running", "")),
-            "GrpSubmit": str(it.limits.get("max_waiting", "")),
+            "QOS": ",".join(it.classes),
+            **_of_all(it.limits),
             **_per_user(each, it.limits),
         }
         for user in sorted({*account.members, *[me.user] * (account.name in me.accounts)}):
@@ -119,8 +141,17 @@ def _rows(
                 "DefaultAccount": defaults.get(user, ""),
                 "Share": str(account.member_shares.get(user, 1)),
                 "GrpTRES": _tres(limits, ""),
+                "QOS": ",".join((own or it).classes),
                 **_per_user(limits, it.limits),
             }
+
+
+def _of_all(limits: Mapping[str, int]) -> dict[str, str]:
+    return {
+        "GrpTRES": _tres(limits, ""),
+        "GrpJobs": str(limits.get("max_running", "")),
+        "GrpSubmit": str(limits.get("max_waiting", "")),
+    }
 
 
 def _per_user(limits: Mapping[str, int], of_all: Mapping[str, int]) -> dict[str, str]:

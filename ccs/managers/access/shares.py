@@ -16,7 +16,7 @@ from ccs.managers.access.planning_link import PlanningLink
 from ccs.model.access import Caller
 from ccs.model.account_tree import lineage
 from ccs.model.charge import Charge
-from ccs.model.machine import LIMIT_KEYS, Island, Limit
+from ccs.model.machine import LIMIT_KEYS, Island, Limit, Qos, admits
 from ccs.model.time import DAY, Instant
 from ccs.planner.fair_tree import FairTree, Party
 from ccs.planner.standing import standings
@@ -72,6 +72,7 @@ class ShareCalls:
             policy=island.planning.policy,
             half_life=duration(fair.half_life if is_counted else None),
             standings=(it for it in rows if it.used_seconds or not it.deleted),
+            classes=(_described(qos, island) for qos in island.qos),
         )
 
     async def _use(self, island: Island, now: Instant) -> tuple[FairTree, bool]:
@@ -108,13 +109,14 @@ def _rows(
     for name, node in tree.items():
         children[node.parent].append(Party(name))
     limits: dict[str | None, list[Limit]] = defaultdict(list)
-    for limit in (it for it in island.limits if it.partition is None):
+    for limit in (it for it in island.limits if it.partition is None and it.qos is None):
         limits[limit.account].append(limit)
 
     def below(parent: str | None, depth: int) -> Iterator[pb.Standing]:
         for party in children[parent]:
             account, user = party
-            names = (*lineage(tree, account), None) if user else (account,)
+            above = lineage(tree, account)
+            names = (*above, None) if user else (account,)
             binding = (it for name in (*names, *["*"] * bool(account)) for it in limits[name])
             is_shown = account is None or account in detailed
             standing = found.get(party)
@@ -126,12 +128,27 @@ def _rows(
                 shares=shares_to_proto(fair.shares(party)),
                 used_seconds=used[party],
                 limits=_tightest(binding, user) if is_shown else {},
+                classes=[
+                    it.name for it in island.qos if is_shown and admits(it, user or "", above)
+                ],
                 **(standing._asdict() if standing else {}),
             )
             if user is None:
                 yield from below(account, depth + 1)
 
     return below(None, 0)
+
+
+def _described(qos: Qos, island: Island) -> pb.ServiceClass:
+    everywhere = (it for it in island.limits if it.account is None and it.partition is None)
+    limits = [it for it in everywhere if it.qos in (qos.name, "*")]
+    return pb.ServiceClass(
+        name=qos.name,
+        priority=qos.priority,
+        preemptible=qos.preemptible,
+        limits=_tightest(limits, None),
+        member_limits=_tightest(limits, "*"),
+    )
 
 
 def _tightest(limits: Iterable[Limit], user: str | None) -> dict[str, int]:

@@ -718,6 +718,7 @@ class GetSharesResponse(_message.Message):
     POLICY_FIELD_NUMBER: _builtins.int
     HALF_LIFE_FIELD_NUMBER: _builtins.int
     STANDINGS_FIELD_NUMBER: _builtins.int
+    CLASSES_FIELD_NUMBER: _builtins.int
     policy: _builtins.str
     @_builtins.property
     def half_life(self) -> _duration_pb2.Duration:
@@ -729,20 +730,100 @@ class GetSharesResponse(_message.Message):
         the users, limits and budgets of other accounts than the caller's and those above them.
         """
 
+    @_builtins.property
+    def classes(self) -> _containers.RepeatedCompositeFieldContainer[Global___ServiceClass]: ...
     def __init__(
         self,
         *,
         policy: _builtins.str = ...,
         half_life: _duration_pb2.Duration | None = ...,
         standings: _abc.Iterable[Global___Standing] | None = ...,
+        classes: _abc.Iterable[Global___ServiceClass] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["half_life", b"half_life"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["half_life", b"half_life", "policy", b"policy", "standings", b"standings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "half_life", b"half_life", "policy", b"policy", "standings", b"standings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GetSharesResponse: _TypeAlias = GetSharesResponse  # noqa: Y015
+
+@_typing.final
+class ServiceClass(_message.Message):
+    """A `[[qos]]` of the config."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class LimitsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class MemberLimitsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    NAME_FIELD_NUMBER: _builtins.int
+    PRIORITY_FIELD_NUMBER: _builtins.int
+    PREEMPTIBLE_FIELD_NUMBER: _builtins.int
+    LIMITS_FIELD_NUMBER: _builtins.int
+    MEMBER_LIMITS_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    priority: _builtins.int
+    preemptible: _builtins.bool
+    @_builtins.property
+    def limits(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """On all work in the class together, and on each user's."""
+
+    @_builtins.property
+    def member_limits(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        priority: _builtins.int = ...,
+        preemptible: _builtins.bool = ...,
+        limits: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        member_limits: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["limits", b"limits", "member_limits", b"member_limits", "name", b"name", "preemptible", b"preemptible", "priority", b"priority"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ServiceClass: _TypeAlias = ServiceClass  # noqa: Y015
 
 @_typing.final
 class Standing(_message.Message):
@@ -785,6 +866,7 @@ class Standing(_message.Message):
     CPU_FIELD_NUMBER: _builtins.int
     GPU_FIELD_NUMBER: _builtins.int
     DELETED_FIELD_NUMBER: _builtins.int
+    CLASSES_FIELD_NUMBER: _builtins.int
     account: _builtins.str
     """Empty for a user's work without an account."""
     user: _builtins.str
@@ -815,6 +897,10 @@ class Standing(_message.Message):
     def cpu(self) -> Global___Budget: ...
     @_builtins.property
     def gpu(self) -> Global___Budget: ...
+    @_builtins.property
+    def classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The classes of service that it may use."""
+
     def __init__(
         self,
         *,
@@ -833,10 +919,11 @@ class Standing(_message.Message):
         cpu: Global___Budget | None = ...,
         gpu: Global___Budget | None = ...,
         deleted: _builtins.bool = ...,
+        classes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_factor", b"_factor", "_rank", b"_rank", "_share", b"_share", "_use", b"_use", "cpu", b"cpu", "factor", b"factor", "gpu", b"gpu", "rank", b"rank", "share", b"share", "use", b"use"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_factor", b"_factor", "_rank", b"_rank", "_share", b"_share", "_use", b"_use", "account", b"account", "cpu", b"cpu", "deleted", b"deleted", "depth", b"depth", "factor", b"factor", "gpu", b"gpu", "limits", b"limits", "parent", b"parent", "period", b"period", "rank", b"rank", "share", b"share", "shares", b"shares", "use", b"use", "used_seconds", b"used_seconds", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_factor", b"_factor", "_rank", b"_rank", "_share", b"_share", "_use", b"_use", "account", b"account", "classes", b"classes", "cpu", b"cpu", "deleted", b"deleted", "depth", b"depth", "factor", b"factor", "gpu", b"gpu", "limits", b"limits", "parent", b"parent", "period", b"period", "rank", b"rank", "share", b"share", "shares", b"shares", "use", b"use", "used_seconds", b"used_seconds", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__factor: _TypeAlias = _typing.Literal["factor"]  # noqa: Y015
     _WhichOneofArgType__factor: _TypeAlias = _typing.Literal["_factor", b"_factor"]  # noqa: Y015
