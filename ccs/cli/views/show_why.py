@@ -76,7 +76,7 @@ def why(client: "ccs.Client", id: str, as_json: bool) -> None:
         )
         return
     say(Styled(wording.standing(answer.record), bold=True))
-    if answer.record.state is not State.RUNNING and not answer.record.state.is_final:
+    if not answer.record.state.is_final and answer.text != "It runs.":
         for line in wording.reasons(answer):
             say(line)
         # The first line already says when it lapses.
