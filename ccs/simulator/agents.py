@@ -58,6 +58,7 @@ class Agents:
             needs = math.ceil(job.run * order.limit / job.estimate)
             cpus = sum(share.tasks for share in request.slot.shares)
         attempt = _Attempt(task, order, request.attempt, order.nodes, now, needs, cpus)
+        self._trace.counts.borrowed_starts += request.current.borrowed
         if len(attempt.nodes) > 1 and needs > 1 and task.arrival.wish is PlanningFunction.SHRINKING:
             attempt.shrinks_at = now + needs // 2
         self._put(attempt)
@@ -89,12 +90,14 @@ class Agents:
                 yield Finished(id, attempt.number, Outcome.TIMED_OUT, None)
 
     def stop(self, id: int, down: frozenset[str], now: Instant) -> None:
-        """End an attempt from outside, because it has lost a node or is evicted."""
+        """End an attempt from outside, because it has lost a node or has to give way."""
         if id not in self._attempts:
             return
         attempt = self._take(id)
-        if attempt.order.request.terms.background and down.isdisjoint(attempt.nodes):
-            self._trace.counts.evictions += 1
+        if attempt.order.request.preemptible and down.isdisjoint(attempt.nodes):
+            in_background = attempt.order.request.terms.background
+            self._trace.counts.evictions += in_background
+            self._trace.counts.preemptions += not in_background
             self._interrupt(attempt, now)
         else:
             self._trace.lost_attempts += 1

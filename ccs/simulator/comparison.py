@@ -28,6 +28,10 @@ def _three_digits(number: float) -> str:
     return f"{number:,.{2 if number < 9.995 else 1 if number < 99.95 else 0}f}"
 
 
+def _hours(seconds: float) -> str:
+    return _three_digits(seconds / HOUR)
+
+
 def _milliseconds(seconds: float) -> str:
     return f"{_three_digits(seconds * 1000)}ms"
 
@@ -63,6 +67,7 @@ FIGURES: Final = (
     Figure("expected_range_coverage", "in expected range", "", _SHARE, None),
     Figure("fixed_on_time", "reservations on time", "on time", _SHARE, max),
     Figure("lost_attempts", "attempts lost", "lost", _COUNT, None, rare=True),
+    Figure("lost_cpu_seconds", "CPU hours lost", "", _hours, None, rare=True),
     *(
         Figure(f"counts.{each.name}", each.name.replace("_", " "), "", _COUNT, None, rare=True)
         for each in fields(Counts)

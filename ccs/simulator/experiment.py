@@ -14,7 +14,7 @@ from multiprocessing.sharedctypes import Synchronized
 from ccs.model.errors import CcsError, InvalidInput
 from ccs.model.machine import Island
 from ccs.simulator.figures import Figures, figures_of
-from ccs.simulator.machine import bare_island, fitting, island_for
+from ccs.simulator.machine import bare_island, fitting, island_for, remark_on_classes
 from ccs.simulator.planning import Planner
 from ccs.simulator.queue_machines import Nodes, Processors
 from ccs.simulator.queue_schedulers import Easy, EasyShortestFirst, Queue
@@ -69,6 +69,8 @@ def simulate(run: Run, progress: Progress = lambda done: None) -> Result:
     jobs = run.workload.jobs
     if run.island is None:
         jobs = fitting(jobs, scenario.processors, remarks, run.workload.unit)
+    else:
+        remark_on_classes(jobs, run.island, remarks)
     jobs = scenario.adjusted(jobs, remarks)
     failures = scenario.failures(jobs, len(run.island.nodes) if run.island else scenario.processors)
     trace = Trace(jobs, remarks)

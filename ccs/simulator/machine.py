@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Final
 
 from ccs.model.errors import InvalidInput
-from ccs.model.machine import Deployment, Island, Node, Partition, Sharing
+from ccs.model.machine import Deployment, Island, Node, Partition, Qos, Sharing
 from ccs.model.terms import ResourceRequest
 from ccs.simulator.scenario import Method, Scenario
 from ccs.simulator.workload import Job, Jobs, Remarks, Workload
@@ -17,6 +17,7 @@ MAX_PROCESSORS: Final = 1_000_000
 MOST_KINDS: Final = 10_000
 """How many distinct demands are cached. Users repeat themselves, and terms are slow to check."""
 _BARE: Final = Partition("processors", Sharing.WHOLE_NODE)
+_PREEMPTIBLE: Final = Qos("simulated-preemptible", preemptible=True)
 
 
 def bare_island(processors: int) -> Island:
@@ -39,6 +40,8 @@ def island_for(scenario: Scenario, island: Island | None) -> Island:
     )
     if scenario.licensed and not island.licences:
         raise InvalidInput("--licensed needs licences. Give a --config that has [licences].")
+    if scenario.preemptible and not any(qos.preemptible for qos in island.qos):
+        island = replace(island, qos=(*island.qos, _PREEMPTIBLE))
     image = Deployment("image", "true", scenario.deploy_time, "true", scenario.deploy_time)
     return replace(island, planning=planning, deployments=island.deployments or (image,))
 
@@ -51,10 +54,26 @@ class Demands:
         self._partitions = {partition.name for partition in island.partitions}
         self._widest = max(node.cpus for node in island.nodes)
         self._most_gpus = max(len(node.gpus) for node in island.nodes) or 1
+        self._classes = {qos.name for qos in island.qos}
+        self._accounts = {
+            *island.account_tree,
+            *(it.account for it in island.quotas),
+            *(it.account for it in island.limits),
+            *(name for it in island.partitions for name in it.accounts),
+            *(name for it in island.qos for name in it.accounts),
+        }
         self._cached = lru_cache(MOST_KINDS)(self._demand)
 
     def of(self, job: Job) -> ResourceRequest:
         return self._cached(job.cpus, job.nodes, job.memory_mib, job.gpus, job.partition)
+
+    def account(self, job: Job) -> str | None:
+        """Return the logged account if the island knows it, or has a limit on each account."""
+        is_known = job.account in self._accounts or "*" in self._accounts
+        return job.account if job.account and is_known else None
+
+    def qos(self, job: Job) -> str | None:
+        return job.qos if job.qos in self._classes else None
 
     def _demand(
         self, cpus: int, nodes: int, memory_mib: int, gpus: int, logged_partition: str
@@ -92,6 +111,14 @@ def fitting(jobs: Jobs, processors: int, remarks: Remarks, unit: str = "processo
             f"Give --{unit} {max(job.cpus for job in jobs)} or more."
         )
     return Jobs(job for job in jobs if job.cpus <= processors) if too_wide else jobs
+
+
+def remark_on_classes(jobs: Jobs, island: Island, remarks: Remarks) -> None:
+    """A misspelt class would otherwise lose its priority or its limits unnoticed."""
+    declared = {"", *(qos.name for qos in island.qos)}
+    for job in jobs if island.qos else ():
+        if job.qos not in declared:
+            remarks.alter(f"{job.id}: {job.qos}", "the island lacks its class, so it has none")
 
 
 def on_whole_nodes(workload: Workload, nodes: int) -> Workload:

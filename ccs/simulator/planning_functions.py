@@ -23,7 +23,10 @@ class FunctionTerms:
         """Return a job's terms. `done` is the run time that its checkpoints have saved."""
         job = arrival.job
         early = job.submit if arrival.at < job.submit else None
-        plain = self._plain(self._demands.of(job), job.estimate - done, not_before=early)
+        account, qos = self._demands.account(job), self._demands.qos(job)
+        plain = self._plain(
+            self._demands.of(job), job.estimate - done, not_before=early, account=account, qos=qos
+        )
         return plain if arrival.wish is PlanningFunction.ORDINARY else self._changed(plain, arrival)
 
     def _changed(self, terms: Terms, arrival: Arrival) -> Terms:
@@ -40,6 +43,9 @@ class FunctionTerms:
             case PlanningFunction.BACKGROUND:
                 terms = self._restartable(terms, arrival) if scenario.resumes else terms
                 return replace(terms, background=True)
+            case PlanningFunction.PREEMPTIBLE:
+                terms = self._restartable(terms, arrival) if scenario.resumes else terms
+                return replace(terms, qos=next(it.name for it in island.qos if it.preemptible))
             case PlanningFunction.EXTENDING:
                 # The job asks for half of the time that it needs, and then twice for a quarter.
                 half, quarter = math.ceil(job.run / 2), math.ceil(job.run / 4)

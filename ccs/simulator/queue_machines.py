@@ -125,7 +125,10 @@ class Nodes:
 
     def admit(self, arrival: Arrival) -> str | None:
         try:
-            terms = Terms(self._demands.of(arrival.job), arrival.job.estimate)
+            job, demands = arrival.job, self._demands
+            terms = Terms(
+                demands.of(job), job.estimate, account=demands.account(job), qos=demands.qos(job)
+            )
             request = admit(self._plan, arrival.position + 1, arrival.job.user, terms, arrival.at)
         except CcsError as error:
             return str(error)

@@ -54,6 +54,7 @@ class PlanningFunction(StrEnum):
     DEPLOYING = "deploying"
     DEADLINE = "deadline"
     LICENSED = "licensed"
+    PREEMPTIBLE = "preemptible"
     GUARANTEED = "guaranteed"
 
 
@@ -66,7 +67,7 @@ SETTINGS: Final = {
     "efficiency": ("diffuse",),
     "min_slice": ("restartable", "resumes"),
     "checkpoint": ("restartable", "resumes"),
-    "evicted": ("background",),
+    "evicted": ("background", "preemptible"),
     "hold": ("tentative",),
     "confirmed": ("tentative",),
     "deploy_time": ("deploying",),
@@ -118,6 +119,7 @@ class Scenario:
     min_slice: Seconds = HOUR
     checkpoint: Seconds = MINUTE
     background: float = 0
+    preemptible: float = 0
     evicted: Evicted = Evicted.RESTART
     extending: float = 0
     tentative: float = 0
@@ -147,14 +149,14 @@ class Scenario:
 
     @property
     def resumes(self) -> bool:
-        """Whether there are background jobs that checkpoint when they are evicted."""
-        return bool(self.background) and self.evicted is Evicted.RESUME
+        """Whether there are jobs that checkpoint when they have to give way."""
+        return bool(self.background or self.preemptible) and self.evicted is Evicted.RESUME
 
     @property
     def tells_nodes_apart(self) -> bool:
         """Whether something happens to running work, which then must know its nodes."""
         changes = self.restartable, self.background, self.extending, self.shrinking, self.deploying
-        return bool(self.fail_every or any(changes))
+        return bool(self.fail_every or self.preemptible or any(changes))
 
     def parameters(self) -> dict[str, object]:
         """Return the parameters that have a bearing on this replay."""

@@ -44,6 +44,8 @@ class Counts:
 
     checkpoints: int = 0
     evictions: int = 0
+    preemptions: int = 0
+    borrowed_starts: int = 0
     extensions: int = 0
     timeouts: int = 0
     holds_confirmed: int = 0

@@ -26,23 +26,29 @@ class Job(NamedTuple):
     memory_mib: int = 0
     gpus: int = 0
     logged_wait: Seconds = UNKNOWN
+    account: str = ""
+    qos: str = ""
 
 
 class Jobs:
     """A list of jobs, packed so that millions fit in memory and travel quickly to a worker."""
 
-    _NUMBERS: Final = len(Job._fields) - 3
+    _NUMBERS: Final = len(Job._fields) - 5
 
     def __init__(self, jobs: Iterable[Job] = ()) -> None:
         self._ids: list[str] = []
         self._users: list[str] = []
         self._partitions: list[str] = []
         self._numbers = array("q")
+        self._accounts: list[str] = []
+        self._classes: list[str] = []
         for job in jobs:
             self._ids.append(job.id)
             self._users.append(sys.intern(job.user))
             self._partitions.append(sys.intern(job.partition))
-            self._numbers.extend(job[3:])
+            self._numbers.extend(job[3:-2])
+            self._accounts.append(sys.intern(job.account))
+            self._classes.append(sys.intern(job.qos))
 
     def __len__(self) -> int:
         return len(self._ids)
@@ -50,11 +56,14 @@ class Jobs:
     def __getitem__(self, index: int) -> Job:
         index = range(len(self))[index]
         numbers = self._numbers[index * self._NUMBERS : (index + 1) * self._NUMBERS]
-        return Job(self._ids[index], self._users[index], self._partitions[index], *numbers)
+        names = self._ids[index], self._users[index], self._partitions[index]
+        return Job._make((*names, *numbers, self._accounts[index], self._classes[index]))
 
     def __iter__(self) -> Iterator[Job]:
         numbers = [iter(self._numbers)] * self._NUMBERS
-        return map(Job, self._ids, self._users, self._partitions, *numbers)
+        return map(
+            Job, self._ids, self._users, self._partitions, *numbers, self._accounts, self._classes
+        )
 
     def by_submit(self) -> "Jobs":
         """Sort by submit time. Jobs of the same second keep their order."""

@@ -15,6 +15,7 @@ LINES = [
     "--restartable=0.5 --min-slice=2m --checkpoint=1s --deploying=0.5 --deploy-time=1m",
     "--fail-every=1m --repair=4h --scheduler=easy,plan --limit=2",
     "--scheduler=slurm --slurm-option=bf_window=60 --slurm-option=PriorityDecayHalfLife=9",
+    "--preemptible=0.5 --background=20% --evicted=resume --min-slice=2m --checkpoint=1s",
     "--policy=fairshare --policy-option=half_life=7d --extending=0.5 --shrinking=0.5",
 ]
 

@@ -10,7 +10,7 @@ from ccs.simulator.scenario import Method, Scenario
 from ccs.simulator.workload import Job, Jobs, Workload
 
 
-def job(submit: int, run: int, cpus: int, estimate: int = 0, user: str = "u", **more: int) -> Job:
+def job(submit: int, run: int, cpus: int, estimate: int = 0, user: str = "u", **more: Any) -> Job:
     return Job("", user, "", submit, run, estimate or run, cpus, **more)
 
 

@@ -93,6 +93,18 @@ def test_a_csv_replays_on_whole_nodes_or_on_a_list_of_shared_ones(ccs, tmp_path)
     assert (shared["max_wait"], shared["gpu_utilisation"]) == (100, 1)
 
 
+def test_a_dump_brings_the_limits_of_a_tree_of_accounts(ccs, tmp_path):
+    (tmp_path / "t.csv").write_text("submit,run,cpus,project\n0,100,1,optics\n0,100,1,lasers\n")
+    (tmp_path / "n.csv").write_text("cpus,mem_gb\n4,4\n")
+    (tmp_path / "dump").write_text(
+        "Cluster - 'c'\nParent - 'root'\nAccount - 'physics':GrpTRES=cpu=1\n"
+        "Parent - 'physics'\nAccount - 'optics'\nAccount - 'lasers':Fairshare=parent\n"
+    )
+    line = "simulate t.csv --nodes n.csv --policy fairshare --json"
+    assert json.loads(ccs(line).stdout)["max_wait"] == 0
+    assert json.loads(ccs(f"{line} --accounts dump").stdout)["max_wait"] == 100
+
+
 def test_a_config_whose_nodes_have_yet_to_join_is_no_machine(ccs, pytestconfig):
     config = pytestconfig.rootpath / "config" / "cluster.toml"
     assert "cpus and memory" in ccs(f"simulate log.swf --config {config}", status=2).stderr
@@ -127,6 +139,7 @@ def test_an_exported_workload_replays_alike(ccs):
         ("log.swf --policy fifo", "./mine.py:Mine"),
         ("log.swf --slurm-option bf_depth=9", "bf_max_job_test"),
         ("log.swf --slurm-option bf_window=1d", "whole number of minutes"),
+        ("log.swf --accounts log.swf", "--config or --nodes FILE.csv"),
         ("log.swf --nodes 4", "--processors instead"),
         ("log.swf --nodes 4 --processors 4", "only one of"),
         ("log.swf --sample-nodes 4", "--nodes FILE.csv"),

@@ -1,5 +1,6 @@
 """The simulator is worth something only if an island does what it says."""
 
+import getpass
 import json
 
 from ccs.model.time import HOUR
@@ -60,3 +61,13 @@ def test_a_live_island_starts_the_same_jobs_in_the_same_order(start_island):
     assert [(result["jobs"], result["skipped"]) for result in results] == [(8, 0)] * 3
     assert len({result["utilisation"] for result in results}) == 1
     assert "no estimate" not in exported
+
+    # The island's accounts of today bind the replay of its history.
+    client = island.client()
+    client.access.set_account("lab", add=[getpass.getuser()])
+    charged = client.submit(["true"], chdir=island.workdir, nodes=2, time=60, account="lab")
+    client.wait(charged.id, timeout=60)
+    client.access.set_account("lab", limits={"max_cpus_per_job": 1})
+    assert island.json("simulate", "island")["skipped"] == 1
+    advice = json.loads(island.ccs("admin", "recommend", "--json").stdout)
+    assert {replay["skipped"] for replay in advice["replays"]} == {1}

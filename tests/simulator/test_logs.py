@@ -145,6 +145,11 @@ def test_older_sacct_counts_by_cpu_or_by_node(read, memory, gres, totals):
     assert (job.memory_mib, job.gpus) == totals
 
 
+def test_sacct_gives_the_account_and_the_class(read):
+    (job,) = read(f"JobID|Account|QOS|Submit|ElapsedRaw|NCPUS\n1|physics|debug|{NOON}|5|8\n").jobs
+    assert (job.account, job.qos) == ("physics", "debug")
+
+
 def test_sacct_steps_are_no_jobs_and_a_range_is_many(read):
     rows = [sacct_row("7_[1-5:2,9%2]"), sacct_row("7_1.batch"), sacct_row("8", state="RUNNING")]
     log = read(SACCT + "".join(rows))

@@ -8,9 +8,11 @@ import click
 import ccs
 from ccs.cli.common.options import pass_client
 from ccs.cli.common.output import Styled, notice, print_json, say
+from ccs.cli.simulation.accounts import with_live_accounts
 from ccs.cli.simulation.tables import print_comparison, progress_bar
 from ccs.cli.simulation.workloads import history_of
 from ccs.config.policy_loader import POLICIES
+from ccs.model.machine import Island
 from ccs.simulator import comparison, recommendation
 from ccs.simulator.experiment import Run, simulate_all
 from ccs.simulator.scenario import Scenario
@@ -26,7 +28,11 @@ from ccs.simulator.workload import Jobs
     metavar="N",
     help="Replay so many of the latest jobs.",
 )
-@click.option("--config", metavar="FILE", help="The island's, so that its limits count too.")
+@click.option(
+    "--config",
+    metavar="FILE",
+    help="The island's, so that its limits, classes and quotas count too.",
+)
 @pass_client
 def recommend(client: "ccs.Client", last: int, config: str | None, as_json: bool) -> None:
     """Replay the island's own history under each policy, and recommend one.
@@ -47,7 +53,8 @@ def recommend(client: "ccs.Client", last: int, config: str | None, as_json: bool
         declared = read_island(config)
         # A cluster's config need not list its nodes, nor say what they have.
         is_cluster = declared.head.addresses
-        machine = replace(machine, planning=declared.planning) if is_cluster else declared
+        machine = _under_the_rules_of(declared, machine) if is_cluster else declared
+    machine = with_live_accounts(machine, client)
     planning = machine.planning if config else replace(machine.planning, policy=present)
     if (present := planning.policy) not in POLICIES and not config:
         notice(f"The island's own policy {present} takes --config. This compares with fcfs.")
@@ -77,3 +84,15 @@ def recommend(client: "ccs.Client", last: int, config: str | None, as_json: bool
     say(Styled(advice.reason, bold=True))
     if advice.policy != present:
         say(f'Set policy = "{advice.policy}" under [planning] in the config.')
+
+
+def _under_the_rules_of(declared: Island, machine: Island) -> Island:
+    """Leave out the rules of partitions that the listed nodes do not show, such as overlaps."""
+    known = {None, "*", *(partition.name for partition in machine.partitions)}
+    return replace(
+        machine,
+        planning=declared.planning,
+        qos=declared.qos,
+        limits=tuple(it for it in declared.limits if it.partition in known),
+        quotas=tuple(it for it in declared.quotas if it.partition in known),
+    )

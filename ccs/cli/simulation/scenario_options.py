@@ -106,11 +106,12 @@ what_if_options: Final = option_group(
     _varied("--min-slice", "D", _SOME_TIME, "of at least D (1h),"),
     _varied("--checkpoint", "D", DURATION, "which each lose D to a checkpoint (1m)."),
     _varied("--background", "SHARE", _SHARE, "These steal idle cycles,"),
+    _varied("--preemptible", "SHARE", _SHARE, "these are in a preemptible class,"),
     _varied(
         "--evicted",
         "HOW",
         _one_of(Evicted, list(Evicted)),
-        "and when evicted, restart (the default) or resume from a checkpoint.",
+        "and when stopped, both restart (the default) or resume from a checkpoint.",
     ),
     _varied("--extending", "SHARE", _SHARE, "These ask for half their run time, and extend."),
     _varied("--tentative", "SHARE", _SHARE, "These are held as offers,"),

@@ -13,6 +13,7 @@ import click
 
 from ccs.cli.common.options import Parsed, json_option
 from ccs.cli.common.output import notice, print_json
+from ccs.cli.simulation.accounts import with_dumped_accounts
 from ccs.cli.simulation.scenario_options import what_if_options
 from ccs.cli.simulation.tables import print_comparison, progress_bar
 from ccs.cli.simulation.workloads import (
@@ -79,6 +80,12 @@ _FILE = Parsed("file", _writable)
     help="For --scheduler slurm, as in slurm.conf: bf_window, PriorityWeightAge, ...",
 )
 @click.option("--config", metavar="FILE", help="An island to replay on, with memory and GPUs.")
+@click.option(
+    "--accounts",
+    type=click.Path(path_type=Path),
+    metavar="DUMP",
+    help="Its tree of accounts, with shares and limits, from `sacctmgr dump`.",
+)
 @node_options
 @log_options
 @click.option("--repeats", type=click.IntRange(1), default=1, metavar="N", help="With N seeds.")
@@ -105,6 +112,7 @@ def simulate(
     settings: Sequence[tuple[str, object]],
     slurm_options: Sequence[tuple[str, object]],
     config: str | None,
+    accounts: Path | None,
     nodes: str | None,
     node_columns: Mapping[str, str],
     sample_nodes: int | None,
@@ -142,7 +150,7 @@ def simulate(
     """
     if not logs:
         raise InvalidInput("Name a log to replay. To try it without one: ccs simulate synthetic")
-    inputs = {Path(path).resolve() for path in (*logs, nodes) if path}
+    inputs = {Path(path).resolve() for path in (*logs, nodes, accounts) if path}
     if inputs & {p.resolve() for p in (report, jobs_out) if p}:
         raise InvalidInput("That would overwrite the log. Write to another file.")
     if sum(map(bool, (config, nodes, what_ifs["processors"]))) > 1:
@@ -168,7 +176,13 @@ def simulate(
     processors = min(choices.get("processors", [processors]))
     workload, live = load(logs, limit, skip_broken, seed, processors, columns)
     workload = counting_nodes(workload, nodes)
+    if island and live:
+        island = island.with_accounts(live.account_tree, live.limits)
     island = island or (None if nodes or "processors" in choices else live)
+    if accounts:
+        if not island or live:
+            raise InvalidInput("--accounts goes with a log, and --config or --nodes FILE.csv.")
+        island = with_dumped_accounts(island, accounts)
     base = _base(processors or processors_of(workload), island, "guaranteed" in choices)
     scenarios = base.variations(choices)
     if "policy" not in choices and not config:  # The literature's conservative is fcfs.

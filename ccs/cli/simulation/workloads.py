@@ -10,6 +10,7 @@ import click
 import ccs
 from ccs.cli.common.options import Command, Parsed, option_group
 from ccs.cli.common.output import notice, say
+from ccs.cli.simulation.accounts import with_live_accounts
 from ccs.display.wording import as_document
 from ccs.model.errors import InvalidInput
 from ccs.model.limits import MAX_COUNT
@@ -98,7 +99,8 @@ def load(
             notice(f"Read the columns {', '.join(read)}.")
         return workload, None
     with ccs.Client() as client:
-        return history_of(client, limit)
+        workload, island = history_of(client, limit)
+        return workload, with_live_accounts(island, client)
 
 
 def listed_nodes(

@@ -27,6 +27,8 @@ LAYOUT: Final = Layout(
         "id": Field(None, "jobid idjob job id jobnumber taskid name jobname"),
         "user": Field(None, "user username userid iduser uid owner"),
         "partition": Field(None, "partition queue queuename"),
+        "account": Field(None, "account accountname project projectname"),
+        "qos": Field(None, "qos qosname"),
         "submit": Field(
             INSTANT,
             "submit submittime timesubmit submitted submittedtime submittedat submissiontime "
@@ -136,6 +138,8 @@ def _job(job_id: str, row: Row, remarks: Remarks) -> Job | None:
         memory_mib=math.ceil(max(values.get("memory", 0), 0)),
         gpus=gpus,
         logged_wait=UNKNOWN if start is None else max(round(start - submit), UNKNOWN),
+        account=row.texts.get("account", ""),
+        qos=row.texts.get("qos", ""),
     )
 
 

@@ -76,6 +76,8 @@ def _job(record: Record, remarks: Remarks) -> Job | None:
         memory_mib=_number(record, "memory_mib"),
         gpus=_number(record, "gpus"),
         logged_wait=start - submit,
+        account=str(record.get("account") or ""),
+        qos=str(record.get("qos") or ""),
     )
 
 

@@ -79,6 +79,7 @@ def _job(job_id: str, record: dict[str, str]) -> Job:
         memory_mib=memory_mib or per_process_mib * cpus,
         gpus=max(most("ngpus", "gpus", "gpu"), spec.gpus),
         logged_wait=max(start - submit, UNKNOWN),
+        account=record.get("account", ""),
     )
 
 

@@ -15,7 +15,7 @@ from ccs.simulator.workload import UNKNOWN, Fate, Job
 
 EXPORT: Final = (
     "sacct --allusers --allocations --parsable2 --starttime 2027-01-01 "
-    "--format JobID,User,Partition,Submit,Start,Elapsed,Timelimit,State,AllocTRES"
+    "--format JobID,User,Account,QOS,Partition,Submit,Start,Elapsed,Timelimit,State,AllocTRES"
 )
 _NEEDED: Final = {
     "Submit": [{"submit"}],
@@ -180,6 +180,8 @@ def _job(job_id: str, row: Row) -> Job:
         memory_mib=_memory(tres.get("mem") or row.get("reqmem", "0"), cpus, nodes),
         gpus=_gpus(tres, row.get("allocgres") or row.get("reqgres", ""), nodes),
         logged_wait=max(start - submit, UNKNOWN),
+        account=row.get("account", ""),
+        qos=row.get("qos", ""),
     )
 
 
