@@ -69,7 +69,9 @@ class Cycle:
     def change_running(self, request: Request, slot: Slot, placement: Placement) -> None:
         """Impose this slot on running work. If the slot grew, the caller must ask for a repair."""
         self.reshape(request, slot, placement)
-        if not request.preemptible:
+        if request.preemptible:
+            self.plan.note_change(request)
+        else:
             self.plan.release(request)
             self.plan.book(request, slot, firm=True)
         self.imposed[request.id] = Booking.of(request, slot, True, placement)

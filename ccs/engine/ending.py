@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from ccs.engine.cycle import Cycle
 from ccs.engine.events import AttemptId
-from ccs.engine.launch import is_blocked_by_preempted, run_scripts, script_id
+from ccs.engine.launch import run_scripts, script_id
 from ccs.engine.plan_changes import Restart
+from ccs.engine.preemption.overdue import Overdue
 from ccs.model.attempt import (
     ENDED,
     Aborting,
@@ -121,7 +122,8 @@ def _needs_restore(cycle: Cycle, request: Request) -> bool:
     if not (deployment and deployment.restore) or isinstance(request.current.phase, Restoring):
         return False
     # While a preempted job is still on the nodes, the setup has not begun.
-    return bool(nodes_of(request.placement)) and not is_blocked_by_preempted(cycle, request)
+    is_blocked = Overdue(cycle.plan, cycle.now).is_on_nodes_of(request)
+    return bool(nodes_of(request.placement)) and not is_blocked
 
 
 def end(cycle: Cycle, request: Request, state: State, reason: str | None) -> None:

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from ccs.engine.cycle import Cycle
 from ccs.engine.events import AttemptId, DeployScript
+from ccs.engine.preemption.overdue import Overdue
 from ccs.engine.time_limits import start_order
 from ccs.model.attempt import AWAITING_LAUNCH, EXECUTING, AwaitingLaunch, Deploying, Restoring
 from ccs.model.charge import Charge
@@ -42,25 +43,23 @@ def begin(cycle: Cycle, request: Request) -> None:
 
 
 def launch_ready(cycle: Cycle) -> None:
+    overdue = Overdue(cycle.plan, cycle.now)
     for request in list(cycle.plan.unlaunched.values()):
         if not isinstance(request.current.phase, AwaitingLaunch):
             continue
-        if request.terms.deploy and not _deploy(cycle, request):
+        if request.terms.deploy and not _deploy(cycle, request, overdue):
             continue
-        waits = launch_time(request) > cycle.now
-        if not waits and not (
-            cycle.plan.running_preemptible and _awaits_preemption(cycle, request)
-        ):
+        if launch_time(request) <= cycle.now and not overdue.holds_back(request):
             _launch(cycle, request)
 
 
-def _deploy(cycle: Cycle, request: Request) -> bool:
+def _deploy(cycle: Cycle, request: Request, overdue: Overdue) -> bool:
     """Order the setup once no preempted job is on the nodes. Return True if none is needed."""
     deploy, nodes = request.terms.deploy, nodes_of(request.placement)
     unready = [name for name in nodes if cycle.plan.state_of(name).deployed != deploy]
     if not unready:
         return True
-    if is_blocked_by_preempted(cycle, request):
+    if overdue.is_on_nodes_of(request):
         return False
     if deploy not in cycle.plan.deployments:
         return True
@@ -99,31 +98,6 @@ def script_step(request: Request) -> str:
 
 def script_id(request: Request, node: str) -> AttemptId:
     return AttemptId(request.id, request.attempt, f"{script_step(request)}-{node}")
-
-
-def is_blocked_by_preempted(cycle: Cycle, request: Request) -> bool:
-    """Whether a job that has to make way by now is still on one of its nodes."""
-    nodes = set(nodes_of(request.placement))
-    return any(nodes.intersection(nodes_of(other.placement)) for other in _overdue(cycle))
-
-
-def _awaits_preemption(cycle: Cycle, job: Request) -> bool:
-    """Whether a job that has to make way by now still has what this job may need."""
-    if job.is_reservation or job.preemptible or not (overdue := _overdue(cycle)):
-        return False
-    licences = dict(job.terms.demand.licences).keys()
-    shares_a_licence = any(licences & dict(other.terms.demand.licences) for other in overdue)
-    return shares_a_licence or is_blocked_by_preempted(cycle, job)
-
-
-def is_overdue(job: Request, now: Instant) -> bool:
-    """Whether other work may have got what this preemptible job still uses."""
-    notice = job.current.preemption
-    return bool((notice and notice.needed_at <= now) or (job.slot and job.slot.end <= now))
-
-
-def _overdue(cycle: Cycle) -> list[Request]:
-    return [job for job in cycle.plan.running_preemptible.values() if is_overdue(job, cycle.now)]
 
 
 def _launch(cycle: Cycle, request: Request) -> None:

@@ -96,8 +96,11 @@ class Negotiation:
         """Plan, and hear the mapper's verdict."""
         plan, now = self._plan, self._cycle.now
         replan = self._replan(last_pass)
-        while self._spare({now} | coming_needs(plan, now)) and not replan.is_paused:
+        if self._spare({now} | coming_needs(plan, now)) and not replan.is_paused:
+            known = len(plan.ordinary_starts.at(now))
             replan.reach_starts()  # What a slot has left may be of use to another.
+            if len(plan.ordinary_starts.at(now)) > known:
+                self._spare({now})
         if self._has_spared:
             replan.valid_until = -FOREVER
         starts = starting(plan, now)

@@ -21,6 +21,7 @@ from ccs.planner.booked_slot import BookedSlot, Move, Starts
 from ccs.planner.job_queue import JobQueue
 from ccs.planner.pool import Claim
 from ccs.planner.pool_set import PoolSet
+from ccs.planner.preemptible_uses import PreemptibleUses
 from ccs.planner.query_cache import QueryCache
 from ccs.planner.quotas import Quotas, first_shortages
 from ccs.planner.transaction import Transaction
@@ -69,8 +70,7 @@ class Plan:
         # Preemptible jobs, waiting and running. They are in none of the above, and book nothing.
         self.preemptible = JobQueue()
         self.running_preemptible: dict[int, Request] = {}
-        self.overlay_claims: dict[int, tuple[object, list[Claim]]] = {}
-        """What each running preemptible job would claim, and what that was derived from."""
+        self._uses = PreemptibleUses()
 
         self.booked: dict[int, BookedSlot] = {}
         self.firm: dict[int, Request] = {}
@@ -136,6 +136,8 @@ class Plan:
         self.release(request)
         self._stop_waiting(request)
         self.count_by_user[request.user] -= 1
+        if id in self.running_preemptible:
+            self._uses.stale.add(id)
         if self.island.limits:
             self.quotas.remove(request)
         for index in (
@@ -143,7 +145,6 @@ class Plan:
             self.unlaunched,
             self.lenders,
             self.running_preemptible,
-            self.overlay_claims,
             self._insides,
         ):
             index.pop(id, None)
@@ -177,6 +178,7 @@ class Plan:
     def _run(self, request: Request) -> None:
         if request.preemptible:
             self.running_preemptible[request.id] = request
+            self._uses.stale.add(request.id)
         elif request.terms.is_open_ended:
             self.open_ended.setdefault(request.user, {})[request.id] = request
         if request.terms.lend:
@@ -384,6 +386,22 @@ class Plan:
             claims += meter.claims(Size.of(slot.shares), shared)
         return claims
 
+    def note_change(self, job: Request) -> None:
+        """A running preemptible job has changed its slot, and perhaps its nodes."""
+        self._uses.stale.add(job.id)
+
+    def preemptible_uses(self) -> PreemptibleUses:
+        uses = self._uses
+        stale, uses.stale = uses.stale, set()
+        for id in sorted(stale):
+            if (job := self.running_preemptible.get(id)) is None or job.slot is None:
+                uses.update(id, None)
+                continue
+            uses.update(id, self.claims(job, job.slot) if self.could_hold(job, job.slot) else [])
+            if job.current.lender:  # What its reservation has can change at any time.
+                uses.stale.add(id)
+        return uses
+
     def is_free(self, request: Request, slot: Slot) -> bool:
         claims = self.quotas.binding(request, slot, self.claims(request, slot))
         shortages = first_shortages(claims, slot.start, slot.end)
@@ -451,6 +469,7 @@ class Plan:
             is_all_new = self.space.set_down(down - self.down, True)
             is_all_new |= self.space.set_down(self.down - down, False)
             self.down = down
+            self._uses.stale.update(self.running_preemptible)
             for request in self.requests.values():
                 if is_all_new or request.terms.demand.gpus:
                     self.queries.forget(request, request in self.waiting)

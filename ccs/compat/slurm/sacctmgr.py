@@ -26,11 +26,21 @@ _WIDTHS = {
     "QOS": 10,
 }
 _QOS_WIDTHS = {
-    "Name": 10, "Priority": 10, "PreemptMode": 11, "GrpTRES": 13, "GrpJobs": 7, "GrpSubmit": 9,
-    "MaxTRES": 13, "MaxWall": 11, "MaxTRESPU": 13, "MaxJobsPU": 9, "MaxSubmitPU": 11,
+    "Name": 10,
+    "Priority": 10,
+    "PreemptMode": 11,
+    "GrpTRES": 13,
+    "GrpJobs": 7,
+    "GrpSubmit": 9,
+    "MaxTRES": 13,
+    "MaxWall": 11,
+    "MaxTRESPU": 13,
+    "MaxJobsPU": 9,
+    "MaxSubmitPU": 11,
 }
 _SYNONYMS = {
-    "maxtresperuser": "maxtrespu", "maxjobsperuser": "maxjobspu",
+    "maxtresperuser": "maxtrespu",
+    "maxjobsperuser": "maxjobspu",
     "maxsubmitjobsperuser": "maxsubmitpu",
     "fairshare": "share",
     "shares": "share",

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Final, TypeAlias
 
-from ccs.engine.launch import is_overdue
+from ccs.engine.preemption.overdue import Overdue
 from ccs.engine.preemption.overlay import overlay
 from ccs.model.request import Request
 from ccs.model.slot import Slot
@@ -59,7 +59,7 @@ def _borrowers(plan: Plan, now: Instant) -> Iterator[Request]:
 
 def _lenders(plan: Plan, now: Instant) -> list[Request]:
     """A reservation that has just begun may still wait for preempted jobs to go."""
-    if any(is_overdue(job, now) for job in plan.running_preemptible.values()):
+    if not plan.lenders or Overdue(plan, now).jobs:
         return []
     return [reservation for reservation in plan.lenders.values() if is_open(reservation)]
 

@@ -13,7 +13,6 @@ from ccs.model.request import Request
 from ccs.model.slot import Place
 from ccs.model.time import FOREVER, Instant, Seconds
 from ccs.planner.plan import Plan
-from ccs.planner.transaction import Transaction
 
 
 class Need(NamedTuple):
@@ -36,7 +35,8 @@ def signal_lead(plan: Plan, job: Request) -> Seconds:
 def notice_leads(plan: Plan) -> set[Seconds]:
     """Return the times before a start at which some preemptible job would be given notice."""
     leave = time_to_leave(plan)
-    return {leave + signal_lead(plan, job) for job in plan.running_preemptible.values()}
+    jobs = (job for job in plan.running_preemptible.values() if job.terms.asks_for_signal)
+    return {leave, *(leave + signal_lead(plan, job) for job in jobs)}
 
 
 def coming_needs(plan: Plan, now: Instant) -> set[Instant]:
@@ -47,10 +47,13 @@ def coming_needs(plan: Plan, now: Instant) -> set[Instant]:
     return {instant for instant in due if instant > now}
 
 
-def needs(plan: Plan, now: Instant, begun: Iterable[Request] = ()) -> dict[Request, Need]:
+def needs(
+    plan: Plan, now: Instant, begun: Iterable[Request] = (), everywhere: bool = False
+) -> dict[Request, Need]:
     """Return the jobs that have to be given notice by now.
 
-    The requests in `begun` have just got hardware, which a preemptible job may still be using.
+    The requests in `begun` have just got hardware, which a preemptible job may still be using. With
+    `everywhere`, resources may have vanished under the jobs, as when the config has changed.
     """
     if not plan.running_preemptible:
         return {}
@@ -59,18 +62,18 @@ def needs(plan: Plan, now: Instant, begun: Iterable[Request] = ()) -> dict[Reque
     for request in _promised_soon(plan, now):
         claimants.setdefault(max(plan.booked[request.id].start, now), []).append(request)
     found: dict[Request, Need] = {}
-    with overlay(plan, now) as occupants:
+    wanted = (it for own in claimants.values() for r in own for it, _ in plan.booked[r.id].claims)
+    with overlay(plan, now, None if everywhere or plan.lenders else wanted) as occupants:
         for instant, requests in sorted(claimants.items()):
-            for job, owner in on_hardware_of(plan, requests):
+            for job, owner in on_hardware_of(occupants.slots, requests):
                 if occupants.slots[job].end > instant and occupants.lift([job]):
                     found[job] = Need(instant, owner)
             owners = {it: r for r in requests for it, _ in plan.booked[r.id].claims}
-            # Running work can come to lack something too, as when a node is drained.
-            others = (it for slot in occupants.slots.values() for it, _ in slot.claims)
-            for job in occupants.lift_victims(instant, others if instant == now else owners):
+            profiles = occupants.profiles() if everywhere and instant == now else owners
+            for job in occupants.lift_victims(instant, profiles):
                 short = (it for it, _ in occupants.slots[job].claims if it in owners)
                 found[job] = Need(instant, next(map(owners.get, short), None))
-    for job in plan.running_preemptible.values():
+    for job in plan.running_preemptible.values() if plan.lenders else ():
         if job.slot and (lender := plan.requests.get(job.current.lender or 0)):
             end = plan.window(lender)[1] if plan.could_hold(job, job.slot) else now
             if end < (found[job].at if job in found else job.slot.end):
@@ -79,21 +82,16 @@ def needs(plan: Plan, now: Instant, begun: Iterable[Request] = ()) -> dict[Reque
     return {job: it for job, it in found.items() if it.at - leave - signal_lead(plan, job) <= now}
 
 
-def needs_of_running(plan: Plan, now: Instant, begun: Iterable[Request]) -> dict[Request, Need]:
-    """Like `needs`, once the starts are decided. An ordinary slot that is left has not started."""
-    with Transaction(plan) as trial:
-        trial.free(plan.requests[id] for id in plan.ordinary_starts.at(now))
-        return needs(plan, now, begun)
-
-
-def on_hardware_of(plan: Plan, owners: Iterable[Request]) -> Iterator[tuple[Request, Request]]:
-    """Yield each preemptible job that uses a core or GPU which one of `owners` was given."""
+def on_hardware_of(
+    jobs: Iterable[Request], owners: Iterable[Request]
+) -> Iterator[tuple[Request, Request]]:
+    """Yield each of the jobs that uses a core or GPU which one of `owners` was given."""
     wanted: dict[str, list[tuple[Request, Place]]] = {}
     for owner in owners:
         for place in owner.placement:
             for node in place.nodes:
                 wanted.setdefault(node, []).append((owner, place))
-    for job in plan.running_preemptible.values() if wanted else ():
+    for job in jobs if wanted else ():
         for place in job.placement:
             for owner, other in (it for node in place.nodes for it in wanted.get(node, ())):
                 if owner.id != job.current.lender and place.overlaps(other):
@@ -109,6 +107,8 @@ def next_notice(plan: Plan, now: Instant) -> Instant:
 
 
 def _promised_soon(plan: Plan, now: Instant) -> list[Request]:
+    if not plan.firm:
+        return []
     horizon = now + max(notice_leads(plan))
     if plan.firm_starts.first() > horizon:
         return []

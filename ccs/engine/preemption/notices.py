@@ -3,19 +3,23 @@
 from ccs.engine import ending
 from ccs.engine.cycle import Cycle
 from ccs.engine.extensions import send_warning_signal
-from ccs.engine.preemption.needs import Need, needs_of_running, next_notice, signal_lead
+from ccs.engine.preemption.needs import Need, needs, next_notice, signal_lead
 from ccs.model.attempt import Preemption
 from ccs.model.history import EventKind
 from ccs.model.request import Request
 from ccs.model.states import PLANNED, RUNNING
 from ccs.model.time import FOREVER, Instant, stamp
+from ccs.planner.transaction import Transaction
 
 
 def preempt(cycle: Cycle) -> Instant:
     """Do what is due, and return when to look again."""
     plan, now = cycle.plan, cycle.now
     begun = [request for request in cycle.decisions.changed.values() if request.state is RUNNING]
-    for job, need in needs_of_running(plan, now, begun).items():
+    with Transaction(plan) as trial:
+        trial.free(plan.requests[id] for id in plan.ordinary_starts.at(now))  # These did not start.
+        needed = needs(plan, now, begun, everywhere=bool(cycle.repair_cause))
+    for job, need in needed.items():
         _give_notice(cycle, job, need)
     next_stop = FOREVER
     for job in list(plan.running_preemptible.values()):

@@ -1,8 +1,8 @@
 """A job that borrows gets a slot of its own, and is safe, as soon as its quota has room."""
 
 from ccs.engine.cycle import Cycle
-from ccs.engine.launch import is_overdue
 from ccs.engine.preemption.needs import on_hardware_of
+from ccs.engine.preemption.overdue import is_overdue
 from ccs.engine.preemption.victims import is_leaving
 from ccs.model.history import EventKind
 from ccs.model.request import Request
@@ -18,7 +18,7 @@ def promote(cycle: Cycle) -> None:
     plan.release_ordinary()
     pinned = {
         job
-        for job, owner in on_hardware_of(plan, plan.firm.values())
+        for job, owner in on_hardware_of(jobs, plan.firm.values())
         if job.slot and plan.booked[owner.id].start < job.slot.end
     }
     for job in sorted(jobs, key=lambda job: (job.started, job.id)):

@@ -7,6 +7,7 @@ here, shortly before it matters. All other slots stay, so nobody starts later fo
 
 from collections.abc import Iterable, Iterator
 from functools import partial
+from typing import Final
 
 from ccs.engine.preemption.overlay import overlay
 from ccs.engine.preemption.victims import Occupants
@@ -18,13 +19,18 @@ from ccs.planner.plan import Plan
 from ccs.planner.profile import Profile
 from ccs.planner.slot_search import query_of, search_for
 
+_MOST_CHOICES: Final = 64
+"""In a burst so many slots choose their victims. The others only look for an idle node."""
+
 
 def spare_preemptible(plan: Plan, now: Instant, instants: Iterable[Instant]) -> bool:
     """Look at the slots that begin at these instants, and return whether any has moved."""
     has_moved = False
     starts = {instant: _starting_at(plan, now, instant) for instant in sorted(instants)}
-    if not any(starts.values()):
-        return False
+    wanted = [it for own in starts.values() for r in own for it, _ in plan.booked[r.id].claims]
+    with overlay(plan, now, wanted):  # Nearly always, this much shows that nothing collides.
+        if all(it.least(instant, instant + 1) >= 0 for it in set(wanted) for instant in starts):
+            return False
     with overlay(plan, now) as occupants:
         for instant, requests in starts.items():
             has_moved |= _Sparing(plan, now, occupants, instant).run(requests)
@@ -41,6 +47,7 @@ class _Sparing:
     def __init__(self, plan: Plan, now: Instant, occupants: Occupants, instant: Instant) -> None:
         self._plan, self._occupants, self._instant = plan, occupants, instant
         self._in_use = profiles_still_in_use(plan, now) if instant == now else set()
+        self._choices_left = _MOST_CHOICES
 
     def run(self, requests: list[Request]) -> bool:
         # A job that holds a licence or fills a limit has to go, whichever nodes are taken.
@@ -49,9 +56,12 @@ class _Sparing:
             self._instant, (it for it in self._all(requests) if it not in nodes)
         )
         colliding = [it for it in requests if self._collides(it) and self._has_a_choice(it)]
-        has_moved = bool(colliding) and self._place_anew(colliding)
+        together, rest = colliding[:_MOST_CHOICES], colliding[_MOST_CHOICES:]
+        has_moved = bool(together) and self._place_anew(together)
         if has_moved is None:  # They fit together as they were, but not when taken in this order.
-            has_moved = any([self._place_anew([request]) for request in colliding])  # noqa: C419
+            has_moved, rest, self._choices_left = False, colliding, _MOST_CHOICES
+        for request in rest:
+            has_moved |= self._collides(request) and bool(self._place_anew([request]))
         self._occupants.lift_victims(self._instant, self._all(requests))
         return has_moved
 
@@ -64,7 +74,7 @@ class _Sparing:
         slots: dict[Request, BookedSlot] = {}
         victims: list[Request] = []
         for request in requests:
-            if (slot := occupants.cheapest_slot(partial(self._find, request), instant)) is None:
+            if (slot := self._cheapest(request)) is None:
                 break
             slots[request] = slot
             slot.take()
@@ -84,6 +94,13 @@ class _Sparing:
         for request, slot in slots.items():
             plan.enter(request, slot, request in firm)
         return True
+
+    def _cheapest(self, request: Request) -> BookedSlot | None:
+        self._choices_left -= 1
+        if self._choices_left < 0:
+            return self._find(request)
+        pools = query_of(self._plan, request).search.candidates.ranks
+        return self._occupants.cheapest_slot(partial(self._find, request), pools, self._instant)
 
     def _find(self, request: Request) -> BookedSlot | None:
         """Find a slot as good as the request's own. It must not wait for work that is ending."""

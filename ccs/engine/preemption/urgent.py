@@ -115,7 +115,7 @@ def _cheapest(plan: Plan, job: Request, now: Instant) -> _Choice | None:
 def _with_fewest_victims(plan: Plan, job: Request, now: Instant) -> Iterator[tuple[_Choice, Cost]]:
     query, later = query_in(plan, job, plan.space, borrows=True), now + time_to_leave(plan)
     running = {it: plan.booked[it.id] for it in plan.running() if _can_be_stopped(it, job)}
-    occupants = Occupants(plan, now, running)
+    occupants, find = Occupants(plan, now, running), partial(query.best, later, later, plan.until)
     # Whole nodes are only counted, so a count does not show that the named ones are taken.
     demand = job.terms.demand
     needs_all = bool(demand.on) and len(demand.on) == job.size.nodes
@@ -125,7 +125,7 @@ def _with_fewest_victims(plan: Plan, job: Request, now: Instant) -> Iterator[tup
     victims = occupants.lift(running if needs_all and is_whole else ())
     if not victims and (slot := query.best(now, now, plan.until)):
         yield (slot.slot, []), (0, 0)
-    elif slot := occupants.cheapest_slot(partial(query.best, later, later, plan.until), later):
+    elif slot := occupants.cheapest_slot(find, query.search.candidates.ranks, later):
         slot.take()
         victims += occupants.lift_victims(later, (profile for profile, _ in slot.claims))
         slot.give_back()

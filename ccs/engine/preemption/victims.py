@@ -1,8 +1,6 @@
 """Chooses the jobs to stop so that other work fits: the fewest, and then the least lost work."""
 
-from bisect import bisect_left
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Container, Iterable, Sequence
 from functools import cached_property, partial
 from itertools import chain, combinations, islice
 from math import comb
@@ -20,8 +18,9 @@ Find: TypeAlias = Callable[[], BookedSlot | None]
 
 _MOST_SETS: Final = 300
 """All sets of a size are compared if there are so few, which holds for up to ten jobs."""
-_MOST_NODES: Final = 16
-"""So many nodes are compared if no single victim will do."""
+_MOST_TRIED: Final = 64
+"""A search for a slot tries so many single victims, and so many nodes, the cheapest first."""
+_MOST_COMPARED: Final = 16
 
 
 def is_leaving(job: Request) -> bool:
@@ -50,8 +49,8 @@ class Occupants:
             del self.lifted[job]
 
     def cost(self, victims: Iterable[Request]) -> Cost:
-        losers = [job for job in victims if not is_leaving(job)]
-        return len(losers), sum(map(self._lost_work, losers))
+        losses = [self._lost_work(job) for job in victims if not is_leaving(job)]
+        return len(losses), sum(losses)
 
     def lift_victims(self, instant: Instant, profiles: Iterable[Profile]) -> list[Request]:
         """Lift and return the jobs that must be gone for these profiles to suffice at `instant`."""
@@ -61,25 +60,40 @@ class Occupants:
                 victims += self._relieve(profile, instant)
         return victims
 
-    def cheapest_slot(self, find: Find, instant: Instant) -> BookedSlot | None:
+    def profiles(self) -> list[Profile]:
+        return list(self._users)
+
+    def cheapest_slot(
+        self, find: Find, pools: Container[str], instant: Instant
+    ) -> BookedSlot | None:
         """Return the slot at `instant` whose victims cost least. `find` searches what is free.
 
-        The choice is the best one if at most one job has to go. Otherwise the nodes with the
-        fewest jobs are compared, or for a request that needs several, cleared one after another.
+        Single victims and single nodes of these `pools` are tried. If none of those will do, as
+        for a request that needs several nodes, the cheapest nodes are cleared until it fits.
         """
         if slot := find():
             return slot
-        present = [job for job in self.slots if self._is_present(job, instant)]
-        with self._without(filter(is_leaving, present)):
-            jobs = sorted((job for job in present if not is_leaving(job)), key=self._lost_work)
-            attempt = partial(self._find_without, find)
-            if slot := next(filter(None, map(attempt, chain([[]], ([it] for it in jobs)))), None):
-                return slot
-            nodes = self._by_pool(jobs)
-            if slots := list(islice(filter(None, map(attempt, nodes)), _MOST_NODES)):
-                return min(slots, key=partial(self._cost_of, instant))
-            enough = bisect_left(range(len(nodes)), True, key=lambda n: bool(attempt(*nodes[:n])))
-            return attempt(*nodes[:enough])
+        attempt = partial(self._find_without, find)
+        present = (job for job in self._cheapest_first if self._is_present(job, instant))
+        singles = ([it] for it in present if any(s.pool in pools for s in self.slots[it].shares))
+        nodes = (jobs for pool, jobs in self._by_pool if pool in pools)
+        nodes = (jobs for jobs in nodes if any(self._is_present(job, instant) for job in jobs))
+        slots = [
+            slot
+            for groups, most in ((singles, 1), (nodes, _MOST_COMPARED))
+            for slot in islice(filter(None, map(attempt, islice(groups, _MOST_TRIED))), most)
+        ]
+        if slots:
+            return min(slots, key=partial(self._cost_of, instant))
+        groups = [jobs for _, jobs in sorted(self._by_pool, key=lambda it: it[0] not in pools)]
+        lifted: list[Request] = []
+        cleared = 0
+        while slot is None and cleared < len(groups):
+            more = groups[cleared : cleared + 1 + cleared // 4]
+            lifted += self.lift(chain(*more))
+            slot, cleared = find(), cleared + len(more)
+        self.put_back(lifted)
+        return slot
 
     def _relieve(self, first: Profile, instant: Instant) -> list[Request]:
         short, jobs = self._involved(first, instant)
@@ -141,23 +155,11 @@ class Occupants:
         slot.give_back()
         return self.cost(victims)
 
-    def _by_pool(self, jobs: Iterable[Request]) -> list[list[Request]]:
-        """Group the jobs by shared node or pool of whole nodes, the cheapest group first."""
-        groups: dict[str, list[Request]] = {}
-        for job in jobs:
-            for share in self.slots[job].shares:
-                groups.setdefault(share.pool, []).append(job)
-        return sorted(groups.values(), key=self.cost)
-
-    def _find_without(self, find: Find, *groups: Iterable[Request]) -> BookedSlot | None:
-        with self._without(chain(*groups)):
-            return find()
-
-    @contextmanager
-    def _without(self, jobs: Iterable[Request]) -> Iterator[None]:
+    def _find_without(self, find: Find, jobs: Iterable[Request]) -> BookedSlot | None:
         lifted = self.lift(jobs)
-        yield
+        slot = find()
         self.put_back(lifted)
+        return slot
 
     def _is_present(self, job: Request, instant: Instant) -> bool:
         return job not in self.lifted and self.slots[job].end > instant
@@ -169,6 +171,19 @@ class Occupants:
         cpus, gpus = self._plan.totals
         share = max(job.size.cpus / max(cpus, 1), job.size.gpus / max(gpus, 1))
         return share * max(self._now - (job.started or 0), 1)
+
+    @cached_property
+    def _cheapest_first(self) -> list[Request]:
+        return sorted(self.slots, key=lambda job: (self.cost([job]), job.id))
+
+    @cached_property
+    def _by_pool(self) -> list[tuple[str, list[Request]]]:
+        """The jobs on each shared node or pool of whole nodes, the cheapest group first."""
+        groups: dict[str, list[Request]] = {}
+        for job in self._cheapest_first:
+            for share in self.slots[job].shares:
+                groups.setdefault(share.pool, []).append(job)
+        return sorted(groups.items(), key=lambda group: self.cost(group[1]))
 
     @cached_property
     def _users(self) -> dict[Profile, list[Request]]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from ccs.engine.launch import is_overdue
+from ccs.engine.preemption.overdue import is_overdue
 from ccs.engine.why.shortage import named
 from ccs.model.limits import HORIZON
 from ccs.model.notation import format_duration
@@ -44,12 +44,8 @@ def first_gap(plan: Plan, job: Request, now: Instant) -> str:
         return (
             f"The plan first has room{length} at {stamp(slot.start)}, unless other work takes it."
         )
-    wanted = {profile for profile, _ in slot.claims}
-    others = [
-        other
-        for other in plan.running_preemptible.values()
-        if any(it in wanted for it, _ in plan.overlay_claims.get(other.id, (None, []))[1])
-    ]
+    ids = plan.preemptible_uses().users_of(profile for profile, _ in slot.claims)
+    others = [plan.requests[id] for id in sorted(ids)]
     return f"What is idle is used by other preemptible work: {named(others)}." if others else ""
 
 
