@@ -5,9 +5,9 @@ for each share. Work without an account competes at the top, under its user's na
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from operator import attrgetter, itemgetter
-from typing import TYPE_CHECKING, Final, NamedTuple
+from collections.abc import Iterator, Sequence
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 from ccs.model.account_tree import AccountNode, lineage
 from ccs.model.charge import Charge
@@ -20,10 +20,8 @@ if TYPE_CHECKING:
 POOL: Final = "*"
 """Stands for those members of an account who have no shares of their own, and count as one."""
 
-_LAST: Final = 1e100
-"""A sibling without shares counts as having used at least this much."""
 _OWNER: Final = attrgetter("account", "user")
-_BY_ID: Final = attrgetter("id")
+_USER: Final = attrgetter("user")
 
 
 class Party(NamedTuple):
@@ -95,38 +93,38 @@ class FairTree:
     def per_share(self, party: Party, used: float) -> float:
         """Return the figure by which siblings are ranked, the lowest first."""
         shares = self.shares(party)
-        return used / shares if shares else _LAST * (1 + max(used, 0))
+        return used / shares if shares else _without_shares(used)
 
     def order(self, waiting: Sequence["W"], now: Instant) -> list["W"]:
-        """Order the requests, which come oldest first. What waits ahead counts as used."""
-        by_owner: dict[tuple[str | None, str], list[W]] = {}
-        for owner, request in zip(map(_OWNER, waiting), waiting, strict=True):
-            by_owner.setdefault(owner, []).append(request)
-        return self._merged([(self.path(*owner), own) for owner, own in by_owner.items()], 0, now)
+        """Order the requests, which come oldest first. What waits ahead counts as used.
 
-    def _merged(
-        self, queues: Iterable[tuple[tuple[Party, ...], list["W"]]], level: int, now: Instant
-    ) -> list["W"]:
-        """Order each sibling's requests among themselves, and then let the siblings take turns."""
-        siblings: dict[Party, list[tuple[tuple[Party, ...], list[W]]]] = {}
-        for queue in queues:
-            siblings.setdefault(queue[0][level], []).append(queue)
-        turns, cpus_per_gpu = [], self._cpus_per_gpu
-        for party, own in siblings.items():
-            if party.user is None:
-                requests = self._merged(own, level + 1, now)
-            else:
-                requests = sorted([it for _, some in own for it in some], key=_BY_ID)
-            if len(siblings) == 1:
-                return requests
-            used, shares = self.used(party, now), self.shares(party)
-            for request in requests:
-                turn = used / shares if shares else self.per_share(party, used)
-                turns.append((turn, request.id, request))
-                size = request.size
-                gpus = size.gpus * cpus_per_gpu
-                used += (gpus if gpus > size.cpus else size.cpus) * request.duration
-        return list(map(itemgetter(2), sorted(turns)))
+        Siblings take turns, each with its requests in the order that the level below has given.
+        So there is one sort for each level, from the deepest up, and ties go to the older request.
+        """
+        owners: list[Any] = list(map(_OWNER if self._tree else _USER, waiting))
+        paths = {it: self.path(*it) if self._tree else self.path(None, it) for it in set(owners)}
+        costs = [it.size.cpus * it.duration for it in waiting]
+        for position, it in enumerate(waiting) if self._cpus_per_gpu else ():
+            if (gpus := it.size.gpus * self._cpus_per_gpu) > it.size.cpus:
+                costs[position] = math.ceil(gpus * it.duration)
+        order: Sequence[int] = range(len(waiting))
+        for level in reversed(range(max(map(len, paths.values()), default=0))):
+            parties = {owner: path[level] for owner, path in paths.items() if level < len(path)}
+            tallies = {it: [self.used(it, now), self.shares(it) or 0] for it in parties.values()}
+            tally_of = {owner: tallies[party] for owner, party in parties.items()}.get
+            turns = [0.0] * len(waiting)
+            for position in order:
+                if tally := tally_of(owners[position]):
+                    used, shares = tally
+                    turns[position] = used / shares if shares else _without_shares(used)
+                    tally[0] = used + costs[position]
+            order = sorted(range(len(waiting)), key=turns.__getitem__)
+        return list(map(waiting.__getitem__, order))
 
     def _faded(self, amount: float, age: Seconds) -> float:
         return amount * math.exp2(-age / self.half_life)
+
+
+def _without_shares(used: float) -> float:
+    """Siblings without shares come after all others, and in the order of their use."""
+    return 1e100 * (1 + max(used, 0))

@@ -251,6 +251,7 @@ def sensible(raw, name, random):
         "ResumeNodes": {"names": ["n2"]},
         "CreateToken": {"name": "t"},
         "SetAccount": {"name": "a"},
+        "SetAccounts": {"accounts": [{"name": "a"}, {"name": "b", "parent": "a"}]},
         "RunTasks": {"key": "k", "arguments": [b"true"], "attempt": 1, "tasks": [{"node": "n1"}]},
         "ControlTasks": {"key": "k", "attempt": 1, "nodes": ["n1"]},
         "CreateCampaign": {"definition": DEFINITION},

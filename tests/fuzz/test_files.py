@@ -8,8 +8,10 @@ import pytest
 from hypothesis import given
 
 from ccs import InvalidInput
+from ccs.client.accounts import order_for
 from ccs.client.campaigns import definition, wfformat
 from ccs.compat.slurm.conf_import import import_config
+from ccs.compat.slurm.dump_import import import_dump
 from ccs.config.client import as_toml, read_entries
 from ccs.config.file import read_island
 from ccs.config.snapshot import from_json, to_json
@@ -93,6 +95,16 @@ def slurm_conf(path):
         raise AssertionError("The import has written a bad config.") from error
 
 
+def sacctmgr_dump(path):
+    imported = import_dump(path)
+    path.with_name("island.toml").write_text(imported.config)
+    try:
+        read_island(path.with_name("island.toml"))
+    except InvalidInput as error:
+        raise AssertionError("The import has written a bad config.") from error
+    return [order_for(name, changes) for name, changes in imported.accounts.items()]
+
+
 def log(path):
     workload = read_log([str(path)])
     path.write_text("\n".join(swf.write(workload)))
@@ -118,6 +130,7 @@ READERS = {
     "island.toml": (island, ISLAND),
     "client.toml": (client, CLIENT),
     **{path.name: (slurm_conf, path.read_text()) for path in sorted(SITE.iterdir())},
+    "tux.cfg": (sacctmgr_dump, (ROOT / "tests/compat/tux.cfg").read_text()),
     "log.swf": (log, SWF),
     "log.sacct": (log, SACCT),
     "log.csv": (

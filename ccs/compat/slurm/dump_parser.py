@@ -107,6 +107,15 @@ def read_dump(path: Path) -> Dump:
     return dump
 
 
+def check_name(name: str, place: str) -> None:
+    """In ccs, `*` would mean everybody, and `@name` a group."""
+    if not name.isprintable() or set(name) & set(" ,:") or name.startswith(("*", "@")):
+        raise InvalidInput(
+            f"{place}: {quoted(name)} cannot be a name. It must be one word without commas or "
+            "colons, and begin with neither * nor @."
+        )
+
+
 def _entry(text: str, place: str) -> tuple[str, Entry]:
     if len(text) > _MAX_LINE:
         raise InvalidInput(f"{place}: A line can have {_MAX_LINE:,} characters.")
@@ -117,6 +126,7 @@ def _entry(text: str, place: str) -> tuple[str, Entry]:
             f"{place}: {quoted(text)} is not of the form Account - 'name':Key=Value. A line begins "
             "with Cluster, QOS, Parent, Account or User."
         )
+    check_name(word, place)
     entry, position = Entry(word, place), name.end()
     while rest[position:].strip(": \t"):
         if not (it := _SETTING.match(rest, position)):

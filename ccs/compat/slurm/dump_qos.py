@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from ccs.compat.slurm import dump_limits
 from ccs.compat.slurm.conf_parser import Setting
 from ccs.compat.slurm.dump_limits import Miss, limits_of, number
-from ccs.compat.slurm.dump_parser import ROOT, Dump, Entry
+from ccs.compat.slurm.dump_parser import ROOT, Dump, Entry, check_name
 from ccs.config.schema import MAX_PRIORITY
 from ccs.model.notation import format_duration, listing
 from ccs.parsing.slurm.getopt import items
@@ -60,6 +60,8 @@ def _hand_down(
         is_change = names and all(name.startswith(("+", "-")) for name in names)
         added = {name.removeprefix("+") for name in names if not name.startswith("-")} - {""}
         gone = {name[1:] for name in names if name.startswith("-")}
+        for name in sorted(added):
+            check_name(name, entry.settings["qos"].place)
         inherited = ((inherited if is_change else frozenset()) | added) - gone
     allowed[entry] = inherited
     for child in (*entry.users, *entry.accounts):
