@@ -65,7 +65,9 @@ class _Checked:
             if hasattr(policy, method):
                 setattr(self, method, partial(self._tell, method))
         if callable(getattr(policy, "patience", None)):
-            self.patience = self._patience
+            self.patience = partial(self._seconds, "patience")
+        if callable(getattr(policy, "slack", None)):
+            self.slack = partial(self._seconds, "slack")
         if hasattr(policy, "orders"):
             self.orders = self._orders
 
@@ -80,12 +82,12 @@ class _Checked:
                 raise _BadAnswer("at least one order")
             return orders
 
-    def _patience(self, request: Waiting) -> Seconds:
+    def _seconds(self, method: str, request: Waiting, *more: Seconds) -> Seconds:
         with self._blamed():
-            patience = self._policy.patience(request)
-            if not (isinstance(patience, int | float) and 0 <= patience <= MAX_DURATION):
-                raise _BadAnswer(f"a patience from 0 to {MAX_DURATION} seconds, not {patience!r}")
-            return int(patience)
+            seconds = getattr(self._policy, method)(request, *more)
+            if not (isinstance(seconds, int | float) and 0 <= seconds <= MAX_DURATION):
+                raise _BadAnswer(f"a {method} from 0 to {MAX_DURATION} seconds, not {seconds!r}")
+            return int(seconds)
 
     def _tell(self, method: str, *news: object) -> None:
         with self._blamed():

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-import ccs
+from ccs.client.accounts import Shares, Standing
 from ccs.model.machine import TIME_LIMITS
 from ccs.model.notation import format_duration
 
@@ -25,7 +25,7 @@ def limits(values: Mapping[str, int]) -> str:
     )
 
 
-def budgets_left(standing: "ccs.Standing") -> str:
+def budgets_left(standing: Standing) -> str:
     left = [
         f"{hours(it.left_hours or 0)} of {hours(it.limit_hours or 0)} {unit}-hours"
         for unit, it in (("CPU", standing.cpu), ("GPU", standing.gpu))
@@ -36,7 +36,7 @@ def budgets_left(standing: "ccs.Standing") -> str:
     )
 
 
-def lineages(standings: Iterable["ccs.Standing"]) -> dict[str | None, set[str | None]]:
+def lineages(standings: Iterable[Standing]) -> dict[str | None, set[str | None]]:
     """Return for each account its own name and those of all above it."""
     found: dict[str | None, set[str | None]] = {None: set()}
     for row in (it for it in standings if not it.user):
@@ -44,7 +44,7 @@ def lineages(standings: Iterable["ccs.Standing"]) -> dict[str | None, set[str | 
     return found
 
 
-def how_shares_count(shares: "ccs.Shares") -> str:
+def how_shares_count(shares: Shares) -> str:
     if shares.half_life is None:
         return (
             f"The policy {shares.policy} ignores shares; balanced-fairshare and fairshare count "

@@ -19,7 +19,7 @@ from ccs.planner.booked_slot import Move
 from ccs.planner.plan import Plan
 from ccs.planner.promises import keeps_deadline
 from ccs.planner.search import fixed_start, overhead
-from ccs.planner.slot_search import query_of
+from ccs.planner.slot_search import query_of, search_for
 
 _MOST_OVERTAKERS = 20
 
@@ -107,9 +107,11 @@ def _reshape(
     plan: Plan, agreement: Agreement, request: Request, size: Size, duration: Seconds
 ) -> None:
     """Patience goes by the shape, so a new pass might now place the request elsewhere."""
-    patience = plan.patience and plan.patience(request)
+    now = agreement.replan.now
+    search = search_for(plan, request) if plan.patience and request.id in plan.ordinary else None
+    due = search and search.due(now)
     request.size, request.duration = size, duration
-    if plan.patience and plan.patience(request) != patience:
+    if search and (due == FOREVER or search.due(now) != due):
         agreement.replan.valid_until = -FOREVER
 
 
@@ -132,6 +134,8 @@ def _record_move(
 
 def _unblock(cycle: Cycle, request: Request, start: Instant) -> None:
     request.become(PLANNED)
+    if cycle.plan.user_turns is not None:
+        cycle.plan.user_turns.note_change(request.user)
     cycle.note(request, EventKind.PLANNED, f"Planned for {stamp(start + request.lead)}.")
 
 
@@ -156,6 +160,8 @@ def _block(cycle: Cycle, request: Request, reason: str) -> None:
     if request.state is not BLOCKED or request.reason != reason:
         request.become(BLOCKED, reason)
         request.slot, request.placement = None, ()
+        if cycle.plan.user_turns is not None:
+            cycle.plan.user_turns.note_change(request.user)
         cycle.note(request, EventKind.BLOCKED, f"Blocked: {reason}.")
 
 

@@ -82,6 +82,8 @@ class Cycle:
             prepaid, at = request.current.prepaid, request.started or self.now
             refund = Charge.of(request, -prepaid, at)
             request.size = Size.of(slot.shares) if slot.shares else request.size
+            if self.plan.user_turns is not None:
+                self.plan.user_turns.note_running(request)
             # The end refunds GPUs by the size that the request has then.
             if (anew := Charge.of(request, prepaid, at)).gpu_seconds != -refund.gpu_seconds:
                 self.charges += refund, anew

@@ -38,11 +38,10 @@ from ccs.model.terms import Terms
 from ccs.model.time import FOREVER, Instant
 from ccs.planner.admission import admit
 from ccs.planner.invariants import check
-from ccs.planner.job_order import order_of
+from ccs.planner.job_order import follow, order_of
 from ccs.planner.plan import Plan
 from ccs.planner.policies import (
     CountsUsage,
-    Defers,
     Learns,
     Policy,
     SharesFairly,
@@ -105,7 +104,7 @@ class Engine:
         if self.shares:
             self.shares.survey(island)
         self._learns = policy if isinstance(policy, Learns) else None
-        plan.patience = policy.patience if isinstance(policy, Defers) else None
+        follow(plan, policy)
         if isinstance(policy, Surveys):
             policy.survey(total_of(island.nodes))
         self._verify = verify

@@ -171,7 +171,7 @@ class Negotiation:
         cycle, plan, now = self._cycle, self._plan, self._cycle.now
         needs_repair = bool(cycle.repair_cause or self._displaced)
         lift = cycle.freed or cycle.owes_lift or needs_repair
-        order = order_of(plan, self._policy, now)
+        order = order_of(plan, self._policy, now, lift=lift)
         undisturbed = not (lift or cycle.admissions or cycle.rebookings or self._tries_orders)
         coming = coming_needs(plan, now)
         if last_pass and undisturbed and not coming and last_pass.resume(order, now):

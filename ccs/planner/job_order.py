@@ -1,19 +1,46 @@
 """Orders the requests of a pass: by priority, and then by policy."""
 
 from collections.abc import Iterable
+from typing import Protocol, runtime_checkable
 
 from ccs.model.request import Request
-from ccs.model.time import Instant
+from ccs.model.time import Instant, Seconds
 from ccs.planner.plan import Plan
-from ccs.planner.policies import Backlog, Policy, TriesOrders
+from ccs.planner.policies import Backlog, Defers, Policy, TriesOrders, Waiting
+from ccs.planner.policy_balanced import Balanced
 from ccs.planner.replan import ReplanPass
 from ccs.planner.transaction import Transaction
+from ccs.planner.user_turns import UserTurns
 
 
-def order_of(plan: Plan, policy: Policy, now: Instant, *more: Request) -> list[Request]:
-    waiting = Backlog(plan.waiting)
-    waiting.by_user = plan.waiting_by_user
-    return _arranged(policy.order([*waiting, *more] if more else waiting, now), plan)
+@runtime_checkable
+class LeavesSlack(Protocol):
+    """An optional part of a policy with `patience`: its slack depends on the backlog."""
+
+    def slack(self, request: Waiting, wait: Seconds) -> Seconds:
+        """Return how long to leave free after the earliest start, which is `wait` after submit."""
+
+
+def follow(plan: Plan, policy: Policy) -> None:
+    """Give an empty plan the parts of its policy that bear on slots and promises."""
+    if isinstance(policy, Defers):
+        plan.patience = policy.patience
+        plan.slack = policy.slack if isinstance(policy, LeavesSlack) else None
+    if isinstance(policy, Balanced) and policy.takes_turns:
+        plan.user_turns = UserTurns(plan)
+
+
+def order_of(
+    plan: Plan, policy: Policy, now: Instant, *more: Request, lift: bool = False
+) -> list[Request]:
+    """With `lift`, the order is for a pass in which firm slots move up."""
+    if plan.user_turns is None:
+        waiting = Backlog(plan.waiting)
+        waiting.by_user = plan.waiting_by_user
+        return _arranged(policy.order([*waiting, *more] if more else waiting, now), plan)
+    # Slots that cannot move need no ranking, so a submit ranks little more than the newcomer.
+    staying, in_turn, rest = plan.user_turns.split(more, {} if lift else plan.firm)
+    return _arranged([*staying, *policy.order(in_turn, now), *rest], plan)
 
 
 def best_order(plan: Plan, policy: TriesOrders, now: Instant, lift: bool) -> list[Request]:

@@ -4,6 +4,7 @@ from ccs.planner.booked_slot cimport BookedSlot, Starts
 from ccs.planner.job_queue cimport JobQueue
 from ccs.planner.profile cimport i64
 from ccs.planner.query_cache cimport QueryCache
+from ccs.planner.user_turns cimport UserTurns
 
 cdef i64 FOREVER
 cdef object BLOCKED, HELD, PLANNED, RUNNING, bisect_left, insort
@@ -15,7 +16,8 @@ cdef class Plan:
     cdef public dict requests, count_by_user, arrays, dependants, waiting_by_user, asking
     cdef public dict unlaunched, lenders, open_ended, running_preemptible
     cdef public dict booked, firm, ordinary, touched, bounds, moves
-    cdef public object island, patience
+    cdef public object island, patience, slack
+    cdef public UserTurns user_turns
     cdef readonly JobQueue waiting, preemptible
     cdef public bint has_priorities
     cdef readonly i64 started, until

@@ -25,6 +25,7 @@ from ccs.planner.preemptible_uses import PreemptibleUses
 from ccs.planner.query_cache import QueryCache
 from ccs.planner.quotas import Quotas, first_shortages
 from ccs.planner.transaction import Transaction
+from ccs.planner.user_turns import UserTurns
 
 _UP = NodeState()
 
@@ -88,6 +89,10 @@ class Plan:
 
         self.patience: Callable[[Request], Seconds] | None = None
         """The policy's `patience` method, if it has one."""
+        self.slack: Callable[[Request, Seconds], Seconds] | None = None
+        """The policy's `slack` method, if it has one."""
+        self.user_turns: UserTurns | None = None
+        """Which jobs are in turn, if the policy lets users take turns."""
         self.queries = QueryCache()
         self.admitted: dict[tuple[str, Terms], tuple[Terms, Seconds, Size]] = {}
         """The cached results of `admit`, by user and terms."""
@@ -123,6 +128,8 @@ class Plan:
             if request.user not in self.waiting_by_user:
                 self.waiting_by_user[request.user] = JobQueue()
             self.waiting_by_user[request.user].add(request)
+            if self.user_turns is not None:
+                self.user_turns.note_change(request.user)
             if terms.asks_for_promise:
                 self.asking[id] = request
             if terms.is_diffuse or terms.restartable:
@@ -181,6 +188,8 @@ class Plan:
             self._uses.stale.add(request.id)
         elif request.terms.is_open_ended:
             self.open_ended.setdefault(request.user, {})[request.id] = request
+        if self.user_turns is not None:
+            self.user_turns.note_running(request)
         if request.terms.lend:
             self.lenders[request.id] = request
         if request.is_preparing:
@@ -195,6 +204,8 @@ class Plan:
         self.bounds.pop(id, None)
         self.moves.pop(id, None)
         self.queries.forget(request, False)
+        if self.user_turns is not None:
+            self.user_turns.forget(request)
         if request.state is not PLANNED and request.state is not BLOCKED:
             return
         if request in self.preemptible:  # A job that starts to borrow has waited with the others.

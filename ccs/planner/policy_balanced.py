@@ -1,76 +1,63 @@
 """The policy `balanced`: short jobs go first, but each job is overtaken only for a limited time.
 
-Every time here is a multiple of the island's pace, which is how long the work that fills the
-machine runs. So one set of constants suits minute-long jobs and week-long ones. They were fitted
-to archive logs, and the results change little around them.
+Patience is a multiple of the island's pace, which is how long the work that fills the machine runs,
+and slack is a multiple of the wait. So one set of constants suits minute-long jobs and week-long
+ones. They were fitted to archive logs, and the results change little around them.
 """
 
 import math
-from bisect import bisect_left
 from collections.abc import Iterable, Sequence
-from itertools import islice
 from operator import attrgetter
+from statistics import fmean
 from typing import Final, TypeAlias
 
 from ccs.model.finished_run import FinishedRun
 from ccs.model.slot import Size
 from ccs.model.time import DAY, Instant, Seconds
-from ccs.planner.policies import Backlog, FairShare, W, Waiting
+from ccs.planner.fair_tree import Party
+from ccs.planner.policies import FairShare, W, Waiting
+
+_SLACK: Final = 0.75
+"""A promise leaves this much of the wait for the earliest start free."""
+_PACES: Final = 2.5
+"""This is the patience of a job whose limit is one pace."""
+_BY_LIMIT: Final = 0.15
+_BY_PROMISE: Final = 6
+"""A promise that lies so many paces after the submit halves the patience."""
+_BRIEF: Final = 1 / 50
+"""A job whose limit is less than this part of a pace has no patience, as it holds nobody up."""
+_LARGE: Final = 1 / 8
+"""A job is large if its limit would keep the whole island busy for this part of a pace."""
+_ORDER_BY_SHARE: Final = 0.1
+_ORDER_BY_USE: Final = 3
 
 _MEMORY: Final = 4_000
 """The pace is a mean over about this many runs."""
 _ENOUGH_RUNS: Final = 200
-"""With fewer runs the pace is scaled down. With none, the policy is first come, first served."""
-_CONTENDERS: Final = 64
-"""Only this many of a user's jobs can overtake, so that a flood costs others no planning time."""
+"""With fewer runs the pace is scaled down. With none, jobs in turn go oldest first."""
 _MOST_KINDS: Final = 20_000
-_SPARE_KINDS: Final = 1_000
-_BY_ID: Final = attrgetter("id")
-_WORK: Final = attrgetter("work")
-
-_MOST_PACES: Final = 10
-_LARGE: Final = 1 / 8
-"""A job is large if its limit would keep the whole island busy for this fraction of a pace."""
-_ORDER_BY_SHARE: Final = 0.1
-_ORDER_BY_USE: Final = 3
-
 _KIND_OF: Final = attrgetter("user", "size", "duration")
 
 _Kind: TypeAlias = tuple[str, Size, Seconds]
 
 
-class _Figures:
-    """What is known of one kind of job. After each end, all waiting jobs are weighed anew."""
-
-    def __init__(self, kind: _Kind, share: float) -> None:
-        self.kind, self.share = kind, share
-        self.user, _, duration = kind
-        self.work = share * duration
-        """How long its limit would keep the whole island busy."""
-        self.weight = 1.15 * duration**0.15 / share**0.09
-        self.log_duration, self.log_share = math.log(duration), math.log(share)
-        self.patience, self.bulk, self.as_of = 0, 0.0, -1
-        """These hold while the policy's `_changes` equals `as_of`."""
-
-
 class Balanced:
+    """The planner gives `order` only the jobs that are in turn (see `user_turns`)."""
+
     def __init__(self, patience: float = 1.0) -> None:
         """`patience` scales how long a job can be overtaken."""
         if not 0 <= patience <= 100:
             raise ValueError("patience must be from 0 to 100")
+        self.takes_turns = patience > 0
         self._factor = patience
         self._island = Size()
-        self._figures: dict[_Kind, _Figures] = {}
         self._runs = 0
         self._work = self._work_seconds = self._pace = 0.0
-        self._backlog = 0.0
-        """How long the limits of the waiting jobs would keep the whole island busy."""
-        self._has_news = False
-        """Patience changes only when a job ends, so that a submit leaves the other slots alone."""
-        self._changes = 0
         self._lengths: dict[_Kind, float] = {}
         self._used: dict[str, float] = {}
         """Moving averages of logarithms: of run times by kind, and of used limit by user."""
+        self._shapes: dict[_Kind, tuple[float, float, float]] = {}
+        """What `_shape` has computed. After each end, all jobs in turn are weighed anew."""
 
     def survey(self, island: Size) -> None:
         self._island = island
@@ -79,12 +66,12 @@ class Balanced:
         ran, fade = max(run.ran, 1), 1 - 1 / _MEMORY
         work = self._share(run.size) * ran
         self._runs += 1
-        self._has_news = True
-        self._changes += 1
         self._work = self._work * fade + work
         self._work_seconds = self._work_seconds * fade + work * ran
         trust = min(self._runs / _ENOUGH_RUNS, 1)
         self._pace = trust * self._work_seconds / self._work
+        if run.cut_short:  # It has held the machine for that long, but its like may need longer.
+            return
 
         kind, length = (run.user, run.size, run.duration), math.log(ran)
         self._lengths[kind] = (self._lengths.pop(kind, length) + length) / 2
@@ -94,49 +81,47 @@ class Balanced:
 
     def order(self, waiting: Sequence[W], now: Instant) -> Iterable[W]:
         """Put jobs that are out of patience first, by age, and then the others, shortest first."""
-        contenders, order = _oldest_of_each_user(waiting)
-        if not self._pace:
-            return contenders + order
-        known = self._figures
-        figures = [known.get(kind) or self._figure(kind) for kind in map(_KIND_OF, contenders)]
-        if len(known) > 2 * len(waiting) + _SPARE_KINDS:
-            self._figures = {it.kind: it for it in figures}
-        if self._has_news:
-            self._has_news = False
-            self._changes += 1
-            self._backlog = sum(map(_WORK, figures)) * len(waiting) / max(len(contenders), 1)
-        urgencies, changes = [], self._changes
-        for request, it in zip(contenders, figures, strict=True):
-            if it.as_of != changes:
-                it.patience, it.bulk, it.as_of = self._patience(it), self._bulk(it), changes
-            urgencies.append(-math.inf if request.submitted + it.patience <= now else it.bulk)
-        ranks = sorted(range(len(contenders)), key=urgencies.__getitem__)
-        return [contenders[rank] for rank in ranks] + order
+        if not (self._pace and self._factor):
+            return waiting
+
+        def urgency(request: W) -> float:
+            is_due = request.submitted + self.patience(request) <= now
+            return -math.inf if is_due else self._bulk(request)
+
+        return sorted(waiting, key=urgency)
 
     def patience(self, request: Waiting) -> Seconds:
-        """Return about one pace, more if many wait, and less for large jobs, which wait longest."""
-        if not self._pace:
+        """Return a few paces, and less for those that wait longest: large jobs, and late ones."""
+        pace = self._pace
+        if not pace or request.duration < _BRIEF * pace:
             return 0
         kind = _KIND_OF(request)
-        figures = self._figures.get(kind) or self._figure(kind)
-        return figures.patience if figures.as_of == self._changes else self._patience(figures)
+        weight, large, _ = self._shapes.get(kind) or self._shape(kind)
+        patience = weight * pace ** (1 - _BY_LIMIT)
+        if (promise := request.promise) is not None:
+            patience /= 1 + max(promise - request.submitted, 0) / (_BY_PROMISE * pace)
+        return int(patience * (pace / large) ** (1 / 3) if large > pace else patience)
 
-    def _patience(self, figures: _Figures) -> Seconds:
-        pace, large = self._pace, figures.work / self._pace / _LARGE
-        for_backlog = 0.55 * self._backlog / pace * (1 - 0.4 * figures.share)
-        paces = figures.weight / pace**0.15 + for_backlog
-        patience = self._factor * pace * (paces if paces < _MOST_PACES else _MOST_PACES)
-        return int(patience / large ** (1 / 3) if large > 1 else patience)
+    def slack(self, request: Waiting, wait: Seconds) -> Seconds:
+        return min(int(_SLACK * wait), self.patience(request))
 
-    def _bulk(self, figures: _Figures) -> float:
+    def _bulk(self, request: Waiting) -> float:
         """Return the job's expected bulk as a logarithm. Past runs say more than the limit."""
-        length = self._lengths.get(figures.kind)
+        kind = _KIND_OF(request)
+        length = self._lengths.get(kind)
         if length is None:
-            length = figures.log_duration + self._used.get(figures.user, 0)
-        return length + _ORDER_BY_SHARE * figures.log_share
+            length = math.log(request.duration) + self._used.get(request.user, 0)
+        return length + (self._shapes.get(kind) or self._shape(kind))[2]
 
-    def _figure(self, kind: _Kind) -> _Figures:
-        return self._figures.setdefault(kind, _Figures(kind, self._share(kind[1])))
+    def _shape(self, kind: _Kind) -> tuple[float, float, float]:
+        """Return the weight of its patience, the pace below which it is large, and its width."""
+        _, size, duration = kind
+        share = self._share(size)
+        if len(self._shapes) > _MOST_KINDS:
+            self._shapes.clear()
+        weight = self._factor * _PACES * duration**_BY_LIMIT
+        self._shapes[kind] = weight, share * duration / _LARGE, _ORDER_BY_SHARE * math.log(share)
+        return self._shapes[kind]
 
     def _share(self, size: Size) -> float:
         """Return the largest fraction that `size` takes of the island's CPUs, memory or GPUs."""
@@ -149,56 +134,46 @@ class BalancedFairShare(Balanced):
 
     def __init__(self, patience: float = 1.0, half_life: Seconds | str = 7 * DAY) -> None:
         super().__init__(patience)
-        self._accounts = FairShare(half_life)
-        self._excess: dict[str, float] = {}
-        """Each user's relative usage: 0 for none, 1 for the mean, and towards 2 above it."""
-        self._mean, self._as_of = 1.0, 0
-
-    def charge(self, user: str, cpu_seconds: int, at: Instant) -> None:
-        self._accounts.charge(user, cpu_seconds, at)
-        self._has_news = True
+        self.shares = FairShare(half_life).shares
+        self._means: dict[tuple[Party, ...], float] = {}
+        """The mean use of the waiting siblings below each account, when a job last ended."""
+        self._as_of = 0
+        self._excesses: dict[tuple[str | None, str], float] = {}
+        self._counted = -1, -1
+        """The numbers of runs that the means have seen, and of charges that the excesses have."""
 
     def order(self, waiting: Sequence[W], now: Instant) -> Iterable[W]:
-        users = waiting.by_user if isinstance(waiting, Backlog) else {it.user for it in waiting}
-        # A user who is new to the backlog is weighed against the same mean, so no other slot moves.
-        if self._has_news or not self._excess:
-            self._excess, self._as_of = {}, now
-            self._mean = math.fsum(map(self._usage, users)) / len(users) if users else 1
-        for user in (user for user in users if user not in self._excess):
-            self._excess[user] = 2 * self._usage(user) / (self._usage(user) + self._mean)
-        return super().order(waiting, now) if self._pace else self._accounts.order(waiting, now)
+        if not self._pace:
+            return self.shares.order(waiting, now)
+        # A user who is new to the backlog is weighed against the same means, so no slot moves.
+        if self._counted[0] != self._runs:
+            self._as_of, self._counted = now, (self._runs, -1)
+            siblings: dict[tuple[Party, ...], set[Party]] = {}
+            for path in {self.shares.path(it.account, it.user) for it in waiting}:
+                for level, party in enumerate(path):
+                    siblings.setdefault(path[:level], set()).add(party)
+            self._means = {above: fmean(map(self._use, its)) for above, its in siblings.items()}
+        return super().order(waiting, now)
 
-    def _usage(self, user: str) -> float:
-        return max(self._accounts.used(user, self._as_of), 0) + 1
+    def patience(self, request: Waiting) -> Seconds:
+        patience = super().patience(request)
+        return patience and int(patience * (1 + self._excess(request)) / 2)
 
-    def _patience(self, figures: _Figures) -> Seconds:
-        return int(super()._patience(figures) * (1 + self._excess.get(figures.user, 1)) / 2)
+    def _bulk(self, request: Waiting) -> float:
+        return super()._bulk(request) + _ORDER_BY_USE * self._excess(request)
 
-    def _bulk(self, figures: _Figures) -> float:
-        return super()._bulk(figures) + _ORDER_BY_USE * self._excess[figures.user]
+    def _excess(self, request: Waiting) -> float:
+        """Return the owner's relative use: 0 for none, 1 for the mean, and towards 2 above it."""
+        if self._counted[1] != self.shares.charges:
+            self._excesses, self._counted = {}, (self._counted[0], self.shares.charges)
+        owner = request.account, request.user
+        if owner not in self._excesses:
+            path = self.shares.path(*owner)
+            uses = [(self._use(party), path[:level]) for level, party in enumerate(path)]
+            levels = [2 * use / (use + self._means.get(above, use)) for use, above in uses]
+            # Each level of the accounts counts for more than all that lie below it.
+            self._excesses[owner] = fmean(levels, [4.0**-level for level in range(len(path))])
+        return self._excesses[owner]
 
-
-def _oldest_of_each_user(waiting: Sequence[W]) -> tuple[list[W], list[W]]:
-    """Split the waiting jobs into each user's oldest, which may overtake, and the rest."""
-    lines = waiting.by_user.values() if isinstance(waiting, Backlog) else [waiting]
-    if max(map(len, lines), default=0) <= _CONTENDERS:
-        return list(waiting), []
-    contenders: list[W] = []
-    rest: list[W] = []
-    if isinstance(waiting, Backlog):  # This gives the same result with slices, which is faster.
-        for own in waiting.by_user.values():
-            contenders += islice(own, _CONTENDERS)
-        contenders.sort(key=_BY_ID)
-        after = 0
-        for request in contenders:
-            if waiting[position := after] is not request:
-                position = bisect_left(waiting, request.id, after, key=_BY_ID)
-                rest += waiting[after:position]
-            after = position + 1
-        rest += islice(waiting, after, None)
-        return contenders, rest
-    counts: dict[str, int] = {}
-    for request in waiting:
-        count = counts[request.user] = counts.get(request.user, 0) + 1
-        (contenders if count <= _CONTENDERS else rest).append(request)
-    return contenders, rest
+    def _use(self, party: Party) -> float:
+        return self.shares.per_share(party, max(self.shares.used(party, self._as_of), 0) + 1)

@@ -6,9 +6,10 @@ from ccs.planner.plan cimport Plan
 from ccs.planner.profile cimport i64
 from ccs.planner.replan cimport ReplanPass
 from ccs.planner.slot_search cimport search_for
+from ccs.planner.user_turns cimport UserTurns
 
 
 @cython.locals(plan=Plan, entitled=set, line=JobQueue)
 cpdef void grant_promises(ReplanPass replan, only)
-@cython.locals(plan=Plan, booked=BookedSlot, until=i64)
-cdef void _entitle_oldest(ReplanPass replan, JobQueue line, i64 left, set entitled)
+@cython.locals(plan=Plan, booked=BookedSlot, until=i64, left=i64, turns=UserTurns)
+cdef void _entitle_oldest(ReplanPass replan, JobQueue line, i64 quota, set entitled)

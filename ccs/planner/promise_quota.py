@@ -3,6 +3,7 @@
 from collections.abc import Container
 
 from ccs.model.request import Request
+from ccs.model.states import BLOCKED
 from ccs.model.time import FOREVER, HOUR, Instant
 from ccs.planner.job_queue import JobQueue
 from ccs.planner.plan import Plan
@@ -24,6 +25,9 @@ def grant_promises(replan: ReplanPass, only: Container[int] | None) -> None:
         replan.reach_all([request for request in to_come if request.id not in plan.firm])
         entitled.update(plan.ordinary)
     else:
+        if plan.user_turns is not None:
+            due = plan.firm_starts.at(replan.now) + plan.ordinary_starts.at(replan.now)
+            plan.user_turns.note_starting([plan.requests[id] for id in due])
         for line in plan.waiting_by_user.values():
             if line.promised_until <= replan.now:
                 _entitle_oldest(replan, line, quota, entitled)
@@ -38,8 +42,10 @@ def grant_promises(replan: ReplanPass, only: Container[int] | None) -> None:
                 plan.make_firm(request)
 
 
-def _entitle_oldest(replan: ReplanPass, line: JobQueue, left: int, entitled: set[int]) -> None:
-    plan, until = replan.plan, FOREVER
+def _entitle_oldest(replan: ReplanPass, line: JobQueue, quota: int, entitled: set[int]) -> None:
+    """Where users take turns, only the first job that waits is entitled out of turn."""
+    plan, until, left = replan.plan, FOREVER, quota
+    turns = plan.user_turns
     for request in line:
         if replan.is_paused:
             return
@@ -47,6 +53,9 @@ def _entitle_oldest(replan: ReplanPass, line: JobQueue, left: int, entitled: set
             break
         id = request.id
         if id not in plan.firm:
+            if turns is not None and left < quota and not turns.stays_in_turn(request):
+                left -= request.state is not BLOCKED
+                continue
             until = -FOREVER
             replan.reach(request)
             if id not in plan.booked:

@@ -40,6 +40,8 @@ class ReplanPass:
         With `only`, just its requests may move up or start now, and not before their instants.
         """
         plan.release_ordinary()
+        if plan.user_turns is not None:
+            plan.user_turns.is_stale = False
         self.plan = plan
         self.turns = Turns(plan, order)
         self.now = now
@@ -136,6 +138,8 @@ class ReplanPass:
         """
         plan = self.plan
         if now >= self.valid_until or plan.ordinary_starts.first() < now:
+            return False
+        if plan.user_turns is not None and plan.user_turns.is_stale:
             return False
         if (undone := self.turns.change_order(order)) is None:
             return False

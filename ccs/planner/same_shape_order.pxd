@@ -4,6 +4,7 @@ from ccs.planner.booked_slot cimport BookedSlot
 from ccs.planner.plan cimport Plan
 from ccs.planner.profile cimport i64
 from ccs.planner.slot_search cimport SlotSearch
+from ccs.planner.user_turns cimport UserTurns
 
 cdef i64 FOREVER
 
@@ -13,7 +14,7 @@ cdef class SameShapeOrder:
     cdef Plan _plan
     cdef dict _lines
 
-    @cython.locals(plan=Plan, line=list, position=Py_ssize_t, elder=SlotSearch, younger=SlotSearch, each=SlotSearch)
+    @cython.locals(plan=Plan, turns=UserTurns, is_in_turn=bint, line=list, position=Py_ssize_t, elder=SlotSearch, younger=SlotSearch, each=SlotSearch)
     cpdef bint put_in_order(self, SlotSearch search, i64 now, bint may_move_firm) except -1
     @cython.locals(line=list)
     cpdef void take_back(self, SlotSearch search)

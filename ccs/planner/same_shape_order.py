@@ -23,6 +23,10 @@ class SameShapeOrder:
         plan = self._plan
         if search.id not in plan.booked or search.id in plan.bounds or search.has_parents:
             return False
+        turns = plan.user_turns
+        is_in_turn = turns is None or search.id in plan.firm or turns.is_in_turn(search.request)
+        if not is_in_turn and plan.booked[search.id].start > now:
+            return False  # Its slot would only take the slack out of an older job's promise.
         if (
             search.query().is_moldable
             or search.first_chance(now) > now

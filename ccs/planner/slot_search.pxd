@@ -5,6 +5,7 @@ from ccs.planner.plan cimport Plan
 from ccs.planner.profile cimport i64
 from ccs.planner.query_cache cimport QueryCache
 from ccs.planner.slot_query cimport SlotQuery, earliest
+from ccs.planner.user_turns cimport UserTurns
 
 cdef i64 FOREVER, HORIZON
 
@@ -25,10 +26,12 @@ cdef class SlotSearch:
     cpdef i64 not_before(self) except? -1
     cpdef i64 first_chance(self, i64 now) except? -1
     cpdef bint can_be_deferred(self) except -1
-    @cython.locals(patience=i64)
-    cpdef i64 due(self) except? -1
+    @cython.locals(plan=Plan, turns=UserTurns, patience=i64, is_promised=bint)
+    cpdef i64 due(self, i64 now) except? -1
     @cython.locals(due=i64, slot=BookedSlot)
     cpdef BookedSlot patiently(self, i64 now, i64 after, i64 latest, i64 end_by)
+    @cython.locals(slot=BookedSlot)
+    cdef BookedSlot _at_once(self, i64 now, i64 after, i64 end_by)
     @cython.locals(query=SlotQuery, slot=BookedSlot)
     cpdef BookedSlot best(self, i64 after, i64 latest, i64 end_by)
     @cython.locals(plan=Plan, slot=BookedSlot, end=i64)

@@ -67,30 +67,46 @@ class SlotSearch:
             return False
         return not (self._plan.has_priorities and self._plan.has_priority(self.request))
 
-    def due(self) -> Instant:
-        """Return the time from which the request may hold a slot that does not start now."""
-        if self._plan.patience is None or not self.can_be_deferred():
+    def due(self, now: Instant) -> Instant:
+        """Return the time from which the request may hold a slot without slack."""
+        plan, request = self._plan, self.request
+        if plan.patience is None or not self.can_be_deferred():
             return -FOREVER
-        patience = self._plan.patience(self.request)
-        return self._since + patience if patience else -FOREVER
+        turns = plan.user_turns
+        if turns is None or turns.is_in_turn(request):
+            patience = plan.patience(request)
+            return self._since + patience if patience else -FOREVER
+        # A promise out of turn always leaves a gap for others. An ordinary slot is in nobody's way.
+        is_promised = self.id in plan.firm or turns.is_next(request, now)
+        return FOREVER if is_promised and plan.patience(request) else -FOREVER
 
     def patiently(
         self, now: Instant, after: Instant, latest: Instant, end_by: Instant
     ) -> BookedSlot | None:
-        """Like `best`, but until the request is due it either starts now or is booked for later.
+        """Like `best`, but until the request is due it either starts at once or leaves slack.
 
         Its earliest slot would lie just ahead. There it would block every job that cannot end
         before it, and the time could never go to a shorter job that arrives a minute later.
         """
-        due = self.due()
-        if after < due and after <= latest and after == self.first_chance(now):
-            # A worse shape is not taken just because it could start now.
-            slot = self.best(
-                after, after if self.query().takes_first_chance else now + HORIZON, end_by
-            )
-            if slot is not None and slot.start == after:
-                return slot
-        return self.best(max(after, due), latest, end_by)
+        due, slack = self.due(now), self._plan.slack
+        if due <= after or latest < after:
+            return self.best(after, latest, end_by)
+        if slack is None:
+            slot = self._at_once(now, after, end_by) if after == self.first_chance(now) else None
+            return self.best(due, latest, end_by) if slot is None else slot
+        if self.id in self._plan.firm:  # To move up part of the way would use up the slack.
+            return self._at_once(now, after, end_by)
+        slot = self.best(after, latest, end_by)
+        if slot is None or slot.start == after:
+            return slot
+        # The wait counts from the submit, so that the slot does not change as time goes by.
+        due = min(due, slot.start + slack(self.request, slot.start - self._since))
+        return slot if due <= slot.start else self.best(due, latest, end_by)
+
+    def _at_once(self, now: Instant, after: Instant, end_by: Instant) -> BookedSlot | None:
+        """Return the slot at `after`. A worse shape is not taken just because it fits then."""
+        slot = self.best(after, after if self.query().takes_first_chance else now + HORIZON, end_by)
+        return slot if slot is not None and slot.start == after else None
 
     def best(self, after: Instant, latest: Instant, end_by: Instant) -> BookedSlot | None:
         """The request's best free slot that starts in [after, latest] and ends by `end_by`."""

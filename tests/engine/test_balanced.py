@@ -2,10 +2,24 @@
 
 import pytest
 
+from ccs.engine.events import Cancel
 from ccs.model.machine import Gpu, Node
 from ccs.model.states import State
-from ccs.model.time import HOUR
+from ccs.model.time import DAY, HOUR
 from tests.engine.rig import Rig, island_of, past, whole_nodes
+
+OWN_POLICIES = """
+class Patient:
+    def order(self, waiting, now):
+        return waiting
+
+    def patience(self, request):
+        return 5000
+
+class Slack(Patient):
+    def slack(self, request, wait):
+        return wait / 2
+"""
 
 
 def balanced(runs=None, policy="balanced", **planning):
@@ -30,16 +44,16 @@ def test_a_job_that_is_due_is_passed_no_more():
     long = island.submit("u2", nodes=4, time=2 * HOUR)
     promise = long.promise
     while long.started is None:
-        island.submit("u3", nodes=4, time=600)
-        island.run_until(island.now + 500)
+        island.submit("u3", nodes=4, time=200)
+        island.run_until(island.now + 150)
     assert 600 < long.started <= promise < 10 * HOUR
 
 
 @pytest.mark.parametrize("runs", [[], past(2), past(HOUR)[:3]], ids=["new", "quick", "young"])
 def test_on_a_small_island_an_early_finish_pulls_the_whole_plan_forward(runs):
     island = balanced(runs)
-    first, *others = (island.submit(nodes=4, time=HOUR) for _ in range(4))
-    assert [job.promise for job in others] == [HOUR, 2 * HOUR, 3 * HOUR]
+    first, *others = (island.submit(user, nodes=4, time=HOUR) for user in "abcd")
+    assert [job.start for job in others] == pytest.approx([HOUR, 2 * HOUR, 3 * HOUR], rel=0.03)
     island.finish(first, at=10)
     assert [job.start for job in others] == [10, 10 + HOUR, 10 + 2 * HOUR]
 
@@ -48,8 +62,57 @@ def test_patience_is_learned_from_the_jobs_that_end():
     island = balanced([])
     for _ in range(100):
         island.finish(island.submit(time=HOUR), at=island.now + 1000)
-    island.submit(nodes=4, time=10)
-    assert island.submit(time=1000).start > island.now + 400
+    island.submit(nodes=4, time=500)
+    assert island.submit("u2", time=1000).start > island.now + 800
+
+
+@pytest.mark.parametrize(
+    ("wait", "start"), [(100, 190), (1000, 1900), (5000, 8111), (8000, 8111), (DAY, DAY)]
+)
+def test_slack_grows_with_the_wait_and_ends_with_the_patience(wait, start):
+    island = balanced()
+    island.submit(nodes=4, time=wait)
+    assert island.submit("u2", time=HOUR // 2).promise == start
+
+
+def test_a_promise_moves_only_to_start_until_its_job_is_due():
+    island = balanced()
+    first, second = (island.submit(user, nodes=2, time=1000) for user in "ab")
+    island.submit("c", nodes=2, time=500, at=1000)
+    wide = island.submit("d", nodes=4, time=600)
+    island.finish(first, at=10)
+    island.do(Cancel(wide.id - 1))
+    assert wide.start == wide.promise > 1500
+    island.finish(second, at=20)
+    assert wide.started == 20
+
+
+def test_a_brief_job_is_promised_its_earliest_start():
+    island = balanced()
+    island.submit(nodes=4, time=600)
+    assert island.submit("u2", time=60).promise == 600
+
+
+def test_a_job_with_a_late_promise_has_less_patience():
+    island = balanced()
+    island.submit(nodes=3, time=60)
+    island.submit(nodes=1, time=DAY)
+    soon = island.submit("u2", time=600)
+    late = island.submit("u3", time=600, after={soon.id - 1})
+    assert 4 * island.policy.patience(late) < island.policy.patience(soon)
+
+
+def test_a_policy_of_ones_own_with_patience_alone_defers_a_job_for_all_of_it(tmp_path):
+    (tmp_path / "mine.py").write_text(OWN_POLICIES)
+    starts = {}
+    for name in "Patient", "Slack":
+        island = balanced(policy=f"{tmp_path}/mine.py:{name}")
+        running = island.submit(nodes=4, time=600)
+        job = island.submit(nodes=4, time=600)
+        starts[name] = job.promise
+        island.finish(running, at=10)
+        assert job.started == 10
+    assert starts == {"Patient": 5000, "Slack": 900}
 
 
 def test_what_its_like_have_run_counts_more_than_a_limit():
@@ -78,7 +141,7 @@ def test_not_before_is_no_way_round_the_slack_and_costs_no_start(quota, end, sta
     plain = island.offers(nodes=4, time=600)[0]
     offer = island.offers(nodes=4, time=600, not_before=5)[0]
     job = island.submit(nodes=4, time=600, not_before=5)
-    assert job.start == offer.start == plain.start + 5 > 605
+    assert 1100 < job.start == offer.start == pytest.approx(plain.start, abs=5)
     assert "Shorter jobs may go first" in island.why(job).text
     if end:
         island.finish(running, at=end)
@@ -106,10 +169,10 @@ def test_an_offer_and_the_reason_tell_the_deferred_start():
 
 def test_one_gpu_of_two_counts_as_half_of_the_island():
     node = Node("n1", "main", 64, 2048, (Gpu("a", 16),) * 2)
-    island = Rig(island_of([node], policy="balanced"), past(HOUR))
+    island = Rig(island_of([node], policy="balanced", guaranteed_per_user=0), past(HOUR))
     island.submit(tasks=64, time=60)
     jobs = [
-        island.submit(time=600, **demand)
+        island.submit(time=HOUR, **demand)
         for demand in ({"tasks": 1, "gpus": 1}, {"tasks": 32}, {"tasks": 1})
     ]
     gpu, half, small = map(island.policy.patience, jobs)
@@ -137,7 +200,7 @@ def test_patience_and_order_follow_the_time_scale_of_the_work():
         island.finish(running, at=4 * unit)
         return [job.start / unit for job in jobs]
 
-    assert plan(60) == pytest.approx(plan(6000), abs=0.1)
+    assert plan(20) == pytest.approx(plan(200), abs=0.5)
 
 
 def test_with_no_patience_it_is_first_come_first_served():

@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
+from ccs.engine.commands import copy_of
 from ccs.engine.events import (
     Alter,
     Cancel,
@@ -29,6 +30,7 @@ from ccs.model.machine import Gpu, Node, Partition, Sharing, Topology
 from ccs.model.slot import nodes_of
 from ccs.model.states import State
 from ccs.model.terms import Array, Kind, Terms
+from ccs.model.time import FOREVER
 from ccs.planner.pool import pool_name
 from tests.engine import brute_force
 from tests.engine.rig import Rig, island_of, past, with_options
@@ -344,9 +346,7 @@ class Histories(RuleBasedStateMachine):
         if plain and len(rig.verdicts) <= 3:
             freed = any(note.what is EventKind.ENDED for note in notes) or bool(decisions.nodes)
             started = {note.request_id for note in notes if note.what is EventKind.STARTED}
-            self.check_starts_are_earliest(
-                {id: slot for id, (slot, _) in firm.items()}, started, freed
-            )
+            self.check_starts_are_earliest(firm, started, freed)
         return decisions
 
     def check_only_own_promises_give_way(self, notes, events):
@@ -417,7 +417,7 @@ class Histories(RuleBasedStateMachine):
             return
         requests = plan.requests
         slots = {
-            id: firm_before.get(id, r.slot)
+            id: firm_before[id][0] if id in firm_before else r.slot
             for id, r in requests.items()
             if id in firm_before or (r.state is State.RUNNING and id not in started)
         }
@@ -429,40 +429,59 @@ class Histories(RuleBasedStateMachine):
         for request in self.in_policy_order(waiting):
             old = slots.pop(request.id, None)
             if request.terms.at is None and request.terms.inside is None:
-                expected = None if old and not freed else self.earliest(request, slots)
+                promise = firm_before[request.id][1] if old else None
+                expected = None if old and not freed else self.earliest(request, slots, promise)
                 if old:
                     expected = old.start if expected is None else min(expected, old.start)
                 assert (request.slot and request.slot.start) == expected, request
             if request.slot:
                 slots[request.id] = request.slot
 
-    def earliest(self, request, slots):
-        start, terms = self.earliest_from(self.rig.now, request, slots), request.terms
-        first_chance = max(terms.not_before or 0, self.rig.now)
-        if self.plan.patience and start != first_chance and not terms.is_reserved:
-            due = max(request.submitted, terms.not_before or 0) + self.plan.patience(request)
-            return self.earliest_from(max(due, self.rig.now), request, slots)
-        return start
-
-    def earliest_from(self, after, request, slots, limit=None):
-        plan = self.plan
-        parents = [slots.get(parent.id) for parent in plan.awaited(request)]
-        if not all(parents):
+    def earliest(self, request, slots, promise):
+        """`promise` is what the request had before the cycle."""
+        now, plan, turns = self.rig.now, self.plan, self.plan.user_turns
+        start = self.earliest_from(now, request, slots)
+        if not plan.patience or start is None or request.terms.is_reserved:
+            return start
+        before = copy_of(request)
+        before.promise = promise
+        since = max(request.submitted, request.terms.not_before or 0)
+        if turns.is_in_turn(request):
+            due = since + plan.patience(before)
+        else:
+            is_promised = promise is not None or turns.is_next(request, now)
+            due = FOREVER if is_promised and plan.patience(before) else 0
+        soonest = self.soonest(now, request, slots)
+        if start == soonest or due <= soonest:
+            return start
+        if promise is not None:
             return None
+        due = min(due, start + plan.slack(before, start - since))
+        return self.earliest_from(max(due, now), request, slots)
+
+    def soonest(self, after, request, slots):
+        plan = self.plan
+        parents = [slots[parent.id] for parent in plan.awaited(request)]
         bounds = [after, request.terms.not_before or 0, *(slot.end for slot in parents)]
         bounds += (parent.until for parent in plan.surviving_parents(request))
         if request.id in plan.bounds:
             bounds.append(plan.bounds[request.id].alternative)
-        others = [(plan.requests[id], slot) for id, slot in slots.items()]
         named = request.terms.demand.on or request.terms.demand.exclude
         if named and self.island.partitions[0].sharing is Sharing.WHOLE_NODE:
             # Counts are no proof for these, so the model gives only a bound.
             bounds.append(request.slot.start if request.slot else 0)
+        return max(bounds)
+
+    def earliest_from(self, after, request, slots, limit=None):
+        plan = self.plan
+        if not all(parent.id in slots for parent in plan.awaited(request)):
+            return None
+        others = [(plan.requests[id], slot) for id, slot in slots.items()]
         return brute_force.earliest(
             self.island,
             request.terms.demand,
             request.duration + (0 if request.is_reservation else self.island.planning.overhead),
-            max(bounds),
+            self.soonest(after, request, slots),
             [slot for other, slot in others if other.terms.inside is None],
             plan.down,
             self.pool_of,
@@ -475,8 +494,8 @@ class Histories(RuleBasedStateMachine):
     def in_policy_order(self, waiting):
         sign = {"sjf": 1, "ljf": -1}.get(self.island.planning.policy, 0)
         left = sorted(waiting, key=lambda request: (sign * request.duration, request.id))
-        if self.plan.patience:
-            left = list(self.rig.policy.order(left, self.rig.now))
+        if self.plan.user_turns:  # `test_user_turns.py` covers this order.
+            left.sort(key=self.rig.engine._pass.turns.given.index)
         while left:
             request = next(r for r in left if not self.parents(r) & set(left))
             left.remove(request)
@@ -503,6 +522,8 @@ class Histories(RuleBasedStateMachine):
         quota = self.island.planning.guaranteed_per_user
         if len(self.rig.verdicts) > 3:
             return
+        if self.plan.user_turns and quota:
+            quota = 1
         for user in ("u1", "u2"):
             jobs = [r for r in self.plan.waiting if r.user == user and not r.terms.is_reserved]
             for job in [job for job in jobs if job.slot][:quota]:
