@@ -402,6 +402,8 @@ class Engine:
                 yield
         finally:
             plan.queries.searches.pop(self.next_id, None)
+            if plan.user_turns is not None:
+                plan.user_turns.update()
             order = self._pass.turns.given if self._pass else order_of(plan, self._policy, now)
             self._pass = ReplanPass(plan, order, now)
 

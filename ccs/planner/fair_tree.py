@@ -6,6 +6,7 @@ for each share. Work without an account competes at the top, under its user's na
 
 import math
 from collections.abc import Iterator, Sequence
+from copy import copy
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
@@ -81,6 +82,12 @@ class FairTree:
         for party in {*self.path(account, user), self.member(account, user)}:
             latest = max(at, self._usage.get(party, (0, at))[1])
             self._usage[party] = self.used(party, latest) + self._faded(amount, latest - at), latest
+
+    def snapshot(self) -> "FairTree":
+        """Return a copy that later charges do not change."""
+        frozen = copy(self)
+        frozen._usage = self._usage.copy()
+        return frozen
 
     def used(self, party: Party, now: Instant) -> float:
         used, at = self._usage.get(party, (0, now))

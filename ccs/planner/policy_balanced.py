@@ -17,12 +17,12 @@ from ccs.model.time import DAY, Instant, Seconds
 from ccs.planner.fair_tree import Party
 from ccs.planner.policies import FairShare, W, Waiting
 
-_SLACK: Final = 0.75
+_SLACK: Final = 0.9
 """A promise leaves this much of the wait for the earliest start free."""
 _PACES: Final = 2.5
 """This is the patience of a job whose limit is one pace."""
 _BY_LIMIT: Final = 0.15
-_BY_PROMISE: Final = 6
+_BY_PROMISE: Final = 4
 """A promise that lies so many paces after the submit halves the patience."""
 _BRIEF: Final = 1 / 50
 """A job whose limit is less than this part of a pace has no patience, as it holds nobody up."""
@@ -135,19 +135,22 @@ class BalancedFairShare(Balanced):
     def __init__(self, patience: float = 1.0, half_life: Seconds | str = 7 * DAY) -> None:
         super().__init__(patience)
         self.shares = FairShare(half_life).shares
+        self._seen = self.shares.snapshot()
+        """The use at the last `order`. The starts of a pass must not change the rest of it."""
         self._means: dict[tuple[Party, ...], float] = {}
         """The mean use of the waiting siblings below each account, when a job last ended."""
-        self._as_of = 0
+        self._as_of, self._runs_seen = 0, -1
         self._excesses: dict[tuple[str | None, str], float] = {}
-        self._counted = -1, -1
-        """The numbers of runs that the means have seen, and of charges that the excesses have."""
 
     def order(self, waiting: Sequence[W], now: Instant) -> Iterable[W]:
         if not self._pace:
             return self.shares.order(waiting, now)
+        has_ends = self._runs_seen != self._runs
+        if has_ends or self._seen.charges != self.shares.charges:
+            self._seen, self._excesses = self.shares.snapshot(), {}
         # A user who is new to the backlog is weighed against the same means, so no slot moves.
-        if self._counted[0] != self._runs:
-            self._as_of, self._counted = now, (self._runs, -1)
+        if has_ends:
+            self._as_of, self._runs_seen = now, self._runs
             siblings: dict[tuple[Party, ...], set[Party]] = {}
             for path in {self.shares.path(it.account, it.user) for it in waiting}:
                 for level, party in enumerate(path):
@@ -164,8 +167,6 @@ class BalancedFairShare(Balanced):
 
     def _excess(self, request: Waiting) -> float:
         """Return the owner's relative use: 0 for none, 1 for the mean, and towards 2 above it."""
-        if self._counted[1] != self.shares.charges:
-            self._excesses, self._counted = {}, (self._counted[0], self.shares.charges)
         owner = request.account, request.user
         if owner not in self._excesses:
             path = self.shares.path(*owner)
@@ -176,4 +177,4 @@ class BalancedFairShare(Balanced):
         return self._excesses[owner]
 
     def _use(self, party: Party) -> float:
-        return self.shares.per_share(party, max(self.shares.used(party, self._as_of), 0) + 1)
+        return self.shares.per_share(party, max(self._seen.used(party, self._as_of), 0) + 1)

@@ -139,7 +139,10 @@ class ReplanPass:
         plan = self.plan
         if now >= self.valid_until or plan.ordinary_starts.first() < now:
             return False
-        if plan.user_turns is not None and plan.user_turns.is_stale:
+        # A job that starts out of turn may have to leave its slot to an older one of its shape.
+        if plan.user_turns is not None and (
+            plan.user_turns.is_stale or plan.ordinary_starts.first() == now
+        ):
             return False
         if (undone := self.turns.change_order(order)) is None:
             return False

@@ -16,9 +16,9 @@ class SameShapeOrder:
         self._lines: dict[tuple[str, SlotQuery], list[SlotSearch]] = {}
 
     def put_in_order(self, search: SlotSearch, now: Instant, may_move_firm: bool) -> bool:
-        """Pass the slot of a job that has just had its turn on to the oldest that starts later.
+        """Give the job that has just had its turn the slot that its age among its like calls for.
 
-        Return whether there is such a job.
+        Return whether it was out of order.
         """
         plan = self._plan
         if search.id not in plan.booked or search.id in plan.bounds or search.has_parents:
@@ -34,11 +34,34 @@ class SameShapeOrder:
         ):
             return False
         line = self._lines.setdefault((search.request.user, search.query()), [])
-        line.append(search)
-        position = len(line) - 1
-        while position and self._is_out_of_order(line[position - 1], line[position]):
-            elder, younger = line[position - 1], line[position]
+        position = len(line)
+        while position and line[position - 1].id > search.id:  # A late promise shortens patience.
             position -= 1
+        line.insert(position, search)
+        is_early = self._exchange(line, position - 1, -1, may_move_firm)
+        return is_early or self._exchange(line, position, 1, may_move_firm)
+
+    def take_back(self, search: SlotSearch) -> None:
+        """Undo the last turn."""
+        if search.has_parents:
+            return
+        line = self._lines.get((search.request.user, search.query()), [])
+        position = len(line) - 1
+        while position >= 0 and line[position].id > search.id:
+            position -= 1
+        if position >= 0 and line[position] is search:
+            del line[position]
+
+    def _exchange(
+        self, line: list[SlotSearch], position: int, step: int, may_move_firm: bool
+    ) -> bool:
+        """Exchange the slots of neighbours from `position` on, while they are out of order."""
+        plan, is_out_of_order = self._plan, False
+        while 0 <= position < len(line) - 1:
+            elder, younger = line[position], line[position + 1]
+            if not self._is_out_of_order(elder, younger):
+                break
+            is_out_of_order, position = True, position + step
             if not may_move_firm and (elder.id in plan.firm or younger.id in plan.firm):
                 break
             early, late = plan.booked[younger.id], plan.booked[elder.id]
@@ -46,19 +69,13 @@ class SameShapeOrder:
                 firm = each.id in plan.firm
                 plan.release(each.request)
                 plan.enter(each.request, slot, firm)
-        return position < len(line) - 1
-
-    def take_back(self, search: SlotSearch) -> None:
-        """Undo the last turn."""
-        if not search.has_parents:
-            line = self._lines.get((search.request.user, search.query()))
-            if line and line[-1] is search:
-                line.pop()
+        return is_out_of_order
 
     def _is_out_of_order(self, elder: SlotSearch, younger: SlotSearch) -> bool:
         plan, request = self._plan, younger.request
-        if elder.id > younger.id or not (elder.id in plan.firm or elder.id in plan.ordinary):
-            return False
+        for id in elder.id, younger.id:
+            if id not in plan.firm and id not in plan.ordinary:
+                return False
         early, late = plan.booked[younger.id], plan.booked[elder.id]
         if early.start >= late.start:
             return False

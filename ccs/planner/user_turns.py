@@ -67,10 +67,8 @@ class UserTurns:
             if not self._held[key]:
                 del self._held[key]
 
-    def split(
-        self, more: tuple[Request, ...], staying: dict[int, Request]
-    ) -> tuple[list[Request], list[Request], list[Request]]:
-        """Return `staying`, the other jobs in turn, and the rest in their order.
+    def update(self, more: tuple[Request, ...] = ()) -> None:
+        """Bring the rounds up to date.
 
         The requests in `more` are one user's, and count as submitted until the next call.
         """
@@ -86,6 +84,12 @@ class UserTurns:
             self._rank(user, list(islice(own, self._most + _JOBS_IN_ROUNDS)))
         for request in more:
             self._waiting.pop(request, None)
+
+    def split(
+        self, more: tuple[Request, ...], staying: dict[int, Request]
+    ) -> tuple[list[Request], list[Request], list[Request]]:
+        """Return `staying`, the other jobs in turn, and the rest in their order."""
+        self.update(more)
         rest: list[Request] = []
         for number in sorted(self._rounds)[1:]:
             rest += self._rounds[number]

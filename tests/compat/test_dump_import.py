@@ -97,7 +97,7 @@ def test_a_dump_may_be_written_in_any_way_that_slurm_loads(imported, change):
         ("Account - a\nAccount - A", "tux.cfg:2: 'a' is there twice"),
         ("Account - a:Fairshare=many", "must have a whole number"),
         ("Account - a:Description='open", "not of the form :Key=Value"),
-        ("Account - a:QOS='x y'", "cannot be a name"),
+        ("Account - a:QOS='x,*'", "cannot be a name"),
         ("Acount - a", "A line begins with Cluster"),
         ("Cluster - a\nCluster - b", "second cluster"),
         ("".join(f"Account - a{n}\nParent - a{n}\n" for n in range(11)), "10 levels deep"),

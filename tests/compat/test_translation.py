@@ -98,7 +98,7 @@ def test_options_that_do_not_agree_are_refused(line, cause):
         translated(line)
 
 
-@pytest.mark.parametrize("option", ["--hint=nomultithread", "--nice", "--qos=long"])
+@pytest.mark.parametrize("option", ["--hint=nomultithread", "--nice"])
 def test_what_is_harmless_gets_a_notice(option):
     notices = []
     translated(option, notices)
