@@ -2,7 +2,7 @@
 
 Patience is a multiple of the island's pace, which is how long the work that fills the machine runs,
 and slack is a multiple of the wait. So one set of constants suits minute-long jobs and week-long
-ones. They were fitted to archive logs, and the results change little around them.
+ones. They were fitted to archive logs, as benchmarks/policies.md describes.
 """
 
 import math
@@ -17,9 +17,9 @@ from ccs.model.time import DAY, Instant, Seconds
 from ccs.planner.fair_tree import Party
 from ccs.planner.policies import FairShare, W, Waiting
 
-_SLACK: Final = 0.9
+_SLACK: Final = 0.75
 """A promise leaves this much of the wait for the earliest start free."""
-_PACES: Final = 2.5
+_PACES: Final = 2.4
 """This is the patience of a job whose limit is one pace."""
 _BY_LIMIT: Final = 0.15
 _BY_PROMISE: Final = 4
@@ -28,7 +28,6 @@ _BRIEF: Final = 1 / 50
 """A job whose limit is less than this part of a pace has no patience, as it holds nobody up."""
 _LARGE: Final = 1 / 8
 """A job is large if its limit would keep the whole island busy for this part of a pace."""
-_ORDER_BY_SHARE: Final = 0.1
 _ORDER_BY_USE: Final = 3
 
 _MEMORY: Final = 4_000
@@ -56,7 +55,7 @@ class Balanced:
         self._lengths: dict[_Kind, float] = {}
         self._used: dict[str, float] = {}
         """Moving averages of logarithms: of run times by kind, and of used limit by user."""
-        self._shapes: dict[_Kind, tuple[float, float, float]] = {}
+        self._shapes: dict[_Kind, tuple[float, float]] = {}
         """What `_shape` has computed. After each end, all jobs in turn are weighed anew."""
 
     def survey(self, island: Size) -> None:
@@ -86,7 +85,7 @@ class Balanced:
 
         def urgency(request: W) -> float:
             is_due = request.submitted + self.patience(request) <= now
-            return -math.inf if is_due else self._bulk(request)
+            return -math.inf if is_due else self._length(request)
 
         return sorted(waiting, key=urgency)
 
@@ -96,7 +95,7 @@ class Balanced:
         if not pace or request.duration < _BRIEF * pace:
             return 0
         kind = _KIND_OF(request)
-        weight, large, _ = self._shapes.get(kind) or self._shape(kind)
+        weight, large = self._shapes.get(kind) or self._shape(kind)
         patience = weight * pace ** (1 - _BY_LIMIT)
         if (promise := request.promise) is not None:
             patience /= 1 + max(promise - request.submitted, 0) / (_BY_PROMISE * pace)
@@ -105,22 +104,20 @@ class Balanced:
     def slack(self, request: Waiting, wait: Seconds) -> Seconds:
         return min(int(_SLACK * wait), self.patience(request))
 
-    def _bulk(self, request: Waiting) -> float:
-        """Return the job's expected bulk as a logarithm. Past runs say more than the limit."""
-        kind = _KIND_OF(request)
-        length = self._lengths.get(kind)
+    def _length(self, request: Waiting) -> float:
+        """Return the logarithm of the expected run time. Past runs say more than the limit."""
+        length = self._lengths.get(_KIND_OF(request))
         if length is None:
-            length = math.log(request.duration) + self._used.get(request.user, 0)
-        return length + (self._shapes.get(kind) or self._shape(kind))[2]
+            return math.log(request.duration) + self._used.get(request.user, 0)
+        return length
 
-    def _shape(self, kind: _Kind) -> tuple[float, float, float]:
-        """Return the weight of its patience, the pace below which it is large, and its width."""
+    def _shape(self, kind: _Kind) -> tuple[float, float]:
+        """Return the weight of a job's patience, and the pace below which the job is large."""
         _, size, duration = kind
-        share = self._share(size)
         if len(self._shapes) > _MOST_KINDS:
             self._shapes.clear()
         weight = self._factor * _PACES * duration**_BY_LIMIT
-        self._shapes[kind] = weight, share * duration / _LARGE, _ORDER_BY_SHARE * math.log(share)
+        self._shapes[kind] = weight, self._share(size) * duration / _LARGE
         return self._shapes[kind]
 
     def _share(self, size: Size) -> float:
@@ -162,8 +159,8 @@ class BalancedFairShare(Balanced):
         patience = super().patience(request)
         return patience and int(patience * (1 + self._excess(request)) / 2)
 
-    def _bulk(self, request: Waiting) -> float:
-        return super()._bulk(request) + _ORDER_BY_USE * self._excess(request)
+    def _length(self, request: Waiting) -> float:
+        return super()._length(request) + _ORDER_BY_USE * self._excess(request)
 
     def _excess(self, request: Waiting) -> float:
         """Return the owner's relative use: 0 for none, 1 for the mean, and towards 2 above it."""

@@ -43,7 +43,7 @@ def grant_promises(replan: ReplanPass, only: Container[int] | None) -> None:
 
 
 def _entitle_oldest(replan: ReplanPass, line: JobQueue, quota: int, entitled: set[int]) -> None:
-    """Where users take turns, only the first job that waits is entitled out of turn."""
+    """Where users take turns, a job out of turn is entitled only if it is the first, or near."""
     plan, until, left = replan.plan, FOREVER, quota
     turns = plan.user_turns
     for request in line:
@@ -53,7 +53,11 @@ def _entitle_oldest(replan: ReplanPass, line: JobQueue, quota: int, entitled: se
             break
         id = request.id
         if id not in plan.firm:
-            if turns is not None and left < quota and not turns.stays_in_turn(request):
+            if (
+                turns is not None
+                and left < quota
+                and not (turns.is_near(request) or turns.stays_in_turn(request))
+            ):
                 left -= request.state is not BLOCKED
                 continue
             until = -FOREVER

@@ -14,7 +14,7 @@ cdef class SameShapeOrder:
     cdef Plan _plan
     cdef dict _lines
 
-    @cython.locals(plan=Plan, turns=UserTurns, is_in_turn=bint, line=list, position=Py_ssize_t)
+    @cython.locals(plan=Plan, turns=UserTurns, is_far=bint, line=list, position=Py_ssize_t)
     cpdef bint put_in_order(self, SlotSearch search, i64 now, bint may_move_firm) except -1
     @cython.locals(line=list, position=Py_ssize_t)
     cpdef void take_back(self, SlotSearch search)

@@ -23,9 +23,9 @@ class SameShapeOrder:
         plan = self._plan
         if search.id not in plan.booked or search.id in plan.bounds or search.has_parents:
             return False
-        turns = plan.user_turns
-        is_in_turn = turns is None or search.id in plan.firm or turns.is_in_turn(search.request)
-        if not is_in_turn and plan.booked[search.id].start > now:
+        turns, request = plan.user_turns, search.request
+        is_far = turns is not None and not (turns.is_in_turn(request) or turns.is_near(request))
+        if is_far and search.id not in plan.firm and plan.booked[search.id].start > now:
             return False  # Its slot would only take the slack out of an older job's promise.
         if (
             search.query().is_moldable

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Final
 
 from ccs.model.request import Request
 from ccs.model.states import BLOCKED
-from ccs.model.time import DAY, FOREVER, Instant
+from ccs.model.time import DAY, FOREVER, HOUR, Instant
 from ccs.planner.job_queue import JobQueue
 from ccs.planner.machine_share import WHOLE, Hardware, MachineShare, MachineShares
 
@@ -25,6 +25,8 @@ _HALF: Final = WHOLE // 2
 _NARROW: Final = WHOLE // 4
 _MOST_WORK, _MOST_WIDE_WORK = WHOLE * DAY, WHOLE * 7 * DAY
 """How long a turn may keep the machine busy. Without promises, wide jobs would wait far longer."""
+_LITTLE_WORK: Final = WHOLE * HOUR
+"""So much of a user's work is promised even out of turn, since it holds little of the future."""
 
 
 class UserTurns:
@@ -47,6 +49,8 @@ class UserTurns:
         self._offered: tuple[Request, ...] = ()
         self._ranked: dict[str, list[Request]] = {}
         self._oldest: dict[str, Request | None] = {}
+        self._near: set[Request] = set()
+        """The jobs that are within their owners' first `_LITTLE_WORK`."""
 
     def note_change(self, user: str) -> None:
         self._changed[user] = None
@@ -104,8 +108,13 @@ class UserTurns:
     def is_in_turn(self, request: Request) -> bool:
         return self._round_of.get(request) == 0
 
+    def is_near(self, request: Request) -> bool:
+        return request in self._near
+
     def is_next(self, request: Request, now: Instant) -> bool:
-        """Tell whether this is the oldest of its owner's jobs that does not start now."""
+        """Tell whether a job is near, or the oldest of its owner's that does not start now."""
+        if request in self._near:
+            return True
         if request in self._round_of:
             for other in self._ranked[request.user]:
                 if other is request:
@@ -142,6 +151,9 @@ class UserTurns:
             fits = not waiting or work < (_MOST_WORK if part <= _NARROW else _MOST_WIDE_WORK)
             is_in_turn = position < self._most and held < _HALF and fits
             self._move(request, 0 if is_in_turn else 1 + (held + waiting) // _HALF)
+            if (position < self._most and work <= _LITTLE_WORK) != (request in self._near):
+                self._near ^= {request}
+                self.is_stale |= request.id in self._plan.ordinary
             if _counts(request):
                 if not position:
                     self._oldest[user] = request
@@ -161,7 +173,9 @@ class UserTurns:
         if old is not None:
             self._rounds[old].remove(request)
             del self._round_of[request]
-        if new is not None:
+        if new is None:
+            self._near.discard(request)
+        else:
             self._round_of[request] = new
             if new not in self._rounds:
                 self._rounds[new] = JobQueue()

@@ -104,6 +104,8 @@ def make_naive():
     """Every cycle then places all requests anew, in order, and each search looks at every node."""
 
     def reach_starts(self):
+        if turns := self.plan.user_turns:  # The tail cannot give their slots to older jobs.
+            self.reach_all(list(filter(turns.is_near, self.turns.order)))
         self.advance(self.turns.left() * 99)
 
     search_bounds.Bounds.best = lambda *_: None

@@ -67,7 +67,7 @@ def test_patience_is_learned_from_the_jobs_that_end():
 
 
 @pytest.mark.parametrize(
-    ("wait", "start"), [(100, 190), (1000, 1900), (5000, 8111), (8000, 8111), (DAY, DAY)]
+    ("wait", "start"), [(100, 175), (1000, 1750), (5000, 7786), (7500, 7786), (DAY, DAY)]
 )
 def test_slack_grows_with_the_wait_and_ends_with_the_patience(wait, start):
     island = balanced()
@@ -141,7 +141,7 @@ def test_not_before_is_no_way_round_the_slack_and_costs_no_start(quota, end, sta
     plain = island.offers(nodes=4, time=600)[0]
     offer = island.offers(nodes=4, time=600, not_before=5)[0]
     job = island.submit(nodes=4, time=600, not_before=5)
-    assert 1100 < job.start == offer.start == pytest.approx(plain.start, abs=5)
+    assert 1000 < job.start == offer.start == pytest.approx(plain.start, abs=5)
     assert "Shorter jobs may go first" in island.why(job).text
     if end:
         island.finish(running, at=end)

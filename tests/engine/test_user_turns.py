@@ -180,3 +180,18 @@ def test_the_turns_that_are_kept_up_to_date_are_those_of_a_plain_count(steps):
         order = order_of(plan, island.policy, island.now, lift=True)
         in_turn, rest = plain_order(plan)
         assert (set(order[: len(in_turn)]), order[len(in_turn) :]) == (in_turn, rest)
+
+
+def test_why_says_that_a_job_is_out_of_turn():
+    island = Rig(SCARCE["GPUs"][0])
+    jobs = sweep(island, "heavy", {"gpus": 1})
+    light = island.submit("light", gpus=1, time=DAY)
+    assert "jobs of heavy fill this turn" in island.why(jobs[8]).text
+    assert "turn" not in island.why(light).text
+
+
+def test_an_hour_of_the_machine_is_promised_even_out_of_turn():
+    island = Rig(whole_nodes(policy="balanced"))
+    running, *waiting = (island.submit(nodes=4, time=10 * MINUTE) for _ in range(9))
+    assert running.state is State.RUNNING
+    assert [job.promise for job in waiting] == [600, 1200, 1800, 2400, 3000, 3600, None, None]

@@ -51,7 +51,7 @@ def client(island):
 
 def test_a_job_is_expected_long_before_its_promise(island, client):
     reservation = client.reserve(nodes=4, time="1h")
-    first, second = (client.submit(["true"], nodes=4, time="5h") for _ in range(2))
+    first, second = (client.submit(["true"], nodes=4, time="5h", guarantee=True) for _ in range(2))
     assert second.promised_start > reservation.end + 5 * HOUR
 
     def has_a_forecast():
@@ -74,8 +74,8 @@ def test_a_job_is_expected_long_before_its_promise(island, client):
 
 def test_every_command_tells_the_same_two_starts_and_not_the_slots(island, client):
     client.reserve(nodes=4, time="1h")
-    array = client.submit(["true"], nodes=4, time="5h", array=range(17))
-    job, unpromised = (client.get(f"{array.id}_{index}").id for index in (5, 16))
+    array = client.submit(["true"], nodes=4, time="5h", array=range(6), guarantee=True)
+    job, unpromised = client.get(f"{array.id}_5").id, client.submit(["true"], nodes=4, time="5h").id
     wait_for(lambda: (it := client.get(job)).probable_start < it.latest_start - 20 * HOUR)
     record = client.get(job)
     latest = re.escape(wording.clock(record.latest_start, exact=True))
@@ -93,6 +93,17 @@ def test_every_command_tells_the_same_two_starts_and_not_the_slots(island, clien
         assert "no promise" in text
         assert wording.clock(record.start) not in text
     client.cancel(array)
+
+
+def test_a_forecast_does_not_wait_for_work_that_would_be_preempted(start_island):
+    qos = '\n[[qos]]\nname = "idle"\npreemptible = true\n'
+    client = (island := start_island(FOUR_NODES + qos)).client()
+    for _ in range(3):
+        client.wait(client.submit(["true"], nodes=4, time="5h", chdir=island.workdir).id)
+    client.wait(client.submit(["sleep", "600"], nodes=3, time="1d", qos="idle").id, start=True)
+    client.reserve(nodes=1, time="1h")
+    first, second = (client.submit(["true"], nodes=4, time="5h").id for _ in range(2))
+    wait_for(lambda: client.get(second).probable_start < client.get(first).latest_start + HOUR)
 
 
 def test_a_cancelled_run_teaches_nothing_before_or_after_a_restart(island, client):

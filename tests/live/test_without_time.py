@@ -21,7 +21,7 @@ def test_an_array_waits_for_itself_and_is_told_so(start_island):
     words = ["--array", "1-4", "--gpus", 1, "--", "sh", "-c", UNTIL_TOLD]
     receipt = island.ccs("submit", *words).stdout
     assert "longer if your jobs 1_1 and 1_2, which have no --time, run on" in receipt
-    wait_for(lambda: "promise-broken" in happenings(client, "1_3"), timeout=60)
+    wait_for(lambda: "promise-broken" in happenings(client, "1_4"), timeout=120)
     assert "1_2, which have no --time" in client.why("1_4").text
     (island.workdir / "go").touch()
     assert client.wait(1).elements == {State.COMPLETED: 4}

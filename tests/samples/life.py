@@ -21,6 +21,10 @@ script = "nothing.sh"
 [licences]
 solver = 2
 
+[[qos]]
+name = "idle"
+preemptible = true
+
 [[deployments]]
 name = "image"
 setup = "nothing.sh"
@@ -70,6 +74,7 @@ def grant(client: Client) -> int:
     access = client.access
     access.set_account("past", add=["root", "@root"])
     access.set_account("lab", add="root", cpu_hours=1e6, gpu_hours=1e3, period="year")
+    access.set_account("group", parent="lab", shares=3)
     access.revoke_token(access.create_token("revoked").id)
     access.create_token("portal", scopes="read,submit,delegate", acts_for="@root")
     return access.create_token("sample").id
@@ -126,6 +131,7 @@ def plan_some(client: Client) -> None:
     shared(resource="scratch:60", guarantee=True)
     shared(exclusive=True, on="s2", at="+5d")
     shared(background=True)
+    shared(qos="idle", exclusive=True, nodes=2, time="9d")
 
     lent = {"lend": True, "release_idle": "1h", "users": "nobody", "accounts": "lab"}
     room = client.reserve(partition="whole", nodes=2, time="4h", at="+40d", **lent)

@@ -348,6 +348,18 @@ def _told(text: str) -> Cause | None:
     return Cause(text) if text else None
 
 
+def _out_of_turn(wait: Wait) -> Cause | None:
+    plan, request = wait.plan, wait.request
+    if plan.user_turns is None or plan.user_turns.is_in_turn(request) or request.id in plan.firm:
+        return None
+    if not (wait.resource and search_for(plan, request).can_be_deferred()):
+        return None
+    return Cause(
+        f"Users take turns, and older or running jobs of {request.user} fill this turn. "
+        "So other users' jobs may go first, even if they come later."
+    )
+
+
 def _slack(wait: Wait) -> Cause | None:
     if wait.room.start == wait.start:
         return None
@@ -403,6 +415,7 @@ _CAUSES: Final[tuple[_Finder, ...]] = (
     _limit,
     _work_on_its_nodes,
     _order,
+    _out_of_turn,
     _slack,
     _shape,
     _deployment,

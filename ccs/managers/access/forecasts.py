@@ -139,7 +139,7 @@ class Forecasts:
         running, waiting = [], []
         for row in _paged(store.holding):
             forecaster.started(row.id, row.started or now)
-            if not (request := _request(row)).terms.background:
+            if not (request := _request(row)).preemptible:  # It gives way to all that waits.
                 running.append(request)
             yield None
         for row in _paged(partial(store.requests, states=[State.PLANNED, State.TENTATIVE])):
@@ -179,7 +179,7 @@ def _paged(read: Callable[..., Sequence[Row]]) -> Iterator[Row]:
 
 def _request(row: Row) -> Request:
     """Build as much of a request as a forecast reads."""
-    progress = progress_from_json(row.progress)
+    progress, terms = progress_from_json(row.progress), terms_from_json(row.terms)
     slot = (
         None if row.start is None else Slot(row.start - progress.lead, row.end + progress.trail, ())
     )
@@ -187,7 +187,7 @@ def _request(row: Row) -> Request:
         row.id,
         row.user,
         row.submitted,
-        terms_from_json(row.terms),
+        terms,
         row.duration,
         Size(row.nodes, row.cpus, row.memory_mib, row.gpus),
         row.array_id,
@@ -198,5 +198,6 @@ def _request(row: Row) -> Request:
         lead=progress.lead,
         trail=progress.trail,
         lapses=progress.lapses,
+        preemptible=progress.preemptible or terms.background,
         current=Attempt(started=row.started, lender=progress.host),
     )
