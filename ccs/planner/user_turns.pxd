@@ -12,7 +12,7 @@ cdef object BLOCKED
 cdef class UserTurns:
     cdef public bint is_stale
     cdef object _plan, _shares, _held, _starting
-    cdef i64 _most
+    cdef i64 _most, _most_near
     cdef tuple _offered
     cdef set _near
     cdef dict _waiting, _running, _changed, _round_of, _rounds, _ranked, _oldest

@@ -35,7 +35,9 @@ class UserTurns:
         """Whether an ordinary slot may have got or lost its slack since the pass began."""
         self._plan = plan
         self._shares = MachineShares(plan.island)
-        self._most = max(plan.island.planning.guaranteed_per_user or 0, _JOBS_IN_TURN)
+        promises = plan.island.planning.guaranteed_per_user
+        self._most = max(promises or 0, _JOBS_IN_TURN)
+        self._most_near = self._most if promises is None else promises
         self._waiting: dict[Request, MachineShare] = {}
         self._running: dict[Request, MachineShare] = {}
         self._held: Counter[tuple[str, Hardware]] = Counter()
@@ -151,7 +153,7 @@ class UserTurns:
             fits = not waiting or work < (_MOST_WORK if part <= _NARROW else _MOST_WIDE_WORK)
             is_in_turn = position < self._most and held < _HALF and fits
             self._move(request, 0 if is_in_turn else 1 + (held + waiting) // _HALF)
-            if (position < self._most and work <= _LITTLE_WORK) != (request in self._near):
+            if (position < self._most_near and work <= _LITTLE_WORK) != (request in self._near):
                 self._near ^= {request}
                 self.is_stale |= request.id in self._plan.ordinary
             if _counts(request):
