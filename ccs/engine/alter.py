@@ -52,6 +52,18 @@ def on_alter(cycle: Cycle, event: Alter) -> None:
         apply_for(cycle, applicants, change, len(requests))
 
 
+def follow_classes(cycle: Cycle) -> None:
+    """Let the waiting jobs follow a class that has become preemptible, or has ceased to be."""
+    plan = cycle.plan
+    for job in [*plan.preemptible, *plan.waiting]:
+        is_safe = job.promise is not None or job.current.urgent_by
+        if job.terms.qos and not is_safe and job.preemptible != plan.is_preemptible(job.terms):
+            ending.withdraw(cycle, job)
+            ending.wait_anew(cycle, job, State.PLANNED)
+            how = "now" if job.preemptible else "no longer"
+            cycle.note(job, EventKind.ALTERED, f"Its class {job.terms.qos} is {how} preemptible.")
+
+
 def _admit_altered(cycle: Cycle, event: Alter, request: Request) -> Request:
     old = request.terms
     new = event.change(old)
@@ -64,6 +76,11 @@ def _admit_altered(cycle: Cycle, event: Alter, request: Request) -> Request:
         raise Refused(f"It has already run for {format_duration(request.usage.run_time)}.")
     if not _moves_slot(old, new):
         return replace(request, terms=new)
+    if operator := request.current.urgent_by:
+        raise Refused(
+            f"{operator} has made {request.label} urgent as it is. After `ccs hold {request.label}` "
+            "it is no longer urgent, and can be altered."
+        )
     if old.has_bounded_end and not new.has_bounded_end and request.promise is not None:
         cycle.needs_repair(f"{request.id}, which it waits for, no longer has a bounded end")
     try:

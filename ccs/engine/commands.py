@@ -28,6 +28,7 @@ from ccs.model.states import HELD, PLANNED, RUNNING, State
 from ccs.model.terms import Array, Kind, Terms
 from ccs.model.time import MINUTE, Instant, stamp
 from ccs.planner.admission import admit, check_counts
+from ccs.planner.block_reasons import label_of
 from ccs.planner.plan import Plan
 from ccs.planner.transaction import Transaction
 
@@ -241,7 +242,8 @@ def not_started(cycle: Cycle, id: int, verb: str) -> list[Request]:
     requests = [r for r in cycle.plan.named(id) if r.state is not RUNNING]
     if not requests and cycle.plan.named(id):
         others = " `ccs extend` and `ccs resize` change running work." * (verb == "altered")
-        raise Refused(f"{id} has started. Only a waiting request can be {verb}.{others}")
+        label = label_of(cycle.plan, id)
+        raise Refused(f"{label} has started. Only a waiting request can be {verb}.{others}")
     if not requests:
         raise Refused(f"{id} has ended. Only a waiting request can be {verb}.")
     return requests

@@ -16,6 +16,7 @@ from ccs.engine.launch import launch_ready, script_id, script_orders
 from ccs.engine.negotiation import Agreement, Negotiation, Verify
 from ccs.engine.offers import Offers
 from ccs.engine.preemption import urgent
+from ccs.engine.preemption.idle_starts import next_candidate
 from ccs.engine.preemption.notices import preempt
 from ccs.engine.preemption.promotion import promote
 from ccs.engine.recovery import restore
@@ -114,6 +115,7 @@ class Engine:
         self._paused: Cycle | None = None
         self._timers = Timers()
         self._newcomers: set[int] = set()
+        self._owes_promotion = False
         self._first_firm_start = FOREVER
         self._wake_at = FOREVER
 
@@ -186,9 +188,10 @@ class Engine:
         on_clock(cycle, due)
         if self._first_firm_start < now:
             cycle.needs_repair("the island could not start it on time")
+        cycle.freed |= self._owes_promotion
         if cycle.freed:
             self.plan.bounds.clear()
-            promote(cycle)
+            self._owes_promotion = promote(cycle)
         self._tell_policy(cycle)
         self._newcomers.update([request.id for request in cycle.unplaced])
         agreement = self._negotiate(cycle)
@@ -353,7 +356,7 @@ class Engine:
                 self.next_id += commands.on_submit(cycle, event, id)
                 return id
             if isinstance(event, on.Expedite) and event.accepted is not None:
-                urgent.check_losses(event, self.rehearse(replace(event, accepted=None)))
+                urgent.check_losses(self.plan, event, self.rehearse(replace(event, accepted=None)))
             _HANDLERS[type(event)](cycle, event)
         except CcsError as error:
             return error
@@ -369,6 +372,7 @@ class Engine:
                 cycle.decisions.forgets.append(AttemptId(request.id, request.attempt))
             reason = "its nodes are no longer in the config as they were"
             ending.end(cycle, request, State.FAILED, reason)
+        alter.follow_classes(cycle)
         self._recovering, self._without_hardware = False, []
         self._timers.update(plan, plan.requests.values(), self.now)
         due = (plan.requests[id] for id in self._timers.due(self.now))
@@ -443,11 +447,9 @@ class Engine:
             agreement.replan.wake_at,
             plan.ends[0][0] if plan.ends else FOREVER,
             self._timers.first,
-            next_look,
+            self.now if self._owes_promotion else next_look,
+            next_candidate(plan, self.now),
         )
-        for job in plan.preemptible:
-            if self.now < (job.terms.not_before or 0) < due:
-                due = job.terms.not_before or 0
         for survivor in plan.survivors:  # A preemptible job that awaits a survivor has no slot.
             if self.now < survivor.until < due:
                 due = survivor.until

@@ -12,11 +12,18 @@ from ccs.planner.plan import Plan
 from ccs.planner.slot_search import query_of
 
 
+def label_of(plan: Plan, id: int) -> str:
+    """Name a request or an array as listings do: an element is `9_1`, whatever its own id."""
+    return plan.requests[id].label if id in plan.requests else str(id)
+
+
 def why_blocked(plan: Plan, request: Request) -> str:
     inside = request.terms.inside
     for id in sorted(request.terms.parents):
-        if any(parent.id not in plan.booked for parent in plan.named(id)):
-            return f"it waits for {id}, which has no slot"
+        if parents := [parent for parent in plan.named(id) if parent.id not in plan.booked]:
+            if all(parent.preemptible for parent in parents):
+                return f"it waits for {label_of(plan, id)}, which may be preempted"
+            return f"it waits for {label_of(plan, id)}, which has no slot"
     for survivor in plan.surviving_parents(request):
         if survivor.until == FOREVER:
             return (

@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import pytest
 
-from ccs.engine.events import Expedite, Extend, Finished
+from ccs.engine.events import Expedite, Extend, Finished, NodesDown
 from ccs.model.account_tree import AccountNode
 from ccs.model.errors import Denied, Refused
 from ccs.model.history import EventKind
 from ccs.model.machine import Gpu, Limit, Node, Partition, Qos, Quota, Sharing
 from ccs.model.states import State
+from ccs.model.terms import Array
 from ccs.model.time import DAY, HOUR, stamp
 from tests.engine.rig import Job, Rig, island_of
 
@@ -178,6 +179,20 @@ def test_a_job_can_be_altered_into_a_preemptible_class_and_out_again():
     assert (job.state, job.preemptible, job.promise is not None) == (State.PLANNED, False, True)
 
 
+def test_waiting_jobs_follow_a_change_of_their_class_unless_they_have_a_promise():
+    island = servers(1)
+    running, waiting = low(island, 4), low(island, 4)
+    island.restart(replace(island.island, qos=(Qos("low"),)))
+    assert (running.preemptible, waiting.preemptible) == (True, False)
+    assert "Its class low is no longer preemptible." in waiting.story
+
+    island.run_until(100)
+    promised = low(island, 4, guarantee=True)
+    later = low(island, 4, after=[island.submit(hold=True).id])
+    island.restart(replace(island.island, qos=CLASSES))
+    assert (promised.preemptible, later.preemptible) == (False, True)
+
+
 def sweep(island, account, number, **options):
     options = {"gpus": 1, "time": DAY, **options}
     return [island.submit(account, account=account, **options) for _ in range(number)]
@@ -232,6 +247,30 @@ def test_new_quotas_stop_no_running_work():
     assert ([job.state for job in jobs], stopped(island)) == ([State.RUNNING] * 8, [])
 
 
+def test_a_larger_quota_makes_the_borrowers_safe_before_it_starts_a_waiting_job():
+    island = servers(quotas=QUOTAS)
+    jobs = sweep(island, "a", 9)
+    island.restart(replace(island.island, quotas=(Quota("a", gpus=8),)))
+    assert (stopped(island), any(job.preemptible for job in jobs)) == ([], False)
+
+
+def test_a_borrower_becomes_safe_once_the_promises_are_repaired():
+    island = servers(3, quotas=QUOTAS)
+    (own,), (borrower,) = sweep(island, "a", 1, gpus=4), sweep(island, "a", 1, gpus=4)
+    island.reserve(account="b", gpus=4, time=HOUR, at=2 * DAY, on=own.nodes)
+    island.cycle(NodesDown(frozenset(own.nodes), "it is silent"))
+    island.run_until(GRACE + 5)
+    assert (borrower.state, borrower.preemptible) == (State.RUNNING, False)
+
+
+def test_a_job_borrows_as_soon_as_its_not_before_allows():
+    island = servers(quotas=QUOTAS)
+    sweep(island, "a", 4)
+    (job,) = sweep(island, "a", 1, not_before=500)
+    island.run_until(1000)
+    assert (job.started, job.current.borrowed) == (500, True)
+
+
 def losses(island, job):
     found = island.engine.rehearse(Expedite(job.id, "root"))
     return {loss.request_id: loss.what for loss in found}
@@ -283,6 +322,24 @@ def test_an_urgent_job_does_not_end_a_running_reservation():
         losses(island, island.submit(gpus=1, time=100))
 
 
+def test_the_owner_cannot_enlarge_a_job_that_was_made_urgent():
+    island = servers(1)
+    victim, job = island.submit(gpus=4, time=DAY), island.submit("u2", gpus=1, time=100)
+    island.do(Expedite(job.id, "root", frozenset({victim.id})))
+    island.alter(job, name="renamed")
+    with pytest.raises(Refused, match=f"root has made {job.id} urgent as it is"):
+        island.alter(job, gpus=4, time=DAY)
+
+
+def test_refusals_name_an_element_as_listings_do():
+    island = servers(1)
+    running, waiting, urgent = island.submit(gpus=4, time=DAY, array=Array((1, 2, 3)))
+    with pytest.raises(Refused, match="1_1 has started"):
+        losses(island, running)
+    with pytest.raises(Refused, match=r"since 1_1.* would lose too"):
+        island.do(Expedite(urgent.id, "root", frozenset({waiting.id})))
+
+
 def why(island, job):
     text = island.why(job).text
     island.complete()
@@ -296,7 +353,7 @@ def test_why_explains_preemption():
     assert "used by other preemptible work: job 1 of u1" in why(island, waiting)
     job = island.submit(gpus=4, time=HOUR)
     assert "for job 1 of u1 to make way" in why(island, job)
-    assert f"first has room for 1d31s at {stamp(HOUR + 31)}" in why(island, waiting)
+    assert f"first has room for 1d at {stamp(HOUR + 31)}" in why(island, waiting)
 
 
 def test_why_explains_quotas():
@@ -306,6 +363,30 @@ def test_why_explains_quotas():
     assert "because account a owns 4 GPUs" in why(island, jobs[8])
     assert "it borrows that, and is preemptible" in why(island, jobs[8])
     assert "It does not borrow" in why(island, jobs[9])
+
+
+def test_why_names_the_limit_or_the_parent_that_a_preemptible_job_waits_for():
+    island = servers(limits=(Limit(user="*", qos="low", max_gpus=4),))
+    running = low(island, 4)
+    low(island, None)
+    assert "the limit max_gpus = 4. That is used by job 1 of u1." in why(island, low(island))
+    child = low(island, user="u2", after=[running.id])
+    assert "It waits for job 1 of u1 to end." in why(island, child)
+
+
+def test_why_does_not_blame_a_job_without_gpus_for_a_quota_of_gpus():
+    island = servers(quotas=QUOTAS)
+    sweep(island, "a", 1, gpus=None)
+    *_, waiting = sweep(island, "a", 3, gpus=4, cpus_per_task=1, memory_mib=100)
+    assert "That is used by job 2 of a." in why(island, waiting)
+
+
+def test_a_job_hears_that_its_parent_has_no_certain_end_because_it_borrows():
+    island = servers(quotas=QUOTAS)
+    *_, borrower = island.submit("a", Array((1, 2)), account="a", gpus=4, time=DAY)
+    (child,) = sweep(island, "a", 1, after=[borrower.id])
+    assert child.reason == "it waits for 1_2, which may be preempted"
+    assert "before then" not in why(island, child)
 
 
 def test_why_explains_classes_fair_share_and_urgency():

@@ -50,6 +50,13 @@ def idle_starts(plan: Plan, now: Instant) -> IdleStarts:
     return starts
 
 
+def next_candidate(plan: Plan, now: Instant) -> Instant:
+    """Return when `--not-before` next lets a job use what is idle. No slot begins at that time."""
+    jobs = chain(plan.preemptible, plan.waiting if plan.island.quotas else ())
+    times = (job.terms.not_before for job in jobs)
+    return min((time for time in times if time and time > now), default=FOREVER)
+
+
 def _borrowers(plan: Plan, now: Instant) -> Iterator[Request]:
     """A promise is never preempted, so a job that has one does not borrow."""
     for job in plan.waiting:

@@ -6,16 +6,23 @@ from ccs.engine.preemption.overdue import is_overdue
 from ccs.engine.preemption.victims import is_leaving
 from ccs.model.history import EventKind
 from ccs.model.request import Request
+from ccs.model.slot import nodes_of
+from ccs.planner.promises import is_intact
 
 
-def promote(cycle: Cycle) -> None:
-    """The oldest go first, and before any waiting job: that one would only preempt them."""
+def promote(cycle: Cycle) -> bool:
+    """The oldest go first, and before any waiting job: that one would only preempt them.
+
+    Return whether they have to wait for the next cycle.
+    """
     plan, now = cycle.plan, cycle.now
     jobs = [job for job in plan.running_preemptible.values() if job.current.borrowed]
     jobs = [it for it in jobs if it.has_processes and not (is_leaving(it) or is_overdue(it, now))]
-    if not jobs or cycle.repair_cause:  # A promise that needs a repair may need these resources.
-        return
+    if not jobs:
+        return False
     plan.release_ordinary()
+    if cycle.repair_cause and _repair_may_need_room(cycle):
+        return True
     pinned = {
         job
         for job, owner in on_hardware_of(jobs, plan.firm.values())
@@ -30,6 +37,17 @@ def promote(cycle: Cycle) -> None:
             cycle.change_running(job, job.slot, job.placement)
             text = "Runs within its quota now, and will not be preempted."
             cycle.note(job, EventKind.CONFIRMED, text)
+    return False
+
+
+def _repair_may_need_room(cycle: Cycle) -> bool:
+    """A promise that has to move comes first, and may take what a borrower uses."""
+    plan = cycle.plan
+    return bool(cycle.admissions or cycle.rebookings) or not all(
+        is_intact(plan, request, cycle.now) and plan.down.isdisjoint(nodes_of(request.placement))
+        for request in plan.waiting
+        if request.promise is not None
+    )
 
 
 def _fits_as_its_own(cycle: Cycle, job: Request) -> bool:

@@ -19,6 +19,7 @@ from ccs.model.request import Request
 from ccs.model.slot import Slot, nodes_of
 from ccs.model.states import HELD, PLANNED, RUNNING, State
 from ccs.model.time import Instant
+from ccs.planner.block_reasons import label_of
 from ccs.planner.plan import Plan
 from ccs.planner.search import query_in
 from ccs.planner.slot_search import earliest_slot
@@ -34,7 +35,7 @@ def on_expedite(cycle: Cycle, event: Expedite) -> None:
     cycle.freed = True
     if (choice := _cheapest(plan, job, cycle.now)) is None:
         raise Refused(
-            f"{event.id} would not fit even if all jobs were stopped that can be. Nodes are down, "
+            f"{job.label} would not fit even if all jobs were stopped that can be. Nodes are down, "
             "or reservations or other urgent jobs hold them. `ccs plan` shows which."
         )
     slot, victims = choice
@@ -54,19 +55,18 @@ def on_expedite(cycle: Cycle, event: Expedite) -> None:
 
 def check_start(plan: Plan, event: Expedite, now: Instant) -> None:
     """Refuse a rehearsal in which others lose, and the mapper still finds the job no nodes."""
-    slot = plan.requests[event.id].slot
-    if slot is None or slot.start > now + time_to_leave(plan):
+    job = plan.requests[event.id]
+    if job.slot is None or job.slot.start > now + time_to_leave(plan):
         raise Refused(
-            f"Counting does not tell which jobs must stop so that {event.id} gets the right nodes. "
-            f"Name them all with `ccs alter {event.id} --on NODES`, and try again."
+            f"Counting does not tell which jobs must stop so that {job.label} gets the right "
+            f"nodes. Name them all with `ccs alter {job.label} --on NODES`, and try again."
         )
 
 
-def check_losses(event: Expedite, losses: list[Loss]) -> None:
+def check_losses(plan: Plan, event: Expedite, losses: list[Loss]) -> None:
     if more := sorted({loss.request_id for loss in losses}.difference(event.accepted or ())):
-        raise Refused(
-            f"Nothing was done, since {listing(more, 10)} would lose too. Look at the losses again."
-        )
+        labels = listing([label_of(plan, id) for id in more], 10)
+        raise Refused(f"Nothing was done, since {labels} would lose too. Look at the losses again.")
 
 
 @dataclass(eq=False)
@@ -88,14 +88,14 @@ def _waiting_job(cycle: Cycle, id: int) -> Request:
     if id in plan.arrays:
         raise InvalidInput(f"{id} is an array. Name one of its elements, as {id}_INDEX.")
     (job,) = not_started(cycle, id, "made urgent")
-    terms = job.terms
+    terms, label = job.terms, job.label
     if job.is_reservation or terms.inside or terms.background or terms.at is not None:
         raise Refused("Only a job without --in, --at and --background can be made urgent.")
     if job.state is HELD or job.lapses is not None:
         command = "release" if job.state is HELD else "confirm"
-        raise Refused(f"{id} is {job.shown_state}. Run `ccs {command} {id}` first.")
+        raise Refused(f"{label} is {job.shown_state}. Run `ccs {command} {label}` first.")
     if plan.has_parents(job) or plan.surviving_parents(job) or (terms.not_before or 0) > cycle.now:
-        raise Refused(f"{id} waits for other jobs or for its --not-before. Alter that first.")
+        raise Refused(f"{label} waits for other jobs or for its --not-before. Alter that first.")
     return job
 
 

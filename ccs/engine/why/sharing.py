@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 
 from ccs.engine.preemption.overdue import is_overdue
-from ccs.engine.why.shortage import named
+from ccs.engine.preemption.overlay import overlay
+from ccs.engine.why.shortage import counts_against, named, users_of
 from ccs.model.limits import HORIZON
 from ccs.model.notation import format_duration
 from ccs.model.request import Request
@@ -36,11 +37,15 @@ def making_way(plan: Plan, request: Request, now: Instant) -> str:
 
 def first_gap(plan: Plan, job: Request, now: Instant) -> str:
     """Say when the plan next has room for a preemptible job that waits."""
+    if parents := [it for id in sorted(job.terms.parents) for it in plan.named(id)]:
+        return f"It waits for {named(parents)} to end."
+    if limit := _full_limit(plan, job, now):
+        return limit
     after = soonest_start(plan, job, now)
     if (slot := search_for(plan, job).best(after, now + HORIZON, FOREVER)) is None:
         return ""
     if slot.start > now:
-        length = "" if job.terms.background else f" for {format_duration(slot.end - slot.start)}"
+        length = "" if job.terms.background else f" for {format_duration(job.duration)}"
         return (
             f"The plan first has room{length} at {stamp(slot.start)}, unless other work takes it."
         )
@@ -49,13 +54,27 @@ def first_gap(plan: Plan, job: Request, now: Instant) -> str:
     return f"What is idle is used by other preemptible work: {named(others)}." if others else ""
 
 
+def _full_limit(plan: Plan, job: Request, now: Instant) -> str:
+    """Name a limit or licence that running work fills, be that work preemptible or not."""
+    with overlay(plan, now) as occupants:
+        meters = query_of(plan, job).meters
+        full = (it for it in meters if it.profile.least(now, now + 1) < it.amount(job.size))
+        if (meter := next((it for it in full if it.takes != "nodes"), None)) is None:
+            return ""
+        users = [it for it, slot in occupants.slots.items() if counts_against(slot.claims, meter)]
+    users += users_of(plan, job, meter, now + 1)
+    used_by = f" That is used by {named(users)}." if users else ""
+    return f"It waits because {meter.text}.{used_by}"
+
+
 def borrowing(plan: Plan, job: Request, now: Instant) -> str:
     if job not in plan.waiting or job.terms.inside or not lacks_quota(plan, job, now):
         return ""
     if job.promise is not None or not job.terms.can_be_preempted:
         return "It does not borrow beyond the quota, since it must not be preempted."
     length = format_duration(query_of(plan, job).duration)
-    return f"If enough is idle for {length} before then, it borrows that, and is preemptible."
+    when = " before then" if job.id in plan.booked else ""
+    return f"If enough is idle for {length}{when}, it borrows that, and is preemptible."
 
 
 def goes_first(plan: Plan, request: Request, ahead: Iterable[Request]) -> str:

@@ -1,14 +1,14 @@
 """Finds what a request lacks at some time, and which other requests have it."""
 
 from collections import Counter
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from ccs.model.notation import count, format_size, listing
 from ccs.model.request import Request
 from ccs.model.slot import Share
 from ccs.model.time import Instant
 from ccs.planner.plan import Plan
-from ccs.planner.pool import CPUS, GPUS, MEMORY, NODES, amounts
+from ccs.planner.pool import CPUS, GPUS, MEMORY, NODES, Claim, amounts
 from ccs.planner.quotas import Meter
 from ccs.planner.search import search_in
 from ccs.planner.slot_search import query_of
@@ -70,8 +70,13 @@ def users_of(plan: Plan, request: Request, meter: Meter, end: Instant) -> list[R
         plan.requests[id]
         for id, slot in plan.booked.items()
         if slot.start < end and id != request.id
-        if any(profile is meter.profile for profile, _ in slot.claims)
+        if counts_against(slot.claims, meter)
     ]
+
+
+def counts_against(claims: Iterable[Claim], meter: Meter) -> bool:
+    """A job without GPUs has the claim 0 on a limit of GPUs. So has one on a count of nodes."""
+    return any(it is meter.profile and (taken or meter.takes == "nodes") for it, taken in claims)
 
 
 def _takes(share: Share, resource: str) -> bool:
