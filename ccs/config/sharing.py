@@ -33,6 +33,8 @@ def read_qos(table: IslandTable) -> tuple[Qos, ...]:
     for key, it in keyed("qos", table.qos):
         if it.name in classes:
             raise InvalidInput(f'{key}.name: "{it.name}" is there twice.')
+        if it.name == "*":
+            raise InvalidInput(f'{key}.name: In [[limits]], "*" means every class. Choose a word.')
         users, accounts = frozenset(it.users), frozenset(it.accounts)
         classes[it.name] = Qos(it.name, it.priority, it.preemptible, users, accounts)
     return tuple(classes.values())
@@ -50,17 +52,33 @@ def read_quotas(table: IslandTable, island: Island) -> tuple[Quota, ...]:
             raise InvalidInput(f'{key}.account: "{it.account}" has a quota there already.')
         if it.cpus is None and it.gpus is None:
             raise InvalidInput(f"{key}: It owns nothing. Add a line such as gpus = 8.")
-        for resource in ("cpus", "gpus"):
-            owned[resource, it.partition] += getattr(it, resource) or 0
+        for resource in (name for name in ("cpus", "gpus") if getattr(it, name) is not None):
+            for other in (where for name, where in owned if name == resource):
+                _check_apart(f"{key}.{resource}", island, it.partition, other)
+            owned[resource, it.partition] += getattr(it, resource)
             total, there = owned[resource, it.partition], island.total(resource, it.partition)
             if total > there:
-                where = f"partition {it.partition}" if it.partition else "the island"
                 raise InvalidInput(
-                    f"{key}.{resource}: With it the quotas add up to {total:,}, but {where} has "
-                    f"{there:,}. Lower them, or no account could be sure of its own."
+                    f"{key}.{resource}: With it the quotas add up to {total:,}, but "
+                    f"{_place(it.partition)} has {there:,}. Lower them, or no account could be "
+                    "sure of its own."
                 )
         quotas[it.account, it.partition] = Quota(**it.model_dump())
     return tuple(quotas.values())
+
+
+def _check_apart(key: str, island: Island, one: str | None, other: str | None) -> None:
+    """Quotas are counted place by place, so what nobody owns in one could be owned in the other."""
+    places = ({None, node.partition, *node.also_in} for node in island.nodes)
+    if one != other and any({one, other} <= it for it in places):
+        raise InvalidInput(
+            f"{key}: It is for {_place(one)}, which shares nodes with an earlier quota for "
+            f"{_place(other)}. Give both the same partition, or ones that do not overlap."
+        )
+
+
+def _place(partition: str | None) -> str:
+    return f"partition {partition}" if partition else "the island"
 
 
 def _check_name(key: str, name: str | None, tables: str, names: Sequence[str]) -> None:

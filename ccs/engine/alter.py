@@ -78,8 +78,8 @@ def _admit_altered(cycle: Cycle, event: Alter, request: Request) -> Request:
         return replace(request, terms=new)
     if operator := request.current.urgent_by:
         raise Refused(
-            f"{operator} has made {request.label} urgent as it is. After `ccs hold {request.label}` "
-            "it is no longer urgent, and can be altered."
+            f"{operator} has made {request.label} urgent as it is. "
+            f"After `ccs hold {request.label}` it is no longer urgent, and can be altered."
         )
     if old.has_bounded_end and not new.has_bounded_end and request.promise is not None:
         cycle.needs_repair(f"{request.id}, which it waits for, no longer has a bounded end")
