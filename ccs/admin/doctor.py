@@ -48,6 +48,7 @@ def examine(home: Home) -> list[Finding]:
         fix = "Run it in a Linux machine or container. `ccs simulate` works here."
         return [*findings, Finding("system", "problem", "An island needs Linux.", fix)]
     checks = {"home": _home, "config": _config, "root": _root, "island": _daemons, "nodes": _nodes}
+    checks["accounts"] = _accounts
     for topic, check in checks.items():
         try:
             findings += check(home)
@@ -233,6 +234,23 @@ def _nodes(home: Home) -> Iterator[Finding]:
         yield Finding("nodes", "problem", f"Down: {hosts} ({reason}).", mend if drained else start)
     if not down:
         yield Finding("nodes", "ok", f"{count(len(nodes), 'node')}, and none is down")
+
+
+def _accounts(home: Home) -> Iterator[Finding]:
+    """A misspelt account in a quota keeps its resources from all but borrowers."""
+    if not holder(home, "access"):
+        return
+    island = home.island()
+    named = {it.account for it in island.quotas}.union(*(it.accounts for it in island.qos))
+    if named:
+        with Client(home=home.path, timeout=_CALL_SECONDS) as client:
+            named -= {account.name for account in client.access.accounts()}
+    for name in sorted(named):
+        text = (
+            f"[[quotas]] or [[qos]] name the account {name}, but there is none for users to name."
+        )
+        fix = f"Correct the name, or run: ccs admin account set {shlex.quote(name)} --add USER"
+        yield Finding("accounts", "warning", text, fix)
 
 
 def isolation_findings(inspections: Sequence[Inspection]) -> Iterator[Finding]:

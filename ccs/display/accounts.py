@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from ccs.client.accounts import Shares, Standing
+from ccs.client.accounts import ServiceClass, Shares, Standing
 from ccs.model.machine import TIME_LIMITS
 from ccs.model.notation import format_duration
 
@@ -23,6 +23,11 @@ def limits(values: Mapping[str, int]) -> str:
         f"{key}={format_duration(value) if key in TIME_LIMITS else value}"
         for key, value in values.items()
     )
+
+
+def class_limits(it: ServiceClass) -> str:
+    each = limits(it.member_limits)
+    return "; ".join(filter(None, (limits(it.limits), each and f"each user: {each}")))
 
 
 def budgets_left(standing: Standing) -> str:

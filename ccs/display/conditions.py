@@ -54,8 +54,7 @@ def tags(record: Record) -> list[str]:
         "..".join(map(length, record.time_range or ())),
         f"extended {record.extended}/{record.extensions}" if record.extend else "",
         f"restartable{piece}" if record.restartable else "",
-        _preemptible_tag(record),
-        "urgent" if record.urgent_by else "",
+        sharing_tag(record),
         f"deploys {record.deploy}" if record.deploy else "",
         _deadline_tag(record),
         "lends" if record.lend else "",
@@ -72,7 +71,9 @@ def signal_name(number: int) -> str:
     return Signals(number).name if number in tuple(Signals) else f"signal {number}"
 
 
-def _preemptible_tag(record: Record) -> str:
+def sharing_tag(record: Record) -> str:
+    if record.urgent_by:
+        return "urgent"
     if not record.preemptible or record.state is State.BLOCKED:
         return ""
     return "background" if record.background else "borrowed" if record.borrowed else "preemptible"

@@ -245,6 +245,8 @@ def _reader(name: str, syntax: Syntax) -> Callable[[Any], _Fields]:
         return parse
     if syntax in ("gpus", "gpu count"):
         return lambda value: _gpus(path, parse, value)
+    if name == "qos":  # The command line has no None with which to take a job out of its class.
+        return lambda value: {path: parse(value) if value else None}
     if syntax == "counts":
         parse = partial(parse, of=TERMS[name].keyword)
     return lambda value: {path: None if value is None else parse(value)}

@@ -17,6 +17,7 @@ from starlette.responses import HTMLResponse, JSONResponse, Response
 from ccs.client.access import Identity
 from ccs.client.aio import AsyncClient
 from ccs.display import wording
+from ccs.display.conditions import sharing_tag
 from ccs.model.errors import InvalidInput
 from ccs.model.hosts import fold_hosts
 from ccs.model.notation import count, format_size
@@ -39,7 +40,7 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals |= {"wording": wording, "count": count}
+_TEMPLATES.globals |= {"wording": wording, "count": count, "sharing_tag": sharing_tag}
 _TEMPLATES.filters |= {
     "clock": wording.clock,
     "when": wording.when,

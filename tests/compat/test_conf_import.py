@@ -58,6 +58,11 @@ def test_what_is_not_carried_is_listed_with_its_place(imported):
     assert "AuthType" in result.needless
 
 
+def test_preemption_is_missed_with_the_way_to_get_it(imported):
+    _, result = imported(f"PreemptType=preempt/qos\n{NODES}PartitionName=a Nodes=ALL")
+    assert "[[qos]] with preemptible = true" in result.missed[0]
+
+
 def test_files_from_windows_read_the_same(imported, tmp_path):
     copy = Path(shutil.copytree(SITE, tmp_path / "copy"))
     for path in copy.iterdir():

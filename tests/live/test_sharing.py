@@ -1,12 +1,15 @@
 """Classes of service, lending and urgent jobs, with real processes on two shared nodes."""
 
+import subprocess
 import time
 
 import pytest
 
 from ccs import State
+from ccs.parsing.slurm.install import write_commands
 from tests.harness import wait_for
 from tests.live.jobs import SAY_TIME, SLEEP, lines, real_start, shell
+from tests.web.site import Site
 
 GRACE = 2
 SITE = f"""
@@ -29,6 +32,8 @@ def test_a_borrower_has_its_grace_and_runs_again_when_the_owner_is_done(shared_i
     assert (borrower.state, borrower.borrowed) == (State.RUNNING, True)
     lines(client, borrower)
     assert "borrowed" in shared_island.ccs("ls").stdout
+    assert "~~ preemptible" in shared_island.ccs("plan").stdout
+    assert shared_island.ccs("why", borrower.id).stdout.count("beyond its quota") == 1
 
     submitted = time.time()
     owner = client.submit(SAY_TIME, cpus=2, time="1m", account="speech")
@@ -56,3 +61,38 @@ def test_an_urgent_job_shows_its_cost_first_and_then_starts(shared_island, clien
     shared_island.ccs("admin", "urgent", job.id, "--yes")
     wait_for(lambda: client.get(job).state is State.RUNNING)
     assert sorted(client.get(it).state for it in running) == [State.PLANNED, State.RUNNING]
+
+
+def test_a_waiting_job_changes_its_class_and_leaves_it(shared_island, client, tmp_path):
+    def slurm(name, *words):
+        done = subprocess.run([tmp_path / name, *words], env=shared_island.env, capture_output=True)
+        assert not done.returncode, done.stderr
+        return done.stdout.decode().strip()
+
+    write_commands(tmp_path)
+    for account in "vision", "speech":
+        client.submit(SLEEP, cpus=2, time="1h", account=account)
+    id = slurm("sbatch", "--parsable", "-t5", "-qdebug", "-o/dev/null", "--wrap=true")
+    assert slurm("squeue", "-hj", id, "-o%q %r") == "debug Resources"
+    slurm("scontrol", "update", f"JobId={id}", "QOS=scavenge")
+    assert slurm("squeue", "-hj", id, "-o%q %r") == "scavenge Resources"
+    assert shared_island.json("alter", id, "--qos", "")["preemptible"] is False
+    assert slurm("squeue", "-hj", id, "-o%q") == "(null)"
+
+
+def test_users_see_the_classes_and_the_doctor_misses_the_account_of_a_quota(shared_island, client):
+    assert "each user: max_time=10m" in shared_island.ccs("shares").stdout
+    client.access.set_account("vision")
+    report = shared_island.ccs("doctor", check=False).stdout
+    assert ("account speech" in report, "account vision" in report) == (True, False)
+
+
+@pytest.mark.slow
+def test_the_web_pages_show_the_classes_and_who_borrows(shared_island, client):
+    client.submit(SLEEP, cpus=2, time="1h")
+    site = Site(shared_island)
+    try:
+        assert "<small>borrowed</small>" in site.get("/requests").text
+        assert "each user: max_time=10m" in site.get("/usage").text
+    finally:
+        site.stop()

@@ -127,6 +127,7 @@ def alter(id: str, island: str | None, as_json: bool, **values: Any) -> None:
       ccs alter 7 --time 30m       a shorter job may fit a gap
       ccs alter 8 --at 16:00 --nodes 2
       ccs alter 9 --priority 10
+      ccs alter 9 --qos ''         takes it out of its class
     """
     options = flags.given(values)
     if not options:

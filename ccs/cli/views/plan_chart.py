@@ -34,7 +34,7 @@ _LOOKS = {
     Firmness.GUARANTEED: _Look("guaranteed", "▒", ("color(75)", "color(111)")),
     Firmness.ORDINARY: _Look("ordinary", "░", ("color(247)", "color(251)")),
     Firmness.TENTATIVE: _Look("tentative", "?", ("color(141)", "color(183)")),
-    Firmness.BACKGROUND: _Look("background", "~", ("color(73)", "color(116)")),
+    Firmness.BACKGROUND: _Look("preemptible", "~", ("color(73)", "color(116)")),
     Firmness.MAINTENANCE: _Look("maintenance", "!", ("color(167)", "color(174)")),
 }
 _EVERYDAY = (Firmness.RUNNING, Firmness.FIXED, Firmness.GUARANTEED, Firmness.ORDINARY)

@@ -8,11 +8,13 @@ import click
 import ccs
 from ccs.cli.common.options import pass_client
 from ccs.cli.common.output import Styled, print_json, say, table
+from ccs.client.accounts import ServiceClass
 from ccs.display import accounts as words
 from ccs.model.errors import NotFound
 from ccs.model.notation import quoted
 
 _HEADS = ("ACCOUNT", "USER", "SHARES", "SHARE", "USE", "HOURS", "RANK", "BUDGET LEFT", "LIMITS")
+_CLASS_HEADS = ("CLASS", "PRIORITY", "PREEMPTIBLE", "LIMITS")
 
 
 @click.command()
@@ -23,7 +25,8 @@ def shares(client: "ccs.Client", user: str | None, account: str | None, as_json:
     """Show the tree of accounts, and where each account and user stands in it.
 
     SHARE and USE are parts of what all siblings have. HOURS is the use in CPU-hours, with a GPU as
-    its node's CPUs for each GPU. The user of RANK 1 goes first.
+    its node's CPUs for each GPU. The user of RANK 1 goes first. A second table has the classes of
+    service that --qos takes.
 
     \b
     Examples:
@@ -36,6 +39,9 @@ def shares(client: "ccs.Client", user: str | None, account: str | None, as_json:
         return print_json(replace(report, standings=tuple(rows)))
     me = client.access.whoami().user
     table(_HEADS, (_row(it, me) for it in rows), spare=("HOURS", "SHARES"))
+    if report.classes:
+        say()
+        table(_CLASS_HEADS, map(_class_row, report.classes))
     say()
     return say(Styled(words.how_shares_count(report), dim=True))
 
@@ -70,3 +76,7 @@ def _row(it: "ccs.Standing", me: str) -> tuple[str, ...]:
         Styled(left, fg="red") if is_spent else left,
         words.limits(it.limits),
     )
+
+
+def _class_row(it: ServiceClass) -> tuple[str, ...]:
+    return it.name, str(it.priority), "yes" if it.preemptible else "no", words.class_limits(it)

@@ -78,9 +78,11 @@ def why(client: "ccs.Client", id: str, as_json: bool) -> None:
     say(Styled(wording.standing(answer.record), bold=True))
     if not answer.record.state.is_final and answer.text != "It runs.":
         for line in wording.reasons(answer):
-            say(line)
-        # The first line already says when it lapses.
-        print_facts(conditions(answer.record) | {"lapses": ""})
+            if line != "It runs.":
+                say(line)
+        # The lines above have told these already.
+        told = dict.fromkeys(("lapses", "yields", "borrows", "urgent"), "")
+        print_facts(conditions(answer.record) | told)
     if out := [node.name for node in nodes if not node.up]:
         say(f"No work goes to {fold_hosts(out)}. `ccs nodes` says why.")
     if answer.blockers:

@@ -36,7 +36,7 @@ _ADVICE = {
     r"(allowgroups|deny.*|rootonly)": "all may use it, unless you give it `users` or `accounts`",
     r"prolog|epilog": "[scripts] takes one, which gets CCS_ variables, not SLURM_",
     r"jobrequeue": "sbatch requeues a job whose node is lost, unless it has --no-requeue",
-    r"preempt.*|gracetime": "ccs stops only --background jobs for others",
+    r"preempt.*|gracetime": "only a [[qos]] with preemptible = true gives way, after kill_grace",
     r"accountingstorage.*|.*qos": "accounts and QOS come with the import of a `sacctmgr dump`",
     r"defmemper.*": "a job gets its CPUs' share of the node's memory",
     r"priority.*": "the order comes from the policy, and from the partitions' priorities",

@@ -125,6 +125,8 @@ class Job:
             (self.dependency != NULL, "Dependency"),
             (earliest and earliest > datetime.now(UTC), "BeginTime"),
             (record.inside, "Reservation"),
+            # These jobs are blocked only until something is idle. No node is missing.
+            (record.preemptible or "can borrow" in (record.reason or ""), "Resources"),
             (record.state is State.BLOCKED, "ReqNodeNotAvail"),
         ):
             if holds:

@@ -32,6 +32,7 @@ _UPDATES = {
     "name": "job-name",
     "jobname": "job-name",
     "account": "account",
+    "qos": "qos",
     "partition": "partition",
     "starttime": "begin",
     "dependency": "dependency",
@@ -176,6 +177,8 @@ def _update_job(client: "ccs.Client", record: Record, pairs: dict[str, str]) -> 
     del changes["cpus"]
     if "dependency" in pairs:
         changes = {"after": None, "after_any": None} | changes
+    if "qos" in pairs:
+        changes.setdefault("qos", None)
     if "comment" in pairs:
         changes["label"] = dict(record.labels) | {"comment": pairs["comment"]}
     if limit and record.state is State.RUNNING and limit > record.time_limit:

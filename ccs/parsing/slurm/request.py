@@ -65,7 +65,7 @@ def request(given: Given, notice: Callable[[str], None]) -> dict[str, Any]:
         "inside": read(given, "reservation", _reservation),
         "notify": read(given, "mail-type", lambda types: _occasions(types, notice)),
         "mail": given.get("mail-user") or None,
-        "label": {n: given[n] for n in ("comment", "wckey", "qos") if given.get(n)} or None,
+        "label": {n: given[n] for n in ("comment", "wckey") if given.get(n)} or None,
     }
     options |= read(given, "dependency", lambda text: _dependencies(text, given)) or {}
     return {name: value for name, value in options.items() if value is not None}

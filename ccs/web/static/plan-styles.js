@@ -11,7 +11,7 @@ export const STYLES = {
   ordinary: { name: "Ordinary", means: "Planned, and may move", isHollow: true },
   fixed: { name: "Reserved", means: "Reserved", mark: falling },
   tentative: { name: "Tentative", means: "Lapses unless it is confirmed", mark: (pen) => line(pen, 4, 0, 4, TILE) },
-  background: { name: "Background", means: "Runs while nobody needs its place", mark: (pen) => pen.arc(4, 4, 0.8, 0, 7) },
+  background: { name: "Preemptible", means: "Runs while nobody needs its place", mark: (pen) => pen.arc(4, 4, 0.8, 0, 7) },
   maintenance: { name: "Maintenance", means: "Maintenance", mark: (pen) => (rising(pen), falling(pen)) },
 };
 
