@@ -5,7 +5,7 @@ from itertools import combinations
 
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from ccs.engine.events import Cancel, Finished
 from ccs.model.states import State
@@ -60,6 +60,20 @@ class Sharing(RuleBasedStateMachine):
                     if fit([job, *(it for it in there if it not in victims)]):
                         costs.append(self.cost(victims))
         return min(costs, default=None)
+
+    @initialize(
+        gpus=st.lists(st.sampled_from([1, 1, 2]), min_size=6, max_size=12),
+        kind=st.sampled_from([{}, {"qos": "low"}]),
+    )
+    def fill_with_jobs_of_different_ages(self, gpus, kind):
+        """On an island that is nearly empty, few jobs would borrow, and few could be victims."""
+        for number in gpus:
+            self.submit("a", {"gpus": number, "cpus_per_task": 1, "memory_mib": 1000}, kind)
+
+    @rule(account=st.sampled_from(list(OWNED)), shape=SHAPES)
+    def submit_alone(self, account, shape):
+        self.cancel_what_waits()
+        self.submit(account, shape, {})
 
     @rule(
         account=st.sampled_from(list(OWNED)),
@@ -122,6 +136,12 @@ class Sharing(RuleBasedStateMachine):
     @invariant()
     def only_preemptible_work_exceeds_a_quota(self):
         assert all(self.own_gpus(account) <= gpus for account, gpus in OWNED.items())
+
+    @invariant()
+    def a_job_borrows_only_while_its_quota_has_no_room_for_it(self):
+        if not any(it.state is State.PLANNED and it.promise for it in self.jobs):
+            for job in (it for it in self.running() if it.current.borrowed):
+                assert self.own_gpus(job.account) + job.size.gpus > OWNED[job.account]
 
     @invariant()
     def nothing_is_idle_that_a_job_could_borrow(self):
