@@ -127,7 +127,8 @@ class Planner:
 
     def _on_admission(self, task: Task, request: Request, now: Instant) -> None:
         self._tasks[request.id] = task
-        if window := request.window:
+        # A preemptible job has a window only if it starts at once. Its rerun is no error.
+        if (window := request.window) and not request.preemptible:
             self.trace.told[task.arrival.position] = window[0]
         if request.terms.deadline is not None:
             task.deadline = request.terms.deadline

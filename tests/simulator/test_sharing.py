@@ -30,6 +30,7 @@ def test_a_preemption_is_counted_with_the_work_that_it_costs():
     assert starts(result) == [90, 60]
     assert (figures.counts.preemptions, figures.lost_cpu_seconds) == (1, 120)
     assert (figures.counts.evictions, figures.lost_attempts) == (0, 0)
+    assert figures.expected_start_error == 0  # It started when it was told that it would.
 
 
 def test_an_account_gets_back_what_another_has_borrowed():
