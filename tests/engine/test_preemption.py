@@ -263,6 +263,16 @@ def test_a_borrower_becomes_safe_once_the_promises_are_repaired():
     assert (borrower.state, borrower.preemptible) == (State.RUNNING, False)
 
 
+def test_a_borrower_does_not_get_the_quota_of_a_job_that_is_late_to_end():
+    island = servers(quotas=QUOTAS)
+    (own,), (borrower,) = sweep(island, "a", 1, gpus=4, time=100), sweep(island, "a", 1, gpus=4)
+    island.now = own.slot.end
+    island.restart()
+    assert borrower.preemptible
+    island.finish(own)
+    assert not borrower.preemptible
+
+
 def test_a_job_borrows_as_soon_as_its_not_before_allows():
     island = servers(quotas=QUOTAS)
     sweep(island, "a", 4)

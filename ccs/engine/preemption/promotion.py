@@ -7,6 +7,7 @@ from ccs.engine.preemption.victims import is_leaving
 from ccs.model.history import EventKind
 from ccs.model.request import Request
 from ccs.model.slot import nodes_of
+from ccs.planner.profile import Profile
 from ccs.planner.promises import is_intact
 
 
@@ -28,16 +29,19 @@ def promote(cycle: Cycle) -> bool:
         for job, owner in on_hardware_of(jobs, plan.firm.values())
         if job.slot and plan.booked[owner.id].start < job.slot.end
     }
+    # Work whose slot ends just now is not gone yet, and keeps its share if it is late.
+    ending = (plan.booked[id] for _, id in plan.ending_before(now + 1))
+    still_held = {profile for slot in ending for profile, _ in slot.claims}
     for job in sorted(jobs, key=lambda job: (job.started, job.id)):
         assert job.slot is not None
-        if job not in pinned and _fits_as_its_own(cycle, job):
+        if job not in pinned and _fits_as_its_own(cycle, job, still_held):
             plan.remove(job)
             job.preemptible = job.current.borrowed = False
             plan.add(job)
             cycle.change_running(job, job.slot, job.placement)
             text = "Runs within its quota now, and will not be preempted."
             cycle.note(job, EventKind.CONFIRMED, text)
-    return False
+    return bool(still_held)
 
 
 def _repair_may_need_room(cycle: Cycle) -> bool:
@@ -50,9 +54,11 @@ def _repair_may_need_room(cycle: Cycle) -> bool:
     )
 
 
-def _fits_as_its_own(cycle: Cycle, job: Request) -> bool:
+def _fits_as_its_own(cycle: Cycle, job: Request, still_held: set[Profile]) -> bool:
     assert job.slot is not None
     job.preemptible = False  # Only then does it count against its quota.
-    fits = cycle.plan.is_free(job, job.slot._replace(start=cycle.now))
+    plan, slot = cycle.plan, job.slot._replace(start=cycle.now)
+    claims = plan.claims(job, slot) if still_held else ()
+    fits = still_held.isdisjoint(profile for profile, _ in claims) and plan.is_free(job, slot)
     job.preemptible = True
     return fits
