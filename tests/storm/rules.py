@@ -104,9 +104,11 @@ class WorkHoldsItsResourcesUntilItIsGone(Rule):
                 assert holds or is_lost, f"{node} is released while {shepherd} runs there"
 
     def on_plan(self, engine, twin):
-        """Then the next job starts at once. Only conflicts with the mapper may cost a second."""
+        """Then the next job starts at once. The mapper's conflicts and a borrower cost a second."""
         plan, now = engine.plan, engine.now
         is_awaited = any(request.slot and request.slot.end <= now for request in plan.running())
+        # A job that begins to borrow leaves its planned slot only after the pass.
+        is_awaited |= any(it.current.borrowed and it.slot.start == now for it in plan.running())
         for request in () if is_awaited or plan.bounds or engine.tail else plan.waiting:
             is_due = request.slot and request.slot.start == now
             assert not is_due or request.terms.parents, f"{request.id} is due, and waits"
