@@ -75,6 +75,8 @@ def _admit_altered(cycle: Cycle, event: Alter, request: Request) -> Request:
     if new.restartable and (new.duration or 0) <= request.usage.run_time:
         raise Refused(f"It has already run for {format_duration(request.usage.run_time)}.")
     if not _moves_slot(old, new):
+        if old.can_be_preempted and not new.can_be_preempted:  # Its class or quota may rule it out.
+            admit_now(cycle, request.id, request.user, new)
         return replace(request, terms=new)
     if operator := request.current.urgent_by:
         raise Refused(

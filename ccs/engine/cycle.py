@@ -9,7 +9,7 @@ from ccs.model.charge import Charge
 from ccs.model.history import Cause, EventKind, Note
 from ccs.model.machine import NodeState
 from ccs.model.request import Request
-from ccs.model.schedule import Booking
+from ccs.model.schedule import Booking, Schedule
 from ccs.model.slot import Placement, Size, Slot
 from ccs.model.time import Instant
 from ccs.planner.plan import Plan
@@ -54,6 +54,14 @@ class Cycle:
         self.decisions.changed[request.id] = request
         note = Note(request.id, self.now, what, request.shown_state, text, cause)
         self.decisions.notes.append(note)
+
+    def before(self, schedule: Schedule) -> Schedule:
+        """Put in front of a trial's schedule what this cycle has not yet told the mapper."""
+        mapping, anew = self.decisions.mapping, {it.id for it in schedule.bookings}
+        anew.update(schedule.released)
+        imposed = [booking for id, booking in self.imposed.items() if id not in anew]
+        down = mapping.down if schedule.down is None else schedule.down
+        return Schedule(mapping.released + schedule.released, imposed + schedule.bookings, down)
 
     def needs_repair(self, cause: str) -> None:
         self.repair_cause = self.repair_cause or cause

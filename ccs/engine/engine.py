@@ -244,8 +244,8 @@ class Engine:
                 )
         return error
 
-    def rehearse(self, event: Event) -> list[losses.Loss]:
-        """Tell who would lose what by this event.
+    def rehearse(self, event: Event, within: Cycle | None = None) -> list[losses.Loss]:
+        """Tell who would lose what by this event, between two cycles or `within` one.
 
         A whole cycle also changes the policy, the timers and any field of any request. So this asks
         a second engine, where a transaction would have to copy all of that and put it back too.
@@ -255,7 +255,7 @@ class Engine:
         trial = Engine(
             plan.island,
             deepcopy(self._policy),
-            self._verify,
+            lambda schedule: self._verify(within.before(schedule) if within else schedule),
             requests=requests,
             next_id=self.next_id,
             nodes=plan.nodes,
@@ -356,7 +356,8 @@ class Engine:
                 self.next_id += commands.on_submit(cycle, event, id)
                 return id
             if isinstance(event, on.Expedite) and event.accepted is not None:
-                urgent.check_losses(self.plan, event, self.rehearse(replace(event, accepted=None)))
+                found = self.rehearse(replace(event, accepted=None), cycle)
+                urgent.check_losses(self.plan, event, found)
             _HANDLERS[type(event)](cycle, event)
         except CcsError as error:
             return error

@@ -161,7 +161,8 @@ def _promise_the_next(cycle: Cycle, user: str, wanted: set[tuple[Profile, Instan
     plan, starts = cycle.plan, {start for _, start in wanted}
     for id, request in list(plan.ordinary.items()):
         booked = plan.booked[id]
-        if booked.start not in starts or request.user == user:
+        # A slot lies in the past if this cycle is late. The replan gives it a new one.
+        if booked.start not in starts or booked.start < cycle.now or request.user == user:
             continue
         is_next = any((profile, booked.start) in wanted for profile, _ in booked.claims)
         if is_next and can_be_promised(plan, request):

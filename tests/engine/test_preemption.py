@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from ccs.engine.events import Expedite, Extend, Finished, NodesDown
+from ccs.engine.events import Expedite, Extend, Finished, Hold, NodesDown
 from ccs.model.account_tree import AccountNode
 from ccs.model.errors import Denied, Refused
 from ccs.model.history import EventKind
@@ -411,3 +411,24 @@ def test_why_explains_classes_fair_share_and_urgency():
     island.do(Expedite(job.id, "root", frozenset({1})))
     assert "root has made it urgent." in why(island, job)
     assert "root has made 2 urgent." in why(island, Job(island, 4))
+
+
+def test_a_job_that_can_only_be_preemptible_cannot_be_altered_to_ask_for_a_promise():
+    island = servers(quotas=QUOTAS)
+    island.submit(gpus=4, time=DAY, account="b")
+    island.submit(gpus=4, time=DAY, account="a")
+    too_large = island.submit(gpus=8, time=HOUR, account="a")
+    for job, refusal in (too_large, "Only a batch job"), (low(island), "preemptible"):
+        with pytest.raises(Refused, match=refusal):
+            island.alter(job, guarantee=True)
+
+
+def test_a_job_is_made_urgent_in_the_cycle_in_which_another_gives_up_its_nodes():
+    island = servers(sharing=Sharing.WHOLE_NODE)
+    victim = island.submit(on={"n1"}, time=DAY)
+    island.submit(on={"n2"}, time=DAY)
+    held = island.submit("u2", on={"n1"}, time=HOUR)
+    job = island.submit("u3", on={"n1"}, time=2 * DAY)
+    decisions = island.cycle(Hold(held.id), Expedite(job.id, "root", frozenset({victim.id})))
+    assert decisions.answers == [held.id, job.id]
+    assert stopped(island) == [victim.id]

@@ -94,6 +94,16 @@ def test_another_users_ordinary_job_is_not_put_off_for_ever(plain):
     assert own.started > other.started
 
 
+def test_a_late_cycle_promises_no_slot_that_has_passed(plain):
+    plain.submit(nodes=4)
+    plain.submit("u2", time=60)
+    other = plain.submit("u2", nodes=4, time=60)
+    plain.submit(nodes=4, time=HOUR)
+    plain.now = DAY
+    plain.cycle()
+    assert other.start >= DAY
+
+
 @pytest.mark.parametrize(
     "definite", [{"at": 2 * HOUR}, {"deadline": 3 * HOUR}, {"guarantee": True}]
 )

@@ -55,6 +55,9 @@ class PlanningLink:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self.attached.wait(), _PATIENCE_SECONDS)
         if not self.attached.is_set():
+            if calls[0].HasField("accounts_changed"):
+                # A planner that is recovering may have read the accounts already.
+                self._outbox.put_nowait(calls)
             raise Unreachable(_RESTARTING)
         for call in calls:
             call.number = next(self._numbers)

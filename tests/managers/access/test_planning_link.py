@@ -3,9 +3,12 @@
 import asyncio
 
 import grpc
+import pytest
 
+from ccs.managers.access import planning_link
 from ccs.managers.access.planning_link import PlanningLink
 from ccs.managers.planning.inbox import InboxServer
+from ccs.model.errors import Unreachable
 from ccs.rpc.internal import planning_pb2 as pb
 from ccs.rpc.internal.planning_pb2_grpc import add_PlanningServicer_to_server
 
@@ -33,3 +36,23 @@ def test_calls_go_down_a_cycle_at_a_time_and_those_made_together_stay_so():
         return seen
 
     assert asyncio.run(cycles([100, 100, 1, 1000, 1, 1])) == [200, 1001, 2]
+
+
+def test_a_planner_that_is_still_recovering_hears_of_changed_accounts(monkeypatch):
+    monkeypatch.setattr(planning_link, "_PATIENCE_SECONDS", 0)
+
+    async def heard():
+        inbox_server, server = InboxServer(), grpc.aio.server()
+        add_PlanningServicer_to_server(inbox_server, server)
+        link = PlanningLink(f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}")
+        await server.start()
+        running = asyncio.create_task(link.run())
+        await asyncio.to_thread(inbox_server.inbox.get, timeout=30)
+        with pytest.raises(Unreachable):
+            await link.call(pb.UserCall(accounts_changed={}))
+        batch = await asyncio.to_thread(inbox_server.inbox.get, timeout=30)
+        running.cancel()
+        await server.stop(0)
+        return [it.call.HasField("accounts_changed") for it in batch]
+
+    assert asyncio.run(heard()) == [True]
