@@ -137,7 +137,7 @@ class Engine:
     @property
     def tail(self) -> int:
         """How many requests still await their turn."""
-        return max(self._pass.turns.left() if self._pass else 0, self.is_paused)
+        return max(self._pass.cursor.left() if self._pass else 0, self.is_paused)
 
     @property
     def is_paused(self) -> bool:
@@ -275,7 +275,7 @@ class Engine:
         assert self._pass is not None, "a cycle comes first"
         assert not self.tail, "the tail must be planned first"
         plan, now, request = self.plan, self.now, self.plan.requests[id]
-        behind = placed_after(plan, request, self._pass.turns.given)
+        behind = placed_after(plan, request, self._pass.cursor.given)
         with Transaction(plan) as trial:
             trial.free([request, *behind])
             wait = Wait(plan, request, now, frozenset(it.id for it in behind), self.shares)
@@ -345,7 +345,7 @@ class Engine:
         if replan.is_paused:
             owes_sweep = plan.has_priorities and replan.has_moved
             cycle.owes_lift = replan.lift and (
-                owes_sweep or replan.turns.awaits_any(plan.firm.values())
+                owes_sweep or replan.cursor.awaits_any(plan.firm.values())
             )
         return agreement
 
@@ -408,8 +408,8 @@ class Engine:
         finally:
             plan.queries.searches.pop(self.next_id, None)
             if plan.user_turns is not None:
-                plan.user_turns.update()
-            order = self._pass.turns.given if self._pass else order_of(plan, self._policy, now)
+                plan.user_turns.update(now)
+            order = self._pass.cursor.given if self._pass else order_of(plan, self._policy, now)
             self._pass = ReplanPass(plan, order, now)
 
     def _tell_policy(self, cycle: Cycle) -> None:

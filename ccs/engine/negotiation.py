@@ -139,7 +139,7 @@ class Negotiation:
         plan, now = self._plan, self._cycle.now
         if replan.is_paused or not (found := idle_starts(plan, now)):
             return {}
-        if not replan.turns.left():
+        if not replan.cursor.left():
             return found
         replan.advance(FOREVER)  # A slot in the tail could preempt the job again at once.
         return {} if replan.is_paused else idle_starts(plan, now)
@@ -159,7 +159,7 @@ class Negotiation:
             if replan.is_paused or not (replan.lift and replan.has_moved and sweeps_left > 1):
                 break
             touched = list(plan.touched.values())
-            replan = ReplanPass(plan, replan.turns.given, cycle.now, lift=True, only=self._only)
+            replan = ReplanPass(plan, replan.cursor.given, cycle.now, lift=True, only=self._only)
         replan.reach_all([*cycle.unplaced, *touched])
         replan.reach_starts()
         grant_promises(replan, self._only)

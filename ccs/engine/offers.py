@@ -239,7 +239,7 @@ class Offers:
         order = order_of(plan, self._policy, self._now, request)
         position = order.index(request)
         del order[position]
-        if self._pass.turns.position > position or not self._pass.resume(order, self._now):
+        if self._pass.cursor.position > position or not self._pass.resume(order, self._now):
             self._pass = ReplanPass(plan, order, self._now)
         self._pass.go_on(self._is_urgent)
         self._pass.advance_to(position)

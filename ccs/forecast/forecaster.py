@@ -115,8 +115,12 @@ class Forecaster:
         for request in running:
             self._follow(request, known.get(request.id), now)
             yield None
-        shortest_first = self._planning.policy in _SHORTEST_FIRST
-        jobs.sort(key=attrgetter("runs" if shortest_first else "start"))
+        if self._planning.policy in _SHORTEST_FIRST:
+            # A job without a promise is as a rule out of its user's turn, and so comes later.
+            promised = {request.id for request, _ in waiting if request.promise is not None}
+            jobs.sort(key=lambda job: (0, job.runs) if job.id in promised else (1, job.start))
+        else:
+            jobs.sort(key=attrgetter("start"))
         planned = {job.id: job.start for job in jobs if job.start != FOREVER}
         yield None
         playback = Playback([job for _, job in self._running.values()], jobs, now)

@@ -6,7 +6,7 @@ from typing import Protocol, runtime_checkable
 from ccs.model.request import Request
 from ccs.model.time import Instant, Seconds
 from ccs.planner.plan import Plan
-from ccs.planner.policies import Backlog, Defers, Policy, TriesOrders, Waiting
+from ccs.planner.policies import Defers, Policy, TriesOrders, Waiting
 from ccs.planner.policy_balanced import Balanced
 from ccs.planner.replan import ReplanPass
 from ccs.planner.transaction import Transaction
@@ -35,11 +35,9 @@ def order_of(
 ) -> list[Request]:
     """With `lift`, the order is for a pass in which firm slots move up."""
     if plan.user_turns is None:
-        waiting = Backlog(plan.waiting)
-        waiting.by_user = plan.waiting_by_user
-        return _arranged(policy.order([*waiting, *more] if more else waiting, now), plan)
+        return _arranged(policy.order([*plan.waiting, *more], now), plan)
     # Slots that cannot move need no ranking, so a submit ranks little more than the newcomer.
-    staying, in_turn, rest = plan.user_turns.split(more, {} if lift else plan.firm)
+    staying, in_turn, rest = plan.user_turns.split(now, more, {} if lift else plan.firm)
     return _arranged([*staying, *policy.order(in_turn, now), *rest], plan)
 
 

@@ -29,7 +29,10 @@ class MachineShares:
 
     def __init__(self, island: Island) -> None:
         self._island = island
-        self._totals: dict[Hardware, Counter[str]] = {}
+        self._kinds: dict[tuple[object, ...], tuple[Hardware, Counter[str]]] = {}
+        """For each way to write a constraint: the hardware that it means, and its totals."""
+        self._node_sets: dict[frozenset[str], frozenset[str]] = {}
+        """Equal sets are one object, which is quick to compare."""
 
     def of(self, request: Request) -> MachineShare:
         demand, size = request.terms.demand, request.size
@@ -37,11 +40,15 @@ class MachineShares:
             return MachineShare((), 0)
         gpus = bool(size.gpus), demand.gpu_model, demand.gpu_memory_mib
         named = [name for name, _ in sorted(demand.resources | demand.licences)]
-        hardware = demand.partition, demand.features, demand.on, *gpus, *named
-        if (totals := self._totals.get(hardware)) is None:
-            if len(self._totals) > _MOST_KINDS:
-                self._totals.clear()
-            totals = self._totals[hardware] = self._count(demand, bool(size.gpus))
+        written = demand.partition, demand.features, demand.on, *gpus, *named
+        if written not in self._kinds:
+            if len(self._kinds) > _MOST_KINDS:
+                self._kinds.clear()
+                self._node_sets.clear()
+            nodes, totals = self._count(demand, bool(size.gpus))
+            nodes = self._node_sets.setdefault(nodes, nodes)
+            self._kinds[written] = (nodes, size.gpus and totals[GPUS], *named), totals
+        hardware, totals = self._kinds[written]
         amounts = [(size.cpus, totals[CPUS]), (size.memory_mib, totals[MEMORY])]
         amounts.append((size.gpus, totals[GPUS]))
         amounts += [(number * size.nodes, totals[name]) for name, number in demand.resources]
@@ -51,8 +58,10 @@ class MachineShares:
         parts = [-(-WHOLE * amount // total) for amount, total in amounts if total]
         return MachineShare(hardware, max(parts, default=0))
 
-    def _count(self, demand: ResourceRequest, has_gpus: bool) -> Counter[str]:
-        totals: Counter[str] = Counter()
+    def _count(
+        self, demand: ResourceRequest, has_gpus: bool
+    ) -> tuple[frozenset[str], Counter[str]]:
+        names, totals = [], Counter[str]()
         for node in self._island.nodes:
             if demand.on and node.name not in demand.on:
                 continue
@@ -60,8 +69,9 @@ class MachineShares:
                 continue
             gpus = sum([suits(gpu, demand) for gpu in node.gpus])
             if demand.accepts(node.features) and (gpus or not has_gpus):
+                names.append(node.name)
                 for name, amount in (CPUS, node.cpus), (MEMORY, node.memory_mib), (GPUS, gpus):
                     totals[name] += amount
                 for name, amount in node.resources:
                     totals[name] += amount
-        return totals
+        return frozenset(names), totals

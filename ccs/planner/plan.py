@@ -129,7 +129,7 @@ class Plan:
                 self.waiting_by_user[request.user] = JobQueue()
             self.waiting_by_user[request.user].add(request)
             if self.user_turns is not None:
-                self.user_turns.note_change(request.user)
+                self.user_turns.note_waiting(request)
             if terms.asks_for_promise:
                 self.asking[id] = request
             if terms.is_diffuse or terms.restartable:
@@ -169,6 +169,8 @@ class Plan:
             if parent in self.dependants and parent not in self.arrays:
                 for other in self.dependants[parent].values():
                     self.queries.forget(other, other in self.waiting)
+                    if self.user_turns is not None and other in self.waiting:
+                        self.user_turns.note_waiting(other)
 
     def start(self, request: Request) -> None:
         """The request begins, in the slot and on the placement that it has been given."""

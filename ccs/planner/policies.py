@@ -1,6 +1,6 @@
 """The policy interface and the simple policies. A policy orders the waiting requests."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from typing import Protocol, TypeVar, runtime_checkable
 
@@ -33,12 +33,6 @@ class Waiting(Protocol):
 
 
 W = TypeVar("W", bound=Waiting)
-
-
-class Backlog(list[W]):
-    """The waiting requests, oldest first, with an index by user that saves policies a scan."""
-
-    by_user: Mapping[str, Collection[W]]
 
 
 class Policy(Protocol):

@@ -11,5 +11,5 @@ from ccs.planner.user_turns cimport UserTurns
 
 @cython.locals(plan=Plan, entitled=set, line=JobQueue)
 cpdef void grant_promises(ReplanPass replan, only)
-@cython.locals(plan=Plan, booked=BookedSlot, until=i64, left=i64, turns=UserTurns)
-cdef void _entitle_oldest(ReplanPass replan, JobQueue line, i64 quota, set entitled)
+@cython.locals(plan=Plan, booked=BookedSlot, until=i64, left=i64, line=JobQueue, turns=UserTurns)
+cdef void _entitle_oldest(ReplanPass replan, user, i64 quota, set entitled)

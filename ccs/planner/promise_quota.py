@@ -3,9 +3,7 @@
 from collections.abc import Container
 
 from ccs.model.request import Request
-from ccs.model.states import BLOCKED
 from ccs.model.time import FOREVER, HOUR, Instant
-from ccs.planner.job_queue import JobQueue
 from ccs.planner.plan import Plan
 from ccs.planner.promises import can_be_promised, would_borrow
 from ccs.planner.replan import ReplanPass
@@ -21,16 +19,16 @@ def grant_promises(replan: ReplanPass, only: Container[int] | None) -> None:
         if id in entitled:
             replan.reach(request)
     if (quota := plan.island.planning.guaranteed_per_user) is None:
-        to_come = replan.turns.put_off() + replan.turns.order[replan.turns.position :]
+        to_come = replan.cursor.put_off() + replan.cursor.order[replan.cursor.position :]
         replan.reach_all([request for request in to_come if request.id not in plan.firm])
         entitled.update(plan.ordinary)
     else:
         if plan.user_turns is not None:
             due = plan.firm_starts.at(replan.now) + plan.ordinary_starts.at(replan.now)
             plan.user_turns.note_starting([plan.requests[id] for id in due])
-        for line in plan.waiting_by_user.values():
+        for user, line in plan.waiting_by_user.items():
             if line.promised_until <= replan.now:
-                _entitle_oldest(replan, line, quota, entitled)
+                _entitle_oldest(replan, user, quota, entitled)
     for id in () if replan.is_paused else sorted(entitled):  # Parents have lower ids.
         if id in plan.ordinary and (only is None or id in only):
             request = plan.ordinary[id]
@@ -38,27 +36,26 @@ def grant_promises(replan: ReplanPass, only: Container[int] | None) -> None:
             if can_be and (
                 not plan.quotas.has_bounds or _is_within_limits(plan, request, replan.now)
             ):
-                replan.turns.passed.add(id)
+                replan.cursor.passed.add(id)
                 plan.make_firm(request)
 
 
-def _entitle_oldest(replan: ReplanPass, line: JobQueue, quota: int, entitled: set[int]) -> None:
-    """Where users take turns, a job out of turn is entitled only if it is the first, or near."""
+def _entitle_oldest(replan: ReplanPass, user: str, quota: int, entitled: set[int]) -> None:
     plan, until, left = replan.plan, FOREVER, quota
-    turns = plan.user_turns
-    for request in line:
+    line, turns = plan.waiting_by_user[user], plan.user_turns
+    for request in line if turns is None else turns.ranked(user):
         if replan.is_paused:
             return
         if not left:
             break
         id = request.id
         if id not in plan.firm:
-            if (
-                turns is not None
-                and left < quota
-                and not (turns.is_near(request) or turns.stays_in_turn(request))
+            if not (
+                turns is None
+                or left == quota
+                or turns.stays_in_turn(request)
+                or turns.is_promised_out_of_turn(request, replan.now)
             ):
-                left -= request.state is not BLOCKED
                 continue
             until = -FOREVER
             replan.reach(request)

@@ -8,7 +8,7 @@ from ccs.planner.same_shape_order cimport SameShapeOrder
 from ccs.planner.search_bounds cimport Search
 from ccs.planner.slot_query cimport SlotQuery
 from ccs.planner.slot_search cimport SlotSearch, search_for
-from ccs.planner.turns cimport Turns
+from ccs.planner.pass_cursor cimport PassCursor
 
 cdef i64 FOREVER, HORIZON, _FEW
 cdef object RUNNING
@@ -17,7 +17,7 @@ cdef object RUNNING
 @cython.final
 cdef class ReplanPass:
     cdef readonly Plan plan
-    cdef readonly Turns turns
+    cdef readonly PassCursor cursor
     cdef readonly i64 now, wake_at
     cdef public i64 valid_until
     cdef readonly dict blocked
@@ -40,9 +40,9 @@ cdef class ReplanPass:
     cdef i64 _not_before(self, SlotSearch search) except? -1
     @cython.locals(plan=Plan, undone=list)
     cpdef bint resume(self, list order, i64 now) except -1
-    @cython.locals(turns=Turns)
+    @cython.locals(cursor=PassCursor)
     cpdef void reach(self, request)
-    @cython.locals(plan=Plan, turns=Turns, by_search=dict, searches=list, position=Py_ssize_t)
+    @cython.locals(plan=Plan, cursor=PassCursor, by_search=dict, searches=list, position=Py_ssize_t)
     cpdef void reach_starts(self)
     cpdef void advance(self, i64 steps)
     @cython.locals(cache=QueryCache)
@@ -52,7 +52,7 @@ cdef class ReplanPass:
     cdef bint _count_new_requests(self) except -1
     @cython.locals(search=SlotSearch, query=SlotQuery, now=i64, after=i64)
     cdef bint _could_start(self, request) except -1
-    @cython.locals(plan=Plan, turns=Turns, overtaken=set, search=SlotSearch, goal=Search, resources=Search)
+    @cython.locals(plan=Plan, cursor=PassCursor, overtaken=set, search=SlotSearch, goal=Search, resources=Search)
     cdef void _overtake(self, target)
     cdef Search _resources_of(self, SlotSearch search)
     @cython.locals(plan=Plan, slot=BookedSlot, other=Search, end=i64)

@@ -14,12 +14,12 @@ from ccs.model.states import RUNNING
 from ccs.model.time import FOREVER, Instant
 from ccs.planner.block_reasons import why_blocked
 from ccs.planner.booked_slot import BookedSlot
+from ccs.planner.pass_cursor import PassCursor
 from ccs.planner.plan import Plan
 from ccs.planner.same_shape_order import SameShapeOrder
 from ccs.planner.search_bounds import Search
 from ccs.planner.slot_search import SlotSearch, search_for
 from ccs.planner.transaction import Transaction
-from ccs.planner.turns import Turns
 
 STEPS_BETWEEN_PAUSES = 32
 _FEW: Final = 64
@@ -43,7 +43,7 @@ class ReplanPass:
         if plan.user_turns is not None:
             plan.user_turns.is_stale = False
         self.plan = plan
-        self.turns = Turns(plan, order)
+        self.cursor = PassCursor(plan, order)
         self.now = now
         self.lift = lift
         self.blocked: dict[int, str] = {}
@@ -64,19 +64,19 @@ class ReplanPass:
 
     def _step(self, may_move_firm: bool) -> None:
         """Give the next request its earliest slot, without breaking a promise."""
-        plan, request = self.plan, self.turns.next()
+        plan, request = self.plan, self.cursor.next()
         self._steps_left -= 1
         if request is None or request.state is RUNNING:
             return  # It comes after its parents, or has started while the pass was paused.
         search = search_for(plan, request)
         if search.id in plan.firm:
-            self.turns.passed.add(search.id)
+            self.cursor.passed.add(search.id)
             if self.lift and may_move_firm and (self._only is None or search.id in self._only):
                 self._move_up(search)
         elif (slot := self._earliest(search)) is not None:
             plan.enter(request, slot, False)
         else:
-            self.turns.passed.add(search.id)
+            self.cursor.passed.add(search.id)
             self.blocked[search.id] = why_blocked(plan, request)
             plan.touched[search.id] = request
         same_shape = self._same_shape
@@ -144,7 +144,7 @@ class ReplanPass:
             plan.user_turns.is_stale or plan.ordinary_starts.first() == now
         ):
             return False
-        if (undone := self.turns.change_order(order)) is None:
+        if (undone := self.cursor.change_order(order)) is None:
             return False
         for request in reversed(undone):
             if request.id in plan.ordinary:
@@ -160,10 +160,10 @@ class ReplanPass:
 
     def reach(self, request: Request) -> None:
         """Go on until this request has had its turn, if it waits for one."""
-        turns = self.turns
-        if turns.awaits(request) and self._stopped_at < turns.position < len(turns.order) - _FEW:
+        cursor = self.cursor
+        if cursor.awaits(request) and self._stopped_at < cursor.position < len(cursor.order) - _FEW:
             self._overtake(request)
-        while turns.awaits(request) and not self._pauses():
+        while cursor.awaits(request) and not self._pauses():
             self._step(True)
 
     def reach_all(self, requests: Iterable[Request]) -> None:
@@ -174,23 +174,23 @@ class ReplanPass:
 
     def reach_starts(self) -> None:
         """Go on until nothing in the tail can start now."""
-        plan, turns = self.plan, self.turns
+        plan, cursor = self.plan, self.cursor
         self.wake_at = FOREVER
-        if not turns.left() or not self._count_new_requests():
+        if not cursor.left() or not self._count_new_requests():
             return
-        for request in turns.put_off() if turns.has_dependants_in_wait() else ():
+        for request in cursor.put_off() if cursor.has_dependants_in_wait() else ():
             if request.terms.inside and self._could_start(request):  # With its reservation.
                 self.reach(request)
         # The tail is skipped as soon as nothing that any request searches for is free now.
-        by_search, position = plan.queries.by_search, turns.position
-        searches = list(by_search) if len(by_search) < turns.left() else None
-        while position < len(turns.order) and not self.is_paused:
+        by_search, position = plan.queries.by_search, cursor.position
+        searches = list(by_search) if len(by_search) < cursor.left() else None
+        while position < len(cursor.order) and not self.is_paused:
             while searches and not self._may_have_starts(searches[-1]):
                 searches.pop()
             if searches == []:
                 return
-            while position < len(turns.order):
-                request = turns.order[position]
+            while position < len(cursor.order):
+                request = cursor.order[position]
                 position += 1
                 if request.id not in plan.firm and self._could_start(request):
                     self.reach(request)
@@ -198,12 +198,12 @@ class ReplanPass:
 
     def advance(self, steps: int) -> None:
         """Plan so many more ordinary slots. No firm slot moves, as the mapper would not see it."""
-        while steps and self.turns.left() and not self._pauses():
+        while steps and self.cursor.left() and not self._pauses():
             self._step(False)
             steps -= 1
 
     def advance_to(self, position: int) -> None:
-        while self.turns.comes_before(position) and not self._pauses():
+        while self.cursor.comes_before(position) and not self._pauses():
             self._step(False)
 
     def _pauses(self) -> bool:
@@ -228,7 +228,7 @@ class ReplanPass:
         cache = self.plan.queries
         if search.find(cache.shortest[search], self.now, self.now) != self.now:
             return False
-        return self.turns.awaits_any(reversed(cache.by_search[search].values()))
+        return self.cursor.awaits_any(reversed(cache.by_search[search].values()))
 
     def _could_start(self, request: Request) -> bool:
         search, now = search_for(self.plan, request), self.now
@@ -249,16 +249,16 @@ class ReplanPass:
         If those jobs cannot start until its slot ends, it makes no difference which is placed
         first. Short jobs therefore get past a backlog that waits for tomorrow.
         """
-        plan, turns, overtaken = self.plan, self.turns, self._overtaken
-        if self._scanned <= turns.position:
-            self._scanned = turns.position
+        plan, cursor, overtaken = self.plan, self.cursor, self._overtaken
+        if self._scanned <= cursor.position:
+            self._scanned = cursor.position
             overtaken.clear()
         goal = self._resources_of(search_for(plan, target))
         if goal is None or goal in overtaken:
             return
-        while turns.awaits(target) and not self._pauses():
-            search = search_for(plan, turns.order[self._scanned])
-            resources = None if turns.has_dependants_in_wait() else self._resources_of(search)
+        while cursor.awaits(target) and not self._pauses():
+            search = search_for(plan, cursor.order[self._scanned])
+            resources = None if cursor.has_dependants_in_wait() else self._resources_of(search)
             if resources is None or len(overtaken) > _FEW:
                 break
             if resources is not goal and not (self.lift and search.id in plan.firm):
@@ -266,7 +266,7 @@ class ReplanPass:
             elif overtaken and not self._is_over_in_time(search):
                 break
             else:
-                turns.bring_forward(self._scanned)
+                cursor.bring_forward(self._scanned)
                 self._step(True)
             self._scanned += 1
         else:

@@ -24,7 +24,7 @@ class SameShapeOrder:
         if search.id not in plan.booked or search.id in plan.bounds or search.has_parents:
             return False
         turns, request = plan.user_turns, search.request
-        is_far = turns is not None and not (turns.is_in_turn(request) or turns.is_near(request))
+        is_far = turns is not None and not (turns.is_in_turn(request) or turns.is_little(request))
         if is_far and search.id not in plan.firm and plan.booked[search.id].start > now:
             return False  # Its slot would only take the slack out of an older job's promise.
         if (

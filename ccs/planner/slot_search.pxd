@@ -28,7 +28,9 @@ cdef class SlotSearch:
     cpdef bint can_be_deferred(self) except -1
     @cython.locals(plan=Plan, turns=UserTurns, patience=i64, is_promised=bint)
     cpdef i64 due(self, i64 now) except? -1
-    @cython.locals(due=i64, slot=BookedSlot)
+    @cython.locals(turns=UserTurns)
+    cdef i64 _least_slack(self) except? -1
+    @cython.locals(due=i64, gap=i64, slot=BookedSlot)
     cpdef BookedSlot patiently(self, i64 now, i64 after, i64 latest, i64 end_by)
     @cython.locals(slot=BookedSlot)
     cdef BookedSlot _at_once(self, i64 now, i64 after, i64 end_by)

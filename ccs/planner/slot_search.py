@@ -3,7 +3,7 @@
 from ccs.model.limits import HORIZON
 from ccs.model.request import Request
 from ccs.model.slot import Slot
-from ccs.model.time import FOREVER, Instant
+from ccs.model.time import FOREVER, HOUR, Instant, Seconds
 from ccs.planner.booked_slot import BookedSlot
 from ccs.planner.plan import Plan
 from ccs.planner.search import fixed_start, query_in
@@ -77,8 +77,17 @@ class SlotSearch:
             patience = plan.patience(request)
             return self._since + patience if patience else -FOREVER
         # A promise out of turn always leaves a gap for others. An ordinary slot is in nobody's way.
-        is_promised = self.id in plan.firm or turns.is_next(request, now)
-        return FOREVER if is_promised and plan.patience(request) else -FOREVER
+        is_promised = self.id in plan.firm or turns.is_promised_out_of_turn(request, now)
+        return (
+            FOREVER if is_promised and (self._least_slack() or plan.patience(request)) else -FOREVER
+        )
+
+    def _least_slack(self) -> Seconds:
+        """Out of turn there is slack even on a new island, where the policy has no patience yet."""
+        turns, request = self._plan.user_turns, self.request
+        if turns is None or turns.is_in_turn(request) or turns.is_little(request):
+            return 0
+        return min(request.duration // 4, HOUR)
 
     def patiently(
         self, now: Instant, after: Instant, latest: Instant, end_by: Instant
@@ -100,7 +109,8 @@ class SlotSearch:
         if slot is None or slot.start == after:
             return slot
         # The wait counts from the submit, so that the slot does not change as time goes by.
-        due = min(due, slot.start + slack(self.request, slot.start - self._since))
+        gap = max(slack(self.request, slot.start - self._since), self._least_slack())
+        due = min(due, slot.start + gap)
         return slot if due <= slot.start else self.best(due, latest, end_by)
 
     def _at_once(self, now: Instant, after: Instant, end_by: Instant) -> BookedSlot | None:

@@ -11,21 +11,28 @@ cdef object BLOCKED
 @cython.final
 cdef class UserTurns:
     cdef public bint is_stale
-    cdef object _plan, _shares, _held, _starting
-    cdef i64 _most, _most_near
+    cdef object _plan, _shares, _ready, _held, _starting
+    cdef i64 _most_in_turn, _most_promised
     cdef tuple _offered
-    cdef set _near
-    cdef dict _waiting, _running, _changed, _round_of, _rounds, _ranked, _oldest
+    cdef dict _waiting, _running, _changed, _lines, _ranks, _rounds
 
     cpdef void note_change(self, user)
+    cpdef void note_waiting(self, request)
     cpdef void forget(self, request)
+    @cython.locals(rank=tuple)
     cpdef bint is_in_turn(self, request) except -1
-    cpdef bint is_near(self, request) except -1
+    cpdef bint stays_in_turn(self, request) except -1
+    @cython.locals(rank=tuple)
+    cpdef bint is_little(self, request) except -1
+    cpdef bint is_promised_out_of_turn(self, request, i64 now) except -1
     @cython.locals(booked=BookedSlot)
-    cpdef bint is_next(self, request, i64 now) except -1
-    @cython.locals(position=i64, part=i64, held=i64, waiting=i64, fits=bint, is_in_turn=bint, line=JobQueue)
-    cdef void _rank(self, user, list jobs)
-    cdef void _move(self, request, new)
+    cdef _next(self, list line, i64 now)
+    @cython.locals(line=JobQueue, ranks=dict)
+    cdef void _rank(self, user, tuple more, i64 now)
+    @cython.locals(ranks=dict, ahead=dict, position=i64, part=i64, held=i64, waiting=i64, round=i64, fits=bint, is_wide=bint, is_in_turn=bint, is_little=bint)
+    cdef dict _ranks_of(self, user, list jobs)
+    @cython.locals(old=tuple)
+    cdef void _move(self, request, tuple new)
     cdef _share_of(self, request)
 
 

@@ -105,8 +105,8 @@ def make_naive():
 
     def reach_starts(self):
         if turns := self.plan.user_turns:  # The tail cannot give their slots to older jobs.
-            self.reach_all(list(filter(turns.is_near, self.turns.order)))
-        self.advance(self.turns.left() * 99)
+            self.reach_all(list(filter(turns.is_little, self.cursor.order)))
+        self.advance(self.cursor.left() * 99)
 
     search_bounds.Bounds.best = lambda *_: None
     envelope.Envelope.not_before = lambda self, amount, length, after, latest: after

@@ -196,7 +196,7 @@ def test_patience_and_order_follow_the_time_scale_of_the_work():
         island = balanced(past(60 * unit))
         running = island.submit(nodes=4, time=10 * unit)
         shapes = (4, 300), (1, 20), (2, 90), (4, 5)
-        jobs = [island.submit(nodes=nodes, time=time * unit) for nodes, time in shapes]
+        jobs = [island.submit(f"u{time}", nodes=nodes, time=time * unit) for nodes, time in shapes]
         island.finish(running, at=4 * unit)
         return [job.start / unit for job in jobs]
 
@@ -207,3 +207,12 @@ def test_with_no_patience_it_is_first_come_first_served():
     island = balanced(policy_options={"patience": 0})
     jobs = [island.submit(nodes=4, time=time) for time in (600, HOUR, 60)]
     assert [job.start for job in jobs] == [0, 600, 600 + HOUR]
+
+
+def test_a_run_that_was_cut_short_does_not_make_its_like_look_short():
+    runs = [run._replace(cut_short=True) for run in past(5, "cancels", 4, HOUR + 60)]
+    island = balanced(past(HOUR, "slow", 4, HOUR) + runs)
+    island.submit(nodes=4, time=600)
+    slow = island.submit("slow", nodes=4, time=HOUR)
+    other = island.submit("cancels", nodes=4, time=HOUR + 60)
+    assert island.policy.order([slow, other], 0) == [slow, other]

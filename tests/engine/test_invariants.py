@@ -447,16 +447,17 @@ class Histories(RuleBasedStateMachine):
         before.promise = promise
         since = max(request.submitted, request.terms.not_before or 0)
         if turns.is_in_turn(request):
-            due = since + plan.patience(before)
+            due, least = since + plan.patience(before), 0
         else:
-            is_promised = promise is not None or turns.is_next(request, now)
-            due = FOREVER if is_promised and plan.patience(before) else 0
+            is_promised = promise is not None or turns.is_promised_out_of_turn(request, now)
+            least = 0 if turns.is_little(request) else min(request.duration // 4, 3600)
+            due = FOREVER if is_promised and (least or plan.patience(before)) else 0
         soonest = self.soonest(now, request, slots)
         if start == soonest or due <= soonest:
             return start
         if promise is not None:
             return None
-        due = min(due, start + plan.slack(before, start - since))
+        due = min(due, start + max(plan.slack(before, start - since), least))
         return self.earliest_from(max(due, now), request, slots)
 
     def soonest(self, after, request, slots):
@@ -475,6 +476,8 @@ class Histories(RuleBasedStateMachine):
     def earliest_from(self, after, request, slots, limit=None):
         plan = self.plan
         if not all(parent.id in slots for parent in plan.awaited(request)):
+            return None
+        if self.soonest(after, request, slots) == FOREVER:  # A parent may still run somewhere.
             return None
         others = [(plan.requests[id], slot) for id, slot in slots.items()]
         return brute_force.earliest(
@@ -495,7 +498,7 @@ class Histories(RuleBasedStateMachine):
         sign = {"sjf": 1, "ljf": -1}.get(self.island.planning.policy, 0)
         left = sorted(waiting, key=lambda request: (sign * request.duration, request.id))
         if self.plan.user_turns:  # `test_user_turns.py` covers this order.
-            left.sort(key=self.rig.engine._pass.turns.given.index)
+            left.sort(key=self.rig.engine._pass.cursor.given.index)
         while left:
             request = next(r for r in left if not self.parents(r) & set(left))
             left.remove(request)

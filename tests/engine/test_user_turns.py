@@ -15,7 +15,7 @@ from ccs.model.states import State
 from ccs.model.terms import Array, Terms
 from ccs.model.time import DAY, HOUR, MINUTE
 from ccs.planner.job_order import order_of
-from tests.engine.rig import Rig, past, whole_nodes, with_options
+from tests.engine.rig import Job, Rig, past, whole_nodes, with_options
 
 SERVER = Node("g1", "main", 32, 128_000, (Gpu("a100", 40_000),) * 4)
 OTHERS = tuple(Node(f"n{n}", "main", 64, 256_000) for n in range(50))
@@ -137,7 +137,8 @@ def plain_order(plan):
     for request in plan.waiting:
         user, share = request.user, Fraction(request.size.nodes, 8)
         work[user] += share * request.duration
-        fits = not older[user] or work[user] < (DAY if share <= 1 / 4 else 7 * DAY)
+        is_wide = share > 1 / 4 and request.array_id is None
+        fits = not older[user] or work[user] < (7 * DAY if is_wide else DAY)
         is_in_turn = older[user] < 16 and held[user] < 1 / 2 and fits
         rounds[request] = 0 if is_in_turn else 1 + int(2 * (held[user] + ahead[user]))
         rounds[request] += 1000 - rounds[request] if older[user] >= 64 else 0
@@ -164,7 +165,9 @@ def test_the_turns_that_are_kept_up_to_date_are_those_of_a_plain_count(steps):
         plan = island.engine.plan
         some = [*plan.waiting][number % len(plan.waiting)] if plan.waiting else None
         if what == "submit":
-            island.submit(user, Array(tuple(range(number))), nodes=nodes, time=time)
+            island.submit(
+                user, Array(tuple(range(number))) if number > 1 else None, nodes=nodes, time=time
+            )
         elif what == "offer":
             island.engine.offers(user, with_options(Terms(), nodes=nodes, time=time))
         elif what == "finish" and plan.ends:
@@ -195,3 +198,104 @@ def test_an_hour_of_the_machine_is_promised_even_out_of_turn():
     running, *waiting = (island.submit(nodes=4, time=10 * MINUTE) for _ in range(9))
     assert running.state is State.RUNNING
     assert [job.promise for job in waiting] == [600, 1200, 1800, 2400, 3000, 3600, None, None]
+
+
+def is_fair_to_newcomers(island):
+    """A light job gets the first GPU that comes free, and a reservation is granted."""
+    free = min(end for end, id in island.engine.plan.ends if Job(island, id).size.gpus)
+    light = island.submit("light", gpus=1, time=10 * MINUTE)
+    island.reserve(user="other", gpus=2, time=4 * HOUR, at=island.now + 3 * DAY + 2 * HOUR)
+    island.run_until(free)
+    return light.started is not None
+
+
+@pytest.mark.parametrize("as_array", [True, False], ids=["array", "separate"])
+@pytest.mark.parametrize(
+    ("one", "time"),
+    [({"gpus": 1}, 2 * DAY), ({"gpus": 2}, DAY), ({"gpus": 1, "memory_mib": 33_000}, 2 * DAY)],
+    ids=["a quarter", "a half", "a third"],
+)
+def test_a_sweep_that_had_to_wait_takes_no_more_of_the_future(one, time, as_array):
+    island = Rig(SCARCE["GPUs"][0])
+    island.submit("earlier", gpus=4, time=HOUR)
+    sweep(island, "heavy", one, as_array=as_array, time=time)
+    island.run_until(2 * HOUR)
+    assert is_fair_to_newcomers(island)
+
+
+def test_a_sweep_leaves_the_first_free_gpu_after_one_trial_on_a_new_island():
+    island = Rig(SCARCE["GPUs"][0])
+    island.submit("heavy", gpus=1, time=2 * DAY)
+    island.run_until(DAY)
+    sweep(island, "heavy", {"gpus": 1})
+    light = island.submit("light", gpus=1, time=10 * MINUTE)
+    assert light.promise == first_free(island) < 2 * DAY + MINUTE
+
+
+def test_other_words_for_the_same_gpus_earn_no_second_turn():
+    island = Rig(SCARCE["GPUs"][0])
+    words = [
+        {},
+        {"on": ["g1"]},
+        {"gpu_model": "a100"},
+        *({"gpu_memory_mib": n} for n in range(1, 28)),
+    ]
+    for more in words:
+        island.submit("heavy", gpus=1, time=2 * DAY, **more)
+    assert is_fair_to_newcomers(island)
+
+
+def test_a_sweep_on_the_gpus_does_not_use_up_its_owners_turn_on_other_nodes():
+    island = Rig(SCARCE["the GPUs of a large partition"][0])
+    island.submit("other", nodes=50, time=HOUR, exclude=["g1"])
+    island.submit("heavy", Array(tuple(range(8))), gpus=1, time=2 * DAY)
+    assert island.submit("heavy", nodes=2, time=DAY).promise is not None
+
+
+@pytest.mark.parametrize("kind", ["not before", "dependants", "%N", "held", "blocked", "inside"])
+def test_jobs_that_cannot_start_yet_do_not_use_up_their_owners_turn(kind):
+    island = Rig(SCARCE["GPUs"][0])
+    many, whole = Array(tuple(range(100))), {"gpus": 4, "time": DAY}
+    parent = island.submit("a", time=20 * DAY, hold=kind == "blocked")
+    island.submit("x", gpus=4, cpus_per_task=4, time=HOUR)
+    if kind == "not before":
+        island.submit("a", many, not_before=30 * DAY, **whole)
+    elif kind == "%N":
+        island.submit("a", Array(many.indices, at_once=1), gpus=1, cpus_per_task=1, time=HOUR)
+    elif kind == "inside":
+        room = island.reserve(user="a", gpus=4, time=200 * DAY, at=30 * DAY)
+        island.submit("a", many, inside=room.id, **whole)
+    else:
+        island.submit("a", many, hold=kind == "held", after=[parent.id], **whole)
+    job = island.submit("a", gpus=1, cpus_per_task=1, time=10 * MINUTE)
+    sweep(island, "heavy", {"gpus": 1, "cpus_per_task": 4})
+    island.run_until(2 * HOUR)
+    assert job.started is not None
+
+
+@pytest.mark.parametrize("kind", ["not_before", "after"])
+def test_a_job_gets_its_turn_once_it_could_start(kind):
+    island = Rig(SCARCE["GPUs"][0])
+    parent = island.submit("a", time=HOUR)
+    island.submit("a", Array(tuple(range(100))), not_before=90 * DAY, gpus=4, time=DAY)
+    wait = {"not_before": HOUR, "after_any": [parent.id]}
+    del wait["after_any" if kind == "not_before" else "not_before"]
+    job = island.submit("a", gpus=1, cpus_per_task=1, time=DAY, **wait)
+    sweep(island, "heavy", {"gpus": 1, "cpus_per_task": 4})
+    island.run_until(3 * DAY)
+    assert job.started is not None
+
+
+def test_wide_jobs_are_promised_for_a_week_of_the_machine():
+    island = Rig(whole_nodes(policy="balanced"))
+    island.submit("other", nodes=4, time=HOUR)
+    jobs = [island.submit(nodes=4, time=2 * DAY) for _ in range(5)]
+    assert [job.promise is not None for job in jobs] == [True] * 3 + [False] * 2
+
+
+def test_preemptible_work_does_not_use_up_its_owners_turn():
+    island = Rig(whole_nodes(policy="balanced"))
+    island.submit("other", nodes=2, time=DAY)
+    island.submit(nodes=2, background=True)
+    jobs = [island.submit(nodes=3, time=5 * HOUR) for _ in range(3)]
+    assert all(job.promise for job in jobs)

@@ -3,7 +3,7 @@ from random import Random
 
 import pytest
 
-from ccs.engine.events import Cancel, Outcome
+from ccs.engine.events import Cancel, Finished, Outcome
 from ccs.forecast.calibration import Calibration
 from ccs.forecast.limit_advice import shorter_limits
 from ccs.forecast.run_times import RunTimes
@@ -221,3 +221,14 @@ def test_a_user_who_never_repeats_a_limit_forgets_only_their_own_oldest():
         times.learn(FinishedRun("ada", ONE, limit, 10))
     known = [("bob", 60), ("ada", 60), ("ada", 1059)]
     assert [times.of_its_like(user, ONE, limit) for user, limit in known] == [[7], [], [10]]
+
+
+def test_a_user_whose_turn_it_is_is_expected_before_the_shorter_jobs_of_a_sweep():
+    runs = past(100, "heavy", limit=DAY) + past(200, "light", limit=DAY)
+    island = Rig(whole_nodes(policy="balanced"), runs)
+    sweep = island.submit("heavy", Array(tuple(range(30))), nodes=1, time=DAY)
+    job = island.submit("light", nodes=1, time=DAY)
+    (forecast,) = expected(island, job, runs=runs)
+    island.now = 100
+    island.cycle(*(Finished(it.id, 1) for it in sweep[:4]))
+    assert forecast.start == job.started == 100

@@ -356,7 +356,8 @@ def _out_of_turn(wait: Wait) -> Cause | None:
         return None
     return Cause(
         f"Users take turns, and older or running jobs of {request.user} fill this turn. "
-        "So other users' jobs may go first, even if they come later."
+        "So other users' later jobs may go first, unless it is given a promise with "
+        f"`ccs alter {request.label} --guarantee`."
     )
 
 

@@ -194,6 +194,7 @@ def _request(row: Row) -> Request:
         array_at_once=row.array_at_once,
         state=State(row.real_state),
         slot=slot,
+        promise=row.promise,
         placement=placement_from_json(row.placement) if row.real_state == State.RUNNING else (),
         lead=progress.lead,
         trail=progress.trail,

@@ -7,7 +7,7 @@ cdef object RUNNING
 
 
 @cython.final
-cdef class Turns:
+cdef class PassCursor:
     cdef readonly list given, order
     cdef readonly Py_ssize_t position
     cdef readonly set passed

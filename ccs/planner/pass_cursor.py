@@ -1,4 +1,4 @@
-"""Whose turn it is in a pass: the policy's order, except that dependants follow their parents."""
+"""Whose step it is in a pass: the policy's order, except that dependants follow their parents."""
 
 from collections.abc import Iterable
 from itertools import chain
@@ -8,7 +8,7 @@ from ccs.model.states import RUNNING
 from ccs.planner.plan import Plan
 
 
-class Turns:
+class PassCursor:
     """A dependant is looked at only when its turn comes, so a backlog of them costs nothing."""
 
     def __init__(self, plan: Plan, order: list[Request]) -> None:
@@ -23,7 +23,7 @@ class Turns:
         """The dependants whose turn has been put off, by the parent that they follow."""
         self._put_off = 0
         self._fixed = 0
-        """Turns have been put off before this position, so they cannot be undone."""
+        """Steps have been put off before this position, so they cannot be undone."""
         self._next: list[Request] = []
         self._parents: dict[int, list[Request]] = {}
         """For each awaited id, its requests that may not have had their turn yet."""
