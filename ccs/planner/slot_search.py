@@ -195,4 +195,8 @@ def earliest_slot(
 
 def _are_alike(one: Request, other: Request) -> bool:
     is_sibling = one.array_id == other.array_id is not None and one.terms is other.terms
-    return is_sibling and one.duration == other.duration and not (one.attempt or other.attempt)
+    if not is_sibling or one.duration != other.duration or one.attempt or other.attempt:
+        return False
+    # An urgent or a borrowing element counts against no quota.
+    is_urgent = one.current.urgent_by or other.current.urgent_by
+    return one.preemptible == other.preemptible and not is_urgent

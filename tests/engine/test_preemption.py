@@ -12,6 +12,7 @@ from ccs.model.machine import Gpu, Limit, Node, Partition, Qos, Quota, Sharing
 from ccs.model.states import State
 from ccs.model.terms import Array
 from ccs.model.time import DAY, HOUR, stamp
+from ccs.planner.slot_search import query_of
 from tests.engine.rig import Job, Rig, island_of
 
 CLASSES = (
@@ -432,3 +433,15 @@ def test_a_job_is_made_urgent_in_the_cycle_in_which_another_gives_up_its_nodes()
     decisions = island.cycle(Hold(held.id), Expedite(job.id, "root", frozenset({victim.id})))
     assert decisions.answers == [held.id, job.id]
     assert stopped(island) == [victim.id]
+
+
+def test_an_urgent_element_is_free_of_the_quota_and_its_siblings_are_not():
+    island = servers(quotas=QUOTAS)
+    island.submit(array=Array((0, 1, 2, 3)), gpus=4, time=HOUR, account="a", guarantee=True)
+    plan = island.engine.plan
+    jobs = list(plan.waiting)
+    jobs[1].current.urgent_by = "root"
+    for job in jobs:
+        plan.queries.forget(job, True)
+    has_quota = [any(meter.is_quota for meter in query_of(plan, job).meters) for job in jobs]
+    assert has_quota == [True, False, True]

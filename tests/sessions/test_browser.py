@@ -150,7 +150,7 @@ def test_a_booked_session_shows_its_start_and_is_extended_and_cancelled(page, si
     page.locator("[name=time]").fill("2h")
     page.get_by_label("Start at").fill("tomorrow 8:30")
     page.get_by_role("button", name="From tomorrow 09:00").click()
-    page.get_by_text("It would start tomorrow 09:00").wait_for()
+    page.get_by_text("It would probably start by tomorrow 09:00").wait_for()
     page.get_by_role("button", name="Start").click()
     page.get_by_text("Booked for tomorrow 09:00").wait_for()
     id = id_of(page)

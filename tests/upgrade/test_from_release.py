@@ -158,7 +158,8 @@ def test_an_island_in_full_use_is_upgraded_with_nothing_lost(release, start_isla
 
 @pytest.mark.parametrize("options", [[], ["--guaranteed-per-user", "0", "--load", "1.3"]])
 def test_the_same_log_gives_the_same_schedule(release, tmp_path, options):
-    policies = ["balanced", "dynp", "fairshare", "fcfs", "sjf"]
+    """That is so for each policy whose rule is unchanged."""
+    policies = ["dynp", "fairshare", "fcfs", "sjf"]
     replay = ["simulate", "synthetic", "--limit", "300", "--no-forecasts", *options]
     schedules = []
     for tree in release, ROOT:
