@@ -69,6 +69,8 @@ def _take_slots(cycle: Cycle, plan: Plan, agreement: Agreement, newcomers: Itera
             continue
         if renewed and id in renewed:
             request.promise = None
+            if id not in plan.firm:  # Only a promised slot is pinned to nodes.
+                request.placement = ()
         if (booked := plan.booked.get(id)) is None:
             if id not in agreement.replan.blocked:
                 continue  # The pass has paused before its turn.

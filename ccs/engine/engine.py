@@ -425,11 +425,13 @@ class Engine:
     def _settle(self, cycle: Cycle, agreement: Agreement) -> Decisions:
         plan = self.plan
         settle(cycle, agreement, self._newcomers if plan.ordinary else ())
+        has_borrowed = any(job.current.borrowed for job in agreement.idle_starts)
+        waiting = len(plan.waiting)
         next_look = preempt(cycle) if plan.running_preemptible else FOREVER
         if plan.unlaunched:
             launch_ready(cycle)
-        if any(job.current.borrowed for job in agreement.idle_starts):
-            # The slots that they had within their quotas are free now, so later ones are stale.
+        if has_borrowed or len(plan.waiting) > waiting:
+            # Borrowers have left their slots within the quotas, and victims need new ones.
             self._pass = ReplanPass(plan, order_of(plan, self._policy, self.now), self.now)
             next_look = self.now
         watch_idleness(cycle)

@@ -548,7 +548,7 @@ SETTINGS = settings(
     derandomize="CCS_HISTORIES" not in os.environ,
     deadline=None,
     # Shrinking a history takes minutes, so only a run that was asked to be long does it.
-    phases=[Phase.generate, *([Phase.shrink] if "CCS_HISTORIES" in os.environ else [])],
+    phases=[Phase.generate, *([Phase.shrink] if "CCS_SHRINK" in os.environ else [])],
     report_multiple_bugs=False,
     suppress_health_check=list(HealthCheck),
 )

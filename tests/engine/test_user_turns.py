@@ -299,3 +299,13 @@ def test_preemptible_work_does_not_use_up_its_owners_turn():
     island.submit(nodes=2, background=True)
     jobs = [island.submit(nodes=3, time=5 * HOUR) for _ in range(3)]
     assert all(job.promise for job in jobs)
+
+
+def test_a_job_that_is_altered_out_of_its_promise_keeps_no_nodes():
+    island = Rig(whole_nodes(policy="balanced"))
+    island.submit(nodes=4, time=DAY)
+    _, job = (island.submit(on=["n1"], time=MINUTE) for _ in range(2))
+    island.reserve(user="other", nodes=4, time=HOUR, at=job.promise + MINUTE)
+    assert job.placement
+    island.alter(job, time=DAY)
+    assert (job.promise, job.placement) == (None, ())
