@@ -264,7 +264,8 @@ class Histories(RuleBasedStateMachine):
         except Refused:
             return self.rig.complete()
         offer = choose(offers, pick)
-        if offer and at is not None and set(demand) == {"nodes"}:
+        may_change = self.rig.engine._owes_promotion  # A borrower is about to take its own place.
+        if offer and at is not None and not may_change and set(demand) == {"nodes"}:
             time = offer.end - offer.start
             terms = with_options(Terms(), time=time, at=offer.start, nodes=offer.node_count)
             self.events = [Submit("u1", terms)]

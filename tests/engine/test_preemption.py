@@ -445,3 +445,16 @@ def test_an_urgent_element_is_free_of_the_quota_and_its_siblings_are_not():
         plan.queries.forget(job, True)
     has_quota = [any(meter.is_quota for meter in query_of(plan, job).meters) for job in jobs]
     assert has_quota == [True, False, True]
+
+
+@pytest.mark.parametrize("at", [0, HOUR - 10])
+def test_no_job_borrows_what_an_owner_is_planned_to_need_before_it_ends(at):
+    island = servers(quotas=QUOTAS)
+    island.submit(gpus=2, time=HOUR - GRACE, account="a")
+    island.submit("u2", gpus=4, time=DAY, account="b")
+    owners = island.submit(gpus=4, time=HOUR, account="a")
+    island.run_until(at)
+    borrower = island.submit("u2", gpus=2, time=5 * HOUR, account="b")
+    island.run_until(HOUR + GRACE)
+    assert owners.started is not None
+    assert (borrower.attempt, stopped(island)) == (0, [])

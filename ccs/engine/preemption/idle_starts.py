@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Final, TypeAlias
 
+from ccs.engine.preemption.needs import time_to_leave
 from ccs.engine.preemption.overdue import Overdue
 from ccs.engine.preemption.overlay import overlay
 from ccs.model.request import Request
@@ -36,7 +37,7 @@ def idle_starts(plan: Plan, now: Instant) -> IdleStarts:
     with overlay(plan, now), Transaction(plan) as trial:
         jobs = _in_turn(plan, now, borrowers, lenders)
         if any(not job.preemptible for job in jobs):
-            trial.free(borrowers)  # Their later slots would keep each other from borrowing.
+            trial.free(_could_borrow(plan, now, borrowers, jobs))
         for job in jobs:
             if (query := query_of(plan, job)) in too_large:
                 continue
@@ -62,6 +63,25 @@ def _borrowers(plan: Plan, now: Instant) -> Iterator[Request]:
     for job in plan.waiting:
         if job.id not in plan.firm and job.promise is None and would_borrow(plan, job, now):
             yield job
+
+
+def _could_borrow(
+    plan: Plan, now: Instant, borrowers: list[Request], tried: list[Request]
+) -> list[Request]:
+    """List the borrowers whose later slots must not keep each other from starting now.
+
+    Any other slot stays in the way, since it would preempt a job that took its place. So does one
+    that begins within the grace, which would stop that job at once, again and again.
+    """
+    one_of_each = {query_of(plan, job): job for job in tried if not job.preemptible}
+    with Transaction(plan) as trial:
+        trial.free(borrowers)
+        fitting = {query for query, job in one_of_each.items() if _slot(plan, job, now, None)}
+    soon = now + time_to_leave(plan)
+    slots = ((job, plan.booked.get(job.id)) for job in borrowers)
+    return [
+        it for it, slot in slots if slot and slot.start > soon and query_of(plan, it) in fitting
+    ]
 
 
 def _lenders(plan: Plan, now: Instant) -> list[Request]:
