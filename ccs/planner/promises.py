@@ -32,7 +32,9 @@ def lacks_quota(plan: Plan, request: Request, now: Instant) -> bool:
         return False
     query = query_of(plan, request)
     until = min(slot.start if slot else FOREVER, now + query.length)
-    quotas = ((it.profile, it.amount(request.size)) for it in query.meters if it.is_quota)
+    # A request without a slot may still have the size of an attempt that had lost a node.
+    size = (None if slot else plan.space.all_up.search(query.demand).size) or request.size
+    quotas = ((it.profile, it.amount(size)) for it in query.meters if it.is_quota)
     return any(amount and profile.least(now, until) < amount for profile, amount in quotas)
 
 

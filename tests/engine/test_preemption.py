@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from ccs.engine.events import Expedite, Extend, Finished, Hold, NodesDown
+from ccs.engine.events import Expedite, Extend, Finished, Hold, NodesDown, NodesUp
 from ccs.model.account_tree import AccountNode
 from ccs.model.errors import Denied, Refused
 from ccs.model.history import EventKind
@@ -458,3 +458,12 @@ def test_no_job_borrows_what_an_owner_is_planned_to_need_before_it_ends(at):
     island.run_until(HOUR + GRACE)
     assert owners.started is not None
     assert (borrower.attempt, stopped(island)) == (0, [])
+
+
+def test_a_job_that_has_lost_a_node_borrows_again_for_its_whole_size():
+    island = servers(quotas=QUOTAS)
+    job = island.submit(nodes=2, gpus_per_node=4, time=HOUR, account="a", requeue=1)
+    island.do(NodesDown(("n2",), "it is silent"))
+    island.run_until(100)
+    island.do(NodesUp(("n2",)))
+    assert (job.state, job.attempt) == (State.RUNNING, 2)
