@@ -41,7 +41,7 @@ _Kind: TypeAlias = tuple[str, Size, Seconds]
 
 
 class Balanced:
-    """The planner gives `order` only the jobs that are in turn (see `user_turns`)."""
+    """The planner gives `order` only the jobs in turn, if several users wait (see `user_turns`)."""
 
     def __init__(self, patience: float = 1.0) -> None:
         """`patience` scales how long a job can be overtaken."""

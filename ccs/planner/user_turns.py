@@ -112,18 +112,22 @@ class UserTurns:
     def split(
         self, now: Instant, more: tuple[Request, ...], staying: dict[int, Request]
     ) -> tuple[list[Request], list[Request], list[Request]]:
-        """Return `staying`, the other jobs in turn, and the rest in their order."""
+        """Return `staying`, the other jobs that the policy orders, and the rest in their order."""
         self.update(now, more)
         rest: list[Request] = []
-        for number in sorted(self._rounds)[1:]:
-            rest += self._rounds[number]
+        if len(self._lines) == 1:  # There is nobody to take turns with, so short jobs go first.
+            ordered = self.ranked(*self._lines)
+        else:
+            ordered = list(self._rounds[0])
+            for number in sorted(self._rounds)[1:]:
+                rest += self._rounds[number]
         if len(self._ranks) < len(self._plan.waiting) + len(more):
             rest += filterfalse(self._ranks.__contains__, chain(self._plan.waiting, more))
         if not staying:
-            return [], list(self._rounds[0]), rest
+            return [], ordered, rest
         first = list(map(staying.__getitem__, sorted(staying)))
         is_staying = set(first).__contains__
-        return first, [*filterfalse(is_staying, self._rounds[0])], [*filterfalse(is_staying, rest)]
+        return first, [*filterfalse(is_staying, ordered)], [*filterfalse(is_staying, rest)]
 
     def ranked(self, user: str) -> list[Request]:
         """List the user's waiting jobs that have a rank, oldest first."""

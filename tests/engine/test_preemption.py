@@ -464,6 +464,6 @@ def test_a_job_that_has_lost_a_node_borrows_again_for_its_whole_size():
     island = servers(quotas=QUOTAS)
     job = island.submit(nodes=2, gpus_per_node=4, time=HOUR, account="a", requeue=1)
     island.do(NodesDown(("n2",), "it is silent"))
-    island.run_until(100)
+    island.finish(job, exit_code=143, stopped=True)
     island.do(NodesUp(("n2",)))
     assert (job.state, job.attempt) == (State.RUNNING, 2)

@@ -182,7 +182,9 @@ def test_the_turns_that_are_kept_up_to_date_are_those_of_a_plain_count(steps):
         plan = island.engine.plan
         order = order_of(plan, island.policy, island.now, lift=True)
         in_turn, rest = plain_order(plan)
-        assert (set(order[: len(in_turn)]), order[len(in_turn) :]) == (in_turn, rest)
+        assert set(filter(plan.user_turns.is_in_turn, order)) == in_turn
+        if len(plan.waiting_by_user) > 1:
+            assert (set(order[: len(in_turn)]), order[len(in_turn) :]) == (in_turn, rest)
 
 
 def test_why_says_that_a_job_is_out_of_turn():
@@ -309,3 +311,11 @@ def test_a_job_that_is_altered_out_of_its_promise_keeps_no_nodes():
     assert job.placement
     island.alter(job, time=DAY)
     assert (job.promise, job.placement) == (None, ())
+
+
+def test_the_short_jobs_of_a_user_who_waits_alone_go_first_even_out_of_turn():
+    island = Rig(whole_nodes(policy="balanced"), past(DAY))
+    running = [island.submit(nodes=2, time=DAY) for _ in range(2)]
+    *_, short = (island.submit(nodes=2, time=time) for time in (DAY, DAY, 2 * HOUR))
+    island.finish(running[0], at=HOUR)
+    assert short.started == HOUR
