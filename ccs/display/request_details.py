@@ -84,5 +84,5 @@ def _end_label(record: Record) -> str:
     if record.open_ended or record.extend:
         return "safe until"
     if any(not (state.is_final or state is State.RUNNING) for state in record.elements or ()):
-        return "planned end"  # The elements without a promise may yet move back.
+        return "ends about"  # The elements without a promise may yet move back.
     return "ends" if record.kind is Kind.RESERVATION else "ends by"

@@ -61,7 +61,10 @@ def _check_limits(plan: Plan, now: Instant) -> set[Profile]:
     """Only slots that are older than a limit may exceed it. Return the profiles of the limits."""
     limits: set[Profile] = set()
     for id, booked in plan.booked.items() if plan.quotas.excused else ():
-        limits |= (own := plan.quotas.limit_profiles(plan.requests[id]))
+        limits |= (own := plan.quotas.limit_profiles(request := plan.requests[id]))
+        # An excused slot keeps its promise even beside work that is late, or urgent.
+        if request.current.urgent_by or (request.state is State.RUNNING and booked.start < now):
+            continue
         start = max(booked.start, now)
         is_within = start >= booked.end or all(it.least(start, booked.end) >= 0 for it in own)
         assert is_within or id in plan.quotas.excused, f"{id} exceeds a limit"
