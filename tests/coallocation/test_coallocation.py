@@ -318,7 +318,7 @@ def test_a_job_goes_once_to_the_island_that_starts_it_soonest(site, islands, cli
     assert (job["island"], clients["west"].get(job["id"]).state) == ("west", State.PLANNED)
     again = json.loads(site.ccs(*submit, "north,west", "--", "true").stdout)
     assert (again["island"], again["id"]) == ("west", job["id"])
-    assert islands.submit(["true"], nodes=2, time="1m").island == "north"
+    assert islands.submit(["true"], nodes=2, time="5h").island == "north"
 
 
 def test_islands_are_asked_at_once(islands, monkeypatch):

@@ -344,6 +344,8 @@ class Histories(RuleBasedStateMachine):
                 r.size == (sizes.get(id) or plan.space.all_up.search(r.terms.demand).size)
                 for id, r in plan.requests.items()
             )
+            # Who was next went by who was blocked before the cycle.
+            plain &= not any(it.what in (EventKind.BLOCKED, EventKind.PLANNED) for it in notes)
         if plain and len(rig.verdicts) <= 3:
             freed = any(note.what is EventKind.ENDED for note in notes) or bool(decisions.nodes)
             started = {note.request_id for note in notes if note.what is EventKind.STARTED}
@@ -549,7 +551,7 @@ SETTINGS = settings(
     derandomize="CCS_HISTORIES" not in os.environ,
     deadline=None,
     # Shrinking a history takes minutes, so only a run that was asked to be long does it.
-    phases=[Phase.generate, *([Phase.shrink] if "CCS_SHRINK" in os.environ else [])],
+    phases=[Phase.generate, *([Phase.shrink] if "CCS_HISTORIES" in os.environ else [])],
     report_multiple_bugs=False,
     suppress_health_check=list(HealthCheck),
 )

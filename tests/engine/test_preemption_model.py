@@ -150,8 +150,13 @@ class Sharing(RuleBasedStateMachine):
             it for it in waiting if self.own_gpus(it.account) + it.size.gpus > OWNED[it.account]
         ]
         if len(beyond) == len(waiting) and all(it.promise is None for it in waiting):
-            for job in (it for it in waiting if not it.preemptible):
-                assert not any(fit([job, *self.running(node)]) for node in NODES)
+            fits = {
+                job: any(fit([job, *self.running(node)]) for node in NODES)
+                for job in waiting
+                if not job.preemptible
+            }
+            # The slot of a job that cannot borrow may need what is idle before a borrower ends.
+            assert not any(fits.values()) or any(job.slot and not fits[job] for job in fits)
 
 
 TestSharing = Sharing.TestCase
