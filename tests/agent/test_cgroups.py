@@ -63,6 +63,7 @@ def test_a_job_cannot_leave_its_cpus(rig):
     assert int(rig.run(arguments=python(code))[1]) == min(os.sched_getaffinity(0))
 
 
+@pytest.mark.slow
 def test_a_job_has_only_so_many_processes(rig, new_rig):
     rig = new_rig(isolation=Isolation(processes_per_cpu=16)).start_agents()
     _, output = rig.run("for n in $(seq 50); do sleep 600 & echo $n; done 2>&-")

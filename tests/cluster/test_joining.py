@@ -21,6 +21,8 @@ from ccs.rpc.keys import Keys
 from tests.cluster.loopback import Loopback
 from tests.harness import CCS, wait_for
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def cluster(start_module_island):
@@ -157,7 +159,6 @@ def test_a_revoked_host_is_out_at_once_and_comes_back_only_with_a_new_key(cluste
     assert head.ccs("run", "--on", "n2", "--", "printenv", "CCS_NODE").stdout == "n2\n"
 
 
-@pytest.mark.slow
 def test_an_agent_takes_nothing_from_a_head_of_an_older_epoch(cluster, n1):
     n1.ccs("down")
     n1.home.newest_epoch.write_text("7")
@@ -172,7 +173,6 @@ def test_an_agent_takes_nothing_from_a_head_of_an_older_epoch(cluster, n1):
     assert (cluster.head.workdir / "ran").exists()
 
 
-@pytest.mark.slow
 def test_a_login_host_submits_and_runs_nothing(start_island):
     cluster = Loopback(start_island, '[access]\nadmin_hosts = ["login"]')  # The test may be root's.
     cluster.add_node("n1")
@@ -181,7 +181,6 @@ def test_a_login_host_submits_and_runs_nothing(start_island):
     assert [node["name"] for node in login.json("nodes")] == ["n1"]
 
 
-@pytest.mark.slow
 def test_a_certificate_renews_by_itself_even_after_it_has_run_out(start_island):
     cluster = Loopback(start_island, 'certificate_lifetime = "4s"')
     node = cluster.add_node("n1")
@@ -196,7 +195,6 @@ def test_a_certificate_renews_by_itself_even_after_it_has_run_out(start_island):
     assert cluster.head.ccs("run", "--", "printenv", "CCS_NODE").stdout == "n1\n"
 
 
-@pytest.mark.slow
 def test_the_head_may_be_a_node_and_takes_all_jobs_down_with_it(start_island):
     cluster = Loopback(start_island)
     head, n1 = cluster.head, cluster.add_node("n1")
@@ -217,7 +215,6 @@ def test_the_head_may_be_a_node_and_takes_all_jobs_down_with_it(start_island):
     assert head.json("show", 2)["state"] == "cancelled"
 
 
-@pytest.mark.slow
 def test_250_nodes_join_at_once(start_island):
     cluster = Loopback(start_island)
     authority = Keys(cluster.head.home).authority.read_bytes()

@@ -18,6 +18,8 @@ from ccs.client.calls.island import IslandCalls
 from tests.cluster.loopback import Loopback
 from tests.harness import wait_for
 
+pytestmark = pytest.mark.slow
+
 NAMES = ("east", "west", "north")
 CONFIG = """
 [planning]
@@ -215,7 +217,6 @@ def test_after_a_death_the_key_finishes_all_or_frees_all(site, islands, clients,
     assert booked(clients) == ([] if step < 3 else [State.PLANNED] * 3)
 
 
-@pytest.mark.slow
 @every_step
 def test_after_a_death_the_key_undoes_all(site, clients, step):
     die_after(site, step, key := f"undo{step}")
@@ -225,7 +226,6 @@ def test_after_a_death_the_key_undoes_all(site, clients, step):
     assert site.ccs("coallocate", "confirm", key, check=False).returncode == 3
 
 
-@pytest.mark.slow
 @every_step
 def test_after_a_death_the_same_call_books_one_group(site, islands, clients, step):
     die_after(site, step, key := f"again{step}")
@@ -234,7 +234,6 @@ def test_after_a_death_the_same_call_books_one_group(site, islands, clients, ste
     assert booked(clients) == [State.PLANNED] * 3
 
 
-@pytest.mark.slow
 def test_after_a_death_holds_lapse(site, islands, clients):
     for step in range(1, 6):
         die_after(site, step, f"lapse{step}", hold="8s", notice=f"{step}h")
@@ -246,7 +245,6 @@ def test_after_a_death_holds_lapse(site, islands, clients):
     assert booked(clients) == []
 
 
-@pytest.mark.slow
 def test_a_confirmed_part_does_not_run_without_the_others(site, islands, clients):
     die_after(site, 4, "alone", hold="8s", notice="8s")
     job = clients["east"].wait(islands.group("alone").parts[0].record, 60)
@@ -265,7 +263,6 @@ def test_an_island_that_is_down_is_named_and_hides_no_group(site, three, islands
     assert states == [State.CANCELLED, State.PLANNED, State.CANCELLED]
 
 
-@pytest.mark.slow
 def test_clocks_that_disagree_are_refused(site, three, clients, start_island, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
         "import time\nreal = time.time\ntime.time = lambda: real() + 90\n"
@@ -378,7 +375,6 @@ def over_tls(heads, scopes, user=None):
     return {name: connect(head) for name, head in heads.items()}
 
 
-@pytest.mark.slow
 def test_parts_on_sites_that_share_no_config_meet_over_the_network(heads, tmp_path):
     clients = over_tls(heads, "submit,tokens")
     command = [sys.executable, "-c", MEET, str(free_ports())]
@@ -391,7 +387,6 @@ def test_parts_on_sites_that_share_no_config_meet_over_the_network(heads, tmp_pa
     assert clients["west"].access.tokens()[-1].scopes == ("read",)
 
 
-@pytest.mark.slow
 def test_an_undo_revokes_the_tokens_of_its_parts_and_no_others(heads):
     def holders():
         names = (it.name for client in clients.values() for it in client.access.tokens())
@@ -407,7 +402,6 @@ def test_an_undo_revokes_the_tokens_of_its_parts_and_no_others(heads):
     assert holders() == ["group kept"] * 2
 
 
-@pytest.mark.slow
 def test_asyncio_runs_a_job_over_tls(heads):
     keys = heads["east"].client().access.create_token("laptop").environment
     place = {"server": keys["CCS_SERVER"], "ca": keys["CCS_CA"]}
@@ -423,7 +417,6 @@ def test_asyncio_runs_a_job_over_tls(heads):
     assert b"".join(asyncio.run(main())) == b"hello\n"
 
 
-@pytest.mark.slow
 def test_a_key_is_of_use_only_to_the_owner_and_to_operators(heads, unix_users):
     owner, other = (user.pw_name for user in unix_users)
     own, others = (over_tls(heads, "submit,delegate", name) for name in (owner, other))
@@ -441,7 +434,6 @@ def test_a_key_is_of_use_only_to_the_owner_and_to_operators(heads, unix_users):
     assert others["east"].get(lookalike).state is State.PLANNED
 
 
-@pytest.mark.slow
 def test_a_job_inherits_no_token_of_another_island_and_nothing_of_a_portal(
     heads, unix_users, monkeypatch
 ):

@@ -128,5 +128,5 @@ class LimitedHistories(test_invariants.Histories):
         assert all(it.size.cpus <= 7 for it in own if it.is_reservation and not it.terms.inside)
 
 
-TestLimitedHistories = LimitedHistories.TestCase
+TestLimitedHistories = pytest.mark.slow(LimitedHistories.TestCase)
 TestLimitedHistories.settings = test_invariants.SETTINGS

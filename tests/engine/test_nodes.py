@@ -194,7 +194,7 @@ class DrainingHistories(test_invariants_advanced.AdvancedHistories):
         super().teardown()
 
 
-TestDrainingHistories = DrainingHistories.TestCase
+TestDrainingHistories = pytest.mark.slow(DrainingHistories.TestCase)
 TestDrainingHistories.settings = settings(
     test_invariants.SETTINGS, max_examples=test_invariants.SETTINGS.max_examples // 2
 )

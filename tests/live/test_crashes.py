@@ -11,6 +11,8 @@ import pytest
 from ccs import State
 from tests.harness import FOUR_NODES, wait_for
 
+pytestmark = pytest.mark.slow
+
 # Element N says that it ran, waits at a gate from the 41st on, and exits with N modulo 3.
 ELEMENT = """
 echo $CCS_ARRAY_INDEX >> ran
@@ -98,7 +100,6 @@ def test_submits_whose_replies_are_lost_make_one_job_each(shared_island):
     )
 
 
-@pytest.mark.slow
 def test_5000_jobs_whose_command_is_missing_each_fail_with_the_reason(start_island):
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     island = start_island(up=False)

@@ -10,6 +10,8 @@ from ccs import Refused, State
 from tests.harness import FOUR_NODES, wait_for
 from tests.live.jobs import SAY_TIME, SLEEP, happenings, lines, real_start, shell, until_told
 
+pytestmark = pytest.mark.slow
+
 # Sums 100 squares, one a step. It gets no further than 60 until the file `open` is there.
 CHECKPOINTING = """
 import pathlib, signal, sys, time

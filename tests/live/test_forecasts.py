@@ -11,6 +11,8 @@ import pytest
 from ccs.display import wording
 from tests.harness import FOUR_NODES, wait_for
 
+pytestmark = pytest.mark.slow
+
 HOUR = timedelta(hours=1)
 
 AN_HOUR_A_RUN = """

@@ -2,9 +2,13 @@
 
 import time
 
+import pytest
+
 from ccs import State
 from tests.harness import wait_for
 from tests.live.jobs import happenings, lines, shell
+
+pytestmark = pytest.mark.slow
 
 SERVER = """
 planning = {kill_grace = "1s"}

@@ -12,6 +12,8 @@ from ccs.admin import daemons, doctor, lifecycle
 from ccs.managers.island.processes import is_alive
 from tests.harness import FOUR_NODES, wait_for
 
+pytestmark = pytest.mark.slow
+
 ONE_NODE = FOUR_NODES.replace("n[1-4]", "n1")
 NAMES = {"island", "access", "planning", "machine", "agent-n1"}
 
@@ -76,7 +78,6 @@ def test_what_dies_or_hangs_is_replaced(island, victim, blow):
     assert {name for name, pid in island.pids().items() if before[name] != pid} == {victim}
 
 
-@pytest.mark.slow
 def test_the_successor_of_a_hung_agent_adopts_its_job(island):
     job, process = start_job(island, "exec sleep 300")
     hung = island.pids()["agent-n1"]
@@ -160,7 +161,6 @@ def test_a_daemon_that_cannot_start_fails_up_with_its_message(start_island):
     wait_for(lambda: not island.processes())
 
 
-@pytest.mark.slow
 def test_a_reload_adds_and_removes_local_nodes_under_a_job_and_a_waiting_call(start_island):
     island = start_island(ONE_NODE)
     job, process = start_job(island, "until [ -e gate ]; do sleep 0.1; done")
