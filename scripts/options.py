@@ -29,7 +29,7 @@ _TYPES: dict[Syntax, tuple[str, str]] = {  # Of a keyword, and of a record's fie
     "width": ("int | str", "int"),
     "size": ("str | int", "int"),
     "fraction": ("float | str", "float"),
-    "gpus": ("str | int", "int"),
+    "gpus": ("str | float", "int"),
     "gpu count": ("str | int", "int"),
     "duration": ("Duration", "timedelta"),
     "durations": ("Duration | tuple[Duration, Duration]", "timedelta"),

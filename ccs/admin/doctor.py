@@ -18,7 +18,7 @@ from ccs.admin import active_config, daemons
 from ccs.client.client import Client
 from ccs.client.tasks import Inspection
 from ccs.config.current_user import own_name
-from ccs.config.detect import detect_gpus
+from ccs.config.gpus import detect_gpus
 from ccs.config.home import Home
 from ccs.config.locks import holder, holders
 from ccs.model.errors import CcsError
@@ -269,8 +269,8 @@ def isolation_findings(inspections: Sequence[Inspection]) -> Iterator[Finding]:
     for each in inspections:
         if each.busy_gpus:
             which_gpus = listing([str(index) for index in each.busy_gpus])
-            text = f"Processes outside all jobs use GPU {which_gpus} of {each.node}."
-            fix = "`nvidia-smi` there names them. Jobs get such a GPU only when no other is free."
+            text = f"GPU {which_gpus} of {each.node} is lost or in use outside ccs."
+            fix = "`ccs nodes` names the cause. No job gets such a GPU until that is over."
             yield Finding("gpus", "warning", text, fix)
 
 

@@ -275,6 +275,7 @@ def node(message: api.Node) -> results.Node:
         cpus_used=message.cpus_used,
         memory_used_mib=message.memory_used_mib,
         gpus_used=message.gpus_used,
+        gpus_out=dict(sorted(message.gpus_out.items())),
         request_ids=tuple(message.request_ids),
         deployed=message.deployed or None,
         also_in=tuple(message.also_in),

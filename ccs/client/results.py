@@ -159,6 +159,7 @@ class Record:
     tasks_per_node: int | None
     memory_per_cpu_mib: int | None
     resources: Mapping[str, int] = field(hash=False)
+    gpu_fraction: float | None
     # End of the generated lines.
 
     @property
@@ -370,6 +371,8 @@ class Node:
     """The address at which other hosts reach the node."""
     resources: Mapping[str, int] = field(default_factory=dict, hash=False)
     """What else the site counts on the node, by name."""
+    gpus_out: Mapping[int, str] = field(default_factory=dict, hash=False, kw_only=True)
+    """The GPUs that no job is given, by index, each with the cause."""
     resources_used: Mapping[str, int] = field(default_factory=dict, hash=False)
 
     @property

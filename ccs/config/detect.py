@@ -1,21 +1,15 @@
 """Detects this machine's CPUs, memory and GPUs, as far as this process may use them."""
 
-import contextlib
 import math
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
-from ccs.model.machine import AgentKind, Gpu, Node
+from ccs.config.gpus import detect_gpus
+from ccs.model.machine import AgentKind, Node
 
 _MIB = 1024 * 1024
-
-
-class DetectedGpu(NamedTuple):
-    uuid: str
-    gpu: Gpu
 
 
 def host_name() -> str:
@@ -32,56 +26,6 @@ def this_machine() -> Node:
         gpus=tuple(found.gpu for found in detect_gpus()),
         agent=AgentKind.LOCAL,
     )
-
-
-def detect_gpus() -> list[DetectedGpu]:
-    """The NVIDIA GPUs that CUDA_VISIBLE_DEVICES allows. Without a driver there are none."""
-    return visible_gpus(_installed_gpus(), os.environ.get("CUDA_VISIBLE_DEVICES"))
-
-
-def visible_gpus(installed: list[DetectedGpu], setting: str | None) -> list[DetectedGpu]:
-    """Apply the setting as CUDA does: indices or UUID prefixes, up to the first invalid one."""
-    if setting is None:
-        return installed
-    visible: list[DetectedGpu] = []
-    for word in map(str.strip, setting.split(",")):
-        named = [
-            found
-            for index, found in enumerate(installed)
-            if word == str(index) or (word.startswith("GPU-") and found.uuid.startswith(word))
-        ]
-        if len(named) != 1 or named[0] in visible:
-            break
-        visible += named
-    return visible
-
-
-def gpu_model(product: str) -> str:
-    """Turn a product name such as `NVIDIA H100 80GB HBM3` into `h100-80gb-hbm3`."""
-    return "-".join(word for word in re.findall(r"[a-z0-9]+", product.lower()) if word != "nvidia")
-
-
-def _installed_gpus() -> list[DetectedGpu]:
-    try:
-        import pynvml as nvml
-    except ImportError:  # NVML is installed only on Linux.
-        return []
-    try:
-        nvml.nvmlInit()
-    except nvml.NVMLError:
-        return []
-    found = []
-    for index in range(nvml.nvmlDeviceGetCount()):
-        with contextlib.suppress(nvml.NVMLError):  # The GPU may be forbidden, or off the bus.
-            device = nvml.nvmlDeviceGetHandleByIndex(index)
-            try:
-                memory = nvml.nvmlDeviceGetMemoryInfo(device).total
-            except nvml.NVMLError_NotSupported:  # The GPU shares the machine's memory.
-                memory = _memory_bytes()
-            gpu = Gpu(gpu_model(nvml.nvmlDeviceGetName(device)), memory // _MIB)
-            found.append(DetectedGpu(nvml.nvmlDeviceGetUUID(device), gpu))
-    nvml.nvmlShutdown()
-    return found
 
 
 def _cpus() -> int:

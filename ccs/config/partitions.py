@@ -95,6 +95,8 @@ def _partition(table: PartitionTable, key: str) -> Partition:
         table.priority,
         users=frozenset(table.users),
         accounts=frozenset(table.accounts),
+        cpus_per_gpu=table.cpus_per_gpu,
+        kept_cpus_per_gpu=table.kept_cpus_per_gpu,
     )
 
 
@@ -109,6 +111,8 @@ def _overlapping(
         raise InvalidInput(
             f"{key}.nodes: These lie in {listing([first, *others])}. Name nodes of one partition."
         )
+    for name in sorted(table.model_fields_set & {"cpus_per_gpu", "kept_cpus_per_gpu"}):
+        raise InvalidInput(f'{key}.{name}: It has the nodes of "{first}". Set this key there.')
     taken = {"sharing": homes[first].sharing, "topology": homes[first].topology}
     for name in sorted(table.model_fields_set & taken.keys()):
         if getattr(table, name) is not taken[name]:

@@ -82,6 +82,8 @@ class PartitionTable(Table, place="in [[partitions]]"):
     nodes: Hosts | None = None
     users: list[Word] = Field(default_factory=list)
     accounts: list[Word] = Field(default_factory=list)
+    cpus_per_gpu: int | None = Field(default=None, ge=1, le=MAX_NODE_CPUS)
+    kept_cpus_per_gpu: int | None = Field(default=None, ge=0, le=MAX_NODE_CPUS)
 
 
 class GpuTable(Table):

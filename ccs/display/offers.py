@@ -9,7 +9,7 @@ from ccs.client.results import Offer
 from ccs.model.notation import format_duration
 from ccs.model.time import MINUTE, Seconds
 from ccs.parsing.keywords import ranged
-from ccs.parsing.notation import split_gpus
+from ccs.parsing.notation import parse_gpus, split_gpus
 
 _TIME_TO_DECIDE = 5 * MINUTE
 
@@ -26,7 +26,11 @@ def size_and_time(
         changes["nodes"] = offer.node_count
     if offer.tasks:
         changes["tasks"] = offer.tasks
-    if "gpus" in asked and offer.gpus:
+    if (
+        "gpus" in asked
+        and offer.gpus
+        and not isinstance(parse_gpus(split_gpus(asked["gpus"])[1]), float)
+    ):
         model, _ = split_gpus(asked["gpus"])
         changes["gpus"] = f"{model}:{offer.gpus}" if model else offer.gpus
     if "cpus" in asked and (not changes or ranged(asked) == "cpus"):

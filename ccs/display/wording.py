@@ -6,7 +6,7 @@ from dataclasses import fields
 from datetime import UTC, datetime, timedelta
 
 from ccs.client.results import Explanation, Loss, Record
-from ccs.model.notation import count, format_duration, format_size
+from ccs.model.notation import count, format_duration, format_size, gpus_in_words
 from ccs.model.states import State
 from ccs.model.terms import Kind
 from ccs.model.time import DAY, HOUR, MINUTE
@@ -111,7 +111,7 @@ def resources(record: Record) -> str:
         count(record.node_count, "node") if record.node_count > 1 else "",
         count(record.cpus, "CPU"),
         format_size(record.memory_mib),
-        count(record.gpus, "GPU") if record.gpus else "",
+        gpus_in_words(record.gpu_fraction or record.gpus) if record.gpus else "",
     )
     return ", ".join(filter(None, parts))
 

@@ -60,19 +60,24 @@ class Cycle:
         mapping, anew = self.decisions.mapping, {it.id for it in schedule.bookings}
         anew.update(schedule.released)
         imposed = [booking for id, booking in self.imposed.items() if id not in anew]
-        down = mapping.down if schedule.down is None else schedule.down
-        return Schedule(mapping.released + schedule.released, imposed + schedule.bookings, down)
+        out = mapping if schedule.down is None else schedule
+        released, bookings = mapping.released + schedule.released, imposed + schedule.bookings
+        return Schedule(released, bookings, out.down, out.gpus_out)
 
     def needs_repair(self, cause: str) -> None:
         self.repair_cause = self.repair_cause or cause
 
     def set_nodes(self, states: dict[str, NodeState]) -> None:
-        down = self.plan.down
+        out = self.plan.down, self.plan.gpus_out
         self.plan.set_nodes(states)
         self.decisions.nodes |= states
-        if self.plan.down != down:
-            self.decisions.mapping.down = self.plan.down
-            self.freed = True  # If nodes went, the repair leaves gaps.
+        if (self.plan.down, self.plan.gpus_out) != out:
+            self.tell_mapper_what_is_out()
+
+    def tell_mapper_what_is_out(self) -> None:
+        mapping = self.decisions.mapping
+        mapping.down, mapping.gpus_out = self.plan.down, self.plan.gpus_out
+        self.freed = True  # If nodes went, the repair leaves gaps.
 
     def change_running(self, request: Request, slot: Slot, placement: Placement) -> None:
         """Impose this slot on running work. If the slot grew, the caller must ask for a repair."""
@@ -121,7 +126,7 @@ class Cycle:
             seconds, attempt.metered = until - attempt.metered, until
             request.usage = usage._replace(
                 cpu_seconds=usage.cpu_seconds + request.size.cpus * seconds,
-                gpu_seconds=usage.gpu_seconds + request.size.gpus * seconds,
+                gpu_seconds=usage.gpu_seconds + round(request.gpus * seconds),
             )
             if attempt.prepaid:
                 self.charges.append(Charge.of(request, request.size.cpus * seconds, until))

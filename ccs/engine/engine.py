@@ -73,6 +73,7 @@ _HANDLERS: Final[dict[type, Callable[[Cycle, Any], None]]] = {
     on.Drain: nodes.on_drain,
     on.Resume: nodes.on_resume,
     on.Checked: nodes.on_checked,
+    on.GpusOut: nodes.on_gpus_out,
 }
 
 
@@ -124,7 +125,7 @@ class Engine:
         self._without_hardware = restore(plan, requests)
         # If the clock was set back, work that runs must not seem to lie in the future.
         self.now = max((r.slot.start for r in plan.running() if r.slot), default=-FOREVER)
-        self._recovering = bool(plan.requests or plan.down)
+        self._recovering = bool(plan.requests or plan.down or plan.gpus_out)
         for request in plan.requests.values():
             if request.terms.inside is None and not request.terms.background:
                 self.charge(Charge.so_far(request))
@@ -295,7 +296,7 @@ class Engine:
             if request.slot and request.is_firm and request not in self._without_hardware
         ]
         silent = frozenset(name for name, state in self.plan.nodes.items() if state.down)
-        return Schedule(bookings=bookings, down=self.plan.down, silent=silent)
+        return Schedule([], bookings, self.plan.down, self.plan.gpus_out, silent)
 
     def standing_orders(self) -> Decisions:
         """All that the agents should be doing."""
@@ -366,7 +367,7 @@ class Engine:
     def _recover(self, cycle: Cycle) -> list[int]:
         """Return the ids that are due, except for extensions, which need a complete plan."""
         plan = self.plan
-        cycle.freed, cycle.decisions.mapping.down = True, plan.down
+        cycle.tell_mapper_what_is_out()
         cycle.needs_repair("the island was down, or its config has changed")
         for request in reversed(self._without_hardware):
             if not request.is_reservation:

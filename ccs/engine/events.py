@@ -171,6 +171,14 @@ class Checked(Event):
     problem: str | None
 
 
+@dataclass(frozen=True, slots=True)
+class GpusOut(Event):
+    """These are all the node's GPUs that are lost or in use outside ccs, each with the cause."""
+
+    node: str
+    gpus: tuple[tuple[int, str], ...]
+
+
 Answer: TypeAlias = int | CcsError | None
 """The id of the request or array that an event made or meant, or why it was turned down."""
 

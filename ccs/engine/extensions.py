@@ -13,8 +13,8 @@ from ccs.model.time import FOREVER, MINUTE, Instant, Seconds, stamp
 from ccs.planner.plan import Plan
 from ccs.planner.profile import Profile
 from ccs.planner.promises import can_be_promised, giving_way
-from ccs.planner.quotas import first_shortages
 from ccs.planner.search import default_time
+from ccs.planner.shared_use import first_shortages
 from ccs.planner.transaction import Transaction
 
 _SIGUSR1 = 10

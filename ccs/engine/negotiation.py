@@ -276,7 +276,9 @@ class Negotiation:
             running[it.request.id] = it.booking(plan.booked[it.request.id].slot)
         if cycle.admissions:
             void.update(request.id for request in self._applicants())
-        schedule = Schedule(mapping.released.copy(), list(running.values()), mapping.down)
+        schedule = Schedule(
+            mapping.released.copy(), [*running.values()], mapping.down, mapping.gpus_out
+        )
         only_up = not (void or cycle.repair_cause or rebookings)
         propose(schedule, plan, starts, void, only_up)
         for job, (slot, host) in idle.items():

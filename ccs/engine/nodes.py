@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 from ccs.engine import ending
 from ccs.engine.cycle import Cycle
-from ccs.engine.events import AttemptId, Checked, Drain, NodesDown, NodesUp, Resume
+from ccs.engine.events import AttemptId, Checked, Drain, GpusOut, NodesDown, NodesUp, Resume
 from ccs.engine.launch import script_id
 from ccs.engine.maintenance import under_maintenance
 from ccs.engine.running_changes import can_grow, resizing
@@ -18,6 +19,7 @@ from ccs.model.slot import Slot, nodes_of, without_nodes
 from ccs.model.states import State
 from ccs.model.survivor import Survivor
 from ccs.model.time import FOREVER, Instant
+from ccs.planner.block_reasons import gpu_trouble
 
 
 def on_nodes_down(cycle: Cycle, event: NodesDown) -> None:
@@ -91,7 +93,18 @@ def on_checked(cycle: Cycle, event: Checked) -> None:
     vacate(cycle)
 
 
-def change(cycle: Cycle, names: Iterable[str], **fields: str | None) -> None:
+def on_gpus_out(cycle: Cycle, event: GpusOut) -> None:
+    """A job that runs on such a GPU goes on. A node that is only given whole is out altogether."""
+    plan, before = cycle.plan, cycle.plan.gpus_out
+    change(cycle, [event.node], gpus_out=event.gpus)
+    if plan.gpus_out - before:
+        cycle.needs_repair(gpu_trouble(plan, [event.node]))
+    elif plan.gpus_out != before:
+        cycle.needs_repair(f"{event.node} has its GPUs back")
+    vacate(cycle)
+
+
+def change(cycle: Cycle, names: Iterable[str], **fields: Any) -> None:
     """Change the state of nodes. Running work goes on, but promises may need a repair."""
     plan, down = cycle.plan, cycle.plan.down
     states = {name: plan.state_of(name) for name in sorted(names) if name in plan.space.nodes}
@@ -123,7 +136,8 @@ def vacate(cycle: Cycle) -> None:
 
 
 def _drained(cycle: Cycle, names: list[str]) -> str:
-    return f"{fold_hosts(names)} was drained ({cycle.plan.state_of(names[0]).out})"
+    state = cycle.plan.state_of(names[0])
+    return f"{fold_hosts(names)} was drained ({state.out or state.gpu_trouble})"
 
 
 def _check_known(cycle: Cycle, names: Iterable[str]) -> None:

@@ -92,6 +92,8 @@ def on_resize(cycle: Cycle, event: Resize) -> None:
         raise Refused(f"{event.id} cannot do without {fold_hosts(sorted(busy))}: {what} there.")
     drop = event.drop.union(idle[:surplus])
     more = wanted - len(nodes) + len(drop)
+    if more and request.terms.demand.gpu_fraction:
+        raise Refused("A job with a part of a GPU keeps its one node.")
     if more and not can_grow(plan, request):
         raise Refused("In a partition with a topology, running work can only give nodes back.")
     if more:
@@ -112,7 +114,7 @@ def _check_could_have(plan: Plan, request: Request, more: int, wanted: int) -> N
     size = Size._make(amount * wanted // len(others) for amount in request.size)
     for meter in (*plan.quotas.meters(request), *plan.quotas.caps(request)):
         if meter.amount(size) > meter.capacity:
-            raise Refused(f"That would make {meter.amount(size)}, but {meter.text}.")
+            raise Refused(f"That would make {meter.in_words(size)}, but {meter.text}.")
 
 
 def can_grow(plan: Plan, request: Request) -> bool:

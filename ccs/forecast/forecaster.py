@@ -9,6 +9,7 @@ from ccs.forecast.calibration import Calibration
 from ccs.forecast.playback import Playback, PlaybackJob
 from ccs.forecast.resource_totals import Resources
 from ccs.forecast.run_times import RunTimes
+from ccs.model.gpu import GpusOut
 from ccs.model.machine import Island
 from ccs.model.request import Request
 from ccs.model.slot import Size, Slot
@@ -94,12 +95,13 @@ class Forecaster:
         out: frozenset[str],
         now: Instant,
         ids: Collection[int] | None = None,
+        gpus_out: GpusOut = frozenset(),
     ) -> Iterator[Outlook | None]:
         """Do `look_ahead` in short steps. Only the last step yields the outlook."""
         running, waiting = list(running), list(waiting)
         everything = (*running, *(request for request, _ in waiting))
         reservations = {it.id: it for it in everything if it.is_reservation}
-        has_changed = self._resources.update(reservations, out)
+        has_changed = self._resources.update(reservations, out, gpus_out)
         if self._resources.count_subsets(it for it, _ in waiting) or has_changed:
             self._running.clear()
         self.run_times.observe(

@@ -2,11 +2,13 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Final, TypeAlias
 
 from ccs.forecast.playback import Resource
 from ccs.model.finished_run import total_of
-from ccs.model.machine import Island, Sharing
+from ccs.model.gpu import WHOLE, GpusOut
+from ccs.model.machine import Island, Node, Sharing
 from ccs.model.request import Request
 from ccs.model.slot import Size, nodes_of
 from ccs.model.states import State
@@ -35,26 +37,36 @@ class Resources:
         self._totals: dict[str, Size] = {}
         self._declared: dict[tuple[str, str], Counter[int]] = defaultdict(Counter)
         """For a partition and a resource of the site's, how many nodes have each amount."""
-        self._out: frozenset[str] | None = None
+        self._kept = Counter[str]()
+        """The CPUs that each partition keeps for its GPUs."""
+        self._out: tuple[frozenset[str], GpusOut] | None = None
+        self._up: list[Node] = []
         self._subsets: dict[_Constraint, tuple[frozenset[str], Size]] = {}
         """The nodes that some waiting requests are kept to, with their totals."""
 
-    def update(self, reservations: dict[int, Request], out: frozenset[str]) -> bool:
+    def update(
+        self, reservations: dict[int, Request], out: frozenset[str], gpus_out: GpusOut
+    ) -> bool:
         """Update the totals, and return whether that makes earlier claims invalid."""
         sizes = {id: it.size for id, it in self.reservations.items()}
         resized = any(sizes.get(id, it.size) != it.size for id, it in reservations.items())
         self.reservations.clear()
         self.reservations.update(reservations)
-        if out == self._out:
+        if (out, gpus_out) == self._out:
             return resized
-        self._out, up = out, [node for node in self._nodes if node.name not in out]
+        self._out = out, gpus_out
+        up = self._up = [_working(node, gpus_out) for node in self._nodes if node.name not in out]
         self._totals = {
             name: total_of([node for node in up if node.partition == name])
             for name in self._partitions
         }
         self._declared.clear()
         self._subsets.clear()
+        self._kept.clear()
         for node in up:
+            self._kept[node.partition] += (
+                len(node.gpus) * self._partitions[node.partition].gpu_cpus(node)[0]
+            )
             for name, amount in node.resources:
                 self._declared[node.partition, name][amount] += 1
         return True
@@ -78,15 +90,12 @@ class Resources:
         return it.partition, it.on, it.exclude, it.features, it.gpu_model, it.gpu_memory_mib
 
     def _subset(self, demand: ResourceRequest) -> tuple[frozenset[str], Size]:
-        left_out, names_gpus = (
-            demand.exclude | (self._out or set()),
-            demand.gpu_model or demand.gpu_memory_mib,
-        )
+        names_gpus = demand.gpu_model or demand.gpu_memory_mib
         nodes = [
             node
-            for node in self._nodes
+            for node in self._up
             if demand.partition in (node.partition, *node.also_in)
-            and node.name not in left_out
+            and node.name not in demand.exclude
             and (node.name in demand.on or not demand.on)
             and demand.accepts(node.features)
             and (not names_gpus or any(suits(gpu, demand) for gpu in node.gpus))
@@ -105,7 +114,9 @@ class Resources:
                 there = size.nodes if own and own <= names else 0
             for field in ("gpus", "cpus", "memory_mib") if there else ():
                 if amount := getattr(size, field) * there // size.nodes:
-                    yield ((names, field), getattr(total, field)), amount
+                    unit = WHOLE if field == "gpus" else 1
+                    weight = round(unit * request.terms.demand.gpu_weight) if unit > 1 else 1
+                    yield ((names, field), getattr(total, field) * unit), amount * weight
 
     def claims(self, request: Request) -> Iterator[tuple[Resource, int]]:
         """Yield what a request takes, or nothing if its partition or reservation is gone."""
@@ -116,7 +127,9 @@ class Resources:
         owner = inside or partition.home
         total = self.reservations[inside].size if inside else self._totals[partition.home]
         if size.gpus:
-            yield ((owner, "gpus"), total.gpus), size.gpus
+            yield ((owner, "gpus"), total.gpus * WHOLE), round(request.gpus * WHOLE)
+        elif not inside and (kept := self._kept[partition.home]) and size.cpus <= total.cpus - kept:
+            yield ((owner, "spare"), total.cpus - kept), size.cpus
         yield (owner, total.cpus), size.cpus
         if partition.sharing is Sharing.SHARED:
             yield ((owner, "memory"), total.memory_mib), size.memory_mib
@@ -136,6 +149,11 @@ class Resources:
                 yield (meter.profile, meter.capacity * _NODE), parts
             else:
                 yield (meter.profile, meter.capacity), meter.amount(size)
+
+
+def _working(node: Node, out: GpusOut) -> Node:
+    gpus = tuple(gpu for index, gpu in enumerate(node.gpus) if (node.name, index) not in out)
+    return node if gpus == node.gpus else replace(node, gpus=gpus)
 
 
 def _nested_totals(nodes: Counter[int], amount: int) -> Iterator[int]:

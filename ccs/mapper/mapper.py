@@ -1,10 +1,12 @@
 """Verifies a schedule for the machine manager, and adopts it once it is committed."""
 
+from collections.abc import Mapping
 from typing import TypeAlias
 
 from ccs.mapper.node_bitmap import bitmaps_of
-from ccs.mapper.shared_nodes import BusyGpus, SharedNodes
+from ccs.mapper.shared_nodes import SharedNodes
 from ccs.mapper.whole_nodes import WholeNodes
+from ccs.model.layout import Layout
 from ccs.model.machine import Island
 from ccs.model.schedule import Booking, Schedule, Verdict
 
@@ -14,16 +16,17 @@ Scope: TypeAlias = tuple[int, str]
 
 
 class Mapper:
-    def __init__(self, island: Island, busy_gpus: BusyGpus | None = None) -> None:
-        """`busy_gpus` is read at each start, so the caller may go on changing it."""
-        self._busy_gpus = {} if busy_gpus is None else busy_gpus
+    def __init__(self, island: Island, layouts: Mapping[str, Layout] | None = None) -> None:
+        """`layouts` is read at each start, so the caller may go on changing it."""
+        self._layouts = {} if layouts is None else layouts
         self._nodes = {node.name: node for node in island.nodes}
         self._bitmaps = bitmaps_of(island)
         self._overhead = island.planning.overhead
         self._homes = {partition.name: partition.home for partition in island.partitions}
         self._bookings: dict[int, Booking] = {}
         self._ledgers: dict[Scope, Ledger] = {}
-        self._down: frozenset[str] = frozenset()
+        self._out = Schedule()
+        """The nodes and GPUs that were last said to be out."""
 
     def verify(self, schedule: Schedule) -> Verdict:
         """Map the bookings that lack nodes. Nothing is changed.
@@ -32,7 +35,7 @@ class Mapper:
         """
         verdict = Verdict()
         proposed = {booking.id: booking for booking in schedule.bookings}
-        down = self._down if schedule.down is None else schedule.down
+        out = self._out if schedule.down is None else schedule
         for scope, (released, bookings) in self._by_scope(schedule):
             reservation = proposed.get(scope[0]) or self._bookings.get(scope[0])
             if reservation and not reservation.is_placed:
@@ -41,7 +44,7 @@ class Mapper:
                 reservation = reservation._replace(placement=verdict.placements[reservation.id])
             ledger = self._ledgers[scope].copy() if scope in self._ledgers else self._new(scope)
             if schedule.down is not None or scope[0] or scope not in self._ledgers:
-                ledger.confine(reservation, down)
+                ledger.confine(reservation, out)
             for id in released:
                 ledger.drop(id)
             for booking in bookings:
@@ -58,7 +61,7 @@ class Mapper:
         """Take over a schedule that has been verified, with its placements."""
         changes = self._by_scope(schedule)
         if schedule.down is not None:
-            self._down = schedule.down
+            self._out = Schedule(down=schedule.down, gpus_out=schedule.gpus_out)
         for id in schedule.released:
             self._bookings.pop(id, None)
         self._bookings.update((booking.id, booking) for booking in schedule.bookings)
@@ -66,7 +69,7 @@ class Mapper:
             is_new = scope not in self._ledgers
             ledger = self._ledgers[scope] = self._new(scope) if is_new else self._ledgers[scope]
             if schedule.down is not None or scope[0] or is_new:
-                ledger.confine(self._bookings.get(scope[0]), self._down)
+                ledger.confine(self._bookings.get(scope[0]), self._out)
             # Drop all bookings before adding any, since one may take another's nodes.
             for id in (*released, *(booking.id for booking in bookings)):
                 ledger.drop(id)
@@ -84,7 +87,7 @@ class Mapper:
     def _new(self, scope: Scope) -> Ledger:
         bitmap = self._bitmaps.get(scope[1])
         if bitmap is None:
-            return SharedNodes(self._nodes, self._busy_gpus)
+            return SharedNodes(self._nodes, self._layouts)
         return WholeNodes(bitmap, self._overhead)
 
     def _by_scope(self, schedule: Schedule) -> list[tuple[Scope, tuple[list[int], list[Booking]]]]:

@@ -13,7 +13,7 @@ from typing import NamedTuple, Self
 from ccs.mapper.node_bitmap import NodeBitmap, Nodes
 from ccs.model.hosts import fold_hosts
 from ccs.model.machine import Topology
-from ccs.model.schedule import Booking, Conflict, Verdict
+from ccs.model.schedule import Booking, Conflict, Schedule, Verdict
 from ccs.model.slot import Placement, Slot, nodes_of
 from ccs.model.time import FOREVER, Instant, Seconds, stamp
 
@@ -50,11 +50,11 @@ class WholeNodes:
         }
         return other
 
-    def confine(self, reservation: Booking | None, down: frozenset[str]) -> None:
+    def confine(self, reservation: Booking | None, out: Schedule) -> None:
         """Use only the nodes that the reservation has, or else those that are up."""
         bitmap = self.bitmap
         own = reservation and bitmap.bits(nodes_of(reservation.placement))
-        self._usable = bitmap.all & ~bitmap.bits(down) if own is None else own
+        self._usable = bitmap.all & ~bitmap.bits(out.down or ()) if own is None else own
         self._needs_recheck = True
 
     def put(self, booking: Booking) -> None:

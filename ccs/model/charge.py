@@ -18,7 +18,7 @@ class Charge(NamedTuple):
     @classmethod
     def of(cls, request: Request, cpu_seconds: int, at: Instant) -> "Charge":
         """Charge these CPU seconds, and the request's GPUs for as long."""
-        gpu_seconds = cpu_seconds * request.size.gpus / max(request.size.cpus, 1)
+        gpu_seconds = cpu_seconds * request.gpus / max(request.size.cpus, 1)
         return cls(request.user, cpu_seconds, at, request.terms.account, gpu_seconds)
 
     @classmethod

@@ -62,10 +62,16 @@ class NodeState:
     """Why the node is drained. This is cleared when an operator resumes it."""
     unwell: str | None = None
     """Why the node is unwell. This is cleared when it passes its health check."""
+    gpus_out: tuple[tuple[int, str], ...] = ()
+    """The GPUs that no job may get, each with the cause. The rest of a shared node works on."""
 
     @property
     def out(self) -> str | None:
         return self.drained or self.down or self.unwell
+
+    @property
+    def gpu_trouble(self) -> str:
+        return "; ".join(f"GPU {index} {cause}" for index, cause in self.gpus_out)
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,10 +87,27 @@ class Partition:
     users: frozenset[str] = frozenset()
     accounts: frozenset[str] = frozenset()
     """If any users or accounts are named, only they may use the partition."""
+    cpus_per_gpu: int | None = None
+    kept_cpus_per_gpu: int | None = None
 
     @property
     def home(self) -> str:
         return self.within or self.name
+
+    def gpu_cpus(self, node: Node) -> tuple[int, int]:
+        """Return how many CPUs are kept for each of a node's GPUs, and how many each comes with.
+
+        By default the GPUs come with all but an eighth, in even numbers so as not to split cores.
+        """
+        if not node.gpus or self.sharing is not Sharing.SHARED:
+            return 0, 0
+        even = node.cpus // len(node.gpus)
+        most = max(even * 7 // 8, 1)
+        most = min(self.cpus_per_gpu or most - most % 2 * (most > 3), even)
+        kept = (
+            min(max(even // 4, 1), 4) if self.kept_cpus_per_gpu is None else self.kept_cpus_per_gpu
+        )
+        return min(kept, most) if even > 1 else 0, most
 
 
 @dataclass(frozen=True, slots=True)

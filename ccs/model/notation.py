@@ -112,3 +112,7 @@ def listing(items: Iterable[object], most: int = 5) -> str:
     if len(words) > most:
         words[most:] = [f"{len(words) - most} more"]
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def gpus_in_words(gpus: float) -> str:
+    return count(int(gpus), "GPU") if gpus == int(gpus) else f"{gpus:g} GPU"

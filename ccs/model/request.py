@@ -77,6 +77,11 @@ class Request:
         return self.terms.account
 
     @property
+    def gpus(self) -> float:
+        """The GPUs that it is charged for, which may be a part of one."""
+        return self.size.gpus * self.terms.demand.gpu_weight
+
+    @property
     def started(self) -> Instant | None:
         return self.current.started
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ccs.model.gpu import GpusOut
 from ccs.model.request import Request
 from ccs.model.slot import Placement, Slot
 from ccs.model.time import Instant
@@ -56,6 +57,8 @@ class Schedule:
     """The bookings in planning order. Each replaces its request's earlier booking."""
     down: frozenset[str] | None = None
     """All nodes that take no new work, if that has changed."""
+    gpus_out: GpusOut = frozenset()
+    """This counts whenever `down` does."""
     silent: frozenset[str] = frozenset()
     """The down nodes whose agents are known to be away. Only a whole schedule has this."""
 

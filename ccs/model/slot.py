@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from ccs.model.gpu import Gpu
+from ccs.model.gpu import WHOLE, Gpu, GpuPart
 from ccs.model.time import Instant
 
 
@@ -18,6 +18,16 @@ class Share(NamedTuple):
     gpus: tuple[Gpu, ...] = ()
     resources: tuple[tuple[str, int], ...] = ()
     """The amounts of the resources that the site has declared, in order of name."""
+    gpu_part: GpuPart | None = None
+
+    @property
+    def gpu_thousandths(self) -> int:
+        return self.gpu_part.thousandths if self.gpu_part else WHOLE * len(self.gpus)
+
+    def shares_gpu_with(self, other: "Share") -> bool:
+        """Tell whether two shares of one node belong to the same group on one GPU."""
+        own, theirs = self.gpu_part, other.gpu_part
+        return bool(own and theirs and (own.group, self.gpus) == (theirs.group, other.gpus))
 
 
 class Size(NamedTuple):
@@ -51,10 +61,6 @@ class Place(NamedTuple):
     nodes: tuple[str, ...]
     cores: tuple[int, ...]
     gpus: tuple[int, ...] = ()
-
-    def overlaps(self, other: "Place") -> bool:
-        """Tell whether two places share a core or a GPU, given that they share a node."""
-        return bool(set(self.cores) & set(other.cores) or set(self.gpus) & set(other.gpus))
 
 
 Placement: TypeAlias = tuple[Place, ...]

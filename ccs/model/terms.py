@@ -48,12 +48,12 @@ class ResourceRequest:
         form=("amount", "Memory", "On each node: 8G"), in_record="asked_memory_mib",
         replaces="memory_per_cpu_mib")
     gpus: int | None = term(
-        "gpus", "amount", "GPUs in all: 2, a100:2.",
-        form=("amount", "GPUs", "1, or h100:2"), in_record="asked_gpus", replaces="gpus_per_node")
+        "gpus", "amount", "GPUs in all: 2, a100:2, or a part of one: 0.25.",
+        form=("amount", "GPUs", "1, 0.5, h100:2"), in_record="asked_gpus", replaces="gpus_per_node")
     gpus_per_node: int | None = term("gpu count", "amount", "GPUs on each node.", replaces="gpus")
     gpu_model: str | None = term("text")
     gpu_memory_mib: int | None = term(
-        "size", "amount", "The least memory of each GPU.", "--gpu-mem")
+        "size", "amount", "The least memory of each GPU, or that of a part.", "--gpu-mem")
     exclusive: bool = term(
         "flag", "amount", "Share no node with other requests.",
         below="nodes", form=("more", "Share no node", ""))
@@ -76,12 +76,17 @@ class ResourceRequest:
     resources: frozenset[tuple[str, int]] = term(
         "counts", "amount", "So much of a site's own resource on each node.", "--resource",
         below="licence", form=("more", "Resources", "scratch:100"))
+    gpu_fraction: float | None = term(
+        "fraction", called="a part of a GPU", bounds=(0.001, 0.999), only="job", needs="gpus",
+        excludes="exclusive deploy")
     # fmt: on
 
     def __post_init__(self) -> None:
         check_bounds(_given_in_demand(self), IN_DEMAND)
         if self.gpus and self.gpus_per_node:
             raise InvalidInput("Give --gpus or --gpus-per-node, not both.")
+        if self.gpu_fraction and max(self.gpus or 1, self.nodes or 1) > 1:
+            raise InvalidInput("A job can have a part of only one GPU, on one node.")
         if self.memory_mib and self.memory_per_cpu_mib:
             raise InvalidInput("Give --mem or --mem-per-cpu, not both.")
         if (
@@ -117,6 +122,11 @@ class ResourceRequest:
 
     def accepts(self, features: frozenset[str]) -> bool:
         return all(not features.isdisjoint(wanted.split("|")) for wanted in self.features)
+
+    @property
+    def gpu_weight(self) -> float:
+        """What each of its GPUs counts in limits, usage and shares."""
+        return self.gpu_fraction or 1
 
     @property
     def least_memory_mib(self) -> int:
@@ -325,6 +335,8 @@ class Terms:
         least = getattr(self.demand, range.dimension)
         if least is None:
             raise InvalidInput(f"A range of {range.dimension} needs its lower end in the demand.")
+        if self.demand.gpu_fraction and range.dimension in (Dimension.NODES, Dimension.GPUS):
+            raise InvalidInput("A job can have a part of only one GPU, on one node.")
         if range.most is not None and not least <= range.most <= limits.MAX_COUNT:
             raise InvalidInput(
                 f"The range {least}-{range.most} must run upwards, to {limits.MAX_COUNT:,} at most."

@@ -53,7 +53,7 @@ _TYPES: dict[Syntax, Any] = {
     "width": _text("n", notation.parse_width),
     "size": option_types.SIZE,
     "fraction": Parsed("e", notation.parse_fraction),
-    "gpus": _gpus(notation.parse_width),
+    "gpus": _gpus(notation.parse_gpus),
     "gpu count": _gpus(notation.parse_count),
     "duration": option_types.DURATION,
     "durations": Parsed("duration", notation.parse_durations),

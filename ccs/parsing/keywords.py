@@ -92,7 +92,7 @@ class Options(TypedDict, total=False):
     cpus: int | str | None
     mem: str | int | None
     mem_per_cpu: str | int | None
-    gpus: str | int | None
+    gpus: str | float | None
     gpus_per_node: str | int | None
     gpu_mem: str | int | None
     partition: str | None
@@ -150,7 +150,8 @@ def overlay(weak: JobOptions, strong: JobOptions, without: Iterable[str] = ()) -
 def ranged(options: Mapping[str, Any]) -> str | None:
     """The name of the option that is a range of widths."""
     for name in ("nodes", "tasks", "cpus", "gpus"):
-        if options.get(name) and _width(notation.split_gpus(str(options[name]))[1]).is_range:
+        width = notation.parse_gpus(notation.split_gpus(str(options.get(name) or 1))[1])
+        if isinstance(width, notation.Width) and width.is_range:
             return name
     return None
 
@@ -228,9 +229,11 @@ def _gpus(path: str, parse: Callable[[str], object], value: str | int | None) ->
     if value is None:
         return {path: None}
     model, number = notation.split_gpus(text(str(value)))
-    if number == "0":
+    if number in ("0", "0.0"):
         return {path: None, "demand.gpu_model": None}
-    return {path: parse(number)} | ({"demand.gpu_model": model} if model else {})
+    amount = parse(number)
+    fields = {path: _width(1), _FRACTION: amount} if isinstance(amount, float) else {path: amount}
+    return fields | ({"demand.gpu_model": model} if model else {})
 
 
 def _signal(value: str | int | None) -> _Fields:
@@ -253,6 +256,7 @@ def _reader(name: str, syntax: Syntax) -> Callable[[Any], _Fields]:
 
 
 _NO_DEMAND, _NO_TERMS = ResourceRequest(), Terms()
+_FRACTION = "demand.gpu_fraction"
 _WIDTHS = {f"demand.{dimension}": dimension for dimension in Dimension}
 _PARSERS: dict[Syntax, Callable[..., Any]] = {
     "flag": bool,
@@ -260,7 +264,7 @@ _PARSERS: dict[Syntax, Callable[..., Any]] = {
     "width": _width,
     "size": _mib,
     "fraction": lambda value: notation.parse_fraction(str(value)),
-    "gpus": _width,
+    "gpus": notation.parse_gpus,
     "gpu count": _count,
     "duration": seconds,
     "durations": _time,
@@ -293,6 +297,8 @@ def read_terms(options: Options, base: Terms) -> tuple[Terms, list[str]]:
             raise TypeError(f"There is no option {option!r}. There are: {', '.join(_READERS)}.")
         fields |= _READERS[option](value)
     _separate_range(fields, base)
+    if base.demand.gpu_fraction and "demand.gpus" in fields:
+        fields.setdefault(_FRACTION, None)
 
     own = {path: value for path, value in fields.items() if "." not in path}
     demand = {path.removeprefix("demand."): fields[path] for path in fields.keys() - own.keys()}

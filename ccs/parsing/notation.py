@@ -1,5 +1,6 @@
 """Ids, arrays, ranges, GPUs, named counts and signals as people write them."""
 
+import math
 import re
 from signal import NSIG, Signals
 from typing import NamedTuple
@@ -17,6 +18,7 @@ _COUNT = re.compile(r"[-+]?\d{1,18}", re.ASCII)
 _RANGE = re.compile(
     r"(?:(\d{1,18})(?:-|\.\.)(?:(\d{1,18})|max)|max)(?::(?:([1-9]\d{0,8})|(pow2)))?", re.ASCII
 )
+_DECIMAL = re.compile(r"(?=.*\d)\d{0,9}[.,]\d{0,20}", re.ASCII)
 _PERIODS = {"day": "1d", "week": "1w"}
 
 
@@ -82,13 +84,28 @@ def parse_durations(text: str) -> Seconds | tuple[Seconds, Seconds]:
 
 def split_gpus(text: str) -> tuple[str | None, str]:
     """Split `a100:2-8:2` into its model, if it has one, and its number or range."""
-    if _COUNT.fullmatch(text) or _RANGE.fullmatch(text):
+    if _COUNT.fullmatch(text) or _RANGE.fullmatch(text) or _DECIMAL.fullmatch(text):
         # A model may be a number too, as in 4090:2. No range matches that.
         return None, text
     model, _, number = text.partition(":")
     if not number:
         raise InvalidInput(f"{quoted(text)} has no count. Write 2, or {model[:80]}:2 for a model.")
     return model or None, number
+
+
+def parse_gpus(text: str) -> Width | float:
+    """Read a width, or a part of one GPU such as `0.25`."""
+    if not _DECIMAL.fullmatch(text := text.strip()):
+        return parse_width(text)
+    number = float(text.replace(",", "."))
+    if number.is_integer():
+        return Width(int(number), int(number))
+    if not 0.001 <= number <= 0.999:
+        raise InvalidInput(
+            f"{quoted(text)} is neither whole GPUs nor a part of one. "
+            "Write a whole number, or a part from 0.001 to 0.999."
+        )
+    return math.floor(round(number * 1000, 6)) / 1000  # Three jobs of 0.3333 must fit.
 
 
 def parse_prefer(text: str) -> Prefer:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from ccs.model.errors import Denied, DoesNotFit, Refused
 from ccs.model.hosts import fold_hosts
 from ccs.model.limits import HORIZON, MAX_UNFINISHED
-from ccs.model.machine import Partition, Qos, admits
+from ccs.model.machine import Partition, Qos, Sharing, admits
 from ccs.model.notation import count, format_duration, listing
 from ccs.model.request import Request
 from ccs.model.slot import Size
@@ -225,6 +225,8 @@ def _admit_to(plan: Plan, request: Request, space: PoolSet, partition: str, wher
     terms = request.terms
     if terms.demand.partition is None:
         terms = request.terms = replace(terms, demand=replace(terms.demand, partition=partition))
+    if terms.demand.gpu_fraction and plan.partitions[partition].sharing is not Sharing.SHARED:
+        raise DoesNotFit(f"Partition {partition} gives only whole nodes, and no part of a GPU.")
     scopes = plan.quotas.scopes(request) if request.is_reservation and terms.at is None else None
     if scopes and (notice := max((it.min_notice or 0 for it, _ in scopes), default=0)):
         soonest = max(request.submitted + notice, terms.not_before or 0)
@@ -243,7 +245,7 @@ def _admit_to(plan: Plan, request: Request, space: PoolSet, partition: str, wher
         # Other nodes than the preferred ones may keep to the limits.
         if (other := search_in(plan, space.all_up, meters, query.demand).size) is None:
             more = " Only a batch job that asks for no promise can borrow more." * over.is_quota
-            raise DoesNotFit(f"It asks for {over.amount(size)}, but {over.text}.{more}")
+            raise DoesNotFit(f"It asks for {over.in_words(size)}, but {over.text}.{more}")
         size = other
     request.size = size
 

@@ -1,5 +1,6 @@
 """Says why a replan pass has found no slot for a request."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 
 from ccs.model.hosts import fold_hosts
@@ -15,6 +16,13 @@ from ccs.planner.slot_search import query_of
 def label_of(plan: Plan, id: int) -> str:
     """Name a request or an array as listings do: an element is `9_1`, whatever its own id."""
     return plan.requests[id].label if id in plan.requests else str(id)
+
+
+def gpu_trouble(plan: Plan, nodes: Container[str]) -> str:
+    """Name the first few GPUs of these nodes that are out, each with the cause."""
+    out = sorted(it for it in plan.gpus_out if it[0] in nodes)
+    causes = (f"GPU {n} of {name} {dict(plan.nodes[name].gpus_out)[n]}" for name, n in out[:4])
+    return "; ".join(causes) + f"; and {len(out) - 4} more GPUs are out" * (len(out) > 4)
 
 
 def why_blocked(plan: Plan, request: Request) -> str:
@@ -33,7 +41,9 @@ def why_blocked(plan: Plan, request: Request) -> str:
     query, space = query_of(plan, request), plan.space_of(request)
     if (size := space.search(query.demand).size) is None:
         if space.all_up.search(query.demand).size:
-            return "the nodes that it needs are down"
+            pools = space.all_up.search(query.demand).candidates.ranks
+            trouble = gpu_trouble(plan, pools) if query.search.vector.gpus else ""
+            return trouble or "the nodes that it needs are down"
         return _what_is_gone(plan, request)
     if (bound := plan.bounds.get(request.id)) and bound.alternative == FOREVER:
         return bound.reason

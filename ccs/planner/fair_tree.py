@@ -112,7 +112,7 @@ class FairTree:
         paths = {it: self.path(*it) if self._tree else self.path(None, it) for it in set(owners)}
         costs = [it.size.cpus * it.duration for it in waiting]
         for position, it in enumerate(waiting) if self._cpus_per_gpu else ():
-            if (gpus := it.size.gpus * self._cpus_per_gpu) > it.size.cpus:
+            if (gpus := it.gpus * self._cpus_per_gpu) > it.size.cpus:
                 costs[position] = math.ceil(gpus * it.duration)
         order: Sequence[int] = range(len(waiting))
         for level in reversed(range(max(map(len, paths.values()), default=0))):

@@ -2,13 +2,15 @@
 
 import re
 from functools import lru_cache
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 
-from ccs.model.machine import Gpu, Node
+from ccs.model.gpu import WHOLE, Gpu, GpuPart
 from ccs.model.slot import Share
 from ccs.model.terms import ResourceRequest
 from ccs.model.time import FOREVER, Instant, Seconds
-from ccs.planner.pool import CPUS, GPUS, MEMORY, Claim, Pool, Resource
+from ccs.planner.gpu_parts import GpuParts
+from ccs.planner.pool import CPUS, GPUS, MEMORY, SPARE_FLOOR, Claim, Pool, Resource
+from ccs.planner.profile import Profile
 
 _new = tuple.__new__  # Three times as fast as the constructor of a named tuple.
 
@@ -50,7 +52,7 @@ class Amount:
 class Vector:
     """All that a request takes: `tasks` on exactly `nodes` nodes, or on any number if that is 0."""
 
-    def __init__(self, demand: ResourceRequest, nodes: int) -> None:
+    def __init__(self, demand: ResourceRequest, nodes: int, spares_gpus: bool = False) -> None:
         self.nodes = nodes
         self.tasks = max(demand.tasks or (nodes or 1) * (demand.tasks_per_node or 1), nodes)
         self.tasks_per_node = demand.tasks_per_node or FOREVER
@@ -59,6 +61,10 @@ class Vector:
         self.gpus = -(-(demand.gpus or 0) // (nodes or 1)) or demand.gpus_per_node or 0
         if demand.gpu_model or demand.gpu_memory_mib:
             self.gpus = self.gpus or 1
+        self.spares_gpus = spares_gpus and not (self.gpus or demand.is_whole)
+        """Whether it must leave the CPUs and memory that nodes keep for their GPUs."""
+        self.gpu_part = round((demand.gpu_fraction or 0) * WHOLE)
+        self.gpu_memory_mib = demand.gpu_memory_mib or 0
         self.cpus_per_task = demand.cpus_per_task or 1
         self.cpus_follow_gpus = bool(self.gpus) and not (
             demand.tasks or demand.tasks_per_node or demand.cpus_per_task
@@ -77,6 +83,8 @@ class Vector:
             return False
         if self.nodes and self.tasks * other.nodes > other.tasks * self.nodes:
             return False
+        if self.gpu_part > other.gpu_part or (self.spares_gpus and not other.spares_gpus):
+            return False
         for index, own in enumerate(self.amounts):
             theirs = other.amounts[index]
             if own.fixed > theirs.fixed or own.per_cpu > theirs.per_cpu:
@@ -87,27 +95,37 @@ class Vector:
 
 
 class Supply:
-    """One resource of one pool. Several kinds of GPU may suit, so it can have several profiles."""
+    """What one pool has of the vector's amount at `index`. Several kinds of GPU may suit."""
 
-    def __init__(self, pool: Pool, kinds: list[Resource]) -> None:
-        self.kinds = kinds
-        self.capacity = sum([pool.capacity[kind] for kind in kinds])
-        self.profiles = [pool.profiles[kind] for kind in kinds if kind in pool.profiles]
-        self.only = self.profiles[0] if len(self.profiles) == 1 else None
+    def __init__(self, index: int, capacity: int, profiles: list[Profile], floor: int = 0) -> None:
+        self.index = index
+        self.capacity = capacity
+        self.profiles = profiles
+        self.only = profiles[0] if len(profiles) == 1 else None
+        self.floor = floor
+        self.parts: list[GpuParts] = []
+        """For a request of a part of a GPU, these stand in for the profiles."""
 
-    def least(self, start: Instant, end: Instant) -> int:
+    def least(self, vector: Vector, start: Instant, end: Instant) -> int:
+        if self.parts:
+            return self.not_before(vector, 1, end - start, start, start) == start
         total = 0
         for profile in self.profiles:
-            total += max(profile.least(start, end), 0)
+            total += max(profile.least(start, end) - self.floor, 0)
         return total
 
-    def not_before(self, amount: int, length: Seconds, after: Instant, latest: Instant) -> Instant:
+    def not_before(
+        self, vector: Vector, amount: int, length: Seconds, after: Instant, latest: Instant
+    ) -> Instant:
         """Return `after` if so much is free then, or else a time before which it is not."""
         if self.only is not None:
-            return self.only.earliest(amount, length, after, latest)
-        if self.least(after, after + length) >= amount:
-            return after
+            return self.only.earliest(amount + self.floor, length, after, latest)
         more_at = FOREVER
+        for parts in self.parts:
+            found = parts.earliest(vector.gpu_part, vector.gpu_memory_mib, length, after, latest)
+            more_at = min(more_at, found)
+        if self.profiles and self.least(vector, after, after + length) >= amount:
+            return after
         for profile in self.profiles:
             more = max(profile.least(after, after + length), 0) + 1
             more_at = min(more_at, profile.earliest(more, length, after, latest))
@@ -123,16 +141,39 @@ class Fit:
         self.is_whole = demand.is_whole or not pool.is_shared
         self.node_cpus = pool.node.cpus
         self.node_gpus = len(pool.node.gpus)
+        self.kept_cpus, self.gpu_cpus = pool.kept_cpus, pool.gpu_cpus
         self.most_nodes = pool.count
         """How many nodes of the pool one request could have at once."""
         self.cpus = pool.profiles[CPUS]
-        self.supplies = [Supply(pool, _kinds(pool.node, demand, name)) for name in resources]
+        suitable = (gpu for gpu in dict.fromkeys(pool.gpus) if suits(gpu, demand))
+        self.gpus = sorted(suitable, key=attrgetter("memory_mib")) if GPUS in resources else []
+        """The kinds of GPU that suit, the smallest first."""
+        self.supplies = [self._supply(index, name, demand) for index, name in enumerate(resources)]
+        self.with_spare = self.supplies + [
+            Supply(index, self.supplies[index].capacity, [profile], SPARE_FLOOR)
+            for index, profile in enumerate(pool.spare.values())
+        ]
+
+    def _supply(self, index: int, name: str, demand: ResourceRequest) -> Supply:
+        pool = self.pool
+        kinds: list[Resource] = [*self.gpus] if name is GPUS else [name]
+        capacity = sum(map(pool.gpus.count, kinds)) if name is GPUS else pool.capacity.get(name, 0)
+        if not (name is GPUS and demand.gpu_fraction and pool.is_shared):
+            return Supply(
+                index, capacity, [pool.profiles[it] for it in kinds if it in pool.profiles]
+            )
+        supply = Supply(index, capacity, [])
+        supply.parts = [pool.parts[kind] for kind in self.gpus]
+        return supply
 
     def cpus_per_task(self, vector: Vector) -> int:
-        """A GPU job that names neither tasks nor CPUs gets its GPUs' share of the node."""
-        if vector.cpus_follow_gpus:
-            return max(1, self.node_cpus * vector.gpus // self.node_gpus)
-        return vector.cpus_per_task
+        """A GPU job that names neither tasks nor CPUs needs those that are kept for its GPUs."""
+        if not vector.cpus_follow_gpus:
+            return vector.cpus_per_task
+        thousandths = vector.gpu_part or vector.gpus * WHOLE
+        if self.kept_cpus:
+            return -(-self.kept_cpus * thousandths // WHOLE)
+        return max(self.gpu_cpus * thousandths // WHOLE, 1)
 
     def most_tasks(self, vector: Vector) -> int:
         """Return a bound on the tasks of one node, which is exact for a whole node."""
@@ -143,9 +184,9 @@ class Fit:
     def tasks_each(self, vector: Vector, start: Instant, end: Instant) -> int:
         """Return how many tasks a node could take during [start, end), if it is free at all."""
         cpus = self.node_cpus
-        for index, supply in enumerate(self.supplies):
-            amount = vector.amounts[index]
-            free = supply.capacity if self.is_whole else supply.least(start, end)
+        for supply in self._supplies(vector):
+            amount = vector.amounts[supply.index]
+            free = supply.capacity if self.is_whole else supply.least(vector, start, end)
             cpus = min(cpus, amount.most_cpus(free, supply.capacity, self.node_cpus))
             if not cpus:
                 return 0
@@ -171,12 +212,18 @@ class Fit:
         """
         if self.is_whole:
             return self.cpus.earliest(nodes * self.node_cpus, length, start, latest)
-        cpus, index, agreed = each * self.cpus_per_task(vector), 1, 0
-        while agreed < len(self.supplies) and start != FOREVER:
-            supply = self.supplies[index]
-            later = supply.not_before(self._amount(vector, index, cpus), length, start, latest)
+        supplies, cpus, index, agreed = (
+            self._supplies(vector),
+            each * self.cpus_per_task(vector),
+            1,
+            0,
+        )
+        while agreed < len(supplies) and start != FOREVER:
+            supply = supplies[index]
+            amount = self._amount(vector, supply, cpus)
+            later = supply.not_before(vector, amount, length, start, latest)
             agreed = agreed + 1 if later == start else supply.only is not None
-            start, index = later, index + 1 if index + 1 < len(self.supplies) else 0
+            start, index = later, index + 1 if index + 1 < len(supplies) else 0
         return start
 
     def lasts_until(
@@ -186,8 +233,8 @@ class Fit:
         if self.is_whole:
             return self.cpus.first_short(nodes * self.node_cpus, start, FOREVER)
         cpus, until = each * self.cpus_per_task(vector), FOREVER
-        for index, supply in enumerate(self.supplies):
-            amount = self._amount(vector, index, cpus)
+        for supply in self._supplies(vector):
+            amount = self._amount(vector, supply, cpus) + supply.floor
             for profile in supply.profiles:
                 if supply.only is None:
                     amount = profile.least(start, end)
@@ -195,46 +242,69 @@ class Fit:
         return until
 
     def take(
-        self, vector: Vector, nodes: int, tasks: int, start: Instant, end: Instant, to: list[Claim]
+        self, vector: Vector, nodes: int, tasks: int, start: Instant, end: Instant, is_capped: bool
     ) -> Share:
-        """Return the share for these tasks, and add its claims `to` a list."""
         if self.is_whole:
-            share = self.pool.whole(nodes, tasks)
-            to += self.pool.claims(share)
-            return share
+            return self.pool.whole(nodes, tasks)
         cpus = tasks * self.cpus_per_task(vector)
-        gpus: tuple[Resource, ...] = ()
-        for index, supply in enumerate(self.supplies):
-            left = self._amount(vector, index, cpus)
-            for kind, profile in enumerate(supply.profiles):
-                taken = left if supply.only is not None else min(left, profile.least(start, end))
-                if taken > 0 or supply.only is not None:
-                    to.append((profile, taken))
-                    left -= taken
-                    if vector.resources[index] is GPUS:
-                        gpus += (supply.kinds[kind],) * taken
-        memory_mib = self._amount(vector, 1, cpus)
-        return _new(Share, (self.name, 1, tasks, cpus, memory_mib, gpus, vector.declared))
+        if vector.cpus_follow_gpus and self.kept_cpus and not is_capped:
+            cpus = max(cpus, self._usual_cpus(vector, cpus, start, end))
+        gpus: tuple[Gpu, ...] = ()
+        part = None
+        if vector.gpu_part:
+            _, kind, part = self.gpu_part(vector, start, end)
+            gpus = (kind,)
+        for kind in self.gpus:
+            free = self.pool.profiles[kind].least(start, end)
+            gpus += (kind,) * min(free, vector.gpus - len(gpus))
+        memory_mib = self._amount(vector, self.supplies[1], cpus)
+        return _new(Share, (self.name, 1, tasks, cpus, memory_mib, gpus, vector.declared, part))
+
+    def add_claims(self, share: Share, vector: Vector, to: list[Claim]) -> None:
+        """This gives what `Pool.claims` does, but sooner for the most common shares."""
+        if self.is_whole or self.node_gpus:
+            to += self.pool.claims(share)
+            return
+        for supply in self.supplies:
+            to.append((supply.profiles[0], self._amount(vector, supply, share[3])))
+
+    def gpu_part(
+        self, vector: Vector, start: Instant, end: Instant
+    ) -> tuple[tuple[int, int], Gpu, GpuPart]:
+        """Return the best place for a part of a GPU, after its cost. There must be one."""
+        places = []
+        for parts in self.supplies[2].parts:
+            if best := parts.best(vector.gpu_part, vector.gpu_memory_mib, start, end):
+                places.append((best[0], parts.kind, best[1]))
+        return min(places, key=itemgetter(0))
+
+    def _usual_cpus(self, vector: Vector, kept: int, start: Instant, end: Instant) -> int:
+        """Return as many of its GPUs' usual CPUs as are free, and not kept for other GPUs."""
+        cpus = self.gpu_cpus * (vector.gpu_part or vector.gpus * WHOLE) // WHOLE
+        for supply in self.with_spare:
+            amount, free = vector.amounts[supply.index], supply.least(vector, start, end)
+            free += supply.capacity * kept // self.node_cpus if supply.floor else 0
+            if not amount.fixed:
+                cpus = min(cpus, amount.most_cpus(free, supply.capacity, self.node_cpus))
+        return cpus
 
     def lacks(self, vector: Vector, start: Instant, end: Instant) -> str | None:
         """Return the resource that keeps a shared node from taking one more task, if any does."""
         each = self.tasks_each(vector, start, end)
         most = self.tasks_each(vector, FOREVER - 1, FOREVER)
-        cpus = (each + 1) * self.cpus_per_task(vector)
-        for index in (*range(2, len(self.supplies)), 0, 1) if each < most else ():
-            supply = self.supplies[index]
-            if supply.least(start, end) < self._amount(vector, index, cpus):
-                return vector.resources[index]
+        cpus, supplies = (each + 1) * self.cpus_per_task(vector), self._supplies(vector)
+        for supply in sorted(supplies, key=_is_cpus_or_memory) if each < most else ():
+            if supply.least(vector, start, end) < self._amount(vector, supply, cpus):
+                return vector.resources[supply.index]
         return None
 
-    def _amount(self, vector: Vector, index: int, cpus: int) -> int:
-        amount, supply = vector.amounts[index], self.supplies[index]
+    def _supplies(self, vector: Vector) -> list[Supply]:
+        return self.with_spare if vector.spares_gpus else self.supplies
+
+    def _amount(self, vector: Vector, supply: Supply, cpus: int) -> int:
+        amount = vector.amounts[supply.index]
         return amount.of(cpus, supply.capacity, self.node_cpus)
 
 
-def _kinds(node: Node, demand: ResourceRequest, name: str) -> list[Resource]:
-    """List what the node has of a resource. Of the GPUs that suit, the smallest come first."""
-    if name is GPUS:
-        suitable = [gpu for gpu in dict.fromkeys(node.gpus) if suits(gpu, demand)]
-        return [*sorted(suitable, key=attrgetter("memory_mib"))]
-    return [name] if name in (CPUS, MEMORY) or name in dict(node.resources) else []
+def _is_cpus_or_memory(supply: Supply) -> bool:
+    return supply.index < 2

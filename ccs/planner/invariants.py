@@ -1,13 +1,13 @@
 """The invariants that hold for every plan. Tests check them after each step."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from ccs.model.attempt import Waiting
 from ccs.model.states import State
 from ccs.model.time import FOREVER, Instant
 from ccs.planner.plan import Plan
 from ccs.planner.profile import Profile
-from ccs.planner.quotas import NodeCount
+from ccs.planner.shared_use import SharedUse
 
 
 def check(plan: Plan, now: Instant) -> None:
@@ -25,25 +25,28 @@ def _nothing_is_booked_twice(plan: Plan, now: Instant) -> None:
     """Sum the usage from the slots, so that the check does not rely on the profiles."""
     changes: dict[Profile, dict[Instant, int]] = defaultdict(lambda: defaultdict(int))
     capacity: dict[Profile, int] = {}
-    uses: dict[tuple[Profile, str], list[tuple[Instant, Instant]]] = defaultdict(list)
+    uses: dict[SharedUse, list[tuple[Instant, Instant]]] = defaultdict(list)
     limits = _check_limits(plan, now)
     for id, booked in plan.booked.items():
         request, slot, claims = plan.requests[id], booked.slot, booked.claims
         space = plan.space_of(request)
         for share in slot.shares:
             pool = space.pools[share.pool]
-            for profile, amount in pool.claims(pool.whole(1, 1)):
-                capacity[profile] = amount * (pool.count - len(pool.down))
+            out = Counter(pool.node.gpus) - Counter(pool.gpus)
+            for resource, profile in pool.profiles.items():
+                working = pool.capacity[resource] * (pool.count - len(pool.down))
+                capacity[profile] = working - out[resource]  # type: ignore[index]
         capacity |= {meter.profile: meter.capacity for meter in plan.quotas.meters(request)}
         for profile, amount in claims:
             if profile in capacity:
                 changes[profile][slot.start] += amount
                 changes[profile][slot.end] -= amount
-            for share in slot.shares if isinstance(profile, NodeCount) else ():
-                if space.pools[share.pool].is_shared:
-                    uses[profile, share.pool].append((slot.start, slot.end))
-    for (profile, _), times in uses.items():  # A shared node counts once, however many use it.
-        counted = -FOREVER
+            if isinstance(profile, SharedUse):
+                uses[profile].append((slot.start, slot.end))
+            elif profile not in capacity:
+                assert profile.least(max(now, slot.start), slot.end) >= 0, "a GPU is overbooked"
+    for use, times in uses.items():  # A shared node or GPU counts once, however many use it.
+        profile, counted = use.count, -FOREVER
         for start, end in sorted(times):
             changes[profile][max(start, counted)] += 1
             changes[profile][counted := max(end, counted)] -= 1
@@ -54,7 +57,8 @@ def _nothing_is_booked_twice(plan: Plan, now: Instant) -> None:
             if amount:
                 steps.append((instant, free))
         assert steps == profile.steps(), "a profile does not match the slots"
-        assert profile in limits or profile.least(now, FOREVER) >= 0, "something is booked twice"
+        is_idle = len(steps) == 1  # A GPU can be out on a node that is down.
+        assert is_idle or profile in limits or profile.least(now, FOREVER) >= 0, "booked twice"
 
 
 def _check_limits(plan: Plan, now: Instant) -> set[Profile]:

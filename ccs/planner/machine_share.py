@@ -50,7 +50,7 @@ class MachineShares:
             self._kinds[written] = (nodes, size.gpus and totals[GPUS], *named), totals
         hardware, totals = self._kinds[written]
         amounts = [(size.cpus, totals[CPUS]), (size.memory_mib, totals[MEMORY])]
-        amounts.append((size.gpus, totals[GPUS]))
+        amounts.append((round(request.gpus * 1000), totals[GPUS] * 1000))
         amounts += [(number * size.nodes, totals[name]) for name, number in demand.resources]
         amounts += [
             (number, self._island.licences.get(name, 0)) for name, number in demand.licences

@@ -7,8 +7,9 @@ from ccs.model.time import FOREVER, Instant, Seconds
 from ccs.planner.node_choice import Cap
 from ccs.planner.node_search import Candidates, NodeSearch
 from ccs.planner.pool import Claim
-from ccs.planner.quotas import Meter, NodeCount, first_shortages
+from ccs.planner.quotas import Meter, NodeCount
 from ccs.planner.search_bounds import Bounds, Search
+from ccs.planner.shared_use import first_shortages
 
 
 class MeteredSearch(Search):
@@ -99,6 +100,7 @@ class MeteredSearch(Search):
         if isinstance(profile, NodeCount):
             in_use, joins = profile.in_use(instant)
             return Cap(free, lambda fit: fit.name not in in_use, min(until, joins), in_use)
+        free //= meter.unit
         if self.candidates.is_whole:
             return Cap(free, attrgetter(f"node_{meter.takes}"), until)
         if meter.takes == "gpus":

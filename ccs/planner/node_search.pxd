@@ -49,7 +49,7 @@ cdef class NodeSearch(Search):
     cdef object _caps
     cdef list _chosen, _groups
     cdef Room _taken
-    cdef bint _is_alone
+    cdef bint _is_alone, _is_capped
     cdef i64 _least, _least_each, _wanted
 
     cpdef i64 scan(self, i64 length, i64 after, i64 latest) except? -1
@@ -57,6 +57,8 @@ cdef class NodeSearch(Search):
     cpdef void take(self, i64 start, i64 end)
     @cython.locals(vector=Vector, fits=list, group=_Group, profile=Profile, fit=Fit, offset=Py_ssize_t, found=i64, start=i64, room=Room)
     cdef i64 _scan_pools(self, i64 length, i64 after, i64 latest) except? -1
+    @cython.locals(fit=Fit, room=Room)
+    cdef Room _room_on_shared_gpu(self, i64 start, i64 end)
     @cython.locals(tasks=i64, most=i64, nodes=i64)
     cdef Room _room_for_all(self, Fit fit)
     @cython.locals(vector=Vector, fits=list, heap=_Heap, groups=dict, group=_Group, profile=Profile, rooms=dict, room=Room, old=Room, offset=i64, start=i64, first=i64, key=i64, delay=i64, rank=i64, missing=i64, had=i64, ample=i64, found=list, is_last=bint, is_settled=bint)

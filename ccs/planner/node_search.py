@@ -69,6 +69,7 @@ class NodeSearch(Search):
         Search.__init__(self, vector, candidates, candidates.bounds)
         self._candidates = candidates
         self._caps = caps
+        self._is_capped = None in [cap.in_use for cap in caps]
         self._chosen: list[Room] = []
         self._taken: Room | None = None
         nodes, tasks = vector.nodes, vector.tasks
@@ -100,14 +101,26 @@ class NodeSearch(Search):
         room, taken = self._chosen[0], self._taken
         if taken is not None and room.fit is taken.fit and len(self._chosen) == 1:
             return  # Like jobs share these objects, which saves time and memory.
+        if self.vector.gpu_part:
+            self._chosen = [self._room_on_shared_gpu(start, end) or room]
         self.claims, shares = [], []
         for room in self._chosen:
-            shares.append(
-                room.fit.take(self.vector, room.nodes, room.tasks, start, end, self.claims)
-            )
+            share = room.fit.take(self.vector, room.nodes, room.tasks, start, end, self._is_capped)
+            room.fit.add_claims(share, self.vector, self.claims)
+            shares.append(share)
         self.shares = tuple(shares)
         is_constant = len(shares) == 1 and (room.fit.is_whole or not self.vector.gpus)
         self._taken = room if is_constant else None
+
+    def _room_on_shared_gpu(self, start: Instant, end: Instant) -> Room | None:
+        """Find the first node on which a part of a GPU joins others, and so leaves GPUs whole."""
+        for fit in self._candidates.fits:
+            is_shared = True in [parts.is_in_use(start) for parts in fit.supplies[2].parts]
+            if is_shared and (room := self._room_for_all(fit)) is not None:
+                has_room = fit.tasks_each(self.vector, start, end) >= room.each
+                if has_room and fit.gpu_part(self.vector, start, end)[0][0] < end - start:
+                    return room
+        return None
 
     def _scan_pools(self, length: Seconds, after: Instant, latest: Instant) -> Instant:
         """Find the pool that can first take all tasks. Each find bounds the rest of the scan."""

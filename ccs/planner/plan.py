@@ -9,10 +9,11 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from ccs.model.machine import Island, NodeState
+from ccs.model.gpu import GpusOut
+from ccs.model.machine import Gpu, Island, NodeState
 from ccs.model.request import Request
 from ccs.model.schedule import Conflict
-from ccs.model.slot import Share, Size, Slot, nodes_of
+from ccs.model.slot import Place, Placement, Share, Size, Slot, nodes_of
 from ccs.model.states import BLOCKED, HELD, PLANNED, RUNNING
 from ccs.model.survivor import Survivor
 from ccs.model.terms import Terms
@@ -23,7 +24,8 @@ from ccs.planner.pool import Claim
 from ccs.planner.pool_set import PoolSet
 from ccs.planner.preemptible_uses import PreemptibleUses
 from ccs.planner.query_cache import QueryCache
-from ccs.planner.quotas import Quotas, first_shortages
+from ccs.planner.quotas import Quotas
+from ccs.planner.shared_use import first_shortages
 from ccs.planner.transaction import Transaction
 from ccs.planner.user_turns import UserTurns
 
@@ -43,6 +45,8 @@ class Plan:
         """The state of each node that is not simply up."""
         self.down: frozenset[str] = frozenset()
         """Nodes that take no new work. They add no capacity, and work left on them claims none."""
+        self.gpus_out: GpusOut = frozenset()
+        """The same for single GPUs of shared nodes, by node and index."""
         self.away: dict[str, str] = {}
         """Nodes that are silent during their maintenance, which is no fault until it ends."""
         self.survivors: list[Survivor] = []
@@ -393,7 +397,11 @@ class Plan:
         shares, space = slot.shares, self.space_of(request)
         if self.down and request.state is RUNNING and request.within is None:
             shares = tuple(self._on_nodes_that_are_up(request, slot))
-        claims = space.claims(shares)
+        if self.gpus_out and request.state is RUNNING:
+            out = self._kinds_out(request.placement)
+            claims = [c for s in shares for c in space.pools[s.pool].claims(s, out.get(s.pool, ()))]
+        else:
+            claims = space.claims(shares)
         for meter in self.quotas.meters(request):
             shared = [it for it in slot.shares if space.pools[it.pool].is_shared]
             claims += meter.claims(Size.of(slot.shares), shared)
@@ -451,6 +459,7 @@ class Plan:
             shares, space = self._insides[reservation.id]
             if reservation.slot and reservation.slot.shares == shares:
                 space.confine(reservation.placement)
+                space.set_gpus_out(self._kinds_out(reservation.placement))
                 self._forget_searches(reservation)
 
     def _rebuild_inside(self, reservation: Request) -> None:
@@ -477,20 +486,45 @@ class Plan:
 
     def set_nodes(self, states: dict[str, NodeState]) -> None:
         self.nodes = {name: state for name, state in (self.nodes | states).items() if state != _UP}
-        down = frozenset(name for name, state in self.nodes.items() if state.out)
-        if changed := down ^ self.down:
-            is_all_new = self.space.set_down(down - self.down, True)
-            is_all_new |= self.space.set_down(self.down - down, False)
-            self.down = down
-            self._uses.stale.update(self.running_preemptible)
-            for request in self.requests.values():
-                if is_all_new or request.terms.demand.gpus:
-                    self.queries.forget(request, request in self.waiting)
-            for request in self.running():
-                if request.id in self.booked and changed.intersection(nodes_of(request.placement)):
-                    slot = self.booked[request.id].slot
-                    self.release(request)
-                    self.book(request, slot, firm=True)
+        # A node that is only given whole has no pool of its own, and is of no use without a GPU.
+        down = frozenset(
+            name
+            for name, state in self.nodes.items()
+            if state.out or (state.gpus_out and name not in self.space.pools)
+        )
+        gpus_out = frozenset(
+            (name, index)
+            for name, state in self.nodes.items()
+            for index, _ in state.gpus_out
+            if name in self.space.pools and index < len(self.space.nodes[name].gpus)
+        )
+        with_gpus = {name for name, _ in gpus_out ^ self.gpus_out}
+        if not (changed := down ^ self.down | with_gpus):
+            return
+        is_all_new = self.space.set_down(down - self.down, True)
+        is_all_new |= self.space.set_down(self.down - down, False)
+        self.down, self.gpus_out = down, gpus_out
+        whole = (Place((it,), (), (*range(len(self.space.nodes[it].gpus)),)) for it in with_gpus)
+        is_all_new |= self.space.set_gpus_out(self._kinds_out(tuple(whole)))
+        self._uses.stale.update(self.running_preemptible)
+        for request in self.requests.values():
+            if is_all_new or request.terms.demand.gpus:
+                self.queries.forget(request, request in self.waiting)
+        for request in self.running():
+            if request.id in self.booked and changed.intersection(nodes_of(request.placement)):
+                slot = self.booked[request.id].slot
+                self.release(request)
+                self.book(request, slot, firm=True)
+                if with_gpus:
+                    self.confine(request)
+
+    def _kinds_out(self, placement: Placement) -> dict[str, tuple[Gpu, ...]]:
+        """For each node, list the kinds of those of the placement's GPUs that are out."""
+        return {
+            name: tuple(self.space.nodes[name].gpus[n] for n in gpus if (name, n) in self.gpus_out)
+            for names, _, gpus in placement
+            for name in names[:1]
+        }
 
     def _on_nodes_that_are_up(self, request: Request, slot: Slot) -> Iterator[Share]:
         assert request.slot is not None

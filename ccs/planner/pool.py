@@ -4,12 +4,15 @@ Identical whole nodes are one pool with one profile, and the mapper picks among 
 node is a pool of its own, with a profile for each resource: totals do not prove that a job fits.
 """
 
+from collections import Counter
 from collections.abc import Iterable
-from typing import TypeAlias
+from typing import Final, TypeAlias
 
+from ccs.model.gpu import WHOLE
 from ccs.model.machine import Gpu, Node, Partition, Sharing
 from ccs.model.slot import Share
 from ccs.model.time import FOREVER
+from ccs.planner.gpu_parts import GpuParts
 from ccs.planner.profile import Changes, Profile
 
 Claim: TypeAlias = tuple[Profile, int]
@@ -17,6 +20,7 @@ Resource: TypeAlias = str | Gpu
 """CPUs, memory, one kind of GPU, or the name of a resource that the site has declared."""
 
 NODES, CPUS, MEMORY, GPUS = "nodes", "CPUs", "memory", "GPUs"
+SPARE_FLOOR: Final = 2**50
 
 
 def amounts(of: Node | Share) -> dict[Resource, int]:
@@ -52,29 +56,61 @@ class Pool:
         names: Iterable[str],
         count: int,
         changes: Changes,
+        is_reserved: bool = False,
     ) -> None:
         self.name = name
         self.partition = partition
         self.node = node
         self.names = frozenset(names)
         self.count = count
+        self.is_reserved = is_reserved
         self.down: set[str] = set()
+        self.gpus = node.gpus
+        """The GPUs of a node that are not out."""
         self.is_shared = partition.sharing is Sharing.SHARED
         self.capacity = amounts(node)
         # On whole nodes, all other resources go with the CPUs.
         counted = self.capacity if self.is_shared else {CPUS: count * node.cpus}
         self.profiles = {it: Profile(amount, changes) for it, amount in counted.items()}
+        kinds = dict.fromkeys(node.gpus if self.is_shared else ())
+        self.parts = {kind: GpuParts(kind, self.profiles[kind]) for kind in kinds}
+        even = node.cpus // max(len(node.gpus), 1)
+        self.kept_cpus, self.gpu_cpus = (0, even) if is_reserved else partition.gpu_cpus(node)
+        """A GPU job that names no CPUs gets from the first to the second number for each GPU."""
+        self.spare: dict[Resource, Profile] = {}
+        """The CPUs and memory beyond what is kept for the GPUs, which jobs without GPUs must fit.
+
+        That guides only the search, and must never end a job or break a promise. So these profiles
+        count from `SPARE_FLOOR`, and nothing else ever finds them short.
+        """
+        if self.kept_cpus:
+            for resource, amount in self._beyond_kept(self.whole(1, 1)):
+                self.spare[resource] = Profile(SPARE_FLOOR + amount, changes)
 
     def is_in(self, partition: str | None) -> bool:
         return partition == self.partition.name or partition in self.node.also_in
 
     def whole(self, nodes: int, tasks: int) -> Share:
         node = self.node
-        return Share(self.name, nodes, tasks, node.cpus, node.memory_mib, node.gpus, node.resources)
+        return Share(self.name, nodes, tasks, node.cpus, node.memory_mib, self.gpus, node.resources)
 
-    def claims(self, share: Share) -> list[Claim]:
-        taken = amounts(share).items() if self.is_shared else [(CPUS, share.nodes * share.cpus)]
-        return [(self.profiles[resource], amount) for resource, amount in taken]
+    def claims(self, share: Share, out: tuple[Gpu, ...] = ()) -> list[Claim]:
+        """`out` are those of the share's GPUs that count as no capacity."""
+        if not self.is_shared:
+            return [(self.profiles[CPUS], share.nodes * share.cpus)]
+        taken = amounts(share)
+        claims = [(self.spare[it], n) for it, n in self._beyond_kept(share)] if self.spare else []
+        if share.gpu_part:
+            claims += self.parts[share.gpus[0]].claims(share.gpu_part, bool(out))
+        for gpu in share.gpus if share.gpu_part else out:
+            taken[gpu] -= 1
+        counted = ((it, amount) for it, amount in taken.items() if amount or type(it) is str)
+        return [(self.profiles[it], amount) for it, amount in counted] + claims
+
+    def _beyond_kept(self, share: Share) -> list[tuple[Resource, int]]:
+        cpus = -(-self.kept_cpus * share.gpu_thousandths // WHOLE)
+        memory_mib = self.node.memory_mib * cpus // self.node.cpus
+        return [(CPUS, max(share.cpus - cpus, 0)), (MEMORY, max(share.memory_mib - memory_mib, 0))]
 
     def could_hold(self, share: Share) -> bool:
         """Tell whether a stored share fits. The node may have been configured smaller since."""
@@ -84,5 +120,13 @@ class Pool:
         if down == (name in self.down):
             return
         self.down ^= {name}
-        for profile, amount in self.claims(self.whole(1, 1)):
+        for profile, amount in self.claims(self.whole(1, 1)._replace(gpus=self.node.gpus)):
             profile.add(-FOREVER, FOREVER, -amount if down else amount)
+
+    def set_gpus_out(self, out: Iterable[Gpu]) -> bool:
+        """Take these GPUs of a shared node out, put the others back, and tell if that is news."""
+        before, left = Counter(self.gpus), Counter(self.node.gpus) - Counter(out)
+        for kind in self.parts:
+            self.profiles[kind].add(-FOREVER, FOREVER, left[kind] - before[kind])
+        self.gpus = tuple(left.elements()) if left.total() < len(self.node.gpus) else self.node.gpus
+        return left != before

@@ -1,13 +1,13 @@
 """The pools that requests are planned on: those of the island, or those inside one reservation."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import groupby
 from typing import Final
 from weakref import WeakValueDictionary
 
-from ccs.model.machine import Island, Node, Topology
+from ccs.model.machine import Gpu, Island, Node, Topology
 from ccs.model.slot import Placement, Share
 from ccs.model.terms import Dimension, ResourceRequest
 from ccs.planner.envelope import Envelope, Steps
@@ -32,6 +32,7 @@ class PoolSet:
         self._searches: WeakValueDictionary[object, NodeSearch] = WeakValueDictionary()
         self._all_up: PoolSet | None = None
         self._has_down = False
+        self._keeps_cpus = any(pool.spare for pool in self.pools.values())
         self._add_envelopes()
 
     @classmethod
@@ -49,22 +50,25 @@ class PoolSet:
         )
         return cls(pools, {node.name: node for node in island.nodes}, changes)
 
-    def within(self, shares: tuple[Share, ...]) -> "PoolSet":
+    def within(self, shares: tuple[Share, ...], is_reserved: bool = True) -> "PoolSet":
         """Return the pools inside a reservation, where a node is only its reserved part."""
         pools = []
-        for name, count, _, cpus, memory_mib, gpus, resources in shares:
+        for name, count, _, cpus, memory_mib, gpus, resources, _ in shares:
             outer = self.pools[name]
             node = replace(
                 outer.node, cpus=cpus, memory_mib=memory_mib, gpus=gpus, resources=resources
             )
-            pools.append(Pool(name, outer.partition, node, outer.names, count, self.changes))
+            fields = name, outer.partition, node, outer.names, count, self.changes, is_reserved
+            pools.append(Pool(*fields))
         return PoolSet(pools, self.nodes, self.changes)
 
     @property
     def all_up(self) -> "PoolSet":
-        """Pools for asking what a request could ever get, in which no node is down."""
+        """Pools for asking what a request could ever get, in which no node or GPU is out."""
         if self._has_down and self._all_up is None:
-            self._all_up = self.within(tuple(it.whole(it.count, 0) for it in self.pools.values()))
+            pools = self.pools.values()
+            shares = tuple(it.whole(it.count, 0)._replace(gpus=it.node.gpus) for it in pools)
+            self._all_up = self.within(shares, any(it.is_reserved for it in pools))
         return self._all_up or self
 
     def confine(self, placement: Placement) -> None:
@@ -90,6 +94,14 @@ class PoolSet:
         if has_whole_nodes:
             self._forget_searches()
         return has_whole_nodes
+
+    def set_gpus_out(self, out: Mapping[str, Iterable[Gpu]]) -> bool:
+        """Set which GPUs of these nodes are out. Return whether all searches must be made anew."""
+        pools = [self.pools[name] for name in out if name in self.pools]
+        if has_changed := bool([it for it in pools if it.set_gpus_out(out[it.name])]):
+            self._has_down = True
+            self._forget_searches()
+        return has_changed
 
     def most(self, dimension: Dimension) -> int:
         """Return an upper bound on any request's width in this dimension."""
@@ -119,10 +131,18 @@ class PoolSet:
 
     def _search(self, demand: ResourceRequest, nodes: int) -> NodeSearch:
         if (search := self._searches.get((demand, nodes))) is None:
-            vector = Vector(demand, nodes)
-            candidates = self._candidates_for(demand, vector.resources, demand.on, demand.exclude)
-            search = self._searches[demand, nodes] = NodeSearch(candidates, vector)
+            # What is kept for GPUs must not make a request impossible.
+            search = self.all_up._new_search(demand, nodes, self._keeps_cpus)
+            spares_gpus = search.vector.spares_gpus and search.size is not None
+            if self._has_down or spares_gpus != search.vector.spares_gpus:
+                search = self._new_search(demand, nodes, spares_gpus)
+            self._searches[demand, nodes] = search
         return search
+
+    def _new_search(self, demand: ResourceRequest, nodes: int, spares_gpus: bool) -> NodeSearch:
+        vector = Vector(demand, nodes, spares_gpus)
+        candidates = self._candidates_for(demand, vector.resources, demand.on, demand.exclude)
+        return NodeSearch(candidates, vector)
 
     def _candidates_for(
         self,
@@ -132,7 +152,7 @@ class PoolSet:
         exclude: frozenset[str] = _NONE,
     ) -> Candidates:
         kind = demand.partition, demand.features, demand.gpu_model, demand.gpu_memory_mib
-        key = kind, demand.is_whole, resources, on, exclude
+        key = kind, demand.is_whole, bool(demand.gpu_fraction), resources, on, exclude
         if (found := self._candidates.pop(key, None)) is None:
             if on or exclude:  # A shared node's fit serves all lists of names.
                 fits = self._candidates_for(demand, resources).fits
@@ -155,7 +175,7 @@ class PoolSet:
         pools = (it for it in self.pools.values() if it.is_in(demand.partition))
         fits = [Fit(it, demand, resources) for it in pools if demand.accepts(it.node.features)]
         return sorted(
-            (fit for fit in fits if all(supply.kinds for supply in fit.supplies)),
+            (fit for fit in fits if all(it.capacity for it in fit.supplies[2:])),
             key=lambda it: (it.node_gpus, it.is_whole and (it.node_cpus, it.pool.node.memory_mib)),
         )
 

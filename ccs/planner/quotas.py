@@ -1,10 +1,11 @@
 """The extra profiles that a slot must fit: licences, limits, quotas, and an array's `%N`."""
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from typing import Final, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
 
 from ccs.model.account_tree import lineage
+from ccs.model.gpu import WHOLE
 from ccs.model.machine import Island, Limit, Sharing
 from ccs.model.notation import count
 from ccs.model.request import Request
@@ -13,11 +14,10 @@ from ccs.model.time import FOREVER, Instant
 from ccs.planner.owners import Owners
 from ccs.planner.pool import Claim
 from ccs.planner.profile import Changes, Profile
+from ccs.planner.shared_use import UNUSED, SharedUse
 
 Scope: TypeAlias = tuple[Limit, str]
 """A limit, and the user, account or partition that it applies to here, in words."""
-
-_UNUSED: Final = 2**40
 
 
 class NodeCount(Profile):
@@ -25,49 +25,17 @@ class NodeCount(Profile):
 
     def __init__(self, capacity: int, changes: Changes | None) -> None:
         super().__init__(capacity, changes)
-        self.uses: WeakValueDictionary[str, _NodeUse] = WeakValueDictionary()
+        self.uses: WeakValueDictionary[str, SharedUse] = WeakValueDictionary()
 
     def in_use(self, instant: Instant) -> tuple[set[str], Instant]:
         """Return the shared nodes in use, and when the next of the others comes into use."""
         names, joins = set(), FOREVER
         for name, use in self.uses.items():
-            if (since := use.first_short(_UNUSED, instant, joins)) == instant:
+            if (since := use.first_short(UNUSED, instant, joins)) == instant:
                 names.add(name)
             elif since < joins:
                 joins = since
         return names, joins
-
-
-class _NodeUse(Profile):
-    """The jobs of one scope on one shared node. While there are any, the node counts."""
-
-    def __init__(self, count: NodeCount) -> None:
-        super().__init__(_UNUSED)
-        self._count = count
-
-    def add(self, start: Instant, end: Instant, amount: int) -> None:
-        if amount < 0:
-            self._count_where_unused(start, end, -1)
-        super().add(start, end, amount)
-        if amount > 0:
-            self._count_where_unused(start, end, +1)
-
-    def _count_where_unused(self, start: Instant, end: Instant, amount: int) -> None:
-        while (start := self.earliest(_UNUSED, 1, start, end - 1)) != FOREVER:
-            start, since = min(self.first_short(_UNUSED, start, end), end), start
-            self._count.add(since, start, amount)
-
-
-def first_shortages(claims: list[Claim], start: Instant, end: Instant) -> dict[Profile, Instant]:
-    """For each profile, the first instant of [start, end) that lacks the claim, or FOREVER."""
-    # What several nodes add to a count shows only if they are all taken.
-    uses = [profile for profile, _ in claims if type(profile) is _NodeUse]
-    for use in uses:
-        use.add(start, end, -1)
-    found = {profile: profile.first_short(amount, start, end) for profile, amount in claims}
-    for use in uses:
-        use.add(start, end, +1)
-    return found
 
 
 class Meter(NamedTuple):
@@ -78,14 +46,20 @@ class Meter(NamedTuple):
     text: str
     is_quota: bool = False
     """A job may exceed a quota by borrowing."""
+    unit: int = 1
+    """GPUs are counted in thousandths, of which each GPU of this request takes so many."""
 
     def amount(self, size: Size) -> int:
-        return self.takes if isinstance(self.takes, int) else int(getattr(size, self.takes))
+        takes = self.takes
+        return takes if isinstance(takes, int) else int(getattr(size, takes)) * self.unit
+
+    def in_words(self, size: Size) -> str:
+        return f"{self.amount(size) / (WHOLE if self.takes == 'gpus' else 1):.12g}"
 
     def claims(self, size: Size, on_shared_nodes: Iterable[Share]) -> list[Claim]:
         count, uses = self.profile, []
         if isinstance(count, NodeCount):
-            uses = [count.uses.setdefault(it.pool, _NodeUse(count)) for it in on_shared_nodes]
+            uses = [count.uses.setdefault(it.pool, SharedUse(count)) for it in on_shared_nodes]
         return [(count, self.amount(size) - len(uses)), *((use, 1) for use in uses)]
 
 
@@ -125,7 +99,7 @@ class Quotas:
         if old is None or slot.shares != old.shares or slot.end != old.end:
             return claims
         limits = self.limit_profiles(request)
-        return [it for it in claims if it[0] not in limits and type(it[0]) is not _NodeUse]
+        return [it for it in claims if getattr(it[0], "count", it[0]) not in limits]
 
     def limit_profiles(self, request: Request) -> set[Profile]:
         meters = () if request.terms.inside else self._limit_meters(request)
@@ -168,7 +142,7 @@ class Quotas:
         demand = request.terms.demand
         is_picky = demand.on or demand.exclude
         if self.has_bounds or request.array_at_once or demand.licences or is_picky:
-            return tuple(self._meters(request))
+            return _weighed(self._meters(request), request)
         return ()
 
     def _meters(self, request: Request) -> Iterator[Meter]:
@@ -215,7 +189,7 @@ class Quotas:
         # A meter of its own keeps a request from sharing its search, so only those get one whose
         # size the search could choose too large. The others are checked when they are submitted.
         terms = request.terms
-        for cap in self.caps(request) if terms.range or not terms.demand.nodes else ():
+        for cap in self._caps(request) if terms.range or not terms.demand.nodes else ():
             if terms.range or (cap.takes == "nodes" and (terms.demand.tasks or 1) > cap.capacity):
                 yield cap
         is_exempt = request.preemptible or terms.maintenance or request.current.urgent_by
@@ -223,8 +197,11 @@ class Quotas:
             for it in self._owners.of(self.lineage(terms.account), terms.demand.partition):
                 yield self._meter(0, it, it.amount, it.resource, it.text)._replace(is_quota=True)
 
-    def caps(self, request: Request) -> Iterator[Meter]:
-        """Yield the limits on the size of this one request."""
+    def caps(self, request: Request) -> tuple[Meter, ...]:
+        """Return the limits on the size of this one request."""
+        return _weighed(self._caps(request), request)
+
+    def _caps(self, request: Request) -> Iterator[Meter]:
         for scope in () if request.terms.inside else self.scopes(request):
             for field in ("nodes", "cpus", "gpus"):
                 if (most := getattr(scope[0], f"max_{field}_per_job")) is not None:
@@ -234,8 +211,16 @@ class Quotas:
     def _meter(
         self, owner: int, key: Hashable, capacity: int, takes: int | str, text: str
     ) -> Meter:
-        profile = self._profiles.get((owner, key))
+        profile, unit = self._profiles.get((owner, key)), WHOLE if takes == "gpus" else 1
         if profile is None:
             kind = NodeCount if takes == "nodes" else Profile
-            profile = self._profiles[owner, key] = kind(capacity, self._changes)
-        return Meter(profile, capacity, takes, text)
+            profile = self._profiles[owner, key] = kind(capacity * unit, self._changes)
+        return Meter(profile, capacity * unit, takes, text, False, unit)
+
+
+def _weighed(meters: Iterable[Meter], request: Request) -> tuple[Meter, ...]:
+    if not (part := request.terms.demand.gpu_fraction):
+        return tuple(meters)
+    return tuple(
+        it._replace(unit=round(part * WHOLE)) if it.takes == "gpus" else it for it in meters
+    )

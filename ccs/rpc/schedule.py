@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from ccs.model.machine import Gpu
+from ccs.model.gpu import Gpu, GpuPart
 from ccs.model.schedule import Booking, Conflict, Schedule, Verdict
 from ccs.model.slot import Place, Placement, Share, Slot
 from ccs.rpc.internal import machine_pb2 as pb
@@ -15,6 +15,7 @@ def schedule_to_proto(schedule: Schedule) -> pb.Schedule:
         bookings=map(_booking_to_proto, schedule.bookings),
         down_has_changed=schedule.down is not None,
         down=schedule.down,
+        gpus_out=[pb.GpuOut(node=node, index=index) for node, index in schedule.gpus_out],
         silent=schedule.silent,
     )
 
@@ -24,6 +25,7 @@ def schedule_from_proto(schedule: pb.Schedule) -> Schedule:
         list(schedule.released),
         [_booking_from_proto(booking) for booking in schedule.bookings],
         frozenset(schedule.down) if schedule.down_has_changed else None,
+        frozenset((it.node, it.index) for it in schedule.gpus_out),
         frozenset(schedule.silent),
     )
 
@@ -62,6 +64,7 @@ def _booking_to_proto(booking: Booking) -> pb.Booking:
                 cpus=share.cpus,
                 memory_mib=share.memory_mib,
                 gpus=[island_pb2.Gpu(**gpu._asdict()) for gpu in share.gpus],
+                gpu_part=share.gpu_part and pb.GpuPart(**share.gpu_part._asdict()),
             )
             for share in booking.slot.shares
         ],
@@ -92,7 +95,9 @@ def _booking_from_proto(booking: pb.Booking) -> Booking:
 
 def _share_from_proto(share: pb.Share) -> Share:
     gpus = tuple(Gpu(gpu.model, gpu.memory_mib) for gpu in share.gpus)
-    return Share(share.pool, share.nodes, share.tasks, share.cpus, share.memory_mib, gpus)
+    it, amounts = share.gpu_part, (share.nodes, share.tasks, share.cpus, share.memory_mib)
+    part = GpuPart(it.group, it.thousandths, it.memory_mib) if it.thousandths else None
+    return Share(share.pool, *amounts, gpus, gpu_part=part)
 
 
 def _places_to_proto(placement: Placement) -> list[pb.Place]:

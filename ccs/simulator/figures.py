@@ -10,6 +10,7 @@ from statistics import fmean, median
 from typing import Final
 
 from ccs.model.errors import InvalidInput
+from ccs.model.gpu import WHOLE
 from ccs.model.notation import format_duration
 from ccs.model.time import DAY, HOUR, MINUTE, Seconds
 from ccs.simulator.scenario import PlanningFunction, Scenario
@@ -77,7 +78,7 @@ def figures_of(trace: Trace, scenario: Scenario, gpus: int = 0, forecasts: bool 
 
     def gpu_seconds(segment: Segment) -> float:
         job = trace.jobs[segment.position]
-        return segment.work * job.gpus / job.cpus
+        return segment.work * (job.gpu_thousandths / WHOLE or job.gpus) / job.cpus
 
     everyone = _Group()
     kinds, widths, lengths, users = (defaultdict[str, _Group](_Group) for _ in range(4))

@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Final
 
 from ccs.model.errors import InvalidInput
+from ccs.model.gpu import WHOLE
 from ccs.model.machine import Deployment, Island, Node, Partition, Qos, Sharing
 from ccs.model.terms import ResourceRequest
 from ccs.simulator.scenario import Method, Scenario
@@ -54,6 +55,7 @@ class Demands:
         self._partitions = {partition.name for partition in island.partitions}
         self._widest = max(node.cpus for node in island.nodes)
         self._most_gpus = max(len(node.gpus) for node in island.nodes) or 1
+        self._shares_nodes = all(it.sharing is Sharing.SHARED for it in island.partitions)
         self._classes = {qos.name for qos in island.qos}
         self._accounts = {
             *island.account_tree,
@@ -65,7 +67,8 @@ class Demands:
         self._cached = lru_cache(MOST_KINDS)(self._demand)
 
     def of(self, job: Job) -> ResourceRequest:
-        return self._cached(job.cpus, job.nodes, job.memory_mib, job.gpus, job.partition)
+        amounts = job.cpus, job.nodes, job.memory_mib, job.gpus, job.gpu_thousandths
+        return self._cached(*amounts, job.partition)
 
     def account(self, job: Job) -> str | None:
         """Return the logged account if the island knows it, or has a limit on each account."""
@@ -76,7 +79,7 @@ class Demands:
         return job.qos if job.qos in self._classes else None
 
     def _demand(
-        self, cpus: int, nodes: int, memory_mib: int, gpus: int, logged_partition: str
+        self, cpus: int, nodes: int, memory_mib: int, gpus: int, part: int, logged_partition: str
     ) -> ResourceRequest:
         if self._bare:
             return ResourceRequest(nodes=cpus, partition=_BARE.name)
@@ -86,11 +89,14 @@ class Demands:
         # Memory and GPUs are asked for by the node, so the job needs a count of nodes.
         nodes = nodes or math.ceil(gpus / self._most_gpus)
         nodes = min(max(nodes, math.ceil(cpus / self._widest)), cpus)
+        is_part = part and nodes == 1 and self._shares_nodes
         return ResourceRequest(
             nodes=nodes,
             tasks=cpus,
             memory_mib=memory_mib // nodes or None,
-            gpus_per_node=math.ceil(gpus / nodes) or None,
+            gpus=1 if is_part else None,
+            gpu_fraction=part / WHOLE if is_part else None,
+            gpus_per_node=None if is_part else math.ceil(gpus / nodes) or None,
             partition=partition,
         )
 

@@ -26,6 +26,8 @@ class Job(NamedTuple):
     memory_mib: int = 0
     gpus: int = 0
     logged_wait: Seconds = UNKNOWN
+    gpu_thousandths: int = 0
+    """If it has only a part of its one GPU."""
     account: str = ""
     qos: str = ""
 

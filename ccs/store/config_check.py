@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ccs.engine.recovery import restore
 from ccs.model.errors import Refused
+from ccs.model.gpu import WHOLE
 from ccs.model.hosts import fold_hosts
 from ccs.model.machine import Island, Sharing
 from ccs.model.notation import listing
@@ -66,13 +67,13 @@ def _changed_under(running: Sequence[Request], island: Island) -> set[str]:
                 ):
                     changed.add(name)
                 elif not request.preemptible:
-                    used[name].append((share.cpus, share.memory_mib, len(share.gpus)))
+                    used[name].append((share.cpus, share.memory_mib, share.gpu_thousandths))
                     # A whole node holds all that it has, but its work needs only what it named.
                     declared[name].update(dict(request.terms.demand.resources))
     for name, shares in used.items():
         cpus, memory_mib, gpus = map(sum, zip(*shares, strict=True))
         node = nodes[name]
-        is_short = cpus > node.cpus or memory_mib > node.memory_mib or gpus > len(node.gpus)
+        is_short = cpus > node.cpus or memory_mib > node.memory_mib or gpus > WHOLE * len(node.gpus)
         if is_short or declared[name] - Counter(dict(node.resources)):
             changed.add(name)
     return changed

@@ -7,12 +7,20 @@ from typing import Any
 from sqlalchemy import BigInteger, Executable, Select, bindparam, func, literal, or_, select
 
 from ccs.model.charge import Charge
+from ccs.model.gpu import GpusOut
 from ccs.model.machine import Island, NodeState
 from ccs.model.slot import nodes_of
 from ccs.model.states import State
 from ccs.model.time import Instant
 from ccs.store.database import Database
-from ccs.store.rows import Row, placement_from_json, progress_from_json, terms_from_json
+from ccs.store.rows import (
+    Row,
+    gpus_of,
+    node_state_from_row,
+    placement_from_json,
+    progress_from_json,
+    terms_from_json,
+)
 from ccs.store.search_keys import fold_name, label_digest
 from ccs.store.tables import attempts, counters, events, labels, nodes, requests, submissions
 
@@ -68,7 +76,7 @@ _GROUPS = (
     .where(_IN_ARRAY)
     .group_by(requests.c.state, requests.c.terms, requests.c.promise.is_(None))
 )
-_PROGRESS = select(*requests.c["progress", "ended", "cpus", "gpus"]).where(
+_PROGRESS = select(*requests.c["progress", "ended", "cpus", "gpus", "terms"]).where(
     _IN_ARRAY, requests.c.progress != "{}"
 )
 _PLACEMENTS = select(requests.c.terms, requests.c.placement).where(_IN_ARRAY).distinct()
@@ -171,10 +179,10 @@ class Reader:
         query = select(state, func.count()).where(state.in_(UNFINISHED)).group_by(state)
         return {row[0]: row[1] for row in self._rows(query)}
 
-    def held(self) -> tuple[int, int, int]:
+    def held(self) -> tuple[int, float, int]:
         """Return the CPUs, GPUs and MiB held, without background jobs and jobs in reservations."""
         rows = [row for row in self.holding() if not _borrows(row)]
-        return sum(r.cpus for r in rows), sum(r.gpus for r in rows), sum(r.memory_mib for r in rows)
+        return sum(r.cpus for r in rows), sum(map(gpus_of, rows)), sum(r.memory_mib for r in rows)
 
     def last_node(self, id: int) -> str | None:
         """Return the node on which a job's command runs, or ran last."""
@@ -242,15 +250,17 @@ class Reader:
 
     def nodes(self, island: Island) -> dict[str, NodeState]:
         rows = self._rows(select(nodes))
-        seen = {
-            row.name: NodeState(row.down, row.deployed, row.drained, row.unwell) for row in rows
-        }
+        seen = {row.name: node_state_from_row(row) for row in rows}
         return {node.name: seen.get(node.name, _UNSEEN) for node in island.nodes}
 
     def out(self, island: Island) -> frozenset[str]:
         """Return the nodes that take no work."""
         names = frozenset(node.name for node in island.nodes)
         return names.difference(name for (name,) in self._rows(_NODES_IN))
+
+    def gpus_out(self) -> GpusOut:
+        rows = self._rows(select(nodes).where(nodes.c.gpus_out != "[]"))
+        return frozenset((it.name, n) for it in rows for n, _ in node_state_from_row(it).gpus_out)
 
 
 def _borrows(row: Row) -> bool:

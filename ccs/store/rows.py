@@ -9,7 +9,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 from ccs.model import attempt as phases
 from ccs.model.attempt import Attempt
-from ccs.model.machine import Gpu
+from ccs.model.gpu import Gpu, GpuPart
+from ccs.model.machine import NodeState
 from ccs.model.request import Request, Usage
 from ccs.model.slot import Place, Placement, Share, Size, Slot
 from ccs.model.states import State
@@ -61,7 +62,7 @@ class Progress(NamedTuple):
         """Return CPU and GPU seconds up to now. The engine meters only at a resize and an end."""
         until = now if row.ended is None else row.ended
         since = 0 if self.metered is None else max(until - self.metered, 0)
-        return self.cpu_seconds + row.cpus * since, self.gpu_seconds + row.gpus * since
+        return self.cpu_seconds + row.cpus * since, self.gpu_seconds + round(gpus_of(row) * since)
 
 
 _FRESH = Progress()
@@ -167,7 +168,18 @@ def slot_from_json(text: str) -> Slot:
 def _share(*fields: Any) -> Share:
     share = Share(*fields)
     gpus, resources = map(Gpu._make, share.gpus), ((name, n) for name, n in share.resources)
-    return share._replace(gpus=tuple(gpus), resources=tuple(resources))
+    part = share.gpu_part and GpuPart._make(share.gpu_part)
+    return share._replace(gpus=tuple(gpus), resources=tuple(resources), gpu_part=part)
+
+
+def gpus_of(row: Row) -> float:
+    """Return the GPUs that a request is charged for, which may be a part of one."""
+    return float(row.gpus and row.gpus * terms_from_json(row.terms).demand.gpu_weight)
+
+
+def node_state_from_row(row: Row) -> NodeState:
+    gpus_out = tuple((index, cause) for index, cause in json.loads(row.gpus_out or "[]"))
+    return NodeState(row.down, row.deployed, row.drained, row.unwell, gpus_out)
 
 
 def placement_from_json(text: str | None) -> Placement:

@@ -10,9 +10,10 @@ _FOLDED = str.maketrans(f"{string.ascii_uppercase}\0", f"{string.ascii_lowercase
 
 def search_columns(terms: Terms) -> dict[str, object]:
     size_or_time_varies = terms.range or terms.longest or terms.extend or terms.restartable
+    is_cheaper = terms.inside or terms.background or terms.demand.gpu_fraction
     return {
         "account": terms.account,
-        "has_plain_cost": not (size_or_time_varies or terms.inside or terms.background),
+        "has_plain_cost": not (size_or_time_varies or is_cheaper),
         "folded_name": fold_name(terms.name),
         "label_set": label_set_digest(terms.labels) if terms.labels else None,
     }

@@ -130,6 +130,7 @@ nodes = Table(
     Column("drained", Text),
     Column("unwell", Text),
     Column("changed", BigInteger),  # When the rest of the row last changed.
+    Column("gpus_out", Text),
 )
 
 # A delivered notice stays, without its body, so that an array does not send it again.

@@ -94,7 +94,10 @@ class Writer(Reader):
 
     def _write_nodes(self, states: Mapping[str, NodeState], now: Instant) -> None:
         self._run(_OLD_NODE, ({"which": name} for name in states))
-        rows = ({"name": name, "changed": now, **asdict(state)} for name, state in states.items())
+        rows = (
+            {"name": name, "changed": now, **asdict(state), "gpus_out": json.dumps(state.gpus_out)}
+            for name, state in states.items()
+        )
         self._run(_NEW_NODE, rows)
 
     def _write_history(self, decisions: Decisions, now: Instant) -> None:

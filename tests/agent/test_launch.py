@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from ccs.agent.node.hardware import Hardware, divide
-from ccs.config.detect import DetectedGpu
+from ccs.config.gpus import Device, Vendor
 from ccs.model.machine import Gpu, Node
 from ccs.rpc.internal import work_pb2 as pb
 
@@ -50,6 +50,8 @@ def test_a_job_has_the_environment_of_its_submit_and_learns_its_place(new_rig):
         b"CCS_GPUS": b"3",
         b"CCS_TIME_LIMIT": b"60",
         b"CUDA_VISIBLE_DEVICES": b"1,3",
+        b"CCS_GPU_INDICES": b"1,3",
+        b"CCS_GPU_UUIDS": b"",
     }
     assert nodefile.read_text() == "n1\nn1\nn2\n"
 
@@ -162,13 +164,16 @@ def test_a_job_can_have_a_wrapper_and_a_file_for_each_stream(rig):
 
 def test_local_nodes_share_the_host_out_only_if_they_all_fit():
     small, large = Gpu("t4", 1), Gpu("a100-sxm4", 1)
-    found = [DetectedGpu("GPU-small", small), DetectedGpu("GPU-large", large)]
+    found = [
+        Device(small, Vendor.NVIDIA, 0, "GPU-small"),
+        Device(large, Vendor.NVIDIA, 1, "GPU-large"),
+    ]
     nodes = [Node("a", "main", 2, 1, (Gpu("A100", 1),)), Node("b", "main", 1, 1, (small,))]
     assert divide(nodes, [4, 5, 8, 9], found) == {
-        "a": Hardware((4, 5), ("GPU-large",)),
-        "b": Hardware((8,), ("GPU-small",)),
+        "a": Hardware((4, 5), (found[1],)),
+        "b": Hardware((8,), (found[0],)),
     }
     assert divide(nodes, [4, 5], found[:1]) == {
-        "a": Hardware((), ("0",)),
-        "b": Hardware((), ("0",)),
+        "a": Hardware((), (Device(Gpu("A100", 1), Vendor.DECLARED, 0),)),
+        "b": Hardware((), (Device(small, Vendor.DECLARED, 0),)),
     }

@@ -4,10 +4,14 @@ import sys
 
 import pytest
 
-from ccs.config.detect import DetectedGpu, gpu_model, visible_gpus
+from ccs.config.gpus import Device, Vendor, visible_gpus
+from ccs.config.gpus.device import gpu_model
 from ccs.model.machine import Gpu
 
-INSTALLED = [DetectedGpu(f"GPU-{name}", Gpu("a100", 81920)) for name in ("aa11", "ab22", "cc33")]
+INSTALLED = [
+    Device(Gpu("a100", 81920), Vendor.NVIDIA, index, f"GPU-{name}")
+    for index, name in enumerate(("aa11", "ab22", "cc33"))
+]
 
 
 @pytest.mark.parametrize(

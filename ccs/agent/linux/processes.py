@@ -95,10 +95,10 @@ def exterminate(attempt: str, kill_cgroup: Callable[[], None], seconds: float) -
 
 
 def is_of_a_job(pid: int) -> bool:
-    try:
-        return _brand_on(pid) in _BRANDS
-    except OSError:  # The process is another user's, or in another container.
-        return False
+    """Unlike `prlimit`, this file tells of other users' processes too."""
+    with open(f"/proc/{pid}/limits", "rb") as limits:
+        soft = next((it.split()[3] for it in limits if it.startswith(b"Max file locks")), b"")
+    return soft.isdigit() and int(soft) in _BRANDS
 
 
 def resident_bytes(pids: Iterable[int]) -> int:

@@ -1,60 +1,37 @@
-"""Queries to NVIDIA's driver about this host's GPUs. Without a driver, the answers are empty."""
+"""Finds the GPUs of a node that must not be handed out: lost ones, and those in foreign use."""
 
-import contextlib
-import os
-import re
-from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Container, Sequence
+
+import psutil
 
 from ccs.agent.linux import processes
+from ccs.config.gpus import Device, GpuLost, read
+
+_DESKTOP_MIB = 1024
+"""A process that draws and holds less than this is a part of a desktop, even if it computes."""
 
 
-def all_devices(directory: Path = Path("/dev")) -> dict[int, int]:
-    """Map the minor number of each GPU of this host to its full device number."""
-    files = (file for file in directory.glob("nvidia*") if re.fullmatch(r"nvidia\d+", file.name))
-    devices = (file.stat().st_rdev for file in files)
-    return {os.minor(device): device for device in devices}
+def unusable(gpus: Sequence[Device], held: Container[int]) -> dict[int, str]:
+    """Return the cause for each such GPU. `held` are those that the node's jobs have."""
+    causes = {index: _cause(device, index in held) for index, device in enumerate(gpus)}
+    return {index: cause for index, cause in causes.items() if cause}
 
 
-def devices_of(uuids: Sequence[str]) -> tuple[int, ...]:
-    """Return the GPUs' device numbers, or nothing if any of them is unknown."""
-    devices = all_devices()
-    with contextlib.suppress(KeyError), _driver(uuids) as nvml:
-        if nvml:
-            handles = map(nvml.nvmlDeviceGetHandleByUUID, uuids)
-            return tuple(devices[nvml.nvmlDeviceGetMinorNumber(handle)] for handle in handles)
-    return ()
-
-
-def in_foreign_use(uuids: Sequence[str]) -> list[int]:
-    """Return the indices of the GPUs that are used by a process outside every job."""
-    busy = []
-    with _driver(uuids) as nvml:
-        for index, uuid in enumerate(uuids) if nvml else ():
-            with contextlib.suppress(nvml.NVMLError):
-                handle = nvml.nvmlDeviceGetHandleByUUID(uuid)
-                users = nvml.nvmlDeviceGetComputeRunningProcesses(handle)
-                if not all(processes.is_of_a_job(user.pid) for user in users):
-                    busy.append(index)
-    return busy
-
-
-@contextlib.contextmanager
-def _driver(uuids: Sequence[str]) -> Iterator[Any]:
-    """Yield NVML, or None without real GPUs or a driver. A driver error ends the block quietly."""
-    if not any(uuid.startswith("GPU-") for uuid in uuids):
-        yield None
-        return
-    import pynvml as nvml
-
+def _cause(device: Device, is_held: bool) -> str | None:
     try:
-        nvml.nvmlInit()
-    except nvml.NVMLError:
-        yield None
-        return
-    try:
-        with contextlib.suppress(nvml.NVMLError):
-            yield nvml
-    finally:
-        nvml.nvmlShutdown()
+        reading = read(device)
+    except GpuLost:
+        return "is lost"
+    for pid, mib in sorted(reading.processes.items()):
+        if pid in reading.drawing and mib < _DESKTOP_MIB:
+            continue
+        try:
+            if not processes.is_of_a_job(pid):
+                return (
+                    f"is in use outside ccs, by process {pid} of {psutil.Process(pid).username()}"
+                )
+        except (OSError, psutil.Error):
+            # The driver gives the host's pids, which a container cannot see, even of its own jobs.
+            if not is_held:
+                return f"is in use outside ccs, by process {pid}"
+    return None

@@ -1,56 +1,99 @@
-"""Which of this host's CPUs and GPUs belong to a node."""
+"""Which of this host's CPUs and GPUs belong to a node, and how a job is told of its GPUs."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
 
-from ccs.agent.node.gpus import all_devices, devices_of
-from ccs.config.detect import DetectedGpu, detect_gpus
+from ccs.config.gpus import Device, Vendor, detect_gpus, device_files
+from ccs.config.topology import layout_of
+from ccs.model.layout import Layout
 from ccs.model.machine import AgentKind, Island, Node
+
+_OF_AMD = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
 
 
 @dataclass(frozen=True, slots=True)
 class Hardware:
     cpus: tuple[int, ...]
-    """The host's CPU number for each core of the node. Empty if the cores are only declared."""
-    gpus: tuple[str, ...]
-    """What CUDA calls each GPU: its UUID, or its index if it is only declared."""
-    gpu_devices: tuple[int, ...] = ()
-    """The device number of each GPU. Empty if the numbers are unknown."""
-    all_gpu_devices: frozenset[int] = frozenset()
-    """The host's GPU devices. A job is denied each of them that it was not given."""
+    """The host's number for each CPU of the node. Empty if the CPUs are only declared."""
+    gpus: tuple[Device, ...]
+    gpu_files: frozenset[int] = frozenset()
+    """The device numbers of all the host's GPUs. Empty if a job cannot be denied any of them."""
+    layout: Layout = field(default_factory=Layout)
+
+    def denied_to(self, gpus: Collection[int]) -> list[int]:
+        return sorted(self.gpu_files - {it.file for it in self._devices(gpus)})
+
+    def gpu_variables(self, gpus: Collection[int]) -> dict[str, str | None]:
+        """Name GPUs by index, since vLLM, DeepSpeed and Ray fail on UUIDs.
+
+        CUDA and ROCm count only the GPUs that they can open. So where the others are denied, a
+        job's own are numbered from 0. Only a UUID selects a MIG instance.
+        """
+        own, vendor = self._devices(gpus), self.gpus[0].vendor if self.gpus else None
+        indices = sorted({it.index for it in own})
+        names = [
+            it.uuid if it.is_mig else indices.index(it.index) if self.gpu_files else it.index
+            for it in own
+        ]
+        variables: dict[str, str | None] = {
+            "CUDA_VISIBLE_DEVICES": ",".join(map(str, names)),
+            "CCS_GPU_INDICES": ",".join(str(it.index) for it in own),
+            "CCS_GPU_UUIDS": ",".join(it.uuid for it in own if it.uuid),
+        }
+        if vendor is Vendor.NVIDIA:  # CUDA's own order is the fastest first, which is not NVML's.
+            variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
+        elif vendor is Vendor.AMD:  # HIP counts among the GPUs that ROCr has left visible.
+            places = ",".join(map(str, range(len(own))))
+            variables |= zip(
+                _OF_AMD, (variables["CUDA_VISIBLE_DEVICES"], places, None), strict=True
+            )
+            variables["CUDA_VISIBLE_DEVICES"] = places
+        return variables
+
+    def _devices(self, gpus: Collection[int]) -> list[Device]:
+        return [it for index, it in enumerate(self.gpus) if index in gpus]
 
 
 def hardware_of(name: str, island: Island) -> Hardware:
     local = [node for node in island.nodes if node.agent is AgentKind.LOCAL]
     if not any(node.name == name for node in local):
         local = [node for node in island.nodes if node.name == name]
-    gpus = detect_gpus() if any(node.gpus for node in local) else []
-    hardware = divide(local, sorted(os.sched_getaffinity(0)), gpus)[name]
-    devices = devices_of(hardware.gpus)
-    if len(devices) < len(hardware.gpus):
-        return hardware
-    return replace(hardware, gpu_devices=devices, all_gpu_devices=frozenset(all_devices().values()))
+    found = detect_gpus() if any(node.gpus for node in local) else []
+    hardware = divide(local, sorted(os.sched_getaffinity(0)), found)[name]
+    layout = layout_of(hardware.cpus, (it.numa for it in hardware.gpus))
+    working = [it for it in hardware.gpus if it.uuid]
+    can_deny = working and all(it.file is not None for it in working)
+    files = device_files(working[0].vendor) if can_deny else frozenset()
+    return replace(hardware, gpu_files=files, layout=layout)
 
 
 def divide(
-    nodes: Sequence[Node], cpus: Sequence[int], gpus: Sequence[DetectedGpu]
+    nodes: Sequence[Node], cpus: Sequence[int], gpus: Sequence[Device]
 ) -> dict[str, Hardware]:
-    """Divide a host among its nodes. If they declare too many CPUs or GPUs, none gets real ones."""
+    """Divide a host among its nodes. If they declare too many CPUs, none gets real ones.
+
+    The same goes for GPUs, except that a host's only node has lost those that are not found.
+    """
     free_cpus = list(cpus) if sum(node.cpus for node in nodes) <= len(cpus) else []
-    free_gpus = list(gpus) if sum(len(node.gpus) for node in nodes) <= len(gpus) else []
-    shares = {}
+    are_real = gpus and (len(nodes) == 1 or sum(len(node.gpus) for node in nodes) <= len(gpus))
+    free_gpus, shares = list(gpus), {}
     for node in nodes:
         own_cpus, free_cpus = free_cpus[: node.cpus], free_cpus[node.cpus :]
-        own_gpus = [
-            _take(free_gpus, gpu.model) if free_gpus else str(index)
-            for index, gpu in enumerate(node.gpus)
-        ]
+        if are_real:
+            own_gpus = _take(free_gpus, node, gpus[0].vendor)
+        else:
+            own_gpus = [Device(gpu, Vendor.DECLARED, index) for index, gpu in enumerate(node.gpus)]
         shares[node.name] = Hardware(tuple(own_cpus), tuple(own_gpus))
     return shares
 
 
-def _take(free: list[DetectedGpu], model: str) -> str:
-    taken = next((found for found in free if model.lower() in found.gpu.model), free[0])
-    free.remove(taken)
-    return taken.uuid
+def _take(free: list[Device], node: Node, vendor: Vendor) -> list[Device]:
+    """Match the declared GPUs by model first, and then in order."""
+    taken: dict[int, Device] = {}
+    for by_model in (True, False):
+        for place, gpu in enumerate(node.gpus):
+            suitable = (it for it in free if not by_model or gpu.model.lower() in it.gpu.model)
+            if place not in taken and (device := next(suitable, None)):
+                free.remove(taken.setdefault(place, device))
+    return [taken.get(place) or Device(gpu, vendor, place) for place, gpu in enumerate(node.gpus)]

@@ -1,4 +1,4 @@
-"""Periodic checks of a node: its health script, its disks, and foreign processes on its GPUs."""
+"""Periodic checks of a node: its health script, its disks, and its GPUs."""
 
 import asyncio
 import contextlib
@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import NoReturn
 
 from ccs.agent.job.job_files import PUBLIC
-from ccs.agent.node.gpus import in_foreign_use
+from ccs.agent.node.gpus import unusable
 from ccs.agent.node.job_environment import changed
 from ccs.agent.node.prepare_job import NodeSetup
 from ccs.agent.shepherd.hooks import run_hook
 from ccs.agent.spool import DISK_TROUBLE, File
 from ccs.rpc.internal import work_pb2 as pb
 
-_GPU_SECONDS = 10
+_GPU_SECONDS = 2
 _ROOM_SECONDS = 2
 _ROOM_BYTES = 4 * 1024 * 1024
 """This is enough room for the largest job's files."""
@@ -24,7 +24,11 @@ _ROOM_BYTES = 4 * 1024 * 1024
 
 class HealthMonitor:
     def __init__(
-        self, site: NodeSetup, spool: Path, on_report: Callable[[pb.Report], object]
+        self,
+        site: NodeSetup,
+        spool: Path,
+        on_report: Callable[[pb.Report], object],
+        held_gpus: Callable[[], set[int]],
     ) -> None:
         self._site = site
         self._copy = File(spool / "health-check")
@@ -36,11 +40,14 @@ class HealthMonitor:
         self._settings_changed = asyncio.Event()
         self._problem: str | None = None
         """None until the first check. Meanwhile the island keeps the last reported state."""
-        self.busy_gpus: list[int] = []
+        self._held_gpus = held_gpus
+        self.unusable_gpus = unusable(site.hardware.gpus, held_gpus())
+        """This is known from the start, so that not even the first job gets such a GPU."""
         self._tasks = [asyncio.create_task(w) for w in (self._check_health(), self._check_gpus())]
 
     def report(self) -> pb.Report:
-        report = pb.Report(busy_gpus=[pb.BusyGpus(node=self._site.node, gpus=self.busy_gpus)])
+        report, layout = pb.Report(), self._site.hardware.layout._asdict()
+        report.devices.add(node=self._site.node, unusable_gpus=self.unusable_gpus, **layout)
         problem = f"the disk of {self._full} is full or broken" if self._full else self._problem
         if problem is not None:
             report.health.add(node=self._site.node, problem=problem)
@@ -57,9 +64,11 @@ class HealthMonitor:
             self._on_report(self.report())
 
     async def look_at_gpus(self) -> None:
-        busy = await asyncio.to_thread(in_foreign_use, self._site.hardware.gpus)
-        if busy != self.busy_gpus:
-            self.busy_gpus = busy
+        held = self._held_gpus()
+        found = await asyncio.to_thread(unusable, self._site.hardware.gpus, held)
+        # A job that has begun or ended meanwhile could pass for a stranger.
+        if found != self.unusable_gpus and held == self._held_gpus():
+            self.unusable_gpus = found
             self._on_report(self.report())
 
     async def _check_health(self) -> NoReturn:
@@ -78,9 +87,9 @@ class HealthMonitor:
                 await asyncio.wait_for(self._settings_changed.wait(), scripts.health_interval)
 
     async def _check_gpus(self) -> None:
-        while self._site.hardware.gpus:
-            await self.look_at_gpus()
+        while any(device.uuid for device in self._site.hardware.gpus):
             await asyncio.sleep(_GPU_SECONDS)
+            await self.look_at_gpus()
 
     async def _await_room(self) -> None:
         while self._full:

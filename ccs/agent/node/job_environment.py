@@ -14,6 +14,7 @@ from typing import TypeAlias
 
 from ccs.agent.node.hardware import Hardware
 from ccs.agent.spool import AttemptDirectory
+from ccs.model.gpu import WHOLE
 from ccs.ports import PORTS, free_port
 from ccs.rpc.internal import work_pb2 as pb
 
@@ -117,7 +118,6 @@ class Place:
     def _ours(self) -> Changes:
         order, seat, seats = self.order, self.seat, self.order.seats
         in_array = order.HasField("array_id")
-        gpus = (gpu for index, gpu in enumerate(self.hardware.gpus) if index in seat.gpus)
         return {
             **self.island,
             "CCS_JOB_ID": order.attempt.id,
@@ -139,7 +139,9 @@ class Place:
             "CCS_MEMORY": seat.memory_mib,
             "CCS_TIME_LIMIT": order.limit,
             "CCS_DEPLOYMENT": order.deployment or None,
-            "CUDA_VISIBLE_DEVICES": ",".join(gpus),
+            "CCS_GPU_FRACTION": seat.gpu_thousandths / WHOLE or None,
+            "CCS_GPU_MEMORY": seat.gpu_memory_mib or None,
+            **self.hardware.gpu_variables(seat.gpus),
         }
 
     def _mpi(self) -> Environment:

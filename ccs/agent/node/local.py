@@ -5,7 +5,7 @@ import contextlib
 import logging
 import os
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -60,18 +60,19 @@ class LocalNode(Runner):
         self._directory_pool = DirectoryPool(str(spool / "blanks"))
         self._shepherd_watch = ShepherdWatch()
         self._clearing: set[asyncio.Task[None]] = set()
+        self._hardware = hardware
         self._site = NodeSetup(
             name, hardware, self._outputs, chore_log, self.environment, _NO_CGROUPS
         )
         self._wakeup = Wakeup(spool / "bell", self._on_wakeup)
         self._steps = Steps(self._site, self._wakeup)
-        self._health_monitor = HealthMonitor(
-            self._site, spool, lambda report: self.on_report(report)
-        )
         self._dispatcher = Dispatcher(self._attempts)
         for directory in self._inventory.left_behind():
             if attempt := directory.attempt:
                 self._watch(Attempt(*attempt), directory)
+        self._health_monitor = HealthMonitor(
+            self._site, spool, lambda report: self.on_report(report), self._held_gpus
+        )
         self._prune()
         self._keep_repaired()
 
@@ -80,6 +81,9 @@ class LocalNode(Runner):
         site.environment = self.environment
         site.scripts, site.isolation = island.scripts, island.isolation
         site.confinement = cgroup_setup.discover() if site.isolation.cgroups else _NO_CGROUPS
+        site.hardware = self._hardware
+        if "gpus" in site.confinement.unenforced:
+            site.hardware = replace(self._hardware, gpu_files=frozenset())
         cleanup.sweep_cgroups(site.confinement.hierarchies)
         self._health_monitor.check_now()
 
@@ -227,11 +231,18 @@ class LocalNode(Runner):
             unenforced["cpus"] = "more are declared than the host has"
         if not site.hardware.gpus:
             unenforced.pop("gpus", None)
-        elif not site.hardware.gpu_devices:
+        elif not self._hardware.gpu_files:
             unenforced["gpus"] = "the driver does not know the declared ones"
-        return Inspection(
-            node=site.node, unenforced=unenforced, busy_gpus=self._health_monitor.busy_gpus
-        )
+        unusable = self._health_monitor.unusable_gpus
+        return Inspection(node=site.node, unenforced=unenforced, busy_gpus=unusable)
+
+    def _held_gpus(self) -> set[int]:
+        """An adopted job may hold any, until its order has come again."""
+        orders = [job.order for job in self.running.values()]
+        if None in orders:
+            return set(range(len(self._hardware.gpus)))
+        seats = (seat for order in filter(None, orders) for seat in order.seats)
+        return {gpu for seat in seats if seat.node == self.nodes[0] for gpu in seat.gpus}
 
     def _on_wakeup(self, name: str) -> None:
         found = AttemptDirectory(f"{self._attempts}/{name}").attempt

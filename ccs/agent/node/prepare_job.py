@@ -73,8 +73,6 @@ class NodeSetup:
         command = None
         if order.seats[0].node == self.node:
             command = self._program(place, directory), self._streams(order, directory)
-        devices = enumerate(self.hardware.gpu_devices)
-        own_devices = {device for index, device in devices if index in place.seat.gpus}
         prolog, epilog = self.scripts.prolog, self.scripts.epilog
         job = Job(
             node=self.node,
@@ -91,7 +89,7 @@ class NodeSetup:
                 place.cpus,
                 place.seat.memory_mib,
                 self.isolation.processes_per_cpu * max(len(place.seat.cores), 1),
-                sorted(self.hardware.all_gpu_devices - own_devices),
+                self.hardware.denied_to(place.seat.gpus),
             ),
             prolog=self.hook("prolog", prolog, place.of_hook()) if prolog else None,
             epilog=self.hook("epilog", epilog, place.of_hook()) if epilog else None,

@@ -95,7 +95,11 @@ class TaskRunner:
             lease, need, gpus = self._next()
             variables = {} if self._has_it_all else {b"CCS_CPUS": b"%d" % need.cpus}
             if self._has_gpus and not self._has_it_all:
-                variables[b"CUDA_VISIBLE_DEVICES"] = b",".join(gpus)
+                for name in {
+                    b"CUDA_VISIBLE_DEVICES",
+                    *os.environb.keys() & {b"HIP_VISIBLE_DEVICES"},
+                }:
+                    variables[name] = b",".join(gpus)
             try:
                 is_stopped = self._pilot_context.processes.is_stopped
                 report = _returned(lease) if is_stopped else wrapper.run(lease, variables)

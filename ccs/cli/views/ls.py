@@ -15,7 +15,7 @@ from ccs.config.current_user import own_name
 from ccs.display import wording
 from ccs.display.conditions import tags
 from ccs.model.hosts import fold_hosts
-from ccs.model.notation import count
+from ccs.model.notation import count, gpus_in_words
 from ccs.model.states import State
 from ccs.model.terms import Kind
 
@@ -128,7 +128,8 @@ def _record_row(record: Record, with_user: bool) -> tuple[str, ...]:
         _start(record),
         wording.latest(record),
         wording.clock(end) + ("+" if may_go_on else "") if end else "",
-        count(record.cpus, "CPU") + (f", {count(record.gpus, 'GPU')}" if record.gpus else ""),
+        count(record.cpus, "CPU")
+        + (f", {gpus_in_words(record.gpu_fraction or record.gpus)}" if record.gpus else ""),
         fold_hosts(record.nodes) or str(record.node_count),
         Styled(", ".join(filter(None, notes)), dim=True),
     )

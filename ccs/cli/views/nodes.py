@@ -82,6 +82,7 @@ def _node_row(group: list[Node], labels: Mapping[int, str]) -> tuple[str, ...]:
     notes = (
         "emulated" if node.agent == "emulated" else "",
         (node.reason or "").rstrip("."),
+        *(f"GPU {index} {cause}" for index, cause in node.gpus_out.items() if node.up),
         "until `ccs admin resume`" if node.drained else "",
     )
     return (

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ccs.engine.extensions import notice_for
 from ccs.engine.preemption.overlay import overlay
 from ccs.model.request import Request
-from ccs.model.slot import Place
+from ccs.model.slot import Place, Share
 from ccs.model.time import FOREVER, Instant, Seconds
 from ccs.planner.plan import Plan
 
@@ -86,16 +86,21 @@ def on_hardware_of(
     jobs: Iterable[Request], owners: Iterable[Request]
 ) -> Iterator[tuple[Request, Request]]:
     """Yield each of the jobs that uses a core or GPU which one of `owners` was given."""
-    wanted: dict[str, list[tuple[Request, Place]]] = {}
+    wanted: dict[str, list[tuple[Request, Share, Place]]] = {}
     for owner in owners:
-        for place in owner.placement:
+        for share, place in _places(owner):
             for node in place.nodes:
-                wanted.setdefault(node, []).append((owner, place))
+                wanted.setdefault(node, []).append((owner, share, place))
     for job in jobs if wanted else ():
-        for place in job.placement:
-            for owner, other in (it for node in place.nodes for it in wanted.get(node, ())):
-                if owner.id != job.current.lender and place.overlaps(other):
+        for own_share, own in _places(job):
+            for owner, share, place in (it for node in own.nodes for it in wanted.get(node, ())):
+                on_gpu = set(own.gpus) & set(place.gpus) and not share.shares_gpu_with(own_share)
+                if owner.id != job.current.lender and (on_gpu or set(own.cores) & set(place.cores)):
                     yield job, owner
+
+
+def _places(request: Request) -> Iterator[tuple[Share, Place]]:
+    return zip(request.slot.shares if request.slot else (), request.placement, strict=False)
 
 
 def next_notice(plan: Plan, now: Instant) -> Instant:

@@ -169,7 +169,7 @@ class Occupants:
         if job.terms.restartable:
             return 0
         cpus, gpus = self._plan.totals
-        share = max(job.size.cpus / max(cpus, 1), job.size.gpus / max(gpus, 1))
+        share = max(job.size.cpus / max(cpus, 1), job.gpus / max(gpus, 1))
         return share * max(self._now - (job.started or 0), 1)
 
     @cached_property

@@ -17,15 +17,16 @@ from ccs.engine.why import sharing, shortage
 from ccs.engine.why.shortage import is_or_are, named
 from ccs.model.attempt import AwaitingLaunch, Deploying, Ending
 from ccs.model.hosts import fold_hosts
-from ccs.model.notation import format_duration, listing
+from ccs.model.notation import count, format_duration, listing
 from ccs.model.request import Request
 from ccs.model.slot import Slot
 from ccs.model.states import State
 from ccs.model.time import FOREVER, Instant, stamp
+from ccs.planner.block_reasons import gpu_trouble
 from ccs.planner.fair_tree import FairTree
 from ccs.planner.moldable_query import MoldableQuery
 from ccs.planner.plan import Plan
-from ccs.planner.pool import NODES
+from ccs.planner.pool import CPUS, GPUS, MEMORY, NODES
 from ccs.planner.quotas import Meter
 from ccs.planner.slot_search import query_of, search_for, soonest_start
 from ccs.planner.standing import standing_in_words
@@ -323,6 +324,27 @@ def _work_on_its_nodes(wait: Wait) -> Cause | None:
     return Cause("\n".join(lines), blockers, gap.resource if gap else resource)
 
 
+def _gpus_out(wait: Wait) -> Cause | None:
+    plan, demand = wait.plan, query_of(wait.plan, wait.request).demand
+    if not plan.gpus_out or wait.resource not in (GPUS, NODES):
+        return None
+    trouble = gpu_trouble(plan, plan.space_of(wait.request).all_up.search(demand).candidates.ranks)
+    return Cause(f"{trouble}.") if trouble and wait.request.size.gpus else None
+
+
+def _kept_for_gpus(wait: Wait) -> Cause | None:
+    search = query_of(wait.plan, wait.request).search
+    if wait.resource not in (CPUS, MEMORY) or not search.vector.spares_gpus:
+        return None
+    pools = (wait.plan.space_of(wait.request).pools[name] for name in sorted(wait.pools))
+    if not (pool := next((it for it in pools if it.kept_cpus), None)):
+        return None
+    kept = count(pool.kept_cpus, "CPU")
+    return Cause(
+        f"{pool.name} keeps {kept} and their memory for each GPU, so that none is stranded."
+    )
+
+
 def _needs(wait: Wait, resource: str) -> str:
     request = wait.request
     return f"It needs {shortage.amount(request, resource)} for {format_duration(request.duration)}."
@@ -415,6 +437,8 @@ _CAUSES: Final[tuple[_Finder, ...]] = (
     _particular_nodes,
     _limit,
     _work_on_its_nodes,
+    _gpus_out,
+    _kept_for_gpus,
     _order,
     _out_of_turn,
     _slack,

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Container, Iterable, Sequence
 
-from ccs.model.notation import count, format_size, listing
+from ccs.model.notation import count, format_size, gpus_in_words, listing
 from ccs.model.request import Request
 from ccs.model.slot import Share
 from ccs.model.time import Instant
@@ -91,7 +91,7 @@ def amount(request: Request, resource: str) -> str:
         NODES: count(size.nodes, "node"),
         CPUS: count(size.cpus, "CPU"),
         MEMORY: f"{format_size(size.memory_mib)} of memory",
-        GPUS: count(size.gpus, "GPU"),
+        GPUS: gpus_in_words(request.gpus),
         **{name: f"{number} of {name} on each node" for name, number in declared},
     }[resource]
 

@@ -13,7 +13,7 @@ from ccs.planner.admission import admit
 from ccs.planner.moldable_query import MoldableQuery
 from ccs.planner.plan import Plan
 from ccs.planner.search import query_in
-from ccs.store.rows import Row, progress_from_json, terms_from_json
+from ccs.store.rows import Row, gpus_of, progress_from_json, terms_from_json
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +33,7 @@ def is_free(terms: Terms) -> bool:
 
 
 def each_second(row: Row) -> Cost:
-    return Cost() if is_free(terms_from_json(row.terms)) else Cost(row.cpus, row.gpus)
+    return Cost() if is_free(terms_from_json(row.terms)) else Cost(row.cpus, gpus_of(row))
 
 
 class Costs:
@@ -57,7 +57,10 @@ class Costs:
             width = query.widths[-1]
             size = query.size_of(width) or request.size
             shapes.append((size, terms.work_on(width) if terms.work else shapes[0][1]))
-        costs = [Cost(it.cpus, it.gpus) * (time + _extra(terms)) for it, time in shapes]
+        costs = [
+            Cost(it.cpus, it.gpus * terms.demand.gpu_weight) * (time + _extra(terms))
+            for it, time in shapes
+        ]
         return Cost(max(it.cpu_seconds for it in costs), max(it.gpu_seconds for it in costs))
 
     def still_to_come(self, row: Row, now: Instant) -> Cost:

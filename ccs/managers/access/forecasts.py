@@ -150,7 +150,8 @@ class Forecasts:
             if len(waiting) == MOST_PLAYED:
                 break
             yield None
-        for outlook in forecaster.steps_ahead(running, waiting, store.out(self._island), now):
+        out, gpus_out = store.out(self._island), store.gpus_out()
+        for outlook in forecaster.steps_ahead(running, waiting, out, now, gpus_out=gpus_out):
             if outlook:
                 self._outlook = outlook
             else:

@@ -1,8 +1,9 @@
 """Describes the config's nodes, with their state and what runs on them."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from ccs.model.machine import AgentKind, Island, Node, NodeState
+from ccs.model.machine import AgentKind, Island, Node, NodeState, Sharing
 from ccs.rpc.v1 import island_pb2 as pb
 from ccs.store.reader import Reader
 from ccs.store.rows import placement_from_json, progress_from_json, slot_from_json, terms_from_json
@@ -13,12 +14,14 @@ def describe_nodes(
 ) -> list[pb.Node]:
     """Describe `nodes` for the API. `addresses` maps each host to its agent's address."""
     states = store.nodes(island)
-    described = {node.name: _idle(node, states[node.name]) for node in nodes}
+    whole = {it.name for it in island.partitions if it.sharing is Sharing.WHOLE_NODE}
+    described = {it.name: _idle(it, states[it.name], it.partition in whole) for it in nodes}
     for each in nodes:
         if each.agent is AgentKind.REMOTE:
             described[each.name].address = addresses.get(each.name, "")
         elif each.agent is AgentKind.LOCAL and island.head.addresses:
             described[each.name].address = island.head.addresses[0]
+    gpus = defaultdict[str, set[int]](set)
     for row in store.holding():
         is_inside = terms_from_json(row.terms).inside or progress_from_json(row.progress).host
         places = placement_from_json(row.placement)
@@ -29,19 +32,22 @@ def describe_nodes(
                 if not is_inside:  # Otherwise its reservation counts already.
                     node.cpus_used += share.cpus
                     node.memory_used_mib += share.memory_mib
-                    node.gpus_used += len(share.gpus)
+                    gpus[name].update(place.gpus)  # Several jobs may share one.
+                    node.gpus_used = len(gpus[name])
                     for resource, amount in share.resources:
                         node.resources_used[resource] += amount
     return list(described.values())
 
 
-def _idle(node: Node, state: NodeState) -> pb.Node:
+def _idle(node: Node, state: NodeState, is_whole: bool) -> pb.Node:
+    reason = state.out or (state.gpu_trouble if is_whole else "")
     return pb.Node(
         name=node.name,
         partition=node.partition,
         also_in=sorted(node.also_in),
-        up=state.out is None,
-        reason=state.out or "",
+        up=not reason,
+        reason=reason,
+        gpus_out=dict(state.gpus_out),
         drained=state.drained is not None,
         silent=state.down is not None,
         deployed=state.deployed or "",

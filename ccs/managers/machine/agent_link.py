@@ -39,6 +39,7 @@ class AgentLink:
         self.over: set[Key] = set()
         """`ready` and `over` mean the same as in the `Report` message."""
         self.health: dict[str, work.Health] = {}
+        self.devices: dict[str, work.Devices] = {}
         self.queued: set[Key] = set()
         """Attempts that start here once the strays are gone."""
         self.strays: set[Key] = set()

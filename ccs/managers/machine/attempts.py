@@ -19,6 +19,7 @@ from dataclasses import dataclass, field
 
 from ccs.managers.machine.agent_link import AgentLink, Key, key_of
 from ccs.managers.machine.attempt_result import finish_now, is_fatal, sum_up
+from ccs.model.layout import Layout
 from ccs.rpc.internal import work_pb2 as pb
 from ccs.rpc.seats import FoldedOrder
 
@@ -82,7 +83,8 @@ class Attempts:
         self._incomplete: list[AgentLink] = []
         self.new_finishes: dict[Key, pb.Finish] = {}
         self.new_health: dict[str, pb.Health] = {}
-        self.busy_gpus: dict[str, frozenset[int]] = {}
+        self.new_devices: dict[str, pb.Devices] = {}
+        self.layouts: dict[str, Layout] = {}
 
     def resync(self, orders: pb.Orders) -> None:
         """Replace the wanted attempts with `orders`, which lists everything that should run."""
@@ -98,6 +100,7 @@ class Attempts:
                 wanted.may_have_run, wanted.sent_to = True, set(wanted.nodes)
         for link in dict.fromkeys(self._links.values()):
             self.new_health |= link.health
+            self.new_devices |= link.devices
             for key in sorted(link.running - link.given_up):
                 if not self._is_wanted_at(link, key):
                     link.forget(key)  # Mark strays first, so that no start overlooks them.
@@ -167,9 +170,11 @@ class Attempts:
             self._complete_spools()
 
     def on_report(self, link: AgentLink, report: pb.Report) -> None:
-        for busy in report.busy_gpus:
-            if busy.node in link.nodes:
-                self.busy_gpus[busy.node] = frozenset(busy.gpus)
+        for it in report.devices:
+            if it.node in link.nodes and link.devices.get(it.node) != it:
+                link.devices[it.node] = self.new_devices[it.node] = it
+                self.layouts[it.node] = Layout((*it.cores,), (*it.domains,), (*it.gpu_domains,))
+                self._on_news()
         for health in report.health:
             if health.node in link.nodes and link.health.get(health.node) != health:
                 link.health[health.node] = self.new_health[health.node] = health

@@ -44,7 +44,7 @@ class Fleet(FleetServicer):
         self._winding_down = 0
         self._silent = SilentNodes(island)
         self._attempts = Attempts(self._links, self._has_news.set, self._may_start)
-        self.busy_gpus = self._attempts.busy_gpus
+        self.layouts = self._attempts.layouts
         self.configure(island)
         self._away = {node: max(at, old_leases_left) for node, at in self._away.items()}
 
@@ -77,18 +77,23 @@ class Fleet(FleetServicer):
         """Wait for news, and return all that has accumulated."""
         attempts = self._attempts
         while self._winding_down or not (
-            attempts.new_finishes or attempts.new_health or self._changed_nodes
+            attempts.new_finishes
+            or attempts.new_health
+            or attempts.new_devices
+            or self._changed_nodes
         ):
             self._has_news.clear()
             await self._has_news.wait()
         news = pb.News(
             finishes=attempts.new_finishes.values(),
             health=attempts.new_health.values(),
+            devices=attempts.new_devices.values(),
             nodes_up=sorted(self._changed_nodes - self._down),
             nodes_down=sorted(self._changed_nodes & self._down),
         )
         attempts.new_finishes.clear()
         attempts.new_health.clear()
+        attempts.new_devices.clear()
         self._changed_nodes.clear()
         return news
 

@@ -29,7 +29,7 @@ class MappingService(MachineServicer):
         self._attached_at = first.sent_at
         for task in self._tasks:  # An earlier stream may not have noticed its disconnection yet.
             task.cancel()
-        mapper = Mapper(from_json(Island, first.island), self._fleet.busy_gpus)
+        mapper = Mapper(from_json(Island, first.island), self._fleet.layouts)
         mapper.adopt(schedule_from_proto(first.commit.schedule))
         self._fleet.resync(first.commit.orders, first.commit.schedule.silent)
 

@@ -107,7 +107,7 @@ class _RemoteAgent:
         for finish in message.finishes:
             for node in set(finish.unfit) - {name}:
                 del finish.unfit[node]
-        for findings in (message.report.health, message.report.busy_gpus):
+        for findings in (message.report.health, message.report.devices):
             for index in reversed(range(len(findings))):
                 if findings[index].node != name:
                     del findings[index]

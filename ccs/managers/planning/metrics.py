@@ -5,7 +5,7 @@ import socket
 import ssl
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from http.server import ThreadingHTTPServer
 from importlib.metadata import version
 
@@ -108,7 +108,7 @@ def _word(state: NodeState) -> str:
     return next((word for word in _NODE_STATES[1:] if getattr(state, word)), "up")
 
 
-def _gauge(name: str, meaning: str, label: str, values: dict[str, int]) -> Metric:
+def _gauge(name: str, meaning: str, label: str, values: Mapping[str, float]) -> Metric:
     gauge = GaugeMetricFamily(name, meaning, labels=[label])
     for key, value in values.items():
         gauge.add_metric([key], value)

@@ -53,6 +53,8 @@ def events_from(news: News) -> Iterator[events.Event]:
         )
     for health in news.health:
         yield events.Checked(health.node, health.problem or None)
+    for devices in news.devices:
+        yield events.GpusOut(devices.node, tuple(sorted(devices.unusable_gpus.items())))
     if news.nodes_down:
         yield events.NodesDown(tuple(news.nodes_down), "its agent does not answer")
     if news.nodes_up:
@@ -84,6 +86,8 @@ def _job(start: events.Start, command: Callable[[int], Command]) -> pb.Start:
             cores=place.cores,
             gpus=place.gpus,
             memory_mib=share.memory_mib,
+            gpu_thousandths=share.gpu_part.thousandths if share.gpu_part else 0,
+            gpu_memory_mib=share.gpu_part.memory_mib if share.gpu_part else 0,
         )
         for share, place in zip(job.slot.shares, job.placement, strict=True)
         for position, node in enumerate(place.nodes)

@@ -47,6 +47,7 @@ class News(_message.Message):
     NODES_UP_FIELD_NUMBER: _builtins.int
     NODES_DOWN_FIELD_NUMBER: _builtins.int
     HEALTH_FIELD_NUMBER: _builtins.int
+    DEVICES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def finishes(self) -> _containers.RepeatedCompositeFieldContainer[_work_pb2.Finish]: ...
     @_builtins.property
@@ -55,6 +56,8 @@ class News(_message.Message):
     def nodes_down(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def health(self) -> _containers.RepeatedCompositeFieldContainer[_work_pb2.Health]: ...
+    @_builtins.property
+    def devices(self) -> _containers.RepeatedCompositeFieldContainer[_work_pb2.Devices]: ...
     def __init__(
         self,
         *,
@@ -62,10 +65,11 @@ class News(_message.Message):
         nodes_up: _abc.Iterable[_builtins.str] | None = ...,
         nodes_down: _abc.Iterable[_builtins.str] | None = ...,
         health: _abc.Iterable[_work_pb2.Health] | None = ...,
+        devices: _abc.Iterable[_work_pb2.Devices] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["finishes", b"finishes", "health", b"health", "nodes_down", b"nodes_down", "nodes_up", b"nodes_up"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["devices", b"devices", "finishes", b"finishes", "health", b"health", "nodes_down", b"nodes_down", "nodes_up", b"nodes_up"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -120,6 +120,7 @@ class Schedule(_message.Message):
     DOWN_HAS_CHANGED_FIELD_NUMBER: _builtins.int
     DOWN_FIELD_NUMBER: _builtins.int
     SILENT_FIELD_NUMBER: _builtins.int
+    GPUS_OUT_FIELD_NUMBER: _builtins.int
     down_has_changed: _builtins.bool
     @_builtins.property
     def released(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
@@ -129,6 +130,8 @@ class Schedule(_message.Message):
     def down(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def silent(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def gpus_out(self) -> _containers.RepeatedCompositeFieldContainer[Global___GpuOut]: ...
     def __init__(
         self,
         *,
@@ -137,14 +140,37 @@ class Schedule(_message.Message):
         down_has_changed: _builtins.bool = ...,
         down: _abc.Iterable[_builtins.str] | None = ...,
         silent: _abc.Iterable[_builtins.str] | None = ...,
+        gpus_out: _abc.Iterable[Global___GpuOut] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bookings", b"bookings", "down", b"down", "down_has_changed", b"down_has_changed", "released", b"released", "silent", b"silent"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bookings", b"bookings", "down", b"down", "down_has_changed", b"down_has_changed", "gpus_out", b"gpus_out", "released", b"released", "silent", b"silent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Schedule: _TypeAlias = Schedule  # noqa: Y015
+
+@_typing.final
+class GpuOut(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NODE_FIELD_NUMBER: _builtins.int
+    INDEX_FIELD_NUMBER: _builtins.int
+    node: _builtins.str
+    index: _builtins.int
+    def __init__(
+        self,
+        *,
+        node: _builtins.str = ...,
+        index: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["index", b"index", "node", b"node"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GpuOut: _TypeAlias = GpuOut  # noqa: Y015
 
 @_typing.final
 class Booking(_message.Message):
@@ -213,6 +239,7 @@ class Share(_message.Message):
     CPUS_FIELD_NUMBER: _builtins.int
     MEMORY_MIB_FIELD_NUMBER: _builtins.int
     GPUS_FIELD_NUMBER: _builtins.int
+    GPU_PART_FIELD_NUMBER: _builtins.int
     pool: _builtins.str
     nodes: _builtins.int
     tasks: _builtins.int
@@ -220,6 +247,8 @@ class Share(_message.Message):
     memory_mib: _builtins.int
     @_builtins.property
     def gpus(self) -> _containers.RepeatedCompositeFieldContainer[_island_pb2.Gpu]: ...
+    @_builtins.property
+    def gpu_part(self) -> Global___GpuPart: ...
     def __init__(
         self,
         *,
@@ -229,14 +258,40 @@ class Share(_message.Message):
         cpus: _builtins.int = ...,
         memory_mib: _builtins.int = ...,
         gpus: _abc.Iterable[_island_pb2.Gpu] | None = ...,
+        gpu_part: Global___GpuPart | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["gpu_part", b"gpu_part"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpus", b"cpus", "gpus", b"gpus", "memory_mib", b"memory_mib", "nodes", b"nodes", "pool", b"pool", "tasks", b"tasks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpus", b"cpus", "gpu_part", b"gpu_part", "gpus", b"gpus", "memory_mib", b"memory_mib", "nodes", b"nodes", "pool", b"pool", "tasks", b"tasks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Share: _TypeAlias = Share  # noqa: Y015
+
+@_typing.final
+class GpuPart(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    GROUP_FIELD_NUMBER: _builtins.int
+    THOUSANDTHS_FIELD_NUMBER: _builtins.int
+    MEMORY_MIB_FIELD_NUMBER: _builtins.int
+    group: _builtins.int
+    thousandths: _builtins.int
+    memory_mib: _builtins.int
+    def __init__(
+        self,
+        *,
+        group: _builtins.int = ...,
+        thousandths: _builtins.int = ...,
+        memory_mib: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["group", b"group", "memory_mib", b"memory_mib", "thousandths", b"thousandths"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GpuPart: _TypeAlias = GpuPart  # noqa: Y015
 
 @_typing.final
 class Place(_message.Message):

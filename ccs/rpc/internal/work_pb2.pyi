@@ -189,11 +189,16 @@ class Seat(_message.Message):
     GPUS_FIELD_NUMBER: _builtins.int
     MEMORY_MIB_FIELD_NUMBER: _builtins.int
     ADDRESS_FIELD_NUMBER: _builtins.int
+    GPU_THOUSANDTHS_FIELD_NUMBER: _builtins.int
+    GPU_MEMORY_MIB_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     tasks: _builtins.int
     memory_mib: _builtins.int
     address: _builtins.str
     """The node's IP address. Empty for a node on the head."""
+    gpu_thousandths: _builtins.int
+    """If it has only a part of its one GPU: thousandths of that GPU's time, and its memory."""
+    gpu_memory_mib: _builtins.int
     @_builtins.property
     def cores(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     @_builtins.property
@@ -207,10 +212,12 @@ class Seat(_message.Message):
         gpus: _abc.Iterable[_builtins.int] | None = ...,
         memory_mib: _builtins.int = ...,
         address: _builtins.str = ...,
+        gpu_thousandths: _builtins.int = ...,
+        gpu_memory_mib: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "cores", b"cores", "gpus", b"gpus", "memory_mib", b"memory_mib", "node", b"node", "tasks", b"tasks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "cores", b"cores", "gpu_memory_mib", b"gpu_memory_mib", "gpu_thousandths", b"gpu_thousandths", "gpus", b"gpus", "memory_mib", b"memory_mib", "node", b"node", "tasks", b"tasks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -766,29 +773,65 @@ class Health(_message.Message):
 Global___Health: _TypeAlias = Health  # noqa: Y015
 
 @_typing.final
-class BusyGpus(_message.Message):
+class Devices(_message.Message):
+    """What an agent has found out about its node's CPUs and GPUs, which count from 0 on that node."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class UnusableGpusEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.int
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.int = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     NODE_FIELD_NUMBER: _builtins.int
-    GPUS_FIELD_NUMBER: _builtins.int
+    UNUSABLE_GPUS_FIELD_NUMBER: _builtins.int
+    CORES_FIELD_NUMBER: _builtins.int
+    DOMAINS_FIELD_NUMBER: _builtins.int
+    GPU_DOMAINS_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     @_builtins.property
-    def gpus(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """Those in use by processes outside all jobs."""
+    def unusable_gpus(self) -> _containers.ScalarMap[_builtins.int, _builtins.str]:
+        """For each GPU that is lost or in use outside all jobs, the cause, as in "is lost"."""
 
+    @_builtins.property
+    def cores(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """As in ccs/model/layout.py."""
+
+    @_builtins.property
+    def domains(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def gpu_domains(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     def __init__(
         self,
         *,
         node: _builtins.str = ...,
-        gpus: _abc.Iterable[_builtins.int] | None = ...,
+        unusable_gpus: _abc.Mapping[_builtins.int, _builtins.str] | None = ...,
+        cores: _abc.Iterable[_builtins.int] | None = ...,
+        domains: _abc.Iterable[_builtins.int] | None = ...,
+        gpu_domains: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["gpus", b"gpus", "node", b"node"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cores", b"cores", "domains", b"domains", "gpu_domains", b"gpu_domains", "node", b"node", "unusable_gpus", b"unusable_gpus"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___BusyGpus: _TypeAlias = BusyGpus  # noqa: Y015
+Global___Devices: _TypeAlias = Devices  # noqa: Y015
 
 @_typing.final
 class Report(_message.Message):
@@ -799,7 +842,7 @@ class Report(_message.Message):
     READY_FIELD_NUMBER: _builtins.int
     OVER_FIELD_NUMBER: _builtins.int
     HEALTH_FIELD_NUMBER: _builtins.int
-    BUSY_GPUS_FIELD_NUMBER: _builtins.int
+    DEVICES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def ready(self) -> _containers.RepeatedCompositeFieldContainer[Global___Attempt]:
         """Attempts whose prolog has passed."""
@@ -811,18 +854,18 @@ class Report(_message.Message):
     @_builtins.property
     def health(self) -> _containers.RepeatedCompositeFieldContainer[Global___Health]: ...
     @_builtins.property
-    def busy_gpus(self) -> _containers.RepeatedCompositeFieldContainer[Global___BusyGpus]: ...
+    def devices(self) -> _containers.RepeatedCompositeFieldContainer[Global___Devices]: ...
     def __init__(
         self,
         *,
         ready: _abc.Iterable[Global___Attempt] | None = ...,
         over: _abc.Iterable[Global___Attempt] | None = ...,
         health: _abc.Iterable[Global___Health] | None = ...,
-        busy_gpus: _abc.Iterable[Global___BusyGpus] | None = ...,
+        devices: _abc.Iterable[Global___Devices] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["busy_gpus", b"busy_gpus", "health", b"health", "over", b"over", "ready", b"ready"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["devices", b"devices", "health", b"health", "over", b"over", "ready", b"ready"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

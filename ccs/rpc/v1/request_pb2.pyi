@@ -152,6 +152,7 @@ class Demand(_message.Message):
     TASKS_PER_NODE_FIELD_NUMBER: _builtins.int
     MEMORY_PER_CPU_MIB_FIELD_NUMBER: _builtins.int
     RESOURCES_FIELD_NUMBER: _builtins.int
+    GPU_FRACTION_FIELD_NUMBER: _builtins.int
     nodes: _builtins.int
     """With no other resource: whole nodes. Otherwise the tasks are spread over this many nodes."""
     tasks: _builtins.int
@@ -174,6 +175,10 @@ class Demand(_message.Message):
     """So many tasks on each node. With `tasks`, at most so many, on the fewest nodes."""
     memory_per_cpu_mib: _builtins.int
     """In place of `memory_mib`."""
+    gpu_fraction: _builtins.float
+    """With `gpus` = 1: only this part of the GPU, from 0.001 to 0.999. Others may share the device.
+    `gpu_memory_mib` is then what the job takes of its memory, by default the same part.
+    """
     @_builtins.property
     def features(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Every node must have all of these. "a|b" is either."""
@@ -212,13 +217,16 @@ class Demand(_message.Message):
         tasks_per_node: _builtins.int | None = ...,
         memory_per_cpu_mib: _builtins.int | None = ...,
         resources: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        gpu_fraction: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_cpus_per_task", b"_cpus_per_task", "_gpu_memory_mib", b"_gpu_memory_mib", "_gpu_model", b"_gpu_model", "_gpus", b"_gpus", "_gpus_per_node", b"_gpus_per_node", "_memory_mib", b"_memory_mib", "_memory_per_cpu_mib", b"_memory_per_cpu_mib", "_nodes", b"_nodes", "_partition", b"_partition", "_tasks", b"_tasks", "_tasks_per_node", b"_tasks_per_node", "cpus_per_task", b"cpus_per_task", "gpu_memory_mib", b"gpu_memory_mib", "gpu_model", b"gpu_model", "gpus", b"gpus", "gpus_per_node", b"gpus_per_node", "memory_mib", b"memory_mib", "memory_per_cpu_mib", b"memory_per_cpu_mib", "nodes", b"nodes", "partition", b"partition", "tasks", b"tasks", "tasks_per_node", b"tasks_per_node"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cpus_per_task", b"_cpus_per_task", "_gpu_fraction", b"_gpu_fraction", "_gpu_memory_mib", b"_gpu_memory_mib", "_gpu_model", b"_gpu_model", "_gpus", b"_gpus", "_gpus_per_node", b"_gpus_per_node", "_memory_mib", b"_memory_mib", "_memory_per_cpu_mib", b"_memory_per_cpu_mib", "_nodes", b"_nodes", "_partition", b"_partition", "_tasks", b"_tasks", "_tasks_per_node", b"_tasks_per_node", "cpus_per_task", b"cpus_per_task", "gpu_fraction", b"gpu_fraction", "gpu_memory_mib", b"gpu_memory_mib", "gpu_model", b"gpu_model", "gpus", b"gpus", "gpus_per_node", b"gpus_per_node", "memory_mib", b"memory_mib", "memory_per_cpu_mib", b"memory_per_cpu_mib", "nodes", b"nodes", "partition", b"partition", "tasks", b"tasks", "tasks_per_node", b"tasks_per_node"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cpus_per_task", b"_cpus_per_task", "_gpu_memory_mib", b"_gpu_memory_mib", "_gpu_model", b"_gpu_model", "_gpus", b"_gpus", "_gpus_per_node", b"_gpus_per_node", "_memory_mib", b"_memory_mib", "_memory_per_cpu_mib", b"_memory_per_cpu_mib", "_nodes", b"_nodes", "_partition", b"_partition", "_tasks", b"_tasks", "_tasks_per_node", b"_tasks_per_node", "cpus_per_task", b"cpus_per_task", "exclude", b"exclude", "exclusive", b"exclusive", "features", b"features", "gpu_memory_mib", b"gpu_memory_mib", "gpu_model", b"gpu_model", "gpus", b"gpus", "gpus_per_node", b"gpus_per_node", "licences", b"licences", "memory_mib", b"memory_mib", "memory_per_cpu_mib", b"memory_per_cpu_mib", "nodes", b"nodes", "on", b"on", "partition", b"partition", "resources", b"resources", "tasks", b"tasks", "tasks_per_node", b"tasks_per_node"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cpus_per_task", b"_cpus_per_task", "_gpu_fraction", b"_gpu_fraction", "_gpu_memory_mib", b"_gpu_memory_mib", "_gpu_model", b"_gpu_model", "_gpus", b"_gpus", "_gpus_per_node", b"_gpus_per_node", "_memory_mib", b"_memory_mib", "_memory_per_cpu_mib", b"_memory_per_cpu_mib", "_nodes", b"_nodes", "_partition", b"_partition", "_tasks", b"_tasks", "_tasks_per_node", b"_tasks_per_node", "cpus_per_task", b"cpus_per_task", "exclude", b"exclude", "exclusive", b"exclusive", "features", b"features", "gpu_fraction", b"gpu_fraction", "gpu_memory_mib", b"gpu_memory_mib", "gpu_model", b"gpu_model", "gpus", b"gpus", "gpus_per_node", b"gpus_per_node", "licences", b"licences", "memory_mib", b"memory_mib", "memory_per_cpu_mib", b"memory_per_cpu_mib", "nodes", b"nodes", "on", b"on", "partition", b"partition", "resources", b"resources", "tasks", b"tasks", "tasks_per_node", b"tasks_per_node"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cpus_per_task: _TypeAlias = _typing.Literal["cpus_per_task"]  # noqa: Y015
     _WhichOneofArgType__cpus_per_task: _TypeAlias = _typing.Literal["_cpus_per_task", b"_cpus_per_task"]  # noqa: Y015
+    _WhichOneofReturnType__gpu_fraction: _TypeAlias = _typing.Literal["gpu_fraction"]  # noqa: Y015
+    _WhichOneofArgType__gpu_fraction: _TypeAlias = _typing.Literal["_gpu_fraction", b"_gpu_fraction"]  # noqa: Y015
     _WhichOneofReturnType__gpu_memory_mib: _TypeAlias = _typing.Literal["gpu_memory_mib"]  # noqa: Y015
     _WhichOneofArgType__gpu_memory_mib: _TypeAlias = _typing.Literal["_gpu_memory_mib", b"_gpu_memory_mib"]  # noqa: Y015
     _WhichOneofReturnType__gpu_model: _TypeAlias = _typing.Literal["gpu_model"]  # noqa: Y015
@@ -241,6 +249,8 @@ class Demand(_message.Message):
     _WhichOneofArgType__tasks_per_node: _TypeAlias = _typing.Literal["_tasks_per_node", b"_tasks_per_node"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__cpus_per_task) -> _WhichOneofReturnType__cpus_per_task | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__gpu_fraction) -> _WhichOneofReturnType__gpu_fraction | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__gpu_memory_mib) -> _WhichOneofReturnType__gpu_memory_mib | None: ...
     @_typing.overload

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Final
 
 from ccs.model.errors import InvalidInput
+from ccs.model.gpu import WHOLE
 from ccs.simulator.logs.csv_table import Field, Layout, Row
 from ccs.simulator.logs.csv_values import AMOUNT, DURATION, INSTANT, MEMORY
 from ccs.simulator.logs.source import Lines, Source
@@ -125,7 +126,7 @@ def _job(job_id: str, row: Row, remarks: Remarks) -> Job | None:
         return None
     if not (user := row.texts.get("user")):
         remarks.alter(job_id, "no user, so all such jobs are of one user")
-    cpus, nodes, gpus = _amounts(job_id, values, remarks)
+    cpus, nodes, gpus, part = _amounts(job_id, values, remarks)
     return Job(
         id=job_id,
         user=user or "unknown",
@@ -137,6 +138,7 @@ def _job(job_id: str, row: Row, remarks: Remarks) -> Job | None:
         nodes=nodes,
         memory_mib=math.ceil(max(values.get("memory", 0), 0)),
         gpus=gpus,
+        gpu_thousandths=part,
         logged_wait=UNKNOWN if start is None else max(round(start - submit), UNKNOWN),
         account=row.texts.get("account", ""),
         qos=row.texts.get("qos", ""),
@@ -147,15 +149,19 @@ def _seconds(duration: float) -> int:
     return max(round(duration), 1) if duration > 0 else 0
 
 
-def _amounts(job_id: str, values: Mapping[str, float], remarks: Remarks) -> tuple[int, int, int]:
-    """Return whole CPUs, nodes and GPUs. A negative amount is a log's way to say unknown."""
+def _amounts(
+    job_id: str, values: Mapping[str, float], remarks: Remarks
+) -> tuple[int, int, int, int]:
+    """Return whole CPUs, nodes and GPUs, and a part of one GPU. Negative means unknown."""
     cpus, nodes, gpus, share = (
         max(values.get(name, 0), 0) for name in ("cpus", "nodes", "gpus", "gpu_share")
     )
-    if gpus % 1 or share % 1:
-        remarks.alter(job_id, "it had a share of a GPU, and now takes a whole one")
+    part = math.ceil(round((share or gpus) * WHOLE, 6))
+    part = part if part < WHOLE and max(gpus, nodes) <= 1 else 0
+    if not part and (gpus % 1 or share % 1):
+        remarks.alter(job_id, "it had a share of several GPUs, and now takes whole ones")
     if cpus % 1:
         remarks.alter(job_id, "it had a share of a CPU, and now takes a whole one")
     if not cpus and (nodes or gpus):
         remarks.alter(job_id, "no count of CPUs, so it takes one for each node or GPU")
-    return math.ceil(cpus or max(nodes, gpus)), math.ceil(nodes), math.ceil(gpus or share)
+    return math.ceil(cpus or max(nodes, gpus)), math.ceil(nodes), math.ceil(gpus or share), part

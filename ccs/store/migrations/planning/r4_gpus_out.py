@@ -1,0 +1,11 @@
+"""A node remembers which of its GPUs are out. Terms and slots may name a part of a GPU."""
+
+from alembic import op
+from sqlalchemy import Column, Text
+
+revision = "4"
+down_revision = "3"
+
+
+def upgrade() -> None:
+    op.add_column("nodes", Column("gpus_out", Text))
