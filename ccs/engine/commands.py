@@ -79,7 +79,7 @@ def on_cancel(cycle: Cycle, event: Cancel) -> None:
                 reason = f"{event.by} cancelled it"
             ending.stop(cycle, request, State.CANCELLED, reason)
             if event.deferred and isinstance(phase := request.current.phase, Stopping):
-                request.current.enter(replace(phase, since=request.started or 0))
+                request.current.enter(replace(phase, since=0))
 
 
 def on_confirm(cycle: Cycle, event: Confirm) -> None:

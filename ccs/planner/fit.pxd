@@ -20,7 +20,7 @@ cdef class Amount:
 cdef class Vector:
     cdef readonly i64 nodes, tasks, tasks_per_node, most_each, gpus, gpu_part, gpu_memory_mib
     cdef readonly i64 cpus_per_task
-    cdef readonly bint cpus_follow_gpus, spares_gpus
+    cdef readonly bint cpus_follow_gpus, spares_gpus, may_strand
     cdef readonly tuple declared, resources
     cdef readonly list amounts
 
@@ -31,13 +31,14 @@ cdef class Vector:
 @cython.final
 cdef class Supply:
     cdef readonly Profile only
-    cdef readonly i64 capacity, floor
+    cdef readonly i64 capacity, spare, floor
     cdef readonly Py_ssize_t index
     cdef readonly list profiles
     cdef public list parts
 
     @cython.locals(total=i64, profile=Profile)
     cdef i64 least(self, Vector vector, i64 start, i64 end) except? -1
+    cdef inline i64 level(self, Vector vector, i64 amount) noexcept
     @cython.locals(found=i64, more=i64, more_at=i64, profile=Profile)
     cdef i64 not_before(self, Vector vector, i64 amount, i64 length, i64 after, i64 latest) except? -1
 

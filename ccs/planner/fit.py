@@ -52,7 +52,7 @@ class Amount:
 class Vector:
     """All that a request takes: `tasks` on exactly `nodes` nodes, or on any number if that is 0."""
 
-    def __init__(self, demand: ResourceRequest, nodes: int, spares_gpus: bool = False) -> None:
+    def __init__(self, demand: ResourceRequest, nodes: int, may_strand: bool = False) -> None:
         self.nodes = nodes
         self.tasks = max(demand.tasks or (nodes or 1) * (demand.tasks_per_node or 1), nodes)
         self.tasks_per_node = demand.tasks_per_node or FOREVER
@@ -61,8 +61,10 @@ class Vector:
         self.gpus = -(-(demand.gpus or 0) // (nodes or 1)) or demand.gpus_per_node or 0
         if demand.gpu_model or demand.gpu_memory_mib:
             self.gpus = self.gpus or 1
-        self.spares_gpus = spares_gpus and not (self.gpus or demand.is_whole)
+        self.spares_gpus = not (self.gpus or demand.is_whole)
         """Whether it must leave the CPUs and memory that nodes keep for their GPUs."""
+        self.may_strand = may_strand
+        """Whether it may take those too, where all the rest is free."""
         self.gpu_part = round((demand.gpu_fraction or 0) * WHOLE)
         self.gpu_memory_mib = demand.gpu_memory_mib or 0
         self.cpus_per_task = demand.cpus_per_task or 1
@@ -83,7 +85,7 @@ class Vector:
             return False
         if self.nodes and self.tasks * other.nodes > other.tasks * self.nodes:
             return False
-        if self.gpu_part > other.gpu_part or (self.spares_gpus and not other.spares_gpus):
+        if self.gpu_part > other.gpu_part or (other.may_strand and not self.may_strand):
             return False
         for index, own in enumerate(self.amounts):
             theirs = other.amounts[index]
@@ -97,12 +99,14 @@ class Vector:
 class Supply:
     """What one pool has of the vector's amount at `index`. Several kinds of GPU may suit."""
 
-    def __init__(self, index: int, capacity: int, profiles: list[Profile], floor: int = 0) -> None:
+    def __init__(self, index: int, capacity: int, profiles: list[Profile], spare: int = -1) -> None:
         self.index = index
         self.capacity = capacity
         self.profiles = profiles
         self.only = profiles[0] if len(profiles) == 1 else None
-        self.floor = floor
+        self.spare = spare
+        """For one of a pool's `spare` profiles, how much that has in all."""
+        self.floor = SPARE_FLOOR if spare >= 0 else 0
         self.parts: list[GpuParts] = []
         """For a request of a part of a GPU, these stand in for the profiles."""
 
@@ -112,14 +116,20 @@ class Supply:
         total = 0
         for profile in self.profiles:
             total += max(profile.least(start, end) - self.floor, 0)
-        return total
+        return self.capacity if vector.may_strand and total == self.spare else total
+
+    def level(self, vector: Vector, amount: int) -> int:
+        """Return what the profile must have free for this amount."""
+        return self.floor + (
+            min(amount, self.spare) if self.floor and vector.may_strand else amount
+        )
 
     def not_before(
         self, vector: Vector, amount: int, length: Seconds, after: Instant, latest: Instant
     ) -> Instant:
         """Return `after` if so much is free then, or else a time before which it is not."""
         if self.only is not None:
-            return self.only.earliest(amount + self.floor, length, after, latest)
+            return self.only.earliest(self.level(vector, amount), length, after, latest)
         more_at = FOREVER
         for parts in self.parts:
             found = parts.earliest(vector.gpu_part, vector.gpu_memory_mib, length, after, latest)
@@ -150,8 +160,8 @@ class Fit:
         """The kinds of GPU that suit, the smallest first."""
         self.supplies = [self._supply(index, name, demand) for index, name in enumerate(resources)]
         self.with_spare = self.supplies + [
-            Supply(index, self.supplies[index].capacity, [profile], SPARE_FLOOR)
-            for index, profile in enumerate(pool.spare.values())
+            Supply(index, self.supplies[index].capacity, [pool.spare[resource]], spare)
+            for index, (resource, spare) in enumerate(pool.spare_capacity)
         ]
 
     def _supply(self, index: int, name: str, demand: ResourceRequest) -> Supply:
@@ -234,7 +244,7 @@ class Fit:
             return self.cpus.first_short(nodes * self.node_cpus, start, FOREVER)
         cpus, until = each * self.cpus_per_task(vector), FOREVER
         for supply in self._supplies(vector):
-            amount = self._amount(vector, supply, cpus) + supply.floor
+            amount = supply.level(vector, self._amount(vector, supply, cpus))
             for profile in supply.profiles:
                 if supply.only is None:
                     amount = profile.least(start, end)

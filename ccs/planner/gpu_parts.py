@@ -4,6 +4,8 @@ The planner only counts whole GPUs, and the mapper picks them late. So jobs that
 *group*, which has a GPU's time and memory to divide, and takes one whole GPU while it has any job.
 """
 
+from collections.abc import Iterator
+
 from ccs.model.gpu import WHOLE, Gpu, GpuPart
 from ccs.model.time import FOREVER, Instant, Seconds
 from ccs.planner.profile import Profile
@@ -36,6 +38,8 @@ class GpuParts:
         self.kind = kind
         self._count = count
         self._groups: list[_Group] = []
+        self.closed: set[int] = set()
+        """The groups that run on a GPU which is out. They claim nothing, and nobody may join."""
 
     def earliest(
         self, thousandths: int, memory_mib: int, length: Seconds, after: Instant, latest: Instant
@@ -44,7 +48,7 @@ class GpuParts:
             self._count.earliest(1, length, after, latest),
             self._part(thousandths, memory_mib),
         )
-        for group in self._groups if found > after else ():
+        for _, group in self._open_groups() if found > after else ():
             found = min(found, group.earliest(part, length, after, min(latest, found)))
         return found
 
@@ -56,23 +60,24 @@ class GpuParts:
     ) -> tuple[tuple[int, int], GpuPart] | None:
         """Find the group that takes a whole GPU for the least more time, and then the fullest."""
         part, choices = self._part(thousandths, memory_mib), []
-        for number, group in enumerate(self._groups):
+        for number, group in self._open_groups():
             if group.earliest(part, end - start, start, start) == start:
                 added = sum(until - since for since, until in group.use.unused(start, end))
                 choices.append(((added, group.time.least(start, end)), part._replace(group=number)))
         if self._count.least(start, end) > 0:
-            choices.append(((end - start, WHOLE), part._replace(group=len(self._groups))))
+            unused = max(len(self._groups), max(self.closed, default=-1) + 1)
+            choices.append(((end - start, WHOLE), part._replace(group=unused)))
         return min(choices, default=None)
 
-    def claims(self, part: GpuPart, is_out: bool = False) -> list[tuple[Profile, int]]:
-        """A job whose GPU is out takes none that works, and nobody may join its group."""
+    def claims(self, part: GpuPart) -> list[tuple[Profile, int]]:
         while len(self._groups) <= part.group:
             self._groups.append(_Group(self.kind, self._count))
         group = self._groups[part.group]
-        if is_out:
-            return [(group.time, WHOLE)]
         counted = (self._count, 0), (group.use, 1)
         return [*counted, (group.time, part.thousandths), (group.memory, part.memory_mib)]
+
+    def _open_groups(self) -> Iterator[tuple[int, _Group]]:
+        return (it for it in enumerate(self._groups) if it[0] not in self.closed)
 
     def _part(self, thousandths: int, memory_mib: int) -> GpuPart:
         return GpuPart(0, thousandths, memory_mib or self.kind.memory_mib * thousandths // WHOLE)

@@ -399,6 +399,9 @@ class Plan:
             shares = tuple(self._on_nodes_that_are_up(request, slot))
         if self.gpus_out and request.state is RUNNING:
             out = self._kinds_out(request.placement)
+            for share in () if request.preemptible else slot.shares:
+                if share.gpu_part and out.get(share.pool):
+                    space.pools[share.pool].closed_groups(share).add(share.gpu_part.group)
             claims = [c for s in shares for c in space.pools[s.pool].claims(s, out.get(s.pool, ()))]
         else:
             claims = space.claims(shares)

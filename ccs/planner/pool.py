@@ -77,15 +77,13 @@ class Pool:
         even = node.cpus // max(len(node.gpus), 1)
         self.kept_cpus, self.gpu_cpus = (0, even) if is_reserved else partition.gpu_cpus(node)
         """A GPU job that names no CPUs gets from the first to the second number for each GPU."""
-        self.spare: dict[Resource, Profile] = {}
+        self.spare_capacity = self._beyond_kept(self.whole(1, 1)) if self.kept_cpus else []
+        self.spare = {it: Profile(SPARE_FLOOR + most, changes) for it, most in self.spare_capacity}
         """The CPUs and memory beyond what is kept for the GPUs, which jobs without GPUs must fit.
 
         That guides only the search, and must never end a job or break a promise. So these profiles
         count from `SPARE_FLOOR`, and nothing else ever finds them short.
         """
-        if self.kept_cpus:
-            for resource, amount in self._beyond_kept(self.whole(1, 1)):
-                self.spare[resource] = Profile(SPARE_FLOOR + amount, changes)
 
     def is_in(self, partition: str | None) -> bool:
         return partition == self.partition.name or partition in self.node.also_in
@@ -100,8 +98,8 @@ class Pool:
             return [(self.profiles[CPUS], share.nodes * share.cpus)]
         taken = amounts(share)
         claims = [(self.spare[it], n) for it, n in self._beyond_kept(share)] if self.spare else []
-        if share.gpu_part:
-            claims += self.parts[share.gpus[0]].claims(share.gpu_part, bool(out))
+        if share.gpu_part and not out:
+            claims += self.parts[share.gpus[0]].claims(share.gpu_part)
         for gpu in share.gpus if share.gpu_part else out:
             taken[gpu] -= 1
         counted = ((it, amount) for it, amount in taken.items() if amount or type(it) is str)
@@ -111,6 +109,9 @@ class Pool:
         cpus = -(-self.kept_cpus * share.gpu_thousandths // WHOLE)
         memory_mib = self.node.memory_mib * cpus // self.node.cpus
         return [(CPUS, max(share.cpus - cpus, 0)), (MEMORY, max(share.memory_mib - memory_mib, 0))]
+
+    def closed_groups(self, share: Share) -> set[int]:
+        return self.parts[share.gpus[0]].closed
 
     def could_hold(self, share: Share) -> bool:
         """Tell whether a stored share fits. The node may have been configured smaller since."""
@@ -126,7 +127,9 @@ class Pool:
     def set_gpus_out(self, out: Iterable[Gpu]) -> bool:
         """Take these GPUs of a shared node out, put the others back, and tell if that is news."""
         before, left = Counter(self.gpus), Counter(self.node.gpus) - Counter(out)
-        for kind in self.parts:
+        for kind, parts in self.parts.items():
+            if left[kind] == self.capacity[kind]:
+                parts.closed.clear()
             self.profiles[kind].add(-FOREVER, FOREVER, left[kind] - before[kind])
         self.gpus = tuple(left.elements()) if left.total() < len(self.node.gpus) else self.node.gpus
         return left != before

@@ -32,7 +32,7 @@ class PoolSet:
         self._searches: WeakValueDictionary[object, NodeSearch] = WeakValueDictionary()
         self._all_up: PoolSet | None = None
         self._has_down = False
-        self._keeps_cpus = any(pool.spare for pool in self.pools.values())
+        self.keeps_cpus = any(pool.spare for pool in self.pools.values())
         self._add_envelopes()
 
     @classmethod
@@ -112,11 +112,13 @@ class PoolSet:
             return sum(pool.count * len(pool.node.gpus) for pool in pools)
         return sum(pool.count * pool.node.cpus for pool in pools)
 
-    def search(self, demand: ResourceRequest) -> NodeSearch:
+    def search(self, demand: ResourceRequest, may_strand: bool = False) -> NodeSearch:
         """`demand` must name its partition. Like demands share a search while any is in use."""
         *fewer, most = self._node_counts(demand)
-        searches = (self._search(demand, nodes) for nodes in fewer)
-        return next((it for it in searches if it.size), None) or self._search(demand, most)
+        searches = (self._search(demand, nodes, may_strand) for nodes in fewer)
+        return next((it for it in searches if it.size), None) or self._search(
+            demand, most, may_strand
+        )
 
     def _node_counts(self, demand: ResourceRequest) -> Iterator[int]:
         """Yield node counts to try, fewest first. A job has equally many GPUs on each node."""
@@ -129,20 +131,18 @@ class PoolSet:
             most = min(demand.gpus, max(len(self.nodes), 1))
             yield from (nodes for nodes in range(1, most + 1) if demand.gpus % nodes == 0)
 
-    def _search(self, demand: ResourceRequest, nodes: int) -> NodeSearch:
-        if (search := self._searches.get((demand, nodes))) is None:
+    def _search(self, demand: ResourceRequest, nodes: int, may_strand: bool) -> NodeSearch:
+        if (search := self._searches.get((demand, nodes, may_strand))) is None:
+            vector = Vector(demand, nodes, may_strand)
+            candidates = self._candidates_for(demand, vector.resources, demand.on, demand.exclude)
+            search = NodeSearch(candidates, vector)
             # What is kept for GPUs must not make a request impossible.
-            search = self.all_up._new_search(demand, nodes, self._keeps_cpus)
-            spares_gpus = search.vector.spares_gpus and search.size is not None
-            if self._has_down or spares_gpus != search.vector.spares_gpus:
-                search = self._new_search(demand, nodes, spares_gpus)
-            self._searches[demand, nodes] = search
+            if self.keeps_cpus and vector.spares_gpus and not may_strand:
+                strict = self.all_up._search(demand, nodes, False) if self._has_down else search
+                if strict.vector.may_strand or strict.size is None:
+                    search = self._search(demand, nodes, True)
+            self._searches[demand, nodes, may_strand] = search
         return search
-
-    def _new_search(self, demand: ResourceRequest, nodes: int, spares_gpus: bool) -> NodeSearch:
-        vector = Vector(demand, nodes, spares_gpus)
-        candidates = self._candidates_for(demand, vector.resources, demand.on, demand.exclude)
-        return NodeSearch(candidates, vector)
 
     def _candidates_for(
         self,

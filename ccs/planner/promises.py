@@ -184,4 +184,7 @@ def _is_allowed(plan: Plan, request: Request, slot: Slot) -> bool:
     has_nodes = all(
         s.pool in ranks and s.nodes <= fits[ranks[s.pool]].most_nodes for s in slot.shares
     )
-    return has_nodes and plan.could_hold(request, slot)
+    if not (has_nodes and plan.could_hold(request, slot)):
+        return False
+    share, pools = slot.shares[0], plan.space_of(request).pools
+    return not (share.gpu_part and share.gpu_part.group in pools[share.pool].closed_groups(share))

@@ -10,6 +10,7 @@ from ccs.model.terms import ResourceRequest, Terms
 from ccs.model.time import MINUTE, Instant, Seconds
 from ccs.planner.metered_search import MeteredSearch
 from ccs.planner.moldable_query import MoldableQuery
+from ccs.planner.node_search import NodeSearch
 from ccs.planner.plan import Plan
 from ccs.planner.pool_set import PoolSet
 from ccs.planner.quotas import Meter
@@ -47,6 +48,15 @@ def search_in(
     nodes = space.search(demand)
     if not meters:
         return nodes
+    # A limit on nodes must not make a request impossible either, by what they keep for GPUs.
+    counts = tuple(it for it in meters if it.takes == "nodes")
+    may_spread = counts and space.keeps_cpus and nodes.vector.tasks > (nodes.vector.nodes or 1)
+    if may_spread and not _metered(plan, space.all_up, counts, space.all_up.search(demand)).size:
+        nodes = space.search(demand, may_strand=True)
+    return _metered(plan, space, meters, nodes)
+
+
+def _metered(plan: Plan, space: PoolSet, meters: tuple[Meter, ...], nodes: NodeSearch) -> Search:
     bounds = plan.queries.shared((nodes.candidates, meters), partial(Bounds, space.changes))
     return plan.queries.shared((nodes, meters), partial(MeteredSearch, nodes, meters, bounds))
 

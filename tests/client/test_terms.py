@@ -52,6 +52,7 @@ def values_with(name):
     values = {name: SAMPLES[it.syntax][1] if it.syntax else WITHOUT_SYNTAX[name]}
     for needed in f"{it.needs} {NEEDS_MORE.get(name, '')}".split():
         values |= values_with(needed)
+    values |= {"gpus": 1} if name == "gpu_fraction" else {}
     return values | ({"kind": Kind.RESERVATION} if it.only == "reservation" else {})
 
 

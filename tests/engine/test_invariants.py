@@ -14,6 +14,7 @@ from ccs.engine.events import (
     Cancel,
     Extend,
     Finished,
+    GpusOut,
     Hold,
     NodesDown,
     NodesUp,
@@ -70,6 +71,7 @@ DEMANDS = st.one_of(
         {"gpus_per_node": st.integers(1, 3)},
         optional={"nodes": st.integers(1, 2), "gpu_model": st.sampled_from("ab")},
     ),
+    st.fixed_dictionaries({"gpus": st.just(1), "gpu_fraction": st.sampled_from([0.25, 0.5, 0.75])}),
     st.fixed_dictionaries({}, optional={"features": st.just({"fast"}), "exclusive": st.booleans()}),
 )
 CONDITIONS = ["at", "guarantee", "not_before", "after", "after_any", "inside"]
@@ -87,12 +89,19 @@ def choose(items, pick):
 
 
 def hardware(request):
-    return {
-        (node, part)
-        for place in request.placement
-        for node in place.nodes
-        for part in (*place.cores, *(f"gpu{gpu}" for gpu in place.gpus))
-    }
+    """How much it has of each core and GPU."""
+    return Counter(
+        {
+            (node, part): 1 if part in place.cores else request.terms.demand.gpu_weight
+            for place in request.placement
+            for node in place.nodes
+            for part in (*place.cores, *(f"gpu{gpu}" for gpu in place.gpus))
+        }
+    )
+
+
+def gpus_of(request):
+    return {(node, gpu) for it in request.placement for node in it.nodes for gpu in it.gpus}
 
 
 class Histories(RuleBasedStateMachine):
@@ -183,6 +192,8 @@ class Histories(RuleBasedStateMachine):
         }.get(how, {})
         if time and options.get("kind"):
             time *= 3
+        if options.get("kind") and "gpu_fraction" in demand:
+            demand = {"gpus": 1}
         array = Array((1, 2, 3), number % 3 or None) if how == "array" else None
         terms = with_options(Terms(), time=time, **demand, **options)
         self.queue(Submit(user, terms, array, hold=how == "hold"), flush)
@@ -240,8 +251,14 @@ class Histories(RuleBasedStateMachine):
 
     @rule(name=NAMES, flush=st.booleans())
     def node_fails_or_returns(self, name, flush):
-        down = self.plan.down
+        down = [name for name in sorted(self.plan.down) if self.plan.state_of(name).out]
         self.queue(NodesUp(tuple(down)) if down else NodesDown((name,), "lost"), flush)
+
+    @precondition(lambda self: self.island.nodes[0].gpus)
+    @rule(index=st.integers(0, 2), flush=st.booleans())
+    def gpu_fails_or_returns(self, index, flush):
+        is_out = self.plan.state_of("n1").gpus_out
+        self.queue(GpusOut("n1", () if is_out else ((index, "is lost"),)), flush)
 
     @rule(seconds=st.integers(0, 6), crash=st.booleans())
     def island_sleeps_or_crashes(self, seconds, crash):
@@ -287,6 +304,7 @@ class Histories(RuleBasedStateMachine):
         self.step()
         drained = tuple(name for name, node in self.plan.nodes.items() if node.drained)
         self.queue(Resume(drained), True)
+        self.queue(GpusOut("n1", ()), True)
         self.queue(NodesUp(tuple(self.pool_of)), True)
         for request in list(self.plan.requests.values()):
             if request.state is State.HELD:
@@ -307,7 +325,7 @@ class Histories(RuleBasedStateMachine):
         firm = {r.id: (r.slot, r.promise) for r in plan.waiting if r.promise is not None}
         ends = {r.id: r.slot.end for r in plan.requests.values() if r.state is State.RUNNING}
         fault |= any(end < rig.now for end in ends.values()) or any(
-            isinstance(e, NodesDown | Hold) or getattr(e, "outcome", None) is Outcome.LOST
+            isinstance(e, NodesDown | GpusOut | Hold) or getattr(e, "outcome", None) is Outcome.LOST
             for e in events
         )
         fault |= bool(plan.away) or any(
@@ -398,7 +416,9 @@ class Histories(RuleBasedStateMachine):
         demand, names = job.terms.demand, nodes_of(job.placement)
         nodes = [node for node in self.island.nodes if node.name in names]
         others = (other for other in self.rig.running_jobs() if other is not job)
-        assert not any(hardware(job) & hardware(other) for other in others)
+        used = sum(map(hardware, others), Counter())
+        assert all(used[part] + amount <= 1 for part, amount in hardware(job).items())
+        assert self.plan.gpus_out.isdisjoint(gpus_of(job))
         assert len(nodes) == len(names) >= (demand.nodes or 1)
         if not (job.terms.range or job.terms.spare_nodes):
             assert len(names) == (demand.nodes or len(names))
@@ -418,6 +438,8 @@ class Histories(RuleBasedStateMachine):
         plan = self.plan
         if self.island.partitions[0].topology is not Topology.ANY:
             return
+        if any(plan.gpus_out & gpus_of(it) for it in plan.running()):
+            return  # The model does not know which GPUs a slot has.
         requests = plan.requests
         slots = {
             id: firm_before[id][0] if id in firm_before else r.slot
@@ -489,7 +511,7 @@ class Histories(RuleBasedStateMachine):
             request.duration + (0 if request.is_reservation else self.island.planning.overhead),
             self.soonest(after, request, slots),
             [slot for other, slot in others if other.terms.inside is None],
-            plan.down,
+            plan.down | plan.gpus_out,
             self.pool_of,
             [slot for other, slot in others if other.array_id == request.array_id],
             request.array_at_once,
@@ -521,8 +543,9 @@ class Histories(RuleBasedStateMachine):
         for request, parts in held.items():
             if request.terms.inside is not None:
                 assert parts <= held[self.plan.requests[request.terms.inside]]
-        uses = Counter((request.within, part) for request, parts in held.items() for part in parts)
-        assert max(uses.values(), default=1) == 1
+        for within in {request.within for request in held}:
+            uses = sum((parts for it, parts in held.items() if it.within == within), Counter())
+            assert max(uses.values(), default=1) <= 1
 
     def the_oldest_jobs_of_each_user_have_promises(self):
         quota = self.island.planning.guaranteed_per_user

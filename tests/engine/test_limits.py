@@ -120,7 +120,7 @@ class LimitedHistories(test_invariants.Histories):
             nodes = {node for request in held for node in nodes_of(request.placement)}
             assert len(nodes) <= (self.limit.max_nodes or 4)
             assert sum(it.size.cpus for it in held if it.placement) <= (self.limit.max_cpus or 99)
-            assert sum(it.size.gpus for it in held if it.placement) <= (self.limit.max_gpus or 99)
+            assert sum(it.gpus for it in held if it.placement) <= (self.limit.max_gpus or 99)
         own = [request for request in self.plan.requests.values() if request.user == "u2"]
         assert sum(it.state is not State.RUNNING and not it.attempt for it in own) <= 7
         assert sum(it.terms.interactive for it in own) <= 1

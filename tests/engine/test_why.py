@@ -9,7 +9,7 @@ from random import Random
 import pytest
 
 from ccs.model.errors import CcsError
-from ccs.model.machine import Gpu, Limit, Node
+from ccs.model.machine import Gpu, Limit, Node, Partition
 from ccs.model.notation import parse_duration, parse_size
 from ccs.model.states import State
 from ccs.model.terms import Array
@@ -95,7 +95,7 @@ def test_a_gap_that_is_too_short_is_blamed_on_what_ends_it_and_a_limit_that_fits
     ],
 )
 def test_the_mildest_change_that_starts_it_is_advised(running, waiting, change):
-    rig = Rig(gpu_nodes())
+    rig = Rig(gpu_nodes(partition=Partition("main", kept_cpus_per_gpu=0)))
     rig.submit("ada", time=DAY, **running)
     job = rig.submit(time=HOUR, **waiting)
     ((command, options, start),) = advice(rig, job)

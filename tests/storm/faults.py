@@ -14,7 +14,7 @@ STEPS = (
 FAULTS = (
     *("crash", "crash_at_step", "freeze", "break_stream", "stall_stream", "cut_off"),
     *("power_cut", "head_reboots", "clock_jumps", "an_hour_is_lost", "disk_fills"),
-    *("drain", "falls_ill", "reload", "diskless_reboot", "spool_is_wiped"),
+    *("drain", "falls_ill", "gpu_is_lost", "reload", "diskless_reboot", "spool_is_wiped"),
 )
 
 
@@ -149,6 +149,14 @@ class Faults:
         await self._a_while()
         self._tell(f"{node.name} passes its health check")
         node.set_health("")
+
+    async def gpu_is_lost(self):
+        node = self._any_node()
+        self._tell(f"GPU 0 of {node.name} is lost, if there is one")
+        node.set_unusable_gpus({0: "is lost"})
+        await self._a_while()
+        self._tell(f"GPU 0 of {node.name} is back")
+        node.set_unusable_gpus({})
 
     async def reload(self):
         if self._parties.inbox_server:

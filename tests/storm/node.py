@@ -20,11 +20,16 @@ class Node:
         self.is_complete = False
         self.lease_until = 0
         self.health = pb.Health(node=name)
+        self.devices = pb.Devices(node=name)
         self.agent = None
         self.shepherds = Process(world, f"the shepherds of {name}", self.host)
 
     def set_health(self, problem):
         self.health = pb.Health(node=self.name, problem=problem)
+        self.tell_agent(self.agent.on_health_check)
+
+    def set_unusable_gpus(self, causes):
+        self.devices = pb.Devices(node=self.name, unusable_gpus=causes)
         self.tell_agent(self.agent.on_health_check)
 
     def tell_agent(self, method, *arguments):
@@ -86,7 +91,7 @@ class Agent(Runner):
 
     def report(self):
         ready = [it.order.attempt for it in self._running.values() if it.is_ready]
-        return pb.Report(ready=ready, health=[self._node.health])
+        return pb.Report(ready=ready, health=[self._node.health], devices=[self._node.devices])
 
     def start(self, order):
         attempt = Attempt.of(order.attempt)
@@ -114,7 +119,7 @@ class Agent(Runner):
     write = read
 
     def on_health_check(self):
-        self.on_report(pb.Report(health=[self._node.health]))
+        self.on_report(pb.Report(health=[self._node.health], devices=[self._node.devices]))
 
     def on_ring(self, shepherd):
         if self._running.get(shepherd.attempt) is not shepherd:

@@ -38,7 +38,9 @@ class NothingIsBookedTwice(Rule):
                 is_deploying = new.attempt.chore or old.attempt.chore
                 assert not is_deploying, f"{new} begins on {new.node.name}, beside {old}"
                 cores, gpus = set(new.seat.cores), set(new.seat.gpus)
-                is_apart = cores.isdisjoint(old.seat.cores) and gpus.isdisjoint(old.seat.gpus)
+                parts = [it.seat.gpu_thousandths or 1000 for it in (new, old)]
+                is_apart = gpus.isdisjoint(old.seat.gpus) or sum(parts) <= 1000
+                is_apart &= cores.isdisjoint(old.seat.cores)
                 assert is_apart, f"{new} begins on {new.node.name}, on cores or GPUs of {old}"
 
 

@@ -33,6 +33,12 @@ REQUESTS = {
     "not before": lambda it: {"not_before": it.soon},
     "requeue": lambda it: {"requeue": 1 + it.n % 2},
     "licence": lambda it: {"licences": [("matlab", 1)]},
+    "part of a GPU": lambda it: {
+        **_ONE_NODE,
+        "gpus": 1,
+        "gpu_fraction": 0.25 * (1 + it.n % 3),
+        "background": it.n % 4 == 0,
+    },
     "array": lambda it: {"array": {"indices": [1, 2, 3], "at_once": it.n % 3 or None}},
     "after": lambda it: {"after": [it.other()]},
     "after any": lambda it: {"after_any": [it.other()], "guarantee": it.n % 2 == 0},

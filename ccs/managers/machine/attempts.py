@@ -60,9 +60,10 @@ class _Wanted:
         return sum_up(self.finishes[self.first], self.finishes.values())
 
 
-def _cores(wanted: _Wanted, nodes: list[str]) -> set[tuple[str, int]]:
-    seats = (seat for seat in wanted.start.seats if seat.node in nodes)
-    return {(seat.node, core) for seat in seats for core in seat.cores}
+def _hardware(wanted: _Wanted, nodes: list[str]) -> set[tuple[str, str, int]]:
+    seats = [seat for seat in wanted.start.seats if seat.node in nodes]
+    gpus = {(it.node, "GPU", gpu) for it in seats for gpu in it.gpus}
+    return gpus | {(it.node, "core", core) for it in seats for core in it.cores}
 
 
 class Attempts:
@@ -319,15 +320,12 @@ class Attempts:
                 link.stop(key)
 
     def _is_taken(self, wanted: _Wanted, link: AgentLink, nodes: list[str]) -> bool:
-        """Tell whether a growing job's new cores are still used by a job that is stopping."""
-        if not wanted.may_have_run:
+        """Tell whether a preempted job has yet to leave the hardware that a job has grown onto."""
+        if wanted.start.seats[0].gpu_thousandths:  # It shares its GPU, and cannot grow.
             return False
-        leaving = (
-            other
-            for key, other in self._at(nodes).items()
-            if other.stopping and key in link.running
-        )
-        return any(_cores(other, nodes) & _cores(wanted, nodes) for other in leaving)
+        others = (it for node in nodes for it in self._by_node[node].items() if it[1].stopping)
+        leaving = (other for key, other in others if key in link.running)
+        return any(_hardware(other, nodes) & _hardware(wanted, nodes) for other in leaving)
 
     def _links_of(self, nodes: Iterable[str]) -> list[AgentLink]:
         return list(dict.fromkeys(filter(None, map(self._links.get, nodes))))
