@@ -45,7 +45,8 @@ def read_config(config: Path | None) -> Island:
 
 
 def is_in_force(home: Home, config: Path | None) -> bool:
-    return read_config(config) == ClusterConfig.load(home).declared
+    in_force = ClusterConfig.load(home)
+    return in_force.as_declared(read_config(config)) == in_force.declared
 
 
 def is_only_a_member(home: Home, config: Path | None) -> bool:
@@ -66,9 +67,10 @@ def cluster_config_of(home: Home, config: Path | None) -> ClusterConfig:
         )
     if not is_head:
         return ClusterConfig(declared)
-    if not (config and declared.head.addresses):
+    old = ClusterConfig.load(home)
+    if not old.as_declared(declared).head.addresses:
         raise InvalidInput("This host heads a cluster, so its config needs addresses in [head].")
-    return ClusterConfig.load(home).with_config(declared, config.read_bytes())
+    return old.with_config(declared, config.read_bytes() if config else b"")
 
 
 def save(home: Home, config: Path | None, cluster_config: ClusterConfig) -> None:

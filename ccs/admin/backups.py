@@ -94,14 +94,15 @@ def bring_back(
 def _cluster_config(saved: Path, config: Path | None) -> ClusterConfig:
     """Return the cluster config that combines the backup's hosts with `config`."""
     declared = read_config(config)
+    backed_up = from_json(ClusterConfig, saved.read_bytes()) if saved.exists() else None
+    declared = backed_up.as_declared(declared) if backed_up else declared
     if saved.exists() != bool(declared.head.addresses):
         kind, needs = ("a cluster", "") if saved.exists() else ("no cluster", "no ")
         raise InvalidInput(
             f"The backup is of {kind}, so its config needs {needs}addresses in [head]."
         )
-    if config and saved.exists():
-        backed_up = from_json(ClusterConfig, saved.read_bytes())
-        return backed_up.with_config(declared, config.read_bytes())
+    if backed_up:
+        return backed_up.with_config(declared, config.read_bytes() if config else b"")
     return ClusterConfig(declared)
 
 

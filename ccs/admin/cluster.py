@@ -20,9 +20,9 @@ from ccs.config.home import Home, make_private, make_public, write_atomically
 from ccs.config.locks import holders
 from ccs.config.snapshot import to_json
 from ccs.model.errors import CcsError, InvalidInput, Refused, Unreachable
-from ccs.model.head import DEFAULT_PORT, Member, Port
+from ccs.model.head import DEFAULT_PORT, LOOPBACK, Member, Port
 from ccs.model.hosts import fold_hosts
-from ccs.model.machine import AgentKind
+from ccs.model.machine import AgentKind, Island
 from ccs.model.time import HOUR, Seconds
 from ccs.rpc import audit, certificates
 from ccs.rpc.internal import supervisor_pb2
@@ -87,6 +87,11 @@ def invite(home: Home, valid: Seconds = HOUR, *, standby: bool = False) -> str:
     """Make an invitation for any number of hosts, valid until it expires or a host is revoked."""
     cluster_config = _cluster_config(home)
     island, keys = cluster_config.island(), Keys(home)
+    if island.head.shared_by and island.head.addresses == (LOOPBACK,):
+        raise Refused(
+            "Only this host can reach the island. First name the address at which others find "
+            f"this host: ccs up --shared --address {socket.gethostname()}"
+        )
     if standby and not island.head.database:
         raise Refused("A standby needs a store that both heads reach: set `database` in [head].")
     if standby and any(node.agent is AgentKind.LOCAL for node in island.nodes):
@@ -198,6 +203,12 @@ def _create_cluster(home: Home, config: Path, name: str) -> None:
         raise InvalidInput(
             f'{config} does not say where nodes find the head. Add [head] and addresses = ["NAME"].'
         )
+    found(home, declared, config.read_bytes(), name)
+    active_config.remember_config(home, config)
+
+
+def found(home: Home, declared: Island, file: bytes, name: str) -> None:
+    """Make the keys and the cluster config, with this host as the one member."""
     check_host_name(name)
     keys, authority_key, key = Keys(home), certificates.new_key(), certificates.new_key()
     authority = certificates.new_authority(authority_key)
@@ -212,9 +223,8 @@ def _create_cluster(home: Home, config: Path, name: str) -> None:
     write_atomically(keys.certificate, certificate)
     member = Member(name, certificates.requester(request)[1], int(time.time()), is_head=True)
     first = ClusterConfig(declared, members=(member,))
-    cluster_config = first.with_config(declared, config.read_bytes())
+    cluster_config = first.with_config(declared, file)
     cluster_config.save(home)
-    active_config.remember_config(home, config)
     save_view(home, to_json(view_of(cluster_config.island(), member, None)))
 
 

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import socket
 import time
+from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 import grpc
 
 from ccs.client.locate import Location
+from ccs.config import shared_sockets
 from ccs.config.client import is_pem
 from ccs.config.text import read_text
 from ccs.model.errors import InvalidInput, Unauthenticated, Unreachable
@@ -36,7 +40,8 @@ class Route:
     def metadata(self) -> Metadata:
         """Ask anew for each attempt of a call, since a host's token soon expires."""
         user = self._location.user
-        token = self._token or (self._entry.identity and self._from_host(self._entry.identity))
+        vouched = self._location.sharer and self._from_host(self._ask_sharer)
+        token = self._token or vouched or (self._entry.identity and self._from_host(self._ask_agent))
         return (bearing(token) if token else ()) + (on_behalf_of(user) if user else ())
 
     def check(self, failure: grpc.RpcError) -> None:
@@ -71,28 +76,43 @@ class Route:
             raise InvalidInput("A token is one word, as `ccs token create` prints it.")
         return token
 
-    def _from_host(self, path: str) -> str:
+    def _from_host(self, ask: Callable[[], str]) -> str:
         token, renewal = self._host_token
         if time.time() < renewal:
             return token
-        try:
-            with socket.socket(socket.AF_UNIX) as link, link.makefile(errors="replace") as lines:
-                link.settimeout(_IDENTITY_SECONDS)
-                link.connect(path)
-                kind, _, text = lines.readline(_MAX_TOKEN_LENGTH).strip().partition(" ")
-        except OSError:
-            kind = text = ""
+        kind, _, text = ask().strip().partition(" ")
         if kind == "error":
             raise Unauthenticated(text)
+        if kind != "token" and self._location.sharer:
+            raise Unreachable(self._location.absence)
         if kind != "token":
             raise Unreachable(
-                f"This host's agent does not answer at {path}, so the island cannot know who you "
-                "are. Tell its administrator."
+                f"This host's agent does not answer at {self._entry.identity}, so the island cannot "
+                "know who you are. Tell its administrator."
             )
         from ccs.model.access import IDENTITY_LIFETIME  # A personal island's calls never load it.
 
         self._host_token = text, time.time() + IDENTITY_LIFETIME / 5
         return text
+
+    def _ask_agent(self) -> str:
+        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as link:
+            link.settimeout(_IDENTITY_SECONDS)
+            link.connect(self._entry.identity or "")
+            return _lines_from(link)[0]
+        return ""
+
+    def _ask_sharer(self) -> str:
+        """After the token, a shared island names its addresses and its certificate authority."""
+        for link, owner in shared_sockets.islands():
+            with contextlib.suppress(OSError, ValueError):
+                if owner == self._location.sharer:
+                    link.settimeout(_IDENTITY_SECONDS)
+                    answer, addresses, *authority = _lines_from(link)
+                    if is_pem(ca := "\n".join(authority)) and "/" not in addresses:
+                        self._entry = replace(self._entry, addresses=(*addresses.split(),), ca=ca)
+                        return answer
+        return ""
 
     def _target(self) -> str:
         """Given several addresses, gRPC races them and takes the first that answers.
@@ -109,6 +129,11 @@ class Route:
             return "ipv4:" + ",".join(f"{ip}:{port}" for ip, port in found)
         mapped = ((ip if ":" in ip else f"::ffff:{ip}", port) for ip, port in found)
         return "ipv6:" + ",".join(f"[{ip}]:{port}" for ip, port in mapped)
+
+
+def _lines_from(link: socket.socket) -> list[str]:
+    with link.makefile(errors="replace") as text:
+        return text.read(4 * _MAX_TOKEN_LENGTH).split("\n")
 
 
 def _resolved(address: str) -> list[tuple[str, str]]:

@@ -103,5 +103,6 @@ class Client(ClientConstructor, Blocking[IslandCalls]):
     write_input = blocking(IslandCalls.write_input)
     resize_terminal = blocking(IslandCalls.resize_terminal)
 
+    ensure_agent = blocking(IslandCalls.ensure_agent)
     ensure_island = blocking(IslandCalls.ensure_island)
     close = blocking(IslandCalls.close)

@@ -12,7 +12,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable
 from functools import partial
 from operator import methodcaller
-from typing import Any, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 import grpc
 
@@ -21,6 +21,10 @@ from ccs.client.channel import Route
 from ccs.client.locate import Location
 from ccs.model import errors
 from ccs.rpc.errors import error_from, seconds_to_retry
+from ccs.rpc.v1.island_pb2_grpc import IslandServiceStub
+
+if TYPE_CHECKING:
+    from ccs.client.sealing import Sealing
 
 _Request = TypeVar("_Request")
 _Response = TypeVar("_Response")
@@ -60,6 +64,12 @@ class Connection(ABC):
         self._bound: dict[object, Any] = {}
         self._dialling = threading.Lock()
         self._closed = False
+        self._sealing: Sealing | None = None
+        if location.agent_home and location.sharer:
+            from ccs.client import sealing  # Only a colleague pays for loading the cipher.
+
+            get = partial(self.call, methods(IslandServiceStub).GetRecord)
+            self._sealing = sealing.Sealing(location.agent_home, location.sharer, get)
 
     def __copy__(self) -> Self:
         return type(self)(self.location, self._timeout, patient=self._patient)
@@ -76,7 +86,7 @@ class Connection(ABC):
         while True:
             try:
                 sent = await self._send(method, request, self._timeout, patient)
-                return cast(_Response, await self._answer(sent))
+                return cast(_Response, self._opened(request, await self._answer(sent)))
             except grpc.RpcError as error:
                 is_safe = repeatable or seconds_to_retry(error) is not None
                 await self._pause_or_raise(error, give_up if is_safe else 0, patient)
@@ -119,7 +129,7 @@ class Connection(ABC):
             try:
                 async for response in self._each(responses):
                     heard = True
-                    advance(response)
+                    advance(self._opened(request, response))
                     yield response
                 return
             except grpc.RpcError as error:
@@ -130,6 +140,19 @@ class Connection(ABC):
             finally:
                 responses.cancel()
         raise TimeoutError(f"Gave up after {timeout} s.")
+
+    async def ensure_agent(self) -> bool:
+        """Start a colleague's own agent, once the island is known to run. True if it did."""
+        if self._sealing is None or not self._sealing.lacks_agent():
+            return False
+        await self._credentials(self._patient)
+        await self.offload(self._sealing.start_agent)
+        return True
+
+    def _opened(self, request: object, response: _T) -> _T:
+        if self._sealing:
+            self._sealing.incoming(request, response)
+        return response
 
     async def close(self) -> None:
         with self._dialling:
@@ -160,6 +183,9 @@ class Connection(ABC):
     async def _send(self, method: object, request: object, timeout: float, patient: bool) -> Any:
         assert isinstance(method, methodcaller)
         metadata = await self._credentials(patient or self._patient)
+        if self._sealing:
+            await self.ensure_agent()
+            request = await self._sealing.outgoing(request)
         with self._dialling:
             if self._closed:
                 raise errors.Unreachable(_CLOSED)

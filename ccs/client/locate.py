@@ -5,7 +5,8 @@ import re
 import sys
 from dataclasses import dataclass, replace
 
-from ccs.config.client import EXAMPLE, Entry, read_entries, site_config, user_config
+from ccs.config import shared_sockets
+from ccs.config.client import EXAMPLE, SHARED, Entry, read_entries, site_config, user_config
 from ccs.config.home import Home
 from ccs.config.locks import holder
 from ccs.model.errors import InvalidInput
@@ -23,6 +24,13 @@ class Location:
     """True if nothing names another island, so that this one may start by itself."""
     user: str | None = None
     """The user to act for."""
+    agent_home: Home | None = None
+    """On a shared island without root, the home of a colleague's own agent."""
+
+    @property
+    def sharer(self) -> str | None:
+        """The user who shares the island on this host, if it is such an island."""
+        return self.address.removeprefix(SHARED) if self.address.startswith(SHARED) else None
 
     @property
     def address(self) -> str:
@@ -42,6 +50,11 @@ class Location:
 
     @property
     def absence(self) -> str:
+        if self.sharer:
+            return (
+                f"The island that {self.sharer} shares is not running on this host. Ask "
+                f"{self.sharer} to run `ccs up`. With CCS_HOME set, you can have one of your own."
+            )
         if self.home is None:
             return (
                 f"No island answers at {self.address}. "
@@ -74,6 +87,21 @@ def known_islands() -> list[str]:
 
 
 def _find(island: str | None, server: str | None, home: str | os.PathLike[str] | None) -> Location:
+    found = _find_address(island, server, home)
+    if (owner := found.sharer) is None or found.agent_home:
+        return found
+    if not re.fullmatch(r"[\w.@$-]{1,64}", owner):
+        raise InvalidInput(f"{found.address[:200]!r} names no user. Write {SHARED}NAME.")
+    from ccs.config.current_user import own_name  # The SDK also runs where that has no `pwd`.
+
+    # Root's agent can run anybody's jobs, and could read them anyway.
+    has_own_agent = owner not in ("root", own_name())
+    return replace(found, agent_home=Home.for_colleague_of(owner) if has_own_agent else None)
+
+
+def _find_address(
+    island: str | None, server: str | None, home: str | os.PathLike[str] | None
+) -> Location:
     if server:
         return Location(_at(server, "The server"))
     if home is not None:
@@ -85,7 +113,10 @@ def _find(island: str | None, server: str | None, home: str | os.PathLike[str] |
     entries, default = read_entries(site_config(), user_config())
     name = island or (None if os.environ.get("CCS_HOME") else default)
     if name is None:
-        return _in(Home.locate(), personal=default is None)
+        own = _in(Home.locate(), personal=default is None)
+        return (own.personal and _shared_instead_of(own)) or own
+    if name not in entries and name in shared_sockets.owners():
+        return Location(Entry((SHARED + name,)))
     if name not in entries:
         way_out = f"There is {listing(entries)}." if entries else f"Write {EXAMPLE}."
         raise InvalidInput(
@@ -98,17 +129,35 @@ def _find(island: str | None, server: str | None, home: str | os.PathLike[str] |
     return Location(entry)
 
 
+def _shared_instead_of(own: Location) -> Location | None:
+    """A user who has no island, or only one that started by itself and has ended, uses this."""
+    home = own.home
+    if home is None or os.environ.get("CCS_HOME"):
+        return None
+    if home.snapshot.exists() and (not home.lease.exists() or own.seems_running()):
+        return None
+    owners = shared_sockets.owners()
+    owners = ["root"] if "root" in owners else owners
+    if len(owners) > 1:
+        raise InvalidInput(
+            f"{listing(owners)} each share an island on this host. "
+            f"Choose whom you trust with the plan, as in: ccs up --island {owners[0]}"
+        )
+    return Location(Entry((SHARED + owners[0],))) if owners else None
+
+
 def _in(home: Home, *, personal: bool) -> Location:
     """Locate a home's island. The home of a joined host leads to the island that it joined."""
     joined, name = read_entries(home.path / "client.toml")
     if name in joined and holder(home, "access") is None:
-        return Location(joined[name])
+        is_colleague = joined[name].addresses[0].startswith(SHARED)
+        return Location(joined[name], agent_home=home if is_colleague else None)
     return Location(Entry((home.address("access"),)), home, personal)
 
 
 def _at(server: str, source: str) -> Entry:
     """Make an entry for `server`, with the credentials of any configured island at that address."""
-    if server.startswith("unix:"):
+    if server.startswith(("unix:", SHARED)):
         _check((server,), source)
         return Entry((server,))
     addresses = tuple(address.strip() for address in server.split(","))
@@ -120,7 +169,7 @@ def _at(server: str, source: str) -> Entry:
 
 def _check(addresses: tuple[str, ...], source: str) -> None:
     for address in addresses:
-        if address.startswith("unix:"):
+        if address.startswith(("unix:", SHARED)):
             if address.isprintable() and len(addresses) == 1:
                 continue
         elif (match := re.fullmatch(_HOST_AND_PORT, address, re.ASCII)) and int(match[2]) < 2**16:

@@ -10,6 +10,8 @@ from ccs.config.home import write_atomically
 from ccs.model.errors import CcsError, InvalidInput
 from ccs.model.notation import listing
 
+SHARED = "shared:"
+"""An address of this form names the user who shares an island on this host."""
 EXAMPLE = '[islands.lab] and below it addresses = ["head:7410"]'
 
 

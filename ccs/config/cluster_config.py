@@ -13,7 +13,7 @@ from typing import Self
 from ccs.config.home import Home, write_atomically
 from ccs.config.snapshot import from_json, to_json
 from ccs.model.errors import CcsError, InvalidInput, Refused
-from ccs.model.head import Head, Member
+from ccs.model.head import DEFAULT_PORT, Head, Member
 from ccs.model.machine import AgentKind, Gpu, Island, Node, Topology
 from ccs.model.time import MINUTE, Instant
 
@@ -76,10 +76,20 @@ class ClusterConfig:
         )
 
     def with_config(self, declared: Island, file: bytes) -> Self:
+        declared = self.as_declared(declared)
         end, old = self.old_leases_end, self.declared.planning.node_timeout
         if declared.planning.node_timeout < old and any(member.cpus for member in self.members):
             end = max(end, int(time.time()) + old + _CLOCK_SKEW)
         return replace(self, declared=declared, file=file.decode("latin-1"), old_leases_end=end)
+
+    def as_declared(self, in_file: Island) -> Island:
+        """Add what `ccs up --shared` has set, which the config file need not say."""
+        old, new = self.declared.head, in_file.head
+        if not old.shared_by:
+            return in_file
+        if not new.addresses:
+            new = replace(new, addresses=old.addresses, port=old.port if new.port == DEFAULT_PORT else new.port)
+        return replace(in_file, head=replace(new, shared_by=old.shared_by))
 
     def on_host_of(self, other: "ClusterConfig") -> Self:
         """Take from `other` the settings that each head reads from its own config file."""
@@ -168,13 +178,14 @@ class ClusterConfig:
 
 def view_of(island: Island, member: Member, node: Node | None) -> Island:
     """Return what one host is told. Users can read some of it, so it has no head's secrets."""
+    head = island.head
     return Island(
         island.name,
         island.partitions,
         (replace(node, resources=()),) if node else (),  # Only the plan counts them.
         island.planning,
         deployments=island.deployments,
-        head=Head(island.head.addresses, port=island.head.port, members=(member,)),
+        head=Head(head.addresses, port=head.port, members=(member,), shared_by=head.shared_by),
         scripts=island.scripts,
         isolation=island.isolation,
     )

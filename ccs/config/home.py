@@ -55,6 +55,10 @@ class Home:
         self.public_authority = self.settings / "ca.pem"
         self.config_file = self.settings / "island.toml"
 
+        # A colleague's key lies beside the homes, so that hosts which share $HOME have the same.
+        self.seal = self.path.parent / "seal.d"
+        self.default_link = self.path.parent / f"{_host()}.shared"
+
     @classmethod
     def locate(cls) -> Home:
         """Use CCS_HOME, the system's home, or one for each host, since hosts may share $HOME."""
@@ -62,8 +66,13 @@ class Home:
             return cls(named)
         if os.access(SYSTEM_HOME / "state" / "view.json", os.W_OK):
             return cls(SYSTEM_HOME)
-        state = os.environ.get("XDG_STATE_HOME", "")
-        return cls(Path(state if os.path.isabs(state) else "~/.local/state", "ccs", _host()))
+        own = cls(_homes() / _host())
+        return cls(own.default_link) if own.default_link.exists() else own
+
+    @classmethod
+    def for_colleague_of(cls, owner: str) -> Home:
+        """Return the home of this user's own agent, on the island that `owner` shares here."""
+        return cls(_homes() / f"{_host()}.shared-by-{owner}")
 
     @classmethod
     def for_a_cluster(cls) -> Home:
@@ -246,6 +255,11 @@ def filesystem_of(path: Path, mounts: str) -> str:
         _, point, kind, *_ = line.split(" ")
         types[Path(point.replace(r"\040", " "))] = kind
     return next((types[point] for point in (path, *path.parents) if point in types), "")
+
+
+def _homes() -> Path:
+    state = os.environ.get("XDG_STATE_HOME", "")
+    return Path(state if os.path.isabs(state) else "~/.local/state", "ccs")
 
 
 def _host() -> str:

@@ -10,8 +10,11 @@ from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 T = TypeVar("T")
 
-_NEW_KEYS = {"resources", "account_tree", "qos", "quotas"}
-_NEW_LIMITS = {"max_running", "max_nodes_per_job", "max_cpus_per_job", "max_gpus_per_job"}
+_NEW_KEYS = {"resources", "account_tree", "qos", "quotas", "shared_by"}
+_NEW_NUMBERS = {
+    *("max_running", "max_nodes_per_job", "max_cpus_per_job", "max_gpus_per_job"),
+    *("cpus_per_gpu", "kept_cpus_per_gpu"),
+}
 
 
 def to_json(value: Any) -> str:
@@ -20,7 +23,7 @@ def to_json(value: Any) -> str:
 
 def _fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """An agent of 0.1.0 refuses a key that it does not know, and the head is upgraded first."""
-    pairs = [it for it in pairs if it[1] is not None or it[0] not in _NEW_LIMITS]
+    pairs = [it for it in pairs if it[1] is not None or it[0] not in _NEW_NUMBERS]
     return {name: value for name, value in pairs if value or name not in _NEW_KEYS}
 
 

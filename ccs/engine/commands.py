@@ -1,11 +1,13 @@
 """What users ask for. A handler either raises before it changes anything, or changes the plan."""
 
+import contextlib
 from dataclasses import fields, replace
 from functools import partial
 from operator import attrgetter
 
 from ccs.engine import ending
 from ccs.engine.cycle import Cycle
+from ccs.engine.events import AgentsBack
 from ccs.engine.events import (
     AttemptId,
     Cancel,
@@ -20,6 +22,8 @@ from ccs.engine.events import (
 from ccs.engine.maintenance import cut_short_for
 from ccs.engine.plan_changes import Admission
 from ccs.model.attempt import Attempt, Stopping
+from ccs.model.attempt import NO_AGENT
+from ccs.model.errors import CcsError
 from ccs.model.errors import Denied, DoesNotFit, InvalidInput, NotFound, Refused
 from ccs.model.history import EventKind
 from ccs.model.notation import format_duration
@@ -114,7 +118,7 @@ def on_release(cycle: Cycle, event: Release) -> None:
     if not held and any(request.is_reservation for request in plan.named(event.id)):
         raise Refused(f"{event.id} is not held. `ccs cancel {event.id}` gives a reservation back.")
     for request in held:
-        if (by := request.held_by) and event.by == request.user:
+        if (by := request.held_by) not in (None, NO_AGENT) and event.by == request.user:
             raise Denied(f"{by} has held {event.id}. Ask an operator to release it.")
         on_time(request.terms, cycle.now)
     if held:
@@ -130,6 +134,14 @@ def on_release(cycle: Cycle, event: Release) -> None:
     cycle.freed |= any(it.id in plan.dependants or it.array_id in plan.dependants for it in held)
     if any(request.terms.at is not None or request.terms.deadline for request in held):
         apply_for(cycle, held, change, len(held))
+
+
+def on_agents_back(cycle: Cycle, event: AgentsBack) -> None:
+    held = [it for it in cycle.plan.requests.values() if it.held_by == NO_AGENT]
+    for job in held:
+        if job.user in event.users:
+            with contextlib.suppress(CcsError):  # Its fixed start may have passed.
+                on_release(cycle, Release(job.id))
 
 
 def on_signal(cycle: Cycle, event: Signal) -> None:

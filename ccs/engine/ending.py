@@ -12,6 +12,7 @@ from ccs.engine.plan_changes import Restart
 from ccs.engine.preemption.overdue import Overdue
 from ccs.model.attempt import (
     ENDED,
+    NO_AGENT,
     Aborting,
     Attempt,
     Ending,
@@ -194,6 +195,7 @@ def _run_again(cycle: Cycle, request: Request) -> None:
         end(cycle, request, State.CANCELLED, f"reservation {host.id} ended")
         return
     may_have_ended, had_bounded_end = _end_is_unknown(request), request.has_bounded_end
+    lacks_agent = request.current.failure == NO_AGENT
     withdraw(cycle, request)
     if not terms.work:
         request.duration = time_left(plan, request)
@@ -202,12 +204,16 @@ def _run_again(cycle: Cycle, request: Request) -> None:
         wait_anew(cycle, request, HELD)
         text = "Held: it may have ended or been cancelled since the backup that was restored."
         cycle.note(request, EventKind.HELD, text)
+    elif lacks_agent:  # It would otherwise be started again at once, and keep others waiting.
+        request.become(PLANNED)
+        wait_anew(cycle, request, HELD, held_by=NO_AGENT)
+        cycle.note(request, EventKind.HELD, f"Held: {reason}. `ccs up` there lets it go on.")
     else:
         wait_anew(cycle, request, PLANNED)
         cycle.note(request, EventKind.REQUEUED, f"Will run again: {reason}.")
     if had_bounded_end and plan.dependants:
         cycle.needs_repair(f"{request.id} has to run again")
-    if not may_have_ended and (terms.deadline is not None or terms.at is not None):
+    if request.state is not HELD and (terms.deadline is not None or terms.at is not None):
         cycle.needs_repair(reason or f"{request.id} has to run again")
         cycle.admissions.append(
             Restart([request], lambda _: _on_restart_declined(cycle, request, reason))

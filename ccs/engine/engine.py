@@ -73,6 +73,7 @@ _HANDLERS: Final[dict[type, Callable[[Cycle, Any], None]]] = {
     on.Drain: nodes.on_drain,
     on.Resume: nodes.on_resume,
     on.Checked: nodes.on_checked,
+    on.AgentsBack: commands.on_agents_back,
     on.GpusOut: nodes.on_gpus_out,
 }
 

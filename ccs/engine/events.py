@@ -172,6 +172,13 @@ class Checked(Event):
 
 
 @dataclass(frozen=True, slots=True)
+class AgentsBack(Event):
+    """On a shared island, these users' own agents have attached to a node."""
+
+    users: frozenset[str]
+
+
+@dataclass(frozen=True, slots=True)
 class GpusOut(Event):
     """These are all the node's GPUs that are lost or in use outside ccs, each with the cause."""
 

@@ -153,3 +153,7 @@ class Attempt:
         rest = phase.nodes[:at] + phase.nodes[at + 1 :]
         is_deployed = isinstance(phase, Deploying) and not rest
         self.enter(AWAITING_LAUNCH if is_deployed else replace(phase, nodes=rest))
+
+
+NO_AGENT: Final = "no-agent"
+"""The `failure` of an attempt whose user's own agent was away, and then what the job is held by."""

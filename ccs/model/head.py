@@ -7,6 +7,7 @@ from ccs.model.gpu import Gpu
 from ccs.model.time import DAY, Instant, Seconds
 
 DEFAULT_PORT = 7410
+LOOPBACK = "127.0.0.1"
 
 
 class Port(IntEnum):
@@ -48,6 +49,8 @@ class Head:
     listen: str | None = None
     certificate_lifetime: Seconds = 30 * DAY
     members: tuple[Member, ...] = ()
+    shared_by: str | None = None
+    """The owner, if `ccs up --shared` has opened the island to its hosts' other users."""
 
     def endpoints(self, port: Port = Port.CLIENTS) -> list[str]:
         return [self.endpoint(address, port) for address in self.addresses]

@@ -18,16 +18,23 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NoReturn
 
+from ccs.config import shared_sockets
 from ccs.model.access import IDENTITY_ALGORITHM, IDENTITY_AUDIENCE, IDENTITY_LIFETIME
 from ccs.model.errors import CcsError
 
-_UCRED = struct.Struct("iII")
 _BACKLOG = 1024
 _THREADS = 8
 
 
-async def serve_identity(path: Path, credentials: Callable[[], tuple[bytes, bytes]]) -> NoReturn:
-    """`credentials` gives the host's current certificate and key, as PEM."""
+async def serve_identity(
+    path: Path,
+    credentials: Callable[[], tuple[bytes, bytes]],
+    way_in: Callable[[], str] | None = None,
+) -> NoReturn:
+    """`credentials` gives the host's current certificate and key, as PEM.
+
+    With `way_in` the island is shared. All users then find a second socket, which adds that text.
+    """
     # The loop's own threads may all be reading output from a file system that hangs.
     threads = ThreadPoolExecutor(_THREADS, "identity")
 
@@ -43,20 +50,22 @@ async def serve_identity(path: Path, credentials: Callable[[], tuple[bytes, byte
 
     async def greet(_: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer):
-            peer = writer.get_extra_info("socket")
-            _pid, uid, _gid = _UCRED.unpack(
-                peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _UCRED.size)
-            )
+            uid = shared_sockets.peer_uid(writer.get_extra_info("socket"))
             # A slow directory service must not hold up the agent's heartbeat.
             line = await asyncio.get_running_loop().run_in_executor(threads, answer, uid)
-            writer.write(f"{line}\n".encode(errors="replace"))
+            writer.write(f"{line}\n{way_in() if way_in else ''}".encode(errors="replace"))
 
     try:
         server = await asyncio.start_unix_server(greet, path, backlog=_BACKLOG)
         os.chmod(path, 0o666)
     except OSError as error:
         raise CcsError(f"The socket {path} cannot be made: {error.strerror or error}.") from error
-    with contextlib.closing(server):
+    with contextlib.ExitStack() as servers:
+        servers.callback(server.close)
+        if way_in:
+            address = shared_sockets.new_address(shared_sockets.ISLAND)
+            public = await asyncio.start_unix_server(greet, address, backlog=_BACKLOG)
+            servers.callback(public.close)
         while True:
             await asyncio.Event().wait()
 

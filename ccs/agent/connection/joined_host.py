@@ -118,7 +118,8 @@ class JoinedHost:
             write_atomically(self._home.newest_epoch, str(message.epoch))
             self._epoch = message.epoch
         if abs(message.lease_until - self._lease_until) > 0.1:  # Write once for a burst.
-            self._set_lease(message.lease_until)
+            self._lease_until = message.lease_until
+            self._runner.set_lease(message.lease_until)
         if message.view and message.view != to_json(self._view):
             self._view = membership.save_view(self._home, message.view)
             self._on_view(self._view)
@@ -138,17 +139,6 @@ class JoinedHost:
         for attempt in list(self._runner.running):
             self._runner.kill(attempt)
         raise revocation
-
-    def _set_lease(self, until: float) -> None:
-        """Write the lease to the spool, where shepherds enforce it even if this agent is dead."""
-        for node in self._runner.nodes:
-            file, text = self._home.spool / node / "lease", f"{until:024.6f}"
-            try:
-                write_atomically(file, text, durable=False)
-            except CcsError:  # The spool is full or was just wiped, and the jobs must go on.
-                with contextlib.suppress(OSError):
-                    File(file).write(text.encode(), in_place=True)
-        self._lease_until = until
 
     def _note_contact(self, endpoint: str) -> None:
         self._contact = endpoint

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import os
 from collections.abc import AsyncIterator, Callable
-from typing import NoReturn
+from typing import NoReturn, Protocol
 
 import grpc
 
@@ -38,10 +38,15 @@ async def stay_attached(address: str, runner: Runner) -> NoReturn:
             await asyncio.sleep(_REDIAL_SECONDS)
 
 
+class _Stream(Protocol):
+    def __aiter__(self) -> AsyncIterator[pb.ToAgent]: ...
+    def cancel(self) -> object: ...
+
+
 class Uplink:
     """One stream. Unsent messages may be dropped, since the next stream starts with all state."""
 
-    def __init__(self, runner: Runner) -> None:
+    def __init__(self, runner: Runner, key_id: str = "") -> None:
         self._runner = runner
         hello = pb.Hello(
             version=pb.PROTOCOL_VERSION,
@@ -50,6 +55,7 @@ class Uplink:
             running=map(Attempt.to_proto, runner.running),
             incomplete=not runner.is_complete,
             reads_runs=True,
+            key_id=key_id,
         )
         self._batch = pb.FromAgent(
             hello=hello, finishes=runner.finished.values(), report=runner.report()
@@ -72,7 +78,7 @@ class Uplink:
 
     async def serve(
         self,
-        stream: "grpc.aio.StreamStreamCall[pb.FromAgent, pb.ToAgent]",
+        stream: _Stream,
         admit: Callable[[pb.ToAgent], None] = lambda message: None,
     ) -> None:
         """`admit` sees each message first, and may raise."""

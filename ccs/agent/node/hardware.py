@@ -43,6 +43,7 @@ class Hardware:
         }
         if vendor is Vendor.NVIDIA:  # CUDA's own order is the fastest first, which is not NVML's.
             variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
+            variables |= dict.fromkeys(_OF_AMD)
         elif vendor is Vendor.AMD:  # HIP counts among the GPUs that ROCr has left visible.
             places = ",".join(map(str, range(len(own))))
             variables |= zip(

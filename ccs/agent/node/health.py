@@ -28,8 +28,9 @@ class HealthMonitor:
         site: NodeSetup,
         spool: Path,
         on_report: Callable[[pb.Report], object],
-        held_gpus: Callable[[], set[int]],
+        held_gpus: Callable[[], set[int]] | None,
     ) -> None:
+        """Without `held_gpus`, another agent checks the node's GPUs."""
         self._site = site
         self._copy = File(spool / "health-check")
         self._disks = {"its spool": str(spool), PUBLIC: PUBLIC}
@@ -40,8 +41,8 @@ class HealthMonitor:
         self._settings_changed = asyncio.Event()
         self._problem: str | None = None
         """None until the first check. Meanwhile the island keeps the last reported state."""
-        self._held_gpus = held_gpus
-        self.unusable_gpus = unusable(site.hardware.gpus, held_gpus())
+        self._gpus, self._held_gpus = site.hardware.gpus if held_gpus else (), held_gpus or set
+        self.unusable_gpus = unusable(self._gpus, self._held_gpus())
         """This is known from the start, so that not even the first job gets such a GPU."""
         self._tasks = [asyncio.create_task(w) for w in (self._check_health(), self._check_gpus())]
 
@@ -65,7 +66,7 @@ class HealthMonitor:
 
     async def look_at_gpus(self) -> None:
         held = self._held_gpus()
-        found = await asyncio.to_thread(unusable, self._site.hardware.gpus, held)
+        found = await asyncio.to_thread(unusable, self._gpus, held)
         # A job that has begun or ended meanwhile could pass for a stranger.
         if found != self.unusable_gpus and held == self._held_gpus():
             self.unusable_gpus = found
@@ -87,7 +88,7 @@ class HealthMonitor:
                 await asyncio.wait_for(self._settings_changed.wait(), scripts.health_interval)
 
     async def _check_gpus(self) -> None:
-        while any(device.uuid for device in self._site.hardware.gpus):
+        while any(device.uuid for device in self._gpus):
             await asyncio.sleep(_GPU_SECONDS)
             await self.look_at_gpus()
 

@@ -5,6 +5,7 @@ import contextlib
 import logging
 import os
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -24,7 +25,9 @@ from ccs.agent.node.shepherd_watch import ShepherdWatch
 from ccs.agent.node.stdin_writer import feed
 from ccs.agent.node.steps import Steps, read_step
 from ccs.agent.node.wakeup import Wakeup
-from ccs.agent.spool import AttemptDirectory, Result
+from ccs.agent.spool import AttemptDirectory, File, Result
+from ccs.config.home import write_atomically
+from ccs.model.errors import CcsError
 from ccs.model.machine import Island
 from ccs.model.time import DAY
 from ccs.rpc.internal import work_pb2 as pb
@@ -50,8 +53,12 @@ class _Running:
 
 
 class LocalNode(Runner):
-    def __init__(self, name: str, spool: Path, chore_log: Path, hardware: Hardware) -> None:
+    def __init__(
+        self, name: str, spool: Path, chore_log: Path, hardware: Hardware, checks_gpus: bool = True
+    ) -> None:
         super().__init__([name])
+        self.other_orders: Callable[[], list[pb.Start | None]] = list
+        """The orders of the node's jobs that run under their users' own agents."""
         self._spool = spool
         self._outputs = Outputs(spool / "output")
         self._inventory = Inventory(spool)
@@ -60,7 +67,7 @@ class LocalNode(Runner):
         self._directory_pool = DirectoryPool(str(spool / "blanks"))
         self._shepherd_watch = ShepherdWatch()
         self._clearing: set[asyncio.Task[None]] = set()
-        self._hardware = hardware
+        self.hardware = hardware
         self._site = NodeSetup(
             name, hardware, self._outputs, chore_log, self.environment, _NO_CGROUPS
         )
@@ -71,7 +78,7 @@ class LocalNode(Runner):
             if attempt := directory.attempt:
                 self._watch(Attempt(*attempt), directory)
         self._health_monitor = HealthMonitor(
-            self._site, spool, lambda report: self.on_report(report), self._held_gpus
+            self._site, spool, lambda report: self.on_report(report), self._held_gpus if checks_gpus else None
         )
         self._prune()
         self._keep_repaired()
@@ -81,9 +88,9 @@ class LocalNode(Runner):
         site.environment = self.environment
         site.scripts, site.isolation = island.scripts, island.isolation
         site.confinement = cgroup_setup.discover() if site.isolation.cgroups else _NO_CGROUPS
-        site.hardware = self._hardware
+        site.hardware = self.hardware
         if "gpus" in site.confinement.unenforced:
-            site.hardware = replace(self._hardware, gpu_files=frozenset())
+            site.hardware = replace(self.hardware, gpu_files=frozenset())
         cleanup.sweep_cgroups(site.confinement.hierarchies)
         self._health_monitor.check_now()
 
@@ -104,6 +111,15 @@ class LocalNode(Runner):
     def mark_complete(self) -> None:
         self._inventory.is_complete = True
         self._repair()
+
+    def set_lease(self, until: float) -> None:
+        """Write the lease to the spool, where shepherds enforce it even if this agent is dead."""
+        file, text = self._spool / "lease", f"{until:024.6f}"
+        try:
+            write_atomically(file, text, durable=False)
+        except CcsError:  # The spool is full or was just wiped, and the jobs must go on.
+            with contextlib.suppress(OSError):
+                File(file).write(text.encode(), in_place=True)
 
     def start(self, order: pb.Start) -> None:
         attempt = Attempt.of(order.attempt)
@@ -231,16 +247,16 @@ class LocalNode(Runner):
             unenforced["cpus"] = "more are declared than the host has"
         if not site.hardware.gpus:
             unenforced.pop("gpus", None)
-        elif not self._hardware.gpu_files:
+        elif not self.hardware.gpu_files:
             unenforced["gpus"] = "the driver does not know the declared ones"
         unusable = self._health_monitor.unusable_gpus
         return Inspection(node=site.node, unenforced=unenforced, busy_gpus=unusable)
 
     def _held_gpus(self) -> set[int]:
         """An adopted job may hold any, until its order has come again."""
-        orders = [job.order for job in self.running.values()]
+        orders = [job.order for job in self.running.values()] + self.other_orders()
         if None in orders:
-            return set(range(len(self._hardware.gpus)))
+            return set(range(len(self.hardware.gpus)))
         seats = (seat for order in filter(None, orders) for seat in order.seats)
         return {gpu for seat in seats if seat.node == self.nodes[0] for gpu in seat.gpus}
 

@@ -21,6 +21,20 @@ class Attempt(NamedTuple):
     def of(cls, message: pb.Attempt) -> Self:
         return cls(message.id, message.number, message.chore)
 
+    @classmethod
+    def named_in(cls, call: pb.Call) -> Self | None:
+        """Return the attempt that a call is about, if it is about one."""
+        match call.WhichOneof("request"):
+            case "write" | "abandon" as kind:
+                return cls.of(getattr(call, kind).attempt)
+            case "list_seats":
+                return cls.of(call.list_seats)
+            case "follow":
+                return cls(call.follow.step.target.id, call.follow.step.attempt)
+            case "control":
+                return cls(call.control.target.id, call.control.attempt)
+        return None
+
     def to_proto(self) -> pb.Attempt:
         return pb.Attempt(id=self.id, number=self.number, chore=self.chore)
 
@@ -48,6 +62,9 @@ class Runner(ABC):
 
     def mark_complete(self) -> None:  # noqa: B027
         """Note that the island has dealt with every attempt that this runner may have lost."""
+
+    def set_lease(self, until: float) -> None:  # noqa: B027
+        """Note until when, on this host's clock, no job of the node is run again elsewhere."""
 
     def report(self) -> pb.Report:
         """Report the nodes' whole current state."""

@@ -13,6 +13,9 @@ import click
 from ccs.cli.common.options import island_and_json
 from ccs.cli.common.output import Styled, notice, print_json, say, table
 from ccs.client.locate import locate
+from ccs.config import shared_sockets
+from ccs.config.client import read_entries, site_config, user_config
+from ccs.config.current_user import own_name
 from ccs.config.home import Home
 from ccs.model.errors import CcsError, InvalidInput, Refused
 from ccs.model.hosts import fold_hosts
@@ -34,25 +37,51 @@ _COLOURS = {"running": "green", "ok": "green", "stopped": "red", "problem": "red
 @click.command()
 @_config_option
 @_no_config_option
+@click.option(
+    "--shared/--no-shared",
+    default=None,
+    help="Let this host's other users submit too, or no longer. It is remembered.",
+)
+@click.option("--address", metavar="HOST", help="With --shared: where other servers find this one.")
 @click.option("--foreground", is_flag=True, help="Stay, and stop the daemons on Ctrl-C or SIGTERM.")
 @island_and_json
 def up(
-    config: Path | None, no_config: bool, foreground: bool, island: str | None, as_json: bool
+    config: Path | None,
+    no_config: bool,
+    shared: bool | None,
+    address: str | None,
+    foreground: bool,
+    island: str | None,
+    as_json: bool,
 ) -> None:
     """Start the island, and return when it takes requests. Safe to repeat.
 
-    With no config, this machine with its GPUs is the one shared node.
+    With no config, this machine with its GPUs is the one shared node. Where another user
+    shares an island, this starts your own agent, which runs your jobs there.
 
     \b
     Examples:
       ccs up
+      ccs up --shared
       ccs up --config config/rehearsal.toml
     """
-    from ccs.admin import active_config, lifecycle
+    from ccs.admin import active_config, lifecycle, sharing
 
-    home = own_home(island)
+    if address and not shared:
+        raise InvalidInput("--address goes with --shared.")
     named = no_config or config is not None
+    home = Home.locate() if (shared or named) and not island and _is_unnamed() else own_home(island)
+    if not named and shared is None and (owner := _colleague_of(home)):
+        sharing.join(home, owner, as_default=bool(island))
+        _report(home, "is up", as_json)
+        if foreground:
+            _run_in_foreground(home)
+        return
     file = _config_file(home, config, no_config)
+    if shared:
+        sharing.share(home, file, address)
+    elif shared is not None:
+        sharing.stop_sharing(home)
     try:
         started = lifecycle.up(home, file)
     except lifecycle.OldConfigStays as refusal:
@@ -73,6 +102,7 @@ def up(
             raise CcsError(differs)
         notice(differs)
     _report(home, "is up" if started else "is already up", as_json)
+    _tell_of_sharing(home, as_json)
     if foreground:
         _run_in_foreground(home)
 
@@ -191,12 +221,36 @@ def own_home(island: str | None = None) -> Home:
     if not island and os.path.exists((home := Home.locate()).view_file):
         return home
     location = locate(island)
+    if location.agent_home:
+        return location.agent_home
     if location.home is None:
         raise InvalidInput(
             f"This command needs an island's directory, and {location.address} is only an address. "
             "Set CCS_HOME, and leave out CCS_SERVER and --island."
         )
     return location.home
+
+
+def _is_unnamed() -> bool:
+    """Tell whether no variable or client config names an island."""
+    return not (os.environ.get("CCS_SERVER") or read_entries(site_config(), user_config())[1])
+
+
+def _colleague_of(home: Home) -> str | None:
+    """Name the owner, if this is the home of the user's own agent on a shared island."""
+    return home.path.name.partition(".shared-by-")[2] or None
+
+
+def _tell_of_sharing(home: Home, as_json: bool) -> None:
+    is_shared = home.island().head.shared_by
+    if is_shared and not as_json:
+        say("It is shared: the other users of this host can submit to it, with no setup.")
+    others = [it for it in shared_sockets.owners() if it != own_name()]
+    if others and not os.environ.get("CCS_HOME"):
+        notice(
+            f"{others[0]} shares another island on this host, whose plan knows nothing of this one. "
+            f"To use that: ccs down; ccs up --island {others[0]}"
+        )
 
 
 def _config_file(home: Home, config: Path | None, no_config: bool) -> Path | None:
@@ -265,7 +319,9 @@ def _describe_host(home: Home, predicate: str) -> None:
     from ccs.admin import daemons
 
     island, (role, detail) = home.island(), daemons.role(home)
-    if role == "waiting":
+    if owner := _colleague_of(home):
+        say("Your agent runs your jobs on the island that ", Styled(owner, bold=True), " shares.")
+    elif role == "waiting":
         say("This host waits for the database of ", Styled(island.name, bold=True), f". {detail}")
     elif role == "head" or not (island.head.addresses or role):
         describe(island, predicate)

@@ -137,6 +137,8 @@ def connect(island: str | None) -> "ccs.Client":
     client = ccs.Client(island)
     if client.ensure_island():
         notice("ccs: started a personal island on this machine. `ccs down` stops it.")
+    elif owner := client.ensure_agent():
+        notice(f"ccs: you use the island that {owner} shares. Your own agent now runs your jobs.")
     return client
 
 

@@ -1,12 +1,10 @@
 """All calls of one island."""
 
-import os
-import sys
 from typing import TYPE_CHECKING
 
+from ccs.client.autostart import autostart
 from ccs.client.calls.losses import LossCalls
 from ccs.client.calls.submit import SubmitCalls
-from ccs.model.errors import CcsError
 
 if TYPE_CHECKING:
     from ccs.client.access import AsyncAccess
@@ -38,23 +36,11 @@ class IslandCalls(SubmitCalls, LossCalls):
         location = self._connection.location
         if (home := location.home) is None or not location.personal or location.seems_running():
             return False
-        return await self._connection.offload(lambda: _start_island(str(home.path)))
+        return await self._connection.offload(lambda: autostart(home))
+
+    async def ensure_agent(self) -> str | None:
+        """On a shared island, start this user's own agent. If it is new, name the island's owner."""
+        return self._connection.location.sharer if await self._connection.ensure_agent() else None
 
     async def close(self) -> None:
         await self._connection.close()
-
-
-def _start_island(home: str) -> bool:
-    import pickle
-    from subprocess import DEVNULL, PIPE, Popen  # Too slow to load for every call.
-
-    command = [sys.executable, "-P", "-m", "ccs.admin.autostart", home]
-    # `subprocess.run` would kill the process at Ctrl-C, before it has stopped what it began.
-    with Popen(command, stdin=DEVNULL, stdout=PIPE, stderr=PIPE) as process:
-        output, errors = process.communicate()
-    if not output:
-        raise CcsError(f"The island could not be started.\n{os.fsdecode(errors)}".strip())
-    answer = pickle.loads(output)
-    if isinstance(answer, Exception):
-        raise answer
-    return bool(answer)

@@ -15,7 +15,7 @@ from typing import Final, NamedTuple, TypeAlias
 
 from ccs.engine.why import sharing, shortage
 from ccs.engine.why.shortage import is_or_are, named
-from ccs.model.attempt import AwaitingLaunch, Deploying, Ending
+from ccs.model.attempt import NO_AGENT, AwaitingLaunch, Deploying, Ending
 from ccs.model.hosts import fold_hosts
 from ccs.model.notation import count, format_duration, listing
 from ccs.model.request import Request
@@ -178,6 +178,8 @@ def _held(wait: Wait) -> Cause | None:
     request = wait.request
     if request.state is not State.HELD:
         return None
+    if request.held_by == NO_AGENT:
+        return Cause(f"It waits for the agent of {request.user}, which `ccs up` on its node starts.")
     if request.held_by:
         return Cause(f"{request.held_by} has held it. An operator can release it.")
     return Cause(f"It is held. `ccs release {request.label}` puts it into the plan.")

@@ -14,7 +14,7 @@ from ccs.managers.access.budgets import Budgets
 from ccs.managers.access.nodes import describe_nodes
 from ccs.managers.access.ownership import not_yours
 from ccs.managers.access.planning_link import PlanningLink, unless_error
-from ccs.managers.access.streams import output_file
+from ccs.managers.access.streams import output_of
 from ccs.model.access import Caller
 from ccs.model.errors import Denied, InvalidInput, NotFound, Refused
 from ccs.rpc.convert import STATE_FROM_PROTO, duration, seconds_in, timestamp
@@ -53,7 +53,7 @@ class Api:
             record=record,
             history=map(records.event, self._store.history(id, _MOST_HISTORY)),
             command=command if command.directory else None,
-            output_path=output_file(row, command, node) if row else b"",
+            output_path=output_of(row, command, node) if row else b"",
         )
 
     async def ListRecords(

@@ -69,7 +69,7 @@ class BookingCalls:
         )
 
     async def Submit(self, request: pb.SubmitRequest, caller: Caller) -> pb.SubmitResponse:
-        await self._usable_nodes.refresh()
+        await self._usable_nodes.refresh(caller.user)
         reply, receipt = await self._send(self._admit(request, caller)), pb.SubmitResponse()
         await self._fill_in([(reply, receipt)])
         receipt.advice = await self._adviser.on(receipt.record, partial(self._call, caller))
@@ -80,7 +80,7 @@ class BookingCalls:
     ) -> pb.SubmitManyResponse:
         submits, response = request.submits[:], pb.SubmitManyResponse()
         _check_number(submits)
-        await self._usable_nodes.refresh()
+        await self._usable_nodes.refresh(caller.user)
         together: list[tuple[UserCall, pb.SubmitOutcome]] = []
         for submit in submits:
             outcome = response.outcomes.add()
@@ -105,9 +105,11 @@ class BookingCalls:
             return pb.RetryResponse(record=self._records.get(made))
         retry = retry_of(self._store, self._records.resolve(request.target), request.only_failed)
         retry.submit.idempotency_key = key
+        if request.HasField("sealed"):
+            retry.submit.command.sealed.CopyFrom(request.sealed)
         if not caller.operates:
             retry.submit.terms.priority = 0  # An operator granted it for that run only.
-        await self._usable_nodes.refresh()
+        await self._usable_nodes.refresh(caller.user)
         call = self._admit(retry.submit, caller)
         call.retry_of = retry.first_submission
         call.submit.command.earlier_label = retry.earlier_label
@@ -145,7 +147,7 @@ class BookingCalls:
         self._charge(request.terms, caller.user)
         self._check_parents(request.terms)
         if request.terms.kind != KIND_RESERVATION:
-            await self._usable_nodes.refresh()
+            await self._usable_nodes.refresh(caller.user)
             self._usable_nodes.restrict(request.terms.demand, caller.user)
         return pb.ListOffersResponse(
             offers=(await self._call(caller, UserCall(offers=request))).offers
@@ -225,7 +227,7 @@ class BookingCalls:
         if not submit.terms.maintenance:
             self._charge(submit.terms, caller.user)
         if submit.terms.kind != KIND_RESERVATION:
-            self._usable_nodes.restrict(submit.terms.demand, caller.user)
+            self._usable_nodes.restrict(submit.terms.demand, caller.user, submit.command.sealed.key_id)
         # A job runs with its user's identity, and must not inherit a portal's token.
         if _TOKEN in submit.command.SerializeToString():
             environment = submit.command.environment

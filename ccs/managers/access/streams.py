@@ -16,6 +16,7 @@ from ccs.model.states import State
 from ccs.model.terms import Kind
 from ccs.rpc.errors import relayed
 from ccs.rpc.internal import work_pb2
+from ccs.rpc.output_files import aim, output_file
 from ccs.rpc.v1 import island_pb2 as pb
 from ccs.rpc.v1.request_pb2 import Command
 from ccs.store.reader import Reader
@@ -62,11 +63,11 @@ class StreamCalls:
         id = self._records.resolve(request.target)
         job = self._job(id)
         command, stderr = command_of(job, self._store), request.stream == pb.STREAM_STDERR
-        if stderr and command.error:
-            command.output, stderr = command.error, False
-        if stderr and output_file(job, command):
+        is_sealed = command.HasField("sealed")
+        if stderr and not (is_sealed or command.error) and output_of(job, command):
             return  # Standard error is in the same file as standard output.
-        read = work_pb2.Read(id=id, stderr=stderr, offset=request.offset, user=job.user)
+        read = work_pb2.Read(id=id, offset=request.offset, user=job.user)
+        read.array_id, read.array_index = job.array_id or 0, job.array_index or 0
         while True:
             changed, sequence = self._planning.changed, self._store.last_sequence()
             job = self._job(id)
@@ -74,12 +75,14 @@ class StreamCalls:
             is_running = job.state == State.RUNNING
             if node := self._store.last_node(id):
                 read.node, read.wait, read.running = node, more_may_come, is_running
-                read.path = output_file(job, command, node)
-                if read.path and not command.append:
-                    read.label = output_label(job.array_id or id, command.nonce)
+                read.stderr = stderr
+                if is_sealed:
+                    read.command.CopyFrom(command)
+                else:
+                    aim(read, command)
                 chunk = await self._read(read, between_attempts=more_may_come and not is_running)
                 if chunk.data:
-                    yield pb.ReadOutputResponse(data=chunk.data, offset=read.offset)
+                    yield pb.ReadOutputResponse(data=chunk.data, offset=read.offset, seal=chunk.seal)
                     read.offset += len(chunk.data)
                     continue
                 if chunk.error and not more_may_come:
@@ -107,6 +110,7 @@ class StreamCalls:
             data=request.data,
             offset=request.offset,
             close=request.close,
+            seal=request.seal,
             resize=request.resize if request.HasField("resize") else None,
         )
         written = await relayed(self._fleet.WriteInput(write, timeout=_AGENT_SECONDS))
@@ -134,13 +138,8 @@ def command_of(row: Row, store: Reader) -> Command:
     return Command.FromString(store.command(row.array_id or row.id))
 
 
-def output_file(job: Row, command: Command, node: str | None = None) -> bytes:
-    """Return the job's output path, or b"" if the island keeps the output or there is none."""
-    if not command.directory or (command.attached and not command.output):
-        return b""
-    return output_path(
-        command.directory, command.output, job.id, job.array_id, job.array_index, node or ""
-    )
+def output_of(job: Row, command: Command, node: str | None = None) -> bytes:
+    return output_file(command, job.id, job.array_id, job.array_index, node or "")
 
 
 def _never_ran(job: Row) -> str | None:

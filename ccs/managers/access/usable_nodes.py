@@ -1,4 +1,8 @@
-"""Finds the nodes that can run a user's jobs. A non-root agent runs only its own user's jobs."""
+"""Finds the nodes that can run a user's jobs.
+
+An agent that is not root runs only its own user's jobs. On a shared island it passes a colleague's
+on to that colleague's own agent, which must have the key that they were sealed with.
+"""
 
 import contextlib
 import os
@@ -25,28 +29,38 @@ class UsableNodes:
         self._fleet = fleet
         self._remote_users: dict[str, str] = {}
         """For each remote node whose agent is not root, the user of that agent."""
+        self._key_ids: dict[str, dict[str, str]] = {}
+        """For each node of a shared island, the key of each colleague's agent there."""
         self.configure(island)
 
     def configure(self, island: Island) -> None:
-        self._nodes = island.nodes
+        self._nodes, self._is_shared = island.nodes, bool(island.head.shared_by and os.getuid())
         self._local = [node.name for node in island.nodes if node.agent is AgentKind.LOCAL]
         self._remote = {node.name for node in island.nodes if node.agent is AgentKind.REMOTE}
         self._stale_at = 0.0
 
-    async def refresh(self) -> None:
+    async def refresh(self, user: str) -> None:
         """Ask the machine manager. An absent node keeps what its agent reported last."""
-        if not self._remote or time.monotonic() < self._stale_at:
+        is_colleague = self._is_shared and user != island_owner()  # The agent may be brand new.
+        if not is_colleague and (not self._remote or time.monotonic() < self._stale_at):
             return
         self._stale_at = time.monotonic() + _FRESH_SECONDS
         with contextlib.suppress(grpc.aio.AioRpcError):
             agents = await self._fleet.ListAgents(ListAgentsRequest(), timeout=1)
+            self._key_ids |= {it.node: dict(it.key_ids) for it in agents.colleagues}
             away = self._remote_users.keys() - set(agents.attached)
             known = {node: self._remote_users[node] for node in away} | dict(agents.only_users)
             self._remote_users = {node: known[node] for node in known.keys() & self._remote}
 
-    def restrict(self, demand: Demand, user: str) -> None:
+    def restrict(self, demand: Demand, user: str, key_id: str | None = None) -> None:
         """Keep a job off the nodes that would fail it, or refuse it if that leaves none."""
-        if not (causes := self._causes(user)):
+        causes = self._causes(user)
+        for node in causes.keys() & self._key_ids.keys():
+            if cause := _lacks_agent(self._key_ids[node].get(user), key_id):
+                causes[node] = cause
+            else:
+                del causes[node]
+        if not causes:
             return
         partition = demand.partition
         wanted = list(demand.on) or [
@@ -78,3 +92,14 @@ class UsableNodes:
 
 def _serves_only(user: str) -> str:
     return f"the agent there is not root, and serves only {user}"
+
+
+def _lacks_agent(its_key: str | None, key_id: str | None) -> str | None:
+    """An offer has no command, and so no `key_id`."""
+    if key_id == "":
+        return "on a shared island, only a user's own `ccs` on one of its hosts can submit"
+    if its_key is None:
+        return "your own agent is not running there, which `ccs up` on that host starts"
+    if key_id not in (None, its_key):
+        return "your agent there has another key, so copy ~/.local/state/ccs/seal.d/key to it"
+    return None

@@ -40,6 +40,7 @@ class AgentLink:
         """`ready` and `over` mean the same as in the `Report` message."""
         self.health: dict[str, work.Health] = {}
         self.devices: dict[str, work.Devices] = {}
+        self.colleagues: dict[str, work.Colleagues] = {}
         self.queued: set[Key] = set()
         """Attempts that start here once the strays are gone."""
         self.strays: set[Key] = set()

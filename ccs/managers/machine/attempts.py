@@ -85,6 +85,7 @@ class Attempts:
         self.new_finishes: dict[Key, pb.Finish] = {}
         self.new_health: dict[str, pb.Health] = {}
         self.new_devices: dict[str, pb.Devices] = {}
+        self.users_back: set[str] = set()
         self.layouts: dict[str, Layout] = {}
 
     def resync(self, orders: pb.Orders) -> None:
@@ -102,6 +103,7 @@ class Attempts:
         for link in dict.fromkeys(self._links.values()):
             self.new_health |= link.health
             self.new_devices |= link.devices
+            self.users_back.update(*(it.key_ids for it in link.colleagues.values()))
             for key in sorted(link.running - link.given_up):
                 if not self._is_wanted_at(link, key):
                     link.forget(key)  # Mark strays first, so that no start overlooks them.
@@ -175,6 +177,12 @@ class Attempts:
             if it.node in link.nodes and link.devices.get(it.node) != it:
                 link.devices[it.node] = self.new_devices[it.node] = it
                 self.layouts[it.node] = Layout((*it.cores,), (*it.domains,), (*it.gpu_domains,))
+                self._on_news()
+        for attached in report.colleagues:
+            if attached.node in link.nodes:
+                before = link.colleagues.get(attached.node, pb.Colleagues()).key_ids
+                link.colleagues[attached.node] = attached
+                self.users_back.update(attached.key_ids.keys() - before.keys())
                 self._on_news()
         for health in report.health:
             if health.node in link.nodes and link.health.get(health.node) != health:

@@ -80,6 +80,7 @@ class Fleet(FleetServicer):
             attempts.new_finishes
             or attempts.new_health
             or attempts.new_devices
+            or attempts.users_back
             or self._changed_nodes
         ):
             self._has_news.clear()
@@ -87,6 +88,7 @@ class Fleet(FleetServicer):
         news = pb.News(
             finishes=attempts.new_finishes.values(),
             health=attempts.new_health.values(),
+            users_back=sorted(attempts.users_back),
             devices=attempts.new_devices.values(),
             nodes_up=sorted(self._changed_nodes - self._down),
             nodes_down=sorted(self._changed_nodes & self._down),
@@ -94,6 +96,7 @@ class Fleet(FleetServicer):
         attempts.new_finishes.clear()
         attempts.new_health.clear()
         attempts.new_devices.clear()
+        attempts.users_back.clear()
         self._changed_nodes.clear()
         return news
 
@@ -248,7 +251,8 @@ class Fleet(FleetServicer):
     ) -> pb.ListAgentsResponse:
         hosts = {name: link.address for name, link in self._hosts.items() if not link.closed}
         users = {node: link.only_user for node, link in self._links.items() if link.only_user}
-        return pb.ListAgentsResponse(attached=self._links, hosts=hosts, only_users=users)
+        colleagues = (it for link in self._deadlines for it in link.colleagues.values())
+        return pb.ListAgentsResponse(attached=self._links, hosts=hosts, only_users=users, colleagues=colleagues)
 
     async def WindDown(
         self, request: pb.WindDownRequest, context: object

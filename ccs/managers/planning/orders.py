@@ -55,6 +55,8 @@ def events_from(news: News) -> Iterator[events.Event]:
         yield events.Checked(health.node, health.problem or None)
     for devices in news.devices:
         yield events.GpusOut(devices.node, tuple(sorted(devices.unusable_gpus.items())))
+    if news.users_back:
+        yield events.AgentsBack(frozenset(news.users_back))
     if news.nodes_down:
         yield events.NodesDown(tuple(news.nodes_down), "its agent does not answer")
     if news.nodes_up:

@@ -45,6 +45,7 @@ class News(_message.Message):
 
     FINISHES_FIELD_NUMBER: _builtins.int
     NODES_UP_FIELD_NUMBER: _builtins.int
+    USERS_BACK_FIELD_NUMBER: _builtins.int
     NODES_DOWN_FIELD_NUMBER: _builtins.int
     HEALTH_FIELD_NUMBER: _builtins.int
     DEVICES_FIELD_NUMBER: _builtins.int
@@ -52,6 +53,10 @@ class News(_message.Message):
     def finishes(self) -> _containers.RepeatedCompositeFieldContainer[_work_pb2.Finish]: ...
     @_builtins.property
     def nodes_up(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def users_back(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Colleagues whose agents have attached somewhere."""
+
     @_builtins.property
     def nodes_down(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -63,13 +68,14 @@ class News(_message.Message):
         *,
         finishes: _abc.Iterable[_work_pb2.Finish] | None = ...,
         nodes_up: _abc.Iterable[_builtins.str] | None = ...,
+        users_back: _abc.Iterable[_builtins.str] | None = ...,
         nodes_down: _abc.Iterable[_builtins.str] | None = ...,
         health: _abc.Iterable[_work_pb2.Health] | None = ...,
         devices: _abc.Iterable[_work_pb2.Devices] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["devices", b"devices", "finishes", b"finishes", "health", b"health", "nodes_down", b"nodes_down", "nodes_up", b"nodes_up"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["devices", b"devices", "finishes", b"finishes", "health", b"health", "nodes_down", b"nodes_down", "nodes_up", b"nodes_up", "users_back", b"users_back"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -87,6 +93,7 @@ class Hello(_message.Message):
     ONLY_USER_FIELD_NUMBER: _builtins.int
     INCOMPLETE_FIELD_NUMBER: _builtins.int
     READS_RUNS_FIELD_NUMBER: _builtins.int
+    KEY_ID_FIELD_NUMBER: _builtins.int
     version: _builtins.int
     only_user: _builtins.str
     """Set if it is not root, and so can run only this user's jobs."""
@@ -94,6 +101,8 @@ class Hello(_message.Message):
     """Its spool is new, wiped or from an earlier boot, so it may have begun more than it has."""
     reads_runs: _builtins.bool
     """It understands `Start.runs`. An older agent is sent all seats."""
+    key_id: _builtins.str
+    """Of a colleague's own agent, as in ccs.v1.SealedCommand."""
     @_builtins.property
     def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -107,10 +116,11 @@ class Hello(_message.Message):
         only_user: _builtins.str = ...,
         incomplete: _builtins.bool = ...,
         reads_runs: _builtins.bool = ...,
+        key_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["incomplete", b"incomplete", "nodes", b"nodes", "only_user", b"only_user", "reads_runs", b"reads_runs", "running", b"running", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["incomplete", b"incomplete", "key_id", b"key_id", "nodes", b"nodes", "only_user", b"only_user", "reads_runs", b"reads_runs", "running", b"running", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -262,12 +272,15 @@ class ListAgentsResponse(_message.Message):
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     ATTACHED_FIELD_NUMBER: _builtins.int
+    COLLEAGUES_FIELD_NUMBER: _builtins.int
     HOSTS_FIELD_NUMBER: _builtins.int
     ONLY_USERS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def attached(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Nodes whose agent is connected now."""
 
+    @_builtins.property
+    def colleagues(self) -> _containers.RepeatedCompositeFieldContainer[_work_pb2.Colleagues]: ...
     @_builtins.property
     def hosts(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The joined hosts among them, and those that run no jobs, each with the address it dials from."""
@@ -280,12 +293,13 @@ class ListAgentsResponse(_message.Message):
         self,
         *,
         attached: _abc.Iterable[_builtins.str] | None = ...,
+        colleagues: _abc.Iterable[_work_pb2.Colleagues] | None = ...,
         hosts: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         only_users: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attached", b"attached", "hosts", b"hosts", "only_users", b"only_users"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attached", b"attached", "colleagues", b"colleagues", "hosts", b"hosts", "only_users", b"only_users"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -353,6 +353,9 @@ class Read(_message.Message):
     USER_FIELD_NUMBER: _builtins.int
     LABEL_FIELD_NUMBER: _builtins.int
     RUNNING_FIELD_NUMBER: _builtins.int
+    COMMAND_FIELD_NUMBER: _builtins.int
+    ARRAY_ID_FIELD_NUMBER: _builtins.int
+    ARRAY_INDEX_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     id: _builtins.int
     path: _builtins.bytes
@@ -367,6 +370,12 @@ class Read(_message.Message):
     """The label that the job gave the file, if any. With it, a file that was set aside is found."""
     running: _builtins.bool
     """The job is running as far as the head knows. Its order may not have reached the agent yet."""
+    array_id: _builtins.int
+    array_index: _builtins.int
+    @_builtins.property
+    def command(self) -> _request_pb2.Command:
+        """The sealed command of a colleague's job, from which the agent finds `path` and `label`."""
+
     def __init__(
         self,
         *,
@@ -379,10 +388,13 @@ class Read(_message.Message):
         user: _builtins.str = ...,
         label: _builtins.str = ...,
         running: _builtins.bool = ...,
+        command: _request_pb2.Command | None = ...,
+        array_id: _builtins.int = ...,
+        array_index: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["command", b"command"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "label", b"label", "node", b"node", "offset", b"offset", "path", b"path", "running", b"running", "stderr", b"stderr", "user", b"user", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["array_id", b"array_id", "array_index", b"array_index", "command", b"command", "id", b"id", "label", b"label", "node", b"node", "offset", b"offset", "path", b"path", "running", b"running", "stderr", b"stderr", "user", b"user", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -394,18 +406,21 @@ class Chunk(_message.Message):
 
     DATA_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
+    SEAL_FIELD_NUMBER: _builtins.int
     data: _builtins.bytes
     error: _builtins.str
     """For people: why the file cannot be read. A file that a starting job has yet to make is empty."""
+    seal: _builtins.bytes
     def __init__(
         self,
         *,
         data: _builtins.bytes = ...,
         error: _builtins.str = ...,
+        seal: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "error", b"error"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "error", b"error", "seal", b"seal"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -423,10 +438,12 @@ class Write(_message.Message):
     OFFSET_FIELD_NUMBER: _builtins.int
     CLOSE_FIELD_NUMBER: _builtins.int
     RESIZE_FIELD_NUMBER: _builtins.int
+    SEAL_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     data: _builtins.bytes
     offset: _builtins.int
     close: _builtins.bool
+    seal: _builtins.bytes
     @_builtins.property
     def attempt(self) -> Global___Attempt: ...
     @_builtins.property
@@ -440,10 +457,11 @@ class Write(_message.Message):
         offset: _builtins.int = ...,
         close: _builtins.bool = ...,
         resize: _request_pb2.Terminal | None = ...,
+        seal: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "resize", b"resize"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "close", b"close", "data", b"data", "node", b"node", "offset", b"offset", "resize", b"resize"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "close", b"close", "data", b"data", "node", b"node", "offset", b"offset", "resize", b"resize", "seal", b"seal"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -834,6 +852,51 @@ class Devices(_message.Message):
 Global___Devices: _TypeAlias = Devices  # noqa: Y015
 
 @_typing.final
+class Colleagues(_message.Message):
+    """The users whose own agents are attached to a node of a shared island, each with its key's id."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class KeyIdsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    NODE_FIELD_NUMBER: _builtins.int
+    KEY_IDS_FIELD_NUMBER: _builtins.int
+    node: _builtins.str
+    @_builtins.property
+    def key_ids(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        node: _builtins.str = ...,
+        key_ids: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["key_ids", b"key_ids", "node", b"node"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Colleagues: _TypeAlias = Colleagues  # noqa: Y015
+
+@_typing.final
 class Report(_message.Message):
     """What an agent tells of its own accord: all that holds on a new stream, and then what changes."""
 
@@ -842,6 +905,7 @@ class Report(_message.Message):
     READY_FIELD_NUMBER: _builtins.int
     OVER_FIELD_NUMBER: _builtins.int
     HEALTH_FIELD_NUMBER: _builtins.int
+    COLLEAGUES_FIELD_NUMBER: _builtins.int
     DEVICES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def ready(self) -> _containers.RepeatedCompositeFieldContainer[Global___Attempt]:
@@ -854,6 +918,8 @@ class Report(_message.Message):
     @_builtins.property
     def health(self) -> _containers.RepeatedCompositeFieldContainer[Global___Health]: ...
     @_builtins.property
+    def colleagues(self) -> _containers.RepeatedCompositeFieldContainer[Global___Colleagues]: ...
+    @_builtins.property
     def devices(self) -> _containers.RepeatedCompositeFieldContainer[Global___Devices]: ...
     def __init__(
         self,
@@ -861,11 +927,12 @@ class Report(_message.Message):
         ready: _abc.Iterable[Global___Attempt] | None = ...,
         over: _abc.Iterable[Global___Attempt] | None = ...,
         health: _abc.Iterable[Global___Health] | None = ...,
+        colleagues: _abc.Iterable[Global___Colleagues] | None = ...,
         devices: _abc.Iterable[Global___Devices] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["devices", b"devices", "health", b"health", "over", b"over", "ready", b"ready"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["colleagues", b"colleagues", "devices", b"devices", "health", b"health", "over", b"over", "ready", b"ready"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

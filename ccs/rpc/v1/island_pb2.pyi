@@ -873,21 +873,27 @@ class RetryRequest(_message.Message):
     TARGET_FIELD_NUMBER: _builtins.int
     ONLY_FAILED_FIELD_NUMBER: _builtins.int
     IDEMPOTENCY_KEY_FIELD_NUMBER: _builtins.int
+    SEALED_FIELD_NUMBER: _builtins.int
     only_failed: _builtins.bool
     """Leave out what completed."""
     idempotency_key: _builtins.str
     @_builtins.property
     def target(self) -> Global___Target: ...
+    @_builtins.property
+    def sealed(self) -> _request_pb2.SealedCommand:
+        """For a job with a sealed command: that command, sealed anew."""
+
     def __init__(
         self,
         *,
         target: Global___Target | None = ...,
         only_failed: _builtins.bool = ...,
         idempotency_key: _builtins.str = ...,
+        sealed: _request_pb2.SealedCommand | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["target", b"target"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["sealed", b"sealed", "target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["idempotency_key", b"idempotency_key", "only_failed", b"only_failed", "target", b"target"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["idempotency_key", b"idempotency_key", "only_failed", b"only_failed", "sealed", b"sealed", "target", b"target"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1463,18 +1469,22 @@ class ReadOutputResponse(_message.Message):
 
     DATA_FIELD_NUMBER: _builtins.int
     OFFSET_FIELD_NUMBER: _builtins.int
+    SEAL_FIELD_NUMBER: _builtins.int
     data: _builtins.bytes
     offset: _builtins.int
     """Of the first byte of `data`."""
+    seal: _builtins.bytes
+    """For a job with a sealed command, `data` is encrypted, and this opens it."""
     def __init__(
         self,
         *,
         data: _builtins.bytes = ...,
         offset: _builtins.int = ...,
+        seal: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "offset", b"offset"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "offset", b"offset", "seal", b"seal"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1489,12 +1499,15 @@ class WriteInputRequest(_message.Message):
     OFFSET_FIELD_NUMBER: _builtins.int
     CLOSE_FIELD_NUMBER: _builtins.int
     RESIZE_FIELD_NUMBER: _builtins.int
+    SEAL_FIELD_NUMBER: _builtins.int
     data: _builtins.bytes
     """At most 64 KiB."""
     offset: _builtins.int
     """How many bytes came before `data`. Bytes that the job already has are skipped."""
     close: _builtins.bool
     """Close stdin, once all of `data` is taken."""
+    seal: _builtins.bytes
+    """As in ReadOutputResponse."""
     @_builtins.property
     def target(self) -> Global___Target: ...
     @_builtins.property
@@ -1507,10 +1520,11 @@ class WriteInputRequest(_message.Message):
         offset: _builtins.int = ...,
         close: _builtins.bool = ...,
         resize: _request_pb2.Terminal | None = ...,
+        seal: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["resize", b"resize", "target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["close", b"close", "data", b"data", "offset", b"offset", "resize", b"resize", "target", b"target"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["close", b"close", "data", b"data", "offset", b"offset", "resize", b"resize", "seal", b"seal", "target", b"target"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -616,6 +616,7 @@ class Command(_message.Message):
     ERROR_FIELD_NUMBER: _builtins.int
     INPUT_FIELD_NUMBER: _builtins.int
     APPEND_FIELD_NUMBER: _builtins.int
+    SEALED_FIELD_NUMBER: _builtins.int
     WRAPPER_FIELD_NUMBER: _builtins.int
     RESOURCE_LIMITS_FIELD_NUMBER: _builtins.int
     RESIZE_SIGNAL_FIELD_NUMBER: _builtins.int
@@ -660,6 +661,10 @@ class Command(_message.Message):
         """Gives an attached job a terminal of this size."""
 
     @_builtins.property
+    def sealed(self) -> Global___SealedCommand:
+        """On a shared island without root, a colleague's real command is in here, and the rest is a dummy."""
+
+    @_builtins.property
     def wrapper(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """A program and its arguments, which is run with the job's own command as further arguments."""
 
@@ -681,15 +686,16 @@ class Command(_message.Message):
         error: _builtins.bytes = ...,
         input: _builtins.bytes = ...,
         append: _builtins.bool = ...,
+        sealed: Global___SealedCommand | None = ...,
         wrapper: _abc.Iterable[_builtins.bytes] | None = ...,
         resource_limits: _abc.Mapping[_builtins.str, Global___ResourceLimit] | None = ...,
         resize_signal: _builtins.int = ...,
         nonce: _builtins.str = ...,
         earlier_label: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_umask", b"_umask", "terminal", b"terminal", "umask", b"umask"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_umask", b"_umask", "sealed", b"sealed", "terminal", b"terminal", "umask", b"umask"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_umask", b"_umask", "append", b"append", "arguments", b"arguments", "attached", b"attached", "directory", b"directory", "earlier_label", b"earlier_label", "environment", b"environment", "error", b"error", "input", b"input", "nonce", b"nonce", "output", b"output", "resize_signal", b"resize_signal", "resource_limits", b"resource_limits", "script", b"script", "terminal", b"terminal", "umask", b"umask", "wrapper", b"wrapper"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_umask", b"_umask", "append", b"append", "arguments", b"arguments", "attached", b"attached", "directory", b"directory", "earlier_label", b"earlier_label", "environment", b"environment", "error", b"error", "input", b"input", "nonce", b"nonce", "output", b"output", "resize_signal", b"resize_signal", "resource_limits", b"resource_limits", "script", b"script", "sealed", b"sealed", "terminal", b"terminal", "umask", b"umask", "wrapper", b"wrapper"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__umask: _TypeAlias = _typing.Literal["umask"]  # noqa: Y015
     _WhichOneofArgType__umask: _TypeAlias = _typing.Literal["_umask", b"_umask"]  # noqa: Y015
@@ -723,6 +729,33 @@ class ResourceLimit(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__hard) -> _WhichOneofReturnType__hard | None: ...
 
 Global___ResourceLimit: _TypeAlias = ResourceLimit  # noqa: Y015
+
+@_typing.final
+class SealedCommand(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KEY_ID_FIELD_NUMBER: _builtins.int
+    TICKET_FIELD_NUMBER: _builtins.int
+    DATA_FIELD_NUMBER: _builtins.int
+    key_id: _builtins.str
+    """Names the user's key, which the user's agent on the job's nodes must have."""
+    ticket: _builtins.str
+    data: _builtins.bytes
+    """Only ccs's own client and agent can make or open this."""
+    def __init__(
+        self,
+        *,
+        key_id: _builtins.str = ...,
+        ticket: _builtins.str = ...,
+        data: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "key_id", b"key_id", "ticket", b"ticket"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SealedCommand: _TypeAlias = SealedCommand  # noqa: Y015
 
 @_typing.final
 class Terminal(_message.Message):

@@ -148,6 +148,7 @@ class RunTasksRequest(_message.Message):
     DIRECTORY_FIELD_NUMBER: _builtins.int
     ENVIRONMENT_FIELD_NUMBER: _builtins.int
     TASKS_FIELD_NUMBER: _builtins.int
+    SEALED_FIELD_NUMBER: _builtins.int
     TERMINAL_FIELD_NUMBER: _builtins.int
     OFFSETS_FIELD_NUMBER: _builtins.int
     UMASK_FIELD_NUMBER: _builtins.int
@@ -160,6 +161,8 @@ class RunTasksRequest(_message.Message):
     """From ListSeats. A step never carries over to the job's next attempt."""
     directory: _builtins.bytes
     """The absolute working directory, and the whole environment as NAME=VALUE. By default the job's."""
+    sealed: _builtins.bytes
+    """For a job with a sealed command: the real request, of which the rest is a dummy."""
     umask: _builtins.int
     """As in Command. By default the job's."""
     no_torch_variables: _builtins.bool
@@ -198,6 +201,7 @@ class RunTasksRequest(_message.Message):
         directory: _builtins.bytes = ...,
         environment: _abc.Iterable[_builtins.bytes] | None = ...,
         tasks: _abc.Iterable[Global___StepTask] | None = ...,
+        sealed: _builtins.bytes = ...,
         terminal: _request_pb2.Terminal | None = ...,
         offsets: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         umask: _builtins.int | None = ...,
@@ -207,7 +211,7 @@ class RunTasksRequest(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_umask", b"_umask", "target", b"target", "terminal", b"terminal", "umask", b"umask"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_umask", b"_umask", "arguments", b"arguments", "attempt", b"attempt", "directory", b"directory", "environment", b"environment", "key", b"key", "master_port", b"master_port", "no_torch_variables", b"no_torch_variables", "offsets", b"offsets", "resource_limits", b"resource_limits", "target", b"target", "tasks", b"tasks", "terminal", b"terminal", "umask", b"umask"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_umask", b"_umask", "arguments", b"arguments", "attempt", b"attempt", "directory", b"directory", "environment", b"environment", "key", b"key", "master_port", b"master_port", "no_torch_variables", b"no_torch_variables", "offsets", b"offsets", "resource_limits", b"resource_limits", "sealed", b"sealed", "target", b"target", "tasks", b"tasks", "terminal", b"terminal", "umask", b"umask"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__umask: _TypeAlias = _typing.Literal["umask"]  # noqa: Y015
     _WhichOneofArgType__umask: _TypeAlias = _typing.Literal["_umask", b"_umask"]  # noqa: Y015
@@ -278,12 +282,15 @@ class TaskEvent(_message.Message):
     STDOUT_FIELD_NUMBER: _builtins.int
     STDERR_FIELD_NUMBER: _builtins.int
     EXIT_CODE_FIELD_NUMBER: _builtins.int
+    SEALED_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
     rank: _builtins.int
     stdout: _builtins.bytes
     stderr: _builtins.bytes
     exit_code: _builtins.int
     """As for a job. What the task has left behind may still write."""
+    sealed: _builtins.bytes
+    """For a sealed step: some of its events."""
     reason: _builtins.str
     """For people, if the exit code does not say it all."""
     def __init__(
@@ -293,13 +300,14 @@ class TaskEvent(_message.Message):
         stdout: _builtins.bytes = ...,
         stderr: _builtins.bytes = ...,
         exit_code: _builtins.int = ...,
+        sealed: _builtins.bytes = ...,
         reason: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["exit_code", b"exit_code", "stderr", b"stderr", "stdout", b"stdout", "what", b"what"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["exit_code", b"exit_code", "sealed", b"sealed", "stderr", b"stderr", "stdout", b"stdout", "what", b"what"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["exit_code", b"exit_code", "rank", b"rank", "reason", b"reason", "stderr", b"stderr", "stdout", b"stdout", "what", b"what"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["exit_code", b"exit_code", "rank", b"rank", "reason", b"reason", "sealed", b"sealed", "stderr", b"stderr", "stdout", b"stdout", "what", b"what"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_what: _TypeAlias = _typing.Literal["stdout", "stderr", "exit_code"]  # noqa: Y015
+    _WhichOneofReturnType_what: _TypeAlias = _typing.Literal["stdout", "stderr", "exit_code", "sealed"]  # noqa: Y015
     _WhichOneofArgType_what: _TypeAlias = _typing.Literal["what", b"what"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_what) -> _WhichOneofReturnType_what | None: ...
 
@@ -318,6 +326,7 @@ class ControlTasksRequest(_message.Message):
     CLOSE_FIELD_NUMBER: _builtins.int
     RESIZE_FIELD_NUMBER: _builtins.int
     SIGNAL_FIELD_NUMBER: _builtins.int
+    SEAL_FIELD_NUMBER: _builtins.int
     key: _builtins.str
     attempt: _builtins.int
     data: _builtins.bytes
@@ -326,6 +335,8 @@ class ControlTasksRequest(_message.Message):
     close: _builtins.bool
     signal: _builtins.int
     """Goes to all the step's processes."""
+    seal: _builtins.bytes
+    """As in WriteInputRequest."""
     @_builtins.property
     def target(self) -> _island_pb2.Target: ...
     @_builtins.property
@@ -346,10 +357,11 @@ class ControlTasksRequest(_message.Message):
         close: _builtins.bool = ...,
         resize: _request_pb2.Terminal | None = ...,
         signal: _builtins.int = ...,
+        seal: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["resize", b"resize", "target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "close", b"close", "data", b"data", "key", b"key", "nodes", b"nodes", "offset", b"offset", "resize", b"resize", "signal", b"signal", "target", b"target"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "close", b"close", "data", b"data", "key", b"key", "nodes", b"nodes", "offset", b"offset", "resize", b"resize", "seal", b"seal", "signal", b"signal", "target", b"target"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
