@@ -3,6 +3,7 @@
 import base64
 import json
 import pickle
+import subprocess
 import sys
 from collections import namedtuple
 from types import SimpleNamespace
@@ -11,7 +12,7 @@ import pytest
 
 from ccs.agent.job import spec_file
 from ccs.agent.job.output_owner import Owner
-from ccs.agent.job.spec import Hook, Job, Program, Step, Streams, Task
+from ccs.agent.job.spec import Container, Hook, Job, Program, Step, Streams, Task
 from ccs.agent.linux.cgroup import Hierarchy, Limits
 from ccs.agent.spool import AttemptDirectory
 from tests.samples.sample import SAMPLES
@@ -66,6 +67,15 @@ def test_a_job_of_version_1_is_read(old_attempt):
     assert (job.node, job.limit, job.limits.memory_mib) == ("here", 3600, 1024)
     assert (program.arguments[-1], program.environment[b"CCS_JOB_ID"]) == (b"ends", b"31")
     assert streams == Streams(b"/dev/null", False)
+
+
+def test_under_a_shepherd_of_version_1_a_step_with_an_image_fails(old_attempt):
+    container = Container(b"image", "state", b"/", b"", [], b"", [], False, [])
+    task = Task(0, Program([b"true"], b"/", {}, container=container), False)
+    spec_file.save_step(old_attempt, step := old_attempt.step("key"), Step([task], None))
+    [loaded] = spec_file.load(step, Step).tasks
+    done = subprocess.run(loaded.program.arguments, capture_output=True)
+    assert (done.returncode, b"submit it anew" in done.stderr) == (126, True)
 
 
 def test_a_shepherd_of_version_1_gets_its_steps_as_its_own_classes(old_attempt, monkeypatch):

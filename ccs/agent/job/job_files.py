@@ -10,6 +10,7 @@ import fcntl
 import os
 import stat
 
+from ccs.agent.job import container_state
 from ccs.agent.job.users import User
 from ccs.agent.spool import AttemptDirectory, File
 
@@ -82,6 +83,8 @@ class JobFiles:
 
     def remove(self) -> None:
         """Delete the job's files. The caller makes sure that no process of the job is left."""
+        if of_containers := container_state.release(self._private):
+            remove_tree(of_containers)
         if self._place is not self._private:
             return remove_tree(self._place.path)
         scratch = self._private.scratch
@@ -117,7 +120,15 @@ def remove_tree(path: str) -> None:
         os.rmdir(path)
     except OSError:
         if os.path.exists(path):
-            import subprocess
+            _run("rm", "-rf", "--one-file-system", path)
+        if os.geteuid() and os.path.isdir(path) and not os.path.islink(path):
+            _run("chmod", "-R", "u+rwX", path)  # Images have directories that nobody may write to.
+            _run("rm", "-rf", "--one-file-system", path)
 
-            with contextlib.suppress(OSError):
-                subprocess.run(["rm", "-rf", "--one-file-system", path], env={"PATH": os.defpath})
+
+def _run(*command: str) -> None:
+    """A container's supervisor calls this too, and may be unable to import `subprocess`."""
+    quiet = [(os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0)] if os.geteuid() else []
+    with contextlib.suppress(OSError):
+        arguments, environment = ["env", *command], {"PATH": os.defpath}
+        os.waitpid(os.posix_spawn("/usr/bin/env", arguments, environment, file_actions=quiet), 0)

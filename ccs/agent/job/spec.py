@@ -12,6 +12,29 @@ from ccs.agent.linux.cgroup import Hierarchy, Limits
 from ccs.agent.linux.rlimits import Rlimit
 
 
+class Mount(NamedTuple):
+    source: bytes
+    destination: bytes
+    is_read_only: bool = False
+
+
+class Container(NamedTuple):
+    """See `Container` in request.proto."""
+
+    image: bytes
+    state: str
+    """The directory for the state of the attempt's runtimes."""
+    job_files: bytes
+    """The directory with the job's script, node file and scratch directory."""
+    search_path: bytes
+    """Where to look for a runtime."""
+    mounts: list[Mount]
+    directory: bytes
+    variables: list[bytes]
+    no_home: bool
+    wrapper: list[bytes]
+
+
 class Program(NamedTuple):
     """One process to start: a job's command, or a task."""
 
@@ -21,6 +44,7 @@ class Program(NamedTuple):
     umask: int | None = None
     cpus: Sequence[int] = ()
     """The CPUs to pin the process to. Empty for no pinning."""
+    container: Container | None = None
 
 
 class Streams(NamedTuple):

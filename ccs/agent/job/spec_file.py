@@ -14,7 +14,7 @@ from types import NoneType, UnionType
 from typing import Any, NamedTuple, TypeVar, get_args, get_origin
 
 from ccs.agent.job import spec_file_v1
-from ccs.agent.job.spec import Job, Step
+from ccs.agent.job.spec import Job, Step, Task
 from ccs.agent.spool import AttemptDirectory
 
 VERSION = 2
@@ -32,6 +32,8 @@ def save_step(attempt: AttemptDirectory, directory: AttemptDirectory, step: Step
     with contextlib.suppress(OSError):  # The job may have removed the file.
         if attempt.job.read().startswith(b'{"version":'):
             data = _encode(step)
+    if not data and step.tasks[0].program.container:  # The tasks must not run outside it instead.
+        step = step._replace(tasks=[*map(_refusing_container, step.tasks)])
     directory.draft.write(data or spec_file_v1.encode_step(step))
     os.rename(directory.draft, directory.job)  # The shepherd may look at any moment.
 
@@ -41,6 +43,11 @@ def load(directory: AttemptDirectory, kind: type[_Saved]) -> _Saved:
     plain = json.loads(data) if data.startswith(b"{") else codec.write(spec_file_v1.decode(data))
     loaded: _Saved = codec.read(plain)
     return loaded
+
+
+def _refusing_container(task: Task) -> Task:
+    refusal = b"echo 'ccs: this job began before --image existed; submit it anew' >&2; exit 126"
+    return task._replace(program=task.program._replace(arguments=[b"/bin/sh", b"-c", refusal]))
 
 
 def _encode(saved: Job | Step) -> bytes:

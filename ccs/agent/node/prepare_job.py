@@ -21,6 +21,7 @@ from ccs.agent.linux.rlimits import Rlimit, current
 from ccs.agent.node.hardware import Hardware
 from ccs.agent.node.job_environment import Environment, Place, changed
 from ccs.agent.node.output_reader import Outputs
+from ccs.agent.node.prepare_container import container_of, interpreter_inside
 from ccs.agent.spool import AttemptDirectory
 from ccs.config.current_user import own_name
 from ccs.config.text import unix_script
@@ -103,6 +104,8 @@ class NodeSetup:
     def prepare_step(self, order: pb.Start, directory: AttemptDirectory, asked: pb.Follow) -> None:
         """The tasks share the job's CPUs on this node evenly, or take turns if there are more."""
         place, step = self._place(order, directory), asked.step
+        owner = step if step.HasField("container") else order.command
+        container = container_of(owner.container, place, directory)
         cores, tasks = sorted(place.seat.cores), []
         for index, (rank, task) in enumerate(zip(asked.ranks, step.tasks, strict=True)):
             first, end = (len(cores) * each // len(step.tasks) for each in (index, index + 1))
@@ -113,6 +116,7 @@ class NodeSetup:
                 place.of_task(asked, index, len(cores[share])),
                 step.umask & 0o777 if step.HasField("umask") else _umask(order),
                 place.cpus[share],
+                container,
             )
             tasks.append(Task(rank, program, task.stdin))
         size = (step.terminal.rows, step.terminal.columns) if step.HasField("terminal") else None
@@ -136,15 +140,18 @@ class NodeSetup:
     def _program(self, place: Place, directory: AttemptDirectory) -> Program:
         command = place.order.command
         arguments = list(command.arguments)
+        container = container_of(command.container, place, directory, command.wrapper)
         if command.script:
             script = command.script
             with contextlib.suppress(InvalidInput):  # A caller of the API may send any bytes.
                 script = unix_script(script)
             copy = save_script(directory, place.job_files, script)
-            arguments[:0] = [*interpreter(script), os.fsencode(copy)]
-        arguments[:0] = command.wrapper
+            runs_it = interpreter_inside(script) if container else interpreter(script)
+            arguments[:0] = [*runs_it, os.fsencode(copy)]
+        if not container:
+            arguments[:0] = command.wrapper
         mask = _umask(place.order)
-        return Program(arguments, command.directory, place.of_job(), mask, place.cpus)
+        return Program(arguments, command.directory, place.of_job(), mask, place.cpus, container)
 
     def _streams(self, order: pb.Start, directory: AttemptDirectory) -> Streams:
         command, id = order.command, order.attempt.id

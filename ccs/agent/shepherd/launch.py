@@ -23,6 +23,7 @@ from ccs.agent.job.users import User
 from ccs.agent.linux import processes
 from ccs.agent.linux.cgroup import Cgroup
 from ccs.agent.linux.rlimits import Rlimit, changes
+from ccs.agent.shepherd.container import supervisor
 
 _LONGEST_REPORT = 2**16
 
@@ -53,7 +54,7 @@ class Launcher(NamedTuple):
         """Start a program. Failure is raised or is in `Child.report`. The caller closes `ends`."""
         with _explaining():
             is_plain = not self.user and ends.terminal is None and not changes(self.rlimits)
-            if not (is_plain and self.cgroup.is_safe_to_visit):
+            if program.container or not (is_plain and self.cgroup.is_safe_to_visit):
                 return self._fork(program, ends)
             return self._spawn(program, ends)
 
@@ -108,6 +109,8 @@ class Launcher(NamedTuple):
                     signal.signal(number, signal.SIG_DFL)
                 for number, limits in changes(self.rlimits).items():  # Last, as they limit us too.
                     resource.setrlimit(number, limits)
+                if program.container:
+                    os._exit(supervisor.run(program, program.container, partial(os.close, report)))
                 _run(program, os.execve)
         except CannotStart as failure:
             os.write(report, bytes([failure.exit_code]) + os.fsencode(str(failure)))

@@ -19,6 +19,7 @@ from ccs.agent.job.user_files import StreamTargets
 from ccs.agent.job.users import acting_as
 from ccs.agent.linux import processes, rlimits
 from ccs.agent.linux.cgroup import Cgroup, Limits
+from ccs.agent.shepherd.container import signals
 from ccs.agent.shepherd.event_wait import EventWaiter, reap
 from ccs.agent.shepherd.kill_timer import (
     KILL_AGAIN_SECONDS,
@@ -169,7 +170,7 @@ class _StepShepherd:
         if now >= self._term_at:
             self._term_at = math.inf
             hang_up = [] if self._terminal is None else [signal.SIGHUP]  # A shell ignores SIGTERM.
-            processes.send(processes.descendants(), *hang_up, signal.SIGTERM, signal.SIGCONT)
+            signals.send(processes.descendants(), *hang_up, signal.SIGTERM, signal.SIGCONT)
         if now < self._kill_at:
             return min(self._term_at, self._kill_at) - now
         processes.send(processes.descendants(), signal.SIGKILL)
@@ -241,7 +242,7 @@ class _StepShepherd:
             case ["read", offset]:
                 self._transcript.on_read(int(offset))
             case ["signal", number]:
-                processes.send(processes.descendants(), int(number))
+                signals.send(processes.descendants(), int(number))
             case ["stop"]:
                 self._stop(0, self._grace)
             case ["ending"]:

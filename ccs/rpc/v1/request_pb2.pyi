@@ -611,6 +611,7 @@ class Command(_message.Message):
     RESIZE_SIGNAL_FIELD_NUMBER: _builtins.int
     NONCE_FIELD_NUMBER: _builtins.int
     EARLIER_LABEL_FIELD_NUMBER: _builtins.int
+    CONTAINER_FIELD_NUMBER: _builtins.int
     script: _builtins.bytes
     """The text of a script. Without a #! line, bash runs it. Its #CCS lines are not read."""
     directory: _builtins.bytes
@@ -657,6 +658,10 @@ class Command(_message.Message):
     def resource_limits(self) -> _containers.MessageMap[_builtins.str, Global___ResourceLimit]:
         """By the names of setrlimit without RLIMIT_, such as STACK. By default the agent's."""
 
+    @_builtins.property
+    def container(self) -> Global___Container:
+        """The command runs in this, and so do the job's steps by default. A wrapper runs outside it."""
+
     def __init__(
         self,
         *,
@@ -676,16 +681,88 @@ class Command(_message.Message):
         resize_signal: _builtins.int = ...,
         nonce: _builtins.str = ...,
         earlier_label: _builtins.str = ...,
+        container: Global___Container | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_umask", b"_umask", "terminal", b"terminal", "umask", b"umask"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_umask", b"_umask", "container", b"container", "terminal", b"terminal", "umask", b"umask"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_umask", b"_umask", "append", b"append", "arguments", b"arguments", "attached", b"attached", "directory", b"directory", "earlier_label", b"earlier_label", "environment", b"environment", "error", b"error", "input", b"input", "nonce", b"nonce", "output", b"output", "resize_signal", b"resize_signal", "resource_limits", b"resource_limits", "script", b"script", "terminal", b"terminal", "umask", b"umask", "wrapper", b"wrapper"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_umask", b"_umask", "append", b"append", "arguments", b"arguments", "attached", b"attached", "container", b"container", "directory", b"directory", "earlier_label", b"earlier_label", "environment", b"environment", "error", b"error", "input", b"input", "nonce", b"nonce", "output", b"output", "resize_signal", b"resize_signal", "resource_limits", b"resource_limits", "script", b"script", "terminal", b"terminal", "umask", b"umask", "wrapper", b"wrapper"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__umask: _TypeAlias = _typing.Literal["umask"]  # noqa: Y015
     _WhichOneofArgType__umask: _TypeAlias = _typing.Literal["_umask", b"_umask"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__umask) -> _WhichOneofReturnType__umask | None: ...
 
 Global___Command: _TypeAlias = Command  # noqa: Y015
+
+@_typing.final
+class Container(_message.Message):
+    """A container of Apptainer or rootless Podman. It runs as the job's user, and ends with the job."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    IMAGE_FIELD_NUMBER: _builtins.int
+    MOUNTS_FIELD_NUMBER: _builtins.int
+    DIRECTORY_FIELD_NUMBER: _builtins.int
+    VARIABLES_FIELD_NUMBER: _builtins.int
+    NO_HOME_FIELD_NUMBER: _builtins.int
+    image: _builtins.bytes
+    """The absolute path of a SIF or SquashFS file, a directory or an archive, or else a name, such as
+    "ubuntu:24.04".
+    """
+    directory: _builtins.bytes
+    """The absolute working directory inside. By default it is the same as outside."""
+    no_home: _builtins.bool
+    """Leave the home directory out."""
+    @_builtins.property
+    def mounts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Mount]:
+        """Beside the working directory, the home directory, /tmp and the job's own files. At most 100."""
+
+    @_builtins.property
+    def variables(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """The names of variables whose values win over the image's, and pass even if they are like PATH."""
+
+    def __init__(
+        self,
+        *,
+        image: _builtins.bytes = ...,
+        mounts: _abc.Iterable[Global___Mount] | None = ...,
+        directory: _builtins.bytes = ...,
+        variables: _abc.Iterable[_builtins.bytes] | None = ...,
+        no_home: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["directory", b"directory", "image", b"image", "mounts", b"mounts", "no_home", b"no_home", "variables", b"variables"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Container: _TypeAlias = Container  # noqa: Y015
+
+@_typing.final
+class Mount(_message.Message):
+    """A file or directory of the node, and its place in a container. Both paths are absolute."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SOURCE_FIELD_NUMBER: _builtins.int
+    DESTINATION_FIELD_NUMBER: _builtins.int
+    READ_ONLY_FIELD_NUMBER: _builtins.int
+    source: _builtins.bytes
+    destination: _builtins.bytes
+    read_only: _builtins.bool
+    def __init__(
+        self,
+        *,
+        source: _builtins.bytes = ...,
+        destination: _builtins.bytes = ...,
+        read_only: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["destination", b"destination", "read_only", b"read_only", "source", b"source"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Mount: _TypeAlias = Mount  # noqa: Y015
 
 @_typing.final
 class ResourceLimit(_message.Message):

@@ -154,6 +154,7 @@ class RunTasksRequest(_message.Message):
     RESOURCE_LIMITS_FIELD_NUMBER: _builtins.int
     NO_TORCH_VARIABLES_FIELD_NUMBER: _builtins.int
     MASTER_PORT_FIELD_NUMBER: _builtins.int
+    CONTAINER_FIELD_NUMBER: _builtins.int
     key: _builtins.str
     """Names the step, so that it starts only once: 8 to 32 random letters and digits."""
     attempt: _builtins.int
@@ -188,6 +189,12 @@ class RunTasksRequest(_message.Message):
 
     @_builtins.property
     def resource_limits(self) -> _containers.MessageMap[_builtins.str, _request_pb2.ResourceLimit]: ...
+    @_builtins.property
+    def container(self) -> _request_pb2.Container:
+        """Each task runs in a container of its own. By default it is like the job's, if that has one.
+        With an empty image, the tasks run in none.
+        """
+
     def __init__(
         self,
         *,
@@ -204,10 +211,11 @@ class RunTasksRequest(_message.Message):
         resource_limits: _abc.Mapping[_builtins.str, _request_pb2.ResourceLimit] | None = ...,
         no_torch_variables: _builtins.bool = ...,
         master_port: _builtins.int = ...,
+        container: _request_pb2.Container | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_umask", b"_umask", "target", b"target", "terminal", b"terminal", "umask", b"umask"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_umask", b"_umask", "container", b"container", "target", b"target", "terminal", b"terminal", "umask", b"umask"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_umask", b"_umask", "arguments", b"arguments", "attempt", b"attempt", "directory", b"directory", "environment", b"environment", "key", b"key", "master_port", b"master_port", "no_torch_variables", b"no_torch_variables", "offsets", b"offsets", "resource_limits", b"resource_limits", "target", b"target", "tasks", b"tasks", "terminal", b"terminal", "umask", b"umask"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_umask", b"_umask", "arguments", b"arguments", "attempt", b"attempt", "container", b"container", "directory", b"directory", "environment", b"environment", "key", b"key", "master_port", b"master_port", "no_torch_variables", b"no_torch_variables", "offsets", b"offsets", "resource_limits", b"resource_limits", "target", b"target", "tasks", b"tasks", "terminal", b"terminal", "umask", b"umask"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__umask: _TypeAlias = _typing.Literal["umask"]  # noqa: Y015
     _WhichOneofArgType__umask: _TypeAlias = _typing.Literal["_umask", b"_umask"]  # noqa: Y015
