@@ -12,6 +12,7 @@ from ccs.model.errors import InvalidInput, Refused
 from ccs.model.limits import RESOURCE_LIMITS
 from ccs.model.notation import listing
 from ccs.model.terms import Array, Kind, ResourceRequest, Terms
+from ccs.parsing.container import ContainerOptions, parse_image, parse_mount
 from ccs.parsing.keywords import Duration, Ref, Time, Words, hosts, instant, seconds, text
 from ccs.parsing.notation import parse_array, parse_count, parse_id, parse_period
 from ccs.parsing.times import local_zone_name
@@ -45,6 +46,25 @@ def timestamp(time: Time | None) -> Timestamp | None:
 
 def terminal(size: os.terminal_size) -> pb.Terminal:
     return pb.Terminal(rows=size.lines, columns=size.columns)
+
+
+def container(options: ContainerOptions, variables: Iterable[str] = ()) -> pb.Container | None:
+    """Return None without `image`, and an empty message for the image "none"."""
+    mounts = options.get("mount") or ()
+    if (image := options.get("image")) is None:
+        if mounts:
+            raise InvalidInput("--mount adds a path to a container. Name its image with --image.")
+        return None
+    if not (reference := parse_image(image)):
+        return pb.Container()
+    each = [mounts] if isinstance(mounts, str | os.PathLike) else mounts
+    return pb.Container(
+        image=reference,
+        mounts=[pb.Mount(**parse_mount(mount)._asdict()) for mount in each],
+        directory=os.fsencode(options.get("image_workdir") or ""),
+        variables=map(os.fsencode, [*variables, *(options.get("image_env") or ())]),
+        no_home=options.get("mount_home") is False,
+    )
 
 
 def series(

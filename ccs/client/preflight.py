@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 from ccs.model.output import output_path
 from ccs.rpc.v1 import island_pb2 as api
+from ccs.rpc.v1.request_pb2 import Command
 
 _FIRST_LINE = re.compile(rb"\s*#![ \t]*(\S+)(?:[ \t]+([^-=\s][^=\s]*)$)?", re.MULTILINE)
+_STARTS_STEPS = re.compile(rb"^[ \t]*(srun|ccs exec) ", re.MULTILINE)
 _UNKNOWN_YET = re.compile(rb"%(\d{0,2}[jA]|N)")
 
 
@@ -27,6 +29,8 @@ def inspect_files(submit: api.SubmitRequest) -> Iterator[Finding]:
         fault = "cannot be entered" if os.path.exists(directory) else "does not exist"
         yield Finding(f"The directory {_shown(directory)} {fault}", "Name another with --chdir.")
         return
+    if command.container.image:
+        yield from _of_container(command)
     if command.output or command.error:
         patterns = {command.error: "--error", command.output: "--output"}
         found = (_of_output(directory, it, option) for it, option in patterns.items() if it)
@@ -47,6 +51,8 @@ def inspect_files(submit: api.SubmitRequest) -> Iterator[Finding]:
 def missing_program(submit: api.SubmitRequest) -> str | None:
     """Return the command or interpreter if the job's PATH does not lead to it on this host."""
     command = submit.command
+    if command.container.image:
+        return None
     if first_line := _FIRST_LINE.match(command.script):
         is_env = first_line[1].endswith(b"/env")
         name = first_line[2] if is_env and first_line[2] else first_line[1]
@@ -59,6 +65,19 @@ def missing_program(submit: api.SubmitRequest) -> str | None:
     files = (os.path.join(command.directory, place, name) for place in places)
     is_found = any(os.access(it, os.X_OK) and not os.path.isdir(it) for it in files)
     return None if is_found else _shown(name)
+
+
+def _of_container(command: Command) -> Iterator[Finding]:
+    image = command.container.image
+    if image.startswith(b"/") and not os.path.exists(image):
+        yield Finding(f"The image {_shown(image)} does not exist", "Name another with --image.")
+    for path in (it.source for it in command.container.mounts if not os.path.exists(it.source)):
+        yield Finding(f"The mount {_shown(path)} does not exist", "Name another with --mount.")
+    if starter := _STARTS_STEPS.search(command.script):
+        yield Finding(
+            f"The script runs in the container, which may lack `{_shown(starter[1])}`. "
+            "If it does, give the image to that command, and not to the job"
+        )
 
 
 def _of_output(directory: bytes, pattern: bytes, option: str) -> Finding | None:

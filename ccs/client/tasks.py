@@ -5,7 +5,7 @@ import os
 import secrets
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Unpack
 
 from ccs.client import encode
 from ccs.client.blocking import Blocking, blocking, blocking_context, blocking_stream
@@ -14,6 +14,7 @@ from ccs.client.calls.follow import send_input
 from ccs.client.connection import Connection, methods
 from ccs.parsing import command as commands
 from ccs.parsing.command import StrPath
+from ccs.parsing.container import ContainerOptions
 from ccs.parsing.keywords import Ref
 from ccs.ports import PORTS, free_port
 from ccs.rpc.v1 import tasks_pb2 as pb
@@ -134,6 +135,7 @@ class AsyncTasks(Calls):
         terminal: os.terminal_size | None = None,
         inherit: bool = False,
         torch: bool = True,
+        **container: Unpack[ContainerOptions],
     ) -> AsyncIterator[AsyncStep]:
         """Run `command` once for each task. A task's rank is its place in `tasks`.
 
@@ -142,7 +144,12 @@ class AsyncTasks(Calls):
 
         With `inherit`, the tasks have this process's umask and resource limits, and not the job's.
         Without `torch`, they get none of PyTorch's variables, such as RANK.
+
+        Each task runs in a container of `image`, or by default of the job's image, if it has one.
         """
+        if unknown := container.keys() - ContainerOptions.__optional_keys__:
+            raise TypeError(f"There is no option {min(unknown)!r}.")
+        of_tasks = sorted({name for task in tasks for name in task.env})
         request = pb.RunTasksRequest(
             target=encode.target(job),
             key=secrets.token_hex(8),
@@ -157,6 +164,7 @@ class AsyncTasks(Calls):
             umask=commands.umask() if inherit else None,
             resource_limits=encode.own_rlimits(exact="CCS_NODE" in os.environ) if inherit else None,
             no_torch_variables=not torch,
+            container=encode.container(container, of_tasks),
         )
         if torch and tasks and tasks[0].node == os.environ.get("CCS_NODE"):
             request.master_port = free_port(secrets.choice(PORTS))

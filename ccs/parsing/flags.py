@@ -17,6 +17,7 @@ from ccs.model.notation import quoted
 from ccs.model.term_declaration import Section, Syntax, Term
 from ccs.model.terms import TERMS, Prefer
 from ccs.parsing import notation, option_types
+from ccs.parsing.container import parse_mount
 from ccs.parsing.option_types import COUNT, Parsed, checked, pair
 from ccs.parsing.times import parse_zone
 
@@ -78,6 +79,7 @@ _TITLES: dict[Section, str] = {
     "other": "Other options",
 }
 _SIGNAL = _text("signal", notation.parse_signal)
+_IMAGE, _MOUNT = _text("image"), _text("src[:dst[:ro]]", parse_mount)
 _NOT_TERMS: dict[Section, list[click.Option]] = {
     "when": [_option("--hold", None, "Keep it out of the plan until `ccs release`.")],
     "reservation": [
@@ -90,6 +92,8 @@ _NOT_TERMS: dict[Section, list[click.Option]] = {
         _option("-o --output", click.Path(), "File for the output; %j is the id, %a the index."),
         _option("--chdir", click.Path(), "Directory to run in. Default: this one."),
         _option("--env", pair("name=value"), "Set a variable.", many=True),
+        _option("--image", _IMAGE, "Run in a container: ubuntu:24.04, x.sif, x.tar, a directory."),
+        _option("--mount", _MOUNT, "Add a path to the container.", many=True),
         _option("--resize-signal", _SIGNAL, "Sent to what catches it when its nodes change."),
         _option("--clean-env", None, "Do not pass on this shell's environment."),
     ],

@@ -17,6 +17,7 @@ from ccs.model.terms import IN_DEMAND, TERMS, Dimension, Range, ResourceRequest,
 from ccs.model.time import Instant, Seconds
 from ccs.parsing import notation
 from ccs.parsing.command import StrPath
+from ccs.parsing.container import ContainerOptions
 from ccs.parsing.times import localise, parse_time
 
 
@@ -106,7 +107,7 @@ class Options(TypedDict, total=False):
     # End of the generated lines.
 
 
-class JobOptions(Options, total=False):
+class JobOptions(Options, ContainerOptions, total=False):
     """Adds how a job's command runs. A `wrapper` is run with the command as further arguments."""
 
     chdir: StrPath | None

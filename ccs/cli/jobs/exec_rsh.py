@@ -37,6 +37,10 @@ _FOR_TORCHRUN = ("PET_", "CCS_DEFAULTS")
     help="Which tasks read stdin. By default the first.",
 )
 @click.option("--fail-fast", is_flag=True, help="End all tasks when one fails.")
+@click.option(
+    "--image", metavar="IMAGE", help="A container for each task, or `none`. By default the job's."
+)
+@click.option("--mount", multiple=True, metavar="SRC[:DST[:ro]]", help="Add a path to --image.")
 @island_option
 def exec_(
     words: tuple[str, ...],
@@ -47,6 +51,8 @@ def exec_(
     label: bool,
     stdin: str,
     fail_fast: bool,
+    image: str | None,
+    mount: tuple[str, ...],
     island: str | None,
 ) -> int:
     """Run a command once for each task of a job, across its nodes.
@@ -63,6 +69,7 @@ def exec_(
     from ccs.cli.jobs.step_attach import AttachedStep
     from ccs.client.tasks import Task
     from ccs.compat.slurm.mpi import asks_for_its_rank, library_of
+    from ccs.parsing.container import NO_IMAGE
 
     job = job or _own_job("Name a running one with --job, or write: ccs run -n 4 -- ccs exec ...")
     attached_step = AttachedStep(island, job)
@@ -78,12 +85,15 @@ def exec_(
         Task(node, stdin=stdin == "all" or (stdin == "first" and rank == 0))
         for rank, node in enumerate(nodes[:tasks])
     ]
-    if len(placed) > 1 and (library := library_of(words[0])) and not asks_for_its_rank(words[0]):
+    library = library_of(words[0]) if len(placed) > 1 and image in (None, NO_IMAGE) else None
+    if library and not asks_for_its_rank(words[0]):
         raise InvalidInput(
             f"{words[0]} is linked with {library}, and here each task would be rank 0 of 1. Start "
             "it with mpirun. For separate copies, write: ccs exec -- env " + shlex.quote(words[0])
         )
-    failures = attached_step.run(words, placed, label=label, fail_fast=fail_fast)
+    failures = attached_step.run(
+        words, placed, label=label, fail_fast=fail_fast, image=image, mount=mount
+    )
     return status_of(failures, placed)
 
 

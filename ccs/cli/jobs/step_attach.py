@@ -7,12 +7,14 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 from signal import SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH
+from typing import Unpack
 
 import ccs
 from ccs.client.tasks import Exit, Output, Step, Task
 from ccs.display.terminal import in_background, raw_terminal, read_stdin, write_all
 from ccs.model.errors import CcsError
 from ccs.parsing.command import own_environment
+from ccs.parsing.container import ContainerOptions
 
 _OUTAGE_SECONDS = 3600
 _FAILING_GRACE_SECONDS = 5
@@ -45,6 +47,7 @@ class AttachedStep:
         fail_fast: bool = False,
         terminal: bool = False,
         torch: bool = True,
+        **container: Unpack[ContainerOptions],
     ) -> list[Exit]:
         """Run the tasks, and return the failures in the order in which they came."""
         own = {os.fsdecode(name): os.fsdecode(value) for name, value in own_environment().items()}
@@ -62,6 +65,7 @@ class AttachedStep:
                 terminal=size,
                 inherit=self.is_inside,
                 torch=torch,
+                **container,
             ) as step,
             raw_terminal() if terminal else contextlib.nullcontext(),
         ):

@@ -180,6 +180,8 @@ class SubmitCalls(ChangeCalls, FollowCalls):
             runs.script = script
         if wrapper := job.get("wrapper"):
             runs.wrapper.extend(commands.arguments(wrapper))
+        if (container := encode.container(job, job.get("env") or ())) and container.image:
+            runs.container.CopyFrom(container)
         if signal := job.get("resize_signal"):
             runs.resize_signal = parse_signal(str(signal))
         if job.get("append"):

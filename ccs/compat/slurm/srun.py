@@ -18,7 +18,7 @@ from ccs.compat.slurm.step_resources import StepResources
 from ccs.model.errors import InvalidInput, Refused
 from ccs.model.hosts import fold_hosts, fold_in_order
 from ccs.parsing.command import own_environment
-from ccs.parsing.slurm import options
+from ccs.parsing.slurm import options, pyxis
 from ccs.parsing.slurm.getopt import Given, read
 from ccs.parsing.slurm.job_wrapper import Seat, allocation_variables
 from ccs.parsing.slurm.notation import format_counts, parse_number
@@ -44,6 +44,7 @@ def main(words: Sequence[str]) -> int:
     given = options.overridden(
         options.from_environment(options.SRUN, options.STEP_VARIABLES), given
     )
+    pyxis.container(given)  # Refuse a mistake before the job waits for its nodes.
     # Not SLURM_JOB_ID, which may be that of a real Slurm around this island.
     id = given.get("jobid") or os.environ.get("CCS_JOB_ID")
     with connect_for_long(given, start=not id) as client:
@@ -90,7 +91,14 @@ def _run_step(client: "ccs.Client", job: Record, given: Given, command: list[str
     own = {os.fsdecode(name): os.fsdecode(value) for name, value in own_environment().items()}
     kept = {k: v for k, v in own.items() if everything or k.startswith(("SLURM", "CCS_"))}
     tasks = list(_tasks(taken, rooms, step, given))
-    library = mpi.library_of(command[0]) if len(tasks) > 1 else None
+    container = pyxis.container(given)
+    library = mpi.library_of(command[0]) if len(tasks) > 1 and not container else None
+    if container:
+        container["image_env"] = [*(container.get("image_env") or ()), *added]
+    if container and given.get("mpi", "none") != "none":
+        if len(tasks) > 1:
+            notice("--mpi is ignored in a container: to MPI, each task is rank 0 of 1.")
+        given = given | {"mpi": "none"}
     if given.get("mpi", "" if library else "none") != "none":
         command = [*mpi.launcher(library, {n: each[0] for n, each in taken.items()}), *command]
         tasks = [Task(tasks[0].node, stdin=tasks[0].stdin)]
@@ -99,7 +107,7 @@ def _run_step(client: "ccs.Client", job: Record, given: Given, command: list[str
             notice("mpirun starts the ranks: they share one label and file, and their node's GPUs.")
     elif step.gpus_for(1):
         command = [*_PICK_GPUS, *command]
-    return attend(client, job, command, tasks, kept | added | shared, given)
+    return attend(client, job, command, tasks, kept | added | shared, given, container)
 
 
 def _usable(rooms: Mapping[str, FreeResources], given: Given) -> dict[str, FreeResources]:

@@ -15,6 +15,7 @@ from ccs.compat.slurm.console import notice
 from ccs.compat.slurm.step_output import Streams
 from ccs.display.terminal import in_background, raw_terminal, read_pieces, read_stdin
 from ccs.model.limits import MAX_DURATION
+from ccs.parsing.container import ContainerOptions
 from ccs.parsing.slurm.getopt import Given, read
 from ccs.parsing.slurm.notation import parse_duration
 
@@ -26,6 +27,7 @@ def attend(
     tasks: Sequence[Task],
     env: Mapping[str, str],
     given: Given,
+    container: ContainerOptions,
 ) -> int:
     """Run the tasks and return the highest exit status, which is never 0 after a timeout."""
     streams = Streams(job, given, [{**env, **task.env} for task in tasks])
@@ -49,6 +51,7 @@ def attend(
             terminal=terminal,
             inherit=True,
             torch=False,
+            **container,
         ) as step,
         raw_terminal() if terminal else contextlib.nullcontext(),
     ):

@@ -10,7 +10,7 @@ from ccs.model.notation import format_duration
 from ccs.model.terms import Kind
 from ccs.rpc.convert import array_from_proto, terms_from_proto
 from ccs.rpc.v1 import island_pb2 as pb
-from ccs.rpc.v1.request_pb2 import Command, Demand, Terminal, Terms
+from ccs.rpc.v1.request_pb2 import Command, Container, Demand, Terminal, Terms
 
 _PATHS = {field.name for field in Terms.DESCRIPTOR.fields} | {
     f"demand.{field.name}" for field in Demand.DESCRIPTOR.fields
@@ -19,6 +19,8 @@ _MAX_PATH_BYTES = 4096
 _OWN_STREAM = re.compile(rb"/+(dev/(stdin|stdout|stderr|fd)|proc/(self|thread-self))(/|$)")
 _MAX_INPUT_BYTES = 64 * 1024
 _MAX_PEOPLE = 1_000
+_MAX_MOUNTS = 100
+_IMAGE_NAME = re.compile(rb"[A-Za-z0-9][\w.:/@+-]*")
 
 
 def check_submit(submit: pb.SubmitRequest) -> None:
@@ -117,6 +119,31 @@ def check_launch(words: Iterable[bytes], environment: Collection[bytes]) -> None
         raise InvalidInput("Each entry of the environment must be NAME=VALUE.")
 
 
+def check_container(container: Container) -> None:
+    image = container.image
+    if not image:
+        if container.ListFields():
+            raise InvalidInput("A container needs an image. Name one with --image.")
+        return
+    if len(container.mounts) > _MAX_MOUNTS:
+        raise InvalidInput(f"A container may have at most {_MAX_MOUNTS} mounts.")
+    paths = [path for it in container.mounts for path in (it.source, it.destination)]
+    paths.append(container.directory or b"/")
+    check_launch([image, *paths, *container.variables], ())
+    if max(map(len, [image, *paths])) > _MAX_PATH_BYTES:
+        raise InvalidInput(f"An image or a path may have at most {_MAX_PATH_BYTES} bytes.")
+    if not (image.startswith(b"/") or _IMAGE_NAME.fullmatch(image)):
+        raise InvalidInput(
+            "--image takes a name such as ubuntu:24.04, or a path that begins with ./ or /."
+        )
+    if not all(path.startswith(b"/") for path in paths):
+        raise InvalidInput("A container's mounts and working directory must be absolute paths.")
+    if any(not it.destination.strip(b"/") for it in container.mounts):
+        raise InvalidInput("A mount at / would hide the image. Give it a place, as in /:/host.")
+    if sum(len(name) + 1 for name in container.variables) > limits.MAX_ENVIRONMENT_BYTES:
+        raise InvalidInput("The environment may have at most 1 MiB.")
+
+
 def check_terminal(terminal: Terminal) -> None:
     if max(terminal.rows, terminal.columns) > 0xFFFF:
         raise InvalidInput("A terminal has at most 65,535 rows and columns.")
@@ -159,3 +186,5 @@ def _check_command(command: Command) -> None:
     if command.umask > 0o777:
         raise InvalidInput("A umask is at most 0777.")
     check_terminal(command.terminal)
+    if command.HasField("container"):
+        check_container(command.container)

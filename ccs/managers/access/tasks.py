@@ -210,6 +210,7 @@ def _split(request: pb.RunTasksRequest, attempt: work.Attempt) -> list[work.Call
 def _check_step(step: pb.RunTasksRequest) -> None:
     _check_key(step.key)
     checks.check_terminal(step.terminal)
+    checks.check_container(step.container)
     if not (step.tasks and step.arguments and step.arguments[0]):
         raise InvalidInput("A step needs a command, and at least one task.")
     if step.HasField("terminal") and len(step.tasks) > 1:

@@ -34,6 +34,7 @@ _NAMES = {
     "array": ("array",),
     "account": ("account",),
     "partition": ("partition",),
+    "image": ("container-image",),
 }
 _COUNTERPARTS = (
     _SHAPE
@@ -52,6 +53,7 @@ _COUNTERPARTS = (
         "mail": ("mail-user",),
         "requeue": ("requeue", "no-requeue"),
         "clean_env": ("export",),
+        "mount": ("container-mounts",),
     }
 )
 _KEPT = {"dependency", "export", "signal"}

@@ -15,6 +15,10 @@ _HONOURED = """
     ntasks-per-gpu= ntasks-per-node|tasks-per-node= priority= reservation= signal= time-min= wckey=
 """
 _STREAMS = "e,error= i,input= o,output= export= open-mode="
+_OF_PYXIS = """
+    container-image= container-mounts+ container-workdir= container-env+ container-mount-home
+    no-container-mount-home no-container-remap-root no-container-entrypoint
+"""
 
 _BINDING = "ccs pins a job to its CPUs, and not each task"
 _IGNORED = {
@@ -27,6 +31,11 @@ _IGNORED = {
     "k,no-kill? kill-on-invalid-dep=": "a job that cannot go on, or cannot start, always ends",
     "v,verbose ignore-pbs wait-all-nodes= delay-boot= mcs-label=": "it has no bearing on ccs",
     "stepmgr resv-ports? oom-kill-step?": "it has no bearing on ccs",
+    "container-name=": "each step starts a new container",
+    "container-remap-root": "a container has only your own rights",
+    "container-writable container-readonly": (
+        "an image is read-only in Apptainer, and writable in Podman"
+    ),
 }
 _REFUSED = {
     "B,extra-node-info= sockets-per-node= cores-per-socket= gpus-per-socket= mincpus=": (
@@ -35,7 +44,11 @@ _REFUSED = {
     "S,core-spec= thread-spec=": "ccs sets no cores aside",
     "contiguous": 'use a partition with topology = "adjacent"',
     "tmp= bb= bbf=": "ccs does not plan storage",
-    "reboot container=": "use `ccs submit --deploy`, or start the container in the script",
+    "reboot": "use `ccs submit --deploy`",
+    "container=": "give the bundle's root directory to --container-image",
+    "container-save=": "build the image with `podman build` or `apptainer build`",
+    "container-entrypoint container-entrypoint-log": "put the entry point before the command",
+    "container-unshare=": "a container shares the node's network, IPC and host name",
     "x11?": "connect to the job's node with ssh -X, or use `ccs session`",
     "tres-per-task=": "use --cpus-per-task and --gpus-per-task",
     "segment= extra=": "ccs has nothing like it",
@@ -51,22 +64,28 @@ _REFUSED_OF_SRUN = {
 _OTHERS = " ".join([*_IGNORED, *_REFUSED, "m,distribution= O,overcommit"])
 
 SBATCH = Grammar(
-    f"{_HONOURED} {_STREAMS} a,array= W,wait parsable requeue no-requeue test-only wrap= h,help",
+    f"""{_HONOURED} {_STREAMS} {_OF_PYXIS} a,array= W,wait parsable requeue no-requeue test-only
+    wrap= h,help""",
     quietly=_OTHERS,
 )
 SALLOC = Grammar(
-    f"{_HONOURED} I,immediate? no-shell h,help", quietly=f"{_OTHERS} bell no-bell K,kill-command?"
+    f"{_HONOURED} I,immediate? no-shell h,help",
+    quietly=f"{_OTHERS} {_OF_PYXIS} bell no-bell K,kill-command?",
 )
 SRUN = Grammar(
-    f"""{_HONOURED} {_STREAMS} I,immediate? K,kill-on-bad-exit? l,label r,relative= jobid=
-    m,distribution= O,overcommit overlap pty mpi= h,help""",
+    f"""{_HONOURED} {_STREAMS} {_OF_PYXIS} I,immediate? K,kill-on-bad-exit? l,label r,relative=
+    jobid= m,distribution= O,overcommit overlap pty mpi= h,help""",
     quietly=f"""{_OTHERS} {" ".join(_REFUSED_OF_SRUN)} u,unbuffered E,preserve-env W,wait= exact
     X,disable-status quit-on-interrupt external-launcher whole T,threads= msg-timeout=
     slurmd-debug=""",
 )
 
 _EXCLUSIVE = ({"mem", "mem-per-cpu", "mem-per-gpu"}, {"cpus-per-task", "cpus-per-gpu"})
-_LAST_WINS = ({"requeue", "no-requeue"}, {"nodelist", "nodefile"})
+_LAST_WINS = (
+    {"requeue", "no-requeue"},
+    {"nodelist", "nodefile"},
+    {"container-mount-home", "no-container-mount-home"},
+)
 _NAMED_ALIKE = """
     account clusters constraint core-spec cpus-per-gpu gpus gpus-per-node gpus-per-task gres
     mem-per-cpu mem-per-gpu overcommit partition qos reservation signal wckey
@@ -83,11 +102,15 @@ def option_variables(prefix: str, alike: str, **others: str) -> dict[str, str]:
 
 
 _RENAMED = {"TIMELIMIT": "time", "MEM_PER_NODE": "mem"}
-SBATCH_VARIABLES = option_variables(
+_PYXIS_VARIABLES = option_variables(
+    "PYXIS", "container-image container-mounts container-workdir container-env container-save"
+)
+SBATCH_VARIABLES = _PYXIS_VARIABLES | option_variables(
     "SBATCH", f"{_NAMED_ALIKE} {_OF_SBATCH}", ARRAY_INX="array", **_RENAMED
 )
 SALLOC_VARIABLES = option_variables("SALLOC", f"{_NAMED_ALIKE} exclusive immediate", **_RENAMED)
 STEP_VARIABLES = {
+    **_PYXIS_VARIABLES,
     **option_variables("SLURM", "distribution overlap", LABELIO="label"),
     **option_variables("SRUN", "cpus-per-task error input output", EXPORT_ENV="export"),
 }

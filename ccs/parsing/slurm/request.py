@@ -13,7 +13,7 @@ from ccs.model.limits import MAX_ARRAY_SIZE
 from ccs.model.notation import quoted
 from ccs.parsing.keywords import JobsNamed, ReservationNamed
 from ccs.parsing.notation import parse_array, parse_count, parse_id, parse_signal
-from ccs.parsing.slurm import install, job_wrapper
+from ccs.parsing.slurm import install, job_wrapper, pyxis
 from ccs.parsing.slurm.getopt import Given, items, read
 from ccs.parsing.slurm.notation import format_indices, parse_duration, parse_instant, parse_size
 from ccs.parsing.slurm.options import vet
@@ -96,7 +96,7 @@ def batch_request(given: Given, notice: Callable[[str], None]) -> dict[str, Any]
     if not everything:
         options["clean_env"] = True
     options["wrapper"] = job_wrapper.wrapper(job_variables(given), install.directory())
-    return options
+    return options | dict(pyxis.container(given))
 
 
 def exported(given: Given) -> tuple[dict[str, str], bool]:
