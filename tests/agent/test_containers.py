@@ -71,7 +71,7 @@ class Jobs:
         return said.decode()
 
     def processes(self):
-        everyone = psutil.process_iter(["uids", "status"])
+        everyone = psutil.process_iter(["uids", "status", "name"])
         own = (it for it in everyone if it.info["uids"].real == self.user.pw_uid)
         return [it for it in own if it.info["status"] != psutil.STATUS_ZOMBIE]
 
@@ -216,7 +216,7 @@ def test_an_attached_job_has_its_input_and_terminal(jobs, terminal):
 def test_ctrl_c_reaches_the_program_once(jobs):
     script = "trap 'echo caught' INT; echo ready; sleep 600; sleep 0.3; whereami"
     order = jobs.start(script, attached=True, terminal=Terminal(rows=24, columns=80))
-    until(lambda: any(it.name() == "sleep" for it in jobs.processes()))
+    until(lambda: any(it.info["name"] == "sleep" for it in jobs.processes()))
     jobs.rig.write(order, data=b"\x03")
     assert jobs.rig.finish(order).exit_code == 0
     assert jobs.rig.read(order).data == b"ready\r\n^Ccaught\r\nin the image\r\n"

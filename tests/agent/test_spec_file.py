@@ -88,5 +88,6 @@ def test_a_shepherd_of_version_1_gets_its_steps_as_its_own_classes(old_attempt, 
     )
     monkeypatch.setitem(sys.modules, ".".join(("ccs", "agent", "job")), old)
     version, loaded = pickle.loads(step.job.read())
-    assert (version, loaded) == (1, STEP[:2])
+    tasks = [task._replace(program=PROGRAM[:5]) for task in STEP.tasks]
+    assert (version, loaded) == (1, (tasks, STEP.terminal))
     assert type(loaded.tasks[1].program) is old.Program

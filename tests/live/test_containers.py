@@ -33,6 +33,7 @@ class Shell:
         path = f"{island.workdir}/slurm:{programs}:{images.APPTAINER}:/usr/bin:/bin"
         names = dict.fromkeys(("USER", "LOGNAME"), user.pw_name)
         self._env = island.env | names | {"HOME": user.pw_dir, "PATH": path}
+        del self._env["XDG_CONFIG_HOME"]  # Podman's settings are in the user's home.
 
     def __call__(self, command, status=0):
         done = subprocess.run(
@@ -85,11 +86,12 @@ def test_each_task_of_a_step_gets_a_container(sh):
 
 
 def test_a_plain_agent_leaves_nothing_of_a_killed_container(sh):
-    writes = 'mkdir -p /made/below && chmod 555 /made; trap "" TERM; echo ready; sleep 600'
+    writes = 'mkdir -p /opt/a/b && chmod 555 /opt/a; trap "" TERM; echo ready; sleep 600'
     id = sh.submit(f"--image {images.NAME} -- sh -c '{writes}'")
     output = sh.directory / f"ccs-{id}.out"
     wait_for(lambda: output.exists() and output.read_text() == "ready\n")
     assert sh(f"ccs exec --job {id} whereami") == "in the image\n"
+    assert sh(f"echo whereami | SHELL=/usr/bin/fish ccs shell {id}") == "in the image\n"
     sh(f"ccs exec --job {id} --image none whereami", status=127)
     own = f"find /var/tmp -maxdepth 1 -user {sh.user.pw_name}"
     assert sh(own)

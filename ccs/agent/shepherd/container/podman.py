@@ -2,9 +2,9 @@
 
 A plain `podman run IMAGE` would do in a login, but not in a job. It shares a pause process with the
 user's other containers, keeps its state in /run/user, which goes at logout, and leaves a stored
-container after SIGKILL. So the user's store
-only holds images here. The image is mounted in a namespace of the container's own, and runs as a
-`--rootfs` with a store and a pause process that nothing else uses.
+container after SIGKILL. So the user's store only holds images here. The image is mounted in a
+namespace of the container's own, and runs as a `--rootfs` with a store and a pause process that
+nothing else uses.
 """
 
 import json
