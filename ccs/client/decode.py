@@ -197,6 +197,11 @@ def story(message: api.GetRecordResponse) -> results.Story:
         arguments=tuple(map(os.fsdecode, message.command.arguments)),
         directory=_path(message.command.directory),
         output=_path(message.output_path),
+        image=os.fsdecode(message.command.container.image) or None,
+        mounts=tuple(
+            os.fsdecode(b"%s:%s%s" % (it.source, it.destination, b":ro" if it.read_only else b""))
+            for it in message.command.container.mounts
+        ),
     )
 
 

@@ -223,6 +223,10 @@ class Story:
     directory: Path | None
     output: Path | None
     """The output file. None if the island keeps the output, and for an array."""
+    image: str | None = None
+    """The image of the job's container."""
+    mounts: tuple[str, ...] = ()
+    """What was added to the container, each as SRC:DST or SRC:DST:ro."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,6 +22,8 @@ def facts(story: Story) -> dict[str, object]:
         else "",
         "runs": shlex.join(story.arguments),
         "directory": story.directory,
+        "image": story.image,
+        "mounts": ", ".join(story.mounts),
         "output": story.output,
         "gets": f"{wording.resources(record)} in partition {record.partition}",
         "emulated": "nothing is really run" if record.emulated else "",

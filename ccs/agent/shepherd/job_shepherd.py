@@ -18,6 +18,7 @@ from ccs.agent.job.users import look_up
 from ccs.agent.linux import processes
 from ccs.agent.linux.cgroup import Cgroup
 from ccs.agent.shepherd import step_shepherd
+from ccs.agent.shepherd.container import signals
 from ccs.agent.shepherd.event_wait import EventWaiter, reap
 from ccs.agent.shepherd.hooks import run_hook
 from ccs.agent.shepherd.kill_timer import (
@@ -275,7 +276,7 @@ class _Shepherd:
                 step.tell("ending")
             left = self._processes()
             self._has_left_some = bool(has_ended and left)
-            processes.send(left, signal.SIGTERM, signal.SIGCONT)
+            signals.send(left, signal.SIGTERM, signal.SIGCONT)
         if now < kill_timer.kill_at:
             return kill_timer.kill_at - now
         self._killed_at = min(self._killed_at, now)
@@ -324,7 +325,7 @@ class _Shepherd:
             case _ if self._deferred is not None:
                 self._deferred.append(words)
             case ["signal", number]:
-                processes.send(self._processes(), int(number))
+                signals.send(self._processes(), int(number))
             case ["hint", number]:
                 self._hint(int(number))
             case ["eof"]:
@@ -338,4 +339,5 @@ class _Shepherd:
 
     def _hint(self, number: int) -> None:
         """Signal only the processes that have a handler, since most signals kill the others."""
-        processes.send(processes.catching(self._processes(), number), number)
+        programs = signals.without_runtimes(self._processes())
+        processes.send(processes.catching(programs, number), number)
