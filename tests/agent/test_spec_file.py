@@ -3,6 +3,7 @@
 import base64
 import json
 import pickle
+import subprocess
 import sys
 from collections import namedtuple
 from types import SimpleNamespace
@@ -11,7 +12,7 @@ import pytest
 
 from ccs.agent.job import spec_file
 from ccs.agent.job.output_owner import Owner
-from ccs.agent.job.spec import Hook, Job, Program, Step, Streams, Task
+from ccs.agent.job.spec import Container, Hook, Job, Program, Step, Streams, Task
 from ccs.agent.linux.cgroup import Hierarchy, Limits
 from ccs.agent.spool import AttemptDirectory
 from tests.samples.sample import SAMPLES
@@ -68,6 +69,15 @@ def test_a_job_of_version_1_is_read(old_attempt):
     assert streams == Streams(b"/dev/null", False)
 
 
+def test_under_a_shepherd_of_version_1_a_step_with_an_image_fails(old_attempt):
+    container = Container(b"image", "state", b"/", b"", [], b"", [], False, [])
+    task = Task(0, Program([b"true"], b"/", {}, container=container), False)
+    spec_file.save_step(old_attempt, step := old_attempt.step("key"), Step([task], None))
+    [loaded] = spec_file.load(step, Step).tasks
+    done = subprocess.run(loaded.program.arguments, capture_output=True)
+    assert (done.returncode, b"submit it anew" in done.stderr) == (126, True)
+
+
 def test_a_shepherd_of_version_1_gets_its_steps_as_its_own_classes(old_attempt, monkeypatch):
     spec_file.save_step(old_attempt, step := old_attempt.step("key"), STEP)
     assert spec_file.load(step, Step) == STEP._replace(rlimits=())
@@ -78,5 +88,6 @@ def test_a_shepherd_of_version_1_gets_its_steps_as_its_own_classes(old_attempt, 
     )
     monkeypatch.setitem(sys.modules, ".".join(("ccs", "agent", "job")), old)
     version, loaded = pickle.loads(step.job.read())
-    assert (version, loaded) == (1, STEP[:2])
+    tasks = [task._replace(program=PROGRAM[:5]) for task in STEP.tasks]
+    assert (version, loaded) == (1, (tasks, STEP.terminal))
     assert type(loaded.tasks[1].program) is old.Program
