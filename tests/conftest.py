@@ -81,10 +81,16 @@ def unix_users() -> Iterator[list[pwd.struct_passwd]]:
         os.chmod(homes, 0o755)
         _change_users("groupadd", tag)
         stack.callback(_change_users, "groupdel", tag)
-        for name in (f"{tag}a", f"{tag}b"):
-            _change_users("useradd", "-m", "-b", homes, "-s", "/bin/bash", "-G", tag, name)
-            stack.callback(_change_users, "userdel", "--force", name)
-        yield [pwd.getpwnam(f"{tag}a"), pwd.getpwnam(f"{tag}b")]
+        yield [stack.enter_context(unix_user(tag + it, homes, "-G", tag)) for it in "ab"]
+
+
+@contextlib.contextmanager
+def unix_user(name: str, homes: str | Path, *options: str) -> Iterator[pwd.struct_passwd]:
+    _change_users("useradd", "-m", "-b", str(homes), "-s", "/bin/bash", *options, name)
+    try:
+        yield pwd.getpwnam(name)
+    finally:
+        _change_users("userdel", "--force", name)
 
 
 def _change_users(*command: str) -> None:

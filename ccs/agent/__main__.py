@@ -61,10 +61,16 @@ async def take_part(home: Home) -> None:
         runner: Runner = EmulatedNodes([])  # A login host runs nothing.
         if view.nodes:
             runner = await stack.enter_async_context(_node(home, view.nodes[0].name, view))
-        follow = _following(home, runner, view, lambda new: [new.head.shared_by, *map(_size, new.nodes)])
+        follow = _following(
+            home, runner, view, lambda new: [new.head.shared_by, *map(_size, new.nodes)]
+        )
         remote = JoinedHost(home, runner, follow)
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(serve_identity(home.identity_socket, Keys(home).identity, way_in if _is_shared(view) else None))
+            tasks.create_task(
+                serve_identity(
+                    home.identity_socket, Keys(home).identity, way_in if _is_shared(view) else None
+                )
+            )
             tasks.create_task(remote.keep_certified())
             await remote.stay_attached()
 

@@ -12,7 +12,14 @@ def autostart(home: Home, owner: str | None = None) -> bool:
     import pickle
     from subprocess import DEVNULL, PIPE, Popen  # Too slow to load for every call.
 
-    command = [sys.executable, "-P", "-m", "ccs.admin.autostart", str(home.path), *filter(None, [owner])]
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        "ccs.admin.autostart",
+        str(home.path),
+        *filter(None, [owner]),
+    ]
     # `subprocess.run` would kill the process at Ctrl-C, before it has stopped what it began.
     with Popen(command, stdin=DEVNULL, stdout=PIPE, stderr=PIPE) as process:
         output, errors = process.communicate()

@@ -41,7 +41,9 @@ class Route:
         """Ask anew for each attempt of a call, since a host's token soon expires."""
         user = self._location.user
         vouched = self._location.sharer and self._from_host(self._ask_sharer)
-        token = self._token or vouched or (self._entry.identity and self._from_host(self._ask_agent))
+        token = (
+            self._token or vouched or (self._entry.identity and self._from_host(self._ask_agent))
+        )
         return (bearing(token) if token else ()) + (on_behalf_of(user) if user else ())
 
     def check(self, failure: grpc.RpcError) -> None:
@@ -87,8 +89,8 @@ class Route:
             raise Unreachable(self._location.absence)
         if kind != "token":
             raise Unreachable(
-                f"This host's agent does not answer at {self._entry.identity}, so the island cannot "
-                "know who you are. Tell its administrator."
+                f"This host's agent does not answer at {self._entry.identity}, so the island "
+                "cannot know who you are. Tell its administrator."
             )
         from ccs.model.access import IDENTITY_LIFETIME  # A personal island's calls never load it.
 

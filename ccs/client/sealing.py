@@ -5,7 +5,9 @@ way in. Whether to do so never depends on anything that the island says.
 """
 
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, TypeVar
+
+from google.protobuf.message import Message
 
 from ccs.client.autostart import autostart
 from ccs.config.home import Home
@@ -20,6 +22,7 @@ from ccs.rpc.v1 import island_pb2 as api
 from ccs.rpc.v1 import tasks_pb2 as tasks
 from ccs.rpc.v1.request_pb2 import KIND_RESERVATION, Command, Terms
 
+_M = TypeVar("_M", bound=Message)
 _MOST_TICKETS = 1_000
 
 
@@ -76,7 +79,9 @@ class Sealing:
                     response.data, response.seal, "output", *purpose, request.offset
                 )
             case tasks.RunTasksResponse() if response.events:
-                opened = self._seal.open_whole(response.events[0].sealed, "events", request.key, response.node)
+                opened = self._seal.open_whole(
+                    response.events[0].sealed, "events", request.key, response.node
+                )
                 followed = Followed.FromString(opened)
                 if followed.offset <= request.offsets.get(response.node, 0):
                     raise BrokenSeal
@@ -153,5 +158,5 @@ def _may_repeat(terms: Terms) -> bool:
     return terms.restartable or terms.HasField("warning_signal") or terms.HasField("warning")
 
 
-def _copy(message: Any) -> Any:
+def _copy(message: _M) -> _M:
     return type(message).FromString(message.SerializeToString())

@@ -88,7 +88,11 @@ class ClusterConfig:
         if not old.shared_by:
             return in_file
         if not new.addresses:
-            new = replace(new, addresses=old.addresses, port=old.port if new.port == DEFAULT_PORT else new.port)
+            new = replace(
+                new,
+                addresses=old.addresses,
+                port=old.port if new.port == DEFAULT_PORT else new.port,
+            )
         return replace(in_file, head=replace(new, shared_by=old.shared_by))
 
     def on_host_of(self, other: "ClusterConfig") -> Self:

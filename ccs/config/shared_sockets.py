@@ -23,7 +23,9 @@ def new_address(kind: str) -> str:
 
 
 def peer_uid(link: socket.socket) -> int:
-    _pid, uid, _gid = _UCRED.unpack(link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _UCRED.size))
+    _pid, uid, _gid = _UCRED.unpack(
+        link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _UCRED.size)
+    )
     return int(uid)
 
 

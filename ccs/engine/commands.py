@@ -7,8 +7,8 @@ from operator import attrgetter
 
 from ccs.engine import ending
 from ccs.engine.cycle import Cycle
-from ccs.engine.events import AgentsBack
 from ccs.engine.events import (
+    AgentsBack,
     AttemptId,
     Cancel,
     Confirm,
@@ -21,10 +21,8 @@ from ccs.engine.events import (
 )
 from ccs.engine.maintenance import cut_short_for
 from ccs.engine.plan_changes import Admission
-from ccs.model.attempt import Attempt, Stopping
-from ccs.model.attempt import NO_AGENT
-from ccs.model.errors import CcsError
-from ccs.model.errors import Denied, DoesNotFit, InvalidInput, NotFound, Refused
+from ccs.model.attempt import NO_AGENT, Attempt, Stopping
+from ccs.model.errors import CcsError, Denied, DoesNotFit, InvalidInput, NotFound, Refused
 from ccs.model.history import EventKind
 from ccs.model.notation import format_duration
 from ccs.model.request import Request

@@ -68,8 +68,13 @@ class Seal:
         return Command(arguments=[b"(sealed)"], directory=b"/", attached=attached, sealed=sealed)
 
     def open_command(self, outer: Command) -> Consent:
-        consent = Consent.FromString(self.open_whole(outer.sealed.data, "command", outer.sealed.ticket))
-        for name in ("nonce", "earlier_label"):  # The island sets these, and they go into file names.
+        consent = Consent.FromString(
+            self.open_whole(outer.sealed.data, "command", outer.sealed.ticket)
+        )
+        for name in (
+            "nonce",
+            "earlier_label",
+        ):  # The island sets these, and they go into file names.
             if re.fullmatch(r"[0-9a-f-]{1,40}", label := getattr(outer, name)):
                 setattr(consent.command, name, label)
         return consent

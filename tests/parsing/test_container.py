@@ -5,10 +5,10 @@ import os
 import pytest
 
 from ccs.client import encode
-from ccs.managers.access.checks import check_container
 from ccs.model.errors import InvalidInput
 from ccs.parsing.container import parse_image, parse_mount
 from ccs.parsing.script import Script
+from ccs.rpc.command_checks import check_container
 
 
 @pytest.fixture(autouse=True)

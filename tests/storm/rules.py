@@ -6,8 +6,7 @@ A checker has a method for each occasion that concerns it. `on_plan` sees the en
 
 from collections import defaultdict
 
-from ccs.engine.events import GpusOut
-from ccs.engine.events import Drain, Expedite, NodesDown, Submit
+from ccs.engine.events import Drain, Expedite, GpusOut, NodesDown, Submit
 from ccs.model.history import EventKind
 from ccs.model.slot import nodes_of
 from ccs.model.states import State
@@ -85,7 +84,9 @@ class OnlyARepairBreaksAPromise(Rule):
         return (
             commit.nodes_out
             or (not terms.asks_for_promise and not own.isdisjoint(longer))
-            or any(isinstance(event, Drain | NodesDown | GpusOut | Expedite) for event in commit.events)
+            or any(
+                isinstance(event, Drain | NodesDown | GpusOut | Expedite) for event in commit.events
+            )
             or any(isinstance(event, Submit) and event.force for event in commit.events)
             or any((r.slot.start if r.started is None else r.slot.end) < commit.now for r in firm)
             or commit.ids_of(EventKind.REQUEUED)

@@ -26,7 +26,11 @@ def greeting_for(node: str, hardware: Hardware, isolation: Isolation) -> Greetin
     )
     for it in hardware.gpus:
         greeting.gpus.add(
-            memory_mib=it.gpu.memory_mib, vendor=it.vendor, index=it.index, uuid=it.uuid, file=it.file
+            memory_mib=it.gpu.memory_mib,
+            vendor=it.vendor,
+            index=it.index,
+            uuid=it.uuid,
+            file=it.file,
         )
     return greeting
 

@@ -6,7 +6,6 @@ its end at most once. Scripts of the site's are never run, and all output leaves
 
 import asyncio
 import contextlib
-import re
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -19,6 +18,7 @@ from ccs.agent.node.local import LocalNode
 from ccs.agent.node.runner import Attempt
 from ccs.config.current_user import own_name
 from ccs.model.errors import CcsError
+from ccs.rpc.command_checks import check_step_key
 from ccs.rpc.internal import work_pb2 as pb
 from ccs.rpc.output_files import aim
 from ccs.rpc.seal import LIFETIME, BrokenSeal, Seal
@@ -39,7 +39,7 @@ class SealedNode(LocalNode):
         self._seal, self._run_files = seal, spool / "sealed"
         self._run_files.mkdir(parents=True, exist_ok=True)
         self._runs = {
-            Attempt(*map(int, file.name.split("."))): _Run(words[0], int(words[1]))
+            Attempt(int(file.stem), int(file.suffix[1:])): _Run(words[0], int(words[1]))
             for file in self._run_files.iterdir()
             if len(words := file.read_text().split()) == 2
         }
@@ -79,7 +79,9 @@ class SealedNode(LocalNode):
         is_meant = is_element == order.HasField("array_index") == order.HasField("array_id")
         if order.attempt.chore or min(order.attempt.id, order.attempt.number) < 1 or not seated:
             raise BrokenSeal
-        if not (is_meant and consent.first_index <= index <= consent.last_index and order.array_id >= 0):
+        if not (
+            is_meant and consent.first_index <= index <= consent.last_index and order.array_id >= 0
+        ):
             raise BrokenSeal
         if consent.sealed_at + LIFETIME < time.time():
             raise CcsError("it was submitted more than 400 days ago")
@@ -89,7 +91,9 @@ class SealedNode(LocalNode):
         opened.user = own_name()
         opened.command.CopyFrom(consent.command)
         is_final = order.seats[0].node == self.nodes[0] and not consent.may_repeat
-        return opened, _Run(order.command.sealed.ticket, index - consent.first_index if is_final else -1)
+        return opened, _Run(
+            order.command.sealed.ticket, index - consent.first_index if is_final else -1
+        )
 
     def _admit(self, attempt: Attempt, id: int, run: _Run) -> None:
         is_running = run in (self._runs.get(other) for other in self.running)
@@ -115,7 +119,7 @@ class SealedNode(LocalNode):
     async def answer(self, call: pb.Call) -> pb.Answer:
         try:
             answer = await self._answer(call)
-        except BrokenSeal as error:
+        except CcsError as error:
             refusal = f"{self.nodes[0]}: {error}"
             answer = pb.Answer(refusal=refusal, chunk=pb.Chunk(error=refusal))
             answer.written.closed = True
@@ -144,13 +148,18 @@ class SealedNode(LocalNode):
         return await super().answer(call)
 
     async def _read(self, asked: pb.Read) -> pb.Chunk:
-        command, ticket = self._seal.open_command(asked.command).command, asked.command.sealed.ticket
+        command, ticket = (
+            self._seal.open_command(asked.command).command,
+            asked.command.sealed.ticket,
+        )
         stream = STREAM_STDERR if asked.stderr else STREAM_STDOUT
         asked.node, asked.user = self.nodes[0], own_name()
         aim(asked, command)
         chunk = await self.read(asked)
         if chunk.data:
-            chunk.data, chunk.seal = self._seal.close(chunk.data, "output", ticket, stream, asked.offset)
+            chunk.data, chunk.seal = self._seal.close(
+                chunk.data, "output", ticket, stream, asked.offset
+            )
         return chunk
 
     def _open_input(self, order: pb.Write | ControlTasksRequest, job_or_step: str) -> None:
@@ -185,6 +194,5 @@ def _make_harmless(message: Message) -> None:
 
 
 def _step_key(key: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9]{8,32}", key):
-        raise BrokenSeal
+    check_step_key(key)  # It becomes the name of a directory.
     return key

@@ -59,7 +59,9 @@ class SharedNode(Runner):
         own.on_finish, own.on_report = self._report, lambda report: self.on_report(report)
         own.other_orders = lambda: [self._theirs[it].order for it in self._running_theirs()]
         self._theirs = {
-            Attempt(*map(int, file.name.split("."))): _PassedOn(file.read_text(), was_sent=True)
+            Attempt(int(file.stem), int(file.suffix[1:])): _PassedOn(
+                file.read_text(), was_sent=True
+            )
             for file in self._files.glob("*.*")
         }
         self._links: dict[str, Link] = {}
@@ -110,7 +112,9 @@ class SharedNode(Runner):
             self._files.mkdir(exist_ok=True)
             self._file(attempt).write_text(order.user)
         except OSError as error:
-            self._end(attempt, work.OUTCOME_LOST, f"{self.nodes[0]} cannot note it: {error.strerror}")
+            self._end(
+                attempt, work.OUTCOME_LOST, f"{self.nodes[0]} cannot note it: {error.strerror}"
+            )
         else:
             self.update(order)
 
@@ -146,7 +150,9 @@ class SharedNode(Runner):
         if (job := self._theirs.get(attempt)) is None:
             self._own.signal(attempt, number, only_if_caught)
         else:
-            it = work.Signal(attempt=attempt.to_proto(), number=number, only_if_caught=only_if_caught)
+            it = work.Signal(
+                attempt=attempt.to_proto(), number=number, only_if_caught=only_if_caught
+            )
             self._order(job, work.Orders(signals=[it]))
 
     def forget(self, attempt: Attempt) -> None:
@@ -163,10 +169,12 @@ class SharedNode(Runner):
         if user in ("", own_name()):
             return await self._own.answer(call)
         link = self._links.get(user)
-        if (answer := link and await link.call(call)) is None:
+        if (answer := await link.call(call) if link else None) is None:
             await asyncio.sleep(_AGAIN_SECONDS)
             away = work.Chunk(error=f"{self._absence(user).capitalize()}. Run `ccs up` there.")
-            answer = work.Answer(chunk=away, written=work.Written(offset=call.write.offset), too_early=True)
+            answer = work.Answer(
+                chunk=away, written=work.Written(offset=call.write.offset), too_early=True
+            )
         answer.number = call.number
         return answer
 
@@ -303,9 +311,18 @@ class SharedNode(Runner):
     def _absence(self, user: str) -> str:
         return f"the agent of {user} is not running on {self.nodes[0]}"
 
-    def _end(self, attempt: Attempt, outcome: "work.Outcome.ValueType", reason: str, failure: str = "") -> None:
+    def _end(
+        self, attempt: Attempt, outcome: "work.Outcome.ValueType", reason: str, failure: str = ""
+    ) -> None:
         self._report(
-            work.Finish(attempt=attempt.to_proto(), outcome=outcome, ended=int(time.time()), reason=reason, failure=failure, stopped=True)
+            work.Finish(
+                attempt=attempt.to_proto(),
+                outcome=outcome,
+                ended=int(time.time()),
+                reason=reason,
+                failure=failure,
+                stopped=True,
+            )
         )
 
     def _file(self, attempt: Attempt) -> Path:

@@ -9,9 +9,7 @@ import base64
 import contextlib
 import os
 import pwd
-import socket
 import ssl
-import struct
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor

@@ -12,7 +12,6 @@ import grpc
 from ccs.agent.connection import membership
 from ccs.agent.connection.uplink import Uplink
 from ccs.agent.node.runner import Runner
-from ccs.agent.spool import File
 from ccs.config.home import Home, write_atomically
 from ccs.config.snapshot import to_json
 from ccs.model.errors import CcsError, Refused, Unauthenticated

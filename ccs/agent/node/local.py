@@ -78,7 +78,10 @@ class LocalNode(Runner):
             if attempt := directory.attempt:
                 self._watch(Attempt(*attempt), directory)
         self._health_monitor = HealthMonitor(
-            self._site, spool, lambda report: self.on_report(report), self._held_gpus if checks_gpus else None
+            self._site,
+            spool,
+            lambda report: self.on_report(report),
+            self._held_gpus if checks_gpus else None,
         )
         self._prune()
         self._keep_repaired()

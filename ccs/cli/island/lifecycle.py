@@ -248,7 +248,7 @@ def _tell_of_sharing(home: Home, as_json: bool) -> None:
     others = [it for it in shared_sockets.owners() if it != own_name()]
     if others and not os.environ.get("CCS_HOME"):
         notice(
-            f"{others[0]} shares another island on this host, whose plan knows nothing of this one. "
+            f"{others[0]} shares another island on this host, with a plan of its own. "
             f"To use that: ccs down; ccs up --island {others[0]}"
         )
 

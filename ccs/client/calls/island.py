@@ -39,7 +39,7 @@ class IslandCalls(SubmitCalls, LossCalls):
         return await self._connection.offload(lambda: autostart(home))
 
     async def ensure_agent(self) -> str | None:
-        """On a shared island, start this user's own agent. If it is new, name the island's owner."""
+        """On a shared island, start this user's agent. If it is new, name the island's owner."""
         return self._connection.location.sharer if await self._connection.ensure_agent() else None
 
     async def close(self) -> None:

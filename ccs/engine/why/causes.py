@@ -179,7 +179,9 @@ def _held(wait: Wait) -> Cause | None:
     if request.state is not State.HELD:
         return None
     if request.held_by == NO_AGENT:
-        return Cause(f"It waits for the agent of {request.user}, which `ccs up` on its node starts.")
+        return Cause(
+            f"It waits for the agent of {request.user}, which `ccs up` on its node starts."
+        )
     if request.held_by:
         return Cause(f"{request.held_by} has held it. An operator can release it.")
     return Cause(f"It is held. `ccs release {request.label}` puts it into the plan.")

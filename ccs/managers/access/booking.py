@@ -227,7 +227,9 @@ class BookingCalls:
         if not submit.terms.maintenance:
             self._charge(submit.terms, caller.user)
         if submit.terms.kind != KIND_RESERVATION:
-            self._usable_nodes.restrict(submit.terms.demand, caller.user, submit.command.sealed.key_id)
+            self._usable_nodes.restrict(
+                submit.terms.demand, caller.user, submit.command.sealed.key_id
+            )
         # A job runs with its user's identity, and must not inherit a portal's token.
         if _TOKEN in submit.command.SerializeToString():
             environment = submit.command.environment

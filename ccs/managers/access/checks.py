@@ -1,26 +1,21 @@
 """Refuses calls that are invalid or exceed a limit, before they cost the planner anything."""
 
-import posixpath
-import re
-from collections.abc import Collection, Iterable, Sized
+from collections.abc import Collection, Sized
 
 from ccs.model import limits
 from ccs.model.errors import InvalidInput
 from ccs.model.notation import format_duration
 from ccs.model.terms import Kind
+from ccs.rpc.command_checks import check_command, check_terminal
 from ccs.rpc.convert import array_from_proto, terms_from_proto
 from ccs.rpc.v1 import island_pb2 as pb
-from ccs.rpc.v1.request_pb2 import Command, Container, Demand, Terminal, Terms
+from ccs.rpc.v1.request_pb2 import Demand, Terminal, Terms
 
 _PATHS = {field.name for field in Terms.DESCRIPTOR.fields} | {
     f"demand.{field.name}" for field in Demand.DESCRIPTOR.fields
 }
-_MAX_PATH_BYTES = 4096
-_OWN_STREAM = re.compile(rb"/+(dev/(stdin|stdout|stderr|fd)|proc/(self|thread-self))(/|$)")
 _MAX_INPUT_BYTES = 64 * 1024
 _MAX_PEOPLE = 1_000
-_MAX_MOUNTS = 100
-_IMAGE_NAME = re.compile(rb"[A-Za-z0-9][\w.:/@+-]*")
 
 
 def check_submit(submit: pb.SubmitRequest) -> None:
@@ -39,7 +34,7 @@ def check_submit(submit: pb.SubmitRequest) -> None:
     if submit.force and not (terms.maintenance and terms.at is not None):
         raise InvalidInput("--force is only for a maintenance window with --at.")
     if terms.kind is Kind.JOB:
-        _check_command(submit.command)
+        check_command(submit.command)
     elif submit.command.ListFields():
         raise InvalidInput("A reservation has no command. Submit jobs into it with --in.")
 
@@ -111,44 +106,6 @@ def check_input(data: bytes, offset: int, terminal: Terminal) -> None:
     check_terminal(terminal)
 
 
-def check_launch(words: Iterable[bytes], environment: Collection[bytes]) -> None:
-    """Refuse arguments and variables with which no process can be started."""
-    if b"\0" in b"".join([*words, *environment]):
-        raise InvalidInput("Arguments, paths and the environment cannot hold a NUL byte.")
-    if -1 in [entry.find(b"=", 1) for entry in environment]:
-        raise InvalidInput("Each entry of the environment must be NAME=VALUE.")
-
-
-def check_container(container: Container) -> None:
-    image = container.image
-    if not image:
-        if container.ListFields():
-            raise InvalidInput("A container needs an image. Name one with --image.")
-        return
-    if len(container.mounts) > _MAX_MOUNTS:
-        raise InvalidInput(f"A container may have at most {_MAX_MOUNTS} mounts.")
-    paths = [path for it in container.mounts for path in (it.source, it.destination)]
-    paths.append(container.directory or b"/")
-    check_launch([image, *paths, *container.variables], ())
-    if max(map(len, [image, *paths])) > _MAX_PATH_BYTES:
-        raise InvalidInput(f"An image or a path may have at most {_MAX_PATH_BYTES} bytes.")
-    if not (image.startswith(b"/") or _IMAGE_NAME.fullmatch(image)):
-        raise InvalidInput(
-            "--image takes a name such as ubuntu:24.04, or a path that begins with ./ or /."
-        )
-    if not all(path.startswith(b"/") for path in paths):
-        raise InvalidInput("A container's mounts and working directory must be absolute paths.")
-    if any(not it.destination.strip(b"/") for it in container.mounts):
-        raise InvalidInput("A mount at / would hide the image. Give it a place, as in /:/host.")
-    if sum(len(name) + 1 for name in container.variables) > limits.MAX_ENVIRONMENT_BYTES:
-        raise InvalidInput("The environment may have at most 1 MiB.")
-
-
-def check_terminal(terminal: Terminal) -> None:
-    if max(terminal.rows, terminal.columns) > 0xFFFF:
-        raise InvalidInput("A terminal has at most 65,535 rows and columns.")
-
-
 def page(size: int, token: str) -> tuple[int, int]:
     """Return the size of a page, and the position after which it begins."""
     if size < 0:
@@ -156,35 +113,3 @@ def page(size: int, token: str) -> tuple[int, int]:
     if token and not (token.isascii() and token.isdecimal() and len(token) < 18):
         raise InvalidInput("The page token is not one that this island gave out.")
     return min(size or limits.MAX_PAGE_SIZE, limits.MAX_PAGE_SIZE), int(token or 0)
-
-
-def _check_command(command: Command) -> None:
-    if not command.script and not (command.arguments and command.arguments[0]):
-        raise InvalidInput("A job needs a script or a command.")
-    if not command.directory.startswith(b"/"):
-        raise InvalidInput("A job's directory must be an absolute path.")
-    files = {"--output": command.output, "--error": command.error, "--input": command.input}
-    words, paths = [*command.wrapper, *command.arguments], [command.directory, *files.values()]
-    environment = command.environment[:]
-    check_launch([*words, *paths], environment)
-    if max(map(len, paths)) > _MAX_PATH_BYTES:
-        raise InvalidInput(f"A path may have at most {_MAX_PATH_BYTES} bytes.")
-    for option, path in files.items():
-        if path and _OWN_STREAM.match(posixpath.normpath(posixpath.join(command.directory, path))):
-            raise InvalidInput(
-                f"{option} is opened on the job's node, where /dev/stdout and its like are not "
-                f"yours. To have it here, use `ccs run` without {option}, or `ccs logs -f ID`."
-            )
-    if len(command.script) + sum(len(a) + 1 for a in words) > limits.MAX_SCRIPT_BYTES:
-        raise InvalidInput(
-            "A script and its arguments may have at most 1 MiB. Keep data in a file of its own."
-        )
-    if sum(map(len, environment)) > limits.MAX_ENVIRONMENT_BYTES:
-        raise InvalidInput("The environment may have at most 1 MiB. Use --clean-env.")
-    if not 0 <= command.resize_signal <= 64:
-        raise InvalidInput(f"There is no signal {command.resize_signal}. They run from 1 to 64.")
-    if command.umask > 0o777:
-        raise InvalidInput("A umask is at most 0777.")
-    check_terminal(command.terminal)
-    if command.HasField("container"):
-        check_container(command.container)

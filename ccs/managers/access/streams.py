@@ -11,7 +11,6 @@ from ccs.managers.access.ownership import NEVER_RAN
 from ccs.managers.access.planning_link import PlanningLink
 from ccs.model.access import Caller
 from ccs.model.errors import InvalidInput, Refused, Unreachable
-from ccs.model.output import output_label, output_path
 from ccs.model.states import State
 from ccs.model.terms import Kind
 from ccs.rpc.errors import relayed
@@ -82,7 +81,9 @@ class StreamCalls:
                     aim(read, command)
                 chunk = await self._read(read, between_attempts=more_may_come and not is_running)
                 if chunk.data:
-                    yield pb.ReadOutputResponse(data=chunk.data, offset=read.offset, seal=chunk.seal)
+                    yield pb.ReadOutputResponse(
+                        data=chunk.data, offset=read.offset, seal=chunk.seal
+                    )
                     read.offset += len(chunk.data)
                     continue
                 if chunk.error and not more_may_come:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import re
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator
@@ -11,12 +10,12 @@ from typing import TYPE_CHECKING
 from ccs.config.watch import ConfigWatch
 from ccs.managers.access import checks
 from ccs.managers.access.records import Records
-from ccs.model import limits
 from ccs.model.access import Caller
 from ccs.model.errors import CcsError, InvalidInput, Refused, Unreachable
 from ccs.model.machine import AgentKind
 from ccs.model.states import State
 from ccs.model.terms import Kind
+from ccs.rpc.command_checks import check_step, check_step_key
 from ccs.rpc.errors import relayed
 from ccs.rpc.internal import work_pb2 as work
 from ccs.rpc.v1 import tasks_pb2 as pb
@@ -60,7 +59,7 @@ class Tasks:
     async def RunTasks(
         self, request: pb.RunTasksRequest, caller: Caller
     ) -> AsyncIterator[pb.RunTasksResponse]:
-        _check_step(request)
+        check_step(request)
         attempt = work.Attempt(id=self._records.resolve(request.target), number=request.attempt)
         calls = _split(request, attempt)
         if not request.offsets:
@@ -207,35 +206,8 @@ def _split(request: pb.RunTasksRequest, attempt: work.Attempt) -> list[work.Call
     return calls
 
 
-def _check_step(step: pb.RunTasksRequest) -> None:
-    _check_key(step.key)
-    checks.check_terminal(step.terminal)
-    checks.check_container(step.container)
-    if not (step.tasks and step.arguments and step.arguments[0]):
-        raise InvalidInput("A step needs a command, and at least one task.")
-    if step.HasField("terminal") and len(step.tasks) > 1:
-        raise InvalidInput("Only a step of one task can have a terminal.")
-    if step.directory[:1] not in (b"", b"/"):
-        raise InvalidInput("A step's directory must be an absolute path.")
-    if step.master_port > 0xFFFF:
-        raise InvalidInput("A port is at most 65535.")
-    if step.umask > 0o777:
-        raise InvalidInput("A umask is at most 0777.")
-    variables = [*step.environment, *(entry for task in step.tasks for entry in task.environment)]
-    checks.check_launch([*step.arguments, step.directory], variables)
-    if sum(map(len, step.environment)) > limits.MAX_ENVIRONMENT_BYTES:
-        raise InvalidInput("The environment may have at most 1 MiB.")
-    if any(offset < 0 for offset in step.offsets.values()):
-        raise InvalidInput("An offset cannot be negative.")
-
-
 def _check_control(control: pb.ControlTasksRequest) -> None:
-    _check_key(control.key)
+    check_step_key(control.key)
     checks.check_input(control.data, control.offset, control.resize)
     if not 0 <= control.signal <= 64:
         raise InvalidInput("A signal's number is from 1 to 64.")
-
-
-def _check_key(key: str) -> None:
-    if not re.fullmatch(r"[A-Za-z0-9]{8,32}", key):
-        raise InvalidInput("A step's key must be 8 to 32 letters and digits.")

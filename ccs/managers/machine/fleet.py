@@ -252,7 +252,9 @@ class Fleet(FleetServicer):
         hosts = {name: link.address for name, link in self._hosts.items() if not link.closed}
         users = {node: link.only_user for node, link in self._links.items() if link.only_user}
         colleagues = (it for link in self._deadlines for it in link.colleagues.values())
-        return pb.ListAgentsResponse(attached=self._links, hosts=hosts, only_users=users, colleagues=colleagues)
+        return pb.ListAgentsResponse(
+            attached=self._links, hosts=hosts, only_users=users, colleagues=colleagues
+        )
 
     async def WindDown(
         self, request: pb.WindDownRequest, context: object
