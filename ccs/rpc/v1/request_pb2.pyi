@@ -870,6 +870,8 @@ class Record(_message.Message):
     PREEMPTIBLE_FIELD_NUMBER: _builtins.int
     BORROWED_FIELD_NUMBER: _builtins.int
     URGENT_BY_FIELD_NUMBER: _builtins.int
+    MEAN_GPU_LOAD_FIELD_NUMBER: _builtins.int
+    PEAK_GPU_MEMORY_MIB_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     user: _builtins.str
     state: Global___State.ValueType
@@ -907,6 +909,10 @@ class Record(_message.Message):
     """It runs beyond its account's quota, and is preemptible until that has room."""
     urgent_by: _builtins.str
     """The operator who has made it urgent."""
+    mean_gpu_load: _builtins.float
+    """Over its run and all its GPUs, in per cent, if that was measured."""
+    peak_gpu_memory_mib: _builtins.int
+    """The most that it had on any one GPU, if that was measured."""
     @_builtins.property
     def terms(self) -> Global___Terms:
         """As asked, but with the partition filled in."""
@@ -995,10 +1001,12 @@ class Record(_message.Message):
         preemptible: _builtins.bool = ...,
         borrowed: _builtins.bool = ...,
         urgent_by: _builtins.str | None = ...,
+        mean_gpu_load: _builtins.float | None = ...,
+        peak_gpu_memory_mib: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_array_id", b"_array_id", "_array_index", b"_array_index", "_cpu_time_ms", b"_cpu_time_ms", "_exit_code", b"_exit_code", "_peak_memory_mib", b"_peak_memory_mib", "_reason", b"_reason", "_urgent_by", b"_urgent_by", "agreement", b"agreement", "array_id", b"array_id", "array_index", b"array_index", "cpu_time_ms", b"cpu_time_ms", "end", b"end", "exit_code", b"exit_code", "expected", b"expected", "lapses", b"lapses", "peak_memory_mib", b"peak_memory_mib", "promised_start", b"promised_start", "reason", b"reason", "start", b"start", "submitted", b"submitted", "terms", b"terms", "time_limit", b"time_limit", "urgent_by", b"urgent_by", "used", b"used"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_array_id", b"_array_id", "_array_index", b"_array_index", "_cpu_time_ms", b"_cpu_time_ms", "_exit_code", b"_exit_code", "_mean_gpu_load", b"_mean_gpu_load", "_peak_gpu_memory_mib", b"_peak_gpu_memory_mib", "_peak_memory_mib", b"_peak_memory_mib", "_reason", b"_reason", "_urgent_by", b"_urgent_by", "agreement", b"agreement", "array_id", b"array_id", "array_index", b"array_index", "cpu_time_ms", b"cpu_time_ms", "end", b"end", "exit_code", b"exit_code", "expected", b"expected", "lapses", b"lapses", "mean_gpu_load", b"mean_gpu_load", "peak_gpu_memory_mib", b"peak_gpu_memory_mib", "peak_memory_mib", b"peak_memory_mib", "promised_start", b"promised_start", "reason", b"reason", "start", b"start", "submitted", b"submitted", "terms", b"terms", "time_limit", b"time_limit", "urgent_by", b"urgent_by", "used", b"used"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_array_id", b"_array_id", "_array_index", b"_array_index", "_cpu_time_ms", b"_cpu_time_ms", "_exit_code", b"_exit_code", "_peak_memory_mib", b"_peak_memory_mib", "_reason", b"_reason", "_urgent_by", b"_urgent_by", "agreement", b"agreement", "array_id", b"array_id", "array_index", b"array_index", "attempt", b"attempt", "borrowed", b"borrowed", "cpu_seconds", b"cpu_seconds", "cpu_time_ms", b"cpu_time_ms", "cpus", b"cpus", "elements", b"elements", "emulated", b"emulated", "end", b"end", "exit_code", b"exit_code", "expected", b"expected", "extended", b"extended", "failure", b"failure", "gpu_seconds", b"gpu_seconds", "gpus", b"gpus", "id", b"id", "index_range", b"index_range", "lapses", b"lapses", "memory_mib", b"memory_mib", "node_count", b"node_count", "nodes", b"nodes", "peak_memory_mib", b"peak_memory_mib", "preemptible", b"preemptible", "promised_start", b"promised_start", "reason", b"reason", "start", b"start", "state", b"state", "submitted", b"submitted", "terms", b"terms", "time_limit", b"time_limit", "urgent_by", b"urgent_by", "used", b"used", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_array_id", b"_array_id", "_array_index", b"_array_index", "_cpu_time_ms", b"_cpu_time_ms", "_exit_code", b"_exit_code", "_mean_gpu_load", b"_mean_gpu_load", "_peak_gpu_memory_mib", b"_peak_gpu_memory_mib", "_peak_memory_mib", b"_peak_memory_mib", "_reason", b"_reason", "_urgent_by", b"_urgent_by", "agreement", b"agreement", "array_id", b"array_id", "array_index", b"array_index", "attempt", b"attempt", "borrowed", b"borrowed", "cpu_seconds", b"cpu_seconds", "cpu_time_ms", b"cpu_time_ms", "cpus", b"cpus", "elements", b"elements", "emulated", b"emulated", "end", b"end", "exit_code", b"exit_code", "expected", b"expected", "extended", b"extended", "failure", b"failure", "gpu_seconds", b"gpu_seconds", "gpus", b"gpus", "id", b"id", "index_range", b"index_range", "lapses", b"lapses", "mean_gpu_load", b"mean_gpu_load", "memory_mib", b"memory_mib", "node_count", b"node_count", "nodes", b"nodes", "peak_gpu_memory_mib", b"peak_gpu_memory_mib", "peak_memory_mib", b"peak_memory_mib", "preemptible", b"preemptible", "promised_start", b"promised_start", "reason", b"reason", "start", b"start", "state", b"state", "submitted", b"submitted", "terms", b"terms", "time_limit", b"time_limit", "urgent_by", b"urgent_by", "used", b"used", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__array_id: _TypeAlias = _typing.Literal["array_id"]  # noqa: Y015
     _WhichOneofArgType__array_id: _TypeAlias = _typing.Literal["_array_id", b"_array_id"]  # noqa: Y015
@@ -1008,6 +1016,10 @@ class Record(_message.Message):
     _WhichOneofArgType__cpu_time_ms: _TypeAlias = _typing.Literal["_cpu_time_ms", b"_cpu_time_ms"]  # noqa: Y015
     _WhichOneofReturnType__exit_code: _TypeAlias = _typing.Literal["exit_code"]  # noqa: Y015
     _WhichOneofArgType__exit_code: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code"]  # noqa: Y015
+    _WhichOneofReturnType__mean_gpu_load: _TypeAlias = _typing.Literal["mean_gpu_load"]  # noqa: Y015
+    _WhichOneofArgType__mean_gpu_load: _TypeAlias = _typing.Literal["_mean_gpu_load", b"_mean_gpu_load"]  # noqa: Y015
+    _WhichOneofReturnType__peak_gpu_memory_mib: _TypeAlias = _typing.Literal["peak_gpu_memory_mib"]  # noqa: Y015
+    _WhichOneofArgType__peak_gpu_memory_mib: _TypeAlias = _typing.Literal["_peak_gpu_memory_mib", b"_peak_gpu_memory_mib"]  # noqa: Y015
     _WhichOneofReturnType__peak_memory_mib: _TypeAlias = _typing.Literal["peak_memory_mib"]  # noqa: Y015
     _WhichOneofArgType__peak_memory_mib: _TypeAlias = _typing.Literal["_peak_memory_mib", b"_peak_memory_mib"]  # noqa: Y015
     _WhichOneofReturnType__reason: _TypeAlias = _typing.Literal["reason"]  # noqa: Y015
@@ -1022,6 +1034,10 @@ class Record(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__cpu_time_ms) -> _WhichOneofReturnType__cpu_time_ms | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__exit_code) -> _WhichOneofReturnType__exit_code | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__mean_gpu_load) -> _WhichOneofReturnType__mean_gpu_load | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__peak_gpu_memory_mib) -> _WhichOneofReturnType__peak_gpu_memory_mib | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__peak_memory_mib) -> _WhichOneofReturnType__peak_memory_mib | None: ...
     @_typing.overload
