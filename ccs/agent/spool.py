@@ -11,6 +11,7 @@
     launched  The command runs, and its output has been emptied.
     steps/    A directory like this one for each step, with a `transcript` in place of a result.
     spare/    An unused scratch directory, which the next attempt in this directory may take.
+    gpu_use   What the agent has measured of the job's GPUs so far, for the next agent.
     over      All processes are gone, and the epilog runs.
     result    Blank at first, since the job may fill the disk. It is read once the shepherd is gone.
               Only its first line counts: a script may have written a longer `result` here.
@@ -108,7 +109,7 @@ class AttemptDirectory:
     job, script, nodes, scratch = _Entry(), _Entry(), _Entry(), _Entry()
     started, ready, launched, copy = _Entry(), _Entry(), _Entry(), _Entry()
     transcript, over, result, draft = _Entry(), _Entry(), _Entry(), _Entry()
-    spare = _Entry()
+    spare, gpu_use = _Entry(), _Entry()
 
     def __init__(self, path: str | os.PathLike[str], spool: str = "") -> None:
         self.path = File(path)

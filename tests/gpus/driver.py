@@ -45,6 +45,11 @@ class Driver:
             used=sum(processes.values()) * MIB,
         )
 
+    def load(self, index, processes):
+        """`processes` gives the load of each pid. Until this call, the GPU does not tell them."""
+        lines = "".join(f"{pid} {load}\n" for pid, load in processes.items())
+        self.set(index, loads=lines, load=sum(processes.values()))
+
     def _write(self, handle, **files):
         directory = self.path / str(handle)
         directory.mkdir(parents=True, exist_ok=True)

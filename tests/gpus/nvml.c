@@ -85,3 +85,22 @@ int nvmlDeviceGetComputeRunningProcesses_v3(long handle, unsigned *count, struct
 int nvmlDeviceGetGraphicsRunningProcesses_v3(long handle, unsigned *count, struct process *to) {
     return list(handle, "drawing", count, to);
 }
+
+int nvmlDeviceGetEncoderUtilization(long handle, unsigned *to, unsigned *period) {
+    return query(handle, "encoder", "%u", to);
+}
+
+struct sample { unsigned pid; u64 time; unsigned load, others[3]; };
+
+int nvmlDeviceGetProcessUtilization(long handle, struct sample *to, unsigned *count, u64 since) {
+    FILE *in = file(handle, "loads");
+    if (!in) return NOT_SUPPORTED;
+    struct sample one = {.time = since + 1};
+    unsigned found = 0;
+    for (; fscanf(in, "%u %u", &one.pid, &one.load) == 2; found++)
+        if (found < *count) to[found] = one;
+    fclose(in);
+    int error = !found ? NOT_FOUND : found > *count ? TOO_SMALL : OK;
+    *count = found;
+    return error;
+}

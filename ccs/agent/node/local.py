@@ -23,6 +23,7 @@ from ccs.agent.node.runner import Attempt, Runner
 from ccs.agent.node.shepherd_watch import ShepherdWatch
 from ccs.agent.node.stdin_writer import feed
 from ccs.agent.node.steps import Steps, read_step
+from ccs.agent.node.use_monitor import UseMonitor
 from ccs.agent.node.wakeup import Wakeup
 from ccs.agent.spool import AttemptDirectory, Result
 from ccs.model.machine import Island
@@ -67,8 +68,12 @@ class LocalNode(Runner):
         self._wakeup = Wakeup(spool / "bell", self._on_wakeup)
         self._steps = Steps(self._site, self._wakeup)
         self._dispatcher = Dispatcher(self._attempts)
+        self._use_monitor = UseMonitor(
+            name, hardware.gpus, self.running, lambda report: self.on_report(report)
+        )
         for directory in self._inventory.left_behind():
             if attempt := directory.attempt:
+                self._use_monitor.adopt(Attempt(*attempt), directory)
                 self._watch(Attempt(*attempt), directory)
         self._health_monitor = HealthMonitor(
             self._site, spool, lambda report: self.on_report(report), self._held_gpus
@@ -89,6 +94,7 @@ class LocalNode(Runner):
 
     def report(self) -> pb.Report:
         report = self._health_monitor.report()
+        report.MergeFrom(self._use_monitor.report())
         for attempt in self.running:
             report.MergeFrom(self._progress(attempt))
         return report
@@ -201,6 +207,8 @@ class LocalNode(Runner):
                 return pb.Answer()
             case "inspect":
                 return pb.Answer(inspection=await self._inspect())
+            case "measure":
+                return pb.Answer(uses=await self._use_monitor.measure(call.measure))
         return pb.Answer(refusal=f"The agent of {call.node} is too old for that. Upgrade it.")
 
     async def _list_seats(self, attempt: Attempt) -> pb.Answer:
@@ -326,6 +334,7 @@ class LocalNode(Runner):
             peak_memory_mib=result.peak_memory_mib,
             failure=result.failure,
             stopped=result.stopped,
+            gpu_totals=self._use_monitor.finish(attempt),
             unfit={self.nodes[0]: result.unfit} if result.unfit else None,
         )
         self._report(finish)

@@ -5,7 +5,16 @@ import os
 from ccs.config.gpus import amd, nvidia
 from ccs.config.gpus.device import Device, GpuLost, Reading, Vendor
 
-__all__ = ["Device", "GpuLost", "Reading", "Vendor", "detect_gpus", "device_files", "read"]
+__all__ = [
+    "Device",
+    "GpuLost",
+    "Reading",
+    "Vendor",
+    "detect_gpus",
+    "device_files",
+    "process_loads",
+    "read",
+]
 
 
 def detect_gpus() -> list[Device]:
@@ -45,3 +54,8 @@ def read(device: Device) -> Reading:
     if not device.uuid:
         raise GpuLost
     return amd.read(device) if device.vendor is Vendor.AMD else nvidia.read(device)
+
+
+def process_loads(device: Device) -> dict[int, int] | None:
+    """Return the load in per cent of each process that has had any, or None if it is not known."""
+    return nvidia.process_loads(device) if device.vendor is Vendor.NVIDIA else None

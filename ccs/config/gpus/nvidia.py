@@ -2,7 +2,8 @@
 
 import contextlib
 import os
-from collections import Counter
+import time
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
@@ -22,6 +23,7 @@ from ccs.config.gpus.device import (
 from ccs.model.gpu import Gpu
 
 _UNKNOWN = Gpu("gpu", 0)
+_LOAD_SECONDS = 2
 
 
 @cache
@@ -92,14 +94,31 @@ def read(device: Device) -> Reading:
         memory = _optional(nvml, nvml.nvmlDeviceGetMemoryInfo, handle)
         computing = _optional(nvml, nvml.nvmlDeviceGetComputeRunningProcesses, handle) or ()
         drawing = _optional(nvml, nvml.nvmlDeviceGetGraphicsRunningProcesses, handle) or ()
+        # A job that only encodes or decodes video leaves the GPU's own load at 0.
+        video = (nvml.nvmlDeviceGetEncoderUtilization, nvml.nvmlDeviceGetDecoderUtilization)
+        video_loads = [(_optional(nvml, query, handle) or [0])[0] for query in video]
     except nvml.NVMLError as error:
         raise GpuLost from error
     return Reading(
-        load=rates.gpu if rates else None,
+        load=max(rates.gpu, *video_loads) if rates else None,
         memory_mib=memory.used // MIB if memory else None,
         processes={it.pid: (it.usedGpuMemory or 0) // MIB for it in computing},
         drawing=frozenset(it.pid for it in drawing),
     )
+
+
+def process_loads(device: Device) -> dict[int, int] | None:
+    nvml, since = _library(), int((time.time() - _LOAD_SECONDS) * 10**6)
+    try:
+        handle = nvml.nvmlDeviceGetHandleByUUID(device.uuid)
+        samples = nvml.nvmlDeviceGetProcessUtilization(handle, since)
+    except nvml.NVMLError:  # Having no samples is an error too.
+        return None
+    loads = defaultdict(list)
+    for it in samples:
+        if it.pid and (load := max(it.smUtil, it.encUtil, it.decUtil)) <= 100:
+            loads[it.pid].append(load)
+    return {pid: -(-sum(each) // len(each)) for pid, each in loads.items()} or None
 
 
 def _optional(nvml: Any, query: Callable[[Any], Any], handle: Any) -> Any:

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 
 from ccs.rpc.internal import work_pb2 as pb
 
+_MOST_MS = 2**63
+
 
 def is_fatal(finish: pb.Finish) -> bool:
     return finish.outcome in (pb.OUTCOME_LOST, pb.OUTCOME_UNFIT) or finish.failure == "launch"
@@ -35,7 +37,19 @@ def sum_up(first: pb.Finish, finishes: Iterable[pb.Finish]) -> pb.Finish:
     if measured := [part for part in parts if part.HasField("cpu_time_ms")]:
         total.cpu_time_ms = sum(part.cpu_time_ms for part in measured)
         total.peak_memory_mib = max(part.peak_memory_mib for part in measured)
+    gpus = pb.GpuTotals()
+    for totals in (part.gpu_totals for part in parts if part.HasField("gpu_totals")):
+        _add_gpus(gpus, totals)
+    if gpus.ByteSize():
+        total.gpu_totals.CopyFrom(gpus)
     return total
+
+
+def _add_gpus(total: pb.GpuTotals, part: pb.GpuTotals) -> None:
+    total.measured_ms = min(total.measured_ms + part.measured_ms, _MOST_MS)
+    total.busy_ms = min(total.busy_ms + part.busy_ms, _MOST_MS)
+    if part.HasField("peak_memory_mib"):
+        total.peak_memory_mib = max(total.peak_memory_mib, part.peak_memory_mib)
 
 
 def finish_now(

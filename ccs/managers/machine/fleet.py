@@ -7,7 +7,9 @@ from collections.abc import AsyncGenerator, AsyncIterator, Iterable
 
 from ccs.managers.machine.agent_link import AgentLink, Key, key_of
 from ccs.managers.machine.attempts import Attempts
+from ccs.managers.machine.idle_gpus import IdleGpus
 from ccs.managers.machine.silent_nodes import SilentNodes
+from ccs.managers.machine.use_queries import UseQueries
 from ccs.model.errors import Refused, Unreachable
 from ccs.model.hosts import fold_hosts
 from ccs.model.machine import Island
@@ -45,6 +47,8 @@ class Fleet(FleetServicer):
         self._silent = SilentNodes(island)
         self._attempts = Attempts(self._links, self._has_news.set, self._may_start)
         self.layouts = self._attempts.layouts
+        self._idle_gpus = IdleGpus(self._has_news.set)
+        self._use_queries = UseQueries(self._links)
         self.configure(island)
         self._away = {node: max(at, old_leases_left) for node, at in self._away.items()}
 
@@ -66,6 +70,7 @@ class Fleet(FleetServicer):
         self._synced = True
         self._silent.drop_unknown(self._down)
         self._attempts.resync(orders)
+        self._idle_gpus.repeat_all()
         for link in self._deadlines:
             self._review(link, [*link.running, *link.finished])
         self._lose(self._nodes.difference(self._links, self._away))
@@ -80,6 +85,7 @@ class Fleet(FleetServicer):
             attempts.new_finishes
             or attempts.new_health
             or attempts.new_devices
+            or self._idle_gpus.has_news
             or self._changed_nodes
         ):
             self._has_news.clear()
@@ -88,6 +94,7 @@ class Fleet(FleetServicer):
             finishes=attempts.new_finishes.values(),
             health=attempts.new_health.values(),
             devices=attempts.new_devices.values(),
+            idle=self._idle_gpus.take_news(),
             nodes_up=sorted(self._changed_nodes - self._down),
             nodes_down=sorted(self._changed_nodes & self._down),
         )
@@ -173,6 +180,7 @@ class Fleet(FleetServicer):
                 del self._links[node]
                 self._away[node] = deadline
             self._silent.add(link)
+            self._idle_gpus.drop(link, link.running)
 
     async def _listen(self, link: AgentLink, messages: AsyncIterator[pb.FromAgent]) -> None:
         try:
@@ -192,8 +200,10 @@ class Fleet(FleetServicer):
             link.on_answer(answer)
         for finish in message.finishes:
             link.on_finish(finish)
+            self._idle_gpus.drop(link, [key_of(finish.attempt)])
         if message.HasField("report"):
             self._attempts.on_report(link, message.report)
+            self._idle_gpus.on_report(link, message.report.idle)
 
     # These methods connect the two sides.
 
@@ -242,6 +252,9 @@ class Fleet(FleetServicer):
         if first := self._links.get(request.follow.first_node):
             request.follow.first_address = first.address
         return await self._link(request.node).call(request)
+
+    async def ListUses(self, request: pb.ListUsesRequest, context: object) -> pb.ListUsesResponse:
+        return await self._use_queries.answer(request)
 
     async def ListAgents(
         self, request: pb.ListAgentsRequest, context: object

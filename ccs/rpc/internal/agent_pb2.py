@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from ccs.rpc.internal import work_pb2 as ccs_dot_internal_dot_work__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x63\x63s/internal/agent.proto\x12\x0c\x63\x63s.internal\x1a\x17\x63\x63s/internal/work.proto\"\xa2\x01\n\x04News\x12&\n\x08\x66inishes\x18\x01 \x03(\x0b\x32\x14.ccs.internal.Finish\x12\x10\n\x08nodes_up\x18\x02 \x03(\t\x12\x12\n\nnodes_down\x18\x03 \x03(\t\x12$\n\x06health\x18\x04 \x03(\x0b\x32\x14.ccs.internal.Health\x12&\n\x07\x64\x65vices\x18\x05 \x03(\x0b\x32\x15.ccs.internal.Devices\"\x8a\x01\n\x05Hello\x12\x0f\n\x07version\x18\x01 \x01(\x05\x12\r\n\x05nodes\x18\x02 \x03(\t\x12&\n\x07running\x18\x03 \x03(\x0b\x32\x15.ccs.internal.Attempt\x12\x11\n\tonly_user\x18\x05 \x01(\t\x12\x12\n\nincomplete\x18\x04 \x01(\x08\x12\x12\n\nreads_runs\x18\x06 \x01(\x08\"\xb5\x01\n\tFromAgent\x12\"\n\x05hello\x18\x01 \x01(\x0b\x32\x13.ccs.internal.Hello\x12&\n\x08\x66inishes\x18\x02 \x03(\x0b\x32\x14.ccs.internal.Finish\x12%\n\x07\x61nswers\x18\x03 \x03(\x0b\x32\x14.ccs.internal.Answer\x12$\n\x06report\x18\x04 \x01(\x0b\x32\x14.ccs.internal.Report\x12\x0f\n\x07sent_at\x18\x05 \x01(\x01\"\xa4\x01\n\x07ToAgent\x12$\n\x06orders\x18\x01 \x01(\x0b\x32\x14.ccs.internal.Orders\x12!\n\x05\x63\x61lls\x18\x02 \x03(\x0b\x32\x12.ccs.internal.Call\x12\x0c\n\x04ping\x18\x03 \x01(\x08\x12\r\n\x05\x65poch\x18\x04 \x01(\x03\x12\x13\n\x0blease_until\x18\x05 \x01(\x01\x12\x0c\n\x04view\x18\x06 \x01(\t\x12\x10\n\x08\x63omplete\x18\x07 \x01(\x08\"\x13\n\x11ListAgentsRequest\"\x87\x02\n\x12ListAgentsResponse\x12\x10\n\x08\x61ttached\x18\x01 \x03(\t\x12:\n\x05hosts\x18\x02 \x03(\x0b\x32+.ccs.internal.ListAgentsResponse.HostsEntry\x12\x43\n\nonly_users\x18\x03 \x03(\x0b\x32/.ccs.internal.ListAgentsResponse.OnlyUsersEntry\x1a,\n\nHostsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x30\n\x0eOnlyUsersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x11\n\x0fWindDownRequest\"#\n\x10WindDownResponse\x12\x0f\n\x07running\x18\x01 \x03(\x03*:\n\x08Protocol\x12\x18\n\x14PROTOCOL_UNSPECIFIED\x10\x00\x12\x14\n\x10PROTOCOL_VERSION\x10\x02\x32\x87\x03\n\x05\x46leet\x12<\n\x06\x41ttach\x12\x17.ccs.internal.FromAgent\x1a\x15.ccs.internal.ToAgent(\x01\x30\x01\x12\x35\n\nReadOutput\x12\x12.ccs.internal.Read\x1a\x13.ccs.internal.Chunk\x12\x38\n\nWriteInput\x12\x13.ccs.internal.Write\x1a\x15.ccs.internal.Written\x12\x31\n\x05Relay\x12\x12.ccs.internal.Call\x1a\x14.ccs.internal.Answer\x12O\n\nListAgents\x12\x1f.ccs.internal.ListAgentsRequest\x1a .ccs.internal.ListAgentsResponse\x12K\n\x08WindDown\x12\x1d.ccs.internal.WindDownRequest\x1a\x1e.ccs.internal.WindDownResponse0\x01\x32K\n\x0bRemoteFleet\x12<\n\x06\x41ttach\x12\x17.ccs.internal.FromAgent\x1a\x15.ccs.internal.ToAgent(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x63\x63s/internal/agent.proto\x12\x0c\x63\x63s.internal\x1a\x17\x63\x63s/internal/work.proto\"\xc4\x01\n\x04News\x12&\n\x08\x66inishes\x18\x01 \x03(\x0b\x32\x14.ccs.internal.Finish\x12\x10\n\x08nodes_up\x18\x02 \x03(\t\x12\x12\n\nnodes_down\x18\x03 \x03(\t\x12$\n\x06health\x18\x04 \x03(\x0b\x32\x14.ccs.internal.Health\x12&\n\x07\x64\x65vices\x18\x05 \x03(\x0b\x32\x15.ccs.internal.Devices\x12 \n\x04idle\x18\x14 \x03(\x0b\x32\x12.ccs.internal.Idle\"\x8a\x01\n\x05Hello\x12\x0f\n\x07version\x18\x01 \x01(\x05\x12\r\n\x05nodes\x18\x02 \x03(\t\x12&\n\x07running\x18\x03 \x03(\x0b\x32\x15.ccs.internal.Attempt\x12\x11\n\tonly_user\x18\x05 \x01(\t\x12\x12\n\nincomplete\x18\x04 \x01(\x08\x12\x12\n\nreads_runs\x18\x06 \x01(\x08\"\xb5\x01\n\tFromAgent\x12\"\n\x05hello\x18\x01 \x01(\x0b\x32\x13.ccs.internal.Hello\x12&\n\x08\x66inishes\x18\x02 \x03(\x0b\x32\x14.ccs.internal.Finish\x12%\n\x07\x61nswers\x18\x03 \x03(\x0b\x32\x14.ccs.internal.Answer\x12$\n\x06report\x18\x04 \x01(\x0b\x32\x14.ccs.internal.Report\x12\x0f\n\x07sent_at\x18\x05 \x01(\x01\"\xa4\x01\n\x07ToAgent\x12$\n\x06orders\x18\x01 \x01(\x0b\x32\x14.ccs.internal.Orders\x12!\n\x05\x63\x61lls\x18\x02 \x03(\x0b\x32\x12.ccs.internal.Call\x12\x0c\n\x04ping\x18\x03 \x01(\x08\x12\r\n\x05\x65poch\x18\x04 \x01(\x03\x12\x13\n\x0blease_until\x18\x05 \x01(\x01\x12\x0c\n\x04view\x18\x06 \x01(\t\x12\x10\n\x08\x63omplete\x18\x07 \x01(\x08\"\x13\n\x11ListAgentsRequest\"\x87\x02\n\x12ListAgentsResponse\x12\x10\n\x08\x61ttached\x18\x01 \x03(\t\x12:\n\x05hosts\x18\x02 \x03(\x0b\x32+.ccs.internal.ListAgentsResponse.HostsEntry\x12\x43\n\nonly_users\x18\x03 \x03(\x0b\x32/.ccs.internal.ListAgentsResponse.OnlyUsersEntry\x1a,\n\nHostsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x30\n\x0eOnlyUsersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"Z\n\x0fListUsesRequest\x12\r\n\x05nodes\x18\x01 \x03(\t\x12\'\n\x08\x61ttempts\x18\x02 \x03(\x0b\x32\x15.ccs.internal.Attempt\x12\x0f\n\x07history\x18\x03 \x01(\x08\"3\n\x10ListUsesResponse\x12\x1f\n\x04uses\x18\x01 \x03(\x0b\x32\x11.ccs.internal.Use\"\x11\n\x0fWindDownRequest\"#\n\x10WindDownResponse\x12\x0f\n\x07running\x18\x01 \x03(\x03*:\n\x08Protocol\x12\x18\n\x14PROTOCOL_UNSPECIFIED\x10\x00\x12\x14\n\x10PROTOCOL_VERSION\x10\x02\x32\xd2\x03\n\x05\x46leet\x12<\n\x06\x41ttach\x12\x17.ccs.internal.FromAgent\x1a\x15.ccs.internal.ToAgent(\x01\x30\x01\x12\x35\n\nReadOutput\x12\x12.ccs.internal.Read\x1a\x13.ccs.internal.Chunk\x12\x38\n\nWriteInput\x12\x13.ccs.internal.Write\x1a\x15.ccs.internal.Written\x12\x31\n\x05Relay\x12\x12.ccs.internal.Call\x1a\x14.ccs.internal.Answer\x12I\n\x08ListUses\x12\x1d.ccs.internal.ListUsesRequest\x1a\x1e.ccs.internal.ListUsesResponse\x12O\n\nListAgents\x12\x1f.ccs.internal.ListAgentsRequest\x1a .ccs.internal.ListAgentsResponse\x12K\n\x08WindDown\x12\x1d.ccs.internal.WindDownRequest\x1a\x1e.ccs.internal.WindDownResponse0\x01\x32K\n\x0bRemoteFleet\x12<\n\x06\x41ttach\x12\x17.ccs.internal.FromAgent\x1a\x15.ccs.internal.ToAgent(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,30 +36,34 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LISTAGENTSRESPONSE_HOSTSENTRY']._serialized_options = b'8\001'
   _globals['_LISTAGENTSRESPONSE_ONLYUSERSENTRY']._loaded_options = None
   _globals['_LISTAGENTSRESPONSE_ONLYUSERSENTRY']._serialized_options = b'8\001'
-  _globals['_PROTOCOL']._serialized_start=1067
-  _globals['_PROTOCOL']._serialized_end=1125
+  _globals['_PROTOCOL']._serialized_start=1246
+  _globals['_PROTOCOL']._serialized_end=1304
   _globals['_NEWS']._serialized_start=68
-  _globals['_NEWS']._serialized_end=230
-  _globals['_HELLO']._serialized_start=233
-  _globals['_HELLO']._serialized_end=371
-  _globals['_FROMAGENT']._serialized_start=374
-  _globals['_FROMAGENT']._serialized_end=555
-  _globals['_TOAGENT']._serialized_start=558
-  _globals['_TOAGENT']._serialized_end=722
-  _globals['_LISTAGENTSREQUEST']._serialized_start=724
-  _globals['_LISTAGENTSREQUEST']._serialized_end=743
-  _globals['_LISTAGENTSRESPONSE']._serialized_start=746
-  _globals['_LISTAGENTSRESPONSE']._serialized_end=1009
-  _globals['_LISTAGENTSRESPONSE_HOSTSENTRY']._serialized_start=915
-  _globals['_LISTAGENTSRESPONSE_HOSTSENTRY']._serialized_end=959
-  _globals['_LISTAGENTSRESPONSE_ONLYUSERSENTRY']._serialized_start=961
-  _globals['_LISTAGENTSRESPONSE_ONLYUSERSENTRY']._serialized_end=1009
-  _globals['_WINDDOWNREQUEST']._serialized_start=1011
-  _globals['_WINDDOWNREQUEST']._serialized_end=1028
-  _globals['_WINDDOWNRESPONSE']._serialized_start=1030
-  _globals['_WINDDOWNRESPONSE']._serialized_end=1065
-  _globals['_FLEET']._serialized_start=1128
-  _globals['_FLEET']._serialized_end=1519
-  _globals['_REMOTEFLEET']._serialized_start=1521
-  _globals['_REMOTEFLEET']._serialized_end=1596
+  _globals['_NEWS']._serialized_end=264
+  _globals['_HELLO']._serialized_start=267
+  _globals['_HELLO']._serialized_end=405
+  _globals['_FROMAGENT']._serialized_start=408
+  _globals['_FROMAGENT']._serialized_end=589
+  _globals['_TOAGENT']._serialized_start=592
+  _globals['_TOAGENT']._serialized_end=756
+  _globals['_LISTAGENTSREQUEST']._serialized_start=758
+  _globals['_LISTAGENTSREQUEST']._serialized_end=777
+  _globals['_LISTAGENTSRESPONSE']._serialized_start=780
+  _globals['_LISTAGENTSRESPONSE']._serialized_end=1043
+  _globals['_LISTAGENTSRESPONSE_HOSTSENTRY']._serialized_start=949
+  _globals['_LISTAGENTSRESPONSE_HOSTSENTRY']._serialized_end=993
+  _globals['_LISTAGENTSRESPONSE_ONLYUSERSENTRY']._serialized_start=995
+  _globals['_LISTAGENTSRESPONSE_ONLYUSERSENTRY']._serialized_end=1043
+  _globals['_LISTUSESREQUEST']._serialized_start=1045
+  _globals['_LISTUSESREQUEST']._serialized_end=1135
+  _globals['_LISTUSESRESPONSE']._serialized_start=1137
+  _globals['_LISTUSESRESPONSE']._serialized_end=1188
+  _globals['_WINDDOWNREQUEST']._serialized_start=1190
+  _globals['_WINDDOWNREQUEST']._serialized_end=1207
+  _globals['_WINDDOWNRESPONSE']._serialized_start=1209
+  _globals['_WINDDOWNRESPONSE']._serialized_end=1244
+  _globals['_FLEET']._serialized_start=1307
+  _globals['_FLEET']._serialized_end=1773
+  _globals['_REMOTEFLEET']._serialized_start=1775
+  _globals['_REMOTEFLEET']._serialized_end=1850
 # @@protoc_insertion_point(module_scope)

@@ -48,6 +48,7 @@ class News(_message.Message):
     NODES_DOWN_FIELD_NUMBER: _builtins.int
     HEALTH_FIELD_NUMBER: _builtins.int
     DEVICES_FIELD_NUMBER: _builtins.int
+    IDLE_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def finishes(self) -> _containers.RepeatedCompositeFieldContainer[_work_pb2.Finish]: ...
     @_builtins.property
@@ -58,6 +59,8 @@ class News(_message.Message):
     def health(self) -> _containers.RepeatedCompositeFieldContainer[_work_pb2.Health]: ...
     @_builtins.property
     def devices(self) -> _containers.RepeatedCompositeFieldContainer[_work_pb2.Devices]: ...
+    @_builtins.property
+    def idle(self) -> _containers.RepeatedCompositeFieldContainer[_work_pb2.Idle]: ...
     def __init__(
         self,
         *,
@@ -66,10 +69,11 @@ class News(_message.Message):
         nodes_down: _abc.Iterable[_builtins.str] | None = ...,
         health: _abc.Iterable[_work_pb2.Health] | None = ...,
         devices: _abc.Iterable[_work_pb2.Devices] | None = ...,
+        idle: _abc.Iterable[_work_pb2.Idle] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["devices", b"devices", "finishes", b"finishes", "health", b"health", "nodes_down", b"nodes_down", "nodes_up", b"nodes_up"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["devices", b"devices", "finishes", b"finishes", "health", b"health", "idle", b"idle", "nodes_down", b"nodes_down", "nodes_up", b"nodes_up"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -290,6 +294,56 @@ class ListAgentsResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ListAgentsResponse: _TypeAlias = ListAgentsResponse  # noqa: Y015
+
+@_typing.final
+class ListUsesRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NODES_FIELD_NUMBER: _builtins.int
+    ATTEMPTS_FIELD_NUMBER: _builtins.int
+    HISTORY_FIELD_NUMBER: _builtins.int
+    history: _builtins.bool
+    """Asks for the history of the first attempt."""
+    @_builtins.property
+    def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def attempts(self) -> _containers.RepeatedCompositeFieldContainer[_work_pb2.Attempt]: ...
+    def __init__(
+        self,
+        *,
+        nodes: _abc.Iterable[_builtins.str] | None = ...,
+        attempts: _abc.Iterable[_work_pb2.Attempt] | None = ...,
+        history: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "history", b"history", "nodes", b"nodes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListUsesRequest: _TypeAlias = ListUsesRequest  # noqa: Y015
+
+@_typing.final
+class ListUsesResponse(_message.Message):
+    """A node that cannot tell, or does not answer in time, is left out."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    USES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def uses(self) -> _containers.RepeatedCompositeFieldContainer[_work_pb2.Use]: ...
+    def __init__(
+        self,
+        *,
+        uses: _abc.Iterable[_work_pb2.Use] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["uses", b"uses"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListUsesResponse: _TypeAlias = ListUsesResponse  # noqa: Y015
 
 @_typing.final
 class WindDownRequest(_message.Message):

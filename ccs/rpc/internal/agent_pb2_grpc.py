@@ -56,6 +56,11 @@ class FleetStub:
                 request_serializer=ccs_dot_internal_dot_work__pb2.Call.SerializeToString,
                 response_deserializer=ccs_dot_internal_dot_work__pb2.Answer.FromString,
                 _registered_method=True)
+        self.ListUses = channel.unary_unary(
+                '/ccs.internal.Fleet/ListUses',
+                request_serializer=ccs_dot_internal_dot_agent__pb2.ListUsesRequest.SerializeToString,
+                response_deserializer=ccs_dot_internal_dot_agent__pb2.ListUsesResponse.FromString,
+                _registered_method=True)
         self.ListAgents = channel.unary_unary(
                 '/ccs.internal.Fleet/ListAgents',
                 request_serializer=ccs_dot_internal_dot_agent__pb2.ListAgentsRequest.SerializeToString,
@@ -97,6 +102,12 @@ class FleetServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListUses(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListAgents(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -133,6 +144,11 @@ def add_FleetServicer_to_server(servicer, server):
                     servicer.Relay,
                     request_deserializer=ccs_dot_internal_dot_work__pb2.Call.FromString,
                     response_serializer=ccs_dot_internal_dot_work__pb2.Answer.SerializeToString,
+            ),
+            'ListUses': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListUses,
+                    request_deserializer=ccs_dot_internal_dot_agent__pb2.ListUsesRequest.FromString,
+                    response_serializer=ccs_dot_internal_dot_agent__pb2.ListUsesResponse.SerializeToString,
             ),
             'ListAgents': grpc.unary_unary_rpc_method_handler(
                     servicer.ListAgents,
@@ -254,6 +270,33 @@ class Fleet:
             '/ccs.internal.Fleet/Relay',
             ccs_dot_internal_dot_work__pb2.Call.SerializeToString,
             ccs_dot_internal_dot_work__pb2.Answer.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListUses(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ccs.internal.Fleet/ListUses',
+            ccs_dot_internal_dot_agent__pb2.ListUsesRequest.SerializeToString,
+            ccs_dot_internal_dot_agent__pb2.ListUsesResponse.FromString,
             options,
             channel_credentials,
             insecure,

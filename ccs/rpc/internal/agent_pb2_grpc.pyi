@@ -39,6 +39,7 @@ class FleetStub:
     ReadOutput: _grpc.UnaryUnaryMultiCallable[_work_pb2.Read, _work_pb2.Chunk]
     WriteInput: _grpc.UnaryUnaryMultiCallable[_work_pb2.Write, _work_pb2.Written]
     Relay: _grpc.UnaryUnaryMultiCallable[_work_pb2.Call, _work_pb2.Answer]
+    ListUses: _grpc.UnaryUnaryMultiCallable[_agent_pb2.ListUsesRequest, _agent_pb2.ListUsesResponse]
     ListAgents: _grpc.UnaryUnaryMultiCallable[_agent_pb2.ListAgentsRequest, _agent_pb2.ListAgentsResponse]
     WindDown: _grpc.UnaryStreamMultiCallable[_agent_pb2.WindDownRequest, _agent_pb2.WindDownResponse]
     """While this stream is open, the planning manager hears of no end, so it gives no node to a
@@ -55,6 +56,7 @@ class FleetAsyncStub(FleetStub):
     ReadOutput: _aio.UnaryUnaryMultiCallable[_work_pb2.Read, _work_pb2.Chunk]  # type: ignore[assignment]
     WriteInput: _aio.UnaryUnaryMultiCallable[_work_pb2.Write, _work_pb2.Written]  # type: ignore[assignment]
     Relay: _aio.UnaryUnaryMultiCallable[_work_pb2.Call, _work_pb2.Answer]  # type: ignore[assignment]
+    ListUses: _aio.UnaryUnaryMultiCallable[_agent_pb2.ListUsesRequest, _agent_pb2.ListUsesResponse]  # type: ignore[assignment]
     ListAgents: _aio.UnaryUnaryMultiCallable[_agent_pb2.ListAgentsRequest, _agent_pb2.ListAgentsResponse]  # type: ignore[assignment]
     WindDown: _aio.UnaryStreamMultiCallable[_agent_pb2.WindDownRequest, _agent_pb2.WindDownResponse]  # type: ignore[assignment]
     """While this stream is open, the planning manager hears of no end, so it gives no node to a
@@ -92,6 +94,13 @@ class FleetServicer(metaclass=_abc_1.ABCMeta):
         request: _work_pb2.Call,
         context: _ServicerContext,
     ) -> _typing.Union[_work_pb2.Answer, _abc.Awaitable[_work_pb2.Answer]]: ...
+
+    @_abc_1.abstractmethod
+    def ListUses(
+        self,
+        request: _agent_pb2.ListUsesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_agent_pb2.ListUsesResponse, _abc.Awaitable[_agent_pb2.ListUsesResponse]]: ...
 
     @_abc_1.abstractmethod
     def ListAgents(

@@ -102,6 +102,8 @@ class Start(_message.Message):
     ONLY_ADOPT_FIELD_NUMBER: _builtins.int
     OVERTIME_FIELD_NUMBER: _builtins.int
     RUNS_FIELD_NUMBER: _builtins.int
+    IDLE_AFTER_FIELD_NUMBER: _builtins.int
+    IDLE_REPEAT_FIELD_NUMBER: _builtins.int
     limit: _builtins.int
     """Seconds from the start of the process to SIGTERM, and from there to SIGKILL."""
     grace: _builtins.int
@@ -128,6 +130,10 @@ class Start(_message.Message):
     """After a restore: it may have run already, so the command must not start."""
     overtime: _builtins.int
     """A real node adds this to `limit` and `gone_by`. A later order takes it back if it is needed."""
+    idle_after: _builtins.int
+    """If set, report the GPUs that have been idle for so many seconds: see `Idle`."""
+    idle_repeat: _builtins.int
+    """If set, repeat that report at this interval while all the job's GPUs on the node are idle."""
     @_builtins.property
     def attempt(self) -> Global___Attempt: ...
     @_builtins.property
@@ -161,10 +167,12 @@ class Start(_message.Message):
         only_adopt: _builtins.bool = ...,
         overtime: _builtins.int = ...,
         runs: _abc.Iterable[Global___SeatRun] | None = ...,
+        idle_after: _builtins.int = ...,
+        idle_repeat: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_array_id", b"_array_id", "_array_index", b"_array_index", "array_id", b"array_id", "array_index", b"array_index", "attempt", b"attempt", "command", b"command"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_array_id", b"_array_id", "_array_index", b"_array_index", "account", b"account", "array_id", b"array_id", "array_index", b"array_index", "attempt", b"attempt", "command", b"command", "deployment", b"deployment", "gone_by", b"gone_by", "grace", b"grace", "hold", b"hold", "leased", b"leased", "limit", b"limit", "name", b"name", "only_adopt", b"only_adopt", "overtime", b"overtime", "partition", b"partition", "runs", b"runs", "seats", b"seats", "started", b"started", "unfinished", b"unfinished", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_array_id", b"_array_id", "_array_index", b"_array_index", "account", b"account", "array_id", b"array_id", "array_index", b"array_index", "attempt", b"attempt", "command", b"command", "deployment", b"deployment", "gone_by", b"gone_by", "grace", b"grace", "hold", b"hold", "idle_after", b"idle_after", "idle_repeat", b"idle_repeat", "leased", b"leased", "limit", b"limit", "name", b"name", "only_adopt", b"only_adopt", "overtime", b"overtime", "partition", b"partition", "runs", b"runs", "seats", b"seats", "started", b"started", "unfinished", b"unfinished", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__array_id: _TypeAlias = _typing.Literal["array_id"]  # noqa: Y015
     _WhichOneofArgType__array_id: _TypeAlias = _typing.Literal["_array_id", b"_array_id"]  # noqa: Y015
@@ -287,6 +295,7 @@ class Finish(_message.Message):
     FAILURE_FIELD_NUMBER: _builtins.int
     UNFIT_FIELD_NUMBER: _builtins.int
     STOPPED_FIELD_NUMBER: _builtins.int
+    GPU_TOTALS_FIELD_NUMBER: _builtins.int
     outcome: Global___Outcome.ValueType
     exit_code: _builtins.int
     ended: _builtins.int
@@ -305,6 +314,8 @@ class Finish(_message.Message):
     def unfit(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Nodes whose prolog or epilog failed, and how. They are drained."""
 
+    @_builtins.property
+    def gpu_totals(self) -> Global___GpuTotals: ...
     def __init__(
         self,
         *,
@@ -318,10 +329,11 @@ class Finish(_message.Message):
         failure: _builtins.str = ...,
         unfit: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         stopped: _builtins.bool = ...,
+        gpu_totals: Global___GpuTotals | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_cpu_time_ms", b"_cpu_time_ms", "_exit_code", b"_exit_code", "_peak_memory_mib", b"_peak_memory_mib", "attempt", b"attempt", "cpu_time_ms", b"cpu_time_ms", "exit_code", b"exit_code", "peak_memory_mib", b"peak_memory_mib"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cpu_time_ms", b"_cpu_time_ms", "_exit_code", b"_exit_code", "_peak_memory_mib", b"_peak_memory_mib", "attempt", b"attempt", "cpu_time_ms", b"cpu_time_ms", "exit_code", b"exit_code", "gpu_totals", b"gpu_totals", "peak_memory_mib", b"peak_memory_mib"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cpu_time_ms", b"_cpu_time_ms", "_exit_code", b"_exit_code", "_peak_memory_mib", b"_peak_memory_mib", "attempt", b"attempt", "cpu_time_ms", b"cpu_time_ms", "ended", b"ended", "exit_code", b"exit_code", "failure", b"failure", "outcome", b"outcome", "peak_memory_mib", b"peak_memory_mib", "reason", b"reason", "stopped", b"stopped", "unfit", b"unfit"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cpu_time_ms", b"_cpu_time_ms", "_exit_code", b"_exit_code", "_peak_memory_mib", b"_peak_memory_mib", "attempt", b"attempt", "cpu_time_ms", b"cpu_time_ms", "ended", b"ended", "exit_code", b"exit_code", "failure", b"failure", "gpu_totals", b"gpu_totals", "outcome", b"outcome", "peak_memory_mib", b"peak_memory_mib", "reason", b"reason", "stopped", b"stopped", "unfit", b"unfit"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cpu_time_ms: _TypeAlias = _typing.Literal["cpu_time_ms"]  # noqa: Y015
     _WhichOneofArgType__cpu_time_ms: _TypeAlias = _typing.Literal["_cpu_time_ms", b"_cpu_time_ms"]  # noqa: Y015
@@ -337,6 +349,163 @@ class Finish(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__peak_memory_mib) -> _WhichOneofReturnType__peak_memory_mib | None: ...
 
 Global___Finish: _TypeAlias = Finish  # noqa: Y015
+
+@_typing.final
+class GpuTotals(_message.Message):
+    """What was measured of an attempt's GPUs. Both times add up over its GPUs."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MEASURED_MS_FIELD_NUMBER: _builtins.int
+    BUSY_MS_FIELD_NUMBER: _builtins.int
+    PEAK_MEMORY_MIB_FIELD_NUMBER: _builtins.int
+    measured_ms: _builtins.int
+    """For how long their load was known, and for how much of that time they were busy."""
+    busy_ms: _builtins.int
+    peak_memory_mib: _builtins.int
+    """The most on any one GPU."""
+    def __init__(
+        self,
+        *,
+        measured_ms: _builtins.int = ...,
+        busy_ms: _builtins.int = ...,
+        peak_memory_mib: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_peak_memory_mib", b"_peak_memory_mib", "peak_memory_mib", b"peak_memory_mib"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_peak_memory_mib", b"_peak_memory_mib", "busy_ms", b"busy_ms", "measured_ms", b"measured_ms", "peak_memory_mib", b"peak_memory_mib"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__peak_memory_mib: _TypeAlias = _typing.Literal["peak_memory_mib"]  # noqa: Y015
+    _WhichOneofArgType__peak_memory_mib: _TypeAlias = _typing.Literal["_peak_memory_mib", b"_peak_memory_mib"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__peak_memory_mib) -> _WhichOneofReturnType__peak_memory_mib | None: ...
+
+Global___GpuTotals: _TypeAlias = GpuTotals  # noqa: Y015
+
+@_typing.final
+class Measure(_message.Message):
+    """Ask what each running attempt uses now, or else what one has used since its start."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HISTORY_OF_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def history_of(self) -> Global___Attempt: ...
+    def __init__(
+        self,
+        *,
+        history_of: Global___Attempt | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["history_of", b"history_of"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["history_of", b"history_of"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Measure: _TypeAlias = Measure  # noqa: Y015
+
+@_typing.final
+class Use(_message.Message):
+    """What an attempt uses on one node. See ccs/model/use.py."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Point(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        TIME_FIELD_NUMBER: _builtins.int
+        MILLICPUS_FIELD_NUMBER: _builtins.int
+        MEMORY_MIB_FIELD_NUMBER: _builtins.int
+        GPU_LOAD_FIELD_NUMBER: _builtins.int
+        GPU_MEMORY_MIB_FIELD_NUMBER: _builtins.int
+        time: _builtins.int
+        millicpus: _builtins.int
+        memory_mib: _builtins.int
+        gpu_load: _builtins.int
+        gpu_memory_mib: _builtins.int
+        def __init__(
+            self,
+            *,
+            time: _builtins.int = ...,
+            millicpus: _builtins.int = ...,
+            memory_mib: _builtins.int = ...,
+            gpu_load: _builtins.int | None = ...,
+            gpu_memory_mib: _builtins.int | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["_gpu_load", b"_gpu_load", "_gpu_memory_mib", b"_gpu_memory_mib", "gpu_load", b"gpu_load", "gpu_memory_mib", b"gpu_memory_mib"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["_gpu_load", b"_gpu_load", "_gpu_memory_mib", b"_gpu_memory_mib", "gpu_load", b"gpu_load", "gpu_memory_mib", b"gpu_memory_mib", "memory_mib", b"memory_mib", "millicpus", b"millicpus", "time", b"time"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        _WhichOneofReturnType__gpu_load: _TypeAlias = _typing.Literal["gpu_load"]  # noqa: Y015
+        _WhichOneofArgType__gpu_load: _TypeAlias = _typing.Literal["_gpu_load", b"_gpu_load"]  # noqa: Y015
+        _WhichOneofReturnType__gpu_memory_mib: _TypeAlias = _typing.Literal["gpu_memory_mib"]  # noqa: Y015
+        _WhichOneofArgType__gpu_memory_mib: _TypeAlias = _typing.Literal["_gpu_memory_mib", b"_gpu_memory_mib"]  # noqa: Y015
+        @_typing.overload
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__gpu_load) -> _WhichOneofReturnType__gpu_load | None: ...
+        @_typing.overload
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__gpu_memory_mib) -> _WhichOneofReturnType__gpu_memory_mib | None: ...
+
+    ATTEMPT_FIELD_NUMBER: _builtins.int
+    NODE_FIELD_NUMBER: _builtins.int
+    POINTS_FIELD_NUMBER: _builtins.int
+    STEP_FIELD_NUMBER: _builtins.int
+    GPUS_FIELD_NUMBER: _builtins.int
+    GPU_MEMORY_MIB_FIELD_NUMBER: _builtins.int
+    node: _builtins.str
+    """The machine manager sets this."""
+    step: _builtins.int
+    """In a history, the seconds that each point stands for."""
+    gpus: _builtins.int
+    """What the attempt holds on this node."""
+    gpu_memory_mib: _builtins.int
+    @_builtins.property
+    def attempt(self) -> Global___Attempt: ...
+    @_builtins.property
+    def points(self) -> _containers.RepeatedCompositeFieldContainer[Global___Use.Point]: ...
+    def __init__(
+        self,
+        *,
+        attempt: Global___Attempt | None = ...,
+        node: _builtins.str = ...,
+        points: _abc.Iterable[Global___Use.Point] | None = ...,
+        step: _builtins.int = ...,
+        gpus: _builtins.int = ...,
+        gpu_memory_mib: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "gpu_memory_mib", b"gpu_memory_mib", "gpus", b"gpus", "node", b"node", "points", b"points", "step", b"step"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Use: _TypeAlias = Use  # noqa: Y015
+
+@_typing.final
+class Idle(_message.Message):
+    """How many of an attempt's GPUs are idle: on one node if an agent says so, and on all if the
+    machine manager does.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ATTEMPT_FIELD_NUMBER: _builtins.int
+    GPUS_FIELD_NUMBER: _builtins.int
+    gpus: _builtins.int
+    @_builtins.property
+    def attempt(self) -> Global___Attempt: ...
+    def __init__(
+        self,
+        *,
+        attempt: Global___Attempt | None = ...,
+        gpus: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "gpus", b"gpus"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Idle: _TypeAlias = Idle  # noqa: Y015
 
 @_typing.final
 class Read(_message.Message):
@@ -659,6 +828,7 @@ class Call(_message.Message):
     CONTROL_FIELD_NUMBER: _builtins.int
     ABANDON_FIELD_NUMBER: _builtins.int
     INSPECT_FIELD_NUMBER: _builtins.int
+    MEASURE_FIELD_NUMBER: _builtins.int
     NODE_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     node: _builtins.str
@@ -676,6 +846,8 @@ class Call(_message.Message):
     def abandon(self) -> Global___Abandon: ...
     @_builtins.property
     def inspect(self) -> _tasks_pb2.InspectNodesRequest: ...
+    @_builtins.property
+    def measure(self) -> Global___Measure: ...
     def __init__(
         self,
         *,
@@ -687,13 +859,14 @@ class Call(_message.Message):
         control: _tasks_pb2.ControlTasksRequest | None = ...,
         abandon: Global___Abandon | None = ...,
         inspect: _tasks_pb2.InspectNodesRequest | None = ...,
+        measure: Global___Measure | None = ...,
         node: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["abandon", b"abandon", "control", b"control", "follow", b"follow", "inspect", b"inspect", "list_seats", b"list_seats", "read", b"read", "request", b"request", "write", b"write"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["abandon", b"abandon", "control", b"control", "follow", b"follow", "inspect", b"inspect", "list_seats", b"list_seats", "measure", b"measure", "read", b"read", "request", b"request", "write", b"write"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["abandon", b"abandon", "control", b"control", "follow", b"follow", "inspect", b"inspect", "list_seats", b"list_seats", "node", b"node", "number", b"number", "read", b"read", "request", b"request", "write", b"write"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["abandon", b"abandon", "control", b"control", "follow", b"follow", "inspect", b"inspect", "list_seats", b"list_seats", "measure", b"measure", "node", b"node", "number", b"number", "read", b"read", "request", b"request", "write", b"write"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_request: _TypeAlias = _typing.Literal["read", "write", "list_seats", "follow", "control", "abandon", "inspect"]  # noqa: Y015
+    _WhichOneofReturnType_request: _TypeAlias = _typing.Literal["read", "write", "list_seats", "follow", "control", "abandon", "inspect", "measure"]  # noqa: Y015
     _WhichOneofArgType_request: _TypeAlias = _typing.Literal["request", b"request"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_request) -> _WhichOneofReturnType_request | None: ...
 
@@ -711,6 +884,7 @@ class Answer(_message.Message):
     INSPECTION_FIELD_NUMBER: _builtins.int
     TOO_EARLY_FIELD_NUMBER: _builtins.int
     REFUSAL_FIELD_NUMBER: _builtins.int
+    USES_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     """Of the call."""
     too_early: _builtins.bool
@@ -727,6 +901,8 @@ class Answer(_message.Message):
     def followed(self) -> Global___Followed: ...
     @_builtins.property
     def inspection(self) -> _tasks_pb2.Inspection: ...
+    @_builtins.property
+    def uses(self) -> _containers.RepeatedCompositeFieldContainer[Global___Use]: ...
     def __init__(
         self,
         *,
@@ -738,10 +914,11 @@ class Answer(_message.Message):
         inspection: _tasks_pb2.Inspection | None = ...,
         too_early: _builtins.bool = ...,
         refusal: _builtins.str = ...,
+        uses: _abc.Iterable[Global___Use] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "followed", b"followed", "inspection", b"inspection", "written", b"written"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "followed", b"followed", "inspection", b"inspection", "number", b"number", "refusal", b"refusal", "seats", b"seats", "too_early", b"too_early", "written", b"written"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "followed", b"followed", "inspection", b"inspection", "number", b"number", "refusal", b"refusal", "seats", b"seats", "too_early", b"too_early", "uses", b"uses", "written", b"written"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -843,6 +1020,7 @@ class Report(_message.Message):
     OVER_FIELD_NUMBER: _builtins.int
     HEALTH_FIELD_NUMBER: _builtins.int
     DEVICES_FIELD_NUMBER: _builtins.int
+    IDLE_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def ready(self) -> _containers.RepeatedCompositeFieldContainer[Global___Attempt]:
         """Attempts whose prolog has passed."""
@@ -855,6 +1033,8 @@ class Report(_message.Message):
     def health(self) -> _containers.RepeatedCompositeFieldContainer[Global___Health]: ...
     @_builtins.property
     def devices(self) -> _containers.RepeatedCompositeFieldContainer[Global___Devices]: ...
+    @_builtins.property
+    def idle(self) -> _containers.RepeatedCompositeFieldContainer[Global___Idle]: ...
     def __init__(
         self,
         *,
@@ -862,10 +1042,11 @@ class Report(_message.Message):
         over: _abc.Iterable[Global___Attempt] | None = ...,
         health: _abc.Iterable[Global___Health] | None = ...,
         devices: _abc.Iterable[Global___Devices] | None = ...,
+        idle: _abc.Iterable[Global___Idle] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["devices", b"devices", "health", b"health", "over", b"over", "ready", b"ready"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["devices", b"devices", "health", b"health", "idle", b"idle", "over", b"over", "ready", b"ready"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -349,8 +349,12 @@ class GetRecordResponse(_message.Message):
     HISTORY_FIELD_NUMBER: _builtins.int
     COMMAND_FIELD_NUMBER: _builtins.int
     OUTPUT_PATH_FIELD_NUMBER: _builtins.int
+    IDLE_GPUS_FIELD_NUMBER: _builtins.int
+    NEXT_TIME_FIELD_NUMBER: _builtins.int
     output_path: _builtins.bytes
     """The file that a job writes to. Empty if the island keeps the output, and for an array."""
+    idle_gpus: _builtins.int
+    """How many of a running job's GPUs have been idle for longer than the island allows."""
     @_builtins.property
     def record(self) -> _request_pb2.Record: ...
     @_builtins.property
@@ -361,6 +365,10 @@ class GetRecordResponse(_message.Message):
     def command(self) -> _request_pb2.Command:
         """What a job runs, without its script's text and its environment."""
 
+    @_builtins.property
+    def next_time(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For a finished job: options that would suit another run of it. Empty if the run does not tell."""
+
     def __init__(
         self,
         *,
@@ -368,10 +376,12 @@ class GetRecordResponse(_message.Message):
         history: _abc.Iterable[_request_pb2.Event] | None = ...,
         command: _request_pb2.Command | None = ...,
         output_path: _builtins.bytes = ...,
+        idle_gpus: _builtins.int = ...,
+        next_time: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "record", b"record"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "history", b"history", "output_path", b"output_path", "record", b"record"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "history", b"history", "idle_gpus", b"idle_gpus", "next_time", b"next_time", "output_path", b"output_path", "record", b"record"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1701,9 +1711,12 @@ class BarPart(_message.Message):
     CPUS_FIELD_NUMBER: _builtins.int
     MEMORY_MIB_FIELD_NUMBER: _builtins.int
     GPUS_FIELD_NUMBER: _builtins.int
+    GPU_FRACTION_FIELD_NUMBER: _builtins.int
     cpus: _builtins.int
     memory_mib: _builtins.int
     gpus: _builtins.int
+    gpu_fraction: _builtins.float
+    """Set if it takes only this part of its one GPU."""
     @_builtins.property
     def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
@@ -1713,14 +1726,216 @@ class BarPart(_message.Message):
         cpus: _builtins.int = ...,
         memory_mib: _builtins.int = ...,
         gpus: _builtins.int = ...,
+        gpu_fraction: _builtins.float | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_gpu_fraction", b"_gpu_fraction", "gpu_fraction", b"gpu_fraction"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_gpu_fraction", b"_gpu_fraction", "cpus", b"cpus", "gpu_fraction", b"gpu_fraction", "gpus", b"gpus", "memory_mib", b"memory_mib", "nodes", b"nodes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__gpu_fraction: _TypeAlias = _typing.Literal["gpu_fraction"]  # noqa: Y015
+    _WhichOneofArgType__gpu_fraction: _TypeAlias = _typing.Literal["_gpu_fraction", b"_gpu_fraction"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__gpu_fraction) -> _WhichOneofReturnType__gpu_fraction | None: ...
+
+Global___BarPart: _TypeAlias = BarPart  # noqa: Y015
+
+@_typing.final
+class GetTopRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    IDS_FIELD_NUMBER: _builtins.int
+    USER_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    user: _builtins.str
+    """Only this user's."""
+    page_size: _builtins.int
+    """At most 1,000, which is the default."""
+    page_token: _builtins.str
+    @_builtins.property
+    def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Only these jobs, and the elements of these arrays. At most 1,000."""
+
+    def __init__(
+        self,
+        *,
+        ids: _abc.Iterable[_builtins.int] | None = ...,
+        user: _builtins.str = ...,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpus", b"cpus", "gpus", b"gpus", "memory_mib", b"memory_mib", "nodes", b"nodes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ids", b"ids", "page_size", b"page_size", "page_token", b"page_token", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___BarPart: _TypeAlias = BarPart  # noqa: Y015
+Global___GetTopRequest: _TypeAlias = GetTopRequest  # noqa: Y015
+
+@_typing.final
+class GetTopResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RUNNING_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    NEXT_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    @_builtins.property
+    def running(self) -> _containers.RepeatedCompositeFieldContainer[Global___RunningJob]: ...
+    @_builtins.property
+    def next(self) -> _containers.RepeatedCompositeFieldContainer[_request_pb2.Record]:
+        """On the first page, unless `ids` are given: up to five waiting requests, the soonest first."""
+
+    def __init__(
+        self,
+        *,
+        running: _abc.Iterable[Global___RunningJob] | None = ...,
+        next_page_token: _builtins.str = ...,
+        next: _abc.Iterable[_request_pb2.Record] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["next", b"next", "next_page_token", b"next_page_token", "running", b"running"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetTopResponse: _TypeAlias = GetTopResponse  # noqa: Y015
+
+@_typing.final
+class RunningJob(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RECORD_FIELD_NUMBER: _builtins.int
+    SAMPLE_FIELD_NUMBER: _builtins.int
+    MEASURED_NODES_FIELD_NUMBER: _builtins.int
+    GPU_MEMORY_MIB_FIELD_NUMBER: _builtins.int
+    IDLE_GPUS_FIELD_NUMBER: _builtins.int
+    measured_nodes: _builtins.int
+    """How many of its nodes the sample covers."""
+    gpu_memory_mib: _builtins.int
+    """The GPU memory that it holds on those nodes."""
+    idle_gpus: _builtins.int
+    """As in GetRecordResponse."""
+    @_builtins.property
+    def record(self) -> _request_pb2.Record: ...
+    @_builtins.property
+    def sample(self) -> Global___Sample:
+        """Absent if none of its nodes has told, as for emulated nodes and older agents."""
+
+    def __init__(
+        self,
+        *,
+        record: _request_pb2.Record | None = ...,
+        sample: Global___Sample | None = ...,
+        measured_nodes: _builtins.int = ...,
+        gpu_memory_mib: _builtins.int = ...,
+        idle_gpus: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["record", b"record", "sample", b"sample"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["gpu_memory_mib", b"gpu_memory_mib", "idle_gpus", b"idle_gpus", "measured_nodes", b"measured_nodes", "record", b"record", "sample", b"sample"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RunningJob: _TypeAlias = RunningJob  # noqa: Y015
+
+@_typing.final
+class Sample(_message.Message):
+    """What a job uses, added up over its nodes."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TIME_FIELD_NUMBER: _builtins.int
+    CPUS_USED_FIELD_NUMBER: _builtins.int
+    MEMORY_USED_MIB_FIELD_NUMBER: _builtins.int
+    GPU_LOAD_FIELD_NUMBER: _builtins.int
+    GPU_MEMORY_USED_MIB_FIELD_NUMBER: _builtins.int
+    cpus_used: _builtins.float
+    """1.5 means that it keeps one and a half CPUs busy."""
+    memory_used_mib: _builtins.int
+    gpu_load: _builtins.float
+    """In per cent of a whole GPU, as the mean of its GPUs. Absent if the driver does not tell."""
+    gpu_memory_used_mib: _builtins.int
+    @_builtins.property
+    def time(self) -> _timestamp_pb2.Timestamp: ...
+    def __init__(
+        self,
+        *,
+        time: _timestamp_pb2.Timestamp | None = ...,
+        cpus_used: _builtins.float = ...,
+        memory_used_mib: _builtins.int = ...,
+        gpu_load: _builtins.float | None = ...,
+        gpu_memory_used_mib: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_gpu_load", b"_gpu_load", "_gpu_memory_used_mib", b"_gpu_memory_used_mib", "gpu_load", b"gpu_load", "gpu_memory_used_mib", b"gpu_memory_used_mib", "time", b"time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_gpu_load", b"_gpu_load", "_gpu_memory_used_mib", b"_gpu_memory_used_mib", "cpus_used", b"cpus_used", "gpu_load", b"gpu_load", "gpu_memory_used_mib", b"gpu_memory_used_mib", "memory_used_mib", b"memory_used_mib", "time", b"time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__gpu_load: _TypeAlias = _typing.Literal["gpu_load"]  # noqa: Y015
+    _WhichOneofArgType__gpu_load: _TypeAlias = _typing.Literal["_gpu_load", b"_gpu_load"]  # noqa: Y015
+    _WhichOneofReturnType__gpu_memory_used_mib: _TypeAlias = _typing.Literal["gpu_memory_used_mib"]  # noqa: Y015
+    _WhichOneofArgType__gpu_memory_used_mib: _TypeAlias = _typing.Literal["_gpu_memory_used_mib", b"_gpu_memory_used_mib"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__gpu_load) -> _WhichOneofReturnType__gpu_load | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__gpu_memory_used_mib) -> _WhichOneofReturnType__gpu_memory_used_mib | None: ...
+
+Global___Sample: _TypeAlias = Sample  # noqa: Y015
+
+@_typing.final
+class GetUseHistoryRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TARGET_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def target(self) -> Global___Target:
+        """One job, not a whole array."""
+
+    def __init__(
+        self,
+        *,
+        target: Global___Target | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["target", b"target"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["target", b"target"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetUseHistoryRequest: _TypeAlias = GetUseHistoryRequest  # noqa: Y015
+
+@_typing.final
+class GetUseHistoryResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SAMPLES_FIELD_NUMBER: _builtins.int
+    STEP_FIELD_NUMBER: _builtins.int
+    MEASURED_NODES_FIELD_NUMBER: _builtins.int
+    GPU_MEMORY_MIB_FIELD_NUMBER: _builtins.int
+    measured_nodes: _builtins.int
+    """How many of its nodes the samples cover, which is at most 16."""
+    gpu_memory_mib: _builtins.int
+    """The GPU memory that it holds on those nodes."""
+    @_builtins.property
+    def samples(self) -> _containers.RepeatedCompositeFieldContainer[Global___Sample]:
+        """At most 240, oldest first. Each has the mean loads and the peak memory of one `step`."""
+
+    @_builtins.property
+    def step(self) -> _duration_pb2.Duration: ...
+    def __init__(
+        self,
+        *,
+        samples: _abc.Iterable[Global___Sample] | None = ...,
+        step: _duration_pb2.Duration | None = ...,
+        measured_nodes: _builtins.int = ...,
+        gpu_memory_mib: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["step", b"step"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["gpu_memory_mib", b"gpu_memory_mib", "measured_nodes", b"measured_nodes", "samples", b"samples", "step", b"step"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetUseHistoryResponse: _TypeAlias = GetUseHistoryResponse  # noqa: Y015
 
 @_typing.final
 class ListNodesRequest(_message.Message):

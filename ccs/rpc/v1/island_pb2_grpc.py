@@ -164,6 +164,16 @@ class IslandServiceStub:
                 request_serializer=ccs_dot_v1_dot_island__pb2.GetPlanRequest.SerializeToString,
                 response_deserializer=ccs_dot_v1_dot_island__pb2.GetPlanResponse.FromString,
                 _registered_method=True)
+        self.GetTop = channel.unary_unary(
+                '/ccs.v1.IslandService/GetTop',
+                request_serializer=ccs_dot_v1_dot_island__pb2.GetTopRequest.SerializeToString,
+                response_deserializer=ccs_dot_v1_dot_island__pb2.GetTopResponse.FromString,
+                _registered_method=True)
+        self.GetUseHistory = channel.unary_unary(
+                '/ccs.v1.IslandService/GetUseHistory',
+                request_serializer=ccs_dot_v1_dot_island__pb2.GetUseHistoryRequest.SerializeToString,
+                response_deserializer=ccs_dot_v1_dot_island__pb2.GetUseHistoryResponse.FromString,
+                _registered_method=True)
         self.ListNodes = channel.unary_unary(
                 '/ccs.v1.IslandService/ListNodes',
                 request_serializer=ccs_dot_v1_dot_island__pb2.ListNodesRequest.SerializeToString,
@@ -364,6 +374,20 @@ class IslandServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetTop(self, request, context):
+        """What the running jobs use now, in the order of their ids, and which requests start next.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetUseHistory(self, request, context):
+        """What a job's latest attempt has used over time.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListNodes(self, request, context):
         """Nodes in the order of the config.
         """
@@ -510,6 +534,16 @@ def add_IslandServiceServicer_to_server(servicer, server):
                     servicer.GetPlan,
                     request_deserializer=ccs_dot_v1_dot_island__pb2.GetPlanRequest.FromString,
                     response_serializer=ccs_dot_v1_dot_island__pb2.GetPlanResponse.SerializeToString,
+            ),
+            'GetTop': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetTop,
+                    request_deserializer=ccs_dot_v1_dot_island__pb2.GetTopRequest.FromString,
+                    response_serializer=ccs_dot_v1_dot_island__pb2.GetTopResponse.SerializeToString,
+            ),
+            'GetUseHistory': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetUseHistory,
+                    request_deserializer=ccs_dot_v1_dot_island__pb2.GetUseHistoryRequest.FromString,
+                    response_serializer=ccs_dot_v1_dot_island__pb2.GetUseHistoryResponse.SerializeToString,
             ),
             'ListNodes': grpc.unary_unary_rpc_method_handler(
                     servicer.ListNodes,
@@ -1224,6 +1258,60 @@ class IslandService:
             '/ccs.v1.IslandService/GetPlan',
             ccs_dot_v1_dot_island__pb2.GetPlanRequest.SerializeToString,
             ccs_dot_v1_dot_island__pb2.GetPlanResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetTop(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ccs.v1.IslandService/GetTop',
+            ccs_dot_v1_dot_island__pb2.GetTopRequest.SerializeToString,
+            ccs_dot_v1_dot_island__pb2.GetTopResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetUseHistory(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ccs.v1.IslandService/GetUseHistory',
+            ccs_dot_v1_dot_island__pb2.GetUseHistoryRequest.SerializeToString,
+            ccs_dot_v1_dot_island__pb2.GetUseHistoryResponse.FromString,
             options,
             channel_credentials,
             insecure,

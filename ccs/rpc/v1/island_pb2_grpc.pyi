@@ -106,6 +106,10 @@ class IslandServiceStub:
     """Feeds the stdin of a running, attached job, or resizes its terminal."""
     GetPlan: _grpc.UnaryUnaryMultiCallable[_island_pb2.GetPlanRequest, _island_pb2.GetPlanResponse]
     """The plan as bars on nodes, for drawing."""
+    GetTop: _grpc.UnaryUnaryMultiCallable[_island_pb2.GetTopRequest, _island_pb2.GetTopResponse]
+    """What the running jobs use now, in the order of their ids, and which requests start next."""
+    GetUseHistory: _grpc.UnaryUnaryMultiCallable[_island_pb2.GetUseHistoryRequest, _island_pb2.GetUseHistoryResponse]
+    """What a job's latest attempt has used over time."""
     ListNodes: _grpc.UnaryUnaryMultiCallable[_island_pb2.ListNodesRequest, _island_pb2.ListNodesResponse]
     """Nodes in the order of the config."""
     GetIsland: _grpc.UnaryUnaryMultiCallable[_island_pb2.GetIslandRequest, _island_pb2.GetIslandResponse]
@@ -172,6 +176,10 @@ class IslandServiceAsyncStub(IslandServiceStub):
     """Feeds the stdin of a running, attached job, or resizes its terminal."""
     GetPlan: _aio.UnaryUnaryMultiCallable[_island_pb2.GetPlanRequest, _island_pb2.GetPlanResponse]  # type: ignore[assignment]
     """The plan as bars on nodes, for drawing."""
+    GetTop: _aio.UnaryUnaryMultiCallable[_island_pb2.GetTopRequest, _island_pb2.GetTopResponse]  # type: ignore[assignment]
+    """What the running jobs use now, in the order of their ids, and which requests start next."""
+    GetUseHistory: _aio.UnaryUnaryMultiCallable[_island_pb2.GetUseHistoryRequest, _island_pb2.GetUseHistoryResponse]  # type: ignore[assignment]
+    """What a job's latest attempt has used over time."""
     ListNodes: _aio.UnaryUnaryMultiCallable[_island_pb2.ListNodesRequest, _island_pb2.ListNodesResponse]  # type: ignore[assignment]
     """Nodes in the order of the config."""
     GetIsland: _aio.UnaryUnaryMultiCallable[_island_pb2.GetIslandRequest, _island_pb2.GetIslandResponse]  # type: ignore[assignment]
@@ -391,6 +399,22 @@ class IslandServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_island_pb2.GetPlanResponse, _abc.Awaitable[_island_pb2.GetPlanResponse]]:
         """The plan as bars on nodes, for drawing."""
+
+    @_abc_1.abstractmethod
+    def GetTop(
+        self,
+        request: _island_pb2.GetTopRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_island_pb2.GetTopResponse, _abc.Awaitable[_island_pb2.GetTopResponse]]:
+        """What the running jobs use now, in the order of their ids, and which requests start next."""
+
+    @_abc_1.abstractmethod
+    def GetUseHistory(
+        self,
+        request: _island_pb2.GetUseHistoryRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_island_pb2.GetUseHistoryResponse, _abc.Awaitable[_island_pb2.GetUseHistoryResponse]]:
+        """What a job's latest attempt has used over time."""
 
     @_abc_1.abstractmethod
     def ListNodes(
