@@ -19,7 +19,7 @@ from ccs.model.machine import Deployment, Island, Planning
 from ccs.model.operations import Operations
 from ccs.model.scripts import Scripts
 
-_TABLES = "planning licences head access scripts isolation history mail hook metrics"
+_TABLES = "planning licences head access scripts isolation history mail hook metrics idle_gpus"
 _LISTS = "partitions nodes limits qos quotas deployments"
 _HEADERS = {name: f"[{name}]" for name in _TABLES.split()}
 _HEADERS |= {name: f"[[{name}]]" for name in _LISTS.split()}
@@ -57,6 +57,7 @@ def island_of(document: dict[str, Any], directory: Path) -> Island:
             table.mail.read(directory) if table.mail else None,
             table.hook.read(directory) if table.hook else None,
             table.metrics.read(directory) if table.metrics else None,
+            table.idle_gpus.read() if table.idle_gpus else None,
         ),
         read_qos(table),
     )

@@ -1,4 +1,4 @@
-"""The config's [mail], [hook], [metrics] and [history]."""
+"""The config's [mail], [hook], [metrics], [idle_gpus] and [history]."""
 
 import ipaddress
 import os
@@ -11,15 +11,15 @@ from pydantic import AfterValidator, Field
 
 from ccs.config.values import Duration, Table, script_path, suggestion
 from ccs.model.errors import InvalidInput
-from ccs.model.operations import Hook, Mail, Metrics, Security
+from ccs.model.operations import IDLE_GPU, Hook, IdleGpus, Mail, Metrics, Security
 from ccs.model.terms import OCCASIONS
 
 _MAIL_PORTS = {Security.NONE: 25, Security.STARTTLS: 587, Security.TLS: 465}
 
 
 def _occasion(word: str) -> str:
-    if word not in OCCASIONS:
-        raise InvalidInput(f"{word!r} is unknown. {suggestion(word, OCCASIONS)}")
+    if word not in (known := (*OCCASIONS, IDLE_GPU)):
+        raise InvalidInput(f"{word!r} is unknown. {suggestion(word, known)}")
     return word
 
 
@@ -107,6 +107,21 @@ class MetricsTable(Table):
 
 class HistoryTable(Table, place="in [history]"):
     keep: Duration | None = None
+
+
+class IdleGpusTable(Table, place="in [idle_gpus]"):
+    tell_after: Duration | None = None
+    end_after: Duration | None = None
+
+    def read(self) -> IdleGpus:
+        usual, end = IdleGpus().tell_after, self.end_after
+        tell = self.tell_after or (min(usual, max(end // 2, 1)) if end else usual)
+        if end and end <= tell:
+            raise InvalidInput(
+                "idle_gpus.end_after: It must be longer than tell_after, "
+                "so that the owner is warned first."
+            )
+        return IdleGpus(tell, end)
 
 
 def _is_loopback(host: str) -> bool:

@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue
 
 from ccs.config.head import HeadTable
-from ccs.config.operations import HistoryTable, HookTable, MailTable, MetricsTable
+from ccs.config.operations import HistoryTable, HookTable, IdleGpusTable, MailTable, MetricsTable
 from ccs.config.scripts import ScriptsTable
 from ccs.config.values import Count, Duration, Grace, Hosts, Memory, Table, Word
 from ccs.model.access import Access
@@ -218,3 +218,4 @@ class IslandTable(Table, place="at the top of the file, before the first [table]
     mail: MailTable | None = None
     hook: HookTable | None = None
     metrics: MetricsTable | None = None
+    idle_gpus: IdleGpusTable | None = None

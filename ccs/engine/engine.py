@@ -12,6 +12,7 @@ from ccs.engine import events as on
 from ccs.engine.apply_plan import settle
 from ccs.engine.cycle import Cycle
 from ccs.engine.events import Answer, AttemptId, Decisions, Event
+from ccs.engine.idle_gpus import on_gpus_idle
 from ccs.engine.launch import launch_ready, script_id, script_orders
 from ccs.engine.negotiation import Agreement, Negotiation, Verify
 from ccs.engine.offers import Offers
@@ -68,6 +69,7 @@ _HANDLERS: Final[dict[type, Callable[[Cycle, Any], None]]] = {
     on.Allowances: extensions.on_allowances,
     on.Resize: running_changes.on_resize,
     on.Finished: job_exit.on_finished,
+    on.GpusIdle: on_gpus_idle,
     on.NodesDown: nodes.on_nodes_down,
     on.NodesUp: nodes.on_nodes_up,
     on.Drain: nodes.on_drain,

@@ -13,6 +13,7 @@ from ccs.model.schedule import Schedule
 from ccs.model.slot import nodes_of
 from ccs.model.terms import Array, Terms
 from ccs.model.time import Instant, Seconds
+from ccs.model.use import GpuTotals
 
 
 class Event:
@@ -137,6 +138,16 @@ class Finished(Event):
     """Nodes whose prolog or epilog failed, and how."""
     stopped: bool = False
     """The order to stop reached the job before its command had ended."""
+    gpu_totals: GpuTotals | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class GpusIdle(Event):
+    """So many of an attempt's GPUs have had no load for as long as the site allows."""
+
+    id: int
+    attempt: int
+    gpus: int
 
 
 @dataclass(frozen=True, slots=True)

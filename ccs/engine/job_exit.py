@@ -54,6 +54,8 @@ def _measure(job: Request, event: Finished) -> None:
     if event.peak_memory_mib is not None:
         peak = max(job.usage.peak_memory_mib or 0, event.peak_memory_mib)
         job.usage = job.usage._replace(peak_memory_mib=peak)
+    if totals := event.gpu_totals:
+        job.usage = job.usage._replace(gpu_totals=totals.plus(job.usage.gpu_totals))
 
 
 def _next_state(job: Request, event: Finished) -> tuple[State, str | None]:

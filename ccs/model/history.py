@@ -43,6 +43,9 @@ class Cause(StrEnum):
     """The two causes above say why a request was extended."""
     EXTENSION = "extension"
     """A promise was broken because its owner's other work was extended."""
+    IDLE_GPU = "idle-gpu"
+    IDLE_END = "idle-end"
+    """The owner is warned that a GPU is idle, or that the job will be ended for that."""
 
 
 class Note(NamedTuple):

@@ -1,9 +1,12 @@
-"""The settings for mail, the hook, metrics and the retention of history."""
+"""The settings for mail, the hook, metrics, idle GPUs and the retention of history."""
 
 from dataclasses import dataclass
 from enum import StrEnum
 
-from ccs.model.time import Seconds
+from ccs.model.time import MINUTE, Seconds
+
+IDLE_GPU = "idle-gpu"
+"""The occasion of a notice about an idle GPU, and the failure of a job that was ended for it."""
 
 
 class Security(StrEnum):
@@ -44,8 +47,23 @@ class Metrics:
 
 
 @dataclass(frozen=True, slots=True)
+class IdleGpus:
+    """After how long without any load a job's owner is told, and the job is ended."""
+
+    tell_after: Seconds = 30 * MINUTE
+    end_after: Seconds | None = None
+
+    @property
+    def notice(self) -> Seconds | None:
+        """The time from the warning to the end, or None if no job is ended."""
+        return self.end_after and self.end_after - self.tell_after
+
+
+@dataclass(frozen=True, slots=True)
 class Operations:
     keep_history: Seconds | None = None
     mail: Mail | None = None
     hook: Hook | None = None
     metrics: Metrics | None = None
+    idle_gpus: IdleGpus | None = None
+    """None stands for the defaults, since an older agent refuses a key that it does not know."""

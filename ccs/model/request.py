@@ -8,6 +8,7 @@ from ccs.model.slot import Placement, Size, Slot
 from ccs.model.states import PLANNED, RUNNING, TRANSITIONS, State
 from ccs.model.terms import Kind, Terms
 from ccs.model.time import Instant, Seconds
+from ccs.model.use import GpuTotals, Idleness
 
 _RESERVATION = Kind.RESERVATION  # This saves a look-up in the enum, as for the states.
 
@@ -23,6 +24,9 @@ class Usage(NamedTuple):
     """Both are as the agents have measured them."""
     run_time: Seconds = 0
     """How much of a restartable job's time its earlier pieces have taken."""
+    gpu_totals: GpuTotals | None = None
+    idleness: Idleness | None = None
+    """It is set once the owner has been told of an idle GPU."""
 
 
 _UNUSED = Usage()

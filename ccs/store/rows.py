@@ -15,6 +15,7 @@ from ccs.model.request import Request, Usage
 from ccs.model.slot import Place, Placement, Share, Size, Slot
 from ccs.model.states import State
 from ccs.model.terms import Dimension, Kind, Prefer, Range, ResourceRequest, Terms
+from ccs.model.use import GpuTotals, Idleness
 from ccs.store.search_keys import search_columns
 
 Row: TypeAlias = Any
@@ -57,12 +58,18 @@ class Progress(NamedTuple):
     borrowed: bool = False
     preemption: tuple[int, int, str] | None = None
     urgent_by: str | None = None
+    gpu_totals: tuple[int, int, int | None] | None = None
+    idleness: tuple[int, int, int | None] | None = None
 
     def held(self, row: Row, now: int) -> tuple[int, int]:
         """Return CPU and GPU seconds up to now. The engine meters only at a resize and an end."""
         until = now if row.ended is None else row.ended
         since = 0 if self.metered is None else max(until - self.metered, 0)
         return self.cpu_seconds + row.cpus * since, self.gpu_seconds + round(gpus_of(row) * since)
+
+    def idle_gpus(self, row: Row) -> int:
+        attempt, gpus, _ = self.idleness or (0, 0, None)
+        return gpus if row.state == State.RUNNING and attempt == row.attempt else 0
 
 
 _FRESH = Progress()
@@ -211,6 +218,8 @@ def _read_progress(request: Request, row: Row) -> None:
         cpu_time_ms=progress.cpu_time_ms,
         peak_memory_mib=progress.peak_memory_mib,
         run_time=progress.used,
+        gpu_totals=GpuTotals(*progress.gpu_totals) if progress.gpu_totals else None,
+        idleness=Idleness(*progress.idleness) if progress.idleness else None,
     )
     request.lead, request.trail = progress.lead, progress.trail
     request.lapses, request.spare_nodes = progress.lapses, progress.spare_nodes
@@ -270,6 +279,8 @@ def _progress_to_json(request: Request) -> str:
         borrowed=attempt.borrowed,
         preemption=attempt.preemption,
         urgent_by=attempt.urgent_by,
+        gpu_totals=usage.gpu_totals,
+        idleness=usage.idleness,
     )
     values = zip(Progress._fields, progress, _FRESH, strict=True)
     return json.dumps({key: value for key, value, default in values if value != default})

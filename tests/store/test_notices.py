@@ -6,17 +6,18 @@ import psutil
 import pytest
 from aiosmtpd.smtp import AuthResult
 
-from ccs.engine.events import Cancel, Finished, NodesDown, NodesUp
+from ccs.engine.events import Cancel, Finished, GpusIdle, NodesDown, NodesUp
 from ccs.mail import send
 from ccs.managers.island.processes import is_alive
 from ccs.managers.planning.notices import collect
 from ccs.managers.planning.notify import CHANNELS, deliver
 from ccs.model.errors import Unreachable
-from ccs.model.machine import Island
-from ccs.model.operations import Hook, Mail, Operations, Security
+from ccs.model.machine import Gpu, Island, Node
+from ccs.model.operations import Hook, IdleGpus, Mail, Operations, Security
 from ccs.model.terms import OCCASIONS, Array
 from ccs.model.time import DAY, HOUR
 from ccs.store.outbox import Outbox
+from tests.engine.rig import island_of
 from tests.harness import wait_for
 from tests.peers.mail import MailServer, certify_localhost
 from tests.store.stored import StoredRig
@@ -111,6 +112,19 @@ def test_a_job_that_waits_for_its_owners_other_job_is_news_once(rig, server):
     notify(rig, mailing(server, always=frozenset({"broken-promise"})))
     assert sum("cannot be kept" in line for line in behind.story) > 1
     assert server.subjects == ["[lab] Job 2 (behind) cannot start as promised"]
+
+
+def test_an_idle_gpu_and_each_warning_of_the_end_are_mailed_but_no_other_warning(rig, server):
+    node = Node("n1", "main", 4, 400, (Gpu("a100", 100),) * 2)
+    rig.restart(island_of([node], site={"operations": Operations(idle_gpus=IdleGpus(60, HOUR))}))
+    idle = rig.submit(gpus=2, cpus_per_task=2, time=DAY, name="idle")
+    rig.submit(time=60, extend=60, warning=30)
+    for gpus in (1, 0, 1, 2, 2, 0, 2):
+        rig.cycle(GpusIdle(idle.id, 1, gpus))
+    rig.run_until(300)
+    assert {note.request_id for note in rig.notes if note.what == "warned"} == {1, 2}
+    notify(rig, mailing(server))
+    assert server.subjects == ["[lab] Job 1 (idle) holds an idle GPU"] * 3
 
 
 def test_what_happened_before_mail_was_set_up_is_not_sent(rig, server):

@@ -23,6 +23,7 @@ from ccs.model.request import Request, Usage
 from ccs.model.slot import Size
 from ccs.model.states import State
 from ccs.model.terms import Terms
+from ccs.model.use import GpuTotals, Idleness
 from ccs.store.rows import request_to_row, unfinished_request_from_row
 
 SETUP = {"withheld": True, "chores": {"n2": "setup", "n1": "setup"}}
@@ -89,6 +90,7 @@ def test_all_else_that_a_request_remembers_has_its_key():
     full.lapses, full.lead, full.trail, full.spare_nodes = 10, 11, 12, 13
     full.times_extended, full.losses, full.breach = 14, 15, "late"
     full.preemptible = True
+    full.usage = full.usage._replace(gpu_totals=GpuTotals(3, 2, 1), idleness=Idleness(4, 1, 30))
     row = request_to_row(full)
     assert json.loads(row["progress"]) == {
         "failure": "node-lost",
@@ -103,6 +105,8 @@ def test_all_else_that_a_request_remembers_has_its_key():
         "cpu_time_ms": 7,
         "peak_memory_mib": 8,
         "used": 9,
+        "gpu_totals": [3, 2, 1],
+        "idleness": [4, 1, 30],
         "lapses": 10,
         "lead": 11,
         "trail": 12,

@@ -168,7 +168,8 @@ class PlanningLoop:
             engine.learn(run for *_, run in latest_runs(store))
         schedule = engine.whole_schedule()
         booked = [engine.plan.requests[booking.id] for booking in schedule.bookings]
-        self._link.commit(schedule, orders_for(self._standing_orders(), store), self._island)
+        orders = orders_for(self._standing_orders(), store, island.operations.idle_gpus)
+        self._link.commit(schedule, orders, self._island)
         self._link.verify(Schedule())  # Returns once the machine manager is there.
         self._collect(0)
 
@@ -351,7 +352,7 @@ class PlanningLoop:
         if decisions.mapping.bookings and self._link.losses:
             raise _Outdated  # Nothing may be confirmed on a node that has gone down meanwhile.
         self._store.commit(decisions, submitted, self._engine.next_id, self._engine.now)
-        orders = orders_for(decisions, self._store)
+        orders = orders_for(decisions, self._store, self._island.operations.idle_gpus)
         if decisions.mapping or orders.ListFields():
             self._link.commit(decisions.mapping, orders)
         self._publisher.note(decisions)

@@ -10,6 +10,7 @@ from functools import cache
 
 from ccs.model.history import Cause, EventKind
 from ccs.model.machine import Island
+from ccs.model.operations import IDLE_GPU
 from ccs.model.states import State
 from ccs.model.terms import Terms
 from ccs.model.time import Instant, stamp
@@ -43,7 +44,7 @@ def _notices(events: Iterable[Row], outbox: Outbox, island: Island) -> dict[Key,
 
 def _audiences(island: Island, terms: Terms) -> Iterator[tuple[str, frozenset[str]]]:
     if mail := island.operations.mail:
-        yield "mail", terms.notify | mail.always
+        yield "mail", terms.notify | mail.always | {IDLE_GPU}
     if hook := island.operations.hook:
         yield "hook", hook.on
 
@@ -53,6 +54,8 @@ def _occasions(event: Row, wanted: frozenset[str]) -> list[str]:
         found = ["start"]
     elif event.what == EventKind.PROMISE_BROKEN:
         found = ["broken-promise"]
+    elif event.what == EventKind.WARNED:
+        found = [IDLE_GPU] if event.cause in (Cause.IDLE_GPU, Cause.IDLE_END) else []
     else:
         found = ["failure", "end"] if event.state in (State.FAILED, State.TIMEOUT) else ["end"]
     found = [occasion for occasion in found if occasion in wanted]
@@ -61,9 +64,10 @@ def _occasions(event: Row, wanted: frozenset[str]) -> list[str]:
 
 def _key(channel: str, occasion: str, event: Row) -> Key:
     if event.array_id:
-        return Key(channel, event.array_id, occasion)
+        return Key(channel, event.array_id, occasion, int(event.cause == Cause.IDLE_END))
     # A job that waits for its owner's other jobs must not cause a notice at each extension.
     is_repeatable = occasion == "broken-promise" and event.cause != Cause.EXTENSION
+    is_repeatable |= event.cause == Cause.IDLE_END
     return Key(channel, event.request_id, occasion, event.sequence if is_repeatable else 0)
 
 

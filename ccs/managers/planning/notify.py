@@ -66,6 +66,8 @@ def _mail(island: Island, notice: dict[str, Any]) -> None:
             news = "has started"
         case "broken-promise":
             news = "cannot start as promised"
+        case "idle-gpu":
+            news = "holds an idle GPU"
         case _ if len(notice["elements"] or ()) > 1:
             news = "has ended"
         case _:

@@ -6,7 +6,10 @@ from functools import cache
 
 from ccs.engine import events
 from ccs.engine.ending import survives_loss
+from ccs.engine.idle_gpus import is_watched, may_be_ended
+from ccs.model.operations import IdleGpus
 from ccs.model.states import State
+from ccs.model.use import GpuTotals
 from ccs.rpc.internal import work_pb2 as pb
 from ccs.rpc.internal.agent_pb2 import News
 from ccs.rpc.v1.request_pb2 import Command
@@ -17,13 +20,18 @@ _OUTCOMES = {
     pb.OUTCOME_LOST: events.Outcome.LOST,
     pb.OUTCOME_UNFIT: events.Outcome.UNFIT,
 }
+_REPORTS_PER_NOTICE = 10
+"""How often an agent confirms that a job is idle, between the warning and the end."""
 
 
-def orders_for(decisions: events.Decisions, store: Reader) -> pb.Orders:
+def orders_for(
+    decisions: events.Decisions, store: Reader, idle: IdleGpus | None = None
+) -> pb.Orders:
+    idle = idle or IdleGpus()
     command = cache(lambda id: Command.FromString(store.command(id)))
     return pb.Orders(
         starts=[
-            *(_job(start, command) for start in (*decisions.updates, *decisions.starts)),
+            *(_job(start, command, idle) for start in (*decisions.updates, *decisions.starts)),
             *map(_deploy_script, decisions.deploy_scripts),
         ],
         stops=map(_attempt, decisions.stops),
@@ -50,7 +58,10 @@ def events_from(news: News) -> Iterator[events.Event]:
             finish.failure or None,
             tuple(sorted(finish.unfit.items())),
             finish.stopped,
+            _gpu_totals(finish.gpu_totals) if finish.HasField("gpu_totals") else None,
         )
+    for idle in news.idle:
+        yield events.GpusIdle(idle.attempt.id, idle.attempt.number, idle.gpus)
     for health in news.health:
         yield events.Checked(health.node, health.problem or None)
     for devices in news.devices:
@@ -59,6 +70,11 @@ def events_from(news: News) -> Iterator[events.Event]:
         yield events.NodesDown(tuple(news.nodes_down), "its agent does not answer")
     if news.nodes_up:
         yield events.NodesUp(tuple(news.nodes_up))
+
+
+def _gpu_totals(totals: pb.GpuTotals) -> GpuTotals:
+    peak = totals.peak_memory_mib if totals.HasField("peak_memory_mib") else None
+    return GpuTotals(totals.measured_ms, min(totals.busy_ms, totals.measured_ms), peak)
 
 
 def _attempt(attempt: events.AttemptId) -> pb.Attempt:
@@ -76,7 +92,7 @@ def _deploy_script(deploy: events.DeployScript) -> pb.Start:
     )
 
 
-def _job(start: events.Start, command: Callable[[int], Command]) -> pb.Start:
+def _job(start: events.Start, command: Callable[[int], Command], idle: IdleGpus) -> pb.Start:
     job, nodes = start.request, set(start.nodes)
     assert job.slot is not None
     seats = [
@@ -94,7 +110,7 @@ def _job(start: events.Start, command: Callable[[int], Command]) -> pb.Start:
         if node in nodes
     ]
     time_left = (job.terms.duration or 0) - job.usage.run_time - job.duration
-    return pb.Start(
+    order = pb.Start(
         attempt=pb.Attempt(id=job.id, number=job.attempt),
         command=command(job.array_id or job.id),
         seats=seats,
@@ -114,3 +130,8 @@ def _job(start: events.Start, command: Callable[[int], Command]) -> pb.Start:
         only_adopt=job.current.is_from_backup,
         leased=survives_loss(job) or job.stopping is State.PLANNED,
     )
+    if is_watched(job):
+        order.idle_after = idle.tell_after
+        if idle.notice and may_be_ended(job):
+            order.idle_repeat = max(idle.notice // _REPORTS_PER_NOTICE, 1)
+    return order

@@ -72,7 +72,13 @@ def _bar(request: Request, booking: Booking, nodes: list[tuple[str, ...]]) -> pb
         start=timestamp(start),
         end=timestamp(end),
         parts=[
-            pb.BarPart(nodes=names, cpus=s.cpus, memory_mib=s.memory_mib, gpus=len(s.gpus))
+            pb.BarPart(
+                nodes=names,
+                cpus=s.cpus,
+                memory_mib=s.memory_mib,
+                gpus=len(s.gpus),
+                gpu_fraction=request.terms.demand.gpu_fraction,
+            )
             for s, names in zip(booking.slot.shares, nodes, strict=True)
         ],
         inside=request.terms.inside,
