@@ -53,6 +53,10 @@ if TYPE_CHECKING:
     from ccs.client.results import Refused as Refused
     from ccs.client.results import Story as Story
     from ccs.client.tasks import Seat as Seat
+    from ccs.client.top import RunningJob as RunningJob
+    from ccs.client.top import Sample as Sample
+    from ccs.client.top import Top as Top
+    from ccs.client.top import UseHistory as UseHistory
     from ccs.coallocation.async_islands import AsyncIslands as AsyncIslands
     from ccs.coallocation.groups import Group as Group
     from ccs.coallocation.groups import GroupState as GroupState
@@ -87,6 +91,7 @@ _SOURCES = {
     "client.results": "Agreement Bar BarPart Denied Event Explanation Firmness Island JobFailed "
     "Loss Node Offer Partition Plan Range Receipt Record Refused Story",
     "client.tasks": "Seat StepTask TaskExit TaskOutput",
+    "client.top": "RunningJob Sample Top UseHistory",
     "coallocation.async_islands": "AsyncIslands",
     "coallocation.groups": "Group GroupState Part Placed",
     "coallocation.islands": "Islands",

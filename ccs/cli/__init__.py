@@ -40,6 +40,7 @@ _SECTIONS = {
         "plan": ("views.plan", "Draw the future: nodes against time."),
         "web": ("web", "See the plan in a browser."),
         "ls": ("views.ls", "List requests."),
+        "top": ("views.top", "Watch what running jobs use, and who is next."),
         "show": ("views.show_why", "Tell a request's whole story."),
         "why": ("views.show_why", "Say why a request does not start sooner."),
         "logs": ("views.logs_wait", "Print a job's output."),

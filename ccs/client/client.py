@@ -71,6 +71,8 @@ class Client(ClientConstructor, Blocking[IslandCalls]):
     starts = blocking(IslandCalls.starts)
     why = blocking(IslandCalls.why)
     plan = blocking(IslandCalls.plan)
+    top = blocking(IslandCalls.top)
+    use_history = blocking(IslandCalls.use_history)
     nodes = blocking(IslandCalls.nodes)
     island = blocking(IslandCalls.island)
     usage = blocking(IslandCalls.usage)

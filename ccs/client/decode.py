@@ -31,6 +31,7 @@ _AS_THEY_ARE = {
     **dict.fromkeys(("id", "node_count", "cpus", "memory_mib", "gpus", "attempt", "extended"), 0),
     **dict.fromkeys(("cpu_seconds", "gpu_seconds"), 0),
     **dict.fromkeys(("exit_code", "array_id", "array_index", "peak_memory_mib", "failure")),
+    **dict.fromkeys(("mean_gpu_load", "peak_gpu_memory_mib")),
     "user": "",
     **dict.fromkeys(("emulated", "preemptible", "borrowed"), False),
     "urgent_by": None,
@@ -197,6 +198,8 @@ def story(message: api.GetRecordResponse) -> results.Story:
         arguments=tuple(map(os.fsdecode, message.command.arguments)),
         directory=_path(message.command.directory),
         output=_path(message.output_path),
+        idle_gpus=message.idle_gpus,
+        next_time=tuple(message.next_time),
     )
 
 
@@ -247,7 +250,9 @@ def _bar(message: api.Bar) -> results.Bar:
         start=_time(message.start.seconds),
         end=_time(message.end.seconds),
         parts=tuple(
-            results.BarPart(tuple(part.nodes), part.cpus, part.memory_mib, part.gpus)
+            results.BarPart(
+                tuple(part.nodes), part.cpus, part.memory_mib, part.gpus, part.gpu_fraction or None
+            )
             for part in message.parts
         ),
         inside=optional(message, "inside"),

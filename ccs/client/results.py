@@ -90,8 +90,11 @@ class Record:
     cpu_time: timedelta | None
     peak_memory_mib: int | None
     """This and `cpu_time` are measured over the attempts that have ended."""
+    mean_gpu_load: float | None
+    peak_gpu_memory_mib: int | None
+    """The load is in per cent of a whole GPU, and the memory is the most on any one GPU."""
     failure: str | None
-    """Why it failed, if ccs knows: "memory", "node-lost" or "launch"."""
+    """Why it failed, if ccs knows: "memory", "node-lost", "launch" or "idle-gpu"."""
     preemptible: bool
     """It has no slot, and gives way: in the background, by its class, or as `borrowed`."""
     borrowed: bool
@@ -212,7 +215,7 @@ class Event:
     text: str
     cause: str | None = None
     """For "stopping", the cause is "cancel", "limit", "failure" or "requeue". For "extended", it is
-    "asked" or "automatic"."""
+    "asked" or "automatic". For "warned", it may be "idle-gpu" or "idle-end"."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -224,6 +227,10 @@ class Story:
     directory: Path | None
     output: Path | None
     """The output file. None if the island keeps the output, and for an array."""
+    idle_gpus: int = 0
+    """How many of a running job's GPUs have been idle for longer than the island allows."""
+    next_time: tuple[str, ...] = ()
+    """Options that would suit another run of a finished job. Empty if the run does not tell."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -303,6 +310,8 @@ class BarPart:
     cpus: int
     memory_mib: int
     gpus: int
+    gpu_fraction: float | None = None
+    """Set if it takes only this part of its one GPU."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,7 @@
 import shlex
 
 from ccs.client.results import Record, Story
-from ccs.display import wording
+from ccs.display import use, wording
 from ccs.display.conditions import conditions
 from ccs.model.hosts import fold_hosts
 from ccs.model.notation import format_size, listing
@@ -24,6 +24,7 @@ def facts(story: Story) -> dict[str, object]:
         "directory": story.directory,
         "output": story.output,
         "gets": f"{wording.resources(record)} in partition {record.partition}",
+        "idle": use.idle(record, story.idle_gpus),
         "emulated": "nothing is really run" if record.emulated else "",
         "nodes": fold_hosts(record.nodes),
         "inside": f"reservation {record.inside}" if record.inside else "",
@@ -37,6 +38,9 @@ def facts(story: Story) -> dict[str, object]:
         "starts" if waits else "started": record.start and _start(record),
         **_end(record),
         "used": _used(record),
+        "that is": use.share_of_request(record),
+        "GPU use": use.of_gpus(record),
+        "next time": shlex.join(story.next_time),
         "labels": ", ".join(f"{key}={value}" for key, value in sorted(record.labels.items())),
         "attempt": str(record.attempt) if record.attempt > 1 else "",
         "exit code": "" if record.exit_code is None else str(record.exit_code),

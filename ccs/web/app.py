@@ -22,6 +22,7 @@ from ccs.web import (
     plan,
     requests,
     sessions,
+    top,
     usage,
 )
 from ccs.web.authentication import Authentication, Endpoint
@@ -32,7 +33,10 @@ from ccs.web.plan_feed import PlanFeed
 
 MAX_FORM_BYTES = 1024 * 1024
 
-_PARTS = (plan, new_request, requests, new_campaign, campaigns, downloads, sessions, nodes, usage)
+_PARTS = (
+    *(plan, top, new_request, requests, new_campaign),
+    *(campaigns, downloads, sessions, nodes, usage),
+)
 _STATUS = {NotFound: 404, InvalidInput: 400, Denied: 403, Refused: 409, Unreachable: 503}
 
 

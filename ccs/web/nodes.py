@@ -29,7 +29,7 @@ async def _list(request: Request) -> Response:
         if (not state or node.state in _FILTERS.get(state, ()))
         and any(text.lower() in it.lower() for it in (node.name, node.partition, *node.features))
     ]
-    found.sort(key=lambda node: node.up)
+    found.sort(key=lambda node: (node.up, not node.gpus_out))
     return page(
         request,
         "nodes.html",

@@ -16,11 +16,11 @@ from starlette.responses import HTMLResponse, JSONResponse, Response
 
 from ccs.client.access import Identity
 from ccs.client.aio import AsyncClient
-from ccs.display import wording
+from ccs.display import use, wording
 from ccs.display.conditions import sharing_tag
 from ccs.model.errors import InvalidInput
 from ccs.model.hosts import fold_hosts
-from ccs.model.notation import count, format_size
+from ccs.model.notation import count, format_size, gpus_in_words
 
 
 def _as_text(value: object) -> object:
@@ -41,6 +41,7 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.globals |= {"wording": wording, "count": count, "sharing_tag": sharing_tag}
+_TEMPLATES.globals |= {"use": use, "gpus_in_words": gpus_in_words}
 _TEMPLATES.filters |= {
     "clock": wording.clock,
     "when": wording.when,
@@ -49,6 +50,7 @@ _TEMPLATES.filters |= {
     "hosts": fold_hosts,
     "size": format_size,
     "number": "{:,.0f}".format,
+    "sentence": lambda text: f"{text[:1].upper()}{text[1:]}.",
     "titled": lambda names: [(name, name.capitalize()) for name in names],
 }
 

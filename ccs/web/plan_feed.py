@@ -121,7 +121,7 @@ def _bar(bar: Bar, bands: list[float]) -> dict[str, object]:
     rare = {
         "inside": bar.inside,
         "mayMove": bar.firmness in (Firmness.GUARANTEED, Firmness.ORDINARY, Firmness.TENTATIVE),
-        "gpus": sum(part.gpus * len(part.nodes) for part in bar.parts),
+        "gpus": sum((part.gpu_fraction or part.gpus) * len(part.nodes) for part in bar.parts),
         "lead": bar.lead.total_seconds(),
         "trail": bar.trail.total_seconds(),
     }

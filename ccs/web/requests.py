@@ -18,6 +18,7 @@ from ccs.model.states import State
 from ccs.web.confirm import confirm, confirm_texts, texts_of
 from ccs.web.new_request import Choice
 from ccs.web.pages import client_of, done, fields, html, identity_of, number, page, required
+from ccs.web.use_charts import charts_of
 
 PAGE_SIZE = 100
 
@@ -74,6 +75,7 @@ async def _story(request: Request) -> Response:
         record=record,
         facts=facts(story) | {"elements": None},
         why=why,
+        charts=await charts_of(client, record),
         is_own=record.user == me.user,
         may_change=record.user == me.user or "operate" in me.scopes,
     )

@@ -61,6 +61,8 @@ MAY = [
     ("ReadOutput", f"reader {OWNER}"),
     ("WriteInput", OWNER),
     ("GetPlan", ALL),
+    ("GetTop", ALL),
+    ("GetUseHistory", ALL),
     ("ListNodes", ALL),
     ("GetIsland", ALL),
     ("WhoAmI", ALL),

@@ -219,6 +219,7 @@ def test_a_phone_fits_every_page_and_takes_fingers(site, client, visit, expect):
 
     for path in (
         "",
+        "top",
         "requests",
         "requests/new",
         f"requests/{reservation.id}",

@@ -34,6 +34,8 @@ def show(client: "ccs.Client", id: str, as_json: bool) -> None:
             "arguments": story.arguments,
             "directory": story.directory and str(story.directory),
             "output": story.output and str(story.output),
+            "idle_gpus": story.idle_gpus,
+            "next_time": story.next_time,
             "history": [asdict(event) for event in story.history],
         }
         print_json(wording.as_document(record) | details)

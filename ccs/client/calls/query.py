@@ -21,6 +21,7 @@ from ccs.rpc.v1 import island_pb2 as api
 
 if TYPE_CHECKING:
     from ccs.client.accounting import Usage
+    from ccs.client.top import Top, UseHistory
 
 
 class QueryCalls(Calls):
@@ -109,6 +110,23 @@ class QueryCalls(Calls):
             most_bars=min(most_bars, 2**31 - 1),
         )
         return decode.plan(await self._call(ISLAND.GetPlan, query))
+
+    async def top(self, *jobs: Ref, user: str | None = None, most: int | None = None) -> Top:
+        """Measure what the running jobs use now, or the first `most` of them, and say who is next.
+
+        For a job that has only just begun, this takes half a second.
+        """
+        from ccs.client.top import read_top  # Most commands need not load this.
+
+        query = api.GetTopRequest(ids=await self._ids(jobs), user=text(user or ""))
+        return await read_top(self._connection, query, most)
+
+    async def use_history(self, job: Ref) -> UseHistory:
+        """Return what a job's latest attempt has used over time, while its nodes remember that."""
+        from ccs.client.top import use_history
+
+        query = api.GetUseHistoryRequest(target=encode.target(job))
+        return use_history(await self._call(ISLAND.GetUseHistory, query))
 
     async def nodes(self) -> builtins.list[Node]:
         return await self._read_pages(

@@ -20,6 +20,7 @@ from ccs.managers.access.shares import ShareCalls
 from ccs.managers.access.streams import StreamCalls
 from ccs.managers.access.tasks import Tasks
 from ccs.managers.access.tokens import TokenCalls
+from ccs.managers.access.top import TopCalls
 from ccs.managers.access.usable_nodes import UsableNodes
 from ccs.rpc.channels import aio_channel
 from ccs.rpc.internal.agent_pb2_grpc import FleetStub
@@ -66,6 +67,7 @@ async def main(service: Service) -> None:
 
     api = Api(service.config, store, records, planning, fleet, budgets)
     streams = StreamCalls(store, records, planning, fleet)
+    top = TopCalls(store, records, planning.slots, fleet)
     token_calls = TokenCalls(service.config, keys, tokens, authenticator, trail)
     account_calls = AccountCalls(
         service.config, accounts, budgets, authenticator, planning, add_accounts
@@ -73,7 +75,7 @@ async def main(service: Service) -> None:
     shares = ShareCalls(service.config, accounts, accounting, budgets, planning)
     reports = ReportCalls(home, accounts, accounting, trail)
     interceptor = Interceptor(service.server, authenticator, store, trail)
-    interceptor.serve(island_pb2.DESCRIPTOR, api, booking, streams)
+    interceptor.serve(island_pb2.DESCRIPTOR, api, booking, streams, top)
     interceptor.serve(access_pb2.DESCRIPTOR, token_calls, account_calls, shares, reports)
     interceptor.serve(campaign_pb2.DESCRIPTOR, Campaigns(home))
     interceptor.serve(tasks_pb2.DESCRIPTOR, Tasks(service.config, store, records, fleet))

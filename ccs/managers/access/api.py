@@ -1,4 +1,4 @@
-"""The calls of ccs.v1.IslandService that are not in booking.py or streams.py."""
+"""The calls of ccs.v1.IslandService that are not in booking.py, streams.py or top.py."""
 
 import time
 from collections.abc import Mapping
@@ -11,6 +11,7 @@ import grpc
 from ccs.config.watch import ConfigWatch
 from ccs.managers.access import checks, records
 from ccs.managers.access.budgets import Budgets
+from ccs.managers.access.next_time import next_time
 from ccs.managers.access.nodes import describe_nodes
 from ccs.managers.access.ownership import not_yours
 from ccs.managers.access.planning_link import PlanningLink, unless_error
@@ -24,6 +25,7 @@ from ccs.rpc.internal.planning_pb2 import Reply, UserCall
 from ccs.rpc.v1 import island_pb2 as pb
 from ccs.rpc.v1.request_pb2 import Command, Record
 from ccs.store.reader import UNFINISHED, Reader
+from ccs.store.rows import progress_from_json
 
 if TYPE_CHECKING:
     from ccs.rpc.internal.agent_pb2_grpc import FleetAsyncStub
@@ -54,6 +56,8 @@ class Api:
             history=map(records.event, self._store.history(id, _MOST_HISTORY)),
             command=command if command.directory else None,
             output_path=output_file(row, command, node) if row else b"",
+            idle_gpus=progress_from_json(row.progress).idle_gpus(row) if row else 0,
+            next_time=next_time(row, self._config.island) if row else (),
         )
 
     async def ListRecords(

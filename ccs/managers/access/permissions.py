@@ -102,6 +102,8 @@ RULES: Final[dict[str, dict[str, Rule]]] = {
         "ReadOutput": Rule(Scope.READ, Whose.OWN),
         "WriteInput": _PRIVATE,
         "GetPlan": _SEARCH,
+        "GetTop": _LOOK,
+        "GetUseHistory": _LOOK,
         "ListNodes": _LOOK,
         "GetIsland": _LOOK,
     },

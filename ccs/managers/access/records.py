@@ -3,7 +3,7 @@
 import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import NamedTuple
 
 from ccs.forecast.forecaster import Slotted
@@ -14,6 +14,7 @@ from ccs.model.machine import AgentKind, Island
 from ccs.model.slot import Size, nodes_of
 from ccs.model.states import State
 from ccs.model.time import Instant
+from ccs.model.use import GpuTotals
 from ccs.rpc.convert import STATE_FROM_PROTO, STATE_TO_PROTO, terms_to_proto, timestamp
 from ccs.rpc.v1 import request_pb2 as pb
 from ccs.rpc.v1.island_pb2 import Target
@@ -108,6 +109,7 @@ class Records:
         record = self._summary(id, groups)
         for field in ("cpu_seconds", "gpu_seconds", "cpu_time_ms", "peak_memory_mib", "agreement"):
             record.ClearField(field)
+        _set_gpu_use(record, ())
         if (state := STATE_FROM_PROTO[record.state]) is State.RUNNING or state.is_final:
             terms = {group.terms for group in groups}
             record.nodes.extend(self._store.element_nodes(id, state, terms))
@@ -204,8 +206,19 @@ def _add_usage(summary: pb.Record, begun: Sequence[Row]) -> None:
     if measured := [each for each in progress if each.cpu_time_ms is not None]:
         summary.cpu_time_ms = sum(each.cpu_time_ms or 0 for each in measured)
         summary.peak_memory_mib = max(each.peak_memory_mib or 0 for each in measured)
+    _set_gpu_use(summary, progress)
     if agreement := _agreement(summary.terms, STATE_FROM_PROTO[summary.state], progress):
         summary.agreement.CopyFrom(agreement)
+
+
+def _set_gpu_use(record: pb.Record, progress: Sequence[Progress]) -> None:
+    parts = (GpuTotals(*each.gpu_totals) for each in progress if each.gpu_totals)
+    totals = reduce(GpuTotals.plus, parts, GpuTotals())
+    record.ClearField("mean_gpu_load")
+    record.ClearField("peak_gpu_memory_mib")
+    record.MergeFrom(
+        pb.Record(mean_gpu_load=totals.mean_load, peak_gpu_memory_mib=totals.peak_memory_mib)
+    )
 
 
 def _show_as_cancelled(record: pb.Record, state: State) -> None:
@@ -256,6 +269,8 @@ def _from_row(row: Row) -> _Stored:
     ):
         if seconds is not None:
             getattr(record, field).seconds = seconds
+    if progress.gpu_totals:
+        _set_gpu_use(record, [progress])
     waiting = None
     if row.state in _FORECAST and row.start is not None:
         ready, is_job = terms.at.seconds or terms.not_before.seconds, terms.kind == pb.KIND_JOB

@@ -10,7 +10,7 @@ const PAST = 0.06; // The part of the width that lies before now.
 const [canvas, details, dialog] = ["#chart", "#details", "#reserve"].map((id) => $(id));
 const clock = clockOf(canvas.dataset.zone);
 export const chart = new Chart(canvas, clock);
-const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number > 0 && number <= 1 ? "" : "s"}`;
 const pathOf = (bar) => `/requests/${bar.ref}`;
 
 let tag = "";
