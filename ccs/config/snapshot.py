@@ -10,7 +10,7 @@ from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 T = TypeVar("T")
 
-_NEW_KEYS = {"resources", "account_tree", "qos", "quotas"}
+_NEW_KEYS = {"resources", "account_tree", "qos", "quotas", "idle_gpus"}
 _NEW_LIMITS = {"max_running", "max_nodes_per_job", "max_cpus_per_job", "max_gpus_per_job"}
 
 

@@ -13,7 +13,7 @@ from ccs.store.rows import Row
 from ccs.store.tables import counters, events, notices, requests
 
 _CURSOR = counters.c.name == "noticed"
-_NEWS = (EventKind.STARTED, EventKind.ENDED, EventKind.PROMISE_BROKEN)
+_NEWS = (EventKind.STARTED, EventKind.ENDED, EventKind.PROMISE_BROKEN, EventKind.WARNED)
 _EVENTS_AT_ONCE = 1_000
 
 

@@ -119,6 +119,16 @@ def branded(attempt: str) -> list[int]:
     return found
 
 
+def by_attempt(attempts: Iterable[str]) -> dict[str, list[int]]:
+    """Find the processes of several attempts in one pass, with their shepherds and zombies."""
+    found: dict[str, list[int]] = {attempt: [] for attempt in attempts}
+    by_brand = {_brand(attempt): pids for attempt, pids in found.items()}
+    for pid in _all() if found else ():
+        with contextlib.suppress(OSError, KeyError):
+            by_brand[_brand_on(pid)].append(pid)
+    return found
+
+
 def descendants() -> list[int]:
     """List this process's descendants, parents first."""
     me = os.getpid()
