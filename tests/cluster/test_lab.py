@@ -94,6 +94,11 @@ def test_the_guide_leads_two_users_to_one_gpu_and_their_jobs_outlast_a_reboot(la
     assert "part=0.5 10240" in lab.out(
         "bob", "ccs exec 3 -- sh -c 'echo part=$CCS_GPU_FRACTION $CCS_GPU_MEMORY'"
     )
+    assert [
+        it["id"]
+        for it in json.loads(lab.out("eve", "ccs top --json"))
+        if it["cpus_used"] is not None
+    ] == [2, 3]
     lab.out("bob", "ccs cancel 3 4")
     both = lab.out(
         "bob",
@@ -117,7 +122,7 @@ def test_the_guide_leads_two_users_to_one_gpu_and_their_jobs_outlast_a_reboot(la
 
     lab.driver.set(0, error=GPU_IS_LOST)
     wait_for(lambda: "GPU 0 is lost" in lab.out("bob", "ccs nodes"))
-    assert lab.out("bob", "ccs run --on gpu1 --gpus 1 -- printenv CUDA_VISIBLE_DEVICES") == "1\n"
+    assert lab.out("bob", "ccs run -q --on gpu1 --gpus 1 -- printenv CUDA_VISIBLE_DEVICES") == "1\n"
     blocked = lab.submit("bob", "--on gpu1 --gpus 2 -- true")
     assert "GPU 0 of gpu1 is lost" in lab.out("bob", f"ccs why {blocked}")
 
@@ -165,7 +170,7 @@ def test_neither_the_owner_nor_a_colleague_can_run_code_as_a_user_or_read_what_i
     lab.out("bob", f"ccs wait {done}")
     assert lab.out("bob", f"ccs logs {done}") == f"{SECRET}\n"
     assert "tee -a runs" in lab.out("bob", f"ccs show {done}")
-    assert lab.out("bob", f"echo {SECRET} | ccs run -- cat") == f"{SECRET}\n"
+    assert lab.out("bob", f"echo {SECRET} | ccs run -q -- cat") == f"{SECRET}\n"
     attached = "import ccs; print(ccs.Client().submit(['sh'], attached=True).id)"
     lab.until(shell := int(lab.python("bob", attached)), "running")
 
@@ -201,7 +206,7 @@ def test_neither_the_owner_nor_a_colleague_can_run_code_as_a_user_or_read_what_i
     lab.out("eve", "CCS_HOME=~/own ccs up --shared")
     assert "that ada shares is not running" in lab.run("bob", "ccs run -- true").stdout
     lab.out("ada", "ccs up")
-    assert lab.out("bob", "ccs run -- whoami") == "bob\n"
+    assert lab.out("bob", "ccs run -q -- whoami") == "bob\n"
     newcomer = lab.run("bob", "XDG_STATE_HOME=~/new ccs run -- true")
     assert "ada and eve each share an island" in newcomer.stdout
 

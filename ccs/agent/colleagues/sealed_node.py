@@ -131,6 +131,8 @@ class SealedNode(LocalNode):
         kind, ticket = call.WhichOneof("request"), self._ticket(Attempt.named_in(call))
         if kind == "read":
             return pb.Answer(chunk=await self._read(call.read))
+        if kind == "measure":
+            return await super().answer(call)
         if ticket is None:
             await asyncio.sleep(0.1)
             return pb.Answer(too_early=True, written=pb.Written(offset=call.write.offset))

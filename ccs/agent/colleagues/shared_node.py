@@ -38,6 +38,8 @@ _SILENT_SECONDS = 30
 _LATE_SECONDS = 60
 """A colleague's agent cannot hold a job's resources for longer than this beyond its time."""
 _AGAIN_SECONDS = 0.1
+_MEASURE_SECONDS = 2.5
+_MOST_ENDED = 1_000
 
 
 @dataclass(slots=True)
@@ -64,6 +66,8 @@ class SharedNode(Runner):
             )
             for file in self._files.glob("*.*")
         }
+        self._ended: dict[Attempt, str] = {}
+        """The users of the latest attempts that are forgotten, for their histories."""
         self._links: dict[str, Link] = {}
         self._started_at, self._left_at = time.monotonic(), dict[str, float]()
         self._lease_until = 0.0
@@ -163,8 +167,13 @@ class SharedNode(Runner):
             self._order(job, work.Orders(forgets=[attempt.to_proto()]))
             with contextlib.suppress(OSError):
                 self._file(attempt).unlink()
+            self._ended[attempt] = job.user
+            if len(self._ended) > _MOST_ENDED:
+                del self._ended[next(iter(self._ended))]
 
     async def answer(self, call: work.Call) -> work.Answer:
+        if call.HasField("measure"):
+            return await self._measure(call)
         user = call.read.user if call.HasField("read") else await self._user_of(call)
         if user in ("", own_name()):
             return await self._own.answer(call)
@@ -176,6 +185,22 @@ class SharedNode(Runner):
                 chunk=away, written=work.Written(offset=call.write.offset), too_early=True
             )
         answer.number = call.number
+        return answer
+
+    async def _measure(self, call: work.Call) -> work.Answer:
+        """An agent that is slow to answer is left out, so that the others' figures still come."""
+        asked = {user: asyncio.create_task(it.call(call)) for user, it in self._links.items()}
+        patience = (
+            asyncio.wait(asked.values(), timeout=_MEASURE_SECONDS) if asked else asyncio.sleep(0)
+        )
+        answer, _ = await asyncio.gather(self._own.answer(call), patience)
+        for user, task in asked.items():
+            for use in theirs.uses if task.done() and (theirs := task.result()) else ():
+                attempt = Attempt.of(use.attempt)
+                has_ended = attempt not in self._theirs and self._ended.get(attempt) == user
+                if has_ended or self._is_of(user, attempt):
+                    answer.uses.append(use)
+            task.cancel()
         return answer
 
     async def _user_of(self, call: work.Call) -> str:

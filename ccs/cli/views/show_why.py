@@ -36,6 +36,8 @@ def show(client: "ccs.Client", id: str, as_json: bool) -> None:
             "output": story.output and str(story.output),
             "image": story.image,
             "mounts": story.mounts,
+            "idle_gpus": story.idle_gpus,
+            "next_time": story.next_time,
             "history": [asdict(event) for event in story.history],
         }
         print_json(wording.as_document(record) | details)
