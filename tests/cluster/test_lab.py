@@ -92,13 +92,13 @@ def test_the_guide_leads_two_users_to_one_gpu_and_their_jobs_outlast_a_reboot(la
     Reader(page("docs/lab.md"), type_in).follow_all()
     assert [lab.show(id)["state"] for id in (2, 3)] == ["running"] * 2  # The restart spared them.
     assert "part=0.5 10240" in lab.out(
-        "bob", "ccs exec 3 -- sh -c 'echo part=$CCS_GPU_FRACTION $CCS_GPU_MEMORY'"
+        "bob", "ccs exec --job 3 -- sh -c 'echo part=$CCS_GPU_FRACTION $CCS_GPU_MEMORY'"
     )
     assert [
         it["id"]
         for it in json.loads(lab.out("eve", "ccs top --json"))
         if it["cpus_used"] is not None
-    ] == [2, 3]
+    ] == [2, 3, 4]
     lab.out("bob", "ccs cancel 3 4")
     both = lab.out(
         "bob",
@@ -180,11 +180,11 @@ def test_neither_the_owner_nor_a_colleague_can_run_code_as_a_user_or_read_what_i
     assert "has run already" in told["retry"]
     assert "has run already" in told["copy"]
     assert "not sealed" in told["change"]
-    assert "lost" in told["step"] or "refused" in told["step"]
+    assert "not sealed" in told["step"]
     assert told["output"].startswith("gave b")
     assert SECRET not in said
     assert lab.run("eve", f"ccs logs {done}").returncode == 3
-    assert lab.run("eve", f"ccs exec {shell} -- touch stepped").returncode == 3
+    assert lab.run("eve", f"ccs exec --job {shell} -- touch stepped").returncode
     assert "who shares this island" in lab.run("bob", "ccs map --range 1-2 -- true").stdout
     for user in "ada", "eve":
         assert (

@@ -177,6 +177,8 @@ class SealedNode(LocalNode):
             own = [task for task in step.tasks if task.node == node]
             step.ClearField("tasks")
             step.tasks.extend(own)
+        elif not self._directory(Attempt(outer.target.id, outer.attempt)).step(key).path.exists():
+            raise BrokenSeal
         step.key, step.attempt = key, outer.attempt
         step.target.CopyFrom(outer.target)
         outer.CopyFrom(step)
