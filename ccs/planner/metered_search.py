@@ -7,9 +7,9 @@ from ccs.model.time import FOREVER, Instant, Seconds
 from ccs.planner.node_choice import Cap
 from ccs.planner.node_search import Candidates, NodeSearch
 from ccs.planner.pool import Claim
-from ccs.planner.quotas import Meter, NodeCount
+from ccs.planner.quotas import Meter
 from ccs.planner.search_bounds import Bounds, Search
-from ccs.planner.shared_use import first_shortages
+from ccs.planner.shared_use import NodeCount, first_shortages
 
 
 class MeteredSearch(Search):

@@ -10,32 +10,13 @@ from ccs.model.machine import Island, Limit, Sharing
 from ccs.model.notation import count
 from ccs.model.request import Request
 from ccs.model.slot import Share, Size, Slot
-from ccs.model.time import FOREVER, Instant
 from ccs.planner.owners import Owners
 from ccs.planner.pool import Claim
 from ccs.planner.profile import Changes, Profile
-from ccs.planner.shared_use import UNUSED, SharedUse
+from ccs.planner.shared_use import NodeCount
 
 Scope: TypeAlias = tuple[Limit, str]
 """A limit, and the user, account or partition that it applies to here, in words."""
-
-
-class NodeCount(Profile):
-    """How many more nodes a scope may use. Its jobs on one shared node count as one node."""
-
-    def __init__(self, capacity: int, changes: Changes | None) -> None:
-        super().__init__(capacity, changes)
-        self.uses: WeakValueDictionary[str, SharedUse] = WeakValueDictionary()
-
-    def in_use(self, instant: Instant) -> tuple[set[str], Instant]:
-        """Return the shared nodes in use, and when the next of the others comes into use."""
-        names, joins = set(), FOREVER
-        for name, use in self.uses.items():
-            if (since := use.first_short(UNUSED, instant, joins)) == instant:
-                names.add(name)
-            elif since < joins:
-                joins = since
-        return names, joins
 
 
 class Meter(NamedTuple):
@@ -57,10 +38,10 @@ class Meter(NamedTuple):
         return f"{self.amount(size) / (WHOLE if self.takes == 'gpus' else 1):.12g}"
 
     def claims(self, size: Size, on_shared_nodes: Iterable[Share]) -> list[Claim]:
-        count, uses = self.profile, []
+        count, uses = self.profile, list[Claim]()
         if isinstance(count, NodeCount):
-            uses = [count.uses.setdefault(it.pool, SharedUse(count)) for it in on_shared_nodes]
-        return [(count, self.amount(size) - len(uses)), *((use, 1) for use in uses)]
+            uses = [(count.use_of(it.pool), 1) for it in on_shared_nodes]
+        return [(count, self.amount(size) - len(uses)), *uses]
 
 
 class Quotas:

@@ -30,7 +30,9 @@ _OF_THE_JOB = {"time", "nodes", "nodelist", "nodefile", "exclude", "gpus", "gres
 # A task learns the job's GPUs only on its node. This wrapper keeps its share, by position.
 _PICK_GPUS = (
     *("bash", "-c"),
-    'CUDA_VISIBLE_DEVICES=$(cut -d, -f "$CCS_GPU_PLACES" <<<"$CUDA_VISIBLE_DEVICES") exec "$@"',
+    "for name in CUDA_VISIBLE_DEVICES HIP_VISIBLE_DEVICES CCS_GPU_INDICES CCS_GPU_UUIDS; do "
+    '[[ ${!name} ]] && export "$name=$(cut -d, -f "$CCS_GPU_PLACES" <<<"${!name}")"; '
+    'done; exec "$@"',
     "srun",
 )
 

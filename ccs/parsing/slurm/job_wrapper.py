@@ -64,7 +64,7 @@ def _own_variables(known: Mapping[str, str]) -> dict[str, str]:
     tasks = Counter(Path(env["CCS_NODEFILE"]).read_text().split())
     nodes, cpus = env["CCS_NODES"].split(","), env["CCS_NODE_CPUS"].split(",")
     seats = [Seat(node, tasks[node], int(each)) for node, each in zip(nodes, cpus, strict=True)]
-    gpus = env.get("CUDA_VISIBLE_DEVICES")
+    gpus = env.get("CCS_GPU_INDICES")
     values = {
         **dict.fromkeys(("PROCID", "LOCALID", "NODEID", "GTIDS"), "0"),
         "CPUS_ON_NODE": seats[0].cpus,
