@@ -129,6 +129,7 @@ def plan_some(client: Client) -> None:
     shared(gpus="a100:1", gpu_mem="40G", mem="1G", cpus=2, licence="solver:1", account="lab")
     shared(nodes=2, tasks=4, tasks_per_node=2, mem_per_cpu="512M", gpus_per_node=1, feature="fast")
     shared(resource="scratch:60", guarantee=True)
+    shared(gpus=0.25, guarantee=True, image="docker://example.org/tool", mount="/data:/in:ro")
     shared(exclusive=True, on="s2", at="+5d")
     shared(background=True)
     shared(qos="idle", exclusive=True, nodes=2, time="9d")
