@@ -137,7 +137,7 @@ def test_without_cgroups_use_is_measured_too_and_doctor_says_what_is_not_enforce
         "Jobs on n1 are not held to their CPUs, memory and processes: "
         "the config has turned cgroups off.",
         "Jobs on n1 are not held to their GPUs: the driver does not know the declared ones.",
-        "Processes outside all jobs use GPU 1 of n1.",
+        "GPU 1 of n1 is lost or in use outside ccs.",
     ]
 
 

@@ -84,6 +84,7 @@ def test_jobs_get_indices_which_count_from_0_where_the_others_are_denied():
         "CCS_GPU_INDICES": "1,3",
         "CCS_GPU_UUIDS": "GPU-1,GPU-3",
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+        **dict.fromkeys(("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")),
     }
     assert host(Vendor.NVIDIA).gpu_variables([1, 3]) == told | {"CUDA_VISIBLE_DEVICES": "1,3"}
     confined = host(Vendor.NVIDIA, gpu_files=frozenset(range(100, 105)))

@@ -56,6 +56,6 @@ def mistake(words: list[str], *, is_whole: bool) -> str | None:
             if not isinstance(getattr(getattr(error, "param", None), "type", None), click.Path):
                 return error.format_message()
         return None
-    known = {"--help", *(flag for it in command.params for flag in it.opts)}
+    known = {"--help", *(flag for it in command.params for flag in it.opts + it.secondary_opts)}
     flags = (found[1] for word in own if (found := re.match(r"\[?(--[\w-]+|-[a-zA-Z])", word)))
     return next((f"There is no option {flag}." for flag in flags if flag not in known), None)

@@ -102,15 +102,14 @@ def test_all_that_a_trace_of_pods_lacks_or_splits_is_told(read):
         "name,cpu_milli,num_gpu,gpu_milli,creation_time,scheduled_time,deletion_time\n"
         "a,3152,1,460,10,12,112\nb,3000,2,1000,20,20,70\nc,1000,0,0,30,,90\nd,1000,0,0,30,40,\n"
     )
-    assert [(it.id, it.run, it.cpus, it.gpus) for it in log.jobs] == [
-        ("a", 100, 4, 1),
-        ("b", 50, 3, 2),
+    assert [(it.id, it.run, it.cpus, it.gpus, it.gpu_thousandths) for it in log.jobs] == [
+        ("a", 100, 4, 1, 460),
+        ("b", 50, 3, 2, 0),
     ]
     assert list(map(str, log.remarks)) == [
         "1 job skipped: it never started (job c)",
         "1 job skipped: no run time (job d)",
         "2 jobs altered: no user, so all such jobs are of one user (first: job a)",
-        "1 job altered: it had a share of a GPU, and now takes a whole one (job a)",
         "1 job altered: it had a share of a CPU, and now takes a whole one (job a)",
         "2 jobs altered: no estimate, so the run time stands in for it (first: job a)",
     ]

@@ -42,10 +42,10 @@ def admission_ignores_the_longest_time(real, plan, request):
 
 
 @_instead(loop, "unfinished_request_from_row")
-def recovery_searches_for_promised_slots(real, row):
+def recovery_forgets_promises(real, row):
     request = real(row)
     if request.started is None:
-        request.slot, request.placement = None, ()
+        request.slot, request.placement, request.promise = None, (), None
     return request
 
 
@@ -82,7 +82,7 @@ BUGS = {
     "mapper": the_mapper_is_not_told_what_runs,
     "reason": the_reason_for_waiting_is_dropped,
     "admission": admission_ignores_the_longest_time,
-    "recovery": recovery_searches_for_promised_slots,
+    "recovery": recovery_forgets_promises,
     "release": a_stop_counts_as_a_release,
     "forget": an_agent_may_forget_before_the_commit,
     "order": the_order_depends_on_addresses,
