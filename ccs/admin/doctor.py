@@ -261,7 +261,7 @@ def isolation_findings(inspections: Sequence[Inspection]) -> Iterator[Finding]:
             gaps.setdefault((listing(which), why), []).append(each.node)
     for (what, why), nodes in gaps.items():
         text = f"Jobs on {fold_hosts(nodes)} are not held to their {what}: {why}."
-        fix = "Fine if they are all yours. Otherwise run the agent as root, with Delegate=yes."
+        fix = "Fine among users who trust each other. Or run the agent as root, with Delegate=yes."
         is_declared = "declared" in why
         yield Finding("cgroups", "warning", text, _AS_DECLARED if is_declared else fix)
     if inspections and not gaps:

@@ -61,11 +61,23 @@ def stop_sharing(home: Home) -> None:
         old = ClusterConfig.load(home)
         if joined := [member.name for member in old.members if not member.is_head]:
             raise Refused(f"Other hosts have joined. First run: ccs admin revoke {listing(joined)}")
+        if users := _colleagues_with_work(home):
+            raise Refused(
+                f"The work of {listing(users)} would fail. "
+                "Wait for it, or cancel it: `ccs ls` lists it."
+            )
         lifecycle.stop_daemons(home)
         home.save_island(replace(old.declared, head=Head()))
         for file in home.cluster_config, home.view_file, home.client_config, home.public_authority:
             file.unlink(missing_ok=True)
         shutil.rmtree(home.keys)
+
+
+def _colleagues_with_work(home: Home) -> list[str]:
+    from ccs.store.backends import backend_of
+    from ccs.store.config_check import users_with_work
+
+    return sorted(users_with_work(backend_of(home, "planning")) - {own_name()})
 
 
 def join(home: Home, owner: str, *, as_default: bool = False) -> bool:

@@ -78,7 +78,7 @@ async def take_part(home: Home) -> None:
 @contextlib.asynccontextmanager
 async def _node(home: Home, name: str, island: Island) -> AsyncIterator[Runner]:
     spool = home.spool / name
-    node = LocalNode(name, spool, home.log(f"deploy-{name}"), hardware_of(name, island))
+    node = LocalNode(name, spool, home.log(f"deploy-{name}"), hardware_of(name, island, spool))
     with contextlib.closing(node):
         if not (_is_shared(island) and os.geteuid()):  # Root runs anybody's jobs by itself.
             yield node

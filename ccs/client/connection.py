@@ -184,7 +184,9 @@ class Connection(ABC):
         assert isinstance(method, methodcaller)
         metadata = await self._credentials(patient or self._patient)
         if self._sealing:
-            await self.ensure_agent()
+            # To look at an island is not yet to choose it.
+            if self._sealing.has_joined() or type(request).__name__.startswith("Submit"):
+                await self.ensure_agent()
             request = await self._sealing.outgoing(request)
         with self._dialling:
             if self._closed:

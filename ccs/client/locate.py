@@ -137,7 +137,8 @@ def _shared_instead_of(own: Location) -> Location | None:
     if home.snapshot.exists() and (not home.lease.exists() or own.seems_running()):
         return None
     owners = shared_sockets.owners()
-    owners = ["root"] if "root" in owners else owners
+    # Root uses another user's island only if it names that.
+    owners = ["root"] if "root" in owners else owners if os.geteuid() else []
     if len(owners) > 1:
         raise InvalidInput(
             f"{listing(owners)} each share an island on this host. "

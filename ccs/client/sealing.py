@@ -17,7 +17,7 @@ from ccs.rpc.command_checks import check_command, check_step
 from ccs.rpc.internal.colleague_pb2 import Consent
 from ccs.rpc.internal.work_pb2 import Followed
 from ccs.rpc.output_files import output_file
-from ccs.rpc.seal import BrokenSeal, Seal
+from ccs.rpc.seal import BrokenSeal, Seal, as_runs
 from ccs.rpc.v1 import island_pb2 as api
 from ccs.rpc.v1 import tasks_pb2 as tasks
 from ccs.rpc.v1.request_pb2 import KIND_RESERVATION, Command, Terms
@@ -34,9 +34,14 @@ class Sealing:
         self._seal = Seal(home.seal)
         self._tickets: dict[bytes, str] = {}
         """The ticket of each job that has been asked about, by its target."""
+        self._attached: dict[int, str] = {}
+        """The key of each submit to whose job this client may send input, by the job's id."""
 
     def lacks_agent(self) -> bool:
         return not (holder(self._home, "agent") and self._home.contact.exists())
+
+    def has_joined(self) -> bool:
+        return self._home.view_file.exists()
 
     def start_agent(self) -> None:
         autostart(self._home, self._owner)
@@ -50,6 +55,8 @@ class Sealing:
                 return api.SubmitManyRequest(submits=map(self._submit, request.submits))
             case api.ListLossesRequest() if request.HasField("submit"):
                 return api.ListLossesRequest(submit=self._submit(request.submit))
+            case api.AlterRequest() if _may_repeat(request.terms):
+                await self._check_repeat(request.target)
             case api.RetryRequest():
                 return await self._retry(request)
             case api.ReadOutputRequest():
@@ -70,6 +77,8 @@ class Sealing:
     def incoming(self, request: Any, response: Any) -> None:
         """Open `response` in place. Raise `BrokenSeal` if the island has made any of it up."""
         match response:
+            case api.SubmitResponse() if request.command.attached:
+                self._attached[response.record.id] = request.idempotency_key
             case api.GetRecordResponse():
                 self._open_record(response)
             case api.ReadOutputResponse():
@@ -93,21 +102,30 @@ class Sealing:
         if submit.terms.kind == KIND_RESERVATION:
             return submit
         check_command(submit.command)
+        if problem := self._home.agent_problem():
+            raise Refused(problem)
         consent = Consent(command=submit.command, may_repeat=_may_repeat(submit.terms))
-        if indices := submit.array.indices:
-            consent.first_index, consent.last_index = min(indices), max(indices)
+        consent.indices[:] = as_runs(set(submit.array.indices))
+        consent.idempotency_key = submit.idempotency_key
         sealed = _copy(submit)
+        sealed.terms.labels.pop("script", None)  # That is the path which sbatch was given.
         sealed.command.CopyFrom(self._seal.close_command(consent))
         return sealed
 
+    async def _check_repeat(self, target: api.Target) -> None:
+        command = (await self._get(api.GetRecordRequest(target=target))).command
+        if command.HasField("sealed") and not self._seal.open_command(command).may_repeat:
+            raise Refused(
+                "On a shared island, --restartable and --signal count only at the submit, since "
+                "they let a command run again. Cancel the job, and submit it anew."
+            )
+
     async def _retry(self, retry: api.RetryRequest) -> api.RetryRequest:
-        """Agree anew to the command of that job. The island must not pass another off as it."""
+        """Agree anew to the command of that job."""
         found = await self._get(api.GetRecordRequest(target=retry.target))
         if not found.command.HasField("sealed"):
             return retry
-        own = found.record.array_id or retry.target.id
-        if self._seal.bound_to(found.command.sealed.ticket) not in (None, own):
-            raise BrokenSeal
+        self._check_ticket(retry.target, found)
         consent, sealed = self._seal.open_command(found.command), _copy(retry)
         for name in ("attached", "terminal", "nonce", "earlier_label"):
             consent.command.ClearField(name)
@@ -148,10 +166,21 @@ class Sealing:
     async def _ticket(self, target: api.Target) -> str:
         if (key := target.SerializeToString()) not in self._tickets:
             found = await self._get(api.GetRecordRequest(target=target))
+            self._check_ticket(target, found)
             if len(self._tickets) > _MOST_TICKETS:
                 del self._tickets[next(iter(self._tickets))]
             self._tickets[key] = found.command.sealed.ticket
         return self._tickets[key]
+
+    def _check_ticket(self, target: api.Target, found: api.GetRecordResponse) -> None:
+        """The island must not pass another of the user's jobs off as this one."""
+        if (key := self._attached.get(target.id)) is not None:
+            if self._seal.open_command(found.command).idempotency_key != key:
+                raise BrokenSeal
+        elif found.command.HasField("sealed"):
+            own = found.record.array_id or target.id
+            if self._seal.bound_to(found.command.sealed.ticket) not in (None, own):
+                raise BrokenSeal
 
 
 def _may_repeat(terms: Terms) -> bool:

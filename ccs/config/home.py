@@ -136,6 +136,16 @@ class Home:
     def contact(self) -> Path:
         return self.runtime / "contact"
 
+    @property
+    def agent_problem_file(self) -> Path:
+        return self.runtime / "agent-problem"
+
+    def agent_problem(self) -> str | None:
+        """Say why a colleague's agent cannot serve its shared island, if it has told."""
+        with suppress(FileNotFoundError):
+            return self.agent_problem_file.read_text()
+        return None
+
     def socket(self, name: str) -> Path:
         return self.runtime / f"{name}.sock"
 

@@ -9,6 +9,7 @@ import hashlib
 import os
 import re
 import time
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Final
 
@@ -96,6 +97,14 @@ class Seal:
     def is_done(self, ticket: str, place: int) -> bool:
         return self._read(ticket, 1, _JOB_BYTES + place) == b"\1"
 
+    def note_step(self, ticket: str, node: str, key: str) -> None:
+        with (self._runs / f"{ticket}.{node}").open("a") as steps:
+            steps.write(f"{key}\n")
+
+    def has_step(self, ticket: str, node: str, key: str) -> bool:
+        file = self._runs / f"{ticket}.{node}"
+        return file.exists() and key in file.read_text().split()
+
     def prune(self) -> None:
         for file in self._runs.iterdir():
             with contextlib.suppress(OSError):
@@ -110,6 +119,28 @@ class Seal:
     def _write(self, ticket: str, data: bytes, offset: int) -> None:
         with open(os.open(self._runs / ticket, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
             os.pwrite(file.fileno(), data, offset)
+
+
+def as_runs(indices: Iterable[int]) -> list[int]:
+    """Fold an array's indices for `Consent`, which goes with each element's order."""
+    runs: list[int] = []
+    for index in sorted(indices):
+        if runs and runs[-3] == runs[-2]:
+            runs[-2:] = index, index - runs[-3]
+        elif runs and index == runs[-2] + runs[-1]:
+            runs[-2] = index
+        else:
+            runs += index, index, 1
+    return runs
+
+
+def place_among(runs: Sequence[int], index: int) -> int | None:
+    before = 0
+    for at in range(0, len(runs), 3):
+        if index in (run := range(runs[at], runs[at + 1] + 1, runs[at + 2])):
+            return before + run.index(index)
+        before += len(run)
+    return None
 
 
 def _key_in(directory: Path) -> bytes:

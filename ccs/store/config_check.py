@@ -19,7 +19,7 @@ from ccs.store import copy_database, migrations
 from ccs.store.backends import Backend
 from ccs.store.database import Database
 from ccs.store.formats import format_of
-from ccs.store.reader import Reader
+from ccs.store.reader import UNFINISHED, Reader
 from ccs.store.rows import unfinished_request_from_row
 
 
@@ -29,6 +29,14 @@ def running_in(backend: Backend) -> list[Request]:
         return []
     with _readable(backend, found) as database:
         return list(map(unfinished_request_from_row, Reader(database).holding()))
+
+
+def users_with_work(backend: Backend) -> set[str]:
+    if not (found := format_of(backend)):
+        return set()
+    with _readable(backend, found) as database:
+        rows = Reader(database).requests(states=UNFINISHED)
+        return {unfinished_request_from_row(row).user for row in rows}
 
 
 def spare(running: Sequence[Request], island: Island) -> None:

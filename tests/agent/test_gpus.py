@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import pytest
 
-from ccs.agent.node.hardware import Hardware, divide
+from ccs.agent.node.hardware import Hardware, divide, in_earlier_places
 from ccs.config.gpus import Device, GpuLost, Vendor, amd
 from ccs.config.topology import layout_of
 from ccs.model.layout import Layout
@@ -60,7 +60,8 @@ def test_only_a_process_that_computes_outside_all_jobs_takes_a_gpu(rig, driver):
     driver.compute(1, {job: 900, stranger: 200})
     driver.compute(2, {unseen: 900})
     driver.compute(3, {unseen: 900})
-    causes = ask(driver, "unusable(gpus, {3})")
+    assert ask(driver, "unusable(gpus, ())")["0"].startswith("is in use outside this plan")
+    causes = ask(driver, "unusable(gpus, {0, 1, 3})")
     assert causes.pop("1").startswith(f"is in use outside ccs, by process {stranger} of ")
     assert causes == {"2": f"is in use outside ccs, by process {unseen}"}
 
@@ -152,3 +153,13 @@ def test_the_layout_is_read_from_sysfs(tmp_path, siblings, cores):
             {f"{own}/topology/thread_siblings_list": text, f"{own}/node{cores[cpu]}/x": ""},
         )
     assert layout_of(range(4), [1, None], tmp_path) == Layout(cores, cores, (1, -1))
+
+
+def test_a_gpu_that_is_added_under_a_job_does_not_take_the_place_of_the_jobs(tmp_path):
+    first, second = (Device(A100, Vendor.NVIDIA, index, f"GPU-{index}") for index in (0, 1))
+    in_earlier_places((second,), tmp_path)
+    (job := tmp_path / "attempts/1.1").mkdir(parents=True)
+    assert in_earlier_places((first, second), tmp_path) == (second, first)
+    assert in_earlier_places((first, second), tmp_path) == (second, first)
+    job.rmdir()
+    assert in_earlier_places((first, second), tmp_path) == (first, second)

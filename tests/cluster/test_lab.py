@@ -210,6 +210,29 @@ def test_neither_the_owner_nor_a_colleague_can_run_code_as_a_user_or_read_what_i
     newcomer = lab.run("bob", "XDG_STATE_HOME=~/new ccs run -- true")
     assert "ada and eve each share an island" in newcomer.stdout
 
+    held = lab.submit("bob", "--hold -t 1m -- true")
+    assert "only at the submit" in lab.run("bob", f"ccs alter {held} --restartable").stdout
+    assert "work of bob would fail" in lab.run("ada", "ccs up --no-shared").stdout
+    lab.out("bob", f"ccs cancel {held}")
     lab.out("ada", "ccs up --no-shared")
     assert lab.show(done)["state"] == "completed"
     assert "that ada shares is not running" in lab.run("bob", "ccs ls").stdout
+
+
+def test_results_wait_for_an_absent_agent_and_a_gpu_that_was_lost_at_the_start_comes_back(lab):
+    lab.driver.set(1, error=GPU_IS_LOST)
+    lab.out("ada", "ccs up --shared")
+    lab.out("eve", "ccs ls; test ! -e ~/.local/state/ccs/*shared-by*/view.json")
+    job = lab.submit("bob", "-- sh -c 'touch began; until [ -e go ]; do sleep 0.1; done'")
+    wait_for(lab.file("bob", "began").exists)
+    assert "Your agent is down" in lab.out("bob", "ccs down --keep; touch go")
+    # The node gives this one up for the same absence, so by then it has looked at the other too.
+    late = "import ccs; print(ccs.Client().submit(['true'], not_before='+4s').id)"
+    second = int(lab.python("eve", late))
+    lab.out("eve", "ccs down --keep")
+    lab.until(second, "held")
+    lab.out("bob", f"ccs wait {job}")
+
+    assert "GPU 1 is lost" in lab.out("bob", "ccs nodes")
+    lab.driver.set(1, error=0)
+    assert lab.out("bob", "ccs run -q --gpus 2 -- printenv CUDA_VISIBLE_DEVICES") == "0,1\n"

@@ -36,6 +36,7 @@ class OwnAgent:
 
     async def run(self) -> NoReturn:
         self._seal.prune()
+        self._home.agent_problem_file.unlink(missing_ok=True)
         try:
             async with asyncio.TaskGroup() as tasks:
                 first = [asyncio.ensure_future(it.wait()) for it in self._dial(tasks)]
@@ -79,12 +80,18 @@ class OwnAgent:
 
         try:
             node = self._node(Greeting.FromString(await frames.receive()))
+            self._home.agent_problem_file.unlink(missing_ok=True)
             uplink = Uplink(node, self._seal.key_id)
             sending = asyncio.create_task(_send(uplink, frames))
             try:
                 await uplink.serve(frames, admit)
             finally:
                 sending.cancel()
+        except Refused as refusal:
+            log.warning("%s", refusal)
+            write_atomically(self._home.agent_problem_file, str(refusal), durable=False)
+            attached.set()
+            address = ""  # That node is not tried again.
         except (OSError, EOFError, CcsError) as error:
             log.warning("A node's agent cannot be served: %s", error)
         finally:
@@ -94,7 +101,10 @@ class OwnAgent:
     def _node(self, greeting: Greeting) -> SealedNode:
         name = harmless(greeting.node)
         if greeting.version != pb.PROTOCOL_VERSION or not name:
-            raise Refused("It is of another release of ccs. Upgrade, and run `ccs restart`.")
+            raise Refused(
+                f"Your agent and the island of {self._owner} are of different releases of ccs. "
+                "Upgrade the older one, and run `ccs restart` with it."
+            )
         if name not in self._nodes:
             node = SealedNode(name, self._home.spool / name, hardware_in(greeting), self._seal)
             node.environment = {"CCS_HOME": str(self._home.path), "CCS_SERVER": ""}

@@ -21,7 +21,7 @@ from ccs.model.errors import CcsError
 from ccs.rpc.command_checks import check_step_key
 from ccs.rpc.internal import work_pb2 as pb
 from ccs.rpc.output_files import aim
-from ccs.rpc.seal import LIFETIME, BrokenSeal, Seal
+from ccs.rpc.seal import LIFETIME, BrokenSeal, Seal, place_among
 from ccs.rpc.v1.island_pb2 import STREAM_STDERR, STREAM_STDOUT
 from ccs.rpc.v1.tasks_pb2 import ControlTasksRequest, RunTasksRequest, TaskEvent
 
@@ -75,13 +75,12 @@ class SealedNode(LocalNode):
     def _open(self, order: pb.Start) -> tuple[pb.Start, _Run]:
         consent, index = self._seal.open_command(order.command), order.array_index
         seated = self.nodes[0] in (seat.node for seat in order.seats)
-        is_element = consent.HasField("first_index")
+        is_element = bool(consent.indices)
+        place = place_among(consent.indices, index) if is_element else 0
         is_meant = is_element == order.HasField("array_index") == order.HasField("array_id")
         if order.attempt.chore or min(order.attempt.id, order.attempt.number) < 1 or not seated:
             raise BrokenSeal
-        if not (
-            is_meant and consent.first_index <= index <= consent.last_index and order.array_id >= 0
-        ):
+        if not is_meant or place is None or order.array_id < 0:
             raise BrokenSeal
         if consent.sealed_at + LIFETIME < time.time():
             raise CcsError("it was submitted more than 400 days ago")
@@ -91,9 +90,7 @@ class SealedNode(LocalNode):
         opened.user = own_name()
         opened.command.CopyFrom(consent.command)
         is_final = order.seats[0].node == self.nodes[0] and not consent.may_repeat
-        return opened, _Run(
-            order.command.sealed.ticket, index - consent.first_index if is_final else -1
-        )
+        return opened, _Run(order.command.sealed.ticket, place if is_final else -1)
 
     def _admit(self, attempt: Attempt, id: int, run: _Run) -> None:
         is_running = run in (self._runs.get(other) for other in self.running)
@@ -139,6 +136,9 @@ class SealedNode(LocalNode):
         match kind:
             case "write":
                 self._open_input(call.write, ticket)
+                run = self._runs[Attempt.of(call.write.attempt)]
+                if call.write.data and run.place >= 0:  # A second run could be given it again.
+                    self._seal.mark_done(*run)
             case "control":
                 self._open_input(call.control, _step_key(call.control.key))
             case "abandon":
@@ -171,19 +171,27 @@ class SealedNode(LocalNode):
     async def _follow_sealed(self, call: pb.Call, ticket: str) -> pb.Answer:
         follow, outer, node = call.follow, call.follow.step, self.nodes[0]
         step, key = RunTasksRequest(), _step_key(outer.key)
+        directory = self._directory(Attempt(outer.target.id, outer.attempt)).step(key).path
+        has_begun = directory.exists()
         if outer.sealed:  # Only the first call for a step has it.
             step.ParseFromString(self._seal.open_whole(outer.sealed, "step", ticket, key))
             follow.ranks[:] = [rank for rank, task in enumerate(step.tasks) if task.node == node]
             own = [task for task in step.tasks if task.node == node]
             step.ClearField("tasks")
             step.tasks.extend(own)
-        elif not self._directory(Attempt(outer.target.id, outer.attempt)).step(key).path.exists():
+            if not has_begun and self._seal.has_step(ticket, node, key):
+                raise BrokenSeal
+        elif not has_begun:
             raise BrokenSeal
         step.key, step.attempt = key, outer.attempt
         step.target.CopyFrom(outer.target)
         outer.CopyFrom(step)
         _make_harmless(follow)
-        answer = await super().answer(call)
+        try:
+            answer = await super().answer(call)
+        finally:
+            if not has_begun and directory.exists():
+                self._seal.note_step(ticket, node, key)
         if (followed := answer.followed).events:
             sealed = self._seal.close_whole(followed.SerializeToString(), "events", key, node)
             del followed.events[:]

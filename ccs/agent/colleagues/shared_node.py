@@ -48,6 +48,7 @@ class _PassedOn:
     order: work.Start | None = None
     """None for an adopted attempt, until its order has come again."""
     was_sent: bool = False
+    is_of_earlier_boot: bool = False
     stopped_at: float | None = None
     reported: dict[str, Any] = field(default_factory=dict)
     """What its agent has reported of it, by field of `Report`."""
@@ -62,7 +63,9 @@ class SharedNode(Runner):
         own.other_orders = lambda: [self._theirs[it].order for it in self._running_theirs()]
         self._theirs = {
             Attempt(int(file.stem), int(file.suffix[1:])): _PassedOn(
-                file.read_text(), was_sent=True
+                file.read_text(),
+                was_sent=True,
+                is_of_earlier_boot=not own.is_complete or _is_older_than_init(file),
             )
             for file in self._files.glob("*.*")
         }
@@ -318,12 +321,13 @@ class SharedNode(Runner):
         return work.Report(colleagues=[work.Colleagues(node=self.nodes[0], key_ids=keys)])
 
     def _give_up_if_away(self, attempt: Attempt, job: _PassedOn) -> None:
+        """A job that has ended keeps its resources, since only its agent knows how it went."""
         away = time.monotonic() - self._left_at.get(job.user, self._started_at)
         if job.user in self._links or away < _RETURN_SECONDS:
             return
         if not job.was_sent:
             self._end(attempt, work.OUTCOME_UNFIT, self._absence(job.user), NO_AGENT)
-        elif not _has_job_processes(job.user):
+        elif job.is_of_earlier_boot and not _has_job_processes(job.user):
             self._end(attempt, work.OUTCOME_LOST, f"it is gone, and {self._absence(job.user)}")
 
     def _give_up_if_late(self, attempt: Attempt, job: _PassedOn) -> None:
@@ -352,6 +356,13 @@ class SharedNode(Runner):
 
     def _file(self, attempt: Attempt) -> Path:
         return self._files / f"{attempt.id}.{attempt.number}"
+
+
+def _is_older_than_init(file: Path) -> bool:
+    """A host that is a container keeps its boot id when it is restarted."""
+    with contextlib.suppress(OSError, psutil.Error):
+        return file.stat().st_mtime < psutil.Process(1).create_time() + 1
+    return False
 
 
 def _has_job_processes(user: str) -> bool:

@@ -26,10 +26,10 @@ def _cause(device: Device, is_held: bool) -> str | None:
         if pid in reading.drawing and mib < _DESKTOP_MIB:
             continue
         try:
-            if not processes.is_of_a_job(pid):
-                return (
-                    f"is in use outside ccs, by process {pid} of {psutil.Process(pid).username()}"
-                )
+            is_job, user = processes.is_of_a_job(pid), psutil.Process(pid).username()
+            if not (is_job and is_held):  # Another island's job is as much in the way.
+                where = "this plan" if is_job else "ccs"
+                return f"is in use outside {where}, by process {pid} of {user}"
         except (OSError, psutil.Error):
             # The driver gives the host's pids, which a container cannot see, even of its own jobs.
             if not is_held:

@@ -1,8 +1,10 @@
 """Which of this host's CPUs and GPUs belong to a node, and how a job is told of its GPUs."""
 
+import contextlib
 import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from ccs.config.gpus import Device, Vendor, detect_gpus, device_files
 from ccs.config.topology import layout_of
@@ -53,20 +55,38 @@ class Hardware:
         return variables
 
     def _devices(self, gpus: Collection[int]) -> list[Device]:
-        return [it for index, it in enumerate(self.gpus) if index in gpus]
+        own = (it for place, it in enumerate(self.gpus) if place in gpus)
+        return sorted(own, key=lambda it: it.index)
 
 
-def hardware_of(name: str, island: Island) -> Hardware:
+def hardware_of(name: str, island: Island, spool: Path) -> Hardware:
     local = [node for node in island.nodes if node.agent is AgentKind.LOCAL]
     if not any(node.name == name for node in local):
         local = [node for node in island.nodes if node.name == name]
     found = detect_gpus() if any(node.gpus for node in local) else []
     hardware = divide(local, sorted(os.sched_getaffinity(0)), found)[name]
+    hardware = replace(hardware, gpus=in_earlier_places(hardware.gpus, spool))
     layout = layout_of(hardware.cpus, (it.numa for it in hardware.gpus))
     working = [it for it in hardware.gpus if it.uuid]
     can_deny = working and all(it.file is not None for it in working)
     files = device_files(working[0].vendor) if can_deny else frozenset()
     return replace(hardware, gpu_files=files, layout=layout)
+
+
+def in_earlier_places(gpus: tuple[Device, ...], spool: Path) -> tuple[Device, ...]:
+    """Jobs hold GPUs by their places. So while any runs, a GPU that is added moves no other."""
+    file, ordered = spool / "gpus", list(gpus)
+    with contextlib.suppress(OSError):
+        is_busy = any(spool.glob("attempts/*")) or any(spool.glob("colleagues/*"))
+        for place, uuid in enumerate(file.read_text().split("\n")[: len(gpus)] if is_busy else ()):
+            now = next((at for at, it in enumerate(ordered) if uuid and it.uuid == uuid), place)
+            if ordered[now].gpu == ordered[place].gpu:
+                ordered[place], ordered[now] = ordered[now], ordered[place]
+    if any(it.uuid for it in gpus):
+        with contextlib.suppress(OSError):
+            spool.mkdir(parents=True, exist_ok=True)
+            file.write_text("\n".join(it.uuid for it in ordered))
+    return tuple(ordered)
 
 
 def divide(

@@ -14,6 +14,8 @@ from ccs.agent.node.job_environment import changed
 from ccs.agent.node.prepare_job import NodeSetup
 from ccs.agent.shepherd.hooks import run_hook
 from ccs.agent.spool import DISK_TROUBLE, File
+from ccs.config.gpus import Vendor, detect_gpus
+from ccs.rpc.daemon import start_over
 from ccs.rpc.internal import work_pb2 as pb
 
 _GPU_SECONDS = 2
@@ -88,9 +90,14 @@ class HealthMonitor:
                 await asyncio.wait_for(self._settings_changed.wait(), scripts.health_interval)
 
     async def _check_gpus(self) -> None:
-        while any(device.uuid for device in self._gpus):
+        real = [device for device in self._gpus if device.vendor is not Vendor.DECLARED]
+        is_short = not all(device.uuid for device in real)
+        known = await asyncio.to_thread(_working_gpus) if is_short else set()
+        while real:
             await asyncio.sleep(_GPU_SECONDS)
             await self.look_at_gpus()
+            if is_short and await asyncio.to_thread(_working_gpus) - known:
+                start_over()  # A GPU that was lost from the start has come back.
 
     async def _await_room(self) -> None:
         while self._full:
@@ -101,6 +108,10 @@ class HealthMonitor:
 
     def _find_full_disk(self) -> str | None:
         return next((name for name, path in self._disks.items() if _refuses(path)), None)
+
+
+def _working_gpus() -> set[str]:
+    return {device.uuid for device in detect_gpus() if device.uuid}
 
 
 def _refuses(directory: str) -> bool:

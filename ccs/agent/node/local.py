@@ -258,8 +258,10 @@ class LocalNode(Runner):
             unenforced["cpus"] = "more are declared than the host has"
         if not site.hardware.gpus:
             unenforced.pop("gpus", None)
-        elif not self.hardware.gpu_files:
+        elif not any(device.uuid for device in self.hardware.gpus):
             unenforced["gpus"] = "the driver does not know the declared ones"
+        elif not self.hardware.gpu_files:
+            unenforced.setdefault("gpus", "their device files are not known")
         unusable = self._health_monitor.unusable_gpus
         return Inspection(node=site.node, unenforced=unenforced, busy_gpus=unusable)
 

@@ -47,6 +47,8 @@ def _summary(offer: Offer, asked: Mapping[str, Any], is_fixed: bool) -> str:
         size = count(offer.tasks, "task")
     elif "nodes" in asked or "on" in asked:
         size = count(offer.node_count, "node")
+    elif "." in str(asked.get("gpus")):
+        size = f"{str(asked['gpus']).rpartition(':')[2]} GPU"
     else:
         size = count(offer.gpus, "GPU") if offer.gpus else count(offer.cpus, "CPU")
     duration = offer.end - offer.start

@@ -71,7 +71,12 @@ def up(
         raise InvalidInput("--address goes with --shared.")
     named = no_config or config is not None
     home = Home.locate() if (shared or named) and not island and _is_unnamed() else own_home(island)
-    if not named and shared is None and (owner := _colleague_of(home)):
+    if (named or shared is not None) and (owner := _colleague_of(home)):
+        raise Refused(
+            f"You use the island that {owner} shares, and only {owner} can change it. "
+            "For an island of your own, set CCS_HOME."
+        )
+    if owner := _colleague_of(home):
         sharing.join(home, owner, as_default=bool(island))
         _report(home, "is up", as_json)
         if foreground:
@@ -153,7 +158,8 @@ def down(kill: bool, keep: bool, island: str | None, as_json: bool) -> None:
     if as_json:
         print_json({"killed": running if kill else [], "running": kept})
         return
-    say("The island is down." if was_up or running else "The island was not running.")
+    what = "Your agent" if _colleague_of(home) else "The island"
+    say(f"{what} is down." if was_up or running else f"{what} was not running.")
     if kept:
         say(f"Still running: {_jobs(kept)}. Time limits hold, and `ccs up` picks up the results.")
 
@@ -176,7 +182,8 @@ def status(island: str | None, as_json: bool) -> int:
     if as_json:
         _print_status(home)
     elif not found:
-        say(f"The island in {home.path} is not running. `ccs up` starts it.")
+        what = "Your agent" if _colleague_of(home) else "The island"
+        say(f"{what} in {home.path} is not running. `ccs up` starts it.")
     else:
         _describe_host(home, f"in {home.path}")
         rows = [
@@ -321,6 +328,10 @@ def _describe_host(home: Home, predicate: str) -> None:
     island, (role, detail) = home.island(), daemons.role(home)
     if owner := _colleague_of(home):
         say("Your agent runs your jobs on the island that ", Styled(owner, bold=True), " shares.")
+        if owner not in shared_sockets.owners():
+            notice(f"That island is not running now. Ask {owner} to run `ccs up`.")
+        elif problem := home.agent_problem():
+            notice(problem)
     elif role == "waiting":
         say("This host waits for the database of ", Styled(island.name, bold=True), f". {detail}")
     elif role == "head" or not (island.head.addresses or role):

@@ -130,7 +130,7 @@ class SubmitCalls(ChangeCalls, FollowCalls):
             if last < first:
                 raise InvalidInput("--between runs backwards. Write the earlier time first.")
             options["at"] = first
-        job = job or any(map(options.get, _OF_JOBS))
+        job = job or any(map(options.get, _OF_JOBS)) or "." in str(options.get("gpus"))
         terms = await self._terms(options, Kind.JOB if job else Kind.RESERVATION)
         request = api.ListOffersRequest(terms=terms, latest_start=convert.timestamp(last))
         offers = (await self._call(ISLAND.ListOffers, request)).offers

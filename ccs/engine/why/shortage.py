@@ -87,11 +87,13 @@ def _takes(share: Share, resource: str) -> bool:
 
 def amount(request: Request, resource: str) -> str:
     size, declared = request.size, request.terms.demand.resources
+    gpu_memory = request.terms.demand.gpu_memory_mib
     return {
         NODES: count(size.nodes, "node"),
         CPUS: count(size.cpus, "CPU"),
         MEMORY: f"{format_size(size.memory_mib)} of memory",
-        GPUS: gpus_in_words(request.gpus),
+        GPUS: gpus_in_words(request.gpus)
+        + (f" with {format_size(gpu_memory)}" if gpu_memory else ""),
         **{name: f"{number} of {name} on each node" for name, number in declared},
     }[resource]
 

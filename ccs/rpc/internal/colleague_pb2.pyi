@@ -106,36 +106,32 @@ class Consent(_message.Message):
     COMMAND_FIELD_NUMBER: _builtins.int
     SEALED_AT_FIELD_NUMBER: _builtins.int
     MAY_REPEAT_FIELD_NUMBER: _builtins.int
-    FIRST_INDEX_FIELD_NUMBER: _builtins.int
-    LAST_INDEX_FIELD_NUMBER: _builtins.int
+    INDICES_FIELD_NUMBER: _builtins.int
+    IDEMPOTENCY_KEY_FIELD_NUMBER: _builtins.int
     sealed_at: _builtins.int
     may_repeat: _builtins.bool
     """The job saves its work on a signal and exits, so it may run again after it has ended by itself."""
-    first_index: _builtins.int
-    """Set for an array."""
-    last_index: _builtins.int
+    idempotency_key: _builtins.str
+    """That of the submit, by which its client knows the command again."""
     @_builtins.property
     def command(self) -> _request_pb2.Command: ...
+    @_builtins.property
+    def indices(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """For an array, its indices in rising order: a first, a last and a step, and so on."""
+
     def __init__(
         self,
         *,
         command: _request_pb2.Command | None = ...,
         sealed_at: _builtins.int = ...,
         may_repeat: _builtins.bool = ...,
-        first_index: _builtins.int | None = ...,
-        last_index: _builtins.int | None = ...,
+        indices: _abc.Iterable[_builtins.int] | None = ...,
+        idempotency_key: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_first_index", b"_first_index", "_last_index", b"_last_index", "command", b"command", "first_index", b"first_index", "last_index", b"last_index"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["command", b"command"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_first_index", b"_first_index", "_last_index", b"_last_index", "command", b"command", "first_index", b"first_index", "last_index", b"last_index", "may_repeat", b"may_repeat", "sealed_at", b"sealed_at"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "idempotency_key", b"idempotency_key", "indices", b"indices", "may_repeat", b"may_repeat", "sealed_at", b"sealed_at"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__first_index: _TypeAlias = _typing.Literal["first_index"]  # noqa: Y015
-    _WhichOneofArgType__first_index: _TypeAlias = _typing.Literal["_first_index", b"_first_index"]  # noqa: Y015
-    _WhichOneofReturnType__last_index: _TypeAlias = _typing.Literal["last_index"]  # noqa: Y015
-    _WhichOneofArgType__last_index: _TypeAlias = _typing.Literal["_last_index", b"_last_index"]  # noqa: Y015
-    @_typing.overload
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__first_index) -> _WhichOneofReturnType__first_index | None: ...
-    @_typing.overload
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__last_index) -> _WhichOneofReturnType__last_index | None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Consent: _TypeAlias = Consent  # noqa: Y015
