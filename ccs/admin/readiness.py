@@ -18,22 +18,27 @@ from ccs.model.notation import listing
 from ccs.rpc.channels import channel
 from ccs.rpc.v1 import island_pb2, island_pb2_grpc
 
-_START_SECONDS = 180
+_STALL_SECONDS = 180
+"""A start has failed if nothing has become ready for this long."""
+_FIRST_PAUSE_SECONDS, _LAST_PAUSE_SECONDS = 0.05, 2
 
 
 def wait_until_ready(home: Home, manager: "subprocess.Popen[bytes] | None") -> None:
     nodes = {node.name for node in home.island().nodes if node.agent is not AgentKind.REMOTE}
-    deadline = time.monotonic() + _START_SECONDS
+    began = time.monotonic()
+    missing_since: dict[str, float] = {}
     while missing := _missing(home, nodes):
+        missing_since.setdefault(missing, now := time.monotonic())
         status = manager.returncode if manager else 1
         if status is not None and not holder(home, "island"):
             raise _failure(home, "island", last_words(home.log("island"), status))
-        if time.monotonic() > deadline:
+        if now > max(missing_since.values()) + _STALL_SECONDS:
             raise Unreachable(
-                f"After {_START_SECONDS} s the island still waits for {missing}. "
+                f"After {now - began:.0f} s the island still waits for {missing}. "
                 f"Its logs are in {home.logs}, and `ccs restart` starts it anew."
             )
-        time.sleep(0.05)
+        # On a slow host, asking often would take half the CPU from the daemons that are loading.
+        time.sleep(min(max((now - began) / 20, _FIRST_PAUSE_SECONDS), _LAST_PAUSE_SECONDS))
 
 
 def _missing(home: Home, nodes: set[str]) -> str:

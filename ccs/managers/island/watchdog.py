@@ -28,6 +28,9 @@ _LOOKS_PER_PROBE = 4  # A health probe costs far more than checking that the pro
 _HANG_SECONDS = 10
 _BUSY_HANG_SECONDS = 120
 _LEAST_HANG_SECONDS = 3
+# A daemon takes its lock once its modules are loaded. A new one would load no faster.
+_LOADING_SECONDS = 600
+_WAITING_FOR_THE_HOST = (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
 
 
 class Watchdog:
@@ -87,8 +90,7 @@ class Watchdog:
                 process.cpu_percent()
                 ready = await self._is_ready(health)
                 if ready is None:
-                    busy = process.cpu_percent() > 2
-                    hung += _LOOK_SECONDS / (_BUSY_HANG_SECONDS if busy else self._hang_seconds)
+                    hung += _LOOK_SECONDS / self._patience(process)
                     if self.report.state == "running":
                         self.report.state = "unresponsive"
                     if hung >= 1:
@@ -104,6 +106,14 @@ class Watchdog:
                     hung, self.report.state = 0, "starting"
                     pause = min(1.1 * pause, _LOOK_SECONDS)
                     await asyncio.sleep(pause)
+
+    def _patience(self, process: psutil.Process) -> float:
+        """Return for how many seconds the daemon may be silent, if it goes on as it does now."""
+        is_busy = process.cpu_percent() > 2
+        is_loading = holder(self._home, self._name) != process.pid
+        if is_loading and (is_busy or process.status() in _WAITING_FOR_THE_HOST):
+            return _LOADING_SECONDS
+        return _BUSY_HANG_SECONDS if is_busy else self._hang_seconds
 
     async def _is_ready(self, health: Any) -> bool | None:
         """Tell whether the daemon is ready, or return None if it does not answer."""
