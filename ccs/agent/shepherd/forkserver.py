@@ -58,6 +58,9 @@ def serve(attempts: str) -> None:
 
 
 def give_up(directory: AttemptDirectory, error: OSError) -> None:
+    """Record that an attempt got no shepherd. One that has had a shepherd before stays lost."""
+    if directory.started.exists():
+        return
     with contextlib.suppress(OSError):  # Without a result, the attempt counts as lost.
         directory.save_result(Result.of_failed_setup("its node", error))
 
