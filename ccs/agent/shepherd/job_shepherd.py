@@ -15,8 +15,9 @@ from ccs.agent.job import spec_file
 from ccs.agent.job.job_files import JobFiles
 from ccs.agent.job.spec import CannotStart, Job, Program, Streams, shown
 from ccs.agent.job.users import look_up
-from ccs.agent.linux import processes
+from ccs.agent.linux import processes, systemd
 from ccs.agent.linux.cgroup import Cgroup
+from ccs.agent.linux.linger import Linger
 from ccs.agent.shepherd import step_shepherd
 from ccs.agent.shepherd.event_wait import EventWaiter, reap
 from ccs.agent.shepherd.hooks import run_hook
@@ -48,6 +49,7 @@ def run_attempt(
     job = spec_file.load(directory, Job)
     cgroup = Cgroup(job.hierarchies, job.label, job.limits)
     job_files = JobFiles(directory, job.label, job.user)
+    linger = Linger(job.user)
     if directory.started.exists():
         result = _clear_up(directory, cgroup)
     else:
@@ -59,10 +61,12 @@ def run_attempt(
         if job.prolog and (problem := run_hook(job.prolog, File(f"{directory.path}/prolog"))):
             result = Result(None, reason=f"on {job.node}, {problem}", unfit=problem, barred=True)
         else:
-            result = _Shepherd(job, directory, event_waiter, control, cgroup, job_files).run(stdin)
+            shepherd = _Shepherd(job, directory, event_waiter, control, cgroup, job_files, linger)
+            result = shepherd.run(stdin)
     result = result._replace(ended=int(time.time()))
     cgroup.remove()
     job_files.remove()
+    linger.release()
     if job.epilog:
         directory.announce(directory.over)
         code = b"" if result.exit_code is None else b"%d" % result.exit_code
@@ -90,6 +94,7 @@ class _Shepherd:
         control: int,
         cgroup: Cgroup,
         job_files: JobFiles,
+        linger: Linger,
     ) -> None:
         self._job = job
         self._directory = directory
@@ -97,6 +102,7 @@ class _Shepherd:
         self._control = control
         self._cgroup = cgroup
         self._job_files = job_files
+        self._linger = linger
         self._launcher = Launcher(None, cgroup, job.rlimits)
         self._nodes = directory.load_nodes()
         self._stdio = Stdio()
@@ -129,6 +135,8 @@ class _Shepherd:
         self._stdio.flush()
         failure = self._command and self._command.failure
         result = self._failed(failure) if failure else self._measured(self._result())
+        if self._is_ended_by_shutdown(result):
+            result = Result.of_loss("its node was shut down")
         if self._job.command and self._directory.copy.exists():
             result = self._with_files_rescued(result, self._job.command[0])
         return result if is_gone else result._replace(unfit=_UNKILLABLE)
@@ -149,6 +157,8 @@ class _Shepherd:
         if self._job.user:
             with processes.calling_libraries():
                 self._launcher = self._launcher._replace(user=look_up(self._job.user, node))
+        if user := self._launcher.user:
+            self._linger.hold(user.uid)
         try:
             self._cgroup.create()
             self._job_files.create(self._launcher.user)
@@ -197,6 +207,11 @@ class _Shepherd:
         if self._has_left_some and not code:
             reason = _LEFT_SOME
         return Result(code, self._timed_out, reason, stopped=self._stopped)
+
+    def _is_ended_by_shutdown(self, result: Result) -> bool:
+        """A shutdown sends SIGTERM to the job and to its shepherd, and the job may get it first."""
+        has_own_cause = result.stopped or result.timed_out or result.failure
+        return bool(result.exit_code) and not has_own_cause and systemd.is_shutting_down()
 
     def _failed(self, failure: CannotStart) -> Result:
         self._say(str(failure))
