@@ -15,6 +15,8 @@ from typing import Literal
 
 from ccs import kernel
 from ccs.admin import active_config, daemons
+from ccs.admin.logout import cgroup_of
+from ccs.agent.linux import linger
 from ccs.client.client import Client
 from ccs.client.tasks import Inspection
 from ccs.config.current_user import own_name
@@ -91,14 +93,14 @@ def _sqlite(home: Home) -> Finding:
 
 
 def _logout(home: Home) -> Finding:
+    if not (pid := holder(home, "island")):
+        return Finding("logout", "ok", "Checked while the island runs")
     roots = [Path(root, "systemd") for root in ("/usr/lib", "/run", "/etc")]
     extras = sorted(
         (f for r in roots for f in r.glob("logind.conf.d/*.conf")), key=lambda f: f.name
     )
     settings = "\n".join(map(_text, [*(root / "logind.conf" for root in roots), *extras]))
-    user = own_name()
-    cgroup = _text(Path(f"/proc/{holder(home, 'island') or 'self'}/cgroup"))
-    return logout_finding(cgroup, settings, user, Path("/var/lib/systemd/linger", user).exists())
+    return logout_finding(cgroup_of(pid), settings, own_name(), linger.lingers(own_name()))
 
 
 def logout_finding(cgroup: str, settings: str, user: str, lingers: bool) -> Finding:
@@ -115,13 +117,13 @@ def logout_finding(cgroup: str, settings: str, user: str, lingers: bool) -> Find
     if only := setting("KillOnlyUsers"):
         kills = user in only
     text = "systemd will end the island and its jobs when you log out."
+    allow = f"Run, or have root run: loginctl enable-linger {shlex.quote(user)}"
     if re.search(r"/session-\w+\.scope", cgroup):
         if kills and user not in setting("KillExcludeUsers"):
-            scope = "systemd-run --user --scope --unit ccs -p Delegate=yes"
-            fix = f"Run: loginctl enable-linger && {scope} ccs restart"
+            fix = "Run: ccs restart" if lingers else f"{allow}; then run: ccs restart"
             return Finding("logout", "warning", text, fix)
     elif "/user@" in cgroup and not lingers:
-        return Finding("logout", "warning", text, "Run: loginctl enable-linger")
+        return Finding("logout", "warning", text, allow)
     return Finding("logout", "ok", "The island and its jobs outlive a logout")
 
 

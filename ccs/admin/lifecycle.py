@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 
 from ccs.admin import active_config, daemons
+from ccs.admin.logout import outlive_logout
 from ccs.admin.readiness import wait_until_ready
 from ccs.agent.spool import AttemptDirectory
 from ccs.config.cluster_config import ClusterConfig
@@ -177,7 +178,8 @@ def _collect_results(home: Home) -> None:
 def _start(home: Home) -> None:
     cold, manager = not holders(home), None
     if not holder(home, "island"):
-        manager = processes.spawn(home, "island", "ccs.managers.island")
+        prefix = outlive_logout("island")
+        manager = processes.spawn(home, "island", "ccs.managers.island", prefix=prefix)
         threading.Thread(target=manager.wait, daemon=True).start()  # This reaps the zombie.
     try:
         wait_until_ready(home, manager)

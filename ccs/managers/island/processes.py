@@ -32,11 +32,16 @@ def services(island: Island) -> dict[str, list[str]]:
     return found
 
 
-def spawn(home: Home, name: str, module: str, *arguments: str) -> "subprocess.Popen[bytes]":
-    """Start a daemon that is detached from the caller's terminal, files and directory."""
+def spawn(
+    home: Home, name: str, module: str, *arguments: str, prefix: Iterable[str] = ()
+) -> "subprocess.Popen[bytes]":
+    """Start a daemon that is detached from the caller's terminal, files and directory.
+
+    `prefix` is a command that replaces itself with the daemon.
+    """
     with home.log(name).open("ab") as output:
         return subprocess.Popen(
-            [sys.executable, "-P", "-m", module, home.path, *arguments],
+            [*prefix, sys.executable, "-P", "-m", module, home.path, *arguments],
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,

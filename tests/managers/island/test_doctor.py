@@ -18,8 +18,8 @@ DESKTOP = "0::/user.slice/user-1000.slice/user@1000.service/app.slice/terminal.s
     ("cgroup", "settings", "lingers", "fix"),
     [
         (SESSION, "#KillUserProcesses=no", False, None),
-        (SESSION, "#KillUserProcesses=yes", False, "systemd-run"),
-        (SESSION, "KillUserProcesses=yes\n#KillUserProcesses=no", True, "systemd-run"),
+        (SESSION, "#KillUserProcesses=yes", False, "enable-linger ada; then run: ccs restart"),
+        (SESSION, "KillUserProcesses=yes\n#KillUserProcesses=no", True, "Run: ccs restart"),
         (SESSION, "KillUserProcesses=yes\nKillExcludeUsers=root ada", False, None),
         (DESKTOP, "", False, "enable-linger"),
         (DESKTOP, "KillUserProcesses=yes", True, None),
