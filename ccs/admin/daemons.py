@@ -67,9 +67,9 @@ def supervisor(home: Home) -> Iterator[supervisor_pb2_grpc.SupervisorStub]:
             raise error_from(error) from None
 
 
-def ask(home: Home) -> supervisor_pb2.ListDaemonsResponse | None:
+def ask(home: Home, timeout: float = CALL_SECONDS) -> supervisor_pb2.ListDaemonsResponse | None:
     with contextlib.suppress(CcsError), supervisor(home) as stub:
-        return stub.ListDaemons(supervisor_pb2.ListDaemonsRequest(), timeout=CALL_SECONDS)
+        return stub.ListDaemons(supervisor_pb2.ListDaemonsRequest(), timeout=timeout)
     return None
 
 

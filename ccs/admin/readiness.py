@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import grpc
 
-from ccs.admin.daemons import CALL_SECONDS, agents, ask, listed
+from ccs.admin.daemons import agents, ask, listed
 from ccs.config.home import Home
 from ccs.config.locks import holder
 from ccs.logs import last_words
@@ -20,6 +20,7 @@ from ccs.rpc.v1 import island_pb2, island_pb2_grpc
 
 _STALL_SECONDS = 180
 """A start has failed if nothing has become ready for this long."""
+_CALL_SECONDS = 10
 _FIRST_PAUSE_SECONDS, _LAST_PAUSE_SECONDS = 0.05, 2
 
 
@@ -43,7 +44,7 @@ def wait_until_ready(home: Home, manager: "subprocess.Popen[bytes] | None") -> N
 
 def _missing(home: Home, nodes: set[str]) -> str:
     """What the island still waits for."""
-    answer = ask(home)
+    answer = ask(home, _CALL_SECONDS)
     if not (answer and answer.role):
         return "its island manager"
     if answer.role == "waiting":
@@ -57,7 +58,7 @@ def _missing(home: Home, nodes: set[str]) -> str:
     if answer.role != "head":
         return ""
     try:
-        if absent := nodes.difference(agents(home, CALL_SECONDS).attached):
+        if absent := nodes.difference(agents(home, _CALL_SECONDS).attached):
             return f"the agent of {fold_hosts(sorted(absent))}"
         return fold_hosts(name for name in _coming_up(home) if name in nodes)
     except grpc.RpcError:
@@ -69,7 +70,7 @@ def _coming_up(home: Home) -> Iterator[str]:
     with channel(home.address("access")) as access:
         stub, asked = island_pb2_grpc.IslandServiceStub(access), island_pb2.ListNodesRequest()
         while True:
-            page = stub.ListNodes(asked, timeout=CALL_SECONDS)
+            page = stub.ListNodes(asked, timeout=_CALL_SECONDS)
             yield from (node.name for node in page.nodes if node.silent)
             if not page.next_page_token:
                 return

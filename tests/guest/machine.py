@@ -8,7 +8,7 @@ from pathlib import Path
 from tests.guest import disk, kernel
 
 QEMU = "qemu-system-x86_64"
-_PATIENCE_SECONDS = 480
+_PATIENCE_SECONDS = 600
 _KERNEL_OPTIONS = (
     "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests audit=0 apparmor=0 "
     "init_on_alloc=0 no_timer_check nowatchdog tsc=reliable systemd.unit=multi-user.target "

@@ -1,7 +1,7 @@
 """ccs on a current Linux: a guest with systemd, logind and only version 2 of cgroups.
 
 Each start of Python takes seconds there, and one of the head half a minute. So all tests share
-one guest, and the restart of the head comes last, where no test has to wait for it.
+one guest, and those that restart or stop the head come last, so that none waits for it.
 
 The node `guest` runs in the head's unit, and the node `second` in the agent's.
 """
@@ -23,7 +23,7 @@ from tests.guest import disk, kernel
 from tests.guest.machine import QEMU, Guest
 from tests.needs import need
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1100)]
 
 UNITS = {"guest": "ccs-head", "second": "ccs-second"}
 ALL_SHARED_OBJECTS = "file semaphore segment sysv-semaphore"
@@ -215,22 +215,6 @@ def test_a_daemon_stays_in_its_login_if_its_user_may_not_linger(guest):
         guest.run("systemctl unmask -q --runtime polkit")
 
 
-def test_an_island_without_root_limits_its_jobs_and_outlives_a_logout(guest):
-    limit = "/sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)/memory.max"
-    job = f"cat /proc/self/cgroup {limit}; {SHARE_MEMORY} own"
-    start = f"export CCS_HOME=~/island; ccs up; ccs submit --mem 50M --output out -- sh -c '{job}'"
-    try:
-        in_a_login(guest, "bob", f"{start}; until [ -p /tmp/own ]; do sleep 0.5; done")
-        assert guest.run("pgrep -cu bob -f ccs.managers || true") == "4"
-        resume(guest, "own")
-        guest.wait_until("! pgrep -u bob -f shared_memory.py")
-    finally:  # Even idle daemons are a load on an emulated CPU.
-        guest.run("loginctl disable-linger bob; pkill -KILL -u bob || true")
-    cgroup, limit, kept = guest.run("cat ~bob/out").splitlines()
-    assert re.search(r"/user@1001.service/.*ccs-island-\w+\.scope/ccs-job-", cgroup)
-    assert (int(limit), kept) == (50 * 2**20, ALL_SHARED_OBJECTS)
-
-
 def test_after_a_reboot_the_plan_is_whole_and_running_jobs_are_lost_or_run_again(guest):
     lost = submit(guest, f"exec {PAUSE} lost")
     once = f"test -e once || {{ touch once; {PAUSE} again; }}"
@@ -267,3 +251,19 @@ def test_a_restart_of_the_head_ends_its_daemons_and_leaves_its_job_running(guest
     assert not re.search("ccs.managers|--joined", left)
     resume(guest, "survivor")
     wait_until_paused(guest, "resumed")
+
+
+def test_an_island_without_root_limits_its_jobs_and_outlives_a_logout(booted):
+    guest = booted
+    # On a slow machine, even the cluster's idle daemons would leave too little CPU for this one.
+    guest.run("systemctl stop ccs-head ccs-second")
+    limit = "/sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)/memory.max"
+    job = f"cat /proc/self/cgroup {limit}; {SHARE_MEMORY} own"
+    start = f"export CCS_HOME=~/island; ccs up; ccs submit --mem 50M --output out -- sh -c '{job}'"
+    in_a_login(guest, "bob", f"{start}; until [ -p /tmp/own ]; do sleep 0.5; done")
+    assert guest.run("pgrep -cu bob -f ccs.managers || true") == "4"
+    resume(guest, "own")
+    guest.wait_until("! pgrep -u bob -f shared_memory.py")
+    cgroup, limit, kept = guest.run("cat ~bob/out").splitlines()
+    assert re.search(r"/user@1001.service/.*ccs-island-\w+\.scope/ccs-job-", cgroup)
+    assert (int(limit), kept) == (50 * 2**20, ALL_SHARED_OBJECTS)
