@@ -227,9 +227,9 @@ def test_results_wait_for_an_absent_agent_and_a_gpu_that_was_lost_at_the_start_c
     wait_for(lab.file("bob", "began").exists)
     assert "Your agent is down" in lab.out("bob", "ccs down --keep; touch go")
     # The node gives this one up for the same absence, so by then it has looked at the other too.
-    late = "import ccs; print(ccs.Client().submit(['true'], not_before='+4s').id)"
-    second = int(lab.python("eve", late))
+    second = lab.submit("eve", f"--after {(first := lab.submit('ada', '--hold -- true'))} -- true")
     lab.out("eve", "ccs down --keep")
+    lab.out("ada", f"ccs release {first}")
     lab.until(second, "held")
     lab.out("bob", f"ccs wait {job}")
 
