@@ -18,6 +18,7 @@ from ccs.model.term_declaration import Syntax, Term, allowed_values
 from ccs.model.terms import TERMS
 from ccs.parsing import flags
 from ccs.parsing import keywords as options
+from ccs.parsing.slurm.option_table import OPTIONS, OTHER_VARIABLES, Fate
 
 PAGE = Path(__file__).parents[1] / "docs/options.md"
 _GENERATED = re.compile(
@@ -62,6 +63,17 @@ A script's `#CCS` lines take those of `submit`. In Python an option is a keyword
 such as `min_slice`, and `--in` is `inside`. The last column is the key under which a record, in
 Python and in `ccs show --json`, shows what was asked for. What was granted is in `node_count`,
 `nodes`, `cpus`, `memory_mib`, `gpus` and `time_limit`. The rules name only the narrow bounds.
+"""
+_SLURM_INTRODUCTION = """\
+# Slurm's options
+
+`scripts/options.py` generates this page from `ccs/parsing/slurm/option_table.py`.
+
+This is what [`sbatch`, `srun` and `salloc`](slurm.md) do with each option and input variable of
+Slurm 22.05, and with some newer ones. An `srun` inside a job makes a step, which as in Slurm passes
+over the options that are for jobs. Variables that describe a job, such as `SLURM_MEM_PER_NODE`, ask
+nothing of its steps. A value that asks for what ccs does anyway, such as `--core-spec=0`, gets
+neither a notice nor a refusal.
 """
 
 
@@ -121,6 +133,34 @@ def _marked(text: str) -> str:
     return re.sub(r"--[a-z-]+( 2-8)?", r"`\g<0>`", text)
 
 
+def slurm_page() -> Iterator[str]:
+    yield _SLURM_INTRODUCTION
+    for fate in Fate:
+        yield f"## {fate.value}\n"
+        yield "| Option | Of | For | Variables | Remark |\n|---|---|---|---|---|"
+        for it in sorted(OPTIONS, key=lambda it: it.name):
+            if it.fate is fate:
+                short = f"-{it.spec[0]}, " if it.spec[1] == "," else ""
+                commands = "all" if len(it.commands) == 3 else ", ".join(it.commands)
+                variables = ", ".join(f"`{name}`" for name in it.variables)
+                yield _slurm_row(
+                    f"`{short}--{it.name}`", commands, it.scope.value, variables, it.text
+                )
+        for name, (its_fate, text) in sorted(OTHER_VARIABLES.items()):
+            if its_fate is fate:
+                yield _slurm_row("", "", "", f"`{name}`", text)
+        yield ""
+    yield "Any other option is refused, and so are heterogeneous jobs and steps."
+
+
+def _slurm_row(*cells: str) -> str:
+    *rest, text = cells
+    is_name = text.startswith(("ccs", "srun", "salloc"))
+    text = text if "`" in text else re.sub(r"--[a-z=N-]+", r"`\g<0>`", text)
+    text = text and (text if is_name else text[0].upper() + text[1:]) + "."
+    return "| " + " | ".join(cell.replace("|", r"\|") for cell in (*rest, text)) + " |"
+
+
 def _with_lines(cls: type, lines: Iterable[str]) -> tuple[Path, str]:
     path, block = Path(inspect.getfile(cls)), "".join(f"    {line}\n" for line in lines)
     return path, _GENERATED.sub(lambda found: found[1] + block + found[2], path.read_text())
@@ -131,6 +171,7 @@ if __name__ == "__main__":
         _with_lines(options.Options, keywords()),
         _with_lines(ccs.Record, record_fields()),
         (PAGE, "\n".join(page()) + "\n"),
+        (PAGE.with_name("slurm-options.md"), "\n".join(slurm_page()) + "\n"),
     ):
         if "--check" not in sys.argv:
             path.write_text(text)

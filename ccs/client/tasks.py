@@ -4,7 +4,7 @@ import contextlib
 import os
 import secrets
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, Unpack
 
 from ccs.client import encode
@@ -12,6 +12,7 @@ from ccs.client.blocking import Blocking, blocking, blocking_context, blocking_s
 from ccs.client.calls.base import Calls
 from ccs.client.calls.follow import send_input
 from ccs.client.connection import Connection, methods
+from ccs.model.binding import Binding
 from ccs.parsing import command as commands
 from ccs.parsing.command import StrPath
 from ccs.parsing.container import ContainerOptions
@@ -43,6 +44,21 @@ class Task:
     """These variables win over all others."""
     stdin: bool = False
     """Whether the task reads what `write` sends."""
+    command: Sequence[StrPath] = ()
+    """Its own command, in place of the step's."""
+    gpus: Sequence[int] = ()
+    """Its own GPUs, as places among the job's on its node."""
+    host_cpus: Sequence[int] = ()
+    """Its own CPUs, as the host numbers them."""
+
+
+@dataclass(frozen=True, slots=True)
+class Share:
+    """A step's part of what its job has on a node. CPUs and GPUs are places among the job's."""
+
+    cpus: Sequence[int]
+    gpus: Sequence[int]
+    memory_mib: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,6 +151,8 @@ class AsyncTasks(Calls):
         terminal: os.terminal_size | None = None,
         inherit: bool = False,
         torch: bool = True,
+        shares: Mapping[str, Share] | None = None,
+        binding: Binding | None = None,
         **container: Unpack[ContainerOptions],
     ) -> AsyncIterator[AsyncStep]:
         """Run `command` once for each task. A task's rank is its place in `tasks`.
@@ -157,9 +175,9 @@ class AsyncTasks(Calls):
             arguments=commands.arguments(command),
             directory=b"" if chdir is None else commands.directory(chdir),
             environment=_entries(env or {}),
-            tasks=[
-                pb.StepTask(node=t.node, environment=_entries(t.env), stdin=t.stdin) for t in tasks
-            ],
+            tasks=map(_task, tasks),
+            shares={node: pb.StepShare(**asdict(it)) for node, it in (shares or {}).items()},
+            binding=binding and _binding(binding),
             terminal=encode.terminal(terminal) if terminal else None,
             umask=commands.umask() if inherit else None,
             resource_limits=encode.own_rlimits(exact="CCS_NODE" in os.environ) if inherit else None,
@@ -204,6 +222,21 @@ class Tasks(Blocking[AsyncTasks]):
     seats = blocking(AsyncTasks.seats)
     inspect_nodes = blocking(AsyncTasks.inspect_nodes)
     launch = blocking_context(AsyncTasks.launch, Step)
+
+
+def _task(task: Task) -> pb.StepTask:
+    return pb.StepTask(
+        node=task.node,
+        environment=_entries(task.env),
+        stdin=task.stdin,
+        arguments=commands.arguments(task.command) if task.command else (),
+        gpus=task.gpus,
+        host_cpus=task.host_cpus,
+    )
+
+
+def _binding(binding: Binding) -> pb.Binding:
+    return pb.Binding(**binding._asdict())
 
 
 def _entries(variables: Mapping[str, str]) -> list[bytes]:

@@ -46,6 +46,10 @@ class ReservationNamed(str):
     """For `inside`: the unfinished reservation of this name."""
 
 
+class PartitionAmong(str):
+    """For `partition`: of these names, with commas between, the one with the earliest start."""
+
+
 class JobsNamed(str):
     """For `after_any`: the caller's unfinished jobs of this name."""
 

@@ -53,8 +53,6 @@ def check_step(step: RunTasksRequest) -> None:
     check_container(step.container)
     if not (step.tasks and step.arguments and step.arguments[0]):
         raise InvalidInput("A step needs a command, and at least one task.")
-    if step.HasField("terminal") and len(step.tasks) > 1:
-        raise InvalidInput("Only a step of one task can have a terminal.")
     if step.directory[:1] not in (b"", b"/"):
         raise InvalidInput("A step's directory must be an absolute path.")
     if step.master_port > 0xFFFF:
@@ -62,7 +60,10 @@ def check_step(step: RunTasksRequest) -> None:
     if step.umask > 0o777:
         raise InvalidInput("A umask is at most 0777.")
     variables = [*step.environment, *(entry for task in step.tasks for entry in task.environment)]
+    arguments = [*step.arguments, *(word for task in step.tasks for word in task.arguments)]
     _check_launch([*step.arguments, step.directory], variables)
+    if any(b"\0" in word for word in arguments):
+        raise InvalidInput("An argument cannot hold a NUL character.")
     if sum(map(len, step.environment)) > limits.MAX_ENVIRONMENT_BYTES:
         raise InvalidInput("The environment may have at most 1 MiB.")
     if any(offset < 0 for offset in step.offsets.values()):

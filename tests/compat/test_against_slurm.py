@@ -104,6 +104,24 @@ CASES = {
             echo fed | srun -n2 cat; scontrol show hostnames
             srun -n2 -o t%t.s%s sh -c "echo \\$SLURM_PROCID"; tail t?.s?'
     """,
+    "steps take turns, or share a node": """
+        both() { run -N1 -n2 --mem=500 --wrap "
+            srun $1 sh -c 'touch one; until [ -e go ]; do sleep 0.1; done' &
+            until [ -e one ]; do sleep 0.1; done
+            srun -I2 $1 echo $1 shares 2>/dev/null || echo $1 waits; touch go; wait"; rm one go; }
+        both '-n1 --mem=100'; both '-n1 --exact --mem=100'; both '-n1 -c1 --mem=100'
+        both '-n1 --exact --mem=300'; both '-n1 --overlap'
+    """,
+    "the files, programs and ends of tasks": r"""
+        echo zero > in0; echo one > in1; printf '1 echo last %%t %%o\n* echo rest %%t\n' > programs
+        run -N1 -n2 --mem=100 --wrap 'exec 2>/dev/null
+            srun -l -i in%t cat | sort; srun -o all echo all; srun --multi-prog programs | sort
+            srun -E -n1 printenv SLURM_NTASKS; SLURM_NTASKS=1 srun printenv SLURM_STEP_NUM_TASKS
+            srun --mem=900G true; echo $?
+            srun -W1 sh -c "[ \$SLURM_PROCID = 0 ] || sleep 100" || echo ended'
+        run -O -n5 -N1 --wrap 'srun printenv SLURM_NTASKS'
+        run -N2 --ntasks-per-node=2 -m cyclic --wrap 'srun -l printenv SLURM_NODEID | sort'
+    """,
     "srun and salloc by themselves": """
         srun -t5 -n2 sh -c 'exit $((SLURM_PROCID + 2))'; echo $?
         srun -t5 -N2 -l printenv SLURMD_NODENAME | sort

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ccs import InvalidInput
-from ccs.compat.slurm.step_placement import FreeResources, Step
+from ccs.compat.slurm.step_placement import Room, Step
 from ccs.parsing.notation import parse_array
 from ccs.parsing.script import Script
 from ccs.parsing.slurm import notation
@@ -49,6 +49,18 @@ def read_directives(path, text, notice):
             {"nodes": "2", "tasks": "8", "gpus_per_node": "a100:4"},
         ),
         ("-G2 --ntasks-per-gpu=2", {"tasks": "4", "gpus": "2", "cpus": None}),
+        ("-n4 --ntasks-per-gpu=2", {"tasks": "4", "gpus": "2", "cpus": None}),
+        (
+            "-n2 --tres-per-task=cpu=3,gres/gpu:a100=1",
+            {"tasks": "2", "cpus": "3", "gpus": "a100:2"},
+        ),
+        (
+            "--gres=nvme:100,gpu:2,fpga --tmp=1G -c1",
+            {"gpus_per_node": "2", "resource": {"nvme": 100, "fpga": 1, "tmp": 1024}},
+        ),
+        ("-N2 -n4 --mincpus=5", {"nodes": "2", "tasks": "4", "cpus": "3"}),
+        ("-N2 -n64 -O", {"nodes": "2"}),
+        ("-N2-4 --use-min-nodes", {"nodes": "2"}),
         ("-w n[1-2] -x n3", {"nodes": "2", "on": ["n1", "n2"], "exclude": ["n3"]}),
         ("--constrain=a&(b|c)", {"feature": ["a", "b|c"]}),
         ("-L a*2,b", {"licence": ["a:2", "b"]}),
@@ -70,9 +82,10 @@ def test_options_become_keywords(line, keywords):
 @pytest.mark.parametrize(
     "option",
     [
-        *("--gres=shard:9", "--gres=gpu:1,tmp:5", "--tmp=10G", "--contiguous", "--exclusive=user"),
+        *("--gres=gpu:a:1,gpu:b:1", "--gres=ssd:fast:1", "--contiguous", "--gpu-bind=near"),
+        *("--hint=fast", "--distribution=arbitrary", "--gpu-bind=mask_gpu:0", "--core-spec=2"),
         *("--constraint=[a|b]", "--constraint=a*2", "--dependency=afternotok:1", "--uid=ada"),
-        *("--dependency=afterok:1?afterok:2", "--partition=a,b", "--ear=off", "--time=soon"),
+        *("--dependency=afterok:1?afterok:2", "--ear=off", "--time=soon"),
         *("--mem=$MEM", "--ntasks=0", "--begin=whenever", "--cpus-per-gpu=2", "--signal=NOPE"),
     ],
 )
@@ -98,7 +111,7 @@ def test_options_that_do_not_agree_are_refused(line, cause):
         translated(line)
 
 
-@pytest.mark.parametrize("option", ["--hint=nomultithread", "--nice"])
+@pytest.mark.parametrize("option", ["--mem-bind=rank", "--nice"])
 def test_what_is_harmless_gets_a_notice(option):
     notices = []
     translated(option, notices)
@@ -210,15 +223,16 @@ def test_folded_indices_read_back_the_same(indices):
     ),
 )
 def test_a_step_is_placed_if_and_only_if_some_placement_fits(free, step):
-    rooms = {f"n{place}": FreeResources(1, *each) for place, each in enumerate(free)}
+    rooms = {f"n{n}": Room(1, range(cpus), range(gpus), 0) for n, (cpus, gpus) in enumerate(free)}
 
     def fits(counts: Counter) -> bool:
         return (not step.nodes or len(counts) == min(step.nodes[0], step.tasks)) and all(
             count <= (step.tasks_per_node or count)
-            and count * step.cpus_per_task <= rooms[node].cpus
-            and count * step.gpus_per_task <= rooms[node].gpus
+            and count * step.cpus_per_task <= len(rooms[node].cpus)
+            and count * step.gpus_per_task <= len(rooms[node].gpus)
             for node, count in counts.items()
         )
 
     every = map(Counter, itertools.combinations_with_replacement(rooms, step.tasks))
-    assert step.spread(rooms) in (list(filter(fits, every)) or [None])
+    counts = {node: it.tasks for node, it in (step.place(rooms) or {}).items()}
+    assert counts in (list(filter(fits, every)) or [{}])

@@ -4,6 +4,7 @@ import re
 
 from ccs.agent.node.hardware import Hardware
 from ccs.config.gpus import Device, Vendor
+from ccs.config.topology import layout_of
 from ccs.model.gpu import Gpu
 from ccs.model.isolation import Isolation
 from ccs.rpc.internal.agent_pb2 import PROTOCOL_VERSION
@@ -46,4 +47,5 @@ def hardware_in(greeting: Greeting) -> Hardware:
         )
         for it in greeting.gpus
     )
-    return Hardware(tuple(greeting.cpus), tuple(gpus), frozenset(greeting.gpu_files))
+    layout = layout_of(greeting.cpus, ())
+    return Hardware(tuple(greeting.cpus), tuple(gpus), frozenset(greeting.gpu_files), layout)

@@ -105,6 +105,9 @@ class Step(NamedTuple):
     tasks: list[Task]
     terminal: tuple[int, int] | None
     rlimits: Sequence[Rlimit] = ()
+    memory_mib: int = 0
+    warning: str = ""
+    """A line for the first task's stderr."""
 
 
 class CannotStart(Exception):

@@ -24,14 +24,20 @@ class Hardware:
     def denied_to(self, gpus: Collection[int]) -> list[int]:
         return sorted(self.gpu_files - {it.file for it in self._devices(gpus)})
 
-    def gpu_variables(self, gpus: Collection[int]) -> dict[str, str | None]:
+    def host_cpus(self, cores: Collection[int]) -> list[int]:
+        return [self.cpus[core] for core in sorted(cores) if core < len(self.cpus)]
+
+    def gpu_variables(
+        self, gpus: Collection[int], of_job: Collection[int] = ()
+    ) -> dict[str, str | None]:
         """Name GPUs by index, since vLLM, DeepSpeed and Ray fail on UUIDs.
 
         CUDA and ROCm count only the GPUs that they can open. So where the others are denied, a
-        job's own are numbered from 0. Only a UUID selects a MIG instance.
+        job's own are numbered from 0, also for a task that has only some of them. Only a UUID
+        selects a MIG instance.
         """
         own, vendor = self._devices(gpus), self.gpus[0].vendor if self.gpus else None
-        indices = sorted({it.index for it in own})
+        indices = sorted({it.index for it in self._devices(of_job or gpus)})
         names = [
             it.uuid if it.is_mig else indices.index(it.index) if self.gpu_files else it.index
             for it in own

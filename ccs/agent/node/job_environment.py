@@ -7,7 +7,7 @@ import shutil
 import socket
 import sys
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import TypeAlias
@@ -74,8 +74,7 @@ class Place:
 
     @property
     def cpus(self) -> list[int]:
-        cpus = self.hardware.cpus
-        return [cpus[core] for core in sorted(self.seat.cores) if core < len(cpus)]
+        return self.hardware.host_cpus(self.seat.cores)
 
     def of_job(self) -> Environment:
         inherited = _inheritance(tuple(self.order.command.environment))
@@ -84,7 +83,9 @@ class Place:
         changes |= _defaults(inherited, self._mpi_defaults() | alone)
         return changed(inherited, changes) | self._mpi()
 
-    def of_task(self, follow: pb.Follow, local_rank: int, cpus: int) -> Environment:
+    def of_task(
+        self, follow: pb.Follow, local_rank: int, cpus: int, gpus: Collection[int]
+    ) -> Environment:
         step, rank = follow.step, follow.ranks[local_rank]
         inherited = _without_defaults(parse(step.environment) or self.of_job())
         ours = rank, local_rank, follow.node_rank, follow.all_tasks, cpus
@@ -92,7 +93,10 @@ class Place:
             "PWD": step.directory or self.order.command.directory,
             **self._ours(),
             **dict(zip(_OF_TASKS, ours, strict=True)),
+            **self.hardware.gpu_variables(gpus, self.seat.gpus),
         }
+        if inherited.get(b"SLURM_TMPDIR", b"") == inherited.get(b"CCS_SCRATCH"):
+            changes["SLURM_TMPDIR"] = self.job_files.scratch
         defaults = self._mpi_defaults()
         if sum(seat.address == self.seat.address for seat in self.order.seats) > 1:
             # Nodes on one host would use the same names for shared memory. This is set only for

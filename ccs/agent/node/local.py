@@ -28,7 +28,7 @@ from ccs.agent.node.use_monitor import UseMonitor
 from ccs.agent.node.wakeup import Wakeup
 from ccs.agent.spool import AttemptDirectory, File, Result
 from ccs.config.home import write_atomically
-from ccs.model.errors import CcsError
+from ccs.model.errors import CcsError, InvalidInput
 from ccs.model.machine import Island
 from ccs.model.time import DAY
 from ccs.rpc.internal import work_pb2 as pb
@@ -247,7 +247,7 @@ class LocalNode(Runner):
             return pb.Answer(too_early=True)
         try:
             return await self._steps.follow(job.order, directory, asked)
-        except OSError as error:
+        except (OSError, InvalidInput) as error:
             return pb.Answer(refusal=f"{self.nodes[0]} cannot set the tasks up: {error}.")
 
     async def _inspect(self) -> Inspection:

@@ -22,6 +22,7 @@ from ccs.agent.node.hardware import Hardware
 from ccs.agent.node.job_environment import Environment, Place, changed
 from ccs.agent.node.output_reader import Outputs
 from ccs.agent.node.prepare_container import container_of, interpreter_inside
+from ccs.agent.node.task_binding import bind
 from ccs.agent.spool import AttemptDirectory
 from ccs.config.current_user import own_name
 from ccs.config.text import unix_script
@@ -100,20 +101,19 @@ class NodeSetup:
         spec_file.save_job(directory, job)
 
     def prepare_step(self, order: pb.Start, directory: AttemptDirectory, asked: pb.Follow) -> None:
-        """The tasks share the job's CPUs on this node evenly, or take turns if there are more."""
         place, step = self._place(order, directory), asked.step
         owner = step if step.HasField("container") else order.command
         container = container_of(owner.container, place, directory)
-        cores, tasks = sorted(place.seat.cores), []
+        share = step.shares.get(self.node)
+        bound, warning = bind(self.hardware, place.seat, share, step)
+        tasks = []
         for index, (rank, task) in enumerate(zip(asked.ranks, step.tasks, strict=True)):
-            first, end = (len(cores) * each // len(step.tasks) for each in (index, index + 1))
-            share = slice(first, max(end, first + 1))
             program = Program(
-                list(step.arguments),
+                list(task.arguments or step.arguments),
                 step.directory or order.command.directory,
-                place.of_task(asked, index, len(cores[share])),
+                place.of_task(asked, index, len(bound[index].cores), bound[index].gpus),
                 step.umask & 0o777 if step.HasField("umask") else _umask(order),
-                place.cpus[share],
+                self.hardware.host_cpus(bound[index].cores),
                 container,
             )
             tasks.append(Task(rank, program, task.stdin))
@@ -123,8 +123,11 @@ class NodeSetup:
         for fifo in (own.control, own.stdin):
             if not fifo.exists():
                 os.mkfifo(fifo, 0o600)
-        limits = _rlimits(step.resource_limits)
-        spec_file.save_step(directory, own, Step(tasks, size, limits))
+        limits, memory_mib = _rlimits(step.resource_limits), share.memory_mib if share else 0
+        warning = warning and f"ccs: on {self.node}, {warning}\n"
+        spec_file.save_step(
+            directory, own, Step(tasks, size, limits, memory_mib=memory_mib, warning=warning)
+        )
 
     def hook(self, name: str, script: Script, environment: Environment) -> Hook:
         log = self.chore_log.with_name(f"scripts-{self.node}.log")

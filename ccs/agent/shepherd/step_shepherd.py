@@ -28,6 +28,7 @@ from ccs.agent.shepherd.kill_timer import (
 )
 from ccs.agent.shepherd.launch import Child, Launcher, exit_of
 from ccs.agent.shepherd.stdio import CONTROL_D, open_terminal, resize
+from ccs.agent.shepherd.step_memory import MemoryLimit
 from ccs.agent.shepherd.step_transcript import MOST_DATA, Kind, Transcript
 from ccs.agent.spool import AttemptDirectory
 
@@ -84,6 +85,7 @@ class _StepShepherd:
         """For each task that reads stdin, the rest of the last chunk that it has yet to take."""
         self._term_at = self._kill_at = math.inf
         self._job_is_ending = False
+        self._memory_limit = MemoryLimit(self._step.memory_mib)
 
     def run(self) -> None:
         processes.adopt_orphans(b"ccs-usher")
@@ -92,15 +94,17 @@ class _StepShepherd:
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         needed = 4 * len(step.tasks) + 32
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(max(soft, needed), hard), hard))
+        if step.warning:
+            self._transcript.add(step.tasks[0].rank, Kind.STDERR, step.warning.encode())
         for task in step.tasks:
             try:
-                self._launch(task, step.terminal)
+                self._launch(task, None if task.rank else step.terminal)
             except CannotStart as error:
                 self._tell_exit(task.rank, error.exit_code, str(error))
             except OSError as error:
                 self._tell_exit(task.rank, 126, f"it cannot be started: {error}")
         while self._reap():
-            self._wait(self._enforce())
+            self._wait(min(self._enforce(), self._memory_limit.enforce()))
         for output in list(self._outputs):
             self._drain(output)
 
@@ -157,6 +161,8 @@ class _StepShepherd:
     def _tell_exit(self, rank: int, code: int, reason: str) -> None:
         if code == 128 + signal.SIGKILL and self._cgroup.killed_for_memory:
             reason = "the job ran out of memory"
+        elif code == 128 + signal.SIGKILL and self._memory_limit.was_exceeded:
+            reason = f"the step used more than its {self._step.memory_mib} MiB of memory"
         self._transcript.add(rank, Kind.EXIT, bytes([code]) + reason.encode(errors="replace"))
         self._directory.ring()
 

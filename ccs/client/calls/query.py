@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import TYPE_CHECKING, Literal
@@ -10,12 +11,21 @@ from typing import TYPE_CHECKING, Literal
 from ccs.client import decode, encode, results
 from ccs.client.calls.base import ISLAND, Calls
 from ccs.client.results import Event, Explanation, Node, Plan, Record, Story
-from ccs.model.errors import InvalidInput
+from ccs.model.errors import InvalidInput, Refused
 from ccs.model.limits import MAX_PAGE_SIZE
 from ccs.model.notation import quoted
 from ccs.model.states import State
 from ccs.model.terms import Kind, Terms
-from ccs.parsing.keywords import JobsNamed, Options, Ref, ReservationNamed, Time, each, text
+from ccs.parsing.keywords import (
+    JobsNamed,
+    Options,
+    PartitionAmong,
+    Ref,
+    ReservationNamed,
+    Time,
+    each,
+    text,
+)
 from ccs.rpc import convert
 from ccs.rpc.v1 import island_pb2 as api
 
@@ -152,7 +162,20 @@ class QueryCalls(Calls):
 
                 me = await AsyncAccess(self._connection).whoami()
                 known += await self._named(Kind.JOB, name, me.user)
+        if isinstance(names := options.get("partition"), PartitionAmong):
+            options["partition"] = await self._soonest(names.split(","), options, base)
         return await super()._read_terms(options, base)
+
+    async def _soonest(self, partitions: builtins.list[str], options: Options, base: Terms) -> str:
+        """Ties go to the first. If none has an offer, so does the request, which learns why."""
+        starts: dict[str, int] = {}
+        for name in dict.fromkeys(filter(None, partitions)):
+            terms, _ = await super()._read_terms(options | {"partition": name}, base)
+            asked = api.ListOffersRequest(terms=convert.terms_to_proto(terms))
+            with contextlib.suppress(InvalidInput, Refused):
+                for offer in (await self._call(ISLAND.ListOffers, asked)).offers[:1]:
+                    starts[name] = offer.start.seconds
+        return min(starts, key=starts.__getitem__, default=partitions[0])
 
     async def _named(self, kind: Kind, name: str, user: str | None = None) -> builtins.list[int]:
         same = (it for it in await self.list(name=name, user=user) if it.name == name)

@@ -34,13 +34,13 @@ _HOLDER = (
 class Allocation:
     """A context manager for the job. Set `status` before leaving, and the job exits with it."""
 
-    def __init__(self, client: "ccs.Client", given: Given) -> None:
-        self._client, self._given = client, given
+    def __init__(self, client: "ccs.Client", given: Given, command: str) -> None:
+        self._client, self._given, self._command = client, given, command
         self._exit_statuses: queue.SimpleQueue[int] = queue.SimpleQueue()
         self.status: int | None = None
 
     def __enter__(self) -> "Allocation":
-        options = request(self._given, notice)
+        options = request(self._given, notice, self._command)
         for number in (signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, _exit_on_signal)
         receipt = self._client.submit(_HOLDER, attached=True, **options)

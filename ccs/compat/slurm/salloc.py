@@ -8,25 +8,22 @@ from collections.abc import Sequence
 from ccs.compat.slurm.allocation import Allocation, granted
 from ccs.compat.slurm.connect import connect_for_long
 from ccs.compat.slurm.console import notice
-from ccs.model.errors import InvalidInput
 from ccs.parsing.slurm.options import SALLOC, SALLOC_VARIABLES, from_environment, overridden
 from ccs.parsing.slurm.request import request
 
 
 def main(words: Sequence[str]) -> int:
     given, command = SALLOC.read(words, mixed=False)
-    if "container-image" in given:
-        raise InvalidInput("--container-image cannot be honoured by salloc: give it to srun.")
     name = os.path.basename(command[0]) if command else "interactive"
     given = {"job-name": name} | overridden(from_environment(SALLOC, SALLOC_VARIABLES), given)
     tell = (lambda text: None) if "quiet" in given else notice
     with connect_for_long(given, start=True) as client:
         if "no-shell" in given:
-            options = request(given, notice)
+            options = request(given, notice, "salloc")
             job = client.submit(["sleep", "infinity"], output=os.devnull, **options)
             tell(f"Granted job allocation {granted(client, job, given).id}")
             return 0
-        with Allocation(client, given) as allocation:
+        with Allocation(client, given, "salloc") as allocation:
             tell(f"Granted job allocation {allocation.job.id}")
             # Ctrl-C is for the command. Use a handler, since the command would inherit SIG_IGN.
             signal.signal(signal.SIGINT, lambda number, frame: None)

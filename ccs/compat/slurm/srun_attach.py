@@ -5,19 +5,23 @@ import os
 import shutil
 import signal
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
+from typing import Any
 
 import ccs
 from ccs.client.results import Record
 from ccs.client.tasks import Exit, Task
 from ccs.compat.slurm.console import notice
-from ccs.compat.slurm.step_output import Streams
+from ccs.compat.slurm.step_output import Streams, file_name
+from ccs.compat.slurm.step_tasks import is_read_by_each
 from ccs.display.terminal import in_background, raw_terminal, read_pieces, read_stdin
 from ccs.model.limits import MAX_DURATION
-from ccs.parsing.container import ContainerOptions
 from ccs.parsing.slurm.getopt import Given, read
-from ccs.parsing.slurm.notation import parse_duration
+from ccs.parsing.slurm.notation import parse_duration, parse_number
+
+_KILL_WAIT_SECONDS = 30  # Slurm's own default.
 
 
 def attend(
@@ -27,18 +31,17 @@ def attend(
     tasks: Sequence[Task],
     env: Mapping[str, str],
     given: Given,
-    container: ContainerOptions,
+    launch: Mapping[str, Any],
 ) -> int:
     """Run the tasks and return the highest exit status, which is never 0 after a timeout."""
     streams = Streams(job, given, [{**env, **task.env} for task in tasks])
     name = given.get("input", "all")
-    is_file = name.lower() not in ("all", "none") and not name.isdecimal()
-    source = read_pieces(os.open(name, os.O_RDONLY)) if is_file else read_stdin()
+    is_file = not (name.lower() in ("all", "none") or name.isdecimal() or is_read_by_each(name))
+    source = read_pieces(os.open(file_name(name, env), os.O_RDONLY)) if is_file else read_stdin()
     terminal = shutil.get_terminal_size() if "pty" in given and os.isatty(0) else None
     directory, limit = os.path.abspath(given.get("chdir", ".")), read(given, "time", parse_duration)
-    stops_at_failure = (
-        given.get("kill-on-bad-exit", os.environ.get("SLURM_KILL_BAD_EXIT", "0")) != "0"
-    )
+    stops_at_failure = given.get("kill-on-bad-exit", "0") != "0"
+    wait = read(given, "wait", lambda text: parse_number(text, least=0))
     failures: list[Exit] = []
     timed_out = threading.Event()
     with (
@@ -51,7 +54,7 @@ def attend(
             terminal=terminal,
             inherit=True,
             torch=False,
-            **container,
+            **launch,
         ) as step,
         raw_terminal() if terminal else contextlib.nullcontext(),
     ):
@@ -61,11 +64,12 @@ def attend(
             signal.signal(signal.SIGWINCH, lambda number, frame: in_background(resize))
         if limit:
 
-            def stop() -> None:
+            def stop(number: int, frame: FrameType | None) -> None:
+                in_background(step.signal, signal.SIGKILL if timed_out.is_set() else signal.SIGTERM)
                 timed_out.set()
-                step.signal(signal.SIGTERM)
+                signal.alarm(_KILL_WAIT_SECONDS)
 
-            signal.signal(signal.SIGALRM, lambda number, frame: in_background(stop))
+            signal.signal(signal.SIGALRM, stop)
             signal.alarm(min(limit, MAX_DURATION))
         if any(task.stdin for task in tasks):
             in_background(step.write, source)
@@ -74,6 +78,9 @@ def attend(
                 streams.write(event.task, event.stderr, event.data)
                 continue
             streams.finish(event.task)
+            if wait and len(tasks) > 1:
+                in_background(_kill_after, wait, step.signal)
+                wait = None
             if event.code != 0:
                 failures.append(event)
                 if stops_at_failure:
@@ -84,6 +91,12 @@ def attend(
     if timed_out.is_set():
         notice("error: The step was stopped at its time limit.")
     return max((failure.code or 1 for failure in failures), default=int(timed_out.is_set()))
+
+
+def _kill_after(seconds: int, send: Callable[[int], object]) -> None:
+    time.sleep(seconds)
+    notice(f"First task exited {seconds}s ago")
+    send(signal.SIGKILL)
 
 
 def _pass_on_signals(send: Callable[[int], object]) -> None:

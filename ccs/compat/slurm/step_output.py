@@ -53,10 +53,16 @@ class Streams:
         self._files = {}
         for rank, variables in enumerate(tasks):
             output, error = given.get("output"), given.get("error", given.get("output"))
-            self._files[rank, False] = self._open(output, variables) if output else 1
-            self._files[rank, True] = self._open(error, variables) if error else 2
+            for stderr, pattern in enumerate(("0", "0") if "pty" in given else (output, error)):
+                name = pattern or "all"
+                if name.isdecimal():  # Only that task's output is wanted.
+                    name = "all" if int(name) == rank else "none"
+                file = 1 + stderr if name.lower() == "all" else self._open(name, variables)
+                self._files[rank, bool(stderr)] = file
         self._label = b"%%%dd: " % len(str(len(tasks) - 1)) if "label" in given else None
-        self._by_line = bool(self._label) or (len(tasks) > 1 and "unbuffered" not in given)
+        self._by_line = bool(self._label) or (
+            len(tasks) > 1 and not given.keys() & {"unbuffered", "pty"}
+        )
         self._held: dict[tuple[int, bool], bytes] = {}
 
     def write(self, rank: int, stderr: bool, data: bytes) -> None:

@@ -1,71 +1,68 @@
-"""Divides a job's CPUs and GPUs among its steps, as in `srun -n1 a & srun -n1 b & wait`.
+"""Divides a job's resources among its steps, as in `srun --exact -n1 a & srun --exact -n1 b`.
 
-The island does not divide a job's resources. So each srun locks one byte of a file for each CPU and
-GPU that it uses, and the kernel frees the locks when that srun ends, in whatever way.
+The island does not do that. So each srun writes what it has taken into a file, and locks that. The
+kernel frees the lock when that srun ends, in whatever way, and the file then counts no more.
 """
 
+import contextlib
 import fcntl
+import json
 import os
+import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import astuple
+from pathlib import Path
 
-from ccs.compat.slurm.step_placement import FreeResources, Step
+from ccs.client.tasks import Share
+from ccs.compat.slurm.step_placement import Placed, Room, Step
 
-_COUNTER, _TURN, _FIRST = 0, 1, 2
 _PAUSE_SECONDS = 0.05
 
 
 class StepResources:
-    def __init__(self, job: int, rooms: Mapping[str, FreeResources]) -> None:
-        """`rooms` covers the whole job. A step from elsewhere (--jobid) shares no locks."""
-        scratch = os.environ.get("CCS_SCRATCH", "")
-        if os.path.isdir(scratch):
-            self._file = os.open(f"{scratch}/steps-of-{job}", os.O_RDWR | os.O_CREAT, 0o600)
-        else:
-            self._file = os.memfd_create("one-step")
-        self._bytes: dict[str, tuple[range, range]] = {}
-        end = _FIRST
-        for node, room in rooms.items():
-            cpus = range(end, end + room.cpus)
-            end = cpus.stop + room.gpus
-            self._bytes[node] = cpus, range(cpus.stop, end)
-
-    def next_id(self) -> int:
-        fcntl.lockf(self._file, fcntl.LOCK_EX, 1, _COUNTER)
-        id = os.fstat(self._file).st_size
-        os.ftruncate(self._file, id + 1)
-        self._unlock(_COUNTER)
-        return id
+    def __init__(self, job: int) -> None:
+        """A step from elsewhere (--jobid) shares no files with the job's own."""
+        if not os.path.isdir(scratch := os.environ.get("CCS_SCRATCH", "")):
+            self._temporary = tempfile.TemporaryDirectory(prefix="ccs-")
+            scratch = self._temporary.name
+        self._directory = Path(scratch, f".steps-of-{job}")
+        self._directory.mkdir(exist_ok=True)
+        with self._locked("counter") as counter:
+            self.id = os.fstat(counter).st_size
+            os.ftruncate(counter, self.id + 1)
 
     def take(
-        self, step: Step, rooms: Mapping[str, FreeResources], on_wait: Callable[[], object]
-    ) -> dict[str, tuple[int, list[int]]]:
-        """Wait until the step fits. Return each node's task count and the step's GPU indices."""
-        fcntl.lockf(self._file, fcntl.LOCK_EX, 1, _TURN)
+        self, step: Step, rooms: Mapping[str, Room], on_wait: Callable[[], object]
+    ) -> dict[str, Placed]:
+        """Wait until the step fits, and hold its part until this process ends."""
         while True:
-            held = {n: [list(filter(self._try, each)) for each in self._bytes[n]] for n in rooms}
-            free = {n: FreeResources(rooms[n].tasks, *map(len, held[n])) for n in rooms}
-            if counts := step.spread(free):
-                break
+            with self._locked("turn"):
+                if placed := step.place(self._free(rooms)):
+                    own = os.open(self._directory / f"{self.id}.step", os.O_WRONLY | os.O_CREAT)
+                    fcntl.lockf(own, fcntl.LOCK_EX)
+                    shares = {node: astuple(it.share) for node, it in placed.items()}
+                    os.write(own, json.dumps(shares).encode())
+                    return placed
             on_wait()
             time.sleep(_PAUSE_SECONDS)
-        taken = {}
-        for node, (cpus, gpus) in held.items():
-            tasks = counts.get(node, 0)
-            kept = step.gpus_for(tasks) if tasks else 0
-            for byte in cpus[tasks * step.cpus_per_task :] + gpus[kept:]:
-                self._unlock(byte)
-            if tasks:
-                taken[node] = tasks, [self._bytes[node][1].index(byte) for byte in gpus[:kept]]
-        self._unlock(_TURN)
-        return taken
 
-    def _try(self, byte: int) -> bool:
-        try:
-            fcntl.lockf(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, byte)
-        except (BlockingIOError, PermissionError):
-            return False
-        return True
+    def _free(self, rooms: Mapping[str, Room]) -> dict[str, Room]:
+        free = dict(rooms)
+        for path in self._directory.glob("*.step"):
+            with path.open("r+b") as file:
+                try:
+                    fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except (BlockingIOError, PermissionError):
+                    for node, share in json.load(file).items():
+                        if node in free:
+                            free[node] = free[node].without(Share(*share))
+                else:
+                    path.unlink()
+        return free
 
-    def _unlock(self, byte: int) -> None:
-        fcntl.lockf(self._file, fcntl.LOCK_UN, 1, byte)
+    @contextlib.contextmanager
+    def _locked(self, name: str) -> Iterator[int]:
+        with (self._directory / name).open("ab") as file:
+            fcntl.lockf(file, fcntl.LOCK_EX)
+            yield file.fileno()

@@ -189,6 +189,7 @@ def _split(request: pb.RunTasksRequest, attempt: work.Attempt) -> list[work.Call
     common.target.CopyFrom(Target(id=attempt.id))
     common.ClearField("tasks")
     common.ClearField("offsets")
+    common.ClearField("shares")
     follower, calls = time.time_ns(), []
     for node_rank, (node, own) in enumerate(ranks.items()):
         follow = work.Follow(
@@ -202,6 +203,8 @@ def _split(request: pb.RunTasksRequest, attempt: work.Attempt) -> list[work.Call
             follower=follower,
         )
         follow.step.tasks.extend(request.tasks[rank] for rank in own)
+        if node in request.shares:
+            follow.step.shares[node].CopyFrom(request.shares[node])
         calls.append(work.Call(node=node, follow=follow))
     return calls
 

@@ -58,7 +58,7 @@ _COUNTERPARTS = (
 )
 _KEPT = {"dependency", "export", "signal"}
 """Each of these options fills several keywords, so a single keyword does not replace it."""
-_COUNTED = {"cpus-per-gpu", "mem-per-gpu", "ntasks-per-gpu", "gpus-per-task"}
+_COUNTED = {"cpus-per-gpu", "mem-per-gpu", "ntasks-per-gpu", "gpus-per-task", "tres-per-task"}
 _GPUS = {"gpus", "gpus-per-node", "gres"}
 _TOKEN = re.compile(
     r"""\s+|#.*|"((?:\\.|[^"\\])*)"|'((?:\\.|[^'\\])*)'|(\\.|[^\s"'#\\]+)|\\$|(.)""", re.DOTALL

@@ -18,6 +18,13 @@ from ccs.model.hosts import fold_in_order
 from ccs.parsing.command import own_environment
 from ccs.parsing.slurm.notation import format_counts
 
+LOGIN = "CCS_LOGIN_ENV"
+"""Asks for the login environment, under the variables that it lists, or under all if it is *."""
+WANTS_CORES = "CCS_WANTS_CORES"
+"""Says that the job expects a whole core for each of its CPUs."""
+
+_LOGIN_SECONDS = 60
+_OF_THE_JOB = ("CCS_", "CUDA_VISIBLE", "CUDA_DEVICE", "ROCR_VISIBLE", "HIP_VISIBLE", "PWD")
 _SHELLS = ("sh", "bash", "dash", "ksh", "zsh")
 _LOGIN = re.compile(r"--login|-[a-z]*l[a-z]*")
 
@@ -45,7 +52,10 @@ def allocation_variables(
         **dict.fromkeys(("JOB_ID", "JOBID"), job),
         **dict.fromkeys(("JOB_NODELIST", "NODELIST"), nodes),
         **dict.fromkeys(("JOB_NUM_NODES", "NNODES"), len(seats)),
-        **dict.fromkeys(("NTASKS", "NPROCS") if "SLURM_NTASKS" in known else (), tasks),
+        **dict.fromkeys(
+            ("NTASKS", "NPROCS") if "SLURM_NTASKS" in known else (),
+            known.get("SLURM_NTASKS") or tasks,
+        ),
         "TASKS_PER_NODE": format_counts(seat.tasks for seat in seats),
         "JOB_CPUS_PER_NODE": format_counts(seat.cpus for seat in seats),
     }
@@ -77,6 +87,7 @@ def _own_variables(known: Mapping[str, str]) -> dict[str, str]:
         "ARRAY_JOB_ID": env.get("CCS_ARRAY_ID"),
         "ARRAY_TASK_ID": env.get("CCS_ARRAY_INDEX"),
         "RESTART_COUNT": int(env["CCS_ATTEMPT"]) - 1 or None,
+        "TMPDIR": env.get("CCS_SCRATCH"),
         "JOB_GPUS": gpus or None,
         "GPUS_ON_NODE": gpus.count(",") + 1 if gpus else None,
     }
@@ -85,6 +96,41 @@ def _own_variables(known: Mapping[str, str]) -> dict[str, str]:
         | {f"SLURM_{name}": str(value) for name, value in values.items() if value is not None}
         | {"SLURMD_NODENAME": env["CCS_NODE"]}
     )
+
+
+def _add_login_environment(kept: str) -> None:
+    """Add what the user's login shell sets, as Slurm does for --export=NONE."""
+    import pwd
+    import subprocess
+    import tempfile
+
+    shell = pwd.getpwuid(os.getuid()).pw_shell or "/bin/sh"
+    with tempfile.NamedTemporaryFile() as file:  # A profile may print, so stdout will not do.
+        command, quiet = f"/usr/bin/env -0 >{shlex.quote(file.name)}", subprocess.DEVNULL
+        try:  # A leading dash makes any shell a login shell, and csh's -l takes no command.
+            words = [f"-{os.path.basename(shell)}", "-c", command]
+            subprocess.run(
+                words, executable=shell, stdin=quiet, stdout=quiet, timeout=_LOGIN_SECONDS
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            print(f"ccs: your login environment cannot be read: {error}", file=sys.stderr)
+        entries = [os.fsdecode(entry).partition("=") for entry in file.read().split(b"\0")]
+    for name, _, value in filter(lambda entry: entry[0], entries):
+        is_kept = kept == "*" or name in kept.split(",") or name.startswith(_OF_THE_JOB)
+        if not (is_kept and name in os.environ):
+            os.environ[name] = value
+
+
+def _tell_of_shared_cores() -> None:
+    from ccs.config.topology import layout_of
+
+    cpus = os.sched_getaffinity(0)
+    if (cores := len(set(layout_of(cpus, ()).cores))) < len(cpus):
+        print(
+            f"ccs: the job asks for one thread of each core, and its {len(cpus)} CPUs here are "
+            f"{cores} cores. Ask for more CPUs, or for --exclusive.",
+            file=sys.stderr,
+        )
 
 
 def _past_the_profile(command: Sequence[str], commands: str) -> Sequence[str]:
@@ -98,6 +144,10 @@ def _past_the_profile(command: Sequence[str], commands: str) -> Sequence[str]:
 def _enter(commands: str, *words: str) -> NoReturn:
     end = words.index("--")
     known = dict(word.split("=", 1) for word in words[:end])
+    if (kept := known.pop(LOGIN, None)) is not None:
+        _add_login_environment(kept)
+    if known.pop(WANTS_CORES, None) is not None:
+        _tell_of_shared_cores()
     os.environ.update(_own_variables(known), PATH=on_path(commands))
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec keeps that.
         signal.signal(number, signal.SIG_DFL)

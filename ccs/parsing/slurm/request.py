@@ -11,13 +11,14 @@ from ccs.config.current_user import own_name
 from ccs.model.errors import InvalidInput
 from ccs.model.limits import MAX_ARRAY_SIZE
 from ccs.model.notation import quoted
-from ccs.parsing.keywords import JobsNamed, ReservationNamed
+from ccs.parsing.keywords import JobsNamed, PartitionAmong, ReservationNamed
 from ccs.parsing.notation import parse_array, parse_count, parse_id, parse_signal
 from ccs.parsing.slurm import install, job_wrapper, pyxis
+from ccs.parsing.slurm.binding import binding_of
 from ccs.parsing.slurm.getopt import Given, items, read
 from ccs.parsing.slurm.notation import format_indices, parse_duration, parse_instant, parse_size
 from ccs.parsing.slurm.options import vet
-from ccs.parsing.slurm.resources import shape
+from ccs.parsing.slurm.resources import shape, spelled_out
 
 _REQUEUES = 5  # Slurm's own default.
 _DEPENDENCIES = {"afterok": "after", "afterany": "after_any"}
@@ -35,16 +36,18 @@ _COUNTS = (
     *("ntasks-per-node", "ntasks-per-gpu", "cpus-per-task", "cpus-per-gpu"),
     *("gpus", "gpus-per-node", "gpus-per-task"),
 )
+_FOR_STEPS = (
+    *("hint", "distribution", "gpu-bind"),
+    *("ntasks-per-core", "ntasks-per-socket", "threads-per-core"),
+)
 
 
-def request(given: Given, notice: Callable[[str], None]) -> dict[str, Any]:
+def request(given: Given, notice: Callable[[str], None], command: str = "sbatch") -> dict[str, Any]:
     """Translate the options that sbatch, srun and salloc share."""
-    vet(given, notice)
-    if "," in given.get("partition", ""):
-        raise InvalidInput(
-            "--partition cannot be honoured with several names. "
-            "Give one, or none for the first that can run the job."
-        )
+    vet(given, notice, command)
+    binding_of(given)  # Refuse a mistake now, and not at the job's first step.
+    if given.get("exclusive") in ("user", "mcs", "topo") and "quiet" not in given:
+        notice(f"--exclusive={given['exclusive']} takes whole nodes, as --exclusive does.")
     limit, shortest = (read(given, name, parse_duration) for name in ("time", "time-min"))
     if shortest and limit and shortest > limit:
         raise InvalidInput("--time-min is longer than --time. Swap them.")
@@ -53,7 +56,7 @@ def request(given: Given, notice: Callable[[str], None]) -> dict[str, Any]:
         "name": given.get("job-name") or None,
         "account": given.get("account") or None,
         "qos": given.get("qos") or None,
-        "partition": given.get("partition") or None,
+        "partition": _partition(given.get("partition", "")),
         "priority": read(given, "priority", parse_count),
         "not_before": read(given, "begin", parse_instant),
         "deadline": read(given, "deadline", parse_instant),
@@ -74,10 +77,6 @@ def request(given: Given, notice: Callable[[str], None]) -> dict[str, Any]:
 def batch_request(given: Given, notice: Callable[[str], None]) -> dict[str, Any]:
     """Translate the options of a batch job, which adds files, an environment and an array."""
     options = request(given, notice)
-    if "overcommit" in given:
-        raise InvalidInput("--overcommit cannot be honoured for a job: give it to srun, inside.")
-    if "distribution" in given:
-        notice("--distribution is ignored: give it to srun, inside the job.")
     if given.get("open-mode", "t")[:1].lower() not in ("a", "t"):
         raise InvalidInput("--open-mode is append or truncate.")
     if "array" in given:
@@ -95,7 +94,12 @@ def batch_request(given: Given, notice: Callable[[str], None]) -> dict[str, Any]
     options["env"], everything = exported(given)
     if not everything:
         options["clean_env"] = True
-    options["wrapper"] = job_wrapper.wrapper(job_variables(given), install.directory())
+    variables = job_variables(given)
+    if "get-user-env" in given or not (everything or given["export"].upper() == "NIL"):
+        variables[job_wrapper.LOGIN] = "*" if everything else ",".join(options["env"])
+    if binding_of(given).one_thread_per_core and not options.get("exclusive"):
+        variables[job_wrapper.WANTS_CORES] = ""
+    options["wrapper"] = job_wrapper.wrapper(variables, install.directory())
     return options | dict(pyxis.container(given))
 
 
@@ -114,14 +118,19 @@ def exported(given: Given) -> tuple[dict[str, str], bool]:
 
 def job_variables(given: Given) -> dict[str, str]:
     """The SLURM_ variables that are known before the start."""
+    given = spelled_out(given)
     variables = {"JOB_NAME": given.get("job-name", ""), "SUBMIT_DIR": os.getcwd()}
     variables["SUBMIT_HOST"] = socket.gethostname()
     variables |= {f"JOB_{name}": given[name] for name in _ECHOED if given.get(name)}
-    variables |= {name: given[name] for name in _COUNTS if name in given}
+    variables |= {name: given[name] for name in (*_COUNTS, *_FOR_STEPS) if name in given}
     for name in given.keys() & {"mem", "mem-per-cpu", "mem-per-gpu"}:
         variables["mem-per-node" if name == "mem" else name] = str(parse_size(given[name]))
     if given.keys() & {"ntasks", "ntasks-per-node", "ntasks-per-gpu"}:
         variables["NTASKS"] = ""  # Filled in at the start.
+    if "overcommit" in given:  # The job has a task on each node, and its steps have more.
+        variables |= {"OVERCOMMIT": "1"} | (
+            {"NTASKS": given["ntasks"]} if "ntasks" in given else {}
+        )
     if given.get("open-mode", "").lower().startswith("a"):
         variables["OPEN_MODE"] = "a"
     if "array" in given:
@@ -174,6 +183,10 @@ def _occasions(types: str, notice: Callable[[str], None]) -> list[str] | None:
             notice(f"--mail-type={each} is ignored: ccs tells of BEGIN, END and FAIL.")
         occasions |= _MAIL.get(each, set())
     return None if "NONE" in items(types.upper()) else sorted(occasions) or None
+
+
+def _partition(names: str) -> str | None:
+    return PartitionAmong(names) if "," in names else names or None
 
 
 def _reservation(name: str) -> str | None:

@@ -16,6 +16,8 @@ KEPT_MODEL = "gpu-model"
 _MAX_HOSTFILE_MIB = 16
 _GPUS = re.compile(r"(?:([^:,]+):)?(\d{1,9})", re.ASCII)
 _GRES = re.compile(r"(?:gres[:/])?gpu(?::(?!\d+$)([^:,]+))?(?::(\d{1,9}))?", re.ASCII)
+_RESOURCE = re.compile(r"(?:gres[:/])?([\w.-]+)(?::(\d{1,9})([kmgtKMGT])?)?", re.ASCII)
+_TRES = re.compile(r"(cpu|gres[:/]gpu)(?::([^:=]+))?[:=](\d{1,9})", re.ASCII)
 
 
 def node_range(text: str) -> tuple[int, int]:
@@ -39,8 +41,20 @@ def _hosts_in(path: str) -> list[str]:
     return expand_hosts(re.sub("#.*", "", read_text(path, _MAX_HOSTFILE_MIB)))
 
 
+def spelled_out(given: Given) -> Given:
+    """Replace --tres-per-task with the options that it stands for."""
+    rest = {name: value for name, value in given.items() if name != "tres-per-task"}
+    for each in items(given.get("tres-per-task")):
+        if not (match := _TRES.fullmatch(each)):
+            raise InvalidInput(f"--tres-per-task: {quoted(each)} is not cpu=N or gres/gpu=N.")
+        model = f"{match[2]}:" if match[2] else ""
+        rest["cpus-per-task" if match[1] == "cpu" else "gpus-per-task"] = model + match[3]
+    return rest
+
+
 def shape(given: Given) -> dict[str, Any]:
     """Translate the resource options. A value of None stands for an option that is left out."""
+    given = spelled_out(given)
     tasks, per_node, cpus, per_gpu = (
         read(given, name, parse_number)
         for name in ("ntasks", "ntasks-per-node", "cpus-per-task", "ntasks-per-gpu")
@@ -49,6 +63,8 @@ def shape(given: Given) -> dict[str, Any]:
     least, most = read(given, "nodes", node_range) or (len(on), len(on))
     if tasks:
         least, most = min(least, tasks), min(most, tasks)
+    if "use-min-nodes" in given:
+        most = least
     if on and least > len(on):
         raise InvalidInput(f"--nodelist cannot be honoured with others: name all {least} nodes.")
     if tasks and per_node:
@@ -62,6 +78,9 @@ def shape(given: Given) -> dict[str, Any]:
         least = most = 1
 
     model, counts = gpus_asked(given)
+    if per_gpu and not counts and (tasks or per_node):
+        way, count = ("gpus_per_node", per_node) if per_node else ("gpus", tasks or 0)
+        counts = {way: -(-count // per_gpu)}
     where, gpus = next(iter(counts.items()), ("gpus", 0))
     nodes = least if least == most else 0
     sure_nodes = nodes or int(not least and (tasks or 1) == 1)
@@ -89,12 +108,19 @@ def shape(given: Given) -> dict[str, Any]:
     memory = read(given, "mem", parse_size)
     if "mem-per-gpu" in given:
         memory = total("mem-per-gpu", sure_nodes or int(where == "gpus"))
-    if given.get("exclusive") in ("user", "mcs", "topo"):
-        raise InvalidInput(f"--exclusive={given['exclusive']} cannot be honoured: use --exclusive.")
     if where == "gpus_per_task":
         if not (per_node or sure_tasks):
             raise InvalidInput("--gpus-per-task needs --ntasks, or one number for --nodes.")
         where, gpus = ("gpus_per_node", gpus * per_node) if per_node else ("gpus", all_gpus)
+    if "overcommit" in given:
+        tasks, per_node, least, most = None, None, least or 1, most or 1
+    if fewest := read(given, "mincpus", parse_number):
+        if not (per_node or not tasks or (nodes and tasks % nodes == 0) or tasks == 1):
+            raise InvalidInput("--mincpus needs --ntasks-per-node, or as many tasks on each node.")
+        cpus = max(cpus or 1, -(-fewest // (per_node or (tasks or 1) // (nodes or 1) or 1)))
+    resources = read(given, "gres", _own_resources) or {}
+    if scratch := read(given, "tmp", parse_size):
+        resources["tmp"] = scratch
     return {
         "nodes": f"{least}-{most}" if least != most else _text(least),
         "tasks": _text(tasks),
@@ -108,6 +134,7 @@ def shape(given: Given) -> dict[str, Any]:
         "on": on or None,
         "exclude": named_hosts(given, "exclude") or None,
         "feature": read(given, "constraint", _features),
+        "resource": resources or None,
         "licence": items(given.get("licenses", "").replace("*", ":")) or None,
     }
 
@@ -132,11 +159,22 @@ def gpus_asked(given: Given) -> tuple[str | None, dict[str, int]]:
 
 
 def _gres(text: str) -> tuple[str | None, int] | None:
-    if text.lower() in ("", "none"):
-        return None
-    if match := _GRES.fullmatch(text):
-        return match[1], int(match[2] or 1)
-    raise InvalidInput(f"{quoted(text)} cannot be honoured: ccs has GPUs, of one model for a job.")
+    found = [match for each in items(text) if (match := _GRES.fullmatch(each))]
+    if len(found) > 1:
+        raise InvalidInput(f"{quoted(text)} cannot be honoured: a job has GPUs of one model.")
+    return (found[0][1], int(found[0][2] or 1)) if found else None
+
+
+def _own_resources(text: str) -> dict[str, int]:
+    """Read what `--gres` names besides GPUs. As in Slurm, K stands for 1,024, and M for more."""
+    resources = {}
+    for each in items(text):
+        if each.lower() == "none" or _GRES.fullmatch(each):
+            continue
+        if not (match := _RESOURCE.fullmatch(each)) or match[1] == "gpu":
+            raise InvalidInput(f"{quoted(each)} is not NAME:COUNT or gpu:MODEL:COUNT.")
+        resources[match[1]] = int(match[2] or 1) * 1024 ** " kmgt".index((match[3] or " ").lower())
+    return {name: amount for name, amount in resources.items() if amount}
 
 
 def _features(text: str) -> list[str] | None:

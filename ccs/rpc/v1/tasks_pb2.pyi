@@ -9,6 +9,7 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -141,6 +142,27 @@ class RunTasksRequest(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class SharesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___StepShare: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___StepShare | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     TARGET_FIELD_NUMBER: _builtins.int
     KEY_FIELD_NUMBER: _builtins.int
     ATTEMPT_FIELD_NUMBER: _builtins.int
@@ -156,6 +178,8 @@ class RunTasksRequest(_message.Message):
     NO_TORCH_VARIABLES_FIELD_NUMBER: _builtins.int
     MASTER_PORT_FIELD_NUMBER: _builtins.int
     CONTAINER_FIELD_NUMBER: _builtins.int
+    SHARES_FIELD_NUMBER: _builtins.int
+    BINDING_FIELD_NUMBER: _builtins.int
     key: _builtins.str
     """Names the step, so that it starts only once: 8 to 32 random letters and digits."""
     attempt: _builtins.int
@@ -184,7 +208,7 @@ class RunTasksRequest(_message.Message):
 
     @_builtins.property
     def terminal(self) -> _request_pb2.Terminal:
-        """Gives a terminal of this size to a step of one task."""
+        """Gives a terminal of this size to the first task."""
 
     @_builtins.property
     def offsets(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
@@ -198,6 +222,12 @@ class RunTasksRequest(_message.Message):
         With an empty image, the tasks run in none.
         """
 
+    @_builtins.property
+    def shares(self) -> _containers.MessageMap[_builtins.str, Global___StepShare]:
+        """For each node, the step's part of what the job has there. By default it is all."""
+
+    @_builtins.property
+    def binding(self) -> Global___Binding: ...
     def __init__(
         self,
         *,
@@ -216,10 +246,12 @@ class RunTasksRequest(_message.Message):
         no_torch_variables: _builtins.bool = ...,
         master_port: _builtins.int = ...,
         container: _request_pb2.Container | None = ...,
+        shares: _abc.Mapping[_builtins.str, Global___StepShare] | None = ...,
+        binding: Global___Binding | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_umask", b"_umask", "container", b"container", "target", b"target", "terminal", b"terminal", "umask", b"umask"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_umask", b"_umask", "binding", b"binding", "container", b"container", "target", b"target", "terminal", b"terminal", "umask", b"umask"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_umask", b"_umask", "arguments", b"arguments", "attempt", b"attempt", "container", b"container", "directory", b"directory", "environment", b"environment", "key", b"key", "master_port", b"master_port", "no_torch_variables", b"no_torch_variables", "offsets", b"offsets", "resource_limits", b"resource_limits", "sealed", b"sealed", "target", b"target", "tasks", b"tasks", "terminal", b"terminal", "umask", b"umask"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_umask", b"_umask", "arguments", b"arguments", "attempt", b"attempt", "binding", b"binding", "container", b"container", "directory", b"directory", "environment", b"environment", "key", b"key", "master_port", b"master_port", "no_torch_variables", b"no_torch_variables", "offsets", b"offsets", "resource_limits", b"resource_limits", "sealed", b"sealed", "shares", b"shares", "target", b"target", "tasks", b"tasks", "terminal", b"terminal", "umask", b"umask"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__umask: _TypeAlias = _typing.Literal["umask"]  # noqa: Y015
     _WhichOneofArgType__umask: _TypeAlias = _typing.Literal["_umask", b"_umask"]  # noqa: Y015
@@ -228,12 +260,127 @@ class RunTasksRequest(_message.Message):
 Global___RunTasksRequest: _TypeAlias = RunTasksRequest  # noqa: Y015
 
 @_typing.final
+class StepShare(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CPUS_FIELD_NUMBER: _builtins.int
+    GPUS_FIELD_NUMBER: _builtins.int
+    MEMORY_MIB_FIELD_NUMBER: _builtins.int
+    memory_mib: _builtins.int
+    """The tasks are killed if they hold more together. With 0, only the job's limit holds."""
+    @_builtins.property
+    def cpus(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Places among the job's CPUs and GPUs on the node, from 0. CPUs count core by core."""
+
+    @_builtins.property
+    def gpus(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        cpus: _abc.Iterable[_builtins.int] | None = ...,
+        gpus: _abc.Iterable[_builtins.int] | None = ...,
+        memory_mib: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpus", b"cpus", "gpus", b"gpus", "memory_mib", b"memory_mib"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StepShare: _TypeAlias = StepShare  # noqa: Y015
+
+@_typing.final
+class Binding(_message.Message):
+    """How a step's CPUs on a node are divided. By default each task gets an even run of them."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    class _Unit:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _UnitEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[Binding._Unit.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        UNIT_UNSPECIFIED: Binding._Unit.ValueType  # 0
+        UNIT_THREAD: Binding._Unit.ValueType  # 1
+        """Only `cpus_per_task` of its CPUs."""
+        UNIT_CORE: Binding._Unit.ValueType  # 2
+        """All of the step's CPUs in its cores, in its NUMA domains, or on its node."""
+        UNIT_DOMAIN: Binding._Unit.ValueType  # 3
+        UNIT_NODE: Binding._Unit.ValueType  # 4
+
+    class Unit(_Unit, metaclass=_UnitEnumTypeWrapper): ...
+    UNIT_UNSPECIFIED: Binding.Unit.ValueType  # 0
+    UNIT_THREAD: Binding.Unit.ValueType  # 1
+    """Only `cpus_per_task` of its CPUs."""
+    UNIT_CORE: Binding.Unit.ValueType  # 2
+    """All of the step's CPUs in its cores, in its NUMA domains, or on its node."""
+    UNIT_DOMAIN: Binding.Unit.ValueType  # 3
+    UNIT_NODE: Binding.Unit.ValueType  # 4
+
+    class _Order:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _OrderEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[Binding._Order.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        ORDER_UNSPECIFIED: Binding._Order.ValueType  # 0
+        ORDER_CYCLIC: Binding._Order.ValueType  # 1
+        """The tasks take the NUMA domains in turn."""
+        ORDER_INTERLEAVED: Binding._Order.ValueType  # 2
+        """Each task's CPUs take them in turn."""
+
+    class Order(_Order, metaclass=_OrderEnumTypeWrapper): ...
+    ORDER_UNSPECIFIED: Binding.Order.ValueType  # 0
+    ORDER_CYCLIC: Binding.Order.ValueType  # 1
+    """The tasks take the NUMA domains in turn."""
+    ORDER_INTERLEAVED: Binding.Order.ValueType  # 2
+    """Each task's CPUs take them in turn."""
+
+    UNIT_FIELD_NUMBER: _builtins.int
+    ORDER_FIELD_NUMBER: _builtins.int
+    CPUS_PER_TASK_FIELD_NUMBER: _builtins.int
+    ONE_THREAD_PER_CORE_FIELD_NUMBER: _builtins.int
+    MOST_TASKS_PER_DOMAIN_FIELD_NUMBER: _builtins.int
+    CLOSEST_GPUS_FIELD_NUMBER: _builtins.int
+    unit: Global___Binding.Unit.ValueType
+    """What a task is pinned to."""
+    order: Global___Binding.Order.ValueType
+    cpus_per_task: _builtins.int
+    one_thread_per_core: _builtins.bool
+    """Leave the other threads idle. The step's stderr says so if it has too few cores for that."""
+    most_tasks_per_domain: _builtins.int
+    """The step's stderr says so if a NUMA domain gets more tasks."""
+    closest_gpus: _builtins.bool
+    """Each task sees only the step's GPUs in its NUMA domains, if there are any."""
+    def __init__(
+        self,
+        *,
+        unit: Global___Binding.Unit.ValueType = ...,
+        order: Global___Binding.Order.ValueType = ...,
+        cpus_per_task: _builtins.int = ...,
+        one_thread_per_core: _builtins.bool = ...,
+        most_tasks_per_domain: _builtins.int = ...,
+        closest_gpus: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["closest_gpus", b"closest_gpus", "cpus_per_task", b"cpus_per_task", "most_tasks_per_domain", b"most_tasks_per_domain", "one_thread_per_core", b"one_thread_per_core", "order", b"order", "unit", b"unit"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Binding: _TypeAlias = Binding  # noqa: Y015
+
+@_typing.final
 class StepTask(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     NODE_FIELD_NUMBER: _builtins.int
     ENVIRONMENT_FIELD_NUMBER: _builtins.int
     STDIN_FIELD_NUMBER: _builtins.int
+    ARGUMENTS_FIELD_NUMBER: _builtins.int
+    GPUS_FIELD_NUMBER: _builtins.int
+    HOST_CPUS_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     stdin: _builtins.bool
     """It reads what ControlTasks sends. Others read /dev/null."""
@@ -241,16 +388,31 @@ class StepTask(_message.Message):
     def environment(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """As NAME=VALUE. These win over all other variables."""
 
+    @_builtins.property
+    def arguments(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """In place of the step's arguments."""
+
+    @_builtins.property
+    def gpus(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """In place of the step's GPUs, and counted like those."""
+
+    @_builtins.property
+    def host_cpus(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """In place of its even part: CPUs of the job, as the host numbers them."""
+
     def __init__(
         self,
         *,
         node: _builtins.str = ...,
         environment: _abc.Iterable[_builtins.bytes] | None = ...,
         stdin: _builtins.bool = ...,
+        arguments: _abc.Iterable[_builtins.bytes] | None = ...,
+        gpus: _abc.Iterable[_builtins.int] | None = ...,
+        host_cpus: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["environment", b"environment", "node", b"node", "stdin", b"stdin"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "environment", b"environment", "gpus", b"gpus", "host_cpus", b"host_cpus", "node", b"node", "stdin", b"stdin"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

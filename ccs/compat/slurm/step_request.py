@@ -1,0 +1,71 @@
+"""Reads what the options of an `srun` ask of its job."""
+
+from collections.abc import Mapping
+
+from ccs.compat.slurm.step_placement import Room, Step
+from ccs.model.errors import InvalidInput, Refused
+from ccs.model.hosts import fold_hosts
+from ccs.parsing.slurm.getopt import Given, read
+from ccs.parsing.slurm.notation import parse_number, parse_size
+from ccs.parsing.slurm.resources import gpus_asked, named_hosts, node_range
+
+_EXACT = {"exact", "exclusive", "cpus-per-task", "cpus-per-gpu"}
+GPU_OPTIONS = {"gpus", "gres", "gpus-per-node", "gpus-per-task"}
+
+
+def usable(rooms: Mapping[str, Room], given: Given) -> dict[str, Room]:
+    named, excluded = named_hosts(given), set(named_hosts(given, "exclude"))
+    if outside := [node for node in named if node not in rooms]:
+        raise Refused(f"The job does not have {fold_hosts(outside)}. It has {fold_hosts(rooms)}.")
+    first = read(given, "relative", lambda text: parse_number(text, least=0))
+    nodes = (named or list(rooms))[first:]
+    return {node: rooms[node] for node in nodes if node not in excluded}
+
+
+def step_of(given: Given, cpus_of_job: int) -> Step:
+    """`cpus_of_job` is the job's number of CPUs for each task."""
+    tasks, per_node, cpus, per_gpu, cpus_per_gpu = (
+        read(given, name, parse_number)
+        for name in ("ntasks", "ntasks-per-node", "cpus-per-task", "ntasks-per-gpu", "cpus-per-gpu")
+    )
+    nodes, gpus = read(given, "nodes", node_range), gpus_asked(given)[1]
+    each = gpus.get("gpus_per_task", 0)
+    on_node = None if each else gpus.get("gpus_per_node")
+    total = 0 if each or on_node else gpus.get("gpus", 0)
+    if not gpus and given.keys() & GPU_OPTIONS and _asks_for_no_gpus(given):
+        on_node = 0
+    if per_gpu and not (tasks or per_node):
+        tasks, per_node = total * per_gpu or None, (on_node or 0) * per_gpu or None
+    elif per_gpu and not gpus and on_node is None:
+        total, on_node = (
+            (0, -(-per_node // per_gpu)) if per_node else (-(-(tasks or 0) // per_gpu), None)
+        )
+    if cpus_per_gpu:
+        if total and tasks:
+            cpus = -(-cpus_per_gpu * total // tasks)
+        elif on_node and (count := per_node or (tasks and -(-tasks // (nodes or (1,))[0]))):
+            cpus = -(-cpus_per_gpu * on_node // count)
+        elif each:
+            cpus = cpus_per_gpu * each
+        else:
+            raise InvalidInput("--cpus-per-gpu needs the step's GPUs and its number of tasks.")
+    return Step(
+        tasks=tasks,
+        nodes=nodes,
+        tasks_per_node=per_node,
+        cpus_per_task=cpus or cpus_of_job,
+        is_overcommitted="overcommit" in given,
+        is_exact="whole" not in given and not _EXACT.isdisjoint(given),
+        gpus_per_node=on_node,
+        gpus_per_task=each,
+        gpus=total,
+        memory_mib=read(given, "mem", parse_size) or 0,
+        memory_per_cpu_mib=read(given, "mem-per-cpu", parse_size) or 0,
+        memory_per_gpu_mib=read(given, "mem-per-gpu", parse_size) or 0,
+    )
+
+
+def _asks_for_no_gpus(given: Given) -> bool:
+    """A --gres that names only other resources says nothing about GPUs."""
+    gres = given.get("gres", "none").lower()
+    return gres == "none" or "gpu" in gres
