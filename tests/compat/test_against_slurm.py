@@ -27,7 +27,8 @@ PRELUDE = r"""
 exec 2>/dev/null
 cd "$(mktemp -dp .)"
 await() { until [ "$(squeue -h -r -t all -j "$1" -o %T | sort -u)" = "$2" ]; do sleep 0.1; done; }
-run() { id=$(sbatch --parsable -t 5 -o out "$@"); await "$id" COMPLETED; cat out; }
+run() { id=$(sbatch --parsable -t 5 -o out "$@"); await "$id" COMPLETED; said; }
+said() { sed "/^srun: .*[Ss]tep creat/d" out; }  # Slurm may find its last step not yet gone.
 held() { sbatch --parsable -H "$@" --wrap true; }
 anonymous() { sed -E "s/ *\b$1(\b|_)/ ID\1/g"; }
 variables() {
@@ -113,9 +114,9 @@ CASES = {
         both '-n1 --exact --mem=300'; both '-n1 --overlap'
     """,
     "the files, programs and ends of tasks": r"""
-        echo zero > in0; echo one > in1; printf '1 echo last %%t %%o\n* echo rest %%t\n' > programs
+        printf '1 echo last %%t %%o\n* echo rest %%t\n' > programs
         run -N1 -n2 --mem=100 --wrap 'exec 2>/dev/null
-            srun -l -i in%t cat | sort; srun -o all echo all; srun --multi-prog programs | sort
+            srun -o all echo all; srun --multi-prog programs | sort
             srun -E -n1 printenv SLURM_NTASKS; SLURM_NTASKS=1 srun printenv SLURM_STEP_NUM_TASKS
             srun --mem=900G true; echo $?
             srun -W1 sh -c "[ \$SLURM_PROCID = 0 ] || sleep 100" || echo ended'

@@ -130,7 +130,7 @@ def test_installing_never_replaces_another_program(module_shell, tmp_path):
 @pytest.mark.slow
 def test_steps_take_turns_at_the_jobs_cpus_and_gpus(shell):
     task = "mkdir $CCS_NODE-$CUDA_VISIBLE_DEVICES; until [ -e go ]; do sleep 0.05; done"
-    script = f"for i in 1 2 3 4 5; do srun -n1 -G1 sh -c '{task}' & done; wait"
+    script = f"for i in 1 2 3 4 5; do srun --exact -n1 -G1 sh -c '{task}' & done; wait"
     id = shell.submit("-N2", "-n4", "--gres=gpu:2", "-o", "turns", "--wrap", script)
     wait_for(lambda: len(list(shell.workdir.glob("n?-*"))) == 4, 90)
     wait_for(lambda: "waits for its turn" in (shell.workdir / "turns").read_text(), 90)

@@ -39,10 +39,10 @@ def test_a_file_with_the_jobs_id_is_emptied_only_by_that_job(shell):
 
 
 def test_a_step_adds_to_the_jobs_own_log_and_to_one_of_all_elements(shell):
-    script = "echo before; srun -o own%a echo step; srun -o all printenv CCS_ARRAY_INDEX"
+    script = "echo before; srun -o own%a echo step; srun -o each printenv CCS_ARRAY_INDEX"
     array = shell.submit("--wait", "--array=1-2%1", "-o", "own%a", "--wrap", script)
     assert b"".join(shell.island.client().output(f"{array}_1")) == b"before\nstep\n"
-    assert texts(shell, "all") == ["1\n2\n"]
+    assert texts(shell, "each") == ["1\n2\n"]
 
 
 def test_a_step_that_is_stopped_at_its_limit_fails_whatever_its_tasks_say(shell):

@@ -81,3 +81,8 @@ def test_of_several_partitions_the_soonest_is_taken(start_island):
     shell = Shell(start_island("".join(tables)))
     ids = [shell.submit("-p", "a,b", "-t", minutes, "--wrap", "true") for minutes in (60, 5, 5)]
     assert [shell.out("squeue", "-hj", id, "-o", "%P") for id in ids] == ["a", "b", "b"]
+
+
+def test_each_task_reads_its_own_file(shell):
+    script = "echo zero >in0; echo one >in1; srun -l -i in%t cat | sort"
+    assert job(shell, "-n2", script) == "0: zero\n1: one\n"

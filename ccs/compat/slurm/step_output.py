@@ -55,7 +55,9 @@ class Streams:
             output, error = given.get("output"), given.get("error", given.get("output"))
             for stderr, pattern in enumerate(("0", "0") if "pty" in given else (output, error)):
                 name = pattern or "all"
-                if name.isdecimal():  # Only that task's output is wanted.
+                if name.isdecimal() and int(name[:9]) < len(
+                    tasks
+                ):  # Only that task's output is wanted.
                     name = "all" if int(name) == rank else "none"
                 file = 1 + stderr if name.lower() == "all" else self._open(name, variables)
                 self._files[rank, bool(stderr)] = file

@@ -9,7 +9,6 @@ from ccs.parsing.slurm.getopt import Given, read
 from ccs.parsing.slurm.notation import parse_number, parse_size
 from ccs.parsing.slurm.resources import gpus_asked, named_hosts, node_range
 
-_EXACT = {"exact", "exclusive", "cpus-per-task", "cpus-per-gpu"}
 GPU_OPTIONS = {"gpus", "gres", "gpus-per-node", "gpus-per-task"}
 
 
@@ -49,13 +48,14 @@ def step_of(given: Given, cpus_of_job: int) -> Step:
             cpus = cpus_per_gpu * each
         else:
             raise InvalidInput("--cpus-per-gpu needs the step's GPUs and its number of tasks.")
+    is_exact = bool(given.keys() & {"exact", "exclusive", "cpus-per-task", "cpus-per-gpu"})
     return Step(
         tasks=tasks,
         nodes=nodes,
         tasks_per_node=per_node,
         cpus_per_task=cpus or cpus_of_job,
         is_overcommitted="overcommit" in given,
-        is_exact="whole" not in given and not _EXACT.isdisjoint(given),
+        is_exact=is_exact and "whole" not in given,
         gpus_per_node=on_node,
         gpus_per_task=each,
         gpus=total,

@@ -259,7 +259,7 @@ _NOTICED = [
         ("prefer=", _PLAN),
         ("spread-job *_SPREAD_JOB", _PLAN),
         (
-            "switches= SBATCH_REQ_SWITCH SLURM_REQ_SWITCH *_WAIT4SWITCH",
+            "switches= *_REQ_SWITCH *_WAIT4SWITCH",
             'only a partition with topology = "switch" keeps a job on one switch',
         ),
         ("B,extra-node-info=", _SOCKETS),
