@@ -31,6 +31,7 @@ _OF_THE_NODE = re.compile(
     r"SGE_(?!ROOT|CELL|.*_PORT).*|TMP(DIR)?|HOSTNAME|JOB_.*|PE.*|NSLOTS|QUEUE"
 )
 _LEAST_PRIORITY = "-1023"
+_MILLION = 1_000_000
 
 
 def start(order: Order, options: Options) -> str:
@@ -53,7 +54,10 @@ def _submit(order: Order, options: Options, *, verify: bool) -> str:
     cpus, memory_mib = size(order, options)
     limits = [f"h_rt={order.most_seconds}"]
     if order.gpus:
-        limits.append(f"{options.get('gpu_resource', 'gpu')}={order.gpus}")
+        name = options.get("gpu_resource", "gpu")
+        # Round down, or the slots together would take a little of one more GPU.
+        share = order.gpus * _MILLION // _slots_that_share(name, cpus) / _MILLION
+        limits.append(f"{name}={share:.12g}")
     if order.on:
         limits.append(f"hostname={'|'.join(order.on)}")
     elif order.exclude:
@@ -72,7 +76,7 @@ def _submit(order: Order, options: Options, *, verify: bool) -> str:
         call("qsub", *flags, *arguments, "-w", "v", input="true\n")
     if memory_mib:  # Verifying knows no load values, so any demand for free memory would fail it.
         name = options.get("mem_resource", "mem_free")
-        flags += ["-l", f"{name}={math.ceil(memory_mib / cpus)}M"]
+        flags += ["-l", f"{name}={math.ceil(memory_mib / _slots_that_share(name, cpus))}M"]
     saved = _save_environment(order)
     load = f". {shlex.quote(saved)} && rm {shlex.quote(saved)} || exit"
     try:
@@ -83,6 +87,22 @@ def _submit(order: Order, options: Options, *, verify: bool) -> str:
     except CcsError:
         os.unlink(saved)
         raise
+
+
+def _slots_that_share(resource: str, slots: int) -> int:
+    """Return by how much the cell multiplies a request for `resource` on a node with `slots`."""
+    if slots == 1:
+        return 1
+    for line in call("qconf", "-sc").splitlines():
+        match line.split():
+            case [name, shortcut, _, _, _, consumable, *_] if resource in (name, shortcut):
+                # A limit such as h_vmem counts for each slot even where it is no consumable.
+                is_limit = consumable.upper() == "NO" and name.startswith(("h_", "s_"))
+                return slots if consumable.upper() == "YES" or is_limit else 1
+    raise CcsError(
+        f"The cell has no resource {resource!r}. Set the launcher's gpu_resource or mem_resource "
+        "to a name that `qconf -sc` lists."
+    )
 
 
 def _save_environment(order: Order) -> str:

@@ -17,11 +17,12 @@ def run_script(cluster, name, script, /, **request):
     return json.loads(cluster.run(path, input=text, env=env).stdout)
 
 
-def start_open_ended(cluster, name, **more):
+def start_open_ended(cluster, name, options=None, **more):
     """Returns the job's id."""
     output = str(cluster.workdir / "open.log")
     order = Order("open", ["sleep", "600"], "/", output, 60, 3600, open_ended=True, **more)
-    return run_script(cluster, name, "start", **asdict(order))["id"]
+    request = asdict(order) | ({"options": options} if options else {})
+    return run_script(cluster, name, "start", **request)["id"]
 
 
 def check_contract(cluster, name, node, while_running=lambda id: None):
