@@ -15,6 +15,7 @@ from ccs.client import results
 from ccs.model import slot
 from ccs.model.errors import CcsError, Denied, Refused
 from ccs.model.gpu import Gpu
+from ccs.model.output import output_path
 from ccs.model.term_declaration import Syntax
 from ccs.model.terms import TERMS, Kind
 from ccs.rpc.convert import KIND_FROM_PROTO, STATE_FROM_PROTO
@@ -192,8 +193,16 @@ def starts(message: api.ListStartsResponse) -> dict[int, datetime]:
 
 
 def story(message: api.GetRecordResponse) -> results.Story:
+    job, command = record(message.record), message.command
+
+    def file(pattern: bytes) -> Path | None:
+        if not pattern or job.elements:
+            return None
+        place = job.id, job.array_id, job.array_index, "".join(job.nodes[:1])
+        return _path(output_path(command.directory, pattern, *place))
+
     return results.Story(
-        record=record(message.record),
+        record=job,
         history=tuple(map(event, message.history)),
         arguments=tuple(map(os.fsdecode, message.command.arguments)),
         directory=_path(message.command.directory),
@@ -205,6 +214,8 @@ def story(message: api.GetRecordResponse) -> results.Story:
         ),
         idle_gpus=message.idle_gpus,
         next_time=tuple(message.next_time),
+        error=file(command.error),
+        input=file(command.input),
     )
 
 

@@ -235,6 +235,9 @@ class Story:
     """How many of a running job's GPUs have been idle for longer than the island allows."""
     next_time: tuple[str, ...] = ()
     """Options that would suit another run of a finished job. Empty if the run does not tell."""
+    error: Path | None = None
+    input: Path | None = None
+    """The files for stderr alone and for stdin, if the job has them. None for an array."""
 
 
 @dataclass(frozen=True, slots=True)
