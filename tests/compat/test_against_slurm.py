@@ -1,6 +1,7 @@
 """The same shell lines, against Debian's Slurm and against an island, must print the same."""
 
 import re
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -34,6 +35,18 @@ variables() {
     for name in "$@"; do echo "echo $name=\${SLURM_$name-unset}"; done | paste -sd';'
 }
 """
+
+RARE_JOB_FIELDS = """AccrueTime admin_comment AssocId BatchFlag BoardsPerNode BurstBuffer
+    BurstBufferState Cluster ClusterFeature Container CPUsPerTask cpus-per-tres DelayBoot DerivedEC
+    EligibleTime HetJobId HetJobIdSet HetJobOffset MaxCPUs MaxNodes MCSLabel mem-per-tres MinTime
+    Network NTPerBoard NTPerCore NTPerNode NTPerSocket Origin OriginRaw PackJobId PreemptTime Prefer
+    Profile Reboot ReqSwitch Requeue ResizeTime SelectJobInfo Shared SiblingsActive
+    SiblingsActiveRaw SiblingsViable SiblingsViableRaw SPerBoard StdErr StdIn StdOut system_comment
+    tres-bind tres-freq tres-per-job tres-per-socket tres-per-task Wait4Switch"""
+RARE_NODE_FIELDS = """AllocNodes Comment Extra MaxCPUsPerNode PreemptMode PriorityJobFactor
+    StateComplete UserLong Version"""
+KEYS = f"""{sys.executable} -c 'import json, sys; it = json.load(sys.stdin)
+print(it["meta"]["plugin"], sorted({{*it[sys.argv[1]][0]}} - {{"job_resources"}}))'"""
 
 CASES = {
     "time limits": """
@@ -118,6 +131,23 @@ CASES = {
         until squeue -h -j $next -o %r | grep -v None; do sleep 0.1; done
         squeue -h -j $later -o %r
         scancel $id; await $id CANCELLED; await $next COMPLETED
+    """,
+    "an end by a signal, and one that only looks so": """
+        for end in 'kill -9 $$' 'exit 137'; do
+            id=$(sbatch --parsable -t5 --wrap "$end"); await $id FAILED
+            scontrol show job $id | grep -o ' ExitCode=.*'; squeue -h -t all -j $id -O exit_code
+        done
+    """,
+    "the rarer fields of a job": f"""
+        id=$(held -t5 -a1-2 -o $PWD/out -e $PWD/err -i /dev/null --mem=100)
+        squeue -h -O JobID,ArrayJobID | anonymous $id | tr -s ' '
+        squeue -O {":/,".join(RARE_JOB_FIELDS.split())} | sed "s|$PWD/||g"
+        squeue -o %all | head -1
+        squeue --json | {KEYS} jobs
+    """,
+    "the rarer fields of a node": f"""
+        sinfo -O {":/,".join(RARE_NODE_FIELDS.split())}
+        sinfo --json | {KEYS} nodes
     """,
     "nodes": """
         sinfo; sinfo -N; sinfo -s; sinfo -l | tail -2; sinfo -Nl | tail -3; sinfo -R

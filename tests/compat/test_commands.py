@@ -95,7 +95,7 @@ def test_sacct_tells_how_jobs_ended(shell):
         f"{array}_[4-9]|PENDING|0:0",
     ]
     heads = shell.out("sacct", "-Pj", bad, "--format=all").splitlines()[0].split("|")
-    assert sorted(heads) == shell.out("sacct", "-e").split()
+    assert heads == shell.out("sacct", "-e").split()
     array = shell.submit("-H", "-a1-3", "-Jraw", "--wrap=true")
     assert shell.out("sacct", "-nPS2020-01-01T10:00", "-Enow", "--name=raw", "-oJobIdRaw") == array
     said = shell.run("sacct", "-X", "--format=jobname,State%-8,timelimit", "--state=F").stdout

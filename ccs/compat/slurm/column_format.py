@@ -1,11 +1,13 @@
-"""The columns of `squeue` and `sinfo`, which `-o` chooses by letter and `-O` by name."""
+"""The columns of `squeue`, `sinfo` and `sprio`, which `-o` chooses by letter and `-O` by name."""
 
 import re
+import string
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from ccs.compat.slurm.console import printable
 from ccs.model.errors import InvalidInput
+from ccs.parsing.slurm.getopt import items
 
 Row = TypeVar("Row")
 
@@ -36,7 +38,8 @@ def fixed(names: str, head: str, value: str) -> Field[Any]:
 def by_letter(text: str, fields: Sequence[Field[Row]]) -> list[Column[Row]]:
     """Read `%.18i %j`."""
     if text == "%all":
-        return [Column(field, 0, False, "|") for field in fields]
+        known = {name for field in fields for name in field.names.split()}
+        text = "|".join(f"%{letter}" for letter in string.ascii_letters if letter in known)
     start = text[: next((it.start() for it in re.finditer("%%?", text) if it[0] == "%"), None)]
     columns: list[Column[Row]] = [Column(fixed("", "", ""), 0, False, start.replace("%%", "%"))]
     if stray := _BY_LETTER.sub("", text.removeprefix(start)):
@@ -50,6 +53,8 @@ def by_letter(text: str, fields: Sequence[Field[Row]]) -> list[Column[Row]]:
 
 def by_name(text: str, fields: Sequence[Field[Row]]) -> list[Column[Row]]:
     """Read `JobID:.18,Name:|`."""
+    if text.lower() == "all":
+        return by_letter("%all", fields)
     columns = []
     for part in filter(None, text.split(",")):
         match = _BY_NAME.fullmatch(part)
@@ -69,7 +74,33 @@ def _find(fields: Sequence[Field[Row]], matches: Callable[..., object], asked: s
 
 
 def _invalid(part: str) -> InvalidInput:
-    return InvalidInput(f"Invalid format specification: {part[:80]}. `-o %all` shows every field.")
+    option = "--helpformat" if part.startswith("%") else "--helpFormat"
+    return InvalidInput(f"Invalid format specification: {part[:80]}. {option} lists the fields.")
+
+
+def listing(fields: Sequence[Field[Row]], *, by_letter: bool) -> str:
+    """List the fields' letters with their heads, or else their names."""
+    heads = {name: field.head for field in fields for name in field.names.split()}
+    if by_letter:
+        return "\n".join(f"%{it} {heads[it]}" for it in string.ascii_letters if it in heads)
+    return "\n".join(sorted(name for name in heads if name[1:]))
+
+
+def in_order(rows: Iterable[Row], keys: str, fields: Sequence[Field[Row]]) -> list[Row]:
+    """Sort by letters such as `P,-t`."""
+    ordered = list(rows)
+    for key in reversed(items(keys)):
+        field = by_letter(f"%{key.lstrip('+-')}", fields)[-1].field
+        ordered.sort(key=lambda row: _natural(str(field.value(row))), reverse=key[0] == "-")
+    return ordered
+
+
+def _natural(text: str) -> list[Any]:
+    """Return a sort key that orders numbers by value, and durations by their number of parts."""
+    parts = re.split(r"(\d+)", text, flags=re.ASCII)
+    is_duration = re.fullmatch(r"[\d-]+(:\d\d)+", text)
+    numbers = (int(part) if place % 2 else part for place, part in enumerate(parts))
+    return [len(parts) if is_duration else 0, *numbers]
 
 
 def show(columns: Sequence[Column[Row]], rows: Iterable[Row], *, header: bool) -> None:

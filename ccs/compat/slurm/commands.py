@@ -8,7 +8,8 @@ import sys
 from typing import NoReturn
 
 from ccs.compat.slurm.console import notice
-from ccs.model.errors import CcsError, NotFound, Unreachable
+from ccs.compat.slurm.refusals import in_slurms_words
+from ccs.model.errors import CcsError, Unreachable
 from ccs.parsing.slurm.getopt import HelpWanted
 
 _UNREACHABLE = "slurm_load_jobs error: Unable to contact slurm controller (connect failure)"
@@ -33,8 +34,7 @@ def run(name: str) -> NoReturn:
     except (CcsError, OSError) as error:
         if isinstance(error, Unreachable):
             print(_UNREACHABLE, file=sys.stderr)
-        prefix = "Invalid job id specified: " if isinstance(error, NotFound) else ""
-        notice(f"error: {prefix}{error}")
+        notice(f"error: {in_slurms_words(name, error)}")
         status = 1
     gc.freeze()
     raise SystemExit(status)

@@ -2,7 +2,9 @@
 
 import contextlib
 import grp
+import os
 import pwd
+import re
 import shlex
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -12,11 +14,14 @@ import ccs
 from ccs.client.results import Record, Story
 from ccs.model.hosts import fold_hosts
 from ccs.model.states import State
+from ccs.model.terms import Kind
 from ccs.parsing.slurm.notation import format_indices, format_size
 
 MIN_JOB_AGE = timedelta(minutes=5)
 """How long squeue lists a job after its end."""
 NULL = "(null)"
+NOTICES = "notices"
+"""The label that keeps the notices which sbatch could not print."""
 
 CODES = {
     "PENDING": "PD",
@@ -46,6 +51,7 @@ CODES = {
     "STAGE_OUT": "SO",
 }
 _FAILURES = {"memory": "OUT_OF_MEMORY", "node-lost": "NODE_FAIL"}
+_SIGNAL = re.compile(r"it got signal (\d+)")
 _REASONS = {"node-lost": "NodeDown", "launch": "JobLaunchFailure"}
 
 
@@ -69,6 +75,11 @@ class Lookups:
     def cluster(self) -> str:
         return self._client.island().name
 
+    @cached_property
+    def reservations(self) -> list[Record]:
+        running = self._client.list(states=[State.RUNNING])
+        return [record for record in running if record.kind is Kind.RESERVATION]
+
 
 @dataclass(frozen=True)
 class Job:
@@ -77,6 +88,8 @@ class Job:
     record: Record
     lookups: Lookups
     indices: tuple[int, ...] = ()
+    stands_for_array: bool = False
+    """In Slurm's queue one row of each array has the array's id, and clients watch that row."""
 
     @property
     def id(self) -> str:
@@ -85,8 +98,12 @@ class Job:
         return self.record.ref
 
     @property
+    def queue_id(self) -> int:
+        return (self.stands_for_array and self.record.array_id) or self.record.id
+
+    @property
     def raw_id(self) -> int:
-        """In Slurm an array's last element has the array's id, and clients watch that row."""
+        """In Slurm's accounts, an array's last element has the array's id."""
         indices = map(str, self.indices or [self.record.array_index])
         is_last = self.label("last-index") in indices
         return self.record.array_id if is_last and self.record.array_id else self.record.id
@@ -183,11 +200,65 @@ class Job:
         return (self.ended or datetime.now(UTC)) - self.started if self.started else timedelta()
 
     @property
-    def exit_code(self) -> str:
-        """The exit code in Slurm's form, `CODE:SIGNAL`."""
+    def eligible(self) -> datetime | None:
+        """When the job could first start, as far as its own times say. None while it is held."""
+        record = self.record
+        earliest = record.at or record.not_before or record.submitted
+        return None if record.state is State.HELD else max(earliest, record.submitted)
+
+    def waited_since(self, instant: datetime | None) -> timedelta:
+        until = self.started or self.ended or datetime.now(UTC)
+        return max(until - (instant or until), timedelta())
+
+    @property
+    def ending(self) -> tuple[int, int]:
+        """The exit status and the signal, of which at least one is 0."""
         code = self.record.exit_code or 0
+        # Only the reason tells signal 9 from `exit 137`.
+        by_signal = _SIGNAL.match(self.record.reason or "")
         was_stopped = self.state in ("CANCELLED", "TIMEOUT", "OUT_OF_MEMORY")
-        return f"0:{code - 128}" if was_stopped and code > 128 else f"{code}:0"
+        return (0, code - 128) if code > 128 and (by_signal or was_stopped) else (code, 0)
+
+    @property
+    def exit_code(self) -> str:
+        return "{}:{}".format(*self.ending)
+
+    @property
+    def wait_status(self) -> int:
+        """The ending as wait(2) gives it, which is what squeue shows."""
+        status, signal = self.ending
+        return status << 8 | signal
+
+    @property
+    def restarts(self) -> int:
+        return max(self.record.attempt - 1, 0)
+
+    @property
+    def time_limit_minutes(self) -> int:
+        return -(-self.record.time_limit // timedelta(minutes=1))
+
+    @property
+    def shortest_time(self) -> timedelta:
+        return self.record.time_range[0] if self.record.time_range else timedelta()
+
+    @property
+    def most_nodes(self) -> int:
+        widths = self.record.range
+        if self.is_pending and widths and widths.of == "nodes" and widths.most:
+            return widths.most
+        return self.record.node_count
+
+    @property
+    def oversubscribe(self) -> str:
+        return "NO" if self.record.exclusive else "OK"
+
+    @property
+    def exclusive(self) -> str:
+        return "NODE" if self.record.exclusive else "NO"
+
+    @property
+    def features(self) -> str:
+        return "&".join(self.record.features)
 
     @property
     def tasks(self) -> int:
@@ -201,7 +272,9 @@ class Job:
     @property
     def gres(self) -> str:
         record = self.record
-        return f"gres:gpu:{record.gpus // record.node_count}" if record.gpus else "N/A"
+        gpu = f"gpu:{record.gpu_model}" if record.gpu_model else "gpu"
+        counts = {gpu: record.gpus // record.node_count, **record.resources}
+        return ",".join(f"gres:{name}:{count}" for name, count in counts.items() if count) or "N/A"
 
     @cached_property
     def owner(self) -> tuple[int, int, str]:
@@ -214,6 +287,13 @@ class Job:
     @property
     def story(self) -> Story:
         return self.lookups.story(self.record.id)
+
+    @property
+    def files(self) -> tuple[str, str, str]:
+        """The paths of stdin, stdout and stderr. Each is empty if the caller may not know it."""
+        story = self.story
+        source = story.input or (os.devnull if story.output else "")
+        return str(source), str(story.output or ""), str(story.error or story.output or "")
 
     @property
     def planned_nodes(self) -> str:

@@ -4,10 +4,12 @@ import contextlib
 import pwd
 import re
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
 
 import ccs
 from ccs.client.results import Record
-from ccs.compat.slurm.job_fields import CODES, Job, Lookups
+from ccs.compat.slurm.job_fields import CODES, MIN_JOB_AGE, Job, Lookups
 from ccs.model.errors import InvalidInput
 from ccs.model.hosts import expand_hosts, split_list
 from ccs.model.limits import MAX_PAGE_SIZE
@@ -74,6 +76,25 @@ def chosen(client: "ccs.Client", records: Iterable[Record], given: Given) -> lis
     return jobs
 
 
+def in_queue(client: "ccs.Client", ids: Sequence[str], given: Given) -> list[Job]:
+    """The jobs that squeue and scontrol show: the named ones, or the unfinished and the recent."""
+    if ids:
+        records = find(client, ids)
+    else:
+        since = datetime.now(UTC) - MIN_JOB_AGE
+        all = given.get("states") not in ("PD", "PD,R")
+        records = client.list(all=all, ended_after=since, user=only_user(given))
+    # The array's id goes to its last unfinished element, so that the id is there until the end.
+    named = {text.removesuffix("_*") for listed in ids for text in split_list(listed)}
+    in_order = sorted(records, key=lambda it: (not it.state.is_final, it.array_index or 0))
+    last = {it.array_id: it.id for it in in_order if not ids or str(it.array_id) in named}
+    standing = {id for array, id in last.items() if array}
+    return [
+        replace(job, stands_for_array=True) if job.record.id in standing else job
+        for job in chosen(client, records, given)
+    ]
+
+
 def _value(job: Job, name: str) -> object:
     if name == "states":
         return job.state
@@ -102,6 +123,10 @@ def folded(jobs: Sequence[Job]) -> list[Job]:
         key = (record.array_id, job.reason) if record.array_id and job.is_pending else record.id
         rows.setdefault(key, []).append(job)
     return [
-        Job(row[0].record, row[0].lookups, tuple(job.record.array_index or 0 for job in row))
+        replace(
+            row[0],
+            indices=tuple(job.record.array_index or 0 for job in row),
+            stands_for_array=any(job.stands_for_array for job in row),
+        )
         for row in rows.values()
     ]

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
 
 import ccs
+from ccs.compat.slurm.accounting_table import print_table
 from ccs.compat.slurm.connect import connect
-from ccs.compat.slurm.sacct import print_table
 from ccs.model.errors import InvalidInput
 from ccs.parsing.slurm.getopt import Given, Grammar, items
 from ccs.parsing.slurm.notation import format_duration

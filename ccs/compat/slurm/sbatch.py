@@ -1,19 +1,22 @@
 """Slurm's `sbatch`, which submits a batch script."""
 
+import contextlib
 import os
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import ccs
+from ccs.client.results import Receipt
 from ccs.compat.slurm.allocation import told_start
 from ccs.compat.slurm.connect import connect
-from ccs.compat.slurm.console import notice
-from ccs.compat.slurm.job_fields import exit_status
+from ccs.compat.slurm.console import held_notices, is_read_as_one, notice, printable
+from ccs.compat.slurm.job_fields import NOTICES, exit_status
 from ccs.model.errors import InvalidInput, Refused
-from ccs.model.limits import MAX_SCRIPT_BYTES
+from ccs.model.limits import MAX_LABELS, MAX_LABELS_LENGTH, MAX_SCRIPT_BYTES
 from ccs.parsing.command import plain_script, read_script
 from ccs.parsing.script import Script, terms_of
+from ccs.parsing.slurm.getopt import Given
 from ccs.parsing.slurm.notation import format_instant
 from ccs.parsing.slurm.options import SBATCH, SBATCH_VARIABLES, from_environment, overridden
 
@@ -33,29 +36,47 @@ def main(words: Sequence[str]) -> int:
     if not (text.startswith(b"#!") or "wrap" in given):
         raise InvalidInput("This does not look like a batch script. Begin it with #!/bin/bash")
 
-    script = Script(path, text, notice)
-    given = overridden(from_environment(SBATCH, SBATCH_VARIABLES), given)
-    options = script.job({}, sbatch=given)
-    if operands:
-        options["label"] = options.get("label", {}) | {"script": os.path.abspath(path)}
-    given = (script.slurm or {}) | given
-    with connect(given, start=True) as client:
-        if "test-only" in given:
-            return _print_start(client, options)
-        job = client.submit(operands[1:], **options)
-        for warning in () if "quiet" in given else job.warnings:
-            notice(warning)
-        # Clients take the first digits on stdout for the id, or its last word.
-        if "parsable" in given:
-            print(job.id, flush=True)
-        elif "quiet" not in given:
-            print(f"Submitted batch job {job.id}", flush=True)
-            if job.start and sys.stderr.isatty():
-                notice(f"it starts {told_start(job)}")
+    with contextlib.ExitStack() as stack:
+        with held_notices() as notices:  # The id comes first.
+            script = Script(path, text, notice)
+            given = overridden(from_environment(SBATCH, SBATCH_VARIABLES), given)
+            options = script.job({}, sbatch=given)
+            if operands:
+                options["label"] = options.get("label", {}) | {"script": os.path.abspath(path)}
+            given = (script.slurm or {}) | given
+            # R's batchtools merges the streams, and takes all up to the next space for the id.
+            only_id = is_read_as_one() and ("parsable" in given or "quiet" not in given)
+            if only_id and notices:
+                options["label"] = _with_notices(options.get("label", {}), notices)
+            client = stack.enter_context(connect(given, start=True))
+            if "test-only" in given:
+                return _print_start(client, options)
+            job = client.submit(operands[1:], **options)
+            _print_id(job, given)
+            if only_id:
+                notices.clear()
         if "wait" not in given:
             return 0
         client.wait(job)
         return max(map(exit_status, client.list(job.id, all=True)))
+
+
+def _with_notices(labels: Mapping[str, str], notices: Sequence[str]) -> dict[str, str]:
+    """Add the notices to a job's labels, as far as there is room. They are its SystemComment."""
+    room = MAX_LABELS_LENGTH - sum(map(len, [*labels, *labels.values(), NOTICES]))
+    fits = room > 0 and len(labels) < MAX_LABELS
+    return {**labels, NOTICES: printable(" ".join(notices))[:room]} if fits else dict(labels)
+
+
+def _print_id(job: Receipt, given: Given) -> None:
+    for warning in () if "quiet" in given else job.warnings:
+        notice(warning)
+    if "parsable" in given:
+        print(job.id, flush=True)
+    elif "quiet" not in given:
+        print(f"Submitted batch job {job.id}", flush=True)
+        if job.start and sys.stderr.isatty():
+            notice(f"it starts {told_start(job)}")
 
 
 def _print_start(client: "ccs.Client", options: Mapping[str, Any]) -> int:

@@ -1,14 +1,13 @@
 """The blocks of keys and values that `scontrol show` prints."""
 
 from collections.abc import Callable, Iterator, Sequence
-from datetime import UTC, datetime
 from typing import TypeAlias
 
 import ccs
 from ccs.client.results import Node
-from ccs.compat.slurm.job_fields import MIN_JOB_AGE, NULL, Job, tres
-from ccs.compat.slurm.job_filters import chosen, find, folded
-from ccs.compat.slurm.sinfo import gres, is_unlimited, members, oversubscribe, state
+from ccs.compat.slurm.job_fields import MIN_JOB_AGE, NOTICES, NULL, Job, tres
+from ccs.compat.slurm.job_filters import folded, in_queue
+from ccs.compat.slurm.sinfo_fields import gres, is_unlimited, members, oversubscribe, state
 from ccs.model.hosts import expand_hosts, fold_hosts
 from ccs.model.limits import MAX_ARRAY_SIZE
 from ccs.model.states import State
@@ -34,22 +33,27 @@ def config(client: "ccs.Client") -> dict[str, object]:
 
 
 def _jobs(client: "ccs.Client", id: str | None) -> Iterator[Block]:
-    since = datetime.now(UTC) - MIN_JOB_AGE
-    records = find(client, [id]) if id else client.list(all=True, ended_after=since)
-    return map(_job, folded(chosen(client, records, {})))
+    return map(_job, folded(in_queue(client, [id] if id else [], {})))
 
 
 def _job(job: Job) -> Block:
     record, (uid, gid, group) = job.record, job.owner
     array = {"ArrayJobId": record.array_id, "ArrayTaskId": job.index} if record.array_id else {}
     start, end = (format_instant(instant, "Unknown") for instant in (job.start, job.end))
+    notices: dict[str, object] = {"SystemComment": job.label(NOTICES)}
+    stdin, stdout, stderr = job.files
     latest: dict[str, object] = {"LatestStartTime": format_instant(record.latest_start, "None")}
     return [
-        {"JobId": record.id, **array, "JobName": record.name},
+        {"JobId": job.queue_id, **array, "JobName": record.name},
         {"UserId": f"{record.user}({uid})", "GroupId": f"{group}({gid})"},
         {"Priority": record.priority, "Account": record.account or NULL, "QOS": job.label("qos")},
         {"JobState": job.state, "Reason": job.reason, "Dependency": job.dependency},
-        {"Restarts": max(record.attempt - 1, 0), "ExitCode": job.exit_code},
+        {
+            "Requeue": int(record.requeue > 0),
+            "Restarts": job.restarts,
+            "BatchFlag": int(not record.interactive),
+            "ExitCode": job.exit_code,
+        },
         {
             "RunTime": format_duration(job.elapsed, full=True),
             "TimeLimit": format_duration(record.time_limit, full=True),
@@ -67,11 +71,14 @@ def _job(job: Job) -> Block:
         {"NumNodes": record.node_count, "NumCPUs": record.cpus, "NumTasks": job.tasks},
         {"CPUs/Task": record.cpus_per_task or 1, "MinMemoryNode": job.memory_per_node},
         {"TRES": job.tres},
-        {"Features": "&".join(record.features) or NULL, "Licenses": job.licences},
+        {"Features": job.features or NULL, "Licenses": job.licences},
         {"Command": job.command},
         {"WorkDir": job.story.directory or NULL},
         {"Comment": job.label("comment")},
-        {"StdOut": job.story.output or NULL},
+        *([notices] if NOTICES in record.labels else []),
+        {"StdErr": stderr or NULL},
+        {"StdIn": stdin or NULL},
+        {"StdOut": stdout or NULL},
     ]
 
 
@@ -108,8 +115,8 @@ def _nodes(client: "ccs.Client", names: str | None) -> Iterator[Block]:
                 {"NodeName": node.name},
                 {"CPUAlloc": node.cpus_used, "CPUTot": node.cpus},
                 {"AvailableFeatures": ",".join(node.features) or NULL},
-                {"Gres": gres(node.gpus)},
-                {"NodeAddr": node.name, "NodeHostName": node.name},
+                {"Gres": gres(node)},
+                {"NodeAddr": node.address or node.name, "NodeHostName": node.name},
                 {"RealMemory": node.memory_mib, "AllocMem": node.memory_used_mib},
                 {"State": _NODE_STATES.get(state(node), state(node).upper())},
                 {"Partitions": ",".join([node.partition, *node.also_in])},

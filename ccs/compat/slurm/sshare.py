@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 import ccs
+from ccs.compat.slurm.accounting_table import print_table
 from ccs.compat.slurm.connect import connect
 from ccs.compat.slurm.console import notice
-from ccs.compat.slurm.sacct import print_table
 from ccs.compat.slurm.sacctmgr import columns_of, tres_minutes
 from ccs.display.accounts import how_shares_count
 from ccs.model.time import HOUR
