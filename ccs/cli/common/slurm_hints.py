@@ -14,6 +14,8 @@ _COMMANDS = {
     "sinfo info partitions": "ccs nodes",
     "scontrol update": "ccs show, ccs alter, or ccs admin",
     "sprio": "ccs why",
+    "sstat": "ccs top",
+    "seff": "ccs show",
     "sreport": "ccs usage",
     "sshare": "ccs shares",
     "sacctmgr": "ccs admin account",

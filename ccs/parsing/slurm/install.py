@@ -10,6 +10,7 @@ from ccs.model.errors import CcsError, Refused
 NAMES = (
     *("sbatch", "srun", "salloc", "squeue", "scancel"),
     *("sacct", "sinfo", "scontrol", "sacctmgr", "sshare"),
+    *("seff", "sstat", "sprio", "sreport", "sbcast"),
 )
 _MARK = "# Written by `ccs slurm install`."
 # The program is Python, since a shell could drop exported functions, such as `module`.
