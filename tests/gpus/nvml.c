@@ -24,7 +24,7 @@ static int scan(long handle, const char *name, const char *format, void *to) {
 
 static int query(long handle, const char *name, const char *format, void *to) {
     int error;
-    if (scan(handle, "error", "%d", &error)) return error;
+    if (scan(handle, "error", "%d", &error) && error) return error;
     return scan(handle, name, format, to) ? OK : NOT_SUPPORTED;
 }
 
