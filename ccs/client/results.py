@@ -117,6 +117,7 @@ class Record:
     not_before: datetime | None
     after: tuple[int, ...]
     after_any: tuple[int, ...]
+    after_failure: tuple[int, ...]
     inside: int | None
     requeue: int
     work: timedelta | None

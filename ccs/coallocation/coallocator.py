@@ -25,7 +25,7 @@ from ccs.parsing.keywords import Duration, JobOptions, Time, instant, of_terms, 
 _MOST_PARTS = 32
 _MOST_TRIES = 4
 _OF_THE_GROUP = ("at", "not_before", "tentative")
-_UNFIT = ("after", "after_any", "requeue", "restartable", "background", "deadline")
+_UNFIT = ("after", "after_any", "after_failure", "requeue", "restartable", "background", "deadline")
 _HOLD = "2m"
 _FARTHEST = timedelta(seconds=HORIZON // 2)
 

@@ -22,7 +22,12 @@ Gather: TypeAlias = Callable[..., Awaitable[Sequence[Any]]]
 """A function like `asyncio.gather`."""
 
 _KEY_LABEL = "key"
-_OF_ONE_ISLAND = {"after": "--after", "after_any": "--after-any", "inside": "--in"}
+_OF_ONE_ISLAND = {
+    "after": "--after",
+    "after_any": "--after-any",
+    "after_failure": "--after-failure",
+    "inside": "--in",
+}
 
 
 class IslandSet:

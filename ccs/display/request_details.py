@@ -35,6 +35,7 @@ def facts(story: Story) -> dict[str, object]:
         **conditions(record),
         "after": listing(record.after, most=20),
         "after any": listing(record.after_any, most=20),
+        "if it fails": listing(record.after_failure, most=20),
         "not before": record.not_before and wording.when(record.not_before),
         "submitted": wording.when(record.submitted),
         "starts" if waits else "started": record.start and _start(record),

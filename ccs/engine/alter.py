@@ -71,7 +71,7 @@ def _admit_altered(cycle: Cycle, event: Alter, request: Request) -> Request:
     for name in UNALTERABLE:
         if name in changed:
             raise InvalidInput(f"A request's {name!r} cannot be altered. Submit it anew.")
-    check_parents(cycle, new, request.array_id or request.id, event.failed)
+    new = check_parents(cycle, new, request.array_id or request.id, event.failed)
     if new.restartable and (new.duration or 0) <= request.usage.run_time:
         raise Refused(f"It has already run for {format_duration(request.usage.run_time)}.")
     if not _moves_slot(old, new):

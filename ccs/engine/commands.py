@@ -50,7 +50,7 @@ def on_submit(cycle: Cycle, event: Submit, id: int) -> int:
     if event.force and not (terms.maintenance and terms.at is not None and terms.demand.on):
         raise InvalidInput("--force is for maintenance of named nodes, with --at.")
     if terms.parents:
-        check_parents(cycle, terms, id, event.failed)
+        terms = check_parents(cycle, terms, id, event.failed)
     first = admit_now(cycle, id, event.user, terms)
     requests = _elements(cycle, first, array) if array else [first]
     check_counts(plan, first, len(requests), cycle.now)
@@ -259,13 +259,20 @@ def not_started(cycle: Cycle, id: int, verb: str) -> list[Request]:
     return requests
 
 
-def check_parents(cycle: Cycle, terms: Terms, own_id: int, failed: frozenset[int]) -> None:
-    """Parents must be older than the request, so dependencies cannot form a cycle."""
+def check_parents(cycle: Cycle, terms: Terms, own_id: int, failed: frozenset[int]) -> Terms:
+    """Return the terms as they are after the failures that are known.
+
+    Parents must be older than the request, so dependencies cannot form a cycle.
+    """
+    terms = terms.given_failure_of(failed).given_failure_of(cycle.failed)
     for id in sorted(terms.parents):
         if not 0 < id < own_id:
             raise NotFound(f"There is no request {id} older than this one.")
         if id in terms.after and (id in failed or id in cycle.failed):
             raise Refused(f"{id} did not complete, so this would never run. --after-any would.")
+        if id in terms.after_failure and not cycle.plan.named(id):
+            raise Refused(f"{id} has completed, so this would never run. --after-any would.")
     reservation = cycle.plan.requests.get(terms.inside or 0)
-    if reservation and {reservation.id, reservation.array_id} & (terms.after | terms.after_any):
+    if reservation and {reservation.id, reservation.array_id} & terms.awaited:
         raise Refused(f"A job cannot run both in reservation {terms.inside} and after it.")
+    return terms

@@ -277,11 +277,21 @@ def _cancelled_with(cycle: Cycle, request: Request) -> list[tuple[Request, str]]
                 cycle.failed.add(id)
                 dependants = plan.dependants.get(id, {}).values()
                 for other in dependants:
+                    if id in other.terms.after_failure:
+                        other.terms = other.terms.given_failure_of({id})
+                        cycle.decisions.changed[other.id] = other
                     if other.terms.deadline and id in other.terms.after:
                         fault = request.breach or request.current.cut_short
                         other.breach = other.breach or fault
                 to_cancel += [
                     (r, f"it needed {id} to complete") for r in dependants if id in r.terms.after
+                ]
+    else:
+        for id in filter(None, (request.id, request.array_id)):
+            if id not in plan.arrays:  # Another element could still fail.
+                others = plan.dependants.get(id, {}).values()
+                to_cancel += [
+                    (r, f"it needed {id} to fail") for r in others if id in r.terms.after_failure
                 ]
     return to_cancel
 

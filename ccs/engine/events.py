@@ -29,7 +29,7 @@ class Submit(Event):
     array: Array | None = None
     hold: bool = False
     failed: frozenset[int] = frozenset()
-    """The ids in `terms.after` that did not complete. The engine forgets what has ended."""
+    """The awaited ids that did not complete. The engine forgets what has ended."""
     force: bool = False
     """Book this maintenance window whoever loses."""
 

@@ -184,7 +184,7 @@ class Forecaster:
         reservation = self._resources.reservations.get(terms.inside or 0)
         opens = reservation.window[0] if reservation and reservation.window else 0
         ready = start if terms.at or request.lapses else max(terms.not_before or 0, opens)
-        parents = terms.after | terms.after_any
+        parents = terms.awaited
         return PlaybackJob(
             request.id, claims, start, length, runs, ready, parents, request.array_id
         )

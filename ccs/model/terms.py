@@ -7,6 +7,7 @@ declarations, and so are the checks. After changing one, run `scripts/options.py
 
 import math
 import re
+from collections.abc import Set
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
@@ -197,6 +198,9 @@ class Terms:
     after: frozenset[int] = term(
         "ids", "when", "Once these have completed.", form=("more", "After", "Ids of requests"))
     after_any: frozenset[int] = term("ids", "when", "Once these have ended, in any way.")
+    after_failure: frozenset[int] = term(
+        "ids", "when", "Once these have ended, unless one has completed.")
+    """An id moves on to `after_any` when its request, or any element of its array, has failed."""
     inside: int | None = term(
         "id", "where", "Inside that reservation, or the next one of that series.", "--in", "inside",
         below="deploy", form=("more", "In reservation", ""), alter="never", only="job")
@@ -297,7 +301,10 @@ class Terms:
             self._check_range(self.range)
 
     def _check_values(self) -> None:
-        if len(self.after) + len(self.after_any) > limits.MAX_DEPENDENCIES:
+        if (
+            sum(map(len, (self.after, self.after_any, self.after_failure)))
+            > limits.MAX_DEPENDENCIES
+        ):
             raise InvalidInput(
                 f"A request may depend on at most {limits.MAX_DEPENDENCIES:,} others. "
                 "An array counts as one."
@@ -377,10 +384,20 @@ class Terms:
         return not (self.asks_for_promise or self.inside or self.deploy or self.interactive)
 
     @property
+    def awaited(self) -> frozenset[int]:
+        """The ids of all that must end before this starts."""
+        return self.after | self.after_any | self.after_failure
+
+    def given_failure_of(self, ids: Set[int]) -> "Terms":
+        if not (failed := self.after_failure.intersection(ids)):
+            return self
+        rest = self.after_failure - failed
+        return replace(self, after_any=self.after_any | failed, after_failure=rest)
+
+    @property
     def parents(self) -> frozenset[int]:
         """The ids of all that must be placed before this can be."""
-        awaited = self.after | self.after_any
-        return awaited if self.inside is None else awaited | {self.inside}
+        return self.awaited if self.inside is None else self.awaited | {self.inside}
 
     @property
     def is_reserved(self) -> bool:

@@ -65,6 +65,7 @@ class Options(TypedDict, total=False):
     not_before: Time | None
     after: Ref | Iterable[Ref] | None
     after_any: Ref | Iterable[Ref] | None
+    after_failure: Ref | Iterable[Ref] | None
     work: Duration | None
     efficiency: float | str | None
     prefer: str | None

@@ -96,7 +96,8 @@ class PassCursor:
 
     def _awaited_parent(self, request: Request) -> Request | None:
         terms = request.terms
-        for id in terms.parents if terms.after or terms.after_any or terms.inside else ():
+        has_parents = terms.after or terms.after_any or terms.after_failure or terms.inside
+        for id in terms.parents if has_parents else ():
             if (parents := self._parents.get(id)) is None:
                 parents = self._parents[id] = self._plan.named(id)
             while parents:

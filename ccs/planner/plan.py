@@ -231,18 +231,15 @@ class Plan:
 
     def awaited(self, request: Request) -> Iterator[Request]:
         """The unfinished requests that must end before this one starts."""
-        for id in request.terms.after | request.terms.after_any:
+        for id in request.terms.awaited:
             yield from self.named(id)
 
     def surviving_parents(self, request: Request) -> list[Survivor]:
-        awaited = request.terms.after_any
+        awaited = request.terms.after_any | request.terms.after_failure
         return [it for it in self.survivors if it.id in awaited or it.array_id in awaited]
 
     def has_parents(self, request: Request) -> bool:
-        for id in request.terms.after | request.terms.after_any:
-            if id in self.requests or id in self.arrays:
-                return True
-        return False
+        return True in [id in self.requests or id in self.arrays for id in request.terms.awaited]
 
     def parents_end(self, request: Request) -> Instant:
         """Return when the request's last parent ends, or FOREVER if a parent has no slot."""

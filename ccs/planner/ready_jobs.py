@@ -34,7 +34,10 @@ class ReadyJobs:
         terms = request.terms
         if terms.inside is not None or (terms.at or terms.not_before or 0) > now:
             return False
-        return not ((terms.after or terms.after_any) and self._plan.has_parents(request))
+        return not (
+            (terms.after or terms.after_any or terms.after_failure)
+            and self._plan.has_parents(request)
+        )
 
     def reconsider(self, request: Request) -> None:
         """Call this when a job begins to wait, and when one of its parents has gone."""

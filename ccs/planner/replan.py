@@ -114,7 +114,7 @@ class ReplanPass:
     def _after(self, search: SlotSearch) -> Instant:
         after = max(self.now, self._not_before(search))
         if search.has_parents:
-            awaited = search.request.terms.after | search.request.terms.after_any
+            awaited = search.request.terms.awaited
             if awaited not in self._parents_end:
                 self._parents_end[awaited] = self.plan.parents_end(search.request)
             after = max(after, self._parents_end[awaited])

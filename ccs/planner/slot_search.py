@@ -17,7 +17,9 @@ class SlotSearch:
         terms = request.terms
         self.request = request
         self.id = request.id
-        self.has_parents = bool(terms.after or terms.after_any or terms.inside)
+        self.has_parents = bool(
+            terms.after or terms.after_any or terms.after_failure or terms.inside
+        )
         self._plan = plan
         self._query: SlotQuery | None = None
         self._inside = terms.inside

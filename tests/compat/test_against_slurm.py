@@ -168,6 +168,12 @@ CASES = {
         sinfo -O {":/,".join(RARE_NODE_FIELDS.split())}
         sinfo --json | {KEYS} nodes
     """,
+    "a job after a failure": """
+        bad=$(sbatch --parsable -H -t5 --wrap 'exit 1')
+        id=$(sbatch --parsable -t5 -o out -d afternotok:$bad --wrap 'echo mended')
+        squeue -h -j $id -o %E | sed "s/$bad/ID/"
+        scontrol release $bad; await $id COMPLETED; cat out
+    """,
     "nodes": """
         sinfo; sinfo -N; sinfo -s; sinfo -l | tail -2; sinfo -Nl | tail -3; sinfo -R
         id=$(sbatch --parsable -t5 -w n2 --wrap 'sleep 300'); await $id RUNNING

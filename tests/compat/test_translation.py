@@ -84,7 +84,7 @@ def test_options_become_keywords(line, keywords):
     [
         *("--gres=gpu:a:1,gpu:b:1", "--gres=ssd:fast:1", "--contiguous", "--gpu-bind=near"),
         *("--hint=fast", "--distribution=arbitrary", "--gpu-bind=mask_gpu:0", "--core-spec=2"),
-        *("--constraint=[a|b]", "--constraint=a*2", "--dependency=afternotok:1", "--uid=ada"),
+        *("--constraint=[a|b]", "--constraint=a*2", "--dependency=aftercorr:1", "--uid=ada"),
         *("--dependency=afterok:1?afterok:2", "--ear=off", "--time=soon"),
         *("--mem=$MEM", "--ntasks=0", "--begin=whenever", "--cpus-per-gpu=2", "--signal=NOPE"),
     ],

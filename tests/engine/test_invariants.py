@@ -164,6 +164,7 @@ class Histories(RuleBasedStateMachine):
                 "not_before",
                 "after",
                 "after_any",
+                "after_failure",
                 "inside",
                 "array",
                 "hold",
@@ -185,6 +186,7 @@ class Histories(RuleBasedStateMachine):
             "not_before": {"not_before": later},
             "after": {"after": [other.array_id or other.id] if other else []},
             "after_any": {"after_any": [other.id] if other else []},
+            "after_failure": {"after_failure": [other.array_id or other.id] if other else []},
             "inside": {"inside": reservation and reservation.id},
             "requeue": {"requeue": 1},
             "reserve": {"kind": Kind.RESERVATION},
@@ -396,7 +398,8 @@ class Histories(RuleBasedStateMachine):
             assert attempt not in self.attempts, "an attempt started twice"
             self.attempts.add(attempt)
             terms = start.request.terms
-            assert not any(self.plan.named(id) for id in terms.after | terms.after_any)
+            assert not any(self.plan.named(id) for id in terms.awaited)
+            assert not terms.after_failure
             assert not terms.after & self.failed
             self.check_hardware(start.request)
         for request in decisions.changed.values():

@@ -110,6 +110,28 @@ def test_a_failure_cancels_the_chain_that_needed_its_success(island):
     assert third.reason == f"it needed {second.id} to complete"
 
 
+@pytest.mark.parametrize(
+    ("codes", "state"),
+    [((0, 0), State.CANCELLED), ((1, 0), State.RUNNING), ((0, 1), State.RUNNING)],
+)
+def test_a_job_after_a_failure_runs_only_if_some_element_has_failed(island, codes, state):
+    island.submit(time=10, array=Array((0, 1)))
+    first, last = list(island.engine.plan.requests.values())
+    id = island.submit(time=10, after_failure=[first.array_id]).id
+    island.finish(first, at=3, exit_code=codes[0])
+    island.restart()
+    mender = island.engine.plan.requests[id]
+    assert mender.state is State.PLANNED
+    island.finish(island.engine.plan.requests[last.id], at=4, exit_code=codes[1])
+    assert mender.state is state
+
+
+def test_a_job_after_the_failure_of_a_completed_one_is_refused(island):
+    island.finish(done := island.submit(time=10), at=3)
+    with pytest.raises(Refused, match="has completed, so this would never run"):
+        island.submit(time=10, after_failure=[done.id])
+
+
 def test_a_parent_that_fails_in_the_same_burst_is_noticed(island):
     parent = island.submit(time=10)
     late = Submit("u1", Terms(after=frozenset({parent.id})))

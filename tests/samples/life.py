@@ -125,7 +125,7 @@ def plan_some(client: Client) -> None:
     job(nodes="2-4:2", time=("1h", "2h"), not_before="+3d", exclude="w5")
     job(nodes=2, deadline="+30d", spare_nodes=1, spare_time="1h")
     job(nodes=4, time="20h", restartable=True, min_slice="1h", label={"by": "hand"})
-    job(after=running, after_any=job(hold=True))
+    job(after=running, after_any=job(hold=True), after_failure=job(hold=True))
     shared(gpus="a100:1", gpu_mem="40G", mem="1G", cpus=2, licence="solver:1", account="lab")
     shared(nodes=2, tasks=4, tasks_per_node=2, mem_per_cpu="512M", gpus_per_node=1, feature="fast")
     shared(resource="scratch:60", guarantee=True)

@@ -47,7 +47,7 @@ class Calls:
 
     async def _read_terms(self, options: Options, base: Terms) -> tuple[Terms, list[str]]:
         options = options.copy()
-        for option in ("after", "after_any"):
+        for option in ("after", "after_any", "after_failure"):
             if (parents := options.get(option)) is not None:
                 options[option] = await self._ids(each(parents))
         if (reservation := options.get("inside")) is not None:

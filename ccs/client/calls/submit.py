@@ -26,7 +26,7 @@ from ccs.rpc.v1 import island_pb2 as api
 from ccs.rpc.v1 import request_pb2 as pb
 
 _OF_JOBS = [it.keyword for it in TERMS.values() if it.only == "job"]
-_DEFERRING = {"after", "after_any", "at", "not_before", "deploy"}
+_DEFERRING = {"after", "after_any", "after_failure", "at", "not_before", "deploy"}
 """A job with one of these may need files that are made before it starts."""
 _NO_TERMS = Submission.__optional_keys__ - Options.__optional_keys__
 

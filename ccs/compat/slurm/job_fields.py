@@ -152,7 +152,11 @@ class Job:
 
     @property
     def dependency(self) -> str:
-        kinds = {"afterok": self.record.after, "afterany": self.record.after_any}
+        kinds = {
+            "afterok": self.record.after,
+            "afterany": self.record.after_any,
+            "afternotok": self.record.after_failure,
+        }
         awaited = (
             f"{kind}:{id}(unfulfilled)"
             for kind, ids in kinds.items()

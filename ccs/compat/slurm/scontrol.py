@@ -176,7 +176,7 @@ def _update_job(client: "ccs.Client", record: Record, pairs: dict[str, str]) -> 
     changes: dict[str, Any] = request({_UPDATES[k]: v for k, v in pairs.items()}, notice)
     del changes["cpus"]
     if "dependency" in pairs:
-        changes = {"after": None, "after_any": None} | changes
+        changes = dict.fromkeys(("after", "after_any", "after_failure")) | changes
     if "qos" in pairs:
         changes.setdefault("qos", None)
     if "comment" in pairs:

@@ -233,7 +233,7 @@ def _parents(wait: Wait) -> Cause | None:
     plan, terms = wait.plan, wait.request.terms
     if not (parents := wait.ahead(plan.awaited(wait.request))):
         return None
-    ids = sorted(id for id in terms.after | terms.after_any if plan.named(id))
+    ids = sorted(id for id in terms.awaited if plan.named(id))
     labels = (plan.requests[id].label if id in plan.requests else id for id in ids)
     return Cause(f"It waits for {listing(labels)} to end.", [it.id for it in parents])
 

@@ -247,7 +247,7 @@ class BookingCalls:
     def _check_parents(self, terms: Terms) -> None:
         """Refuse unknown parents here: the engine cannot tell them from ended ones."""
         inside = [terms.inside] if terms.HasField("inside") else []
-        for id in terms.after[:] + terms.after_any[:] + inside:
+        for id in (*terms.after, *terms.after_any, *terms.after_failure, *inside):
             self._records.resolve(pb.Target(id=id))
 
 

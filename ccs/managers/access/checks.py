@@ -45,7 +45,7 @@ def check_alter(alter: pb.AlterRequest) -> None:
     if unknown := set(alter.update_mask.paths) - _PATHS:
         raise InvalidInput(f"{min(unknown)[:80]!r} is not among the terms that can be altered.")
     # The engine checks the rest, and refuses unalterable terms, since it knows the present ones.
-    check_ids([*alter.terms.after, *alter.terms.after_any])
+    check_ids([*alter.terms.after, *alter.terms.after_any, *alter.terms.after_failure])
     check_people([*alter.terms.users, *alter.terms.accounts])
 
 

@@ -12,7 +12,17 @@ from ccs.rpc.internal.planning_pb2 import Reply, UserCall
 from ccs.rpc.v1 import request_pb2 as pb
 from ccs.rpc.v1.island_pb2 import ListOffersRequest
 
-_SPECIAL = ("at", "not_before", "range", "longest", "deploy", "after", "after_any", "restartable")
+_SPECIAL = (
+    "at",
+    "not_before",
+    "range",
+    "longest",
+    "deploy",
+    "after",
+    "after_any",
+    "after_failure",
+    "restartable",
+)
 _PAUSE_SECONDS = 2.0
 """The least time between two pieces of advice for one user. Each costs planner queries."""
 

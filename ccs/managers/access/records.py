@@ -276,7 +276,9 @@ def _from_row(row: Row) -> _Stored:
         ready, is_job = terms.at.seconds or terms.not_before.seconds, terms.kind == pb.KIND_JOB
         if row.real_state == State.RUNNING:  # Its nodes are being deployed, or it has begun.
             ready = row.start
-        has_conditions = bool(terms.after or terms.after_any or terms.inside or progress.lapses)
+        has_conditions = bool(
+            terms.after or terms.after_any or terms.after_failure or terms.inside or progress.lapses
+        )
         times = row.duration, row.start, promised, ready
         waiting = Slotted(row.id, row.user, size, *times, is_job, has_conditions)
     return _Stored(record.SerializeToString(), terms.demand.partition, waiting)

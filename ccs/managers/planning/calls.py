@@ -40,7 +40,7 @@ def event_for(call: pb.UserCall, store: Reader) -> events.Event | None:
             return events.Release(call.release.target.id, call.user)
         case "alter":
             alter = call.alter
-            failed = store.failed(list(alter.terms.after))
+            failed = store.failed([*alter.terms.after, *alter.terms.after_failure])
             return events.Alter(
                 alter.target.id, lambda terms: convert.altered_terms(terms, alter), failed
             )
@@ -126,7 +126,12 @@ def _submit(call: pb.UserCall, store: Reader) -> events.Submit:
     if starts := tuple(call.starts):
         array = Array(tuple(range(1, len(starts) + 1)), starts=starts)
     return events.Submit(
-        call.user, terms, array, submit.hold, store.failed(terms.after), submit.force
+        call.user,
+        terms,
+        array,
+        submit.hold,
+        store.failed(terms.after | terms.after_failure),
+        submit.force,
     )
 
 

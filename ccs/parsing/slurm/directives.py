@@ -49,6 +49,7 @@ _COUNTERPARTS = (
         "inside": ("reservation",),
         "after": ("dependency",),
         "after_any": ("dependency",),
+        "after_failure": ("dependency",),
         "notify": ("mail-type",),
         "mail": ("mail-user",),
         "requeue": ("requeue", "no-requeue"),

@@ -80,7 +80,7 @@ _CARRIED_OUT = [
         ("C,constraint= *_CONSTRAINT", "`a&b`, `a|b` and `a&(b|c)`"),
         ("comment=", "It becomes a label"),
         ("deadline=", "The job is promised an end by then, or is refused at once"),
-        ("d,dependency= SLURM_DEPENDENCY", "`afterok`, `afterany` and `singleton`, with commas"),
+        ("d,dependency= SLURM_DEPENDENCY", "`afterok`, `afternotok`, `afterany` and `singleton`"),
         "H,hold",
         "J,job-name= SBATCH_JOB_NAME SLURM_JOB_NAME",
         "L,licenses=",

@@ -21,7 +21,7 @@ from ccs.parsing.slurm.options import vet
 from ccs.parsing.slurm.resources import shape, spelled_out
 
 _REQUEUES = 5  # Slurm's own default.
-_DEPENDENCIES = {"afterok": "after", "afterany": "after_any"}
+_DEPENDENCIES = {"afterok": "after", "afterany": "after_any", "afternotok": "after_failure"}
 _MAIL = {
     "BEGIN": {"start"},
     "END": {"end"},
@@ -208,7 +208,7 @@ def _dependencies(text: str, given: Given) -> dict[str, Any]:
         elif kind not in _DEPENDENCIES or "?" in each or not ids:
             raise InvalidInput(
                 f"{quoted(each)} cannot be honoured: "
-                "ccs has afterok:ID, afterany:ID and singleton, joined by commas."
+                "ccs has afterok:ID, afternotok:ID, afterany:ID and singleton, joined by commas."
             )
         ids = [id.removesuffix("_*") for id in ids]
         for id in ids:

@@ -376,6 +376,7 @@ class Terms(_message.Message):
     MAIL_FIELD_NUMBER: _builtins.int
     IF_CAUGHT_FIELD_NUMBER: _builtins.int
     QOS_FIELD_NUMBER: _builtins.int
+    AFTER_FAILURE_FIELD_NUMBER: _builtins.int
     kind: Global___Kind.ValueType
     """Unspecified is a job."""
     name: _builtins.str
@@ -490,6 +491,12 @@ class Terms(_message.Message):
     def notify(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """When its owner is told: "start", "end", "failure" and "broken-promise"."""
 
+    @_builtins.property
+    def after_failure(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Ids of requests or arrays that must end first, without completing. Once one has failed, or any
+        element of an array, its id moves to `after_any`.
+        """
+
     def __init__(
         self,
         *,
@@ -534,10 +541,11 @@ class Terms(_message.Message):
         mail: _builtins.str | None = ...,
         if_caught: _builtins.bool = ...,
         qos: _builtins.str | None = ...,
+        after_failure: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_account", b"_account", "_deploy", b"_deploy", "_efficiency", b"_efficiency", "_extensions", b"_extensions", "_inside", b"_inside", "_mail", b"_mail", "_prefer", b"_prefer", "_qos", b"_qos", "_warning_signal", b"_warning_signal", "account", b"account", "at", b"at", "deadline", b"deadline", "demand", b"demand", "deploy", b"deploy", "duration", b"duration", "efficiency", b"efficiency", "extend", b"extend", "extensions", b"extensions", "inside", b"inside", "longest", b"longest", "mail", b"mail", "min_slice", b"min_slice", "not_before", b"not_before", "prefer", b"prefer", "qos", b"qos", "range", b"range", "release_idle", b"release_idle", "spare_time", b"spare_time", "tentative", b"tentative", "warning", b"warning", "warning_signal", b"warning_signal", "work", b"work"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_account", b"_account", "_deploy", b"_deploy", "_efficiency", b"_efficiency", "_extensions", b"_extensions", "_inside", b"_inside", "_mail", b"_mail", "_prefer", b"_prefer", "_qos", b"_qos", "_warning_signal", b"_warning_signal", "account", b"account", "accounts", b"accounts", "after", b"after", "after_any", b"after_any", "at", b"at", "background", b"background", "deadline", b"deadline", "demand", b"demand", "deploy", b"deploy", "duration", b"duration", "efficiency", b"efficiency", "extend", b"extend", "extensions", b"extensions", "guarantee", b"guarantee", "if_caught", b"if_caught", "inside", b"inside", "interactive", b"interactive", "kind", b"kind", "labels", b"labels", "lend", b"lend", "longest", b"longest", "mail", b"mail", "maintenance", b"maintenance", "min_slice", b"min_slice", "name", b"name", "not_before", b"not_before", "notify", b"notify", "prefer", b"prefer", "priority", b"priority", "qos", b"qos", "range", b"range", "release_idle", b"release_idle", "requeue", b"requeue", "restartable", b"restartable", "spare_nodes", b"spare_nodes", "spare_time", b"spare_time", "tentative", b"tentative", "users", b"users", "warning", b"warning", "warning_signal", b"warning_signal", "work", b"work"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_account", b"_account", "_deploy", b"_deploy", "_efficiency", b"_efficiency", "_extensions", b"_extensions", "_inside", b"_inside", "_mail", b"_mail", "_prefer", b"_prefer", "_qos", b"_qos", "_warning_signal", b"_warning_signal", "account", b"account", "accounts", b"accounts", "after", b"after", "after_any", b"after_any", "after_failure", b"after_failure", "at", b"at", "background", b"background", "deadline", b"deadline", "demand", b"demand", "deploy", b"deploy", "duration", b"duration", "efficiency", b"efficiency", "extend", b"extend", "extensions", b"extensions", "guarantee", b"guarantee", "if_caught", b"if_caught", "inside", b"inside", "interactive", b"interactive", "kind", b"kind", "labels", b"labels", "lend", b"lend", "longest", b"longest", "mail", b"mail", "maintenance", b"maintenance", "min_slice", b"min_slice", "name", b"name", "not_before", b"not_before", "notify", b"notify", "prefer", b"prefer", "priority", b"priority", "qos", b"qos", "range", b"range", "release_idle", b"release_idle", "requeue", b"requeue", "restartable", b"restartable", "spare_nodes", b"spare_nodes", "spare_time", b"spare_time", "tentative", b"tentative", "users", b"users", "warning", b"warning", "warning_signal", b"warning_signal", "work", b"work"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__account: _TypeAlias = _typing.Literal["account"]  # noqa: Y015
     _WhichOneofArgType__account: _TypeAlias = _typing.Literal["_account", b"_account"]  # noqa: Y015

@@ -1,4 +1,4 @@
-"""A node remembers which of its GPUs are out. Terms and slots may name a part of a GPU."""
+"""A node remembers which of its GPUs are out. Terms may name a part of a GPU, or a failure."""
 
 from alembic import op
 from sqlalchemy import Column, Text
