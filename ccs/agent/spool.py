@@ -10,6 +10,7 @@
     ready     The prolog has passed, and the shepherd waits for `go`.
     launched  The command runs, and its output has been emptied.
     steps/    A directory like this one for each step, with a `transcript` in place of a result.
+              Its `fences/` has a second `stdin` and `taken`, for the results of MPI's fences.
     spare/    An unused scratch directory, which the next attempt in this directory may take.
     gpu_use   What the agent has measured of the job's GPUs so far, for the next agent.
     over      All processes are gone, and the epilog runs.
@@ -118,6 +119,9 @@ class AttemptDirectory:
 
     def step(self, key: str) -> "AttemptDirectory":
         return AttemptDirectory(f"{self.path}/steps/{key}", self._spool)
+
+    def fences(self) -> "AttemptDirectory":
+        return AttemptDirectory(f"{self.path}/fences", self._spool)
 
     @classmethod
     def of(cls, attempts: str, id: int, number: int, chore: str) -> "AttemptDirectory":

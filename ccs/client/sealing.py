@@ -59,7 +59,9 @@ class Sealing:
             case tasks.RunTasksRequest():
                 return self._step(request, await self._ticket(request.target))
             case tasks.ControlTasksRequest():
-                return self._input(request, request.key)
+                return self._input(
+                    request, f"{request.key}/fences" if request.fence else request.key
+                )
             case _ if request.DESCRIPTOR.name in ("CreateCampaignRequest", "DriveRequest"):
                 raise Refused(
                     f"A campaign would let {self._owner}, who shares this island, choose what runs "

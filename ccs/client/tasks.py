@@ -3,14 +3,15 @@
 import contextlib
 import os
 import secrets
+from collections import defaultdict
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Unpack
 
-from ccs.client import encode
+from ccs.client import encode, mpi_world
 from ccs.client.blocking import Blocking, blocking, blocking_context, blocking_stream
 from ccs.client.calls.base import Calls
-from ccs.client.calls.follow import send_input
+from ccs.client.calls.follow import send_input, send_piece
 from ccs.client.connection import Connection, methods
 from ccs.parsing import command as commands
 from ccs.parsing.command import StrPath
@@ -23,6 +24,7 @@ from ccs.rpc.v1.tasks_pb2_grpc import TaskServiceStub
 TASKS = methods(TaskServiceStub)
 
 _LOST = 125
+_LOSS = "it was lost, or its job has left its node"
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +72,10 @@ class Inspection:
 
 
 class AsyncStep:
-    """Tasks that have begun. Iterating gives their output and one exit for each."""
+    """Tasks that have begun. Iterating gives their output and one exit for each.
+
+    With MPI, the ranks get past MPI_Init and MPI_Finalize only while somebody iterates.
+    """
 
     def __init__(
         self,
@@ -82,18 +87,45 @@ class AsyncStep:
         self._request = request
         self._responses = responses
         self._unfinished = set(range(len(request.tasks)))
+        self._ranks: defaultdict[str, list[int]] = defaultdict(list)
+        for rank, task in enumerate(request.tasks):
+            self._ranks[task.node].append(rank)
+        self._world = mpi_world.World(request.mpi) if request.HasField("mpi") else None
+        self._fences = self._order(request.tasks, fence=True)
+        self._is_stopped = False
 
     async def __aiter__(self) -> AsyncIterator[Output | Exit]:
         async for response in self._responses:
             for event in response.events:
                 if event.HasField("exit_code"):
-                    self._unfinished.discard(event.rank)
-                    yield Exit(event.rank, event.exit_code, event.reason)
+                    yield self._exit(event.rank, event.exit_code, event.reason)
+                elif self._world and event.HasField("mpi"):
+                    if result := self._world.on_event(event.rank, event.mpi):
+                        await send_piece(self._fences, result, self._send)
                 else:
                     yield Output(event.rank, event.HasField("stderr"), event.stdout or event.stderr)
+            if response.over:
+                for rank in self._unfinished_on(response.node):
+                    yield self._exit(rank, _LOST, _LOSS)
+            if self._world and self._world.failure and self._unfinished and not self._is_stopped:
+                await self.stop()
         for rank in sorted(self._unfinished):
-            self._unfinished.discard(rank)
-            yield Exit(rank, _LOST, "it was lost, or its job has left its node")
+            yield self._exit(rank, _LOST, _LOSS)
+
+    def _unfinished_on(self, node: str) -> list[int]:
+        return [rank for rank in self._ranks[node] if rank in self._unfinished]
+
+    def _exit(self, rank: int, code: int, reason: str) -> Exit:
+        """Tasks that fail because of another get its code, so that the step has that code too."""
+        self._unfinished.discard(rank)
+        if self._world is None:
+            return Exit(rank, code, reason)
+        failure = self._world.failure
+        self._world.on_exit(rank, code)
+        if failure is None or (code == 0 and rank != failure.rank):
+            return Exit(rank, code, reason)
+        who = "it" if rank == failure.rank else f"it was stopped, since task {failure.rank}"
+        return Exit(rank, failure.code, f"{who} {failure.deed}")
 
     async def write(self, pieces: Iterable[bytes] | AsyncIterable[bytes]) -> None:
         """Make `pieces` the whole stdin of the tasks that have asked for it."""
@@ -103,6 +135,11 @@ class AsyncStep:
     async def signal(self, number: int) -> None:
         """Send a signal to all processes of all tasks."""
         await self._send(self._order(self._request.tasks, signal=number))
+
+    async def stop(self) -> None:
+        """End all tasks with SIGTERM, and with SIGKILL at most 5 s later."""
+        self._is_stopped = True
+        await self._send(self._order(self._request.tasks, stop=True))
 
     async def resize(self, size: os.terminal_size) -> None:
         await self._send(self._order(self._request.tasks, resize=encode.terminal(size)))
@@ -135,6 +172,7 @@ class AsyncTasks(Calls):
         terminal: os.terminal_size | None = None,
         inherit: bool = False,
         torch: bool = True,
+        mpi: bool = False,
         **container: Unpack[ContainerOptions],
     ) -> AsyncIterator[AsyncStep]:
         """Run `command` once for each task. A task's rank is its place in `tasks`.
@@ -143,7 +181,8 @@ class AsyncTasks(Calls):
         when the block is left, or when this process dies, are ended a few seconds later.
 
         With `inherit`, the tasks have this process's umask and resource limits, and not the job's.
-        Without `torch`, they get none of PyTorch's variables, such as RANK.
+        Without `torch`, they get none of PyTorch's variables, such as RANK. With `mpi`, the tasks
+        of an MPI program form one world, and a rank that aborts ends the step.
 
         Each task runs in a container of `image`, or by default of the job's image, if it has one.
         """
@@ -165,6 +204,7 @@ class AsyncTasks(Calls):
             resource_limits=encode.own_rlimits(exact="CCS_NODE" in os.environ) if inherit else None,
             no_torch_variables=not torch,
             container=encode.container(container, of_tasks),
+            mpi=mpi_world.describe([task.node for task in tasks]) if mpi else None,
         )
         if torch and tasks and tasks[0].node == os.environ.get("CCS_NODE"):
             request.master_port = free_port(secrets.choice(PORTS))
@@ -192,11 +232,12 @@ class AsyncTasks(Calls):
 
 
 class Step(Blocking[AsyncStep]):
-    """Other threads may write, signal and resize while one iterates."""
+    """Other threads may write, signal, stop and resize while one iterates."""
 
     __iter__ = blocking_stream(AsyncStep.__aiter__)
     write = blocking(AsyncStep.write)
     signal = blocking(AsyncStep.signal)
+    stop = blocking(AsyncStep.stop)
     resize = blocking(AsyncStep.resize)
 
 

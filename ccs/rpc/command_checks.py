@@ -67,6 +67,16 @@ def check_step(step: RunTasksRequest) -> None:
         raise InvalidInput("The environment may have at most 1 MiB.")
     if any(offset < 0 for offset in step.offsets.values()):
         raise InvalidInput("An offset cannot be negative.")
+    if step.HasField("mpi"):
+        _check_world(step)
+
+
+def _check_world(step: RunTasksRequest) -> None:
+    if not re.fullmatch(r"[A-Za-z0-9-]{32,64}", step.mpi.name):
+        raise InvalidInput("An MPI world's name must be 32 to 64 letters, digits and hyphens.")
+    nodes, used = dict(enumerate(step.mpi.nodes)), [task.node for task in step.tasks]
+    if [nodes.get(place) for place in step.mpi.places] != used or len(nodes) != len(set(used)):
+        raise InvalidInput("An MPI world must list each of the step's nodes once, and each task.")
 
 
 def check_step_key(key: str) -> None:

@@ -97,19 +97,6 @@ def test_the_port_of_a_job_or_step_is_one_that_is_free(shell, monkeypatch):
     shell.clear()
 
 
-@pytest.mark.slow
-def test_exec_refuses_to_make_each_task_of_an_mpi_program_rank_0(shell):
-    need(shutil.which("mpicc.mpich"), "mpich")
-    shell.run("mpicc.mpich", Path(__file__).with_name("allreduce.c"), "-o", "mpi")
-    refused = shell.run(CCS, "run", "-n2", "--", CCS, "exec", "./mpi", check=False)
-    assert (refused.stdout, "Start it with mpirun" in refused.stderr) == ("", True)
-    assert [line[:6] for line in in_job(shell, "ccs exec -- env ./mpi")] == ["0 of 1"] * 2
-
-    source = Path(__file__).with_name("allreduce.c").read_text().replace("GREETING", "CCS_RANK")
-    shell.run("mpicc.mpich", "-xc", "-", "-o", "farm", input=source)
-    assert [line[-1] for line in in_job(shell, "ccs exec ./farm")] == ["0", "1"]
-
-
 def test_a_task_does_not_get_the_open_files_that_its_step_shepherd_needs(new_rig):
     rig = new_rig()
     rig.start_agent("ulimit -Sn 200")

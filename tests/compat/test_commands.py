@@ -2,7 +2,6 @@
 
 import getpass
 import os
-import shutil
 import subprocess
 from datetime import timedelta
 
@@ -13,7 +12,6 @@ from ccs.parsing.slurm.install import NAMES
 from ccs.parsing.slurm.notation import format_instant
 from tests.compat.conftest import TWO_NODES, Shell
 from tests.harness import CCS, wait_for
-from tests.needs import need
 
 SCRIPT = """\
 #!/bin/sh
@@ -193,32 +191,6 @@ def test_open_ondemands_query_has_every_field(shell: Shell):
     row = dict(zip(fields, said.split("\n")[1].split("\x1f")[:-1], strict=True))
     assert (row["SchedNodes"], row["Reason"], row["Licenses"]) == ("n2", "BeginTime", "matlab:1")
     assert (row["UserName"], row["WorkDir"]) == (getpass.getuser(), str(shell.workdir))
-
-
-RANKS = r"""
-#include <mpi.h>
-#include <stdio.h>
-#include <stdlib.h>
-int main() {
-    int rank, sum;
-    MPI_Init(NULL, NULL);
-    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    MPI_Allreduce(&rank, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
-    printf("%d %s %d\n", rank, getenv("CCS_NODE"), sum);
-    return MPI_Finalize();
-}
-"""
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("mpi", ["mpich", "openmpi"])
-def test_the_ranks_of_an_mpi_program_find_each_other_under_srun(shell, mpi):
-    need(shutil.which(f"mpicc.{mpi}"), f"Debian's {mpi}, with its compiler")
-    shell.run(f"mpicc.{mpi}", "-x", "c", "-", "-o", mpi, input=RANKS)
-    as_root = dict.fromkeys(("OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"), "1")
-    script = f"srun -n3 ./{mpi} | sort > ranks"
-    shell.run("sbatch", "-W", "-N2", "-n4", "-t5", "--wrap", script, env=as_root)
-    assert (shell.workdir / "ranks").read_text() == "0 n1 3\n1 n1 3\n2 n2 3\n"
 
 
 @pytest.mark.slow

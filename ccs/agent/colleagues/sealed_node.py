@@ -140,7 +140,8 @@ class SealedNode(LocalNode):
             case "write":
                 self._open_input(call.write, ticket)
             case "control":
-                self._open_input(call.control, _step_key(call.control.key))
+                key = _step_key(call.control.key)
+                self._open_input(call.control, f"{key}/fences" if call.control.fence else key)
             case "abandon":
                 _step_key(call.abandon.key)
             case "follow":

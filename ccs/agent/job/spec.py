@@ -99,12 +99,25 @@ class Task(NamedTuple):
     is_fed: bool
 
 
+class MpiWorld(NamedTuple):
+    """See `MpiWorld` in tasks.proto."""
+
+    name: str
+    nodes: list[str]
+    places: list[int]
+    place: int
+    """This node's place in `nodes`."""
+    scratch: str
+    """The job's scratch directory, which only its user can enter."""
+
+
 class Step(NamedTuple):
     """One node's part of what `ccs exec` has asked for."""
 
     tasks: list[Task]
     terminal: tuple[int, int] | None
     rlimits: Sequence[Rlimit] = ()
+    mpi: MpiWorld | None = None
 
 
 class CannotStart(Exception):

@@ -20,10 +20,12 @@ class StreamTargets(NamedTuple):
     owner: Owner | None = None
     terminal: int | None = None
     """A terminal replaces all three streams. Output files are still created and emptied."""
+    pmi: int | None = None
+    """A task's socket to its PMI server, which it gets under the number in its PMI_FD."""
 
     @property
     def descriptors(self) -> set[int]:
-        ends = self.stdin, self.stdout, self.stderr, self.terminal
+        ends = self.stdin, self.stdout, self.stderr, self.terminal, self.pmi
         return {end for end in ends if isinstance(end, int)}
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import re
 import shutil
 import socket
 import sys
@@ -38,6 +39,13 @@ _HOST_FILES = (
     b"PRTE_MCA_prte_default_hostfile",
 )
 _SHARED_MEMORY = ("OMPI_MCA_btl_vader_backing_directory", "OMPI_MCA_btl_sm_backing_directory")
+_OF_A_WORLD = re.compile(
+    rb"PMI_(FD|RANK|SIZE|JOBID)|OMPI_MCA_schizo"
+    rb"|PMIX_(SERVER_URI\d+|NAMESPACE|RANK|HOSTNAME|SECURITY_MODE|GDS_MODULE)"
+)
+"""These lead a task to its own step's process manager, so no other job or step inherits them."""
+_PMI_FD = 63
+"""Scripts use low descriptors for their own files. Podman can pass on only number 3."""
 _DEFAULTS = b"CCS_DEFAULTS"
 """This variable holds a checksum of each default that ccs set, to tell them from the user's own."""
 _SIOCGIFADDR = 0x8915
@@ -84,9 +92,11 @@ class Place:
         changes |= _defaults(inherited, self._mpi_defaults() | alone)
         return changed(inherited, changes) | self._mpi()
 
-    def of_task(self, follow: pb.Follow, local_rank: int, cpus: int) -> Environment:
+    def of_task(
+        self, follow: pb.Follow, local_rank: int, cpus: int, *, is_contained: bool = False
+    ) -> Environment:
         step, rank = follow.step, follow.ranks[local_rank]
-        inherited = _without_defaults(parse(step.environment) or self.of_job())
+        inherited = _without_defaults(_without_world(parse(step.environment)) or self.of_job())
         ours = rank, local_rank, follow.node_rank, follow.all_tasks, cpus
         changes = {
             "PWD": step.directory or self.order.command.directory,
@@ -108,6 +118,8 @@ class Place:
             defaults |= dict(zip(_OF_TORCH, torch, strict=True))
             defaults |= self._torchrun(follow.all_nodes, follow.node_rank, first, port)
         own = parse(step.tasks[local_rank].environment)
+        if step.HasField("mpi"):
+            own |= changed({}, _of_rank(rank, len(step.mpi.places), is_contained))
         return changed(inherited, changes | _defaults(inherited, defaults)) | self._mpi() | own
 
     def of_hook(self) -> Environment:
@@ -166,6 +178,22 @@ class Place:
         return PORTS[(self.order.attempt.id + zlib.crc32(step.encode())) % len(PORTS)]
 
 
+def _of_rank(rank: int, size: int, is_contained: bool) -> Changes:
+    """The step shepherd adds the socket, and PMIx's variables. One from before an upgrade does not,
+    and with these variables MPI then fails, where it would otherwise run each rank alone."""
+    # Open MPI 4 asks PMIx only if neither of these two takes the task for a lone program.
+    variables: dict[str, object] = {"OMPI_MCA_schizo": "^slurm,orte"}
+    if size > 1:  # A lone MPICH needs no server, and only without one can it run more than once.
+        variables |= {"PMI_FD": 3 if is_contained else _PMI_FD, "PMI_RANK": rank, "PMI_SIZE": size}
+    return variables
+
+
+def _without_world(variables: Environment) -> Environment:
+    if b"PMI_FD" not in variables and b"PMIX_RANK" not in variables:
+        return variables
+    return {name: value for name, value in variables.items() if not _OF_A_WORLD.fullmatch(name)}
+
+
 def _defaults(inherited: Mapping[bytes, bytes], defaults: Changes) -> dict[str, object]:
     """Return the defaults that the user has not overridden, and a record of their checksums."""
     unset = {name: it for name, it in defaults.items() if name.encode() not in inherited}
@@ -193,7 +221,7 @@ def _checksum(name: bytes, value: bytes) -> bytes:
 @lru_cache(maxsize=8)  # The elements of an array share one environment.
 def _inheritance(entries: tuple[bytes, ...]) -> Mapping[bytes, bytes]:
     """Return the part of the submit environment that a job keeps."""
-    submitted = _without_defaults(parse(entries))
+    submitted = _without_defaults(_without_world(parse(entries)))
     # MPI would take these for a sign that it runs under Slurm.
     stale = {name for name in submitted if name.startswith((b"SLURM_", b"SLURMD_"))}
     stale.discard(b"SLURM_CONF")

@@ -14,7 +14,7 @@ from ccs.agent.job import spec_file
 from ccs.agent.job.job_files import place_of, save_script
 from ccs.agent.job.output_owner import UNKNOWN, Owner
 from ccs.agent.job.shebang import interpreter
-from ccs.agent.job.spec import Hook, Job, Program, Step, Streams, Task
+from ccs.agent.job.spec import Hook, Job, MpiWorld, Program, Step, Streams, Task
 from ccs.agent.linux.cgroup import Limits
 from ccs.agent.linux.cgroup_setup import PREFIX, Confinement
 from ccs.agent.linux.rlimits import Rlimit, current
@@ -111,7 +111,7 @@ class NodeSetup:
             program = Program(
                 list(step.arguments),
                 step.directory or order.command.directory,
-                place.of_task(asked, index, len(cores[share])),
+                place.of_task(asked, index, len(cores[share]), is_contained=bool(container)),
                 step.umask & 0o777 if step.HasField("umask") else _umask(order),
                 place.cpus[share],
                 container,
@@ -124,7 +124,13 @@ class NodeSetup:
             if not fifo.exists():
                 os.mkfifo(fifo, 0o600)
         limits = _rlimits(step.resource_limits)
-        spec_file.save_step(directory, own, Step(tasks, size, limits))
+        world = None
+        if step.HasField("mpi"):
+            nodes, scratch = list(step.mpi.nodes), place.job_files.scratch
+            world = MpiWorld(
+                step.mpi.name, nodes, list(step.mpi.places), nodes.index(self.node), scratch
+            )
+        spec_file.save_step(directory, own, Step(tasks, size, limits, world))
 
     def hook(self, name: str, script: Script, environment: Environment) -> Hook:
         log = self.chore_log.with_name(f"scripts-{self.node}.log")

@@ -12,7 +12,7 @@ from ccs.agent.shepherd import step_transcript
 from ccs.agent.shepherd.step_transcript import Entry, Kind
 from ccs.agent.spool import AttemptDirectory
 from ccs.rpc.internal import work_pb2 as pb
-from ccs.rpc.v1.tasks_pb2 import ControlTasksRequest, TaskEvent
+from ccs.rpc.v1.tasks_pb2 import ControlTasksRequest, MpiEvent, TaskEvent
 
 _PATIENCE_SECONDS = 15
 _INPUT_SECONDS = 3
@@ -55,10 +55,12 @@ class Steps:
         step = directory.step(asked.key)
         if asked.signal:
             step.tell(f"signal {asked.signal}")
+        if asked.stop:
+            step.tell("stop")
         write = pb.Write(data=asked.data, offset=asked.offset, close=asked.close)
         if asked.HasField("resize"):
             write.resize.CopyFrom(asked.resize)
-        return await feed(step, write, _INPUT_SECONDS)
+        return await feed(step.fences() if asked.fence else step, write, _INPUT_SECONDS)
 
     def abandon(self, directory: AttemptDirectory, asked: pb.Abandon) -> None:
         step, loop = directory.step(asked.key), asyncio.get_running_loop()
@@ -92,6 +94,10 @@ def _event(entry: Entry) -> TaskEvent:
     rank, kind, data = entry
     if kind is Kind.EXIT:
         return TaskEvent(rank=rank, exit_code=data[0], reason=data[1:].decode(errors="replace"))
+    if kind is Kind.MPI:
+        return TaskEvent(
+            rank=rank, mpi=MpiEvent(kind=MpiEvent.Kind.ValueType(data[0]), data=data[1:])
+        )
     if kind is Kind.STDERR:
         return TaskEvent(rank=rank, stderr=data)
     return TaskEvent(rank=rank, stdout=data)

@@ -71,7 +71,11 @@ class Launcher(NamedTuple):
                 undo.callback(self.cgroup.leave)
                 self.cgroup.join()
             _pin(program.cpus)
-            return Child(_run(program, partial(_posix_spawn, streams)))
+            numbered = dict(enumerate(streams))
+            if ends.pmi is not None:
+                os.set_inheritable(ends.pmi, True)  # It may have the right number already.
+                numbered[_pmi_number(program)] = ends.pmi
+            return Child(_run(program, partial(_posix_spawn, numbered)))
 
     def _fork(self, program: Program, ends: StreamTargets) -> Child:
         if user := self.user:
@@ -105,6 +109,10 @@ class Launcher(NamedTuple):
                 enter(program.directory)
                 for number, stream in enumerate(open_ends(ends, contextlib.ExitStack())):
                     os.dup2(stream, number)
+                if ends.pmi is not None:
+                    if report == (number := _pmi_number(program)):
+                        report = os.dup(report)
+                    os.set_inheritable(os.dup2(ends.pmi, number), True)
                 for number in processes.IGNORED_BY_PYTHON:
                     signal.signal(number, signal.SIG_DFL)
                 for number, limits in changes(self.rlimits).items():  # Last, as they limit us too.
@@ -133,6 +141,10 @@ def _explaining() -> Iterator[None]:
         raise CannotStart(f"it cannot be started: {error}") from error
 
 
+def _pmi_number(program: Program) -> int:
+    return int(program.environment[b"PMI_FD"])
+
+
 def _pin(cpus: Collection[int]) -> None:
     if cpus:
         with contextlib.suppress(OSError):  # If these CPUs were taken from us, any others will do.
@@ -140,9 +152,9 @@ def _pin(cpus: Collection[int]) -> None:
 
 
 def _posix_spawn(
-    streams: list[int], file: bytes, arguments: list[bytes], environment: dict[bytes, bytes]
+    streams: dict[int, int], file: bytes, arguments: list[bytes], environment: dict[bytes, bytes]
 ) -> int:
-    moves = [(os.POSIX_SPAWN_DUP2, stream, number) for number, stream in enumerate(streams)]
+    moves = [(os.POSIX_SPAWN_DUP2, stream, number) for number, stream in streams.items()]
     command, ignored = (file, arguments, environment), processes.IGNORED_BY_PYTHON
     try:
         return os.posix_spawn(*command, file_actions=moves, setsigdef=ignored, setsid=True)

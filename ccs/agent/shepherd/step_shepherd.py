@@ -27,6 +27,7 @@ from ccs.agent.shepherd.kill_timer import (
     LEFTOVER_LINGER_SECONDS,
 )
 from ccs.agent.shepherd.launch import Child, Launcher, exit_of
+from ccs.agent.shepherd.mpi.service import MpiService
 from ccs.agent.shepherd.stdio import CONTROL_D, open_terminal, resize
 from ccs.agent.shepherd.step_transcript import MOST_DATA, Kind, Transcript
 from ccs.agent.spool import AttemptDirectory
@@ -74,6 +75,7 @@ class _StepShepherd:
         self._control = control
         self._event_waiter = EventWaiter()
         self._transcript = Transcript(step.transcript)
+        self._mpi: MpiService | None = None
         self._running: dict[int, tuple[int, Child]] = {}
         self._outputs: dict[int, tuple[int, Kind]] = {}
         self._terminal: int | None = None
@@ -90,10 +92,13 @@ class _StepShepherd:
         step = self._step
         os.unlink(self._directory.job)
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        needed = 4 * len(step.tasks) + 32
+        needed = 5 * len(step.tasks) + 32
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(max(soft, needed), hard), hard))
         for task in step.tasks:
             try:
+                if step.mpi and not self._mpi:
+                    user = self._launcher.user
+                    self._mpi = MpiService(step.mpi, user, self._directory, self._transcript)
                 self._launch(task, step.terminal)
             except CannotStart as error:
                 self._tell_exit(task.rank, error.exit_code, str(error))
@@ -116,6 +121,10 @@ class _StepShepherd:
                     (stdin, feed), (out, stdout), (err, stderr) = (os.pipe() for _ in range(3))
                     ends = StreamTargets(stdin, stdout, stderr)
                     outputs = {out: Kind.STDOUT, err: Kind.STDERR}
+            program = task.program
+            if self._mpi:
+                program, pmi = self._mpi.admit(task.rank, program)
+                ends = ends._replace(pmi=pmi)
             for end in ends.descriptors:
                 theirs.callback(os.close, end)
             for ours in (feed, *outputs):
@@ -125,7 +134,7 @@ class _StepShepherd:
                 self._inputs[feed] = b""
             else:
                 os.close(feed)
-            child = self._launcher.start(task.program, ends)
+            child = self._launcher.start(program, ends)
         self._running[child.pid] = task.rank, child
 
     def _reap(self) -> bool:
@@ -134,6 +143,8 @@ class _StepShepherd:
                 if pid in self._running:
                     rank, child = self._running.pop(pid)
                     child.read_report()
+                    if self._mpi:  # A task's abort must come before its exit.
+                        self._mpi.catch_up(rank)
                     for output in [o for o, (its, _) in self._outputs.items() if its == rank]:
                         self._drain(output)
                     if failure := child.failure:
@@ -143,6 +154,8 @@ class _StepShepherd:
                     else:
                         self._tell_exit(rank, *exit_of(status))
                     if not self._running:
+                        if self._mpi:
+                            self._mpi.close()
                         self._wait(0)  # The job's own grace may have begun.
                         if not self._job_is_ending:
                             self._stop(LEFTOVER_LINGER_SECONDS, LEFTOVER_GRACE_SECONDS)
@@ -181,7 +194,12 @@ class _StepShepherd:
         sinks = [feed for feed, pending in self._inputs.items() if pending]
         if self._stdin is not None and not sinks:
             sources.append(self._stdin)
+        if self._mpi:
+            sources += self._mpi.sources
+            sinks += self._mpi.sinks
         commands, ready = self._event_waiter.wait(seconds, self._control, sources, sinks)
+        if self._mpi:
+            self._mpi.serve(ready)
         for words in commands:
             self._obey(words)
         if [output for output in ready.intersection(self._outputs) if self._copy(output)]:

@@ -21,6 +21,8 @@ class Kind(IntEnum):
     STDERR = 2
     EXIT = 3
     """One byte of exit code, and then the reason."""
+    MPI = 4
+    """One byte for the kind of an `MpiEvent`, and then its data."""
 
 
 class Entry(NamedTuple):

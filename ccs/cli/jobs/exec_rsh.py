@@ -1,7 +1,6 @@
 """`exec`, and the `rsh` through which `mpirun` reaches a job's nodes."""
 
 import os
-import shlex
 import signal
 from collections import defaultdict
 from collections.abc import Sequence
@@ -37,6 +36,7 @@ _FOR_TORCHRUN = ("PET_", "CCS_DEFAULTS")
     help="Which tasks read stdin. By default the first.",
 )
 @click.option("--fail-fast", is_flag=True, help="End all tasks when one fails.")
+@click.option("--no-mpi", is_flag=True, help="Run separate copies of an MPI program.")
 @click.option(
     "--image", metavar="IMAGE", help="A container for each task, or `none`. By default the job's."
 )
@@ -51,13 +51,15 @@ def exec_(
     label: bool,
     stdin: str,
     fail_fast: bool,
+    no_mpi: bool,
     image: str | None,
     mount: tuple[str, ...],
     island: str | None,
 ) -> int:
     """Run a command once for each task of a job, across its nodes.
 
-    A task finds its rank in CCS_RANK. Signals are passed on, and the tasks end with this command.
+    A task finds its rank in CCS_RANK, and the tasks of an MPI program form one world. Signals are
+    passed on, and the tasks end with this command.
     The exit status is 0, or that of the first task to fail, or 125 if ccs fails.
 
     \b
@@ -68,8 +70,6 @@ def exec_(
     """
     from ccs.cli.jobs.step_attach import AttachedStep
     from ccs.client.tasks import Task
-    from ccs.compat.slurm.mpi import asks_for_its_rank, library_of
-    from ccs.parsing.container import NO_IMAGE
 
     job = job or _own_job("Name a running one with --job, or write: ccs run -n 4 -- ccs exec ...")
     attached_step = AttachedStep(island, job)
@@ -85,14 +85,9 @@ def exec_(
         Task(node, stdin=stdin == "all" or (stdin == "first" and rank == 0))
         for rank, node in enumerate(nodes[:tasks])
     ]
-    library = library_of(words[0]) if len(placed) > 1 and image in (None, NO_IMAGE) else None
-    if library and not asks_for_its_rank(words[0]):
-        raise InvalidInput(
-            f"{words[0]} is linked with {library}, and here each task would be rank 0 of 1. Start "
-            "it with mpirun. For separate copies, write: ccs exec -- env " + shlex.quote(words[0])
-        )
+    mpi = len(placed) > 1 and not no_mpi
     failures = attached_step.run(
-        words, placed, label=label, fail_fast=fail_fast, image=image, mount=mount
+        words, placed, label=label, fail_fast=fail_fast, mpi=mpi, image=image, mount=mount
     )
     return status_of(failures, placed)
 

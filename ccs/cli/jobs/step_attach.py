@@ -47,6 +47,7 @@ class AttachedStep:
         fail_fast: bool = False,
         terminal: bool = False,
         torch: bool = True,
+        mpi: bool = False,
         **container: Unpack[ContainerOptions],
     ) -> list[Exit]:
         """Run the tasks, and return the failures in the order in which they came."""
@@ -65,6 +66,7 @@ class AttachedStep:
                 terminal=size,
                 inherit=self.is_inside,
                 torch=torch,
+                mpi=mpi,
                 **container,
             ) as step,
             raw_terminal() if terminal else contextlib.nullcontext(),

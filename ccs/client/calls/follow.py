@@ -125,15 +125,22 @@ async def send_input(
 ) -> None:
     """Send `pieces` in `order`, a request of WriteInput or ControlTasks, and then close stdin."""
     async for piece in pieces if isinstance(pieces, AsyncIterable) else _one_by_one(pieces):
-        rest = memoryview(piece)
-        while rest:
-            order.data = bytes(rest[:_INPUT_BYTES])
-            taken = await send(order)
-            if taken.closed:
-                return
-            rest, order.offset = rest[taken.offset - order.offset :], taken.offset
+        if not await send_piece(order, piece, send):
+            return
     order.data, order.close = b"", True
     await send(order)
+
+
+async def send_piece(order: Any, piece: bytes, send: Callable[..., Awaitable[Any]]) -> bool:
+    """Send `piece` in `order`, and advance its offset. Return False if nobody takes any more."""
+    rest = memoryview(piece)
+    while rest:
+        order.data = bytes(rest[:_INPUT_BYTES])
+        taken = await send(order)
+        if taken.closed:
+            return False
+        rest, order.offset = rest[taken.offset - order.offset :], taken.offset
+    return True
 
 
 async def _one_by_one(pieces: Iterable[bytes]) -> AsyncIterator[bytes]:

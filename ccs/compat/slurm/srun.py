@@ -25,7 +25,6 @@ from ccs.parsing.slurm.notation import format_counts, parse_number
 from ccs.parsing.slurm.request import exported
 from ccs.parsing.slurm.resources import gpus_asked, named_hosts, node_range
 
-_OF_ONE_TASK = ("SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID", "SLURM_GTIDS")
 _OF_THE_JOB = {"time", "nodes", "nodelist", "nodefile", "exclude", "gpus", "gres", "gpus-per-node"}
 # A task learns the job's GPUs only on its node. This wrapper keeps its share, by position.
 _PICK_GPUS = (
@@ -39,6 +38,9 @@ _PICK_GPUS = (
 
 def main(words: Sequence[str]) -> int:
     given, command = options.SRUN.read(words, mixed=False)
+    if mpi.chosen(given) == "list":
+        print(mpi.LISTING)
+        return 0
     if not command:
         raise InvalidInput("No command given to execute.")
     if ":" in command:
@@ -94,20 +96,9 @@ def _run_step(client: "ccs.Client", job: Record, given: Given, command: list[str
     kept = {k: v for k, v in own.items() if everything or k.startswith(("SLURM", "CCS_"))}
     tasks = list(_tasks(taken, rooms, step, given))
     container = pyxis.container(given)
-    library = mpi.library_of(command[0]) if len(tasks) > 1 and not container else None
     if container:
         container["image_env"] = [*(container.get("image_env") or ()), *added]
-    if container and given.get("mpi", "none") != "none":
-        if len(tasks) > 1:
-            notice("--mpi is ignored in a container: to MPI, each task is rank 0 of 1.")
-        given = given | {"mpi": "none"}
-    if given.get("mpi", "" if library else "none") != "none":
-        command = [*mpi.launcher(library, {n: each[0] for n, each in taken.items()}), *command]
-        tasks = [Task(tasks[0].node, stdin=tasks[0].stdin)]
-        kept = {name: value for name, value in kept.items() if name not in _OF_ONE_TASK}
-        if "label" in given or "%t" in given.get("output", "") or step.gpus_for(1):
-            notice("mpirun starts the ranks: they share one label and file, and their node's GPUs.")
-    elif step.gpus_for(1):
+    if step.gpus_for(1):
         command = [*_PICK_GPUS, *command]
     return attend(client, job, command, tasks, kept | added | shared, given, container)
 

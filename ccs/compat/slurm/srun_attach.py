@@ -11,6 +11,7 @@ from types import FrameType
 import ccs
 from ccs.client.results import Record
 from ccs.client.tasks import Exit, Task
+from ccs.compat.slurm import mpi
 from ccs.compat.slurm.console import notice
 from ccs.compat.slurm.step_output import Streams
 from ccs.display.terminal import in_background, raw_terminal, read_pieces, read_stdin
@@ -51,6 +52,7 @@ def attend(
             terminal=terminal,
             inherit=True,
             torch=False,
+            mpi=mpi.chosen(given) != "none",
             **container,
         ) as step,
         raw_terminal() if terminal else contextlib.nullcontext(),

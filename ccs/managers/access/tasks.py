@@ -132,6 +132,9 @@ class Tasks:
                     await news.put(
                         pb.RunTasksResponse(node=call.node, offset=offset, events=events)
                     )
+            await news.put(
+                pb.RunTasksResponse(node=call.node, offset=call.follow.offset, over=True)
+            )
         except Exception as error:
             await news.put(error)
         await news.put(None)

@@ -26,7 +26,7 @@ from ccs.rpc.v1 import island_pb2 as ccs_dot_v1_dot_island__pb2
 from ccs.rpc.v1 import request_pb2 as ccs_dot_v1_dot_request__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x12\x63\x63s/v1/tasks.proto\x12\x06\x63\x63s.v1\x1a\x13\x63\x63s/v1/island.proto\x1a\x14\x63\x63s/v1/request.proto\"2\n\x10ListSeatsRequest\x12\x1e\n\x06target\x18\x01 \x01(\x0b\x32\x0e.ccs.v1.Target\"A\n\x11ListSeatsResponse\x12\x1b\n\x05seats\x18\x01 \x03(\x0b\x32\x0c.ccs.v1.Seat\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\x03\"S\n\x04Seat\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\r\n\x05tasks\x18\x02 \x01(\x03\x12\x0c\n\x04\x63pus\x18\x03 \x01(\x03\x12\x0c\n\x04gpus\x18\x04 \x01(\x03\x12\x12\n\nmemory_mib\x18\x05 \x01(\x03\"\xcf\x04\n\x0fRunTasksRequest\x12\x1e\n\x06target\x18\x01 \x01(\x0b\x32\x0e.ccs.v1.Target\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\x03\x12\x11\n\targuments\x18\x04 \x03(\x0c\x12\x11\n\tdirectory\x18\x05 \x01(\x0c\x12\x13\n\x0b\x65nvironment\x18\x06 \x03(\x0c\x12\x1f\n\x05tasks\x18\x07 \x03(\x0b\x32\x10.ccs.v1.StepTask\x12\x0e\n\x06sealed\x18\x1e \x01(\x0c\x12\"\n\x08terminal\x18\x08 \x01(\x0b\x32\x10.ccs.v1.Terminal\x12\x35\n\x07offsets\x18\t \x03(\x0b\x32$.ccs.v1.RunTasksRequest.OffsetsEntry\x12\x12\n\x05umask\x18\n \x01(\rH\x00\x88\x01\x01\x12\x44\n\x0fresource_limits\x18\x0b \x03(\x0b\x32+.ccs.v1.RunTasksRequest.ResourceLimitsEntry\x12\x1a\n\x12no_torch_variables\x18\x0c \x01(\x08\x12\x13\n\x0bmaster_port\x18\r \x01(\r\x12$\n\tcontainer\x18\x0e \x01(\x0b\x32\x11.ccs.v1.Container\x1a.\n\x0cOffsetsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1aL\n\x13ResourceLimitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.ccs.v1.ResourceLimit:\x02\x38\x01\x42\x08\n\x06_umask\"<\n\x08StepTask\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x13\n\x0b\x65nvironment\x18\x02 \x03(\x0c\x12\r\n\x05stdin\x18\x03 \x01(\x08\"S\n\x10RunTasksResponse\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x0e\n\x06offset\x18\x02 \x01(\x03\x12!\n\x06\x65vents\x18\x03 \x03(\x0b\x32\x11.ccs.v1.TaskEvent\"|\n\tTaskEvent\x12\x0c\n\x04rank\x18\x01 \x01(\x03\x12\x10\n\x06stdout\x18\x02 \x01(\x0cH\x00\x12\x10\n\x06stderr\x18\x03 \x01(\x0cH\x00\x12\x13\n\texit_code\x18\x04 \x01(\x05H\x00\x12\x10\n\x06sealed\x18\x06 \x01(\x0cH\x00\x12\x0e\n\x06reason\x18\x05 \x01(\tB\x06\n\x04what\"\xcf\x01\n\x13\x43ontrolTasksRequest\x12\x1e\n\x06target\x18\x01 \x01(\x0b\x32\x0e.ccs.v1.Target\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\x03\x12\r\n\x05nodes\x18\x04 \x03(\t\x12\x0c\n\x04\x64\x61ta\x18\x05 \x01(\x0c\x12\x0e\n\x06offset\x18\x06 \x01(\x03\x12\r\n\x05\x63lose\x18\x07 \x01(\x08\x12 \n\x06resize\x18\x08 \x01(\x0b\x32\x10.ccs.v1.Terminal\x12\x0e\n\x06signal\x18\t \x01(\x05\x12\x0c\n\x04seal\x18\n \x01(\x0c\"6\n\x14\x43ontrolTasksResponse\x12\x0e\n\x06offset\x18\x01 \x01(\x03\x12\x0e\n\x06\x63losed\x18\x02 \x01(\x08\"\x15\n\x13InspectNodesRequest\"?\n\x14InspectNodesResponse\x12\'\n\x0binspections\x18\x01 \x03(\x0b\x32\x12.ccs.v1.Inspection\"\x98\x01\n\nInspection\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x36\n\nunenforced\x18\x02 \x03(\x0b\x32\".ccs.v1.Inspection.UnenforcedEntry\x12\x11\n\tbusy_gpus\x18\x03 \x03(\x05\x1a\x31\n\x0fUnenforcedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x32\xa6\x02\n\x0bTaskService\x12@\n\tListSeats\x12\x18.ccs.v1.ListSeatsRequest\x1a\x19.ccs.v1.ListSeatsResponse\x12?\n\x08RunTasks\x12\x17.ccs.v1.RunTasksRequest\x1a\x18.ccs.v1.RunTasksResponse0\x01\x12I\n\x0c\x43ontrolTasks\x12\x1b.ccs.v1.ControlTasksRequest\x1a\x1c.ccs.v1.ControlTasksResponse\x12I\n\x0cInspectNodes\x12\x1b.ccs.v1.InspectNodesRequest\x1a\x1c.ccs.v1.InspectNodesResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x12\x63\x63s/v1/tasks.proto\x12\x06\x63\x63s.v1\x1a\x13\x63\x63s/v1/island.proto\x1a\x14\x63\x63s/v1/request.proto\"2\n\x10ListSeatsRequest\x12\x1e\n\x06target\x18\x01 \x01(\x0b\x32\x0e.ccs.v1.Target\"A\n\x11ListSeatsResponse\x12\x1b\n\x05seats\x18\x01 \x03(\x0b\x32\x0c.ccs.v1.Seat\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\x03\"S\n\x04Seat\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\r\n\x05tasks\x18\x02 \x01(\x03\x12\x0c\n\x04\x63pus\x18\x03 \x01(\x03\x12\x0c\n\x04gpus\x18\x04 \x01(\x03\x12\x12\n\nmemory_mib\x18\x05 \x01(\x03\"\xee\x04\n\x0fRunTasksRequest\x12\x1e\n\x06target\x18\x01 \x01(\x0b\x32\x0e.ccs.v1.Target\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\x03\x12\x11\n\targuments\x18\x04 \x03(\x0c\x12\x11\n\tdirectory\x18\x05 \x01(\x0c\x12\x13\n\x0b\x65nvironment\x18\x06 \x03(\x0c\x12\x1f\n\x05tasks\x18\x07 \x03(\x0b\x32\x10.ccs.v1.StepTask\x12\x0e\n\x06sealed\x18\x1e \x01(\x0c\x12\"\n\x08terminal\x18\x08 \x01(\x0b\x32\x10.ccs.v1.Terminal\x12\x35\n\x07offsets\x18\t \x03(\x0b\x32$.ccs.v1.RunTasksRequest.OffsetsEntry\x12\x12\n\x05umask\x18\n \x01(\rH\x00\x88\x01\x01\x12\x44\n\x0fresource_limits\x18\x0b \x03(\x0b\x32+.ccs.v1.RunTasksRequest.ResourceLimitsEntry\x12\x1a\n\x12no_torch_variables\x18\x0c \x01(\x08\x12\x13\n\x0bmaster_port\x18\r \x01(\r\x12$\n\tcontainer\x18\x0e \x01(\x0b\x32\x11.ccs.v1.Container\x12\x1d\n\x03mpi\x18\x0f \x01(\x0b\x32\x10.ccs.v1.MpiWorld\x1a.\n\x0cOffsetsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1aL\n\x13ResourceLimitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.ccs.v1.ResourceLimit:\x02\x38\x01\x42\x08\n\x06_umask\"7\n\x08MpiWorld\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05nodes\x18\x02 \x03(\t\x12\x0e\n\x06places\x18\x03 \x03(\r\"\xc2\x01\n\x08MpiEvent\x12#\n\x04kind\x18\x01 \x01(\x0e\x32\x15.ccs.v1.MpiEvent.Kind\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"\x82\x01\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\r\n\tKIND_INIT\x10\x01\x12\x11\n\rKIND_FINALIZE\x10\x02\x12\r\n\tKIND_DATA\x10\x03\x12\x0e\n\nKIND_FENCE\x10\x04\x12\x13\n\x0fKIND_NODE_FENCE\x10\x05\x12\x0e\n\nKIND_ABORT\x10\x06\"<\n\x08StepTask\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x13\n\x0b\x65nvironment\x18\x02 \x03(\x0c\x12\r\n\x05stdin\x18\x03 \x01(\x08\"a\n\x10RunTasksResponse\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x0e\n\x06offset\x18\x02 \x01(\x03\x12!\n\x06\x65vents\x18\x03 \x03(\x0b\x32\x11.ccs.v1.TaskEvent\x12\x0c\n\x04over\x18\x04 \x01(\x08\"\x9d\x01\n\tTaskEvent\x12\x0c\n\x04rank\x18\x01 \x01(\x03\x12\x10\n\x06stdout\x18\x02 \x01(\x0cH\x00\x12\x10\n\x06stderr\x18\x03 \x01(\x0cH\x00\x12\x13\n\texit_code\x18\x04 \x01(\x05H\x00\x12\x10\n\x06sealed\x18\x06 \x01(\x0cH\x00\x12\x1f\n\x03mpi\x18\x07 \x01(\x0b\x32\x10.ccs.v1.MpiEventH\x00\x12\x0e\n\x06reason\x18\x05 \x01(\tB\x06\n\x04what\"\xec\x01\n\x13\x43ontrolTasksRequest\x12\x1e\n\x06target\x18\x01 \x01(\x0b\x32\x0e.ccs.v1.Target\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\x03\x12\r\n\x05nodes\x18\x04 \x03(\t\x12\x0c\n\x04\x64\x61ta\x18\x05 \x01(\x0c\x12\x0e\n\x06offset\x18\x06 \x01(\x03\x12\r\n\x05\x63lose\x18\x07 \x01(\x08\x12 \n\x06resize\x18\x08 \x01(\x0b\x32\x10.ccs.v1.Terminal\x12\x0e\n\x06signal\x18\t \x01(\x05\x12\x0c\n\x04seal\x18\n \x01(\x0c\x12\r\n\x05\x66\x65nce\x18\x0b \x01(\x08\x12\x0c\n\x04stop\x18\x0c \x01(\x08\"6\n\x14\x43ontrolTasksResponse\x12\x0e\n\x06offset\x18\x01 \x01(\x03\x12\x0e\n\x06\x63losed\x18\x02 \x01(\x08\"\x15\n\x13InspectNodesRequest\"?\n\x14InspectNodesResponse\x12\'\n\x0binspections\x18\x01 \x03(\x0b\x32\x12.ccs.v1.Inspection\"\x98\x01\n\nInspection\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x36\n\nunenforced\x18\x02 \x03(\x0b\x32\".ccs.v1.Inspection.UnenforcedEntry\x12\x11\n\tbusy_gpus\x18\x03 \x03(\x05\x1a\x31\n\x0fUnenforcedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x32\xa6\x02\n\x0bTaskService\x12@\n\tListSeats\x12\x18.ccs.v1.ListSeatsRequest\x1a\x19.ccs.v1.ListSeatsResponse\x12?\n\x08RunTasks\x12\x17.ccs.v1.RunTasksRequest\x1a\x18.ccs.v1.RunTasksResponse0\x01\x12I\n\x0c\x43ontrolTasks\x12\x1b.ccs.v1.ControlTasksRequest\x1a\x1c.ccs.v1.ControlTasksResponse\x12I\n\x0cInspectNodes\x12\x1b.ccs.v1.InspectNodesRequest\x1a\x1c.ccs.v1.InspectNodesResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -46,29 +46,35 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SEAT']._serialized_start=192
   _globals['_SEAT']._serialized_end=275
   _globals['_RUNTASKSREQUEST']._serialized_start=278
-  _globals['_RUNTASKSREQUEST']._serialized_end=869
-  _globals['_RUNTASKSREQUEST_OFFSETSENTRY']._serialized_start=735
-  _globals['_RUNTASKSREQUEST_OFFSETSENTRY']._serialized_end=781
-  _globals['_RUNTASKSREQUEST_RESOURCELIMITSENTRY']._serialized_start=783
-  _globals['_RUNTASKSREQUEST_RESOURCELIMITSENTRY']._serialized_end=859
-  _globals['_STEPTASK']._serialized_start=871
-  _globals['_STEPTASK']._serialized_end=931
-  _globals['_RUNTASKSRESPONSE']._serialized_start=933
-  _globals['_RUNTASKSRESPONSE']._serialized_end=1016
-  _globals['_TASKEVENT']._serialized_start=1018
-  _globals['_TASKEVENT']._serialized_end=1142
-  _globals['_CONTROLTASKSREQUEST']._serialized_start=1145
-  _globals['_CONTROLTASKSREQUEST']._serialized_end=1352
-  _globals['_CONTROLTASKSRESPONSE']._serialized_start=1354
-  _globals['_CONTROLTASKSRESPONSE']._serialized_end=1408
-  _globals['_INSPECTNODESREQUEST']._serialized_start=1410
-  _globals['_INSPECTNODESREQUEST']._serialized_end=1431
-  _globals['_INSPECTNODESRESPONSE']._serialized_start=1433
-  _globals['_INSPECTNODESRESPONSE']._serialized_end=1496
-  _globals['_INSPECTION']._serialized_start=1499
-  _globals['_INSPECTION']._serialized_end=1651
-  _globals['_INSPECTION_UNENFORCEDENTRY']._serialized_start=1602
-  _globals['_INSPECTION_UNENFORCEDENTRY']._serialized_end=1651
-  _globals['_TASKSERVICE']._serialized_start=1654
-  _globals['_TASKSERVICE']._serialized_end=1948
+  _globals['_RUNTASKSREQUEST']._serialized_end=900
+  _globals['_RUNTASKSREQUEST_OFFSETSENTRY']._serialized_start=766
+  _globals['_RUNTASKSREQUEST_OFFSETSENTRY']._serialized_end=812
+  _globals['_RUNTASKSREQUEST_RESOURCELIMITSENTRY']._serialized_start=814
+  _globals['_RUNTASKSREQUEST_RESOURCELIMITSENTRY']._serialized_end=890
+  _globals['_MPIWORLD']._serialized_start=902
+  _globals['_MPIWORLD']._serialized_end=957
+  _globals['_MPIEVENT']._serialized_start=960
+  _globals['_MPIEVENT']._serialized_end=1154
+  _globals['_MPIEVENT_KIND']._serialized_start=1024
+  _globals['_MPIEVENT_KIND']._serialized_end=1154
+  _globals['_STEPTASK']._serialized_start=1156
+  _globals['_STEPTASK']._serialized_end=1216
+  _globals['_RUNTASKSRESPONSE']._serialized_start=1218
+  _globals['_RUNTASKSRESPONSE']._serialized_end=1315
+  _globals['_TASKEVENT']._serialized_start=1318
+  _globals['_TASKEVENT']._serialized_end=1475
+  _globals['_CONTROLTASKSREQUEST']._serialized_start=1478
+  _globals['_CONTROLTASKSREQUEST']._serialized_end=1714
+  _globals['_CONTROLTASKSRESPONSE']._serialized_start=1716
+  _globals['_CONTROLTASKSRESPONSE']._serialized_end=1770
+  _globals['_INSPECTNODESREQUEST']._serialized_start=1772
+  _globals['_INSPECTNODESREQUEST']._serialized_end=1793
+  _globals['_INSPECTNODESRESPONSE']._serialized_start=1795
+  _globals['_INSPECTNODESRESPONSE']._serialized_end=1858
+  _globals['_INSPECTION']._serialized_start=1861
+  _globals['_INSPECTION']._serialized_end=2013
+  _globals['_INSPECTION_UNENFORCEDENTRY']._serialized_start=1964
+  _globals['_INSPECTION_UNENFORCEDENTRY']._serialized_end=2013
+  _globals['_TASKSERVICE']._serialized_start=2016
+  _globals['_TASKSERVICE']._serialized_end=2310
 # @@protoc_insertion_point(module_scope)

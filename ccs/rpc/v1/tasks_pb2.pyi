@@ -9,6 +9,7 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -156,6 +157,7 @@ class RunTasksRequest(_message.Message):
     NO_TORCH_VARIABLES_FIELD_NUMBER: _builtins.int
     MASTER_PORT_FIELD_NUMBER: _builtins.int
     CONTAINER_FIELD_NUMBER: _builtins.int
+    MPI_FIELD_NUMBER: _builtins.int
     key: _builtins.str
     """Names the step, so that it starts only once: 8 to 32 random letters and digits."""
     attempt: _builtins.int
@@ -198,6 +200,10 @@ class RunTasksRequest(_message.Message):
         With an empty image, the tasks run in none.
         """
 
+    @_builtins.property
+    def mpi(self) -> Global___MpiWorld:
+        """Serve PMI-1, PMI-2 and PMIx to the tasks. The caller must then complete their fences."""
+
     def __init__(
         self,
         *,
@@ -216,16 +222,106 @@ class RunTasksRequest(_message.Message):
         no_torch_variables: _builtins.bool = ...,
         master_port: _builtins.int = ...,
         container: _request_pb2.Container | None = ...,
+        mpi: Global___MpiWorld | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_umask", b"_umask", "container", b"container", "target", b"target", "terminal", b"terminal", "umask", b"umask"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_umask", b"_umask", "container", b"container", "mpi", b"mpi", "target", b"target", "terminal", b"terminal", "umask", b"umask"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_umask", b"_umask", "arguments", b"arguments", "attempt", b"attempt", "container", b"container", "directory", b"directory", "environment", b"environment", "key", b"key", "master_port", b"master_port", "no_torch_variables", b"no_torch_variables", "offsets", b"offsets", "resource_limits", b"resource_limits", "sealed", b"sealed", "target", b"target", "tasks", b"tasks", "terminal", b"terminal", "umask", b"umask"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_umask", b"_umask", "arguments", b"arguments", "attempt", b"attempt", "container", b"container", "directory", b"directory", "environment", b"environment", "key", b"key", "master_port", b"master_port", "mpi", b"mpi", "no_torch_variables", b"no_torch_variables", "offsets", b"offsets", "resource_limits", b"resource_limits", "sealed", b"sealed", "target", b"target", "tasks", b"tasks", "terminal", b"terminal", "umask", b"umask"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__umask: _TypeAlias = _typing.Literal["umask"]  # noqa: Y015
     _WhichOneofArgType__umask: _TypeAlias = _typing.Literal["_umask", b"_umask"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__umask) -> _WhichOneofReturnType__umask | None: ...
 
 Global___RunTasksRequest: _TypeAlias = RunTasksRequest  # noqa: Y015
+
+@_typing.final
+class MpiWorld(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    NODES_FIELD_NUMBER: _builtins.int
+    PLACES_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """32 to 64 random letters, digits and hyphens. Whoever knows it can reach the tasks' PMIx server."""
+    @_builtins.property
+    def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The step's nodes, and for each task the place of its node in that list."""
+
+    @_builtins.property
+    def places(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        nodes: _abc.Iterable[_builtins.str] | None = ...,
+        places: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "nodes", b"nodes", "places", b"places"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MpiWorld: _TypeAlias = MpiWorld  # noqa: Y015
+
+@_typing.final
+class MpiEvent(_message.Message):
+    """What a task has told its node's PMI or PMIx server."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    class _Kind:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _KindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[MpiEvent._Kind.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        KIND_UNSPECIFIED: MpiEvent._Kind.ValueType  # 0
+        KIND_INIT: MpiEvent._Kind.ValueType  # 1
+        KIND_FINALIZE: MpiEvent._Kind.ValueType  # 2
+        KIND_DATA: MpiEvent._Kind.ValueType  # 3
+        """A piece of the data of the task's next fence, which brings the last piece itself."""
+        KIND_FENCE: MpiEvent._Kind.ValueType  # 4
+        """The task waits at a fence. Once all do, join their data in any order, and send that to all
+        nodes with `fence` set, after its length as a big-endian number of eight bytes.
+        """
+        KIND_NODE_FENCE: MpiEvent._Kind.ValueType  # 5
+        """Likewise, for all tasks on this task's node."""
+        KIND_ABORT: MpiEvent._Kind.ValueType  # 6
+        """The step should be stopped. The data is one byte of exit code, and then what the task did."""
+
+    class Kind(_Kind, metaclass=_KindEnumTypeWrapper): ...
+    KIND_UNSPECIFIED: MpiEvent.Kind.ValueType  # 0
+    KIND_INIT: MpiEvent.Kind.ValueType  # 1
+    KIND_FINALIZE: MpiEvent.Kind.ValueType  # 2
+    KIND_DATA: MpiEvent.Kind.ValueType  # 3
+    """A piece of the data of the task's next fence, which brings the last piece itself."""
+    KIND_FENCE: MpiEvent.Kind.ValueType  # 4
+    """The task waits at a fence. Once all do, join their data in any order, and send that to all
+    nodes with `fence` set, after its length as a big-endian number of eight bytes.
+    """
+    KIND_NODE_FENCE: MpiEvent.Kind.ValueType  # 5
+    """Likewise, for all tasks on this task's node."""
+    KIND_ABORT: MpiEvent.Kind.ValueType  # 6
+    """The step should be stopped. The data is one byte of exit code, and then what the task did."""
+
+    KIND_FIELD_NUMBER: _builtins.int
+    DATA_FIELD_NUMBER: _builtins.int
+    kind: Global___MpiEvent.Kind.ValueType
+    data: _builtins.bytes
+    def __init__(
+        self,
+        *,
+        kind: Global___MpiEvent.Kind.ValueType = ...,
+        data: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "kind", b"kind"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MpiEvent: _TypeAlias = MpiEvent  # noqa: Y015
 
 @_typing.final
 class StepTask(_message.Message):
@@ -263,8 +359,11 @@ class RunTasksResponse(_message.Message):
     NODE_FIELD_NUMBER: _builtins.int
     OFFSET_FIELD_NUMBER: _builtins.int
     EVENTS_FIELD_NUMBER: _builtins.int
+    OVER_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     offset: _builtins.int
+    over: _builtins.bool
+    """Nothing more comes from this node. Those of its tasks that have not exited are lost."""
     @_builtins.property
     def events(self) -> _containers.RepeatedCompositeFieldContainer[Global___TaskEvent]: ...
     def __init__(
@@ -273,10 +372,11 @@ class RunTasksResponse(_message.Message):
         node: _builtins.str = ...,
         offset: _builtins.int = ...,
         events: _abc.Iterable[Global___TaskEvent] | None = ...,
+        over: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["events", b"events", "node", b"node", "offset", b"offset"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["events", b"events", "node", b"node", "offset", b"offset", "over", b"over"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -291,6 +391,7 @@ class TaskEvent(_message.Message):
     STDERR_FIELD_NUMBER: _builtins.int
     EXIT_CODE_FIELD_NUMBER: _builtins.int
     SEALED_FIELD_NUMBER: _builtins.int
+    MPI_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
     rank: _builtins.int
     stdout: _builtins.bytes
@@ -301,6 +402,8 @@ class TaskEvent(_message.Message):
     """For a sealed step: some of its events."""
     reason: _builtins.str
     """For people, if the exit code does not say it all."""
+    @_builtins.property
+    def mpi(self) -> Global___MpiEvent: ...
     def __init__(
         self,
         *,
@@ -309,13 +412,14 @@ class TaskEvent(_message.Message):
         stderr: _builtins.bytes = ...,
         exit_code: _builtins.int = ...,
         sealed: _builtins.bytes = ...,
+        mpi: Global___MpiEvent | None = ...,
         reason: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["exit_code", b"exit_code", "sealed", b"sealed", "stderr", b"stderr", "stdout", b"stdout", "what", b"what"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["exit_code", b"exit_code", "mpi", b"mpi", "sealed", b"sealed", "stderr", b"stderr", "stdout", b"stdout", "what", b"what"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["exit_code", b"exit_code", "rank", b"rank", "reason", b"reason", "sealed", b"sealed", "stderr", b"stderr", "stdout", b"stdout", "what", b"what"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["exit_code", b"exit_code", "mpi", b"mpi", "rank", b"rank", "reason", b"reason", "sealed", b"sealed", "stderr", b"stderr", "stdout", b"stdout", "what", b"what"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_what: _TypeAlias = _typing.Literal["stdout", "stderr", "exit_code", "sealed"]  # noqa: Y015
+    _WhichOneofReturnType_what: _TypeAlias = _typing.Literal["stdout", "stderr", "exit_code", "sealed", "mpi"]  # noqa: Y015
     _WhichOneofArgType_what: _TypeAlias = _typing.Literal["what", b"what"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_what) -> _WhichOneofReturnType_what | None: ...
 
@@ -335,6 +439,8 @@ class ControlTasksRequest(_message.Message):
     RESIZE_FIELD_NUMBER: _builtins.int
     SIGNAL_FIELD_NUMBER: _builtins.int
     SEAL_FIELD_NUMBER: _builtins.int
+    FENCE_FIELD_NUMBER: _builtins.int
+    STOP_FIELD_NUMBER: _builtins.int
     key: _builtins.str
     attempt: _builtins.int
     data: _builtins.bytes
@@ -345,6 +451,10 @@ class ControlTasksRequest(_message.Message):
     """Goes to all the step's processes."""
     seal: _builtins.bytes
     """As in WriteInputRequest."""
+    fence: _builtins.bool
+    """The data is not stdin, but the results of fences, which have offsets of their own."""
+    stop: _builtins.bool
+    """End the tasks with SIGTERM, and with SIGKILL at most 5 s later."""
     @_builtins.property
     def target(self) -> _island_pb2.Target: ...
     @_builtins.property
@@ -366,10 +476,12 @@ class ControlTasksRequest(_message.Message):
         resize: _request_pb2.Terminal | None = ...,
         signal: _builtins.int = ...,
         seal: _builtins.bytes = ...,
+        fence: _builtins.bool = ...,
+        stop: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["resize", b"resize", "target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "close", b"close", "data", b"data", "key", b"key", "nodes", b"nodes", "offset", b"offset", "resize", b"resize", "seal", b"seal", "signal", b"signal", "target", b"target"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "close", b"close", "data", b"data", "fence", b"fence", "key", b"key", "nodes", b"nodes", "offset", b"offset", "resize", b"resize", "seal", b"seal", "signal", b"signal", "stop", b"stop", "target", b"target"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

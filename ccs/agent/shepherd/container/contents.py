@@ -23,6 +23,7 @@ _OF_THE_HOST = re.compile(
 _OF_THE_JOB = re.compile(
     rb"(CCS|SLURMD?|PET)_\w+|(CUDA|ROCR|HIP|NVIDIA)_VISIBLE_DEVICES|CUDA_DEVICE_ORDER"
     rb"|(LOCAL_)?(RANK|WORLD_SIZE)|MASTER_(ADDR|PORT)|USER|LOGNAME|TERM|TMPDIR"
+    rb"|PMIX?_(?!MCA_)\w+|OMPI_MCA_schizo"
 )
 """Variables that describe the job, and so win over the image's."""
 _NVIDIA_UUID = re.compile(rb"(MIG-)?(GPU-|MIG-)[0-9a-f]{8}-[0-9a-f/-]+")

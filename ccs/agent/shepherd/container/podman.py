@@ -86,6 +86,8 @@ def prepare(context: Context) -> Invocation:
 
     named, in_environment = _pass_variables(context, of_image)
     command += b"run", *_OPTIONS, *_process_options(context), *_gpu_options(context), *named
+    if context.program.environment.get(b"PMI_FD") == b"3":
+        command.append(b"--preserve-fds=1")
     command += map(mount_option, context.contents.mounts)
     command += b"--rootfs", root + b":O", *context.program.arguments
     return Invocation(command, environment | in_environment)
