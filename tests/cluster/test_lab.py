@@ -17,6 +17,7 @@ from tests.docs.pages import page
 from tests.docs.reader import Reader
 from tests.gpus.driver import GPU_IS_LOST, Driver
 from tests.harness import wait_for
+from tests.mpi import programs
 from tests.needs import need
 
 pytestmark = pytest.mark.slow
@@ -125,6 +126,19 @@ def test_the_guide_leads_two_users_to_one_gpu_and_their_jobs_outlast_a_reboot(la
     assert lab.out("bob", "ccs run -q --on gpu1 --gpus 1 -- printenv CUDA_VISIBLE_DEVICES") == "1\n"
     blocked = lab.submit("bob", "--on gpu1 --gpus 2 -- true")
     assert "GPU 0 of gpu1 is lost" in lab.out("bob", f"ccs why {blocked}")
+
+
+def test_a_colleagues_wrapped_mpi_programs_form_one_world_across_the_servers(lab):
+    programs.build(lab.file("bob", ""))
+    lab.out("ada", "ccs up --shared --address gpu1")
+    [invitation] = re.findall(r"^CCS_INVITATION=\S+", lab.out("ada", "ccs admin invite"), re.M)
+    lab.out("ada", f"{invitation} ccs agent join", host="gpu2")
+    lab.out("bob", "ccs up && ccs slurm install bin")
+    lab.out("bob", "ccs up", host="gpu2")
+    for mpi in programs.MPIS:
+        said = lab.out("bob", f"bin/srun -Q -N2 -n2 sh -c 'echo $(./{mpi}) $(hostname)'")
+        assert sorted(said.splitlines()) == ["0/2 1 1 gpu1", "1/2 1 1 gpu2"]
+    assert lab.run("bob", "bin/srun -N2 -n2 ./openmpi abort").returncode == 7
 
 
 AS_THE_OWNER = """

@@ -9,6 +9,7 @@ import pytest
 
 from tests import images
 from tests.harness import LiveIsland, as_user, wait_for
+from tests.mpi import programs
 
 pytestmark = pytest.mark.slow
 
@@ -44,7 +45,7 @@ class Shell:
             cwd=self.directory,
             env=self._env,
         )
-        assert done.returncode == status, done
+        assert done.returncode == status, done.stdout + done.stderr
         return done.stderr if status else done.stdout
 
     def submit(self, words):
@@ -83,6 +84,16 @@ def test_a_scripts_image_and_mounts_are_shown_and_retried(sh):
 def test_each_task_of_a_step_gets_a_container(sh):
     said = sh(f"ccs run -n 2 -- ccs exec -l --image {images.NAME} -- sh -c 'echo $ORIGIN$CCS_RANK'")
     assert sorted(said.splitlines()) == ["0: image0", "1: image1"]
+
+
+@pytest.mark.parametrize("image", ["./tiny.sif", images.NAME])
+def test_the_containers_of_a_step_form_one_mpi_world(sh, image):
+    programs.build(sh.directory)
+    libraries = "/usr", "/lib", "/lib64", "/etc/alternatives", "/etc/openmpi"
+    mounts = " ".join(f"--mount {path}:{path}:ro" for path in libraries if os.path.exists(path))
+    for mpi in programs.MPIS:
+        said = sh(f"ccs run -n 2 -- ccs exec --image {image} {mounts} -- ./{mpi}")
+        assert sorted(said.splitlines()) == ["0/2 2 1", "1/2 2 1"]
 
 
 def test_a_plain_agent_leaves_nothing_of_a_killed_container(sh):

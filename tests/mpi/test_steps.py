@@ -105,6 +105,23 @@ def test_a_script_with_mpi4py_forms_one_world(job, library, tmp_path):
     assert lines(result) == [f"{rank}: [0, 1, 2, 3]" for rank in range(4)]
 
 
+BULK = """
+import os
+pmi, rank = open(int(os.environ["PMI_FD"]), "r+b", 0), int(os.environ["PMI_RANK"])
+ask = lambda line: pmi.write(line.encode() + b"\\n") and pmi.read(2000).decode().split()
+ask("cmd=init pmi_version=1 pmi_subversion=1")
+for key in range(400):
+    ask(f"cmd=put kvsname=k key={rank}-{key} value={str(rank) * 1000}")
+ask("cmd=barrier_in")
+got = {ask(f"cmd=get kvsname=k key={3 - rank}-{key}")[-1] for key in range(400)}
+print(got == {"value=" + str(3 - rank) * 1000})
+"""
+
+
+def test_a_fence_carries_more_than_fits_into_one_message(job):
+    assert lines(job.exec(sys.executable, "-c", BULK)) == ["True"] * 4
+
+
 def test_slurms_own_client_of_pmi_2_is_served(job):
     need(os.path.exists("/usr/include/slurm/pmi2.h"), "Debian's libpmi2-0-dev")
     job.shell.run("gcc", HERE / "pmi2.c", "-lpmi2", "-o", "pmi2")

@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+static char large[1 << 20];  // MPIs copy large messages in other ways than small ones.
+
 int main(int argc, char **argv) {
     int rank, size, neighbours, sum;
     MPI_Comm node;
@@ -14,6 +16,7 @@ int main(int argc, char **argv) {
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node);
     MPI_Comm_size(node, &neighbours);
+    MPI_Bcast(large, sizeof large, MPI_CHAR, 0, MPI_COMM_WORLD);
     MPI_Allreduce(&rank, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
     if (argc > 1 && rank == size - 1) {
         if (!strcmp(argv[1], "abort")) MPI_Abort(MPI_COMM_WORLD, 7);

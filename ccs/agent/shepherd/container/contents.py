@@ -26,6 +26,12 @@ _OF_THE_JOB = re.compile(
     rb"|PMIX?_(?!MCA_)\w+|OMPI_MCA_schizo"
 )
 """Variables that describe the job, and so win over the image's."""
+_FOR_MPI = {
+    b"UCX_POSIX_USE_PROC_LINK": b"n",
+    b"UCX_TLS": b"^cma",
+    b"OMPI_MCA_btl_vader_single_copy_mechanism": b"none",
+}
+"""Each rank has a user namespace of its own, and so cannot reach into another's process."""
 _NVIDIA_UUID = re.compile(rb"(MIG-)?(GPU-|MIG-)[0-9a-f]{8}-[0-9a-f/-]+")
 
 
@@ -56,6 +62,8 @@ def contents_of(program: Program, container: Container) -> Contents:
         if _NAME.fullmatch(name)
         and (name in container.variables or not _OF_THE_HOST.fullmatch(name))
     }
+    if b"PMI_FD" in environment:
+        passed = _FOR_MPI | passed
     passed[b"NVIDIA_VISIBLE_DEVICES"] = b",".join(nvidia_gpus) or b"void"
     if not (temporary := _directory_in(environment, b"TMPDIR")):
         passed.pop(b"TMPDIR", None)

@@ -10,7 +10,7 @@ nothing else uses.
 import json
 import os
 
-from ccs.agent.job.spec import CannotStart, shown
+from ccs.agent.job.spec import CannotStart, Mount, shown
 from ccs.agent.linux import cgroup
 from ccs.agent.shepherd.container import children, images
 from ccs.agent.shepherd.container.children import Answer, Invocation
@@ -54,6 +54,8 @@ _DEFAULTS = {
     b"OMPI_ALLOW_RUN_AS_ROOT": b"1",
     b"OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": b"1",
 }
+_SHARED_MEMORY = Mount(b"/dev/shm", b"/dev/shm")
+"""MPI's ranks on one node talk through this."""
 _LONGEST_LINE = 60_000
 """Podman reads a file of variables in lines of at most 64 KiB."""
 
@@ -87,7 +89,7 @@ def prepare(context: Context) -> Invocation:
     named, in_environment = _pass_variables(context, of_image)
     command += b"run", *_OPTIONS, *_process_options(context), *_gpu_options(context), *named
     if context.program.environment.get(b"PMI_FD") == b"3":
-        command.append(b"--preserve-fds=1")
+        command += b"--preserve-fds=1", mount_option(_SHARED_MEMORY)
     command += map(mount_option, context.contents.mounts)
     command += b"--rootfs", root + b":O", *context.program.arguments
     return Invocation(command, environment | in_environment)

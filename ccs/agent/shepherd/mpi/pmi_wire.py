@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 _LENGTH_BYTES = 6
 _LONGEST = 2**16
-_FIELD_1 = re.compile(r"(\w+)=((?<=value=).*|\S*)")
+_FIELD_1 = re.compile(r"(\w+)=(\S*)")
 _FIELD_2 = re.compile(r"([^=;]+)=((?:[^;]|;;)*);")
 
 
@@ -29,9 +29,9 @@ def take(buffer: bytearray) -> Message | None:
     elif (length := buffer[:_LENGTH_BYTES].strip()).isdigit():
         end = _LENGTH_BYTES + int(length)
     else:
-        raise ValueError
+        raise ValueError("This is no message of PMI.")
     if end > _LONGEST:
-        raise ValueError
+        raise ValueError("This is no message of PMI.")
     if end > len(buffer):
         return None
     text = buffer[:end].decode("latin1")

@@ -32,6 +32,7 @@ _LONGEST_GREETING = 4096
 _CHUNK = 2**16
 _SETTINGS = {
     "PMIX_MCA_gds": "hash",  # The other stores are files, which differ from version to version.
+    "PMIX_MCA_psec": "native,none",
     "HOME": "/",  # The user's plug-ins must not run here, in a copy of the shepherd's memory.
     "HWLOC_COMPONENTS": "-gl,-opencl,-cuda,-nvml,-rsmi,-levelzero",  # These would open the GPUs.
 }
@@ -41,14 +42,16 @@ def listen() -> socket.socket:
     return socket.create_server((_LOOPBACK, 0), backlog=socket.SOMAXCONN)
 
 
-def variables(world: MpiWorld, port: int) -> dict[str, str]:
+def variables(world: MpiWorld, port: int, is_contained: bool) -> dict[str, str]:
     """Return what leads a client of any version of PMIx to `port`, except for its rank."""
     uri = f"{libpmix.SERVER_NAME}.0;tcp4://{_LOOPBACK}:{port}"
     return {
         **{f"PMIX_SERVER_URI{version}": uri for version in ("2", "21", "3", "4", "41")},
         "PMIX_NAMESPACE": world.name,
         "PMIX_HOSTNAME": world.nodes[world.place],
-        "PMIX_SECURITY_MODE": "native",
+        # Over TCP, `native` only has the client state its user id, which is 0 in Podman.
+        "PMIX_SECURITY_MODE": "none" if is_contained else "native",
+        **({"PMIX_MCA_psec": "none"} if is_contained else {}),
         "PMIX_GDS_MODULE": "hash",
     }
 

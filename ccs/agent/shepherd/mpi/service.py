@@ -29,7 +29,6 @@ class MpiService:
         self._world, self._user, self._step, self._transcript = world, user, step, transcript
         self._pmi = PmiServer(world, self._report)
         self._listener = pmix_process.listen()
-        self._variables = pmix_process.variables(world, self._listener.getsockname()[1])
         self._pmix: socket.socket | None = None
         self._for_pmix = bytearray()
         self._reports, self._results = FrameReader(), FrameReader()
@@ -40,7 +39,9 @@ class MpiService:
 
     def admit(self, rank: int, program: Program) -> tuple[Program, int | None]:
         """Return the program with PMIx's variables, and any PMI socket, which the caller closes."""
-        ours = self._variables | {"PMIX_RANK": str(rank)}
+        port = self._listener.getsockname()[1]
+        ours = pmix_process.variables(self._world, port, bool(program.container))
+        ours["PMIX_RANK"] = str(rank)
         added = {name.encode(): value.encode() for name, value in ours.items()}
         pmi = self._pmi.connect(rank) if b"PMI_FD" in program.environment else None
         return program._replace(environment=program.environment | added), pmi
