@@ -1,6 +1,7 @@
 """MPI programs under `srun` and `ccs exec`, on an island of two nodes."""
 
 import os
+import shlex
 import signal
 import socket
 import sys
@@ -11,7 +12,7 @@ import pytest
 
 from ccs.client.tasks import Exit, Task
 from tests.compat.conftest import Shell
-from tests.harness import CCS, FOUR_NODES, wait_for
+from tests.harness import CCS, FOUR_NODES, as_user, wait_for
 from tests.mpi.programs import AS_ROOT, FOUR_ON_TWO_NODES, HERE, MPIS, build
 from tests.needs import need
 
@@ -136,10 +137,23 @@ def test_a_lone_task_may_run_any_number_of_programs_and_outlives_their_aborts(jo
     assert result.stdout.splitlines() == [ALONE, "7", ALONE]
 
 
+def test_a_lone_tasks_port_is_only_for_its_user(job, unix_users):
+    ask = 'exec 3<>/dev/tcp/${PMI_PORT/://}; echo cmd=get_appnum >&3; read -r it <&3; echo "[$it]"'
+    other = shlex.join([*as_user(unix_users[0]), "bash", "-c", f"trap '' PIPE; {ask}"])
+    result = job.srun("-n1", "bash", "-c", f"{ask}; {other}")
+    assert result.stdout.splitlines() == ["[cmd=appnum rc=0 appnum=0]", "[]"]
+
+
 def test_tasks_run_alone_if_that_is_asked_for_even_under_a_task_that_has_a_world(job):
     assert lines(job.exec("-n2", "--no-mpi", "./openmpi")) == [ALONE] * 2
     inner = '[ "$CCS_RANK" != 0 ] || srun -n2 --mpi=none ./mpich'
     assert lines(job.srun("-n2", "sh", "-c", inner)) == [ALONE] * 2
+
+
+def test_mpich_is_told_which_protocol_to_speak_unless_the_user_has(job):
+    name = "MPIR_CVAR_PMI_VERSION"
+    show = "-n1", "printenv", name
+    assert lines(job.srun(*show)) + lines(job.srun(*show, env={name: "2"})) == ["1", "2"]
 
 
 def test_srun_lists_its_types_of_mpi_and_refuses_others(job):

@@ -40,7 +40,7 @@ _HOST_FILES = (
 )
 _SHARED_MEMORY = ("OMPI_MCA_btl_vader_backing_directory", "OMPI_MCA_btl_sm_backing_directory")
 _OF_A_WORLD = re.compile(
-    rb"PMI_(FD|RANK|SIZE|JOBID)|OMPI_MCA_schizo"
+    rb"PMI_(FD|PORT|RANK|SIZE|JOBID)|OMPI_MCA_schizo"
     rb"|PMIX_(SERVER_URI\d+|NAMESPACE|RANK|HOSTNAME|SECURITY_MODE|GDS_MODULE)"
 )
 """These lead a task to its own step's process manager, so no other job or step inherits them."""
@@ -120,6 +120,8 @@ class Place:
         own = parse(step.tasks[local_rank].environment)
         if step.HasField("mpi"):
             own |= changed({}, _of_rank(rank, len(step.mpi.places), is_contained))
+            # MPICH 5 refuses to choose if it finds the variables of both PMI and PMIx.
+            inherited.setdefault(b"MPIR_CVAR_PMI_VERSION", b"1")
         return changed(inherited, changes | _defaults(inherited, defaults)) | self._mpi() | own
 
     def of_hook(self) -> Environment:
@@ -183,7 +185,7 @@ def _of_rank(rank: int, size: int, is_contained: bool) -> Changes:
     and with these variables MPI then fails, where it would otherwise run each rank alone."""
     # Open MPI 4 asks PMIx only if neither of these two takes the task for a lone program.
     variables: dict[str, object] = {"OMPI_MCA_schizo": "^slurm,orte"}
-    if size > 1:  # A lone MPICH needs no server, and only without one can it run more than once.
+    if size > 1:  # A lone task is told a port instead.
         variables |= {"PMI_FD": 3 if is_contained else _PMI_FD, "PMI_RANK": rank, "PMI_SIZE": size}
     return variables
 

@@ -52,9 +52,12 @@ class PmiServer:
     def connect(self, rank: int) -> int:
         """Return the task's end of a new socket, which the caller closes."""
         ours, theirs = socket.socketpair()
-        ours.setblocking(False)
-        self.clients[ours.fileno()] = _Client(rank, ours)
+        self.attach(rank, ours)
         return theirs.detach()
+
+    def attach(self, rank: int, connection: socket.socket) -> None:
+        connection.setblocking(False)
+        self.clients[connection.fileno()] = _Client(rank, connection)
 
     def read(self, descriptor: int) -> None:
         client = self.clients[descriptor]

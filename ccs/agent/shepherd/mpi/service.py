@@ -15,6 +15,7 @@ from ccs.agent.job.users import User
 from ccs.agent.shepherd.mpi import pmix_process
 from ccs.agent.shepherd.mpi.events import Event, abort_data
 from ccs.agent.shepherd.mpi.frames import FrameReader, framed
+from ccs.agent.shepherd.mpi.lone_pmi import LonePmi
 from ccs.agent.shepherd.mpi.pmi_server import PmiServer
 from ccs.agent.shepherd.step_transcript import MOST_DATA, Kind, Transcript
 from ccs.agent.spool import AttemptDirectory
@@ -28,6 +29,8 @@ class MpiService:
     ) -> None:
         self._world, self._user, self._step, self._transcript = world, user, step, transcript
         self._pmi = PmiServer(world, self._report)
+        uid = user.uid if user else os.getuid()
+        self._lone = LonePmi(world, uid) if len(world.places) == 1 else None
         self._listener = pmix_process.listen()
         self._pmix: socket.socket | None = None
         self._for_pmix = bytearray()
@@ -38,18 +41,20 @@ class MpiService:
         self._is_closed = False
 
     def admit(self, rank: int, program: Program) -> tuple[Program, int | None]:
-        """Return the program with PMIx's variables, and any PMI socket, which the caller closes."""
+        """Return the program with our ports, and any PMI socket, which the caller closes."""
         port = self._listener.getsockname()[1]
         ours = pmix_process.variables(self._world, port, bool(program.container))
         ours["PMIX_RANK"] = str(rank)
+        if self._lone:
+            ours["PMI_PORT"] = self._lone.address
         added = {name.encode(): value.encode() for name, value in ours.items()}
-        pmi = self._pmi.connect(rank) if b"PMI_FD" in program.environment else None
+        pmi = None if self._lone else self._pmi.connect(rank)
         return program._replace(environment=program.environment | added), pmi
 
     @property
     def sources(self) -> Iterator[int]:
         if not self._is_closed:
-            yield from self._pmi.clients
+            yield from self._lone.sources if self._lone else self._pmi.clients
             yield (self._pmix or self._listener).fileno()
             if self._fences is not None:
                 yield self._fences
@@ -61,6 +66,8 @@ class MpiService:
     def serve(self, ready: set[int]) -> None:
         if self._is_closed:
             return
+        if self._lone:
+            self._lone.serve(ready)
         for descriptor in ready.intersection(self._pmi.clients):
             self._pmi.read(descriptor)
         if self._fences is not None and self._fences in ready:
