@@ -14,6 +14,7 @@ from tests.cluster.hosts import Network, can_be_made
 from tests.docs.pages import ROOT, page
 from tests.docs.reader import Reader
 from tests.harness import wait_for
+from tests.mpi import programs
 from tests.needs import need
 from tests.peers.postgres import running_postgres
 
@@ -36,14 +37,7 @@ def network(tmp_path, public_bin):
                 network.run("root", name, "ccs down --kill")  # Cgroups outlive their hosts.
 
 
-@pytest.mark.slow
-@pytest.mark.timeout(900)
-def test_the_guide_leads_to_a_cluster_that_survives_its_drills(
-    network, unix_users, record_property
-):
-    alice, bob = unix_users
-    for user in unix_users:
-        shutil.copy(ROOT / "docs/examples/allreduce.c", user.pw_dir)
+def reader_of_the_guide(network, alice, bob):
     names = {"alice": alice.pw_name, "bob": bob.pw_name}
     invitations = [""]
 
@@ -55,7 +49,32 @@ def test_the_guide_leads_to_a_cluster_that_survives_its_drills(
             result.stdout = result.stdout.replace(real, shown)
         return result
 
-    reader = Reader(page("docs/cluster.md"), type_in)
+    return Reader(page("docs/cluster.md"), type_in)
+
+
+@pytest.mark.slow
+def test_a_users_wrapped_mpi_programs_form_one_world_across_the_hosts(network, unix_users):
+    reader, user = reader_of_the_guide(network, *unix_users), unix_users[0]
+    for section in ("Found the island", "Change the config", "Join the hosts"):
+        reader.follow(section)
+    programs.build(Path(user.pw_dir))
+    for mpi in programs.MPIS:
+        wrapper = f"sh -c 'echo $(./{mpi}) $(hostname) $(ps -C ccs-pmix -o uid=)'"
+        ran = network.run(user.pw_name, "login", f"ccs run -N3 -n3 -- ccs exec -- {wrapper}")
+        owner = f" {user.pw_uid}" if mpi == "openmpi" else ""
+        expected = [f"{rank}/3 1 3 n{rank + 1}{owner}" for rank in range(3)]
+        assert sorted(ran.stdout.splitlines()) == expected, ran
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+def test_the_guide_leads_to_a_cluster_that_survives_its_drills(
+    network, unix_users, record_property
+):
+    alice, bob = unix_users
+    for user in unix_users:
+        shutil.copy(ROOT / "docs/examples/allreduce.c", user.pw_dir)
+    reader = reader_of_the_guide(network, alice, bob)
 
     def records():
         listed = network.run(bob.pw_name, "login", "ccs ls --all --json").stdout
