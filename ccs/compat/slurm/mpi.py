@@ -8,7 +8,7 @@ from ccs.model.errors import InvalidInput
 from ccs.parsing.slurm.getopt import Given
 
 LISTING = "MPI plugin types are...\n\tnone\n\tpmi2\n\tpmix"
-_TYPES = re.compile(r"none|list|pmi2|pmix(_v\d)?")
+_TYPES = re.compile(r"none|list|pmi2|pmix(_v\d)?|cray_shasta|openmpi")
 
 
 def chosen(given: Given) -> str | None:
