@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import grpc
 
-from ccs.admin.daemons import CALL_SECONDS, agents, ask, listed
+from ccs.admin.daemons import agents, ask, listed
 from ccs.config.home import Home
 from ccs.config.locks import holder
 from ccs.logs import last_words
@@ -18,27 +18,33 @@ from ccs.model.notation import listing
 from ccs.rpc.channels import channel
 from ccs.rpc.v1 import island_pb2, island_pb2_grpc
 
-_START_SECONDS = 180
+_STALL_SECONDS = 180
+"""A start has failed if nothing has become ready for this long."""
+_CALL_SECONDS = 10
+_FIRST_PAUSE_SECONDS, _LAST_PAUSE_SECONDS = 0.05, 2
 
 
 def wait_until_ready(home: Home, manager: "subprocess.Popen[bytes] | None") -> None:
     nodes = {node.name for node in home.island().nodes if node.agent is not AgentKind.REMOTE}
-    deadline = time.monotonic() + _START_SECONDS
+    began = time.monotonic()
+    missing_since: dict[str, float] = {}
     while missing := _missing(home, nodes):
+        missing_since.setdefault(missing, now := time.monotonic())
         status = manager.returncode if manager else 1
         if status is not None and not holder(home, "island"):
             raise _failure(home, "island", last_words(home.log("island"), status))
-        if time.monotonic() > deadline:
+        if now > max(missing_since.values()) + _STALL_SECONDS:
             raise Unreachable(
-                f"After {_START_SECONDS} s the island still waits for {missing}. "
+                f"After {now - began:.0f} s the island still waits for {missing}. "
                 f"Its logs are in {home.logs}, and `ccs restart` starts it anew."
             )
-        time.sleep(0.05)
+        # On a slow host, asking often would take half the CPU from the daemons that are loading.
+        time.sleep(min(max((now - began) / 20, _FIRST_PAUSE_SECONDS), _LAST_PAUSE_SECONDS))
 
 
 def _missing(home: Home, nodes: set[str]) -> str:
     """What the island still waits for."""
-    answer = ask(home)
+    answer = ask(home, _CALL_SECONDS)
     if not (answer and answer.role):
         return "its island manager"
     if answer.role == "waiting":
@@ -52,7 +58,7 @@ def _missing(home: Home, nodes: set[str]) -> str:
     if answer.role != "head":
         return ""
     try:
-        if absent := nodes.difference(agents(home, CALL_SECONDS).attached):
+        if absent := nodes.difference(agents(home, _CALL_SECONDS).attached):
             return f"the agent of {fold_hosts(sorted(absent))}"
         return fold_hosts(name for name in _coming_up(home) if name in nodes)
     except grpc.RpcError:
@@ -64,7 +70,7 @@ def _coming_up(home: Home) -> Iterator[str]:
     with channel(home.address("access")) as access:
         stub, asked = island_pb2_grpc.IslandServiceStub(access), island_pb2.ListNodesRequest()
         while True:
-            page = stub.ListNodes(asked, timeout=CALL_SECONDS)
+            page = stub.ListNodes(asked, timeout=_CALL_SECONDS)
             yield from (node.name for node in page.nodes if node.silent)
             if not page.next_page_token:
                 return

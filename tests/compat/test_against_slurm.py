@@ -1,6 +1,7 @@
 """The same shell lines, against Debian's Slurm and against an island, must print the same."""
 
 import re
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -27,13 +28,26 @@ PRELUDE = r"""
 exec 2>/dev/null
 cd "$(mktemp -dp .)"
 await() { until [ "$(squeue -h -r -t all -j "$1" -o %T | sort -u)" = "$2" ]; do sleep 0.1; done; }
-run() { id=$(sbatch --parsable -t 5 -o out "$@"); await "$id" COMPLETED; cat out; }
+run() { id=$(sbatch --parsable -t 5 -o out "$@"); await "$id" COMPLETED; said; }
+said() { sed "/^srun: .*[Ss]tep creat/d" out; }  # Slurm may find its last step not yet gone.
 held() { sbatch --parsable -H "$@" --wrap true; }
 anonymous() { sed -E "s/ *\b$1(\b|_)/ ID\1/g"; }
 variables() {
     for name in "$@"; do echo "echo $name=\${SLURM_$name-unset}"; done | paste -sd';'
 }
 """
+
+RARE_JOB_FIELDS = """AccrueTime admin_comment AssocId BatchFlag BoardsPerNode BurstBuffer
+    BurstBufferState Cluster ClusterFeature Container CPUsPerTask cpus-per-tres DelayBoot DerivedEC
+    EligibleTime HetJobId HetJobIdSet HetJobOffset MaxCPUs MaxNodes MCSLabel mem-per-tres MinTime
+    Network NTPerBoard NTPerCore NTPerNode NTPerSocket Origin OriginRaw PackJobId PreemptTime Prefer
+    Profile Reboot ReqSwitch Requeue ResizeTime SelectJobInfo Shared SiblingsActive
+    SiblingsActiveRaw SiblingsViable SiblingsViableRaw SPerBoard StdErr StdIn StdOut system_comment
+    tres-bind tres-freq tres-per-job tres-per-socket tres-per-task Wait4Switch"""
+RARE_NODE_FIELDS = """AllocNodes Comment Extra MaxCPUsPerNode PreemptMode PriorityJobFactor
+    StateComplete UserLong Version"""
+KEYS = f"""{sys.executable} -c 'import json, sys; it = json.load(sys.stdin)
+print(it["meta"]["plugin"], sorted({{*it[sys.argv[1]][0]}} - {{"job_resources"}}))'"""
 
 CASES = {
     "time limits": """
@@ -104,6 +118,24 @@ CASES = {
             echo fed | srun -n2 cat; scontrol show hostnames
             srun -n2 -o t%t.s%s sh -c "echo \\$SLURM_PROCID"; tail t?.s?'
     """,
+    "steps take turns, or share a node": """
+        both() { run -N1 -n2 --mem=500 --wrap "
+            srun $1 sh -c 'touch one; until [ -e go ]; do sleep 0.1; done' &
+            until [ -e one ]; do sleep 0.1; done
+            srun -I2 $1 echo $1 shares 2>/dev/null || echo $1 waits; touch go; wait"; rm one go; }
+        both '-n1 --mem=100'; both '-n1 --exact --mem=100'; both '-n1 -c1 --mem=100'
+        both '-n1 --exact --mem=300'; both '-n1 --overlap'
+    """,
+    "the files, programs and ends of tasks": r"""
+        printf '1 echo last %%t %%o\n* echo rest %%t\n' > programs
+        run -N1 -n2 --mem=100 --wrap 'exec 2>/dev/null
+            srun -o all echo all; srun --multi-prog programs | sort
+            srun -E -n1 printenv SLURM_NTASKS; SLURM_NTASKS=1 srun printenv SLURM_STEP_NUM_TASKS
+            srun --mem=900G true; echo $?
+            srun -W1 sh -c "[ \$SLURM_PROCID = 0 ] || sleep 100" || echo ended'
+        run -O -n5 -N1 --wrap 'srun printenv SLURM_NTASKS'
+        run -N2 --ntasks-per-node=2 -m cyclic --wrap 'srun -l printenv SLURM_NODEID | sort'
+    """,
     "srun and salloc by themselves": """
         srun -t5 -n2 sh -c 'exit $((SLURM_PROCID + 2))'; echo $?
         srun -t5 -N2 -l printenv SLURMD_NODENAME | sort
@@ -118,6 +150,23 @@ CASES = {
         until squeue -h -j $next -o %r | grep -v None; do sleep 0.1; done
         squeue -h -j $later -o %r
         scancel $id; await $id CANCELLED; await $next COMPLETED
+    """,
+    "an end by a signal, and one that only looks so": """
+        for end in 'kill -9 $$' 'exit 137'; do
+            id=$(sbatch --parsable -t5 --wrap "$end"); await $id FAILED
+            scontrol show job $id | grep -o ' ExitCode=.*'; squeue -h -t all -j $id -O exit_code
+        done
+    """,
+    "the rarer fields of a job": f"""
+        id=$(held -t5 -a1-2 -o $PWD/out -e $PWD/err -i /dev/null --mem=100)
+        squeue -h -O JobID,ArrayJobID | anonymous $id | tr -s ' '
+        squeue -O {":/,".join(RARE_JOB_FIELDS.split())} | sed "s|$PWD/||g"
+        squeue -o %all | head -1
+        squeue --json | {KEYS} jobs
+    """,
+    "the rarer fields of a node": f"""
+        sinfo -O {":/,".join(RARE_NODE_FIELDS.split())}
+        sinfo --json | {KEYS} nodes
     """,
     "nodes": """
         sinfo; sinfo -N; sinfo -s; sinfo -l | tail -2; sinfo -Nl | tail -3; sinfo -R

@@ -93,7 +93,7 @@ def test_sacct_tells_how_jobs_ended(shell):
         f"{array}_[4-9]|PENDING|0:0",
     ]
     heads = shell.out("sacct", "-Pj", bad, "--format=all").splitlines()[0].split("|")
-    assert sorted(heads) == shell.out("sacct", "-e").split()
+    assert heads == shell.out("sacct", "-e").split()
     array = shell.submit("-H", "-a1-3", "-Jraw", "--wrap=true")
     assert shell.out("sacct", "-nPS2020-01-01T10:00", "-Enow", "--name=raw", "-oJobIdRaw") == array
     said = shell.run("sacct", "-X", "--format=jobname,State%-8,timelimit", "--state=F").stdout
@@ -128,7 +128,7 @@ def test_installing_never_replaces_another_program(module_shell, tmp_path):
 @pytest.mark.slow
 def test_steps_take_turns_at_the_jobs_cpus_and_gpus(shell):
     task = "mkdir $CCS_NODE-$CUDA_VISIBLE_DEVICES; until [ -e go ]; do sleep 0.05; done"
-    script = f"for i in 1 2 3 4 5; do srun -n1 -G1 sh -c '{task}' & done; wait"
+    script = f"for i in 1 2 3 4 5; do srun --exact -n1 -G1 sh -c '{task}' & done; wait"
     id = shell.submit("-N2", "-n4", "--gres=gpu:2", "-o", "turns", "--wrap", script)
     wait_for(lambda: len(list(shell.workdir.glob("n?-*"))) == 4, 90)
     wait_for(lambda: "waits for its turn" in (shell.workdir / "turns").read_text(), 90)

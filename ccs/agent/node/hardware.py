@@ -1,8 +1,10 @@
 """Which of this host's CPUs and GPUs belong to a node, and how a job is told of its GPUs."""
 
+import contextlib
 import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from ccs.config.gpus import Device, Vendor, detect_gpus, device_files
 from ccs.config.topology import layout_of
@@ -24,14 +26,20 @@ class Hardware:
     def denied_to(self, gpus: Collection[int]) -> list[int]:
         return sorted(self.gpu_files - {it.file for it in self._devices(gpus)})
 
-    def gpu_variables(self, gpus: Collection[int]) -> dict[str, str | None]:
+    def host_cpus(self, cores: Collection[int]) -> list[int]:
+        return [self.cpus[core] for core in sorted(cores) if core < len(self.cpus)]
+
+    def gpu_variables(
+        self, gpus: Collection[int], of_job: Collection[int] = ()
+    ) -> dict[str, str | None]:
         """Name GPUs by index, since vLLM, DeepSpeed and Ray fail on UUIDs.
 
         CUDA and ROCm count only the GPUs that they can open. So where the others are denied, a
-        job's own are numbered from 0. Only a UUID selects a MIG instance.
+        job's own are numbered from 0, also for a task that has only some of them. Only a UUID
+        selects a MIG instance.
         """
         own, vendor = self._devices(gpus), self.gpus[0].vendor if self.gpus else None
-        indices = sorted({it.index for it in own})
+        indices = sorted({it.index for it in self._devices(of_job or gpus)})
         names = [
             it.uuid if it.is_mig else indices.index(it.index) if self.gpu_files else it.index
             for it in own
@@ -53,20 +61,38 @@ class Hardware:
         return variables
 
     def _devices(self, gpus: Collection[int]) -> list[Device]:
-        return [it for index, it in enumerate(self.gpus) if index in gpus]
+        own = (it for place, it in enumerate(self.gpus) if place in gpus)
+        return sorted(own, key=lambda it: it.index)
 
 
-def hardware_of(name: str, island: Island) -> Hardware:
+def hardware_of(name: str, island: Island, spool: Path) -> Hardware:
     local = [node for node in island.nodes if node.agent is AgentKind.LOCAL]
     if not any(node.name == name for node in local):
         local = [node for node in island.nodes if node.name == name]
     found = detect_gpus() if any(node.gpus for node in local) else []
     hardware = divide(local, sorted(os.sched_getaffinity(0)), found)[name]
+    hardware = replace(hardware, gpus=in_earlier_places(hardware.gpus, spool))
     layout = layout_of(hardware.cpus, (it.numa for it in hardware.gpus))
     working = [it for it in hardware.gpus if it.uuid]
     can_deny = working and all(it.file is not None for it in working)
     files = device_files(working[0].vendor) if can_deny else frozenset()
     return replace(hardware, gpu_files=files, layout=layout)
+
+
+def in_earlier_places(gpus: tuple[Device, ...], spool: Path) -> tuple[Device, ...]:
+    """Jobs hold GPUs by their places. So while any runs, a GPU that is added moves no other."""
+    file, ordered = spool / "gpus", list(gpus)
+    with contextlib.suppress(OSError):
+        is_busy = any(spool.glob("attempts/*")) or any(spool.glob("colleagues/*"))
+        for place, uuid in enumerate(file.read_text().split("\n")[: len(gpus)] if is_busy else ()):
+            now = next((at for at, it in enumerate(ordered) if uuid and it.uuid == uuid), place)
+            if ordered[now].gpu == ordered[place].gpu:
+                ordered[place], ordered[now] = ordered[now], ordered[place]
+    if any(it.uuid for it in gpus):
+        with contextlib.suppress(OSError):
+            spool.mkdir(parents=True, exist_ok=True)
+            file.write_text("\n".join(it.uuid for it in ordered))
+    return tuple(ordered)
 
 
 def divide(

@@ -28,7 +28,7 @@ from ccs.agent.node.use_monitor import UseMonitor
 from ccs.agent.node.wakeup import Wakeup
 from ccs.agent.spool import AttemptDirectory, File, Result
 from ccs.config.home import write_atomically
-from ccs.model.errors import CcsError
+from ccs.model.errors import CcsError, InvalidInput
 from ccs.model.machine import Island
 from ccs.model.time import DAY
 from ccs.rpc.internal import work_pb2 as pb
@@ -247,7 +247,7 @@ class LocalNode(Runner):
             return pb.Answer(too_early=True)
         try:
             return await self._steps.follow(job.order, directory, asked)
-        except OSError as error:
+        except (OSError, InvalidInput) as error:
             return pb.Answer(refusal=f"{self.nodes[0]} cannot set the tasks up: {error}.")
 
     async def _inspect(self) -> Inspection:
@@ -258,8 +258,10 @@ class LocalNode(Runner):
             unenforced["cpus"] = "more are declared than the host has"
         if not site.hardware.gpus:
             unenforced.pop("gpus", None)
-        elif not self.hardware.gpu_files:
+        elif not any(device.uuid for device in self.hardware.gpus):
             unenforced["gpus"] = "the driver does not know the declared ones"
+        elif not self.hardware.gpu_files:
+            unenforced.setdefault("gpus", "their device files are not known")
         unusable = self._health_monitor.unusable_gpus
         return Inspection(node=site.node, unenforced=unenforced, busy_gpus=unusable)
 
