@@ -99,6 +99,18 @@ class Task(NamedTuple):
     is_fed: bool
 
 
+class MpiWorld(NamedTuple):
+    """See `MpiWorld` in tasks.proto."""
+
+    name: str
+    nodes: list[str]
+    places: list[int]
+    place: int
+    """This node's place in `nodes`."""
+    scratch: str
+    """The job's scratch directory, which only its user can enter."""
+
+
 class Step(NamedTuple):
     """One node's part of what `ccs exec` has asked for."""
 
@@ -108,6 +120,7 @@ class Step(NamedTuple):
     memory_mib: int = 0
     warning: str = ""
     """A line for the first task's stderr."""
+    mpi: MpiWorld | None = None
 
 
 class CannotStart(Exception):

@@ -14,7 +14,7 @@ from ccs.agent.job import spec_file
 from ccs.agent.job.job_files import place_of, save_script
 from ccs.agent.job.output_owner import UNKNOWN, Owner
 from ccs.agent.job.shebang import interpreter
-from ccs.agent.job.spec import Hook, Job, Program, Step, Streams, Task
+from ccs.agent.job.spec import Hook, Job, MpiWorld, Program, Step, Streams, Task
 from ccs.agent.linux.cgroup import Limits
 from ccs.agent.linux.cgroup_setup import PREFIX, Confinement
 from ccs.agent.linux.rlimits import Rlimit, current
@@ -111,7 +111,9 @@ class NodeSetup:
             program = Program(
                 list(task.arguments or step.arguments),
                 step.directory or order.command.directory,
-                place.of_task(asked, index, len(bound[index].cores), bound[index].gpus),
+                place.of_task(
+                    asked, index, len(bound[index].cores), bound[index].gpus, bool(container)
+                ),
                 step.umask & 0o777 if step.HasField("umask") else _umask(order),
                 self.hardware.host_cpus(bound[index].cores),
                 container,
@@ -123,10 +125,18 @@ class NodeSetup:
         for fifo in (own.control, own.stdin):
             if not fifo.exists():
                 os.mkfifo(fifo, 0o600)
+        world = None
+        if step.HasField("mpi"):
+            nodes, scratch = list(step.mpi.nodes), place.job_files.scratch
+            world = MpiWorld(
+                step.mpi.name, nodes, list(step.mpi.places), nodes.index(self.node), scratch
+            )
         limits, memory_mib = _rlimits(step.resource_limits), share.memory_mib if share else 0
         warning = warning and f"ccs: on {self.node}, {warning}\n"
         spec_file.save_step(
-            directory, own, Step(tasks, size, limits, memory_mib=memory_mib, warning=warning)
+            directory,
+            own,
+            Step(tasks, size, limits, memory_mib=memory_mib, warning=warning, mpi=world),
         )
 
     def hook(self, name: str, script: Script, environment: Environment) -> Hook:

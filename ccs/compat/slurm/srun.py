@@ -8,7 +8,6 @@ from functools import cache
 
 import ccs
 from ccs.client.results import Record
-from ccs.client.tasks import Task
 from ccs.compat.slurm import mpi
 from ccs.compat.slurm.allocation import Allocation
 from ccs.compat.slurm.connect import connect_for_long
@@ -29,7 +28,6 @@ from ccs.parsing.slurm.notation import format_size, parse_number
 from ccs.parsing.slurm.request import exported
 from ccs.parsing.slurm.resources import spelled_out
 
-_OF_ONE_TASK = ("SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID", "SLURM_GTIDS")
 _OF_THE_JOB = {
     *("time", "nodes", "nodelist", "nodefile", "exclude", "gpus", "gres", "gpus-per-node"),
     *("mem", "mem-per-cpu", "mem-per-gpu", "cpus-per-gpu", "exclusive"),
@@ -39,6 +37,9 @@ _OF_THE_JOB = {
 
 def main(words: Sequence[str]) -> int:
     given, command = options.SRUN.read(words, mixed=False)
+    if mpi.chosen(given) == "list":
+        print(mpi.LISTING)
+        return 0
     if not command:
         raise InvalidInput("No command given to execute.")
     if ":" in command:
@@ -106,19 +107,8 @@ def _run_step(client: "ccs.Client", job: Record, given: Given, command: list[str
     kept = {k: v for k, v in own.items() if everything or k.startswith(("SLURM", "CCS_"))}
     tasks = list(tasks_of(command, placed, rules, given, kept | shared))
     container = pyxis.container(given)
-    library = mpi.library_of(command[0]) if len(tasks) > 1 and not container else None
     if container:
         container["image_env"] = [*(container.get("image_env") or ()), *added]
-    if container and given.get("mpi", "none") != "none":
-        if len(tasks) > 1:
-            notice("--mpi is ignored in a container: to MPI, each task is rank 0 of 1.")
-        given = given | {"mpi": "none"}
-    if given.get("mpi", "" if library else "none") != "none":
-        command = [*mpi.launcher(library, {n: it.tasks for n, it in placed.items()}), *command]
-        tasks = [Task(tasks[0].node, stdin=tasks[0].stdin)]
-        kept = {name: value for name, value in kept.items() if name not in _OF_ONE_TASK}
-        if "label" in given or "%t" in given.get("output", ""):
-            notice("mpirun starts the ranks: they share one label and file, and their node's GPUs.")
     launch = {
         "shares": {node: it.share for node, it in placed.items()},
         "binding": rules.binding._replace(cpus_per_task=step.cpus_per_task),

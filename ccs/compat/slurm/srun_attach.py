@@ -13,6 +13,7 @@ from typing import Any
 import ccs
 from ccs.client.results import Record
 from ccs.client.tasks import Exit, Task
+from ccs.compat.slurm import mpi
 from ccs.compat.slurm.console import notice
 from ccs.compat.slurm.step_output import Streams, file_name
 from ccs.compat.slurm.step_tasks import is_read_by_each
@@ -54,6 +55,7 @@ def attend(
             terminal=terminal,
             inherit=True,
             torch=False,
+            mpi=mpi.chosen(given) != "none",
             **launch,
         ) as step,
         raw_terminal() if terminal else contextlib.nullcontext(),
