@@ -26,22 +26,22 @@ CREATE TABLE audit (
 	outcome TEXT NOT NULL, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "audit" VALUES(1,1798782470,'root','the island''s own socket','SetAccount','name=past add_members=root,@root','done');
-INSERT INTO "audit" VALUES(2,1798782470,'root','the island''s own socket','SetAccount','name=lab add_members=root period=year cpu_seconds=3600000000 gpu_seconds=3600000','done');
-INSERT INTO "audit" VALUES(3,1798782470,'root','the island''s own socket','SetAccount','name=group parent=lab shares=3','done');
-INSERT INTO "audit" VALUES(4,1798782470,'root','the island''s own socket','CreateToken','id=1 name=revoked user=root scopes=read,submit created=2027-01-01T05:47:50Z expires=2027-01-31T05:47:50Z','done');
-INSERT INTO "audit" VALUES(5,1798782470,'root','the island''s own socket','RevokeToken','id=1','done');
-INSERT INTO "audit" VALUES(6,1798782470,'root','the island''s own socket','CreateToken','id=2 name=portal user=root scopes=read,submit,delegate created=2027-01-01T05:47:50Z expires=2027-01-31T05:47:50Z acts_for=@root','done');
-INSERT INTO "audit" VALUES(7,1798782470,'root','the island''s own socket','CreateToken','id=3 name=sample user=root scopes=read,submit created=2027-01-01T05:47:50Z expires=2027-01-31T05:47:50Z','done');
-INSERT INTO "audit" VALUES(8,1798782473,'root','the island''s own socket','DrainNodes','names=w5 reason=''a fan is broken''','done');
-INSERT INTO "audit" VALUES(9,1798782473,'root','the island''s own socket','Submit','kind=KIND_JOB name=true nodes=2 partition=whole duration=1h guarantee=True requeue=2 priority=5 notify=end mail=ada@example.org idempotency_key=cc05a9814400794269902d8d473c685a','done');
-INSERT INTO "audit" VALUES(10,1798782473,'root','the island''s own socket','Submit','kind=KIND_RESERVATION name=maintenance exclusive=True partition=whole on=w[1-4] duration=1h at=2027-03-22T05:47:53Z maintenance=True idempotency_key=de9b4dc412c4760f9534bcc38d6b5f22','done');
+INSERT INTO "audit" VALUES(1,1798785289,'root','the island''s own socket','SetAccount','name=past add_members=root,@root','done');
+INSERT INTO "audit" VALUES(2,1798785289,'root','the island''s own socket','SetAccount','name=lab add_members=root period=year cpu_seconds=3600000000 gpu_seconds=3600000','done');
+INSERT INTO "audit" VALUES(3,1798785289,'root','the island''s own socket','SetAccount','name=group parent=lab shares=3','done');
+INSERT INTO "audit" VALUES(4,1798785289,'root','the island''s own socket','CreateToken','id=1 name=revoked user=root scopes=read,submit created=2027-01-01T06:34:49Z expires=2027-01-31T06:34:49Z','done');
+INSERT INTO "audit" VALUES(5,1798785289,'root','the island''s own socket','RevokeToken','id=1','done');
+INSERT INTO "audit" VALUES(6,1798785289,'root','the island''s own socket','CreateToken','id=2 name=portal user=root scopes=read,submit,delegate created=2027-01-01T06:34:49Z expires=2027-01-31T06:34:49Z acts_for=@root','done');
+INSERT INTO "audit" VALUES(7,1798785289,'root','the island''s own socket','CreateToken','id=3 name=sample user=root scopes=read,submit created=2027-01-01T06:34:49Z expires=2027-01-31T06:34:49Z','done');
+INSERT INTO "audit" VALUES(8,1798785295,'root','the island''s own socket','DrainNodes','names=w5 reason=''a fan is broken''','done');
+INSERT INTO "audit" VALUES(9,1798785295,'root','the island''s own socket','Submit','kind=KIND_JOB name=true nodes=2 partition=whole duration=1h guarantee=True requeue=2 priority=5 notify=end mail=ada@example.org idempotency_key=8690c2c1063ec936f1110751d1df880a','done');
+INSERT INTO "audit" VALUES(10,1798785295,'root','the island''s own socket','Submit','kind=KIND_RESERVATION name=maintenance exclusive=True partition=whole on=w[1-4] duration=1h at=2027-03-22T06:34:55Z maintenance=True idempotency_key=8acc506a34766132709a0ba14a6e929b','done');
 CREATE TABLE counters (
 	name TEXT NOT NULL, 
 	value BIGINT NOT NULL, 
 	PRIMARY KEY (name)
 );
-INSERT INTO "counters" VALUES('booked',71);
+INSERT INTO "counters" VALUES('booked',72);
 CREATE TABLE ledger (
 	id INTEGER NOT NULL, 
 	user TEXT NOT NULL, 
@@ -60,14 +60,14 @@ CREATE TABLE ledger (
 	met BOOLEAN, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "ledger" VALUES(1,'root','past','naïve ''name''',NULL,1,0,1798782470,1798782470,0,0,1,12,1798786070,1);
-INSERT INTO "ledger" VALUES(3,'root','past','script',NULL,1,0,1798782470,1798782470,0,0,1,12,NULL,NULL);
-INSERT INTO "ledger" VALUES(4,'root','past','script',NULL,1,0,1798782470,1798782470,0,0,1,12,NULL,NULL);
-INSERT INTO "ledger" VALUES(5,'root','past','sleep',NULL,1,0,1798782470,1798782471,1,0,1,12,NULL,NULL);
-INSERT INTO "ledger" VALUES(6,'root','past','no-such-command',NULL,1,0,1798782471,1798782471,0,0,NULL,NULL,NULL,NULL);
-INSERT INTO "ledger" VALUES(7,'root','lab','echo',NULL,1,0,1798782471,1798782471,0,0,0,12,NULL,NULL);
-INSERT INTO "ledger" VALUES(9,'root','lab','make.pilot',NULL,1,0,1798782472,1798782472,0,0,262,42,NULL,NULL);
-INSERT INTO "ledger" VALUES(10,'root','lab','make.pilot',NULL,1,0,1798782472,1798782473,1,0,227,42,NULL,NULL);
+INSERT INTO "ledger" VALUES(1,'root','past','naïve ''name''',NULL,1,0,1798785289,1798785289,0,0,1,14,1798788889,1);
+INSERT INTO "ledger" VALUES(3,'root','past','script',NULL,1,0,1798785289,1798785289,0,0,1,14,NULL,NULL);
+INSERT INTO "ledger" VALUES(4,'root','past','script',NULL,1,0,1798785289,1798785289,0,0,1,14,NULL,NULL);
+INSERT INTO "ledger" VALUES(5,'root','past','sleep',NULL,1,0,1798785289,1798785290,1,0,1,14,NULL,NULL);
+INSERT INTO "ledger" VALUES(6,'root','past','no-such-command',NULL,1,0,1798785290,1798785290,0,0,NULL,NULL,NULL,NULL);
+INSERT INTO "ledger" VALUES(7,'root','lab','echo',NULL,1,0,1798785291,1798785291,0,0,1,14,NULL,NULL);
+INSERT INTO "ledger" VALUES(9,'root','lab','make.pilot',NULL,1,0,1798785293,1798785294,1,0,300,43,NULL,NULL);
+INSERT INTO "ledger" VALUES(10,'root','lab','make.pilot',NULL,1,0,1798785294,1798785295,1,0,279,43,NULL,NULL);
 CREATE TABLE tokens (
 	id INTEGER NOT NULL, 
 	digest TEXT NOT NULL, 
@@ -85,9 +85,9 @@ CREATE TABLE tokens (
 	PRIMARY KEY (id), 
 	CONSTRAINT one_token_a_digest UNIQUE (digest)
 );
-INSERT INTO "tokens" VALUES(1,'f8640c64033eb994d8d3c036b51ba2bd5d162fe42e4adedaa221c335175e0fad','revoked','root','read submit','',NULL,NULL,1798782470,4954974470,NULL,1798782470,NULL);
-INSERT INTO "tokens" VALUES(2,'bd703d874800712c9b88878a75aa892569b6c3d00f931fd3dc57e82748451159','portal','root','delegate read submit','@root',NULL,NULL,1798782470,4954974470,NULL,NULL,NULL);
-INSERT INTO "tokens" VALUES(3,'25d67fc4bea6a43ce154f0b74483f02e68333c1f8f578af13779553b73117e16','sample','root','read submit','',NULL,NULL,1798782470,4954974470,NULL,NULL,NULL);
+INSERT INTO "tokens" VALUES(1,'346af27c7561ff7760495827ebb74315ef463723dd474597b76490f3bc3a4c5b','revoked','root','read submit','',NULL,NULL,1798785289,4954977289,NULL,1798785289,NULL);
+INSERT INTO "tokens" VALUES(2,'e0d9181a88a5995115f7c0f798d8a70efe2acfe94cfa7201332dfd0eecaac173','portal','root','delegate read submit','@root',NULL,NULL,1798785289,4954977289,NULL,NULL,NULL);
+INSERT INTO "tokens" VALUES(3,'25d67fc4bea6a43ce154f0b74483f02e68333c1f8f578af13779553b73117e16','sample','root','read submit','',NULL,NULL,1798785289,4954977289,NULL,NULL,NULL);
 CREATE INDEX ledger_by_end ON ledger ("end");
 CREATE INDEX ledger_by_account ON ledger (account, "end");
 COMMIT;
