@@ -56,6 +56,14 @@ class Vector:
         self.nodes = nodes
         self.tasks = max(demand.tasks or (nodes or 1) * (demand.tasks_per_node or 1), nodes)
         self.tasks_per_node = demand.tasks_per_node or FOREVER
+        gpus = demand.gpus or 0
+        if (
+            gpus
+            and nodes > 1
+            and not (self.tasks % nodes or (self.tasks % gpus and gpus % self.tasks))
+        ):
+            # The GPUs lie evenly on the nodes, so tasks that divide them must do the same.
+            self.tasks_per_node = min(self.tasks_per_node, self.tasks // nodes)
         self.most_each = min(self.tasks_per_node, self.tasks - (nodes or 1) + 1)
         """The most tasks on one node, since each of the other nodes needs one too."""
         self.gpus = -(-(demand.gpus or 0) // (nodes or 1)) or demand.gpus_per_node or 0

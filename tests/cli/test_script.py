@@ -78,7 +78,7 @@ def test_a_line_that_does_not_count_is_pointed_out(read, capsys, script):
     assert "line 2 is ignored" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("option", ["--test-only", "--clusters=other", "--tmp=1G"])
+@pytest.mark.parametrize("option", ["--test-only", "--clusters=other", "--contiguous"])
 def test_an_sbatch_line_that_cannot_be_honoured_is_refused(read, option):
     with pytest.raises(InvalidInput, match=option.partition("=")[0]):
         read(f"#!/bin/sh\n#SBATCH {option}\ntrue\n".encode())

@@ -81,8 +81,39 @@ def test_of_several_partitions_the_soonest_is_taken(start_island):
     shell = Shell(start_island("".join(tables)))
     ids = [shell.submit("-p", "a,b", "-t", minutes, "--wrap", "true") for minutes in (60, 5, 5)]
     assert [shell.out("squeue", "-hj", id, "-o", "%P") for id in ids] == ["a", "b", "b"]
+    assert "no partition 'c'" in shell.run("sbatch", "-pa,c", "--wrap=true", check=False).stderr
 
 
 def test_each_task_reads_its_own_file(shell):
     script = "echo zero >in0; echo one >in1; srun -l -i in%t cat | sort"
     assert job(shell, "-n2", script) == "0: zero\n1: one\n"
+
+
+def test_steps_that_overlap_spread_over_the_gpus(shell):
+    task = "sh -c 'mkdir gpu$CUDA_VISIBLE_DEVICES; until [ -e gpu0 -a -e gpu1 ]; do sleep .1; done'"
+    step = f"srun --overlap -n1 -c1 -G1 {task}"
+    assert job(shell, "-N1 -n2 -G2", f"{step} & {step}; wait") == ""
+
+
+@pytest.mark.parametrize(
+    ("options", "step", "tasks"),
+    [
+        ("-N1 --gres=gpu:2 --cpus-per-gpu=1", "srun --gpus=1 --cpus-per-gpu=1", 1),
+        ("-N1 --gres=gpu:2 --cpus-per-gpu=1", "srun -n2 --gpus-per-task=1", 2),
+        ("-N1 --mincpus=2", "srun -n2", 2),
+        ("-N1 -n4 -O", "srun -N1", 4),
+        ("-N2 -n2", "srun -w n2 -N2 -n2", 2),
+        ("-N1 -n1 -m block:cyclic:cyclic", "srun -Q", 1),
+        ("-N1 -n1", "salloc -Q -w n2 -n2 srun", 2),
+    ],
+)
+def test_a_step_that_fits_runs(shell, options, step, tasks):
+    options += "" if "-N2" in options else " -w n1"
+    script = f"cp -f /bin/echo own-echo; {step} own-echo ran"
+    assert job(shell, options, script) == "ran\n" * tasks
+
+
+def test_variables_for_steps_pass_through_the_submit(shell):
+    words = "sbatch", "-W", "-o", "out", "--export=ALL,SLURM_MINE=1", "--wrap"
+    shell.run(*words, "srun printenv SLURM_MINE", env={"SLURM_LABELIO": "1"})
+    assert (shell.workdir / "out").read_text() == "0: 1\n"

@@ -49,6 +49,10 @@ def read_directives(path, text, notice):
             {"nodes": "2", "tasks": "8", "gpus_per_node": "a100:4"},
         ),
         ("-G2 --ntasks-per-gpu=2", {"tasks": "4", "gpus": "2", "cpus": None}),
+        (
+            "--gres=gpu:2 --ntasks-per-gpu=2",
+            {"nodes": "1", "tasks": "4", "gpus_per_node": "2", "cpus": None},
+        ),
         ("-n4 --ntasks-per-gpu=2", {"tasks": "4", "gpus": "2", "cpus": None}),
         (
             "-n2 --tres-per-task=cpu=3,gres/gpu:a100=1",

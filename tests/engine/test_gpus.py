@@ -155,3 +155,10 @@ def test_no_core_is_split_while_enough_whole_ones_are_free(free, gpus, data):
     assert len(chosen) == len(set(chosen) & free) == count
     whole, taken = (sum(cpu + 8 in cpus for cpu in cpus) for cpus in (free, chosen))
     assert taken == min(whole, count // 2)
+
+
+def test_tasks_that_divide_the_gpus_lie_as_evenly_as_those():
+    rig = lab(servers=2, gpus=2, partition=Partition("main", kept_cpus_per_gpu=0))
+    rig.submit(cpus_per_task=31, on=["g1"], time=HOUR)
+    job = rig.submit(tasks=4, gpus=4, time=HOUR)
+    assert (job.start, [share.tasks for share in job.slot.shares]) == (HOUR, [2, 2])

@@ -167,12 +167,15 @@ class QueryCalls(Calls):
         return await super()._read_terms(options, base)
 
     async def _soonest(self, partitions: builtins.list[str], options: Options, base: Terms) -> str:
-        """Ties go to the first. If none has an offer, so does the request, which learns why."""
+        """Ties go to the first. An unknown name is returned too, so that the island refuses it."""
         starts: dict[str, int] = {}
+        island = await self._call(ISLAND.GetIsland, api.GetIslandRequest())
         for name in dict.fromkeys(filter(None, partitions)):
+            if name not in (it.name for it in island.partitions):
+                return name
             terms, _ = await super()._read_terms(options | {"partition": name}, base)
             asked = api.ListOffersRequest(terms=convert.terms_to_proto(terms))
-            with contextlib.suppress(InvalidInput, Refused):
+            with contextlib.suppress(Refused):
                 for offer in (await self._call(ISLAND.ListOffers, asked)).offers[:1]:
                     starts[name] = offer.start.seconds
         return min(starts, key=starts.__getitem__, default=partitions[0])

@@ -8,12 +8,19 @@ from collections.abc import Sequence
 from ccs.compat.slurm.allocation import Allocation, granted
 from ccs.compat.slurm.connect import connect_for_long
 from ccs.compat.slurm.console import notice
-from ccs.parsing.slurm.options import SALLOC, SALLOC_VARIABLES, from_environment, overridden
+from ccs.parsing.slurm.options import (
+    SALLOC,
+    SALLOC_VARIABLES,
+    forget_outer_job,
+    from_environment,
+    overridden,
+)
 from ccs.parsing.slurm.request import request
 
 
 def main(words: Sequence[str]) -> int:
     given, command = SALLOC.read(words, mixed=False)
+    forget_outer_job()
     name = os.path.basename(command[0]) if command else "interactive"
     given = {"job-name": name} | overridden(from_environment(SALLOC, SALLOC_VARIABLES), given)
     tell = (lambda text: None) if "quiet" in given else notice

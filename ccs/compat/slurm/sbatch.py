@@ -18,10 +18,17 @@ from ccs.parsing.command import plain_script, read_script
 from ccs.parsing.script import Script, terms_of
 from ccs.parsing.slurm.getopt import Given
 from ccs.parsing.slurm.notation import format_instant
-from ccs.parsing.slurm.options import SBATCH, SBATCH_VARIABLES, from_environment, overridden
+from ccs.parsing.slurm.options import (
+    SBATCH,
+    SBATCH_VARIABLES,
+    forget_outer_job,
+    from_environment,
+    overridden,
+)
 
 
 def main(words: Sequence[str]) -> int:
+    forget_outer_job()
     given, operands = SBATCH.read(words, mixed=False)
     if operands[:1] == [":"]:
         raise InvalidInput("ccs has no heterogeneous jobs. Submit the parts one by one.")

@@ -1,8 +1,9 @@
 """`srun`: a step of the job that it is called in, or else of a job that it makes."""
 
 import os
+import shutil
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -13,8 +14,8 @@ from ccs.compat.slurm.allocation import Allocation
 from ccs.compat.slurm.connect import connect_for_long
 from ccs.compat.slurm.console import notice
 from ccs.compat.slurm.srun_attach import attend
-from ccs.compat.slurm.step_placement import Room
-from ccs.compat.slurm.step_request import GPU_OPTIONS, step_of, usable
+from ccs.compat.slurm.step_placement import Room, Step
+from ccs.compat.slurm.step_request import GPU_OPTIONS, names_gpus, step_of, usable
 from ccs.compat.slurm.step_resources import StepResources
 from ccs.compat.slurm.step_tasks import tasks_of
 from ccs.model.errors import InvalidInput, Refused
@@ -22,7 +23,7 @@ from ccs.model.hosts import fold_hosts
 from ccs.parsing.command import own_environment
 from ccs.parsing.slurm import options, pyxis
 from ccs.parsing.slurm.binding import binding_of
-from ccs.parsing.slurm.getopt import Given
+from ccs.parsing.slurm.getopt import Given, read
 from ccs.parsing.slurm.job_wrapper import Seat, allocation_variables
 from ccs.parsing.slurm.notation import format_size, parse_number
 from ccs.parsing.slurm.request import exported
@@ -44,23 +45,22 @@ def main(words: Sequence[str]) -> int:
         raise InvalidInput("No command given to execute.")
     if ":" in command:
         raise InvalidInput("ccs has no heterogeneous steps. Start an srun for each part.")
-    given = spelled_out(given)
-    inherited = options.from_environment(options.SRUN, options.STEP_VARIABLES)
-    if given.keys() & GPU_OPTIONS:
-        inherited = {
-            n: it for n, it in inherited.items() if n not in (*GPU_OPTIONS, "ntasks-per-gpu")
-        }
-    given = options.overridden(inherited, given)
-    pyxis.container(given)  # Refuse a mistake before the job waits for its nodes.
     # Not SLURM_JOB_ID, which may be that of a real Slurm around this island.
     id = given.get("jobid") or os.environ.get("CCS_JOB_ID")
+    if not id:
+        options.forget_outer_job()
+    given = spelled_out(given)
+    inherited = options.from_environment(options.SRUN, options.STEP_VARIABLES)
+    for name in (*GPU_OPTIONS, "ntasks-per-gpu") if names_gpus(given) else ():
+        inherited.pop(name, None)
+    given = options.overridden(inherited, given)
+    pyxis.container(given)  # Refuse a mistake before the job waits for its nodes.
     with connect_for_long(given, start=not id) as client:
         if id:
             options.vet(given, notice, "srun", of_step=True)
             return _run_step(client, client.get(id), given, command)
-        # Under a real Slurm, these variables describe its job, and ask nothing of ours.
-        variables = {} if "SLURM_JOB_ID" in os.environ else options.SRUN_VARIABLES
-        asked = options.overridden(options.from_environment(options.SRUN, variables), given)
+        variables = options.from_environment(options.SRUN, options.SRUN_VARIABLES)
+        asked = options.overridden(variables, given)
         asked = {"job-name": os.path.basename(command[0])} | asked
         with Allocation(client, asked, "srun") as allocation:
             os.environ.update(allocation.variables())
@@ -77,24 +77,14 @@ def _run_step(client: "ccs.Client", job: Record, given: Given, command: list[str
     is_nested = bool(os.environ.get("SLURM_STEP_ID"))
     if is_inside and not is_nested:
         given = _changed_counts(sum(seat.tasks for seat in seats), given) | given
-    step, candidates = step_of(given, job.cpus_per_task or 1), usable(rooms, given)
+    step, candidates = step_of(given, job, _cpus_per_task(job, is_inside)), usable(rooms, given)
     rules = binding_of(given, step.gpus_per_task)
-    if not (placed := step.place(candidates)):
-        is_memory = replace(step, memory_mib=0, memory_per_cpu_mib=0, memory_per_gpu_mib=0).place(
-            candidates
-        )
-        cause = (
-            "Memory specification can not be satisfied"
-            if is_memory
-            else "More processors requested than permitted"
-        )
-        raise Refused(
-            f"Unable to create step for job {job.id}: {cause}. It has {job.cpus} CPUs, "
-            f"{format_size(job.memory_mib)} and {job.gpus} GPUs on {fold_hosts(rooms)}."
-        )
+    _check_fit(step, candidates, job)
     resources = StepResources(job.id)
     id = resources.id
-    if not (is_nested or "overlap" in given):
+    if is_nested or "overlap" in given:
+        placed = resources.overlap(step, candidates)
+    else:
         placed = resources.take(step, candidates, _while_waiting(f"{job.id}.{id}", given))
 
     shared = allocation_variables(job.id, [Seat(s.node, s.tasks, s.cpus) for s in seats], {})
@@ -105,8 +95,10 @@ def _run_step(client: "ccs.Client", job: Record, given: Given, command: list[str
     added, everything = exported(given)
     own = {os.fsdecode(name): os.fsdecode(value) for name, value in own_environment().items()}
     kept = {k: v for k, v in own.items() if everything or k.startswith(("SLURM", "CCS_"))}
-    tasks = list(tasks_of(command, placed, rules, given, kept | shared))
     container = pyxis.container(given)
+    if not (container or "multi-prog" in given):
+        command[0] = _resolved(command[0], given.get("chdir", "."))
+    tasks = list(tasks_of(command, placed, rules, given, kept | shared))
     if container:
         container["image_env"] = [*(container.get("image_env") or ()), *added]
     launch = {
@@ -117,9 +109,34 @@ def _run_step(client: "ccs.Client", job: Record, given: Given, command: list[str
     return attend(client, job, command, tasks, kept | added | shared, given, launch)
 
 
+def _cpus_per_task(job: Record, is_inside: bool) -> int:
+    """The job's own number may come from --cpus-per-gpu or --mincpus, which bind no task."""
+    if not is_inside:
+        return job.cpus_per_task or 1
+    return parse_number(os.environ.get("SLURM_CPUS_PER_TASK") or "1")
+
+
+def _check_fit(step: Step, rooms: Mapping[str, Room], job: Record) -> None:
+    if step.place(rooms):
+        return
+    cause = "More processors requested than permitted"
+    if replace(step, memory_mib=0, memory_per_cpu_mib=0, memory_per_gpu_mib=0).place(rooms):
+        cause = "Memory specification can not be satisfied"
+    raise Refused(
+        f"Unable to create step for job {job.id}: {cause}. It has {job.cpus} CPUs, "
+        f"{format_size(job.memory_mib)} and {job.gpus} GPUs on {fold_hosts(job.nodes)}."
+    )
+
+
+def _resolved(program: str, directory: str) -> str:
+    """As in Slurm, a program that is not on PATH is sought in the working directory."""
+    is_here = "/" not in program and not shutil.which(program)
+    return f"./{program}" if is_here and shutil.which(program, path=directory) else program
+
+
 def _changed_counts(tasks: int, given: Given) -> Given:
     """A script can change SLURM_NTASKS for its steps, and an overcommitted job has its own."""
-    if given.keys() & {"ntasks", "ntasks-per-node", "nodes"}:
+    if given.keys() & {"ntasks", "ntasks-per-node"}:
         return {}
     if os.environ.get("SLURM_NTASKS", str(tasks)) != str(tasks):
         return {"ntasks": os.environ["SLURM_NTASKS"]}
@@ -128,7 +145,7 @@ def _changed_counts(tasks: int, given: Given) -> Given:
 
 
 def _while_waiting(step: str, given: Given) -> Callable[[], None]:
-    patience = parse_number(given["immediate"] or "1") if "immediate" in given else None
+    patience = read(given, "immediate", lambda text: parse_number(text or "1", least=0) or 1)
     since, tell_once = time.monotonic(), cache(notice)
 
     def on_wait() -> None:

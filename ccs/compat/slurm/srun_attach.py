@@ -38,10 +38,11 @@ def attend(
     streams = Streams(job, given, [{**env, **task.env} for task in tasks])
     name = given.get("input", "all")
     is_file = not (name.lower() in ("all", "none") or name.isdecimal() or is_read_by_each(name))
-    source = read_pieces(os.open(file_name(name, env), os.O_RDONLY)) if is_file else read_stdin()
+    path = os.path.join(given.get("chdir", ""), file_name(name, env))
+    source = read_pieces(os.open(path, os.O_RDONLY)) if is_file else read_stdin()
     terminal = shutil.get_terminal_size() if "pty" in given and os.isatty(0) else None
     directory, limit = os.path.abspath(given.get("chdir", ".")), read(given, "time", parse_duration)
-    stops_at_failure = given.get("kill-on-bad-exit", "0") != "0"
+    stops_at_failure = read(given, "kill-on-bad-exit", lambda it: parse_number(it or "1", least=0))
     wait = read(given, "wait", lambda text: parse_number(text, least=0))
     failures: list[Exit] = []
     timed_out = threading.Event()

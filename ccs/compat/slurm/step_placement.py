@@ -69,7 +69,10 @@ class Step:
             if memory > room.memory_mib:
                 return None
             cpus = room.cpus[:own] if self.is_exact else room.cpus
-            placed[node] = Placed(tasks, Share(list(cpus), list(room.gpus[: gpus[node]]), memory))
+            memory = min(max(memory, len(cpus) * self.memory_per_cpu_mib), room.memory_mib)
+            placed[node] = Placed(
+                tasks, Share(sorted(cpus), sorted(room.gpus[: gpus[node]]), memory)
+            )
         return placed
 
     def _spread(self, rooms: Mapping[str, Room]) -> dict[str, int] | None:

@@ -10,7 +10,8 @@ import json
 import os
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import astuple
 from pathlib import Path
 
@@ -38,31 +39,52 @@ class StepResources:
         """Wait until the step fits, and hold its part until this process ends."""
         while True:
             with self._locked("turn"):
-                if placed := step.place(self._free(rooms)):
-                    own = os.open(self._directory / f"{self.id}.step", os.O_WRONLY | os.O_CREAT)
-                    fcntl.lockf(own, fcntl.LOCK_EX)
-                    shares = {node: astuple(it.share) for node, it in placed.items()}
-                    os.write(own, json.dumps(shares).encode())
-                    return placed
+                free = dict(rooms)
+                for node, share in self._held("*.step", rooms):
+                    free[node] = free[node].without(share)
+                if placed := step.place(free):
+                    return self._hold(placed, "step")
             on_wait()
             time.sleep(_PAUSE_SECONDS)
 
-    def _free(self, rooms: Mapping[str, Room]) -> dict[str, Room]:
-        free = dict(rooms)
-        for path in self._directory.glob("*.step"):
+    def overlap(self, step: Step, rooms: Mapping[str, Room]) -> dict[str, Placed]:
+        """Place a step that waits for no other, and keeps none waiting, on what is least used."""
+        with self._locked("turn"):
+            cpus, gpus = Counter[tuple[str, int]](), Counter[tuple[str, int]]()
+            for node, share in self._held("*.*", rooms):
+                cpus.update((node, place) for place in share.cpus)
+                gpus.update((node, place) for place in share.gpus)
+            ordered = {
+                node: room._replace(
+                    cpus=_least_used(room.cpus, node, cpus), gpus=_least_used(room.gpus, node, gpus)
+                )
+                for node, room in rooms.items()
+            }
+            return self._hold(step.place(ordered) or {}, "overlap")
+
+    def _hold(self, placed: dict[str, Placed], kind: str) -> dict[str, Placed]:
+        own = os.open(self._directory / f"{self.id}.{kind}", os.O_WRONLY | os.O_CREAT, 0o600)
+        fcntl.lockf(own, fcntl.LOCK_EX)
+        os.write(own, json.dumps({node: astuple(it.share) for node, it in placed.items()}).encode())
+        return placed
+
+    def _held(self, pattern: str, nodes: Container[str]) -> Iterator[tuple[str, Share]]:
+        for path in self._directory.glob(pattern):
             with path.open("r+b") as file:
                 try:
                     fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 except (BlockingIOError, PermissionError):
-                    for node, share in json.load(file).items():
-                        if node in free:
-                            free[node] = free[node].without(Share(*share))
+                    shares = json.load(file).items()
+                    yield from ((node, Share(*it)) for node, it in shares if node in nodes)
                 else:
                     path.unlink()
-        return free
 
     @contextlib.contextmanager
     def _locked(self, name: str) -> Iterator[int]:
         with (self._directory / name).open("ab") as file:
             fcntl.lockf(file, fcntl.LOCK_EX)
             yield file.fileno()
+
+
+def _least_used(places: Sequence[int], node: str, uses: Counter[tuple[str, int]]) -> list[int]:
+    return sorted(places, key=lambda place: uses[node, place])

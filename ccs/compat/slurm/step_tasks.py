@@ -41,7 +41,8 @@ def tasks_of(
         gpus = rules.gpus_of(local, share.gpus)
         own = common | {"PROCID": rank, "LOCALID": local, "NODEID": places[node]}
         own |= {"GTIDS": ",".join(ranks_on[node]), "CPUS_ON_NODE": len(share.cpus)}
-        own |= {"GPUS_ON_NODE": len(share.gpus)} if share.gpus else {}
+        if share.gpus or "SLURM_GPUS_ON_NODE" in shared:
+            own["GPUS_ON_NODE"] = len(share.gpus)
         env = {f"SLURM_{name}": str(value) for name, value in own.items()}
         env |= {"SLURMD_NODENAME": node} | (_UNBUFFERED if "unbuffered" in given else {})
         words = programs.get(rank, command)

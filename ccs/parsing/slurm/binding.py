@@ -18,8 +18,9 @@ _UNITS = {
 }
 _ORDERS = {"cyclic": Order.CYCLIC, "fcyclic": Order.INTERLEAVED}
 _DISTRIBUTION = re.compile(
-    r"(?:(\*|block|cyclic|plane=([1-9]\d{0,8}))(?::(\*|block|cyclic|fcyclic)(?::(?:\*|block))?)?)?"
-    r"(?:,?nopack)?"
+    r"(?:(\*|block|cyclic|plane=([1-9]\d{0,8}))"
+    r"(?::(\*|block|f?cyclic)(?::(?:\*|block|f?cyclic))?)?)?"
+    r"(?:,?(?:no)?pack)?"
 )
 _LOUDNESS = ("v", "verbose", "q", "quiet")
 _MOST_REPEATS, _MOST_DIGITS = 1024, 2048

@@ -44,6 +44,7 @@ STEP_VARIABLES = {
     for variable, name in _variables("srun", Scope.STEP, Scope.BOTH).items()
     if variable not in _DESCRIBE_THE_JOB.split()
 }
+ONLY_STEP_VARIABLES = _variables("srun", Scope.STEP)
 
 _EXCLUSIVE = ({"mem", "mem-per-cpu", "mem-per-gpu"}, {"cpus-per-task", "cpus-per-gpu"})
 _LAST_WINS = (
@@ -84,6 +85,14 @@ def from_environment(grammar: Grammar, variables: Mapping[str, str]) -> Given:
     return given
 
 
+def forget_outer_job() -> None:
+    """Drop the variables that describe the job in which a new one is asked for."""
+    kept = ("SLURM_CONF", "SLURM_CLUSTERS", "SLURM_TIME_FORMAT", *ONLY_STEP_VARIABLES)
+    for name in list(os.environ) if "SLURM_JOB_ID" in os.environ else ():
+        if name.startswith(("SLURM_", "SLURMD_")) and name not in kept:
+            del os.environ[name]
+
+
 def vet(
     given: Given, notice: Callable[[str], None], command: str, *, of_step: bool = False
 ) -> None:
@@ -101,6 +110,11 @@ def vet(
     for it in unmet:
         if it.fate is Fate.NOTICED:
             notice(f"--{it.name} is ignored: {it.text}.")
+    if re.search(r":.*:f?cyclic|(^|,)pack", given.get("distribution", "").lower()):
+        notice("--distribution counts only for nodes and sockets, and not for cores or packing.")
+    for name in ("cpu-bind", "gpu-bind"):
+        if {"v", "verbose"} & set(re.split("[,:]", given.get(name, ""))):
+            notice(f"--{name}=verbose prints nothing. `taskset -cp $$` shows a task's CPUs.")
     for variable, (fate, why) in OTHER_VARIABLES.items():
         if fate is Fate.NOTICED and variable in os.environ:
             notice(f"{variable} is ignored: {why}.")

@@ -17,7 +17,7 @@ from ccs.parsing.slurm import install, job_wrapper, pyxis
 from ccs.parsing.slurm.binding import binding_of
 from ccs.parsing.slurm.getopt import Given, items, read
 from ccs.parsing.slurm.notation import format_indices, parse_duration, parse_instant, parse_size
-from ccs.parsing.slurm.options import vet
+from ccs.parsing.slurm.options import ONLY_STEP_VARIABLES, STEP_VARIABLES, vet
 from ccs.parsing.slurm.resources import shape, spelled_out
 
 _REQUEUES = 5  # Slurm's own default.
@@ -94,7 +94,11 @@ def batch_request(given: Given, notice: Callable[[str], None]) -> dict[str, Any]
     options["env"], everything = exported(given)
     if not everything:
         options["clean_env"] = True
-    variables = job_variables(given)
+    # A job loses the SLURM_ variables of its submit, apart from those that are meant for its steps.
+    inherited = ONLY_STEP_VARIABLES if "SLURM_JOB_ID" in os.environ else STEP_VARIABLES
+    passed = {name: os.environ[name] for name in inherited if everything and name in os.environ}
+    passed = {name: it for name, it in (passed | options["env"]).items() if name[:6] == "SLURM_"}
+    variables = passed | job_variables(given)
     if "get-user-env" in given or not (everything or given["export"].upper() == "NIL"):
         variables[job_wrapper.LOGIN] = "*" if everything else ",".join(options["env"])
     if binding_of(given).one_thread_per_core and not options.get("exclusive"):

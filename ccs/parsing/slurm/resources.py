@@ -103,6 +103,8 @@ def shape(given: Given) -> dict[str, Any]:
 
     if per_gpu and not (tasks or per_node):
         tasks = sure_tasks = total("ntasks-per-gpu")
+        if where == "gpus_per_node":  # More nodes would bring more GPUs.
+            least = most = nodes = sure_nodes
     if "cpus-per-gpu" in given:
         cpus = total("cpus-per-gpu", sure_tasks)
     memory = read(given, "mem", parse_size)
@@ -118,7 +120,7 @@ def shape(given: Given) -> dict[str, Any]:
         if not (per_node or not tasks or (nodes and tasks % nodes == 0) or tasks == 1):
             raise InvalidInput("--mincpus needs --ntasks-per-node, or as many tasks on each node.")
         cpus = max(cpus or 1, -(-fewest // (per_node or (tasks or 1) // (nodes or 1) or 1)))
-    resources = read(given, "gres", _own_resources) or {}
+    resources = read(given, "gres", own_resources) or {}
     if scratch := read(given, "tmp", parse_size):
         resources["tmp"] = scratch
     return {
@@ -165,7 +167,7 @@ def _gres(text: str) -> tuple[str | None, int] | None:
     return (found[0][1], int(found[0][2] or 1)) if found else None
 
 
-def _own_resources(text: str) -> dict[str, int]:
+def own_resources(text: str) -> dict[str, int]:
     """Read what `--gres` names besides GPUs. As in Slurm, K stands for 1,024, and M for more."""
     resources = {}
     for each in items(text):
