@@ -31,12 +31,12 @@ def rig(tmp_path_factory):
         yield rig.start_agents()
 
 
-def seats(*nodes):
-    return [pb.Seat(node=node, tasks=1, cores=[0]) for node in nodes]
+def seats(*nodes, core=0):
+    return [pb.Seat(node=node, tasks=1, cores=[core]) for node in nodes]
 
 
-def start(rig, shell, *nodes, hooks=(), **options):
-    order = rig.order(shell, seats=seats(*nodes), **options)
+def start(rig, shell, *nodes, hooks=(), core=0, **options):
+    order = rig.order(shell, seats=seats(*nodes, core=core), **options)
     for step, text in dict(hooks).items():
         (rig.work / f"{order.attempt.id}-{step}").write_text(text)
     rig.apply(starts=[order])
@@ -79,12 +79,23 @@ def test_a_command_lies_between_all_prologs_and_all_epilogs_through_restarts(rig
     let_go(rig, order, "epilog-n1")
     until(directory(rig, order, "n1").load_result)
     restart_all(rig, order)
-    rig.finish(start(rig, "true", "n1", "n2"))
+    rig.finish(start(rig, "true", "n1", "n2", core=1))
     assert order.attempt.id not in rig.finishes
 
     let_go(rig, order, "epilog-n2")
     assert (rig.finish(order).exit_code, rig.finish(order).unfit) == (3, {})
     assert diary(rig, order) == ["epilog-n1", "epilog-n2", "prolog-n1", "prolog-n2", "run-n1"]
+
+
+def test_a_job_does_not_begin_on_a_core_that_a_stopped_one_has_yet_to_leave(rig):
+    leaving = start(rig, SLEEP, "n2", hooks={"epilog-n2": WAIT})
+    until(lambda: "run-n2" in diary(rig, leaving))
+    rig.apply(stops=[leaving.attempt])
+    comer = start(rig, RUN, "n2")
+    rig.finish(start(rig, "true", "n2", core=1))  # It was ordered later, and has not waited.
+    assert diary(rig, comer) == []
+    let_go(rig, leaving, "epilog-n2")
+    assert rig.finish(comer).exit_code == 0
 
 
 def test_one_failed_prolog_keeps_the_command_from_running(rig):
