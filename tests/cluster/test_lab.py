@@ -122,7 +122,7 @@ def test_the_guide_leads_two_users_to_one_gpu_and_their_jobs_outlast_a_reboot(la
     assert lab.file("bob", "after-the-reboot").owner() == lab.users["bob"].pw_name
 
     lab.driver.set(0, error=GPU_IS_LOST)
-    wait_for(lambda: "GPU 0 is lost" in lab.out("bob", "ccs nodes"))
+    wait_for(lambda: re.search(r"^gpu\[?1.*GPU 0 is lost", lab.out("bob", "ccs nodes"), re.M))
     assert lab.out("bob", "ccs run -q --on gpu1 --gpus 1 -- printenv CUDA_VISIBLE_DEVICES") == "1\n"
     blocked = lab.submit("bob", "--on gpu1 --gpus 2 -- true")
     assert "GPU 0 of gpu1 is lost" in lab.out("bob", f"ccs why {blocked}")
@@ -249,4 +249,5 @@ def test_results_wait_for_an_absent_agent_and_a_gpu_that_was_lost_at_the_start_c
 
     assert "GPU 1 is lost" in lab.out("bob", "ccs nodes")
     lab.driver.set(1, error=0)
+    wait_for(lambda: "lost" not in lab.out("bob", "ccs nodes"))
     assert lab.out("bob", "ccs run -q --gpus 2 -- printenv CUDA_VISIBLE_DEVICES") == "0,1\n"

@@ -65,6 +65,6 @@ def test_tasks_are_told_the_address_of_a_first_node_that_their_order_does_not_ha
     place = Place(order, order.seats[4], Hardware((), ()), AttemptDirectory("/spool/1.1"), {})
     follow = pb.Follow(ranks=[1], first_node="n2", first_address="10.0.0.2")
     follow.step.tasks.add(node="n4")
-    variables = place.of_task(follow, 0, 1)
+    variables = place.of_task(follow, 0, 1, gpus=())
     assert variables[b"MASTER_ADDR"] == b"10.0.0.2"
     assert (variables[b"CCS_NODES"], variables[b"CCS_CPUS"]) == (b"n0,n1,n2,n3,n4", b"320")

@@ -4,6 +4,7 @@ An agent that is not root runs only its own user's jobs. On a shared island it p
 on to that colleague's own agent, which must have the key that they were sealed with.
 """
 
+import asyncio
 import contextlib
 import os
 import time
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from ccs.rpc.internal.agent_pb2_grpc import FleetAsyncStub
 
 _FRESH_SECONDS = 2
+_RETURN_SECONDS, _AGAIN_SECONDS = 10, 0.2
 
 
 class UsableNodes:
@@ -44,6 +46,19 @@ class UsableNodes:
         is_colleague = self._is_shared and user != island_owner()  # The agent may be brand new.
         if not is_colleague and (not self._remote or time.monotonic() < self._stale_at):
             return
+        before, give_up = self._nodes_of(user), time.monotonic() + _RETURN_SECONDS
+        await self._ask()
+        # After a restart of a node's agent, the colleagues' agents take a moment to find it again.
+        while is_colleague and time.monotonic() < give_up:
+            if (now := self._nodes_of(user)) and now >= before:
+                break
+            await asyncio.sleep(_AGAIN_SECONDS)
+            await self._ask()
+
+    def _nodes_of(self, user: str) -> set[str]:
+        return {node for node, keys in self._key_ids.items() if user in keys}
+
+    async def _ask(self) -> None:
         self._stale_at = time.monotonic() + _FRESH_SECONDS
         with contextlib.suppress(grpc.aio.AioRpcError):
             agents = await self._fleet.ListAgents(ListAgentsRequest(), timeout=1)

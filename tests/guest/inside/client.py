@@ -3,7 +3,9 @@
 It reads an expression from the FIFO `question`, and writes its value as JSON to the FIFO `answer`.
 """
 
+import contextlib
 import json
+import time
 import traceback
 from pathlib import Path
 
@@ -18,10 +20,21 @@ def plain(value: object) -> object:
     return str(value)
 
 
+def await_agent(client: ccs.Client) -> None:
+    """The host's agent, which vouches for its users, may be slower to start than the head."""
+    while True:
+        with contextlib.suppress(ccs.Unreachable):
+            client.access.whoami()
+            return
+        time.sleep(1)
+
+
 with ccs.Client(timeout=300) as client:
     while True:
         try:
-            answer = json.dumps(eval(Path("question").read_text()), default=plain)
+            question = Path("question").read_text()
+            await_agent(client)
+            answer = json.dumps(eval(question), default=plain)
         except Exception:
             answer = traceback.format_exc()
         Path("answer").write_text(answer)
