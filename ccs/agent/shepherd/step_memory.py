@@ -5,7 +5,6 @@ import math
 import re
 import signal
 import time
-from pathlib import Path
 
 from ccs.agent.linux import processes
 
@@ -35,6 +34,6 @@ class MemoryLimit:
 
 
 def _held(pid: int) -> int:
-    with contextlib.suppress(OSError):
-        return 1024 * sum(map(int, _OWN.findall(Path(f"/proc/{pid}/smaps_rollup").read_bytes())))
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/smaps_rollup", "rb") as file:
+        return 1024 * sum(map(int, _OWN.findall(file.read())))
     return 0

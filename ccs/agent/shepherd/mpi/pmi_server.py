@@ -8,7 +8,6 @@ import contextlib
 import json
 import socket
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from itertools import groupby
 
 from ccs.agent.job.spec import MpiWorld
@@ -25,13 +24,13 @@ _NAME_SERVICE = {
 }
 
 
-@dataclass(slots=True)
 class _Client:
-    rank: int
-    socket: socket.socket
-    received: bytearray = field(default_factory=bytearray)
-    puts: dict[str, str] = field(default_factory=dict)
-    """What the rank has put since its last fence."""
+    def __init__(self, rank: int, connection: socket.socket) -> None:
+        self.rank = rank
+        self.socket = connection
+        self.received = bytearray()
+        self.puts: dict[str, str] = {}
+        """What the rank has put since its last fence."""
 
 
 class PmiServer:
