@@ -147,7 +147,9 @@ def _limits_that_fit(
             limits[request] = min(limit, needed - extended_end(plan, request, 0))
             if (end := extended_end(plan, request, limits[request])) > booked.end:
                 trial.take(booked.end, end, booked.claims)
-    if aside:
+    # Work that is late is about to get a longer slot, which the ordinary slots do not know yet.
+    running = (plan.booked.get(it.id) for it in plan.running())
+    if aside and not any(it and it.end <= cycle.now for it in running):
         _promise_the_next(cycle, aside[0].user, wanted)
     return limits
 

@@ -38,6 +38,8 @@ _SETTINGS = """
         WHERE current_setting('synchronous_commit') = 'off'
 """
 
+_DISK_FULL = "53100"
+
 
 class _TextWithoutNul(StrDumperUnknown):
     """Replaces NULs, which PostgreSQL rejects, so that one user's text cannot fail a cycle."""
@@ -80,4 +82,6 @@ def is_passing(error: BaseException | None) -> bool:
 
 def unreachable(error: BaseException) -> Unreachable:
     cause = str(error).partition("\n")[0].rstrip(".")
+    if getattr(error, "sqlstate", None) == _DISK_FULL and "No space left" not in cause:
+        cause = f"its disk is full ({cause})"  # After a short write, PostgreSQL does not say so.
     return Unreachable(f"The island cannot use its PostgreSQL database (head.database): {cause}.")

@@ -268,3 +268,14 @@ def test_another_users_slot_that_no_node_can_hold_is_not_promised():
     assert other.start == end
     island.run_until(end + 5)
     assert other.started == end + 5
+
+
+def test_no_slot_is_promised_where_late_work_is_about_to_stay():
+    rig = Rig(whole_nodes(2, guaranteed_per_user=0))
+    late = rig.submit("u2", nodes=1, time=HOUR - 600)
+    rig.submit("u1", nodes=1)
+    wide = rig.submit("u2", nodes=2, time=5)
+    rig.submit("u1", nodes=1)
+    rig.now = HOUR - 100
+    rig.cycle()  # This checks that nothing is booked twice.
+    assert wide.start >= late.slot.end > HOUR
