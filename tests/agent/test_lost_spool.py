@@ -28,6 +28,7 @@ def rig(new_rig):
 
 
 @pytest.mark.parametrize("wiped", ["", "attempts", "attempts/1.1"])
+@pytest.mark.slow
 def test_a_result_that_was_wiped_is_lost_whichever_daemons_restart(rig, wiped):
     order = rig.start(COUNTED)
     (pid,) = rig.pids(order, 1)

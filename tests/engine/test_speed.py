@@ -34,6 +34,7 @@ def growth():
 
 
 @pytest.mark.parametrize("case", ["fcfs", "sjf", "balanced", "shared"])
+@pytest.mark.slow
 def test_a_replan_of_ten_times_the_jobs_takes_at_most_fifteen_times_the_steps(growth, case):
     assert 2 < growth[f"replan, {case}"] <= 15
 

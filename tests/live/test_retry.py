@@ -29,6 +29,7 @@ def texts(directory, pattern):
     return sorted(file.read_text() for file in directory.glob(pattern))
 
 
+@pytest.mark.slow
 def test_a_retry_waits_for_the_newest_retry_of_its_parent(client, tmp_path):
     parent = shell(client, "until [ -e go ]; do sleep 0.02; done; rm go; [ -e mended ]")
     child = shell(client, "true", after=[parent.id])
@@ -120,6 +121,7 @@ def test_a_file_of_the_default_name_that_is_there_is_set_aside(client, tmp_path)
 
 
 @pytest.mark.usefixtures("attributes")
+@pytest.mark.slow
 def test_two_islands_write_to_one_directory_at_once(start_island, tmp_path):
     one_node = FOUR_NODES.replace("n[1-4]", "n1")
     clients, jobs = [start_island(one_node).client() for _ in range(2)], []

@@ -106,6 +106,7 @@ def by_all(shell, site, client, text, beside):
 
 
 @pytest.mark.parametrize(("lines", "beside", "expected"), CASES)
+@pytest.mark.slow
 def test_all_entrances_give_the_same_terms(shell, site, client, lines, beside, expected):
     jobs = by_all(shell, site, client, write(shell, f"#CCS --hold\n{lines}"), beside)
     assert {name: getattr(jobs[0], name) for name in expected} == expected

@@ -33,6 +33,7 @@ def completes(island, job):
         pytest.param("submit -- true", marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_a_start_keeps_the_last_config_if_the_new_one_would_end_a_job(start_island, command):
     island = start_island(N1)
     job = start_job(island)
