@@ -107,6 +107,9 @@ class Negotiation:
         rebooks = bool(self._cycle.rebookings)
         leaving = self._leaving() if starts or rebooks else []
         idle = {} if leaving else self._idle_starts(replan)
+        if rebooks and plan.running_preemptible:
+            # A reservation that gets other nodes lends none until their preempted jobs have left.
+            idle = {job: it for job, it in idle.items() if it[1] not in self._cycle.rebookings}
         schedule = self._schedule(starts, idle)
         # The mapper takes hardware from preemptible jobs last, unless it is told that they leave.
         asked = replace(schedule, released=schedule.released + leaving) if leaving else schedule

@@ -8,7 +8,7 @@ from hypothesis.stateful import initialize, precondition, rule
 from ccs.engine.events import Confirm, Expedite, Extend, Finished, Resize, Resume, Submit
 from ccs.model.errors import CcsError
 from ccs.model.history import EventKind
-from ccs.model.machine import Deployment, Limit, Qos, Quota
+from ccs.model.machine import Deployment, Limit, Node, Partition, Qos, Quota, Sharing
 from ccs.model.slot import nodes_of
 from ccs.model.states import State
 from ccs.model.terms import Dimension, Kind, Prefer, Range, Terms
@@ -198,3 +198,19 @@ class AdvancedHistories(test_invariants.Histories):
 
 TestAdvancedHistories = AdvancedHistories.TestCase
 TestAdvancedHistories.settings = test_invariants.SETTINGS
+
+
+def test_a_lender_that_gets_a_new_node_lends_nothing_until_its_victim_has_left():
+    nodes = [Node(f"n{number}", "main", 2, 8) for number in (1, 2, 3, 4)]
+    partition = Partition("main", Sharing.WHOLE_NODE, default_time=5, max_time=60)
+    history = AdvancedHistories()
+    history.build(machine=(nodes, partition), policy="fcfs", quota=0, overhead=0)
+    asks = [(13, {"nodes": 1}, 1), (9, {"nodes": 3}, 1), (11, {"nodes": 1}, 1)]
+    history.submit_advanced(asks=asks, flush=False, number=0, user="u1")
+    history.time_passes(seconds=1)
+    history.node_fails_or_returns(flush=True, name="n1")
+    lender, victim, background = history.plan.requests.values()
+    assert lender.terms.lend
+    assert victim.stopping
+    assert background.state is not State.RUNNING
+    history.teardown()
