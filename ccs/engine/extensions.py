@@ -148,8 +148,7 @@ def _limits_that_fit(
             if (end := extended_end(plan, request, limits[request])) > booked.end:
                 trial.take(booked.end, end, booked.claims)
     # Work that is late is about to get a longer slot, which the ordinary slots do not know yet.
-    running = (plan.booked.get(it.id) for it in plan.running())
-    if aside and not any(it and it.end <= cycle.now for it in running):
+    if aside and not plan.ending_before(cycle.now + 1):
         _promise_the_next(cycle, aside[0].user, wanted)
     return limits
 
